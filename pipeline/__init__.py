@@ -1,0 +1,1 @@
+"""The TFX side of Headrace: config, data, components, gate, registry and command line."""

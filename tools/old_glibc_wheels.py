@@ -95,7 +95,9 @@ def with_older_symbols(module: bytes) -> bytes:
             if older in name_table:
                 struct.pack_into("<I", edited, entry, name_table.index(older))
             else:  # It is shorter than the newer name, so it fits in its place.
-                struct.pack_into(f"{len(older)}s", edited, names["sh_offset"] + symbol["st_name"], older)
+                struct.pack_into(
+                    f"{len(older)}s", edited, names["sh_offset"] + symbol["st_name"], older
+                )
         elif symbol.name == UNUSED_SYMBOL:
             edited[entry + 4] = _WEAK_FUNCTION
         else:

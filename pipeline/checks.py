@@ -1,0 +1,146 @@
+"""The problems that can be found without running. Built-in tasks need no TensorFlow for it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from pipeline.config.config import Config
+from pipeline.config.gate import Gate
+from pipeline.config.loader import Loaded, explain
+from pipeline.data import bad_rows
+from pipeline.data.survey import Survey, UnknownColumnsError, survey, unknown_column
+from pipeline.registry.versions import Registry
+from pipeline.root import Root
+from pipeline.tables.formats import open_table
+from pipeline.tables.reader import read
+from pipeline.training.origins import find_origin
+from trainer_module.errors import DataError, SettingError, SettingErrors, suggestion
+from trainer_module.metrics import names
+from trainer_module.tasks.registry import loaded_settings, task_class
+from trainer_module.tasks.settings import TaskSettings
+from trainer_module.training.plan import batch_shares
+
+_FILES_TO_TRY = 3
+_MOST_SLICES_OF_A_COLUMN = 1_000
+
+
+@dataclass(frozen=True)
+class Checked:
+    config: Config
+    survey: Survey
+
+
+def check(loaded: Loaded, accept_data: bool = False) -> Checked:
+    """Raises one error with all problems of the config, or else the first that the data has."""
+    config, problems = loaded.config, list(loaded.problems)
+    Root(config.root).require_known_format()
+    live = Registry(config.serving_folder).live()
+    found, columns, refusal = None, None, None
+    try:
+        found = survey(config, live.layout if live and not accept_data else None)
+        columns = list(found.layout.by_name)
+    except UnknownColumnsError as error:
+        problems, columns = problems + error.problems, error.columns
+    except SettingError as error:
+        problems.append(error)
+    except DataError as error:
+        refusal = error
+
+    for finder in (
+        lambda: _task_problems(config, found),
+        lambda: _slice_problems(config.gate, columns, found),
+        lambda: _training_problems(config),
+        lambda: find_origin(config, live) and (),
+    ):
+        try:
+            problems += finder() or ()
+        except SettingError as error:
+            problems.append(error)
+    if problems:
+        raise loaded.error(problems)
+    if found is None:
+        raise refusal or AssertionError("A survey ends in a result or in an error.")
+    return Checked(config, found)
+
+
+def require_readable_start(checked: Checked) -> None:
+    """Reads the first rows of some files as a run would. A run reads them all anyway."""
+    layout = checked.survey.layout
+    for file in checked.survey.files[-_FILES_TO_TRY:]:
+        first = next(read(open_table(file.path, layout.options), layout), None)
+        if first and first.bad_rows and not checked.config.data.max_bad_rows:
+            listed = bad_rows.describe(first.bad_rows, len(first.bad_rows))
+            raise DataError(f"{listed}\n{bad_rows.ADVICE}")
+
+
+def require_known_metrics(gate: Gate, known: Sequence[str]) -> None:
+    if problems := list(_unknown_metrics(_gate_metrics(gate), known)):
+        raise SettingErrors(problems)
+
+
+def _gate_metrics(gate: Gate) -> dict[str, str | None]:
+    named: dict[str, str | None] = {f"gate.floors.{name}": name for name in gate.floors}
+    named |= {f"gate.ceilings.{name}": name for name in gate.ceilings}
+    return {**named, "gate.metric": gate.metric}
+
+
+def _unknown_metrics(named: dict[str, str | None], known: Sequence[str]) -> Iterator[SettingError]:
+    for key, name in named.items():
+        if name is not None and name not in known:
+            is_other_kind = name in (*names.for_classes(0), *names.for_classes(2))
+            hint = f"It has: {', '.join(known)}." if is_other_kind else suggestion(name, known)
+            yield SettingError(key, f'this task and label have no metric "{name}". {hint}')
+
+
+def _task_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
+    try:
+        settings = loaded_settings(config.task)
+    except ValidationError as error:
+        model = task_class(config.task.type).settings_type
+        yield from explain(error, model, config.task.model_dump(), ("task",)).values()
+        return
+    if found:
+        # The sample may lack classes that come later; the Trainer checks again with all of them.
+        problems = settings.problems(found.classes)
+        yield from (p for p in problems if found.is_whole or "no class" not in p.problem)
+    if known := _metric_names(config, settings, found):
+        yield from _unknown_metrics(_gate_metrics(config.gate), known)
+        monitored = config.train.monitor and config.train.monitor.rpartition("/")[2]
+        yield from _unknown_metrics({"train.monitor": monitored}, [*known, "loss"])
+
+
+def _metric_names(config: Config, settings: TaskSettings, found: Survey | None) -> Sequence[str]:
+    if settings is not config.task:  # The user's task, which is imported by now, can be asked.
+        return (
+            task_class(config.task.type)(settings, found.dataset()).scorecard().names
+            if found
+            else ()
+        )
+    if found:
+        return settings.metric_names(found.classes) or ()
+    possible = (settings.metric_names(classes) or () for classes in ([], ["a", "b"]))
+    return list(dict.fromkeys(name for some in possible for name in some))
+
+
+def _slice_problems(
+    gate: Gate, columns: list[str] | None, found: Survey | None
+) -> Iterator[SettingError]:
+    for index, name in enumerate(gate.slices):
+        key = f"gate.slices.{index}"
+        if columns is not None and name not in columns:
+            yield unknown_column(key, name, columns, "the data")
+        elif found and len(found.sample[name].unique()) > _MOST_SLICES_OF_A_COLUMN:
+            yield SettingError(key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values.')
+
+
+def _training_problems(config: Config) -> Iterator[SettingError]:
+    train, data = config.train, config.data
+    for name in train.sources or ():
+        if name not in (data.sources or {}):
+            problem = f'there is no data source "{name}". {suggestion(name, data.sources or ())}'
+            yield SettingError("train.sources", problem)
+    if train.batch_size % train.cpu_replicas:
+        problem = f"{train.batch_size} does not divide among {train.cpu_replicas} replicas."
+        yield SettingError("train.batch_size", problem)
+    batch_shares(train)

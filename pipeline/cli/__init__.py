@@ -1,0 +1,1 @@
+"""The `headrace` command. Each command imports what it needs when it is called."""

@@ -1,0 +1,80 @@
+"""What every command shares: its terminal, its config and how it ends."""
+
+import contextlib
+import functools
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pipeline.cli import failures
+from pipeline.cli.terminal import Terminal
+from trainer_module.errors import Interrupted, SettingError, SettingErrors
+from trainer_module.progress import watched_by
+
+if TYPE_CHECKING:
+    from pipeline.config.loader import Loaded
+
+REJECTED = 4
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Override a setting."
+)
+
+
+def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
+    """Passes a `Terminal` first, and makes the exit code of what the command returns or raises."""
+
+    @functools.wraps(command)
+    def wrapped(**arguments: Any) -> None:
+        with Terminal() as terminal, watched_by(terminal):
+            failures.exit_on_signals(terminal)
+            try:
+                code = command(terminal, **arguments) or 0
+            except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+                os._exit(0)
+            except (Exception, Interrupted) as error:
+                code = failures.report(error, terminal)
+            terminal.clear()
+            # Unloading TensorFlow takes seconds, and writes to the terminal.
+            os._exit(code)
+
+    return wrapped
+
+
+def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
+    """Adds CONFIG and --set, and passes the `Terminal` and the `Loaded` config first."""
+
+    @click.argument("config", type=click.Path(path_type=Path))
+    @set_option
+    @with_terminal
+    @functools.wraps(command)
+    def wrapped(
+        terminal: Terminal, config: Path, overrides: Sequence[str], **rest: Any
+    ) -> int | None:
+        from pipeline.config.loader import load
+
+        loaded = load(config, overrides)
+        with _locating_problems(loaded):
+            return command(terminal, loaded, **rest)
+
+    return wrapped
+
+
+def quoted(loaded: "Loaded") -> str:
+    """The config's path, for a command that the user may copy."""
+    return shlex.quote(loaded.document.name)
+
+
+@contextlib.contextmanager
+def _locating_problems(loaded: "Loaded") -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        raise loaded.error([error]) from None
+    except SettingErrors as error:
+        raise loaded.error(error.problems) from None

@@ -1,0 +1,43 @@
+"""`headrace init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from pipeline.cli.command import set_option, with_terminal
+from pipeline.cli.terminal import Terminal
+from trainer_module.errors import ConfigError
+
+
+@click.command()
+@click.argument("data", required=False)
+@click.option("--label", metavar="COL", help="The column to predict.")
+@click.option(
+    "--ignore", metavar="COL", multiple=True, help="A column that the model must not see."
+)
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The config to write.")
+@click.option("--example", type=click.Choice(["taxi"]), help="Write an example and its data here.")
+@set_option
+@with_terminal
+def init(
+    terminal: Terminal,
+    data: str | None,
+    label: str | None,
+    ignore: tuple[str, ...],
+    output: Path | None,
+    example: str | None,
+    overrides: tuple[str, ...],
+) -> None:
+    """Look at DATA and write a short, commented config."""
+    from pipeline import starter
+
+    if data and not example:
+        written, notes = starter.write_config(data, label, ignore, overrides, output)
+    elif example and not data:
+        written, notes = starter.write_taxi_example(output or Path("taxi.yaml")), []
+    else:
+        raise ConfigError("Give either DATA or --example taxi.")
+    for note in notes:
+        terminal.say(note)
+    terminal.result(f"Wrote {written}. Next: headrace run {shlex.quote(str(written))}")

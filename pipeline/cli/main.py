@@ -1,0 +1,18 @@
+"""The entry point."""
+
+import click
+
+from pipeline.cli import init, predict, run
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="headrace")
+def main() -> None:
+    """From raw data to a gated, served model, on TFX."""
+
+
+for command in (init.init, run.check, run.run, predict.predict):
+    main.add_command(command)
+
+if __name__ == "__main__":
+    main()

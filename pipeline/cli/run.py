@@ -1,0 +1,88 @@
+"""`headrace check` and `headrace run`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pipeline.cli.command import REJECTED, json_option, quoted, with_config
+from pipeline.cli.terminal import Terminal
+from trainer_module.errors import counted
+
+if TYPE_CHECKING:
+    from pipeline.checks import Checked
+    from pipeline.config.loader import Loaded
+    from pipeline.runners.results import RunResult
+
+resume_option = click.option(
+    "--resume", is_flag=True, help="Go on from the last checkpoint even though something changed."
+)
+accept_option = click.option(
+    "--accept-data", is_flag=True, help="Accept data that breaks the schema, on the record."
+)
+
+
+@click.command()
+@with_config
+def check(terminal: Terminal, loaded: "Loaded") -> None:
+    """Report every problem that can be found without running."""
+    from pipeline import checks
+
+    checked = checks.check(loaded)
+    checks.require_readable_start(checked)
+    for note in checked.survey.notes:
+        terminal.say(note)
+    terminal.result(f"{_heading(checked)}\nNo problems. Next: headrace run {quoted(loaded)}")
+
+
+@click.command()
+@json_option
+@resume_option
+@accept_option
+@with_config
+def run(terminal: Terminal, loaded: "Loaded", as_json: bool, **options: bool) -> int:
+    """Run the pipeline, or resume it."""
+    result = run_stages(terminal, loaded, "Pusher", **options)
+    if result is None:
+        return 0
+    if result.verdict == "pushed":
+        text = f"Pushed version {result.version}. Next: headrace predict {quoted(loaded)} DATA -o OUTPUT"
+    elif result.verdict == "unchanged":
+        text = f"Unchanged: {result.reasons[0]}."
+    else:
+        text = "\n".join(["Rejected, so nothing was pushed:", *(f"  {r}" for r in result.reasons)])
+    if as_json:
+        terminal.say(text)
+    terminal.result(result.model_dump_json() if as_json else text)
+    return REJECTED if result.verdict == "rejected" else 0
+
+
+def run_stages(
+    terminal: Terminal, loaded: "Loaded", last_stage: str, **options: Any
+) -> "RunResult | None":
+    """Returns None on every worker but the chief."""
+    from pipeline import checks
+    from pipeline.root import Root
+    from pipeline.runners.session import new_run_id, run_pipeline
+    from pipeline.training.cluster import is_follower, work_for_chief
+
+    checked = checks.check(loaded, options.get("accept_data", False))
+    config, root, run_id = checked.config, Root(checked.config.root), new_run_id()
+    if is_follower(config.train):
+        terminal.log_to(root.logs / f"{run_id}-worker.log")
+        terminal.stage_started("Worker")
+        work_for_chief(config.train)
+        return None
+    with root.locked():
+        terminal.log_to(root.logs / f"{run_id}.log")
+        terminal.say(_heading(checked))
+        terminal.stage_started("Loading TFX")
+        return run_pipeline(config, run_id, last_stage, **options)
+
+
+def _heading(checked: "Checked") -> str:
+    from pipeline.data.files import describe
+
+    found = checked.survey
+    goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
+    features = counted(len(found.dataset().features()), "column")
+    return f'{checked.config.name}  predicts "{found.layout.label.name}", {goal}, from {features} of {describe(found.files)}'

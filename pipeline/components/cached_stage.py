@@ -1,0 +1,113 @@
+"""A cache that follows content.
+
+TFX's own is keyed on artifact ids, file sizes and the names of functions. Here a stage lists its
+ingredients, and its outputs live in a folder named after their digest.
+"""
+
+import contextlib
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pipeline.components.stage import Outcome, Stage
+from pipeline.digests import folder_digests, value_digest
+from pipeline.lineage.records import STAGE_FILE, StageRecord, Status, changes
+from trainer_module import atomic
+from trainer_module.errors import listing
+from trainer_module.progress import watcher
+
+LIVE = "the live model"
+"""The ingredient of a stage whose outputs depend on the live version."""
+
+
+@dataclass(frozen=True)
+class Made:
+    summary: str
+    notes: list[str] = field(default_factory=list)
+    """Shown again whenever the outputs are reused."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class CachedStage(Stage):
+    identifying_files: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the files whose content stands for the outputs, if the stage is reproducible.
+    Later stages then stay cached when this one runs again to the same result."""
+
+    @abstractmethod
+    def ingredients(self) -> dict[str, Any]:
+        """JSON values, each under the name by which a user would know it."""
+
+    @abstractmethod
+    def make(self, outputs: dict[str, Path]) -> Made: ...
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        return {}
+
+    def execute(self) -> Outcome:
+        ingredients = self._settled(self.ingredients())
+        folder = self.root.artifacts / self.name / value_digest(ingredients)
+        record = _read_record(folder)
+        is_cached = record is not None and self.memo.is_intact(folder, record.digests)
+        if record and is_cached:
+            (folder / STAGE_FILE).touch()  # The next run explains itself against the latest used.
+            summary = record.summary
+        else:
+            reason = "its cached output was damaged" if folder.exists() else self._news(ingredients)
+            record = self._make_in(folder, ingredients)
+            summary = "; ".join(filter(None, [record.summary, reason and f"ran because {reason}"]))
+        self.memo.save()
+        for note in record.notes:
+            watcher().noted(note)
+        paths = {name: folder / name for name in self.outputs}
+        status: Status = "cached" if is_cached else "ran"
+        return Outcome(status, summary, folder, paths, self.artifact_properties(folder))
+
+    def _settled(self, ingredients: dict[str, Any]) -> dict[str, Any]:
+        """If the live model came from these same ingredients, its own push is no news."""
+        earlier = self.live.record.stages.get(self.name) if self.live and self.live.record else None
+        if earlier and changes(earlier.ingredients, ingredients) == [LIVE]:
+            return earlier.ingredients
+        return ingredients
+
+    def _make_in(self, folder: Path, ingredients: dict[str, Any]) -> StageRecord:
+        atomic.remove_folder(folder)
+        atomic.remove_drafts(folder.parent)
+        with atomic.writing_folder(folder) as draft:
+            outputs = {name: draft / name for name in self.outputs}
+            for output in outputs.values():
+                output.mkdir()
+            made = self.make(outputs)
+            digests = folder_digests(draft)
+            content = {n: d for n, d in digests.items() if n.startswith(self.identifying_files)}
+            record = StageRecord(
+                run=self.run,
+                ingredients=ingredients,
+                fingerprint=value_digest(content) if content else folder.name,
+                summary=made.summary,
+                notes=made.notes,
+                details=made.details,
+                digests=digests,
+            )
+            record.write(draft / STAGE_FILE)
+        return record
+
+    def _news(self, ingredients: dict[str, Any]) -> str:
+        records = list((self.root.artifacts / self.name).glob(f"[!.]*/{STAGE_FILE}"))
+        latest = max(records, key=lambda path: path.stat().st_mtime_ns, default=None)
+        earlier = _read_record(latest.parent) if latest else None
+        return (
+            f"{listing(changes(earlier.ingredients, ingredients), most=3)} changed"
+            if earlier
+            else ""
+        )
+
+
+def prefixed(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}.{name}": value for name, value in settings.items()}
+
+
+def _read_record(folder: Path) -> StageRecord | None:
+    with contextlib.suppress(OSError, ValueError):
+        return StageRecord.read(folder / STAGE_FILE)
+    return None

@@ -1,0 +1,84 @@
+"""Digests of source code, so that an edit reruns the stages that use it."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from pipeline.digests import value_digest
+from trainer_module.tasks.registry import BUILT_IN, source_file
+
+_PROJECT = Path(__file__).parents[2]
+_OWN_PACKAGES = ("pipeline", "trainer_module")
+
+
+def own_code(stage_file: str, *libraries: str) -> dict[str, object]:
+    """The ingredients for a stage's module, all it imports of Headrace, and these libraries."""
+    digests = sorted(map(_syntax_digest, _closure(Path(stage_file), folder=None)))
+    return {"Headrace's code": value_digest(digests), **{name: version(name) for name in libraries}}
+
+
+def task_code(task_type: str) -> dict[str, object]:
+    file = source_file(task_type)
+    user_files = user_code(task_type)
+    own = _closure(file, None if task_type in BUILT_IN else file.parent) - set(user_files)
+    return {
+        "task.type": task_type.rpartition("/")[2],
+        "the task's code": value_digest(sorted(map(_syntax_digest, own))),
+        **{path.relative_to(file.parent).as_posix(): _syntax_digest(path) for path in user_files},
+    }
+
+
+def user_code(task_type: str) -> list[Path]:
+    """The user's task file, and the modules beside it that it imports, however indirectly."""
+    if task_type in BUILT_IN:
+        return []
+    file = source_file(task_type)
+    own = [_PROJECT / package for package in _OWN_PACKAGES]
+    return sorted(p for p in _closure(file, file.parent) if not any(map(p.is_relative_to, own)))
+
+
+def _closure(start: Path, folder: Path | None) -> set[Path]:
+    found, waiting = set(), [start]
+    while waiting:
+        if (file := waiting.pop()) not in found:
+            found.add(file)
+            waiting += _imported_files(file, folder)
+    return found
+
+
+def _imported_files(file: Path, folder: Path | None) -> Iterator[Path]:
+    for level, name in _imports(file.read_bytes()):
+        parts = [part for part in name.split(".") if part]
+        base = _PROJECT if parts and parts[0] in _OWN_PACKAGES else folder
+        base = file.parents[level - 1] if level else base
+        for depth in range(1, len(parts) + 1):
+            if base:
+                module = base.joinpath(*parts[:depth])
+                candidates = (module.with_name(f"{module.name}.py"), module / "__init__.py")
+                yield from filter(Path.is_file, candidates)
+
+
+@cache
+def _imports(source: bytes) -> list[tuple[int, str]]:
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            found += [(node.level, f"{node.module or ''}.{alias.name}") for alias in node.names]
+        elif isinstance(node, ast.Call) and "import_module" in ast.unparse(node.func):
+            found += [(0, str(arg.value)) for arg in node.args[:1] if isinstance(arg, ast.Constant)]
+    return found
+
+
+def _syntax_digest(file: Path) -> str:
+    return _digest_of_source(file.read_bytes())
+
+
+@cache
+def _digest_of_source(source: bytes) -> str:
+    """Comments and layout do not count."""
+    return hashlib.sha256(ast.unparse(ast.parse(source)).encode()).hexdigest()[:24]

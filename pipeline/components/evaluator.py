@@ -1,0 +1,179 @@
+"""The gate, in TFMA's pipeline. Its evaluator is replaced by one that works on whole batches."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import apache_beam as beam
+import tensorflow_model_analysis as tfma
+from tensorflow_model_analysis import constants
+from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
+
+from pipeline.checks import require_known_metrics
+from pipeline.components.beam_pipelines import local_pipeline, read_shards
+from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
+from pipeline.components.code import own_code, task_code
+from pipeline.components.stage import LIVE_MODEL
+from pipeline.components.trainer import SERVING_FORMAT
+from pipeline.config.config import Config
+from pipeline.data.layout import Layout
+from pipeline.gate.rules import judge
+from pipeline.gate.scorer import LiveModel, Scorer
+from pipeline.gate.tally import CANDIDATE, Tally
+from pipeline.gate.tally import LIVE as LIVE_SCORES
+from pipeline.gate.verdict import VERDICT_FILE, Verdict
+from pipeline.registry.versions import Version
+from pipeline.root import LAYOUT_FILE
+from trainer_module.dataset import SOURCE, Dataset
+from trainer_module.tasks.registry import create_task
+
+_TALLY, _VERDICT = "tally", "verdict"
+
+
+class Evaluator(CachedStage):
+    inputs: ClassVar = {"examples": Examples, "model": Model, LIVE_MODEL: Model}
+    outputs: ClassVar = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
+
+    def ingredients(self) -> dict[str, Any]:
+        return {
+            "the model": self.record_of("model").fingerprint,
+            "the examples": self.record_of("examples").fingerprint,
+            **prefixed("gate", self.config.gate.model_dump(mode="json")),
+            LIVE: self.live and self.live.identity,
+            **task_code(self.config.task.type),
+            **own_code(__file__),
+        }
+
+    def make(self, outputs: dict[str, Path]) -> Made:
+        examples, folder = self.paths["examples"], outputs["evaluation"]
+        dataset = Dataset.of_examples(examples)
+        require_known_metrics(
+            self.config.gate, create_task(self.config.task, dataset).scorecard().names
+        )
+        rival = self._rival()
+        model = self.paths["model"] / SERVING_FORMAT
+        score = _Score(
+            self.config.to_json(), dataset, model, rival, self._may_have_seen_rows(rival)
+        )
+        decide = _decide(self.config.to_json(), dataset, rival and rival.number)
+        with local_pipeline(self.config.beam.workers) as pipeline:
+            _ = (
+                pipeline
+                | read_shards(examples, dataset.shards_of("test"))
+                | tfma.BatchedInputsToExtracts()
+                | tfma.ExtractAndEvaluate(
+                    extractors=[tfma.extractors.Extractor("Score", beam.ParDo(score))],
+                    evaluators=[tfma.evaluators.Evaluator("Judge", "Score", decide)],
+                )
+                | tfma.WriteResults(writers=_writers(folder, examples, model, rival))
+            )
+        verdict = Verdict.read(folder / VERDICT_FILE)
+        verdict.write(outputs["blessing"] / VERDICT_FILE)
+        (outputs["blessing"] / ("BLESSED" if verdict.passed else "NOT_BLESSED")).touch()
+        return Made(verdict.summary)
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        return {"blessing": {"blessed": int((folder / "blessing" / "BLESSED").exists())}}
+
+    def _rival(self) -> Version | None:
+        """The live version, unless it is the candidate itself."""
+        record = self.live and self.live.record
+        is_candidate = record and record.model_fingerprint == self.record_of("model").fingerprint
+        return None if is_candidate else self.live
+
+    def _may_have_seen_rows(self, rival: Version | None) -> bool:
+        """False where the split rule itself keeps the live model's training rows out of `test`."""
+        if not (rival and rival.record):
+            return False
+        ours, theirs = self.record_of("examples").details, rival.record.stages["ExampleGen"].details
+        test_files, their_test_files = (
+            {file["sha256"] for file in details["files"] if file["split"] == "test"}
+            for details in (ours, theirs)
+        )
+        if test_files or their_test_files:
+            return test_files != their_test_files
+        layout = Layout.read(self.paths["examples"] / LAYOUT_FILE)
+        return bool(layout.split.time) or _hash_rule(layout) != _hash_rule(rival.record.layout)
+
+
+def _hash_rule(layout: Layout) -> object:
+    keys = [layout.by_name[name] for name in layout.key_columns]
+    return layout.split.test, layout.split.time, layout.options.missing, keys
+
+
+class _Score(beam.DoFn):
+    def __init__(
+        self,
+        config: str,
+        dataset: Dataset,
+        model: Path,
+        rival: Version | None,
+        may_have_seen_rows: bool,
+    ) -> None:
+        self._config, self._dataset, self._model = config, dataset, model
+        self._live = rival and LiveModel(rival, may_have_seen_rows)
+
+    def setup(self) -> None:
+        config = Config.from_json(self._config)
+        by_source = [SOURCE] if len(self._dataset.sources("test")) > 1 else []
+        task = create_task(config.task, self._dataset)
+        self._scorer = Scorer(task, self._model, self._live, [*config.gate.slices, *by_source])
+
+    def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}
+
+
+@beam.ptransform_fn
+def _decide(
+    extracts: beam.PCollection, config: str, dataset: Dataset, live_version: int | None
+) -> dict[str, beam.PCollection]:
+    def to_verdict(tally: Tally) -> Verdict:
+        decoded = Config.from_json(config)
+        return judge(
+            tally, decoded.gate, create_task(decoded.task, dataset).scorecard(), live_version
+        )
+
+    tallies = extracts | beam.Map(lambda scored: scored[_TALLY])
+    verdict = tallies | beam.CombineGlobally(Tally.merged).without_defaults() | beam.Map(to_verdict)
+    return {_VERDICT: verdict, constants.METRICS_KEY: verdict | beam.FlatMap(_as_tfma_metrics)}
+
+
+def _as_tfma_metrics(verdict: Verdict) -> Iterator[tuple[Any, dict[Any, float]]]:
+    for scores in verdict.slices:
+        by_model = {
+            CANDIDATE: {**scores.candidate, "example_count": scores.rows},
+            LIVE_SCORES: scores.live or {},
+        }
+        yield (
+            scores.key,
+            {
+                tfma.metrics.MetricKey(name=name, model_name=model): float("nan")
+                if value is None
+                else value
+                for model, values in by_model.items()
+                for name, value in values.items()
+            },
+        )
+
+
+def _writers(folder: Path, examples: Path, model: Path, rival: Version | None) -> list[Any]:
+    locations = {CANDIDATE: str(model), **({LIVE_SCORES: str(rival.folder)} if rival else {})}
+    specs = [tfma.ModelSpec(name=name, is_baseline=name == LIVE_SCORES) for name in locations]
+    config = tfma.EvalConfig(model_specs=specs)
+
+    @beam.ptransform_fn
+    def write_verdict(evaluation: dict[str, beam.PCollection]) -> beam.PCollection:
+        return evaluation[_VERDICT] | beam.Map(Verdict.write, folder / VERDICT_FILE)
+
+    paths = {constants.METRICS_KEY: str(folder / constants.METRICS_KEY)}
+    return [
+        tfma.writers.MetricsPlotsAndValidationsWriter(paths, config, output_file_format="tfrecord"),
+        tfma.writers.EvalConfigWriter(
+            str(folder),
+            config,
+            data_location=str(examples),
+            data_file_format="parquet",
+            model_locations=locations,
+        ),
+        tfma.writers.Writer("WriteVerdict", write_verdict()),
+    ]

@@ -1,0 +1,191 @@
+"""Reads the input files into split Parquet."""
+
+import dataclasses
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import apache_beam as beam
+import numpy as np
+from tfx.types.standard_artifacts import Examples, Model
+
+from pipeline.components.beam_pipelines import local_pipeline
+from pipeline.components.cached_stage import CachedStage, Made, prefixed
+from pipeline.components.code import own_code
+from pipeline.components.stage import LIVE_MODEL
+from pipeline.data import parts, refusals, splits
+from pipeline.data.files import InputFile, describe
+from pipeline.data.labels import summarise_label
+from pipeline.data.parts import BAD_ROWS_FILE, PART_FILE, UNSPLIT, Part, PartOrder
+from pipeline.data.survey import Survey, survey
+from pipeline.digests import value_digest
+from pipeline.root import LAYOUT_FILE
+from trainer_module import atomic
+from trainer_module.dataset import SPLITS, Dataset, Shard
+from trainer_module.errors import DataError, counted
+from trainer_module.progress import watcher
+
+
+class ExampleGen(CachedStage):
+    inputs: ClassVar = {LIVE_MODEL: Model}
+    outputs: ClassVar = {"examples": Examples}
+    identifying_files = ("examples/Split-", "examples/dataset.json")
+
+    @cached_property
+    def survey(self) -> Survey:
+        keeps_types = self.live and not self.options.accept_data
+        return survey(self.config, self.live.layout if self.live and keeps_types else None)
+
+    def ingredients(self) -> dict[str, Any]:
+        data = self.config.data.model_dump(
+            mode="json", exclude={"path", "files", "sources", "window", "validation_sets"}
+        )
+        files = [
+            [str(f.path), f.source, f.split, f.span, self.memo.of(f.path)]
+            for f in self.survey.files
+        ]
+        return {
+            "the input files": value_digest(files),
+            **prefixed("data", data),
+            "the columns' types": value_digest(self._how_to_read()),
+            **own_code(__file__, "pyarrow"),
+        }
+
+    def make(self, outputs: dict[str, Path]) -> Made:
+        data, layout, folder = self.config.data, self.survey.layout, outputs["examples"]
+        atomic.remove_drafts(self.root.parts)
+        orders = [self._order(file) for file in self.survey.files]
+        read, reused = self._parts(orders)
+        notes = self.survey.notes + self._notes_on_rows(orders, read)
+        starts = None
+        if layout.split.time:
+            starts = self._time_starts(orders, layout.split.time)
+            orders = [self._split_by_time(order, starts) for order in orders]
+            read, _ = self._parts(orders)
+
+        shards = self._link_shards(orders, read, folder)
+        refusals.require_rows_in_every_split(shards, data, layout)
+        label = summarise_label(
+            layout, {str(o.file.path): p for o, p in zip(orders, read, strict=True)}
+        )
+        dataset = Dataset(
+            columns=[c.as_column() for c in layout.columns], label=label, shards=shards
+        )
+        dataset.write(folder / "dataset.json")
+        layout.write(folder / LAYOUT_FILE)
+
+        if reused and len(orders) > 1:
+            watcher().noted(
+                f"Read {len(orders) - reused} of {len(orders)} files; the rest were cached."
+            )
+        inputs = [
+            {
+                **order.file.model_dump(mode="json"),
+                "sha256": order.digest,
+                "rows": sum(part.rows.values()),
+            }
+            for order, part in zip(orders, read, strict=True)
+        ]
+        summary = " · ".join(f"{dataset.rows(split):,} {split}" for split in dataset.splits)
+        details = {"files": inputs, "time_starts": starts}
+        return Made(f"{summary}, from {describe(self.survey.files)}", notes, details)
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        split_names = json.dumps(Dataset.of_examples(folder / "examples").splits)
+        formats = {"payload_format": "FORMAT_PARQUET", "file_format": "parquet"}
+        return {"examples": {"split_names": split_names, **formats}}
+
+    def _how_to_read(self) -> dict[str, Any]:
+        return self.survey.layout.model_dump(mode="json")
+
+    def _order(self, file: InputFile) -> PartOrder:
+        data, digest = self.config.data, self.memo.of(file.path)
+        given = data.files and [data.files.eval is None, data.files.test is None]
+        tolerates = data.max_bad_rows > 0
+        key = [str(file.path), file.source, file.split, digest, given, tolerates, self._recipe]
+        folder = self.root.parts / value_digest(key)
+        return PartOrder(file, digest, self.survey.layout, folder, data.files, tolerates)
+
+    @cached_property
+    def _recipe(self) -> str:
+        return value_digest([self._how_to_read(), own_code(__file__, "pyarrow")])
+
+    def _split_by_time(self, order: PartOrder, starts: tuple[float, float]) -> PartOrder:
+        if order.file.split:
+            return order
+        folder = self.root.parts / value_digest([order.folder.name, starts])
+        return dataclasses.replace(order, folder=folder, unsplit=order.folder, time_starts=starts)
+
+    def _parts(self, orders: Sequence[PartOrder]) -> tuple[list[Part], int]:
+        """Returns the parts, and how many were cached."""
+        lacking = [order for order in orders if not self._is_whole(order.folder)]
+        if lacking:
+            with local_pipeline(min(self.config.beam.workers, len(lacking))) as pipeline:
+                _ = pipeline | beam.Create(lacking) | beam.Map(parts.write_part)
+        return [parts.read_part(order.folder) for order in orders], len(orders) - len(lacking)
+
+    def _is_whole(self, folder: Path) -> bool:
+        try:
+            return self.memo.is_intact(folder, Part.read(folder / PART_FILE).digests)
+        except (OSError, ValueError):
+            return False
+
+    def _notes_on_rows(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[str]:
+        notes = []
+        if bad := refusals.count_tolerated_bad_rows(read, self.config.data.max_bad_rows):
+            kept = self.root.path / "bad_rows" / f"{self.run}.jsonl"
+            with atomic.writing_file(kept) as draft, draft.open("wb") as file:
+                for listed in filter(
+                    Path.exists, (order.folder / BAD_ROWS_FILE for order in orders)
+                ):
+                    with listed.open("rb") as rows:
+                        shutil.copyfileobj(rows, file)
+            notes.append(f"Left out {counted(bad, 'bad row')}, kept with the reasons in {kept}.")
+        if unlabelled := sum(part.unlabelled for part in read):
+            notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
+        if not any(part.rows for part in read):
+            raise DataError(f"No usable row is left in {describe(self.survey.files)}.")
+        return notes
+
+    def _time_starts(self, orders: Sequence[PartOrder], column: str) -> tuple[float, float]:
+        paths = [order.folder / f"{UNSPLIT}.parquet" for order in orders]
+        times = [
+            splits.as_times(rows[column]) for p in paths for rows in parts.batches_of(p, [column])
+        ]
+        return splits.time_starts(np.concatenate(times), self.config.data.split)
+
+    def _link_shards(
+        self, orders: Sequence[PartOrder], read: Sequence[Part], folder: Path
+    ) -> list[Shard]:
+        spans = {order.file.span for order in orders if order.file.span and not order.file.split}
+        newest = (
+            max(spans, key=lambda span: [int(n) for n in span.split("-")]) if len(spans) > 1 else ""
+        )
+        shards = []
+        for index, (order, part) in enumerate(zip(orders, read, strict=True)):
+            for split, rows in sorted(part.rows.items()):
+                file = f"Split-{split}/data-{index:05d}.parquet"
+                _link_or_copy(order.folder / f"{split}.parquet", folder / file)
+                is_newest = order.file.span == newest and split in SPLITS
+                shards.append(
+                    Shard(
+                        split=split,
+                        source=order.file.source,
+                        file=file,
+                        rows=rows,
+                        is_newest_span=is_newest,
+                    )
+                )
+        return shards
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -1,0 +1,22 @@
+"""Looks up the live version when a run starts. Unlike a resolver, this works on Vertex too."""
+
+from typing import ClassVar
+
+from tfx.types.standard_artifacts import Model
+
+from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
+from pipeline.registry.versions import Registry
+
+
+class LiveModel(Stage):
+    outputs: ClassVar = {LIVE_MODEL: Model}
+    is_shown = False
+
+    def execute(self) -> Outcome:
+        live = Registry(self.config.serving_folder).live()
+        if live is None:
+            return Outcome("ran", "none", None, properties={LIVE_MODEL: {"live_version": 0}})
+        properties = {LIVE_MODEL: {"live_version": live.number}}
+        return Outcome(
+            "ran", f"version {live.number}", live.folder, {LIVE_MODEL: live.folder}, properties
+        )

@@ -1,0 +1,40 @@
+"""The schema of this run's data: the curated one, or else inferred from the train split."""
+
+import shutil
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx.types.standard_artifacts import Examples, ExampleStatistics, Schema
+
+from pipeline.components.cached_stage import CachedStage, Made
+from pipeline.components.code import own_code
+from pipeline.validation.inference import infer_schema
+from pipeline.validation.schemas import SCHEMA_FILE, schema_text
+from pipeline.validation.statistics import Statistics, statistics_file
+from trainer_module.dataset import Dataset
+
+
+class SchemaGen(CachedStage):
+    inputs: ClassVar = {"examples": Examples, "statistics": ExampleStatistics}
+    outputs: ClassVar = {"schema": Schema}
+    identifying_files = ("schema/",)
+
+    def ingredients(self) -> dict[str, Any]:
+        if curated := self.config.validation.schema_file:
+            return {"validation.schema": self.memo.of(Path(curated))}
+        return {
+            "the statistics": self.record_of("statistics").fingerprint,
+            "validation.missing_jump": self.config.validation.missing_jump,
+            **own_code(__file__),
+        }
+
+    def make(self, outputs: dict[str, Path]) -> Made:
+        target = outputs["schema"] / SCHEMA_FILE
+        if curated := self.config.validation.schema_file:
+            shutil.copyfile(curated, target)
+            return Made(f"curated, from {Path(curated).name}")
+        statistics = Statistics.read(statistics_file(self.paths["statistics"], "train"))
+        dataset = Dataset.of_examples(self.paths["examples"])
+        schema = infer_schema(statistics, dataset, self.config.validation.missing_jump)
+        target.write_text(schema_text(schema), encoding="utf-8")
+        return Made("inferred")

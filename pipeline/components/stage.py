@@ -1,0 +1,73 @@
+"""What a stage is, in plain Python."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx.types import Artifact
+
+from pipeline.config.config import Config
+from pipeline.digests import DigestMemo
+from pipeline.lineage.records import STAGE_FILE, StageRecord, Status
+from pipeline.registry.versions import Version
+from pipeline.root import Root
+from trainer_module.settings import Record
+
+LIVE_MODEL = "live_model"
+"""The input through which a stage gets the live version."""
+
+
+class RunOptions(Record):
+    """What the command line adds to the config for one run."""
+
+    resume: bool = False
+    accept_data: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    summary: str
+    folder: Path | None
+    paths: dict[str, Path] = field(default_factory=dict)
+    """Where each output is."""
+    properties: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each output's artifact in ML Metadata."""
+    verdict: str = ""
+    """From the Pusher: pushed, rejected or unchanged."""
+
+
+class Stage(ABC):
+    """One TFX component. Its inputs and outputs have TFX's names and artifact types."""
+
+    inputs: ClassVar[dict[str, type[Artifact]]] = {}
+    outputs: ClassVar[dict[str, type[Artifact]]]
+    is_shown: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        config: Config,
+        options: RunOptions,
+        run: str,
+        paths: dict[str, Path],
+        live: Version | None,
+    ) -> None:
+        self.config = config
+        self.options = options
+        self.run = run
+        self.paths = paths
+        self.live = live
+        self.root = Root(config.root)
+        self.name = type(self).__name__
+
+    @abstractmethod
+    def execute(self) -> Outcome: ...
+
+    def record_of(self, input_name: str) -> StageRecord:
+        return StageRecord.read(self.paths[input_name].parent / STAGE_FILE)
+
+    @cached_property
+    def memo(self) -> DigestMemo:
+        return DigestMemo(self.root.digest_memo)

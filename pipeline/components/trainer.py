@@ -1,0 +1,93 @@
+"""Calls `run_fn`, with a working folder that outlives a failed run."""
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tfx.components.trainer.fn_args_utils import FnArgs
+from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
+
+from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
+from pipeline.components.code import own_code, task_code
+from pipeline.components.stage import LIVE_MODEL
+from pipeline.training import cluster
+from pipeline.training.folders import Trainings
+from pipeline.training.origins import Origin, find_origin
+from trainer_module.dataset import Dataset
+from trainer_module.errors import SettingErrors
+from trainer_module.run_fn import run_fn
+from trainer_module.tasks.registry import loaded_settings
+from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
+from trainer_module.training.settings import TrainSettings
+
+SERVING_FORMAT = "Format-Serving"
+
+
+class Trainer(CachedStage):
+    inputs: ClassVar = {"examples": Examples, "transform_graph": TransformGraph, LIVE_MODEL: Model}
+    outputs: ClassVar = {"model": Model, "model_run": ModelRun}
+
+    @cached_property
+    def settings(self) -> TrainSettings:
+        return self.config.train.with_defaults(loaded_settings(self.config.task).train_defaults)
+
+    @cached_property
+    def origin(self) -> Origin | None:
+        return find_origin(self.config, self.live)
+
+    def ingredients(self) -> dict[str, Any]:
+        task = loaded_settings(self.config.task).model_dump(mode="json", exclude={"type"})
+        ingredients = {
+            **prefixed("train", self.settings.affecting_weights()),
+            **prefixed("task", task),
+            **task_code(self.config.task.type),
+            "the examples": self.record_of("examples").fingerprint,
+            "the preprocessing": self.record_of("transform_graph").fingerprint,
+            **own_code(__file__, "tensorflow", "keras"),
+        }
+        if start := self.settings.init_from:
+            name = LIVE if start.version == "live" else "the initial weights"
+            ingredients[name] = self.origin and self.origin.digest
+        return ingredients
+
+    def job(self) -> Job:
+        return Job(
+            examples=self.paths["examples"],
+            transform_graph=self.paths["transform_graph"],
+            task=self.config.task.model_dump(mode="json"),
+            train=self.settings.model_dump(mode="json"),
+            initial_weights=self.origin and self.origin.checkpoint,
+        )
+
+    def make(self, outputs: dict[str, Path]) -> Made:
+        classes = Dataset.of_examples(self.paths["examples"]).label.classes
+        if problems := list(loaded_settings(self.config.task).problems(classes)):
+            raise SettingErrors(problems)
+        training = Trainings(self.root).choose(self.ingredients(), self.run, self.options.resume)
+        job = self.job().model_copy(update={"carry_on_from": training.carried_on_from})
+        job.write(training.folder / JOB_FILE)
+        (training.folder / RESULT_FILE).unlink(missing_ok=True)
+        fn_args = FnArgs(
+            working_dir=str(training.folder),
+            serving_model_dir=str(outputs["model"] / SERVING_FORMAT),
+            custom_config=job.model_dump(mode="json"),
+        )
+        cluster.invite_workers(self.settings, fn_args)
+        run_fn(fn_args)
+
+        skipped = shutil.ignore_patterns("checkpoints", ".*")
+        shutil.copytree(training.folder, outputs["model_run"], ignore=skipped, dirs_exist_ok=True)
+        result = Result.read(training.folder / RESULT_FILE)
+        summary = f"{result.steps:,} steps on {result.device}"
+        if self.settings.export == "best":
+            summary += f", best at {result.exported_step:,}"
+        if result.calibration.get("threshold", 0.5) != 0.5:
+            summary += f", threshold {result.calibration['threshold']:.3g}"
+        details = {
+            "training": str(training.folder),
+            "initial_weights": self.origin and self.origin.description,
+            "carried_on_from": training.carried_on_from and str(training.carried_on_from),
+            **result.model_dump(),
+        }
+        return Made(summary, details=details)

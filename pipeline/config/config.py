@@ -1,0 +1,96 @@
+"""The whole config. It does no I/O: `loader` reads it, and `checks` holds it against the data."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
+
+from pipeline.config.data import Data
+from pipeline.config.gate import Gate
+from trainer_module.errors import SettingError, suggestion
+from trainer_module.settings import ConfigPath, Name, Settings, from_config_folder
+from trainer_module.tasks.registry import BUILT_IN, parse_settings
+from trainer_module.tasks.settings import TaskSettings
+from trainer_module.training.settings import TrainSettings
+
+
+class Validation(Settings):
+    model_config = {"validate_by_name": True, "serialize_by_alias": True}
+
+    schema_file: ConfigPath | None = Field(None, alias="schema")
+    """A curated TFDV schema. Without one, new data is held against the live model's."""
+    missing_jump: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """By how much a column's share of missing values may rise."""
+    new_categories: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of a column's values that may be new categories. Fewer only warn."""
+    drift: Literal["warn", "block", "off"] = "warn"
+    """What happens when a column's distribution has moved from the live model's training data."""
+    drift_threshold: PositiveFloat = 0.1
+    """The distance, beyond what chance explains, that counts as drift."""
+
+
+class Beam(Settings):
+    workers: PositiveInt = 1
+    """Local processes for the data stages. Each takes some seconds to start."""
+
+
+class Push(Settings):
+    path: ConfigPath | None = None
+    """The serving folder. The default is `serving` under the root."""
+
+
+def _task_settings(given: Any, info: ValidationInfo) -> Any:
+    given = {"type": given} if isinstance(given, str) else given
+    if not isinstance(given, dict):
+        return given
+    kind = str(given.get("type", "tabular"))
+    file, _, class_name = kind.rpartition(":")
+    if file.endswith(".py"):
+        kind = f"{from_config_folder(file, info)}:{class_name}"
+    elif kind not in BUILT_IN:
+        choices = suggestion(kind, [*BUILT_IN, "my_task.py:MyTask"])
+        raise ValueError(SettingError("type", f'there is no task "{kind}". {choices}'))
+    return parse_settings({**given, "type": kind}, info.context)
+
+
+class Config(Settings):
+    name: Name
+    """Names the pipeline and the served model."""
+    root: ConfigPath = ""
+    """The folder for metadata, artifacts, logs and versions. The default is `runs/<name>`."""
+    data: Data
+    validation: Validation = Validation()
+    task: Annotated[SerializeAsAny[TaskSettings], BeforeValidator(_task_settings)] = BUILT_IN[
+        "tabular"
+    ].settings()
+    train: TrainSettings = TrainSettings()
+    gate: Gate = Gate()
+    push: Push = Push()
+    beam: Beam = Beam()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_default_root(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not given.get("root"):
+            return {**given, "root": f"runs/{given.get('name')}"}
+        return given
+
+    @property
+    def serving_folder(self) -> Path:
+        return Path(self.push.path) if self.push.path else Path(self.root, "serving")
+
+    def to_json(self) -> str:
+        """Only what was set, because a task has its own defaults for `train`."""
+        return self.model_dump_json(exclude_unset=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls.model_validate_json(text)

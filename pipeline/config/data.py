@@ -1,0 +1,129 @@
+"""The `data` block of the config."""
+
+import codecs
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+
+from trainer_module.dataset import SPLITS, ColumnType
+from trainer_module.settings import ConfigPath, Name, Settings, Share
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f'there is no text encoding "{name}"') from None
+    return codecs.lookup(name).name
+
+
+def _separator(given: Any) -> Any:
+    return "\t" if given in ("tab", "\\t") else given
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Separator = Annotated[str, BeforeValidator(_separator), Field(pattern=r"^[\t !#-~]$")]
+
+
+class ReadOptions(Settings):
+    """How to read a table. Whatever is not set is worked out from each file."""
+
+    columns: Names | None = None
+    """The names of the columns, for files that have no header."""
+    header: bool | None = None
+    """Set to true if the first row is the header although it looks like data."""
+    separator: Separator | None = None
+    """One character, or `tab`."""
+    quotes: bool | None = None
+    """Set to false if double quotes are plain text."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """Any that Python knows, for files that are not in UTF-8, UTF-16 or Windows-1252."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+    dates: Literal["day_first", "month_first"] | None = None
+    """How to read 03/04/2024."""
+    missing: Names = ()
+    """More spellings of a missing value."""
+
+
+class Split(Settings):
+    train: Share = 0.7
+    eval: Share = 0.1
+    """Watched during training."""
+    test: Share = 0.2
+    """Seen only by the gate."""
+    by: Names = ()
+    """Rows that agree in these columns stay together. The default is the first run's features."""
+    time: str | None = None
+    """A datetime or number column: train on the earliest rows, and test on the latest."""
+    folds: Annotated[int, Field(ge=2)] | None = None
+    """Cuts the rows outside `test` into this many parts."""
+    fold: PositiveInt | None = None
+    """Which of those parts, from 1, is `eval`. The others are `train`."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        total = self.train + self.eval + self.test
+        if not (self.folds or math.isclose(total, 1, abs_tol=1e-6)):
+            raise ValueError(f"train, eval and test add up to {total:g}, not to 1")
+        if (self.fold is None) != (self.folds is None) or (self.fold or 0) > (self.folds or 0):
+            raise ValueError("give both fold and folds, with fold from 1 to folds")
+        if self.time and (self.by or self.folds):
+            raise ValueError("a split by time takes neither by nor folds")
+        return self
+
+
+class SplitFiles(Settings):
+    train: ConfigPath
+    eval: ConfigPath | None = None
+    """If absent, taken from `train` by hash."""
+    test: ConfigPath | None = None
+    """If absent, taken from `train` by hash."""
+
+
+class Data(ReadOptions):
+    path: ConfigPath | None = None
+    """A file, folder or glob. `{YYYY}`, `{MM}`, `{DD}` and `{SPAN}` in it mark spans."""
+    files: SplitFiles | None = None
+    """Instead of `path`: the files of each split."""
+    sources: Annotated[dict[Name, ConfigPath], Field(min_length=1)] | None = None
+    """Instead of `path`: several named data sources, which are scored apart."""
+    validation_sets: dict[Name, ConfigPath] = {}
+    """More named data to score during training."""
+    window: PositiveInt | None = None
+    """How many of the latest spans to use. The default is all."""
+
+    label: str
+    """The column to predict."""
+    label_map: dict[str, str] = {}
+    """Labels to rewrite, such as `{">50K.": ">50K"}`."""
+    weight: str | None = None
+    """A column with each row's weight in the loss and the metrics."""
+    ignore: Names = ()
+    """Columns that the model must not see. The gate may still slice by them."""
+    types: dict[str, ColumnType] = {}
+    """The types that should not be inferred."""
+    split: Split = Split()
+    max_bad_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of rows that may be unreadable. They are left out, and kept in a file."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if [self.path, self.files, self.sources].count(None) != 2:
+            raise ValueError("give exactly one of path, files and sources")
+        if taken := set(self.validation_sets) & set(SPLITS):
+            raise ValueError(f'a validation set cannot be called "{taken.pop()}"')
+        if self.files and (self.split.time or self.split.folds):
+            raise ValueError("files cannot be combined with a split by time or into folds")
+        return self
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**self.model_dump(include=set(ReadOptions.model_fields)))

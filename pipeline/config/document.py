@@ -1,0 +1,158 @@
+"""YAML text as plain values, with the line of each key.
+
+Scalars stay text until a typed setting converts them. So a column may be called `no` or `007`, and
+`1e-3` is a number where a number is wanted.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, nodes
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from pipeline.tables.encoding import guess_encoding
+from trainer_module.errors import ConfigError, SettingError
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+Key = tuple[str, ...]
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+
+
+@dataclass
+class Document:
+    name: str
+    values: dict[str, Any] = field(default_factory=dict)
+    problems: list[SettingError] = field(default_factory=list)
+    _places: dict[str, str] = field(default_factory=dict)
+    _value_count: int = 0
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        document = cls(str(path))
+        values = document._parse(_text_of(path), ())
+        if not isinstance(values, dict):
+            raise ConfigError(f"{path}:1: expected settings such as `name:` and `data:`.")
+        document.values = values
+        return document
+
+    def override(self, overrides: Sequence[str]) -> None:
+        for override in overrides:
+            self._override(override)
+
+    def located(self, problem: SettingError) -> str:
+        """The problem, after the place of its key, or else of the nearest block around it."""
+        key = problem.key
+        while key and key not in self._places:
+            key = key.rpartition(".")[0]
+        place = self._places.get(key, self.name and f"{self.name}:1")
+        return f"{place}: {problem}" if place else str(problem)
+
+    def _override(self, override: str) -> None:
+        dotted, equals, text = override.partition("=")
+        if not (dotted and equals):
+            raise ConfigError(f'--set takes key.path=value, not "{override}".')
+        *parents, last = key = tuple(dotted.split("."))
+        block = self.values
+        for name in parents:
+            if not isinstance(block.get(name), dict):
+                block[name] = {}
+            block = block[name]
+        is_yaml = text.startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
+        self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
+        block[last] = self._parse(text, key) if is_yaml else self._expanded(text, key)
+        if block[last] is None:
+            del block[last]
+        self._places = {k: v for k, v in self._places.items() if not k.startswith(f"{dotted}.")}
+        self._places[dotted] = "--set"
+
+    def _parse(self, text: str, key: Key) -> Any:
+        origin = f"--set {'.'.join(key)}" if key else self.name
+        # The parser takes quadratic time on deep brackets, so they are refused before it starts.
+        if re.search(rf"(?:[\[{{]\s*){{{MAX_DEPTH}}}", text):
+            raise ConfigError(f"{origin}: nested more than {MAX_DEPTH} levels deep.")
+        try:
+            node = YAML(typ="safe", pure=True).compose(text)
+        except RecursionError:
+            raise ConfigError(f"{origin}: nested more than {MAX_DEPTH} levels deep.") from None
+        except MarkedYAMLError as error:
+            advice = "Indent with spaces, and quote values that hold `: `, `{`, `[` or `*`."
+            place = f"{origin}:{error.problem_mark.line + 1}"
+            raise ConfigError(f"{place}: not valid YAML: {error.problem}. {advice}") from None
+        except YAMLError as error:
+            raise ConfigError(f"{origin}: not valid YAML: {error}") from None
+        return None if node is None else self._plain(node, key)
+
+    def _plain(self, node: nodes.Node, key: Key) -> Any:
+        self._value_count += 1
+        place = f"{self.name}:{node.start_mark.line + 1}"
+        if len(key) > MAX_DEPTH:
+            raise ConfigError(f"{place}: nested more than {MAX_DEPTH} levels deep.")
+        if self._value_count > MAX_VALUES:
+            raise ConfigError(f"{place}: more than {MAX_VALUES:,} values, with aliases expanded.")
+        if isinstance(node, nodes.MappingNode):
+            return self._mapping(node, key)
+        if isinstance(node, nodes.SequenceNode):
+            for index, item in enumerate(node.value):
+                self._note_place((*key, str(index)), item)
+            items = [self._plain(item, (*key, str(i))) for i, item in enumerate(node.value)]
+            pairs = zip(node.value, items, strict=True)
+            return [item.value if value is None else value for item, value in pairs]
+        return None if str(node.tag).endswith(":null") else self._expanded(node.value, key)
+
+    def _mapping(self, node: nodes.MappingNode, key: Key) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name_node, value_node in node.value:
+            name, line = name_node.value, name_node.start_mark.line + 1
+            if not isinstance(name, str):
+                advice = "Quote a value that starts with `{`."
+                raise ConfigError(f"{self.name}:{line}: a key must be plain text. {advice}")
+            value = self._plain(value_node, (*key, name))
+            if name == "<<" and isinstance(value, dict):
+                merged |= value
+                continue
+            if name in own:
+                first = self._places[".".join((*key, name))].rpartition(":")[2]
+                problem = f"is given twice; the first is on line {first}. Keep one."
+                self.problems.append(SettingError(".".join((*key, name)), problem))
+            self._note_place((*key, name), name_node)
+            own[name] = value
+        # An empty value leaves the default.
+        return {name: value for name, value in (merged | own).items() if value is not None}
+
+    def _note_place(self, key: Key, node: nodes.Node) -> None:
+        self._places[".".join(key)] = f"{self.name}:{node.start_mark.line + 1}"
+
+    def _expanded(self, text: str, key: Key) -> str:
+        def value_of(found: re.Match[str]) -> str:
+            escape, name, default = found.groups()
+            if escape:
+                return found[0][1:]
+            if name not in os.environ and default is None:
+                problem = f"${{{name}}} is not set. Set it, or write ${{{name}:-default}}."
+                self.problems.append(SettingError(".".join(key), problem))
+            return os.environ.get(name, found[0] if default is None else default)
+
+        return _VARIABLE.sub(value_of, text)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        advice = " `headrace init` writes one." if isinstance(error, FileNotFoundError) else ""
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.{advice}") from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{path} is over {MAX_BYTES // 2**20} MB, too large for a config.")
+    try:
+        return content.decode(guess_encoding(content, is_whole=True)).removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.") from None

@@ -1,0 +1,154 @@
+"""Turns a YAML document into a `Config`, and pydantic's complaints into plain ones."""
+
+import copy
+import os
+import typing
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pipeline.config.config import Config
+from pipeline.config.document import Document, Key
+from trainer_module.errors import ConfigError, SettingError, suggestion
+from trainer_module.tasks.registry import BUILT_IN
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    """Without the settings that have problems, so that the rest can be checked too."""
+    document: Document
+    problems: list[SettingError]
+
+    def error(self, problems: Iterable[SettingError]) -> ConfigError:
+        return _error(self.document, problems)
+
+    def require_valid(self) -> Config:
+        if self.problems:
+            raise self.error(self.problems)
+        return self.config
+
+
+def load(path: Path, overrides: Sequence[str] = ()) -> Loaded:
+    document = Document.read(path)
+    document.override(overrides)
+    return load_document(document, path.parent)
+
+
+def load_document(document: Document, folder: Path) -> Loaded:
+    context = {"folder": os.path.abspath(folder)}
+    values, problems = copy.deepcopy(document.values), list(document.problems)
+    while True:
+        try:
+            return Loaded(Config.model_validate(values, context=context), document, problems)
+        except ValidationError as error:
+            found = explain(error, Config, values)
+        for problem in found.values():
+            # A setting that was dropped for one problem is not reported again as absent.
+            if not any(f"{known.key}.".startswith(f"{problem.key}.") for known in problems):
+                problems.append(problem)
+        if not sum(_drop(values, key) for key in found):
+            raise _error(document, problems)
+
+
+def explain(
+    error: ValidationError, model: type[BaseModel], values: dict[str, Any], prefix: Key = ()
+) -> dict[Key, SettingError]:
+    by_key: dict[Key, list[ErrorDetails]] = {}
+    for details in error.errors():
+        by_key.setdefault(_key_of(details, values), []).append(details)
+    problems = {}
+    for key, alternatives in by_key.items():
+        cause = alternatives[0].get("ctx", {}).get("error")
+        if cause and cause.args and isinstance(inner := cause.args[0], SettingError):
+            problems[key] = SettingError(".".join((*prefix, *key, inner.key)), inner.problem)
+        else:
+            message = _message(alternatives, _keys_beside(key, model, values))
+            problems[key] = SettingError(".".join((*prefix, *key)), message)
+    return problems
+
+
+def _key_of(details: ErrorDetails, values: Any) -> Key:
+    """The error's location, without the names that pydantic adds for the members of a union."""
+    key: list[str] = []
+    for part in details["loc"]:
+        is_item = isinstance(values, list) and isinstance(part, int) and part < len(values)
+        if is_item or (isinstance(values, dict) and part in values):
+            key.append(str(part))
+            values = values[part]
+    if details["type"] == "missing" and isinstance(details["loc"][-1], str):
+        key.append(details["loc"][-1])
+    return tuple(key)
+
+
+def _message(alternatives: list[ErrorDetails], known_keys: list[str]) -> str:
+    details = alternatives[0]
+    kind, given = details["type"], details["input"]
+    if kind == "extra_forbidden":
+        return f"is not a setting. {suggestion(str(details['loc'][-1]), known_keys)}"
+    if kind == "missing":
+        return "is required."
+    if kind == "value_error":
+        return f"{details['ctx']['error']}."
+    shown = f'"{given}"' if isinstance(given, str) else f"a {type(given).__name__}"
+    shown = shown.replace("a dict", "a block of settings")
+    if kind == "literal_error" and len(alternatives) == 1:
+        choices = details["ctx"]["expected"].replace(" or ", ", ")[1:-1].split("', '")
+        return f"cannot be {shown}. {suggestion(str(given), choices)}"
+    expected = dict.fromkeys(_expectation(alternative) for alternative in alternatives)
+    return f"expected {' or '.join(expected)}, got {shown}."
+
+
+def _expectation(details: ErrorDetails) -> str:
+    if details["type"] == "string_pattern_mismatch":
+        is_name = "A-Za-z" in details["ctx"]["pattern"]
+        return "a name of letters, digits, _, - and ." if is_name else "one character"
+    plain = {
+        "int": "a whole number",
+        "float": "a number",
+        "bool": "true or false",
+        "model": "a block of settings",
+        "dict": "a block of settings",
+        "tuple": "a list",
+    }
+    worded = details["msg"].removeprefix("Input should be ")
+    return plain.get(details["type"].partition("_")[0], worded[0].lower() + worded[1:])
+
+
+def _keys_beside(key: Key, model: type[BaseModel], values: dict[str, Any]) -> list[str]:
+    for name in key[:-1]:
+        if model is Config and name == "task":
+            built_in = BUILT_IN.get(values["task"].get("type", "tabular"))
+            model = built_in.settings if built_in else model
+        elif name in model.model_fields:
+            model = _model_in(model.model_fields[name].annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+
+
+def _drop(values: Any, key: Key) -> bool:
+    """Removes the setting, or the whole list that it is in. Returns whether there was one."""
+    for name in key:
+        if not (isinstance(values, dict) and name in values):
+            return False
+        block, values = values, values[name]
+        if isinstance(values, list):
+            break
+    return bool(key) and block.pop(name) is not None
+
+
+def _error(document: Document, problems: Iterable[SettingError]) -> ConfigError:
+    def line_number(message: str) -> int:
+        number = message.removeprefix(f"{document.name}:").partition(":")[0]
+        return int(number) if number.isdigit() else 0
+
+    return ConfigError("\n".join(sorted(map(document.located, problems), key=line_number)))

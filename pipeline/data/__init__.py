@@ -1,0 +1,1 @@
+"""From input files to split examples, whatever the files hold."""

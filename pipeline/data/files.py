@@ -1,0 +1,145 @@
+"""The input files that the config names, as they are now."""
+
+import glob
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pipeline.config.data import Data
+from trainer_module.dataset import DEFAULT_SOURCE
+from trainer_module.errors import SettingError, listing, suggestion
+from trainer_module.settings import Record
+
+_SPAN_DIGITS = {"YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?", "SPAN": r"\d+"}
+_SPAN_MARK = re.compile(rf"\{{({'|'.join(_SPAN_DIGITS)})\}}")
+_NOT_DATA = re.compile(
+    r"[._]|~\$|(readme|license|licence)(\.\w+)?$|thumbs\.db$|desktop\.ini$"
+    r"|(success|done|ready|manifest)$|.*\.(crc|md|tmp|part|lock|done|yaml|yml|py)$",
+    re.IGNORECASE,
+)
+
+
+class InputFile(Record):
+    path: Path
+    source: str = DEFAULT_SOURCE
+    split: str | None = None
+    """None if its rows are shared out by the split rule."""
+    span: str | None = None
+
+
+def input_files(data: Data, has_rows: Callable[[Path], bool]) -> tuple[list[InputFile], list[str]]:
+    """Returns the files, and a note for each span that has no data."""
+    files, notes = [], []
+    for key, pattern, source, split in _patterns(data):
+        if not _SPAN_MARK.search(pattern):
+            found = matching_files(pattern, key)
+            files += [InputFile(path=path, source=source, split=split) for path in found]
+            continue
+        used = 0
+        for span, span_pattern in _spans_latest_first(pattern):
+            if used == data.window:
+                break
+            if found := [path for path in _files_at(span_pattern) if has_rows(path)]:
+                files += [InputFile(path=p, source=source, split=split, span=span) for p in found]
+                used += 1
+            else:
+                notes.append(f"The span {span} has no data, so it is not used.")
+        if not used:
+            raise SettingError(key, f"no span with data matches {pattern}.")
+    if data.window and not any(file.span for file in files):
+        raise SettingError("data.window", "needs {SPAN}, or {YYYY}, {MM} and {DD}, in the path.")
+    return sorted(files, key=lambda file: (file.source, file.split or "", file.path)), notes
+
+
+def matching_files(pattern: str, key: str) -> list[Path]:
+    if files := _files_at(pattern):
+        return files
+    path = Path(pattern)
+    if path.is_dir() or glob.has_magic(pattern) or not path.parent.is_dir():
+        raise SettingError(key, f"there are no data files at {pattern}.")
+    beside = sorted(
+        entry.name for entry in path.parent.iterdir() if not _NOT_DATA.match(entry.name)
+    )
+    raise SettingError(key, f"there is no {pattern}. {suggestion(path.name, beside)}")
+
+
+def files_at_argument(pattern: str) -> list[Path]:
+    """The files of a path from the command line, in all its spans."""
+    return matching_files(_SPAN_MARK.sub("*", pattern), "DATA")
+
+
+def describe(files: list[InputFile]) -> str:
+    if spans := sorted({file.span for file in files if file.span}, key=lambda s: (len(s), s)):
+        return (
+            f"span {spans[0]}"
+            if len(spans) == 1
+            else f"{len(spans)} spans, {spans[0]} to {spans[-1]}"
+        )
+    return listing((file.path.name for file in files), most=2)
+
+
+def _patterns(data: Data) -> Iterator[tuple[str, str, str, str | None]]:
+    if data.path:
+        yield "data.path", data.path, DEFAULT_SOURCE, None
+    for split, pattern in data.files or ():
+        if pattern:
+            yield (
+                f"data.files.{split}",
+                pattern,
+                DEFAULT_SOURCE,
+                None if split == "train" else split,
+            )
+    for name, pattern in (data.sources or {}).items():
+        yield f"data.sources.{name}", pattern, name, None
+    for name, pattern in data.validation_sets.items():
+        yield f"data.validation_sets.{name}", pattern, DEFAULT_SOURCE, name
+
+
+def _files_at(pattern: str) -> list[Path]:
+    if Path(pattern).is_file():
+        return [Path(pattern)]
+    return sorted({file for match in _glob(pattern) for file in _files_under(match)})
+
+
+def _glob(pattern: str) -> list[Path]:
+    """The part of the pattern that exists is taken literally: a folder may be called `[old]`."""
+    path = Path(pattern)
+    if path.exists():
+        return [path]
+    base = next(parent for parent in path.parents if parent.exists())
+    matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
+    return [base / match for match in matches if not _NOT_DATA.match(Path(match).name)]
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif not (path / "metadata.sqlite").exists():  # A root inside the data folder is not data.
+        for entry in path.iterdir():
+            if not _NOT_DATA.match(entry.name):
+                yield from _files_under(entry)
+
+
+def _spans_latest_first(pattern: str) -> list[tuple[str, str]]:
+    """Each span's name and pattern. A span exists once its own file or folder does."""
+    parts = Path(pattern).parts
+    depth = max(index for index, part in enumerate(parts) if _SPAN_MARK.search(part)) + 1
+    head = str(Path(*parts[:depth]))
+    pieces = _SPAN_MARK.split(head)
+    marks = pieces[1::2]
+    expression = "".join(
+        f"({_SPAN_DIGITS[piece]})" if index % 2 else _as_expression(piece)
+        for index, piece in enumerate(pieces)
+    )
+    spans = {}
+    for match in _glob(_SPAN_MARK.sub("[0-9]*", head)):
+        if found := re.fullmatch(expression, str(match)):
+            digits = dict(zip(marks, found.groups(), strict=True))
+            ordered = [digits[mark] for mark in _SPAN_DIGITS if mark in digits]
+            filled = _SPAN_MARK.sub(lambda mark, digits=digits: digits[mark[1]], pattern)  # type: ignore[misc]
+            spans[tuple(map(int, ordered))] = ("-".join(ordered), filled)
+    return [spans[key] for key in sorted(spans, reverse=True)]
+
+
+def _as_expression(piece: str) -> str:
+    return re.escape(piece).replace(r"\*\*", ".*").replace(r"\*", "[^/]*").replace(r"\?", "[^/]")

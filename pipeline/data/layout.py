@@ -1,0 +1,45 @@
+"""How the input is read and split. Each version stores its layout, and later runs start from it."""
+
+from pipeline.config.data import ReadOptions, Split
+from trainer_module.dataset import Column, ColumnType
+from trainer_module.settings import Record
+
+
+class ColumnLayout(Column):
+    is_declared: bool = False
+    """Whether the config or a curated schema gave the type."""
+    decimal: str | None = None
+    day_first: bool | None = None
+    na_is_missing: bool = False
+    spelled_as: ColumnType | None = None
+    """For a label whose classes are written as numbers or as booleans."""
+    boolean_words: tuple[str, str] | None = None
+    """Such a label's names for false and true."""
+
+    @property
+    def read_as(self) -> ColumnType:
+        return self.spelled_as or self.type
+
+    @property
+    def is_optional(self) -> bool:
+        return self.role in ("ignored", "identifier")
+
+    def as_column(self) -> Column:
+        return Column(name=self.name, type=self.type, role=self.role)
+
+
+class Layout(Record):
+    columns: list[ColumnLayout] = []
+    options: ReadOptions = ReadOptions()
+    label_map: dict[str, str] = {}
+    split: Split = Split()
+    key_columns: list[str] = []
+    """The columns whose values are hashed to a row's key."""
+
+    @property
+    def by_name(self) -> dict[str, ColumnLayout]:
+        return {column.name: column for column in self.columns}
+
+    @property
+    def label(self) -> ColumnLayout:
+        return next(column for column in self.columns if column.role == "label")

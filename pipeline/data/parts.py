@@ -1,0 +1,208 @@
+"""One input file as split Parquet. Parts are cached by content, so only new files are read."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.config.data import SplitFiles
+from pipeline.data import bad_rows, splits
+from pipeline.data.bad_rows import BadRow
+from pipeline.data.files import InputFile
+from pipeline.data.layout import Layout
+from pipeline.data.row_keys import row_keys
+from pipeline.digests import file_digest, folder_digests
+from pipeline.tables.formats import open_table
+from pipeline.tables.reader import read
+from trainer_module import atomic
+from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
+from trainer_module.errors import DataError
+from trainer_module.settings import Record
+
+PART_FILE = "part.json"
+BAD_ROWS_FILE = "bad_rows.jsonl"
+UNSPLIT = "__unsplit__"
+MOST_CLASSES = 10_000
+
+_REFUSAL_FILE = "refusal.txt"
+_GROUP_ROWS = 65_536
+_GROUP_BYTES = 32 * 2**20
+_MOST_BAD_ROWS_TO_LIST = 1_000
+
+
+class Part(Record):
+    rows: dict[str, int] = {}
+    """By split."""
+    class_counts: dict[str, dict[str, int]] = {}
+    """By split."""
+    label_moments: tuple[float, float] = (0.0, 0.0)
+    """The mean of a numeric label in `train`, and the sum of its squared deviations."""
+    unlabelled: int = 0
+    bad_count: int = 0
+    first_bad_rows: list[BadRow] = []
+    digests: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class PartOrder:
+    """All that a worker needs to write one part."""
+
+    file: InputFile
+    digest: str
+    layout: Layout
+    folder: Path
+    given_splits: SplitFiles | None = None
+    tolerates_bad_rows: bool = False
+    time_starts: tuple[float, float] | None = None
+    unsplit: Path | None = None
+    """A split by time needs all times first, so it starts from a part that is not yet split."""
+
+
+def write_part(order: PartOrder) -> None:
+    """A refusal is written down, because a Beam runner would retry an exception and then bury it."""
+    atomic.remove_folder(order.folder)
+    try:
+        _write_part(order)
+    except DataError as refusal:
+        atomic.write_text(order.folder / _REFUSAL_FILE, str(refusal))
+
+
+def read_part(folder: Path) -> Part:
+    if (folder / _REFUSAL_FILE).exists():
+        raise DataError((folder / _REFUSAL_FILE).read_text(encoding="utf-8"))
+    return Part.read(folder / PART_FILE)
+
+
+def _write_part(order: PartOrder) -> None:
+    with atomic.writing_folder(order.folder) as draft:
+        with ExitStack() as files:
+            writer = _Writer(order, draft, files)
+            if order.unsplit:
+                writer.take_over(order.unsplit)
+            else:
+                writer.read_input()
+            part = writer.finish()
+        if not order.unsplit and file_digest(order.file.path) != order.digest:
+            raise DataError(
+                f"{order.file.path} changed while it was read. Run again when it is whole."
+            )
+        part.model_copy(update={"digests": folder_digests(draft)}).write(draft / PART_FILE)
+
+
+def batches_of(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    if path.exists():
+        with pq.ParquetFile(path) as file:
+            for index in range(file.num_row_groups):
+                yield as_batch(file.read_row_group(index, columns))
+
+
+def merged_moments(
+    count: int, moments: tuple[float, float], more: int, other: tuple[float, float]
+) -> tuple[float, float]:
+    if not more:
+        return moments
+    shift, total = other[0] - moments[0], count + more
+    return moments[0] + shift * more / total, moments[1] + other[
+        1
+    ] + shift**2 * count * more / total
+
+
+class _Writer:
+    def __init__(self, order: PartOrder, folder: Path, files: ExitStack) -> None:
+        self._order = order
+        self._folder = folder
+        self._files = files
+        self._label = order.layout.label
+        self._writers: dict[str, pq.ParquetWriter] = {}
+        self._waiting: dict[str, pa.Table] = {}
+        self._rows: Counter[str] = Counter()
+        self._classes: dict[str, Counter[str]] = {}
+        self._moments = (0.0, 0.0)
+        self._unlabelled = self._bad_count = 0
+        self._first_bad_rows: list[BadRow] = []
+
+    def read_input(self) -> None:
+        layout = self._order.layout
+        for chunk in read(open_table(self._order.file.path, layout.options), layout):
+            self._keep(chunk.bad_rows)
+            if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._order.tolerates_bad_rows:
+                return
+            rows = chunk.rows
+            if unlabelled := rows[self._label.name].null_count:
+                self._unlabelled += unlabelled
+                rows = rows.filter(rows[self._label.name].is_valid())
+            rows = rows.append_column(ROW_KEY, pa.array(row_keys(rows, layout.key_columns)))
+            self._share_out(
+                rows.append_column(SOURCE, pa.repeat(self._order.file.source, len(rows)))
+            )
+
+    def take_over(self, unsplit: Path) -> None:
+        for rows in batches_of(unsplit / f"{UNSPLIT}.parquet"):
+            self._share_out(rows)
+
+    def finish(self) -> Part:
+        for split, rest in self._waiting.items():
+            if len(rest):
+                self._write(split, rest)
+        return Part(
+            rows=self._rows,
+            class_counts={split: dict(counts) for split, counts in self._classes.items()},
+            label_moments=self._moments,
+            unlabelled=self._unlabelled,
+            bad_count=self._bad_count,
+            first_bad_rows=self._first_bad_rows,
+        )
+
+    def _keep(self, rows: list[BadRow]) -> None:
+        if rows:
+            with (self._folder / BAD_ROWS_FILE).open("a", encoding="utf-8") as file:
+                file.writelines(row.model_dump_json() + "\n" for row in rows)
+        self._bad_count += len(rows)
+        self._first_bad_rows += rows[: bad_rows.SHOWN - len(self._first_bad_rows)]
+
+    def _share_out(self, rows: pa.RecordBatch) -> None:
+        order, rule = self._order, self._order.layout.split
+        if order.file.split or (rule.time and not order.time_starts):
+            self._add(order.file.split or UNSPLIT, rows)
+            return
+        if rule.time and order.time_starts:
+            chosen = splits.by_time(splits.as_times(rows[rule.time]), order.time_starts)
+        else:
+            chosen = splits.by_hash(rows[ROW_KEY].to_numpy(), rule, order.given_splits)
+        for index, split in enumerate(SPLITS):
+            self._add(split, rows.filter(chosen == index))
+
+    def _add(self, split: str, rows: pa.RecordBatch) -> None:
+        # Groups of a fixed size, so that the result does not depend on how the file was chunked.
+        earlier = [self._waiting[split]] if split in self._waiting else []
+        waiting = pa.concat_tables([*earlier, pa.table(rows)])
+        while len(waiting) >= _GROUP_ROWS or waiting.nbytes >= _GROUP_BYTES:
+            self._write(split, waiting[:_GROUP_ROWS])
+            waiting = waiting[_GROUP_ROWS:]
+        self._waiting[split] = waiting
+
+    def _write(self, split: str, table: pa.Table) -> None:
+        rows = as_batch(table)
+        if split not in self._writers:
+            path = self._folder / f"{split}.parquet"
+            self._writers[split] = self._files.enter_context(pq.ParquetWriter(path, rows.schema))
+        self._writers[split].write_batch(rows)
+        labels = rows[self._label.name]
+        if self._label.type != "number":
+            counts = self._classes.setdefault(split, Counter())
+            counts.update({e["values"]: e["counts"] for e in labels.value_counts().to_pylist()})
+            if len(counts) > MOST_CLASSES:
+                raise DataError(
+                    f'The label "{self._label.name}" has over {MOST_CLASSES:,} classes. '
+                    "If it is a quantity, make it a number in data.types."
+                )
+        elif split == "train":
+            values = labels.to_numpy()
+            own = (float(values.mean()), float(np.var(values)) * len(values))
+            self._moments = merged_moments(self._rows[split], self._moments, len(values), own)
+        self._rows[split] += len(rows)

@@ -1,0 +1,1 @@
+"""What happened, as ML Metadata recorded it. No TensorFlow here."""

@@ -1,0 +1,32 @@
+"""Keeps what a run was started with: its resolved config, the user's code and package versions."""
+
+import json
+import platform
+import shutil
+from importlib.metadata import distributions
+
+from pipeline.components.code import user_code
+from pipeline.config.config import Config
+from pipeline.root import Root
+from trainer_module import atomic
+from trainer_module.tasks.registry import loaded_settings, source_file
+
+
+def archive(config: Config, run: str) -> None:
+    task = loaded_settings(config.task)
+    resolved = config.model_copy(
+        update={"task": task, "train": config.train.with_defaults(task.train_defaults)}
+    )
+    packages = sorted(
+        {f"{package.name}=={package.version}" for package in distributions()}, key=str.lower
+    )
+    with atomic.writing_folder(Root(config.root).archive(run)) as folder:
+        settings = json.dumps(resolved.model_dump(mode="json"), indent=1, ensure_ascii=False)
+        (folder / "config.json").write_text(settings, encoding="utf-8")
+        (folder / "packages.txt").write_text(
+            "\n".join([f"# Python {platform.python_version()}", *packages, ""])
+        )
+        for file in user_code(config.task.type):
+            copy = folder / "code" / file.relative_to(source_file(config.task.type).parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)

@@ -1,0 +1,1 @@
+"""Batch predictions from a version."""

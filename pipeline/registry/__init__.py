@@ -1,0 +1,1 @@
+"""The serving folder: numbered versions, of which the highest is live."""

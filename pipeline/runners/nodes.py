@@ -1,0 +1,40 @@
+"""Runs one node of the compiled pipeline, as any orchestrator's task does."""
+
+from ml_metadata.proto.metadata_store_pb2 import Execution
+from tfx.dsl.compiler import compiler, constants
+from tfx.orchestration.local import runner_utils
+from tfx.orchestration.metadata import Metadata
+from tfx.orchestration.pipeline import Pipeline
+from tfx.orchestration.portable import launcher, runtime_parameter_utils
+from tfx.proto.orchestration import pipeline_pb2
+
+from pipeline.lineage.store import Store, connection_config
+from pipeline.root import Root
+from trainer_module.errors import Interrupted
+
+
+def compile_for_run(pipeline: Pipeline, run: str) -> pipeline_pb2.Pipeline:
+    compiled = compiler.Compiler().compile(pipeline)
+    parameters = {constants.PIPELINE_RUN_ID_PARAMETER_NAME: run}
+    runtime_parameter_utils.substitute_runtime_parameter(compiled, parameters)
+    return compiled
+
+
+def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
+    (node,) = (n.pipeline_node for n in compiled.nodes if n.pipeline_node.node_info.id == name)
+    deployment = runner_utils.extract_local_deployment_config(compiled)
+    run = compiled.runtime_spec.pipeline_run_id.field_value.string_value
+    try:
+        launcher.Launcher(
+            pipeline_node=node,
+            mlmd_connection=Metadata(connection_config(root)),
+            pipeline_info=compiled.pipeline_info,
+            pipeline_runtime_spec=compiled.runtime_spec,
+            executor_spec=runner_utils.extract_executor_spec(deployment, name),
+        ).launch()
+    except Interrupted:
+        Store(root).set_state(run, name, Execution.CANCELED)
+        raise
+    store = Store(root)
+    if store.stages(run)[name].status == "cached":
+        store.set_state(run, name, Execution.CACHED)

@@ -1,0 +1,43 @@
+"""One run on this machine, from a checked config to its result."""
+
+import secrets
+from datetime import UTC, datetime
+
+from pipeline.config.config import Config
+from pipeline.lineage.archive import archive
+from pipeline.root import Root
+from pipeline.runners.results import RunResult
+from trainer_module.errors import HeadraceError
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def run_pipeline(
+    config: Config,
+    run: str,
+    last_stage: str = "Pusher",
+    resume: bool = False,
+    accept_data: bool = False,
+) -> RunResult:
+    """The caller holds the root's lock."""
+    from trainer_module.training.devices import connect
+
+    connect(config.train)  # Before anything else uses TensorFlow, or takes long.
+
+    from pipeline.components.dag import stages_through
+    from pipeline.components.stage import RunOptions
+    from pipeline.lineage.store import Store
+    from pipeline.runners.local import run_on_beam
+    from pipeline.training.cluster import dismiss_workers
+
+    archive(config, run)
+    options = RunOptions(resume=resume, accept_data=accept_data)
+    try:
+        run_on_beam(config, options, stages_through(last_stage), run)
+    except HeadraceError:
+        dismiss_workers(config.train)
+        raise
+    dismiss_workers(config.train)
+    return RunResult.of(run, Store(Root(config.root)).stages(run))

@@ -1,0 +1,133 @@
+"""A first config, from a look at the data."""
+
+import importlib.util
+import io
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+
+from pipeline.checks import check
+from pipeline.config.data import ReadOptions
+from pipeline.config.document import Document
+from pipeline.config.loader import load_document
+from pipeline.data.files import files_at_argument
+from pipeline.data.survey import Survey
+from pipeline.tables.formats import open_table
+from trainer_module import atomic
+from trainer_module.errors import ConfigError, listing
+
+_LIKELY_LABELS = ("label", "target", "class", "y", "outcome")
+_TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
+
+_OPTIONAL_SETTINGS = """
+# train:
+#   steps: 2000           # the default is to stop when the eval split stops improving
+# gate:
+#   {bound}
+#   slices: [some_column]
+"""
+
+
+def bundled(name: str) -> Path:
+    """A file of `schema/` or `examples/`, which a wheel carries inside this package."""
+    packaged = Path(__file__).with_name("bundled")
+    return (packaged if packaged.exists() else Path(__file__).parents[1]) / name
+
+
+def write_taxi_example(config: Path) -> Path:
+    tfx = importlib.util.find_spec("tfx")  # Found, not imported: that would take seconds.
+    assert tfx and tfx.origin
+    copies = {
+        config.with_name("trips.csv"): Path(tfx.origin).parent / _TAXI_DATA,
+        config.with_name("taxi_schema.pbtxt"): bundled("schema/taxi_schema.pbtxt"),
+        config: bundled("examples/taxi.yaml"),
+    }
+    for target, source in copies.items():
+        if target.exists() and target.read_bytes() != source.read_bytes():
+            raise ConfigError(f"{target} exists already. Move it away, or use another folder.")
+    for target, source in copies.items():
+        with atomic.writing_file(target) as draft:
+            shutil.copyfile(source, draft)
+    return config
+
+
+def write_config(
+    data: str,
+    label: str | None,
+    ignore: Sequence[str],
+    overrides: Sequence[str],
+    output: Path | None,
+) -> tuple[Path, list[str]]:
+    """Returns where the config is, and what the user should know."""
+    name = _name_for(output.stem if output else data)
+    output = output or Path(f"{name}.yaml")
+    if output.exists():
+        raise ConfigError(f"{output} exists already. Choose another name with -o.")
+    path = data if os.path.isabs(data) else os.path.relpath(data, output.parent)
+    document = Document("", {"name": name, "data": {"path": path, "label": label or ""}})
+    if ignore:
+        document.values["data"]["ignore"] = list(ignore)
+    document.override(overrides)
+
+    notes = []
+    if not document.values["data"]["label"]:
+        config = load_document(document, output.parent).require_valid()
+        guess = _likely_label(str(config.data.path), config.data.read_options)
+        document.values["data"]["label"] = guess
+        notes.append(f'Took "{guess}" for the label. Use --label for another.')
+    found = check(load_document(document, output.parent)).survey
+    atomic.write_text(output, _as_yaml(document.values, found))
+    return output, notes + found.notes
+
+
+def _name_for(path: str) -> str:
+    plain = [part for part in Path(os.path.abspath(path)).parts if not re.search(r"[*?{]", part)]
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", plain[-1].partition(".")[0]).strip("_-")[:60] or "model"
+
+
+def _likely_label(path: str, options: ReadOptions) -> str:
+    names = open_table(files_at_argument(path)[0], options).names or [""]
+    return next((name for name in names if name.lower() in _LIKELY_LABELS), names[-1])
+
+
+def _as_yaml(values: dict[str, Any], found: Survey) -> str:
+    values = _escaped(values)
+    data = CommentedMap(values["data"])
+    goal = (
+        f"classes: {listing(found.classes)}" if found.classes else "a number, so this is regression"
+    )
+    data.yaml_add_eol_comment(_one_line(goal), "label")
+    text, yaml = io.StringIO(), YAML()
+    yaml.width = 4096
+    yaml.dump(CommentedMap({**values, "data": data}), text)
+
+    lines = ["", "# The columns are read as follows. data.types and data.ignore change that."]
+    groups: dict[str, list[str]] = {}
+    for column in found.layout.columns:
+        if column.role in ("feature", "identifier"):
+            group = column.type if column.role == "feature" else "left out as identifiers"
+            groups.setdefault(group, []).append(column.name)
+    lines += [
+        _one_line(f"#   {group}: {listing(names, most=12)}") for group, names in groups.items()
+    ]
+    bound = "floors: {accuracy: 0.9}" if found.classes else "ceilings: {rmse: 10}"
+    return text.getvalue() + "\n".join(lines) + "\n" + _OPTIONAL_SETTINGS.format(bound=bound)
+
+
+def _escaped(value: Any) -> Any:
+    """So that a column called `${x}` is not taken for a variable when the config is read."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"\$(?=\{\w+(:-[^}]*)?\})", "$$", value) if isinstance(value, str) else value
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,114 @@
+"""Converts a column, as any file has it, to its type in the pipeline."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.layout import ColumnLayout
+from pipeline.tables import dates, numbers
+from trainer_module.dataset import ARROW_TYPES
+
+MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", r"\N")
+MISSING_VALUE = (*MISSING_TEXT, "NA", "na", "N.A.", "n.a.", "NAN", "Null", "None", "none", "NaT")
+MISSING_VALUE += ("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")
+"""In a category, these could be real values: NA is also Namibia."""
+
+TRUE_WORDS, FALSE_WORDS = ("true", "yes"), ("false", "no")
+
+
+class Spelling(NamedTuple):
+    """How one file writes one column."""
+
+    decimal: str = "."
+    day_first: bool | None = None
+
+
+class Converted(NamedTuple):
+    values: pa.Array
+    is_bad: pa.Array
+    """True for each cell that has a value which does not fit the type. Its result is null."""
+
+
+def convert(
+    cells: pa.Array,
+    column: ColumnLayout,
+    spelling: Spelling,
+    missing: Sequence[str] = (),
+    refuse_codes: bool = False,
+) -> Converted:
+    cells = plain(cells)
+    if column.type in ("category", "text"):
+        tokens = (*MISSING_TEXT, *missing, *(["NA"] if column.na_is_missing else []))
+        values = present(as_text(cells), tokens)
+        return Converted(values, pa.repeat(False, len(values)))
+
+    if column.type == "number" and (cells.type == pa.float64() or pa.types.is_integer(cells.type)):
+        sentinels = numbers.parse_numbers(pa.array(missing, pa.string()), ".").drop_null()
+        cells = cells.cast(pa.float64(), safe=False)
+        cells = pc.if_else(pc.is_in(cells, sentinels), None, cells)
+        values = numbers.finite(cells)
+    elif cells.type == ARROW_TYPES[column.type]:
+        values = cells
+    else:
+        cells = present(as_text(cells), (*MISSING_VALUE, *missing))
+        if column.type == "number":
+            values = numbers.parse_numbers(cells, spelling.decimal)
+            if refuse_codes and _may_hold_codes(cells, values):
+                values = pc.if_else(numbers.are_codes(cells), None, values)
+        elif column.type == "boolean":
+            values = parse_booleans(cells, ("y", "t", "1", "1.0"), ("n", "f", "0", "0.0"))
+        else:
+            values = dates.parse_dates(cells, spelling.day_first)
+    return Converted(values, pc.and_(cells.is_valid(), values.is_null()))
+
+
+def plain(cells: pa.Array) -> pa.Array:
+    """A typed file's column as string, integer, float64, boolean or UTC timestamp, if it can be."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return plain(cells.dictionary_decode())
+    if pa.types.is_decimal(kind):
+        return cells.cast(pa.string()).cast(pa.float64())  # The direct cast is off by a bit or two.
+    if pa.types.is_floating(kind):
+        wide = cells.cast(pa.float64())
+        return pc.if_else(pc.is_nan(wide), None, wide)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return cells.cast(ARROW_TYPES["datetime"], safe=False)
+    if pa.types.is_duration(kind):
+        milliseconds = cells.cast(pa.duration("ms"), safe=False).cast(pa.int64())
+        return pc.divide(milliseconds.cast(pa.float64(), safe=False), 1000)
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return cells
+    return cells.cast(pa.string())
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    if cells.type == pa.float64():
+        # So that 17031081500.0 is the same category as 17031081500, and not 1.70310815e+10.
+        is_whole = pc.and_(pc.equal(pc.trunc(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+        whole = pc.if_else(is_whole, cells, None).cast(pa.int64())
+        return pc.coalesce(whole.cast(pa.string()), cells.cast(pa.string()))
+    if pa.types.is_timestamp(cells.type):
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?\.000$", "")
+    return pc.utf8_trim_whitespace(cells.cast(pa.string()))
+
+
+def present(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """The texts, with null for the given spellings of a missing value."""
+    is_missing = pc.is_in(texts, pa.array(missing, pa.string()))
+    return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
+
+
+def parse_booleans(
+    texts: pa.Array, true: Sequence[str] = (), false: Sequence[str] = ()
+) -> pa.Array:
+    words = (*TRUE_WORDS, *true, *FALSE_WORDS, *false)
+    return pc.less(pc.index_in(pc.utf8_lower(texts), pa.array(words)), len(TRUE_WORDS) + len(true))
+
+
+def _may_hold_codes(texts: pa.Array, values: pa.Array) -> bool:
+    """A quick test that spares almost every batch the regular expression."""
+    is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater_equal(values, 1))
+    return bool(is_padded.true_count) or (pc.max(pc.abs(values)).as_py() or 0) >= 1e15

@@ -1,0 +1,77 @@
+"""Dates and times as people write them. Times with an offset become UTC."""
+
+import contextlib
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer_module.dataset import ARROW_TYPES
+
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_TIME = r"(?P<time>(?:(?:T|,? +)\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?)?)"
+_YEAR_FIRST = r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
+_ALWAYS_DAY_FIRST = r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})"
+_DAY_FIRST = r"(?P<day>\d\d?)[-/](?P<month>\d\d?)[-/](?P<year>\d{4}|\d\d)"
+_MONTH_FIRST = r"(?P<month>\d\d?)[-/](?P<day>\d\d?)[-/](?P<year>\d{4}|\d\d)"
+_WITH_NAMES = (
+    rf"(?P<day>\d\d?)[- ](?P<month>{_MONTH})[- ](?P<year>\d{{4}}|\d\d)",
+    rf"(?P<month>{_MONTH}) (?P<day>\d\d?),? (?P<year>\d{{4}})",
+)
+
+
+def parse_dates(texts: pa.Array, day_first: bool | None) -> pa.Array:
+    """Timestamps, with null for every text that is not a date or whose order is not known."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        return texts.cast(ARROW_TYPES["datetime"])
+    encoded = texts.dictionary_encode()
+    patterns = [_YEAR_FIRST, _ALWAYS_DAY_FIRST, *_WITH_NAMES]
+    patterns += [] if day_first is None else [_DAY_FIRST if day_first else _MONTH_FIRST]
+    parsed = pc.coalesce(*(_parse_as(encoded.dictionary, pattern) for pattern in patterns))
+    return parsed.take(encoded.indices)
+
+
+def day_first_of(texts: pa.Array) -> bool | None:
+    """The order under which more of the texts are dates. None if they cannot tell."""
+    day_first, month_first = (_parse_as(texts, p).null_count for p in (_DAY_FIRST, _MONTH_FIRST))
+    return None if day_first == month_first else day_first < month_first
+
+
+def first_needing_order(texts: pa.Array) -> str | None:
+    needing = texts.filter(pc.match_substring_regex(texts, f"(?i)^{_DAY_FIRST}{_TIME}$"))
+    return next(iter(needing[:1].to_pylist()), None)
+
+
+def _parse_as(texts: pa.Array, pattern: str) -> pa.Array:
+    found = pc.extract_regex(texts, f"(?i)^{pattern}{_TIME}$")
+    if found.null_count == len(found):
+        return pa.nulls(len(found), ARROW_TYPES["datetime"])
+    year, month, day, time = (pc.struct_field(found, n) for n in ("year", "month", "day", "time"))
+    named = pc.index_in(pc.utf8_lower(pc.utf8_slice_codeunits(month, 0, 3)), pa.array(_MONTHS))
+    month = pc.coalesce(pc.add(named, 1).cast(pa.string()), month)
+    year = pc.replace_substring_regex(year, r"^([0-5]\d|6[0-8])$", r"20\1")
+    year = pc.replace_substring_regex(year, r"^(\d\d)$", r"19\1")
+    day = pc.utf8_lpad(day, 2, "0")
+    iso = pc.binary_join_element_wise(year, pc.utf8_lpad(month, 2, "0"), day, "-")
+    date = pc.strptime(iso, "%Y-%m-%d", "ms", error_is_null=True)
+    # strptime rolls 30 February over into March.
+    date = pc.if_else(pc.equal(pc.day(date), day.cast(pa.int64())), date, None)
+    return pc.add(date, _time_of_day(time))
+
+
+def _time_of_day(texts: pa.Array) -> pa.Array:
+    found = pc.extract_regex(
+        pc.utf8_lower(texts),
+        r"(?:(?P<h>\d+):(?P<m>\d+):?(?P<s>[\d.]*) ?(?P<half>[ap]m)? ?(?:z|utc)?"
+        r"(?:(?P<sign>[-+])(?P<oh>\d\d):?(?P<om>\d*))?)?$",
+    )
+    hour, minute, second, offset_hours, offset_minutes = (
+        pc.utf8_lpad(pc.struct_field(found, name), 1, "0").cast(pa.float64()).to_numpy(False)
+        for name in ("h", "m", "s", "oh", "om")
+    )
+    half, sign = (pc.struct_field(found, name).to_numpy(False) for name in ("half", "sign"))
+    hour = hour + 12 * ((half == "pm") & (hour < 12)) - 12 * ((half == "am") & (hour == 12))
+    offset = (60 * offset_hours + offset_minutes) * (1 - 2 * (sign == "-"))
+    milliseconds = (1000 * (60 * (60 * hour + minute - offset) + second)).round()
+    is_valid = (hour <= 24) & (minute < 60) & (second <= 60)
+    return pa.array(milliseconds, mask=~is_valid).cast(pa.int64()).cast(pa.duration("ms"))

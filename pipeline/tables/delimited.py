@@ -1,0 +1,134 @@
+"""CSV and TSV files.
+
+Arrow parses each block of lines. A block that is irregular goes through Python's parser instead,
+which can say on which line the trouble is.
+"""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pipeline.config.data import ReadOptions
+from pipeline.tables import limits
+from pipeline.tables.dialect import lines_of, sniff
+from pipeline.tables.header import find_header
+from pipeline.tables.raw import RawBatch, TableFile, text_batch
+from pipeline.tables.streams import require_sane_row, text_blocks
+from trainer_module.dataset import as_batch
+
+_HEADER_ROWS = 200
+
+
+class DelimitedFile(TableFile):
+    unit = "line"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
+        head = b""
+        for block in text_blocks(path, options.encoding):
+            head += block
+            if _line_count(head) > 2:
+                break
+            require_sane_row(path, _line_count(head) + 1, len(head))
+        lines = lines_of(head)
+        if len(lines) > _HEADER_ROWS:
+            lines.pop()  # It may be cut short.
+        self._dialect = sniff(lines, options)
+        rows = list(itertools.islice(self._dialect.split(lines, is_last=True), _HEADER_ROWS))
+        header = find_header(path, [row.cells for row in rows], options)
+        self.names = self.checked_names(header.names)
+        self.decimal_hint = "." if self._dialect.separator == "," else None
+        self._lines_before = rows[header.rows_before_data - 1].end if header.rows_before_data else 0
+        self._bytes_before = len("".join(lines[: self._lines_before]).encode())
+
+    def batches(self) -> Iterator[RawBatch]:
+        if not self.names:
+            return
+        line, pending, to_skip = self._lines_before + 1, b"", self._bytes_before
+        for block in itertools.chain(text_blocks(self.path, self.options.encoding), [None]):
+            is_last = block is None
+            if block is None:
+                pending += b"\n"
+            else:
+                pending, to_skip = pending + block[to_skip:], max(to_skip - len(block), 0)
+            # A last CR may be the first half of a CRLF.
+            end = max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, -1)) + 1
+            if end:
+                # A quote that stays open for longer than any row may be is a stray one.
+                gives_up = is_last or end > limits.MAX_ROW_BYTES
+                batch, used = self._parse(pending[:end], line, gives_up)
+                line, pending = line + _line_count(pending[:used]), pending[used:]
+                yield batch
+            else:
+                require_sane_row(self.path, line, len(pending))
+
+    def _parse(self, text: bytes, line: int, is_last: bool) -> tuple[RawBatch, int]:
+        """Returns the rows and how many bytes they took."""
+        regular = text if self._is_regular(text) else None
+        if regular is None and not is_last:
+            # The block may only be cut inside a quoted line break.
+            opening = max(
+                text.rfind(mark.encode() + b'"') for mark in (self._dialect.separator, "\n")
+            )
+            shorter = text[: text.rfind(b"\n", 0, opening + 1) + 1]
+            regular = shorter if shorter and self._is_regular(shorter) else None
+        if regular and (rows := self._parse_with_arrow(regular)) is not None:
+            return RawBatch(rows, partial(self._places, regular, line)), len(regular)
+        return self._parse_by_line(text, line, is_last)
+
+    def _is_regular(self, text: bytes) -> bool:
+        if not (self._dialect.quotes and b'"' in text):
+            return True
+        whole = pa.array([text], pa.large_binary())
+        return pc.match_substring_regex(whole, self._dialect.regular_text)[0].as_py()
+
+    def _parse_with_arrow(self, text: bytes) -> pa.RecordBatch | None:
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(text),
+                pyarrow.csv.ReadOptions(
+                    column_names=self.names, block_size=len(text) + 1, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._dialect.separator,
+                    quote_char='"' if self._dialect.quotes else False,
+                    newlines_in_values=True,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(self.names, pa.string()), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return as_batch(table)
+
+    def _parse_by_line(self, text: bytes, first_line: int, is_last: bool) -> tuple[RawBatch, int]:
+        lines = lines_of(text)
+        records, places, malformed, used = [], [], [], 0
+        for row in self._dialect.split(lines, is_last):
+            used = row.end
+            if len(row.cells) == len(self.names):
+                records.append(row.cells)
+                places.append(first_line + row.start)
+            elif any(cell.strip() for cell in row.cells):
+                content = "".join(lines[row.start : row.end]).rstrip("\r\n")
+                reason = f"expected {len(self.names)} cells, found {len(row.cells)}"
+                reason += "; a quote is not closed" if row.has_stray_quote else ""
+                lacking = self.names[len(row.cells)] if len(row.cells) < len(self.names) else None
+                malformed.append(self.bad_row(first_line + row.start, reason, content, lacking))
+        batch = RawBatch(text_batch(records, self.names), lambda: places, malformed)
+        return batch, len("".join(lines[:used]).encode())
+
+    def _places(self, text: bytes, first_line: int) -> list[int]:
+        rows = self._dialect.split(lines_of(text), is_last=True)
+        return [first_line + row.start for row in rows if row.cells]
+
+
+def _line_count(text: bytes) -> int:
+    returns = text.count(b"\r")
+    return text.count(b"\n") + (returns and returns - text.count(b"\r\n"))

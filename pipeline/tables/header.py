@@ -1,0 +1,92 @@
+"""Finds the header among the first rows of a delimited file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.config.data import ReadOptions
+from trainer_module.errors import SettingError, listing
+
+Cells = Sequence[str]
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d")
+
+
+class Header(NamedTuple):
+    names: list[str]
+    rows_before_data: int
+
+
+def find_header(path: Path, rows: Sequence[Cells], options: ReadOptions) -> Header:
+    rows = [[cell.strip() for cell in row] for row in rows]
+    width = usual_width(rows)
+    first = next((i for i, row in enumerate(rows) if _could_be_header(row, width)), None)
+    if first is None:
+        first = next((i for i, row in enumerate(rows) if any(row)), None)
+    if first is None:
+        return Header([], len(rows))
+
+    if options.columns:
+        names = list(options.columns)
+        if len(set(names) & set(rows[first])) > len(names) / 2:
+            return Header(list(rows[first]), first + 1)
+        if len(names) != width:
+            problem = f"names {len(names)} columns, but the rows of {path.name} have {width}."
+            raise SettingError("data.columns", problem)
+        if options.header:
+            return Header(names, first + 1)
+        return Header(
+            names, next(i for i, row in enumerate(rows) if i == first or _filled(row) > 1)
+        )
+
+    above = [i for i in range(first) if _filled(rows[i]) > 1]
+    if above and _looks_like_data(rows[first], rows[first + 1 :]):
+        # That was no title, but a header that the rows below do not match.
+        names = list(rows[above[-1]])
+        if len(names) == width - 1 and not any(row[-1] for row in rows[first:] if row):
+            names.append("")
+        return Header(names, above[-1] + 1)
+    if options.header is False or (
+        options.header is None and _looks_like_data(rows[first], rows[first + 1 :])
+    ):
+        raise SettingError(
+            "data.columns",
+            f"{path.name} seems to have no header: it starts with {listing(c[:20] for c in rows[first])}. "
+            f"List the names of its {width} columns here, or set data.header to true.",
+        )
+    return Header(list(rows[first]), first + 1)
+
+
+def usual_width(rows: Sequence[Cells]) -> int:
+    widths = Counter(len(row) for row in rows if any(row))
+    if len(widths) > 1 and widths[1] <= widths.total() / 2 + 1:
+        del widths[1]  # Titles and notes.
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _could_be_header(row: Cells, width: int) -> bool:
+    # A spreadsheet pads a title with empty cells.
+    is_title = bool(row) and bool(row[0]) and not row[-1] and _filled(row) <= max(1, width // 3)
+    return len(row) == width and any(row) and not is_title
+
+
+def _looks_like_data(row: Cells, below: Sequence[Cells]) -> bool:
+    below = [other for other in below if len(other) == len(row) and any(other) and other != row]
+    if not below:
+        return False
+    numbered, recurring = [], False
+    for cell, column in zip(row, zip(*below, strict=True), strict=True):
+        present = [value for value in column if value]
+        if cell and sum(bool(_NUMBER.fullmatch(v)) for v in present) > len(present) / 2:
+            numbered.append(cell)
+        else:
+            recurring |= bool(cell) and cell in present
+    if not all(_NUMBER.fullmatch(cell) for cell in numbered):
+        return False
+    # Whole numbers, such as years, are plausible names. Fractions and recurring values are not.
+    return recurring or not all(cell.isdigit() for cell in numbered)
+
+
+def _filled(row: Cells) -> int:
+    return sum(map(bool, row))

@@ -1,0 +1,97 @@
+"""Works out a column's type, and whether it only identifies rows, from a sample of its cells."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.tables import cells, dates, numbers
+from trainer_module.dataset import ColumnType
+
+_MOST_STRAYS = 0.1
+_MOST_NUMBERED_CLASSES = 10
+_FEWEST_ROWS_FOR_IDENTIFIERS = 20
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[^a-z])(id|uuid|guid|key|index|idx|no|nr|num|number|row|serial)$|^id[^a-z]|^unnamed)"
+    r"|[a-z](Id|ID)$"
+)
+
+
+def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> ColumnType | None:
+    """None if the sample has no values. A few strays do not change a type: they are bad rows."""
+    if sample.null_count == len(sample):
+        return None
+    if pa.types.is_integer(sample.type):
+        return "category" if numbers.are_codes(cells.as_text(sample)).true_count else "number"
+    if sample.type != pa.string():
+        return "number" if sample.type == pa.float64() else _other_type(sample.type)
+
+    values = cells.present(cells.as_text(sample), (*cells.MISSING_VALUE, *missing)).drop_null()
+    if not len(values):
+        return None
+    if cells.parse_booleans(values).null_count <= len(values) // 1000:
+        return "boolean"
+    if _nearly_all(number_count(values), values):
+        return "category" if numbers.are_codes(values).true_count else "number"
+    if _nearly_all(_date_count(values), values):
+        return "datetime"
+    words = pc.mean(pc.count_substring(values, " ")).as_py() + 1
+    is_long = words >= 4 or pc.mean(pc.binary_length(values)).as_py() >= 80
+    is_varied = len(values.unique()) > max(0.3 * len(values), 1)
+    return "text" if is_long and is_varied else "category"
+
+
+def number_count(values: pa.Array) -> int:
+    count = len(values) - numbers.parse_numbers(values, ".").null_count
+    if count == len(values):
+        return count
+    return max(count, len(values) - numbers.parse_numbers(values, ",").null_count)
+
+
+def is_identifier(name: str, values: pa.Array, kind: ColumnType) -> bool:
+    values = values.drop_null()
+    if len(values) < _FEWEST_ROWS_FOR_IDENTIFIERS or kind not in ("number", "category"):
+        return False
+    distinct = len(values.unique())
+    if distinct < 0.95 * len(values):
+        return False
+    if kind == "category":
+        return True
+    if not _are_whole(values):
+        return False
+    extremes = pc.min_max(values).as_py()
+    counts_rows = extremes["min"] in (0, 1) and extremes["max"] < 1.02 * distinct + 1
+    return counts_rows or bool(_IDENTIFIER_NAME.search(name))
+
+
+def are_numbered_classes(values: pa.Array) -> bool:
+    """Whether a numeric label is a code for classes, and not a quantity."""
+    values = values.drop_null()
+    distinct = len(values.unique())
+    is_few = distinct <= 2 or distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 5)
+    return is_few and _are_whole(values)
+
+
+def na_is_missing(sample: pa.Array) -> bool:
+    """Whether NA is out of place among a category's values, as it is not among DE and FR."""
+    others = cells.present(cells.as_text(sample), (*cells.MISSING_TEXT, "NA")).drop_null()
+    return pc.match_substring_regex(others, r"^[A-Z]{2,4}$").true_count < len(others)
+
+
+def _date_count(values: pa.Array) -> int:
+    if pc.match_substring_regex(values, r"\d").true_count < len(values) / 2:
+        return 0
+    return len(values) - min(dates.parse_dates(values, order).null_count for order in (True, False))
+
+
+def _nearly_all(count: int, values: pa.Array) -> bool:
+    strays = len(values) - count
+    return strays <= _MOST_STRAYS * len(values) or (strays == 1 and count >= 2)
+
+
+def _are_whole(values: pa.Array) -> bool:
+    return pc.equal(pc.trunc(values), values).true_count == len(values)
+
+
+def _other_type(kind: pa.DataType) -> ColumnType:
+    return "boolean" if pa.types.is_boolean(kind) else "datetime"

@@ -1,0 +1,65 @@
+"""Numbers as people write them: 1,234.5, 1.234,5, $12, 12% and (12)."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_UNIT = r"(?:\p{Sc}|%|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)\b)"
+_SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
+_LARGEST = 3e38  # Models compute in float32.
+
+
+def parse_numbers(texts: pa.Array, decimal: str) -> pa.Array:
+    """Float64, with null for every text that is not a finite number."""
+    if decimal == ".":
+        try:
+            return finite(texts.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            pass
+    encoded = texts.dictionary_encode()
+    bare = _without_decoration(encoded.dictionary)
+    bare = pc.if_else(pc.match_substring_regex(bare, _pattern(decimal)), bare, None)
+    digits = pc.replace_substring_regex(bare, rf"[^-\deE{decimal}]", "")
+    return finite(pc.replace_substring(digits, ",", ".").cast(pa.float64())).take(encoded.indices)
+
+
+def finite(numbers: pa.Array) -> pa.Array:
+    return pc.if_else(pc.less(pc.abs(numbers), _LARGEST), numbers, None)
+
+
+def are_codes(texts: pa.Array) -> pa.Array:
+    """Whether reading each as a number would lose something: 02134, or more than 15 digits."""
+    return pc.match_substring_regex(texts, r"^(?:0\d+|[-+]?\d{16,})$")
+
+
+def units_in(texts: pa.Array) -> list[str]:
+    found = pc.extract_regex(texts, f"(?P<unit>{_UNIT})").drop_null()
+    return sorted(found.field("unit").unique().to_pylist())
+
+
+def decimal_mark_of(texts: pa.Array) -> str | None:
+    """The mark under which more of the texts are numbers. None if they cannot tell."""
+    with_point, with_comma = (parse_numbers(texts, mark).null_count for mark in ".,")
+    return None if with_point == with_comma else "." if with_point < with_comma else ","
+
+
+def first_ambiguous(texts: pa.Array) -> str | None:
+    """A text such as 1,234, whose value depends on the decimal mark."""
+    differs = pc.not_equal(parse_numbers(texts, "."), parse_numbers(texts, ","))
+    return next(iter(texts.filter(differs)[:1].to_pylist()), None)
+
+
+def _without_decoration(texts: pa.Array) -> pa.Array:
+    for pattern, replacement in (
+        (r"^\((.*)\)$", r"-\1"),
+        (r"\x{2212}", "-"),
+        (rf"^([-+]?){_UNIT}{_SPACE}?", r"\1"),
+        (rf"{_SPACE}?{_UNIT}$", ""),
+    ):
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def _pattern(decimal: str) -> str:
+    grouping = rf"(?:[{',' if decimal == '.' else '.'}'\x{{2019}}]|{_SPACE})"
+    grouped = rf"[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+|[1-9]\d?(?:{grouping}\d\d)+{grouping}\d{{3}}"
+    return rf"^[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$"

@@ -1,0 +1,67 @@
+"""What every file format gives the reader: cells as the file has them, and where they stand."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from pipeline.config.data import ReadOptions
+from pipeline.data.bad_rows import BadRow
+from pipeline.tables import limits
+from trainer_module.dataset import ROW_KEY, SOURCE
+from trainer_module.errors import DataError
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    rows: pa.RecordBatch
+    places: Callable[[], Sequence[int]]
+    """The line or row number of each row. It can be slow, and is only needed for errors."""
+    malformed: list[BadRow] = field(default_factory=list)
+
+
+class TableFile(ABC):
+    unit = "row"
+    """What `places` counts."""
+    names: list[str]
+    """Empty for a file that has nothing in it."""
+    decimal_hint: str | None = None
+    """The decimal mark, where the format itself suggests one."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.options = options
+
+    @abstractmethod
+    def batches(self) -> Iterator[RawBatch]: ...
+
+    def bad_row(self, place: int, reason: str, content: str, column: str | None = None) -> BadRow:
+        where = f"{self.unit} {place:,}"
+        return BadRow(file=str(self.path), place=where, column=column, reason=reason, row=content)
+
+    def checked_names(self, header: Sequence[str]) -> list[str]:
+        if len(header) > limits.MAX_COLUMNS:
+            limit = f"the limit is {limits.MAX_COLUMNS:,}"
+            raise DataError(f"{self.path} has {len(header):,} columns, and {limit}.")
+        names = [name.strip() or unnamed(index) for index, name in enumerate(header)]
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise DataError(
+                    f'{self.path} has {count} columns named "{name}". Rename one; '
+                    "or, if the first row is data, name the columns in data.columns."
+                )
+            if name in (ROW_KEY, SOURCE):
+                raise DataError(f'{self.path}: the name "{name}" is reserved. Rename that column.')
+        return names
+
+
+def unnamed(index: int) -> str:
+    return f"unnamed_{index + 1}"
+
+
+def text_batch(records: Sequence[Sequence[str | None]], names: list[str]) -> pa.RecordBatch:
+    columns = list(zip(*records, strict=True)) or [()] * len(names)
+    return pa.RecordBatch.from_arrays([pa.array(cells, pa.string()) for cells in columns], names)

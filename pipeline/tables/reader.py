@@ -1,0 +1,139 @@
+"""Reads one file by a layout: typed rows, and the rows that do not fit it."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.bad_rows import BadRow
+from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.tables import cells, numbers
+from pipeline.tables.cells import Converted, Spelling
+from pipeline.tables.raw import RawBatch, TableFile
+from pipeline.tables.sample import plain_or_refuse, sample_of
+from pipeline.tables.spellings import spellings_in
+from trainer_module.errors import DataError, suggestion
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: pa.RecordBatch
+    bad_rows: list[BadRow]
+    raw: pa.RecordBatch
+    """The same rows as the file has them."""
+
+
+def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Iterator[Chunk]:
+    """For a prediction only the features are read, and rows with no values at all are kept."""
+    columns = require_columns(file, layout, for_prediction)
+    sample = sample_of([file])
+    evidence = {name: sample.evidence(name) for name in sample.columns}
+    spellings = spellings_in(file, evidence, columns)
+    for batch in file.batches():
+        yield _convert(file, batch, layout, columns, spellings, for_prediction)
+
+
+def require_columns(file: TableFile, layout: Layout, for_prediction: bool) -> list[ColumnLayout]:
+    columns = [c for c in layout.columns if c.role == "feature" or not for_prediction]
+    for column in columns:
+        if file.names and column.name not in file.names and not column.is_optional:
+            others = sorted(set(file.names) - set(layout.by_name))
+            hint = f" {suggestion(column.name, others)}" if others else ""
+            raise DataError(f'{file.path} has no column "{column.name}".{hint}')
+    return columns
+
+
+def convert_column(
+    raw: pa.Array, column: ColumnLayout, layout: Layout, spelling: Spelling, strict: bool = False
+) -> Converted:
+    if column.role == "label" and layout.label_map:
+        raw = _mapped(cells.as_text(cells.plain(raw)), layout.label_map)
+    refuse_codes = strict and not column.is_declared
+    as_read = column.model_copy(update={"type": column.read_as})
+    values, is_bad = cells.convert(raw, as_read, spelling, layout.options.missing, refuse_codes)
+    if column.boolean_words:
+        values = pc.if_else(values, column.boolean_words[1], column.boolean_words[0])
+    elif column.read_as != column.type:
+        values = cells.as_text(values)
+    elif column.role == "weight" or column.name == layout.split.time:
+        is_negative = pc.less(values, 0) if column.role == "weight" else False
+        is_bad = pc.or_kleene(values.is_null(), is_negative)
+    return Converted(values, is_bad)
+
+
+def _convert(
+    file: TableFile,
+    batch: RawBatch,
+    layout: Layout,
+    columns: Sequence[ColumnLayout],
+    spellings: Mapping[str, Spelling],
+    for_prediction: bool,
+) -> Chunk:
+    converted = {}
+    for column in columns:
+        raw = _raw_column(file, batch.rows, column)
+        converted[column.name] = convert_column(
+            raw, column, layout, spellings[column.name], strict=not for_prediction
+        )
+    rows = pa.RecordBatch.from_pydict({name: done.values for name, done in converted.items()})
+    dropped = np.zeros(len(rows), bool) if for_prediction else _are_empty(batch.rows)
+
+    bad_rows = list(batch.malformed)
+    troubled = [column for column in columns if converted[column.name].is_bad.true_count]
+    places = batch.places() if troubled else ()
+    for column in troubled:
+        indices = np.flatnonzero(converted[column.name].is_bad.to_numpy(False) & ~dropped)
+        dropped[indices] = True
+        for index, row in zip(indices, batch.rows.take(indices).to_pylist(), strict=True):
+            content = json.dumps(row, default=str, ensure_ascii=False)
+            reason = _reason(row[column.name], column, spellings[column.name])
+            bad_rows.append(file.bad_row(places[index], reason, content, column.name))
+    if not dropped.any():
+        return Chunk(rows, bad_rows, batch.rows)
+    return Chunk(rows.filter(~dropped), bad_rows, batch.rows.filter(~dropped))
+
+
+def _raw_column(file: TableFile, rows: pa.RecordBatch, column: ColumnLayout) -> pa.Array:
+    try:
+        if column.name in rows.schema.names:
+            return plain_or_refuse(file, column.name, rows[column.name])
+    except DataError:
+        if column.role != "ignored":
+            raise
+    return pa.nulls(len(rows), pa.string())
+
+
+def _are_empty(rows: pa.RecordBatch) -> np.ndarray:
+    empty = np.ones(len(rows), bool)
+    for column in rows.columns:
+        if not empty.any():
+            break
+        if column.type == pa.string():
+            column = cells.present(pc.utf8_trim_whitespace(column), [""])
+        empty &= column.is_null().to_numpy(False)
+    return empty
+
+
+def _mapped(texts: pa.Array, mapping: Mapping[str, str]) -> pa.Array:
+    replaced = pa.array(mapping.values(), pa.string()).take(
+        pc.index_in(texts, pa.array(mapping.keys()))
+    )
+    return pc.coalesce(replaced, texts)
+
+
+def _reason(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
+    text = "" if cell is None else str(cell).strip()
+    shown = f'"{text[:60]}{"…" if len(text) > 60 else ""}"'
+    if column.role == "weight":
+        return f"{shown} is not a weight of 0 or more"
+    if column.read_as == "boolean":
+        return f"{shown} is not true or false"
+    if column.read_as == "datetime":
+        order = {True: " with the day first", False: " with the month first", None: ""}
+        return f"{shown} is not a date{order[spelling.day_first]}"
+    if numbers.are_codes(pa.array([text]))[0].as_py():
+        return f"{shown} would lose digits as a number"
+    return f"{shown} is not a number"

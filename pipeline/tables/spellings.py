@@ -1,0 +1,105 @@
+"""Decides the decimal mark and date order of each column, or asks where the data cannot tell."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import pyarrow as pa
+
+from pipeline.config.data import ReadOptions
+from pipeline.data.layout import ColumnLayout
+from pipeline.tables import cells, dates, numbers
+from pipeline.tables.cells import Spelling
+from pipeline.tables.raw import TableFile
+from trainer_module.errors import DataError
+
+T = TypeVar("T")
+
+
+def shown_spellings(
+    sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout], options: ReadOptions
+) -> list[ColumnLayout]:
+    """The columns with the spelling that the config states, or else that the sample proves."""
+    texts = _distinct_texts(sample, columns)
+    marks = {
+        c.name: numbers.decimal_mark_of(texts[c.name]) for c in columns if _is_number(c, texts)
+    }
+    orders = {c.name: dates.day_first_of(texts[c.name]) for c in columns if _is_date(c, texts)}
+    usual_mark, usual_order = _agreed(marks.values()), _agreed(orders.values())
+    stated_order = None if options.dates is None else options.dates == "day_first"
+    shown = []
+    for column in columns:
+        if column.name in marks:
+            mark = options.decimal or marks[column.name] or usual_mark or column.decimal
+            column = column.model_copy(update={"decimal": mark})
+        elif column.name in orders:
+            candidates = (stated_order, orders[column.name], column.day_first, usual_order)
+            order = next((order for order in candidates if order is not None), None)
+            column = column.model_copy(update={"day_first": order})
+        shown.append(column)
+    return shown
+
+
+def spellings_in(
+    file: TableFile, sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout]
+) -> dict[str, Spelling]:
+    """What this file shows comes first; the layout speaks where the file cannot tell."""
+    texts = _distinct_texts(sample, columns)
+    spellings = {}
+    for column in shown_spellings(sample, columns, file.options):
+        decimal, day_first = column.decimal or file.decimal_hint, column.day_first
+        if _is_number(column, texts):
+            example = None if decimal else numbers.first_ambiguous(texts[column.name])
+            if example and "," in example:
+                advice = 'Set data.decimal to "," or ".".'
+                raise _ask(
+                    file,
+                    column,
+                    f'the comma in "{example}" could be a decimal mark or group thousands',
+                    advice,
+                )
+            if len(units := numbers.units_in(texts[column.name])) > 1 and not column.is_declared:
+                advice = "Convert them, or state the column's type in data.types."
+                raise _ask(file, column, f"it mixes the units {' and '.join(units)}", advice)
+        elif _is_date(column, texts) and day_first is None:
+            day_first = _order_in_whole_file(file, column, texts[column.name])
+        spellings[column.name] = Spelling(decimal or ".", day_first)
+    return spellings
+
+
+def _order_in_whole_file(file: TableFile, column: ColumnLayout, first: pa.Array) -> bool | None:
+    if not (example := dates.first_needing_order(first)):
+        return None
+    for batch in file.batches():
+        order = dates.day_first_of(cells.as_text(batch.rows[column.name]).unique())
+        if order is not None:
+            return order
+    problem = f'no value shows whether "{example}" has the day or the month first'
+    raise _ask(file, column, problem, "Set data.dates to day_first or month_first.")
+
+
+def _distinct_texts(
+    sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout]
+) -> dict[str, pa.Array]:
+    wanted = [c.name for c in columns if c.read_as in ("number", "datetime") and c.name in sample]
+    return {
+        name: cells.present(cells.as_text(sample[name]), cells.MISSING_VALUE).unique().drop_null()
+        for name in wanted
+        if sample[name].type == pa.string()
+    }
+
+
+def _is_number(column: ColumnLayout, texts: Mapping[str, pa.Array]) -> bool:
+    return column.read_as == "number" and column.name in texts
+
+
+def _is_date(column: ColumnLayout, texts: Mapping[str, pa.Array]) -> bool:
+    return column.read_as == "datetime" and column.name in texts
+
+
+def _agreed(findings: Iterable[T | None]) -> T | None:
+    distinct = {finding for finding in findings if finding is not None}
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _ask(file: TableFile, column: ColumnLayout, problem: str, advice: str) -> DataError:
+    return DataError(f'{file.path}, column "{column.name}": {problem}. {advice}')

@@ -1,0 +1,101 @@
+"""A file's content in blocks: unpacked, and for text as UTF-8."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.tables import limits
+from pipeline.tables.encoding import guess_encoding
+from trainer_module.errors import DataError
+
+FIRST_BLOCK_BYTES = 2**20
+"""Small, because `check` and `init` read no further."""
+BLOCK_BYTES = 8 * 2**20
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    unpacked = 0
+    try:
+        with _opened(path) as stream:
+            while block := stream.read(BLOCK_BYTES if unpacked else FIRST_BLOCK_BYTES):
+                unpacked += len(block)
+                require_sane_expansion(path, unpacked)
+                yield block
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', '') or error}.") from None
+
+
+def text_blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
+    """Blocks of UTF-8 without a byte order mark. They end between characters, not between lines."""
+    decoder, lines = None, 0
+    for block in blocks(path):
+        # The first character beyond ASCII may come late, and only that tells the encoding.
+        if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4096]):
+            is_whole = len(block) not in (FIRST_BLOCK_BYTES, BLOCK_BYTES)
+            encoding = encoding or guess_encoding(block, is_whole)
+            decoder = codecs.getincrementaldecoder(encoding)()
+        if decoder:
+            try:
+                block = decoder.decode(block).encode()
+            except UnicodeError as error:
+                lines += block[: getattr(error, "start", 0)].count(b"\n")
+                raise _not_text(path, lines + 1, encoding) from None
+        if b"\0" in block:
+            line = lines + block[: block.index(0)].count(b"\n") + 1
+            raise DataError(f"{path}, line {line:,}: has NUL bytes, so it is damaged or not text.")
+        yield block if lines else block.removeprefix(codecs.BOM_UTF8)
+        lines += block.count(b"\n")
+    if decoder and decoder.getstate()[0]:
+        raise _not_text(path, lines + 1, encoding)
+
+
+def require_sane_expansion(path: Path, unpacked_bytes: int) -> None:
+    if limits.is_over_expanded(unpacked_bytes, path.stat().st_size):
+        raise DataError(
+            f"{path} unpacks to over {limits.MAX_EXPANSION} times its size. "
+            "If that is right, unpack it first."
+        )
+
+
+def require_sane_row(path: Path, line: int, size_bytes: int) -> None:
+    if size_bytes > limits.MAX_ROW_BYTES:
+        limit = limits.MAX_ROW_BYTES // 2**20
+        raise DataError(f"{path}, line {line:,}: the row is over the limit of {limit} MB.")
+
+
+def _not_text(path: Path, line: int, encoding: str | None) -> DataError:
+    advice = "Repair the file, or set data.encoding."
+    return DataError(f"{path}, line {line:,}: this is not valid {encoding} text. {advice}")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with path.open("rb") as file:
+        magic = file.read(10)
+        file.seek(0)
+        if magic.startswith(b"\x1f\x8b\x08"):
+            yield gzip.open(file)  # noqa: SIM115
+        elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
+            yield bz2.open(file)  # noqa: SIM115
+        elif magic.startswith(b"\xfd7zXZ"):
+            yield lzma.open(file)  # noqa: SIM115
+        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+            yield pa.input_stream(str(path), compression="zstd")
+        elif magic.startswith(b"PK\x03\x04"):
+            archive = zipfile.ZipFile(file)
+            names = [n for n in archive.namelist() if n[-1] != "/" and "__MACOSX" not in n]
+            if len(names) != 1:
+                raise DataError(f"{path} holds {len(names)} files, not one. Unpack it first.")
+            yield archive.open(names[0])
+        else:
+            yield file

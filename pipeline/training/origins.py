@@ -1,0 +1,76 @@
+"""Finds the weights that `train.init_from` names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.config.config import Config
+from pipeline.digests import file_digest
+from pipeline.registry.versions import Registry, Version
+from pipeline.root import Root
+from pipeline.training.folders import Trainings
+from trainer_module.errors import SettingError, listing, suggestion
+from trainer_module.model_files import CHECKPOINT
+from trainer_module.training.checkpoints import Checkpoints, State
+from trainer_module.training.job import RESULT_FILE, Result
+
+_KEY = "train.init_from"
+
+
+@dataclass(frozen=True)
+class Origin:
+    checkpoint: Path
+    description: str
+
+    @property
+    def digest(self) -> str:
+        return file_digest(self.checkpoint / "arrays.npz")
+
+
+def find_origin(config: Config, live: Version | None) -> Origin | None:
+    """None if there is nothing to fine-tune, as on the first run of `init_from: live`."""
+    start = config.train.init_from
+    if start is None or (start.version == "live" and live is None):
+        return None
+    if start.checkpoint:
+        path = Path(start.checkpoint)
+        origin = Origin(
+            path / CHECKPOINT if (path / CHECKPOINT).exists() else path, f"checkpoint {path}"
+        )
+    elif start.run:
+        origin = _of_run(Root(config.root), start.run, start.step)
+    else:
+        versions = {str(v.number): v for v in Registry(config.serving_folder).versions()}
+        version = live if start.version == "live" else versions.get(str(start.version))
+        if version is None:
+            problem = f"there is no version {start.version}. There are: {listing(versions, 20) or 'none'}."
+            raise SettingError(_KEY, problem)
+        origin = Origin(version.folder / CHECKPOINT, f"version {version.number}")
+    if not (origin.checkpoint / "arrays.npz").is_file():
+        raise SettingError(_KEY, f"{origin.checkpoint} is not the folder of a checkpoint.")
+    return origin
+
+
+def training_of_run(root: Root, run: str, key: str) -> Path:
+    by_run = {r: t.folder for t in Trainings(root).latest_first() for r in t.record.runs}
+    if run not in by_run:
+        raise SettingError(key, f'no run "{run}" trained in {root.path}. {suggestion(run, by_run)}')
+    return by_run[run]
+
+
+def checkpoint_of(training: Path, step: int | None, key: str) -> Path:
+    """The checkpoint of that step, or else the one that is best so far."""
+    checkpoints = Checkpoints(training)
+    steps = checkpoints.steps()
+    if step is None and (training / RESULT_FILE).exists():
+        step = Result.read(training / RESULT_FILE).exported_step
+    elif step is None and steps:
+        step = State.read(checkpoints.path(steps[-1]) / "state.json").best_step
+    if step not in steps or step is None:
+        kept = listing(map(str, steps), most=20) or "none"
+        raise SettingError(key, f"{training} has no checkpoint of step {step}. It has: {kept}.")
+    return checkpoints.path(step)
+
+
+def _of_run(root: Root, run: str, step: int | None) -> Origin:
+    checkpoint = checkpoint_of(training_of_run(root, run, _KEY), step, _KEY)
+    return Origin(checkpoint, f"run {run}, {checkpoint.name}")

@@ -1,0 +1,1 @@
+"""Statistics, schemas, and the checks that new data must pass."""

@@ -1,0 +1,121 @@
+"""What ExampleGen tells the later stages about the examples that it wrote."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainer_module.settings import Record
+
+ColumnType = Literal["number", "category", "text", "datetime", "boolean"]
+Role = Literal["feature", "label", "weight", "identifier", "ignored"]
+
+SPLITS = ("train", "eval", "test")
+DEFAULT_SOURCE = "data"
+ROW_KEY = "__row_key__"
+"""The column with each row's 64-bit hash. Duplicates, and rows of one group, share it."""
+SOURCE = "__source__"
+"""The column with the name of each row's data source."""
+
+ARROW_TYPES: dict[ColumnType, pa.DataType] = {
+    "number": pa.float64(),
+    "category": pa.string(),
+    "text": pa.string(),
+    "datetime": pa.timestamp("ms"),
+    "boolean": pa.bool_(),
+}
+
+
+class Column(Record):
+    name: str
+    type: ColumnType
+    role: Role = "feature"
+
+
+class Label(Record):
+    """The label, as the train split has it. It has classes, or else a mean and a deviation."""
+
+    name: str
+    class_counts: dict[str, int] = {}
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.class_counts)
+
+
+class Shard(Record):
+    split: str
+    source: str
+    file: str
+    rows: int
+    is_newest_span: bool = False
+
+
+class Dataset(Record):
+    columns: list[Column]
+    label: Label
+    shards: list[Shard] = []
+
+    @classmethod
+    def of_examples(cls, examples: Path) -> Self:
+        return cls.read(examples / "dataset.json")
+
+    def features(self, *types: ColumnType) -> list[Column]:
+        """The columns that the model learns from: all of them, or those of the given types."""
+        features = [column for column in self.columns if column.role == "feature"]
+        return [column for column in features if not types or column.type in types]
+
+    @property
+    def used_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.role in ("feature", "label", "weight")]
+
+    @property
+    def weight(self) -> str | None:
+        return next((column.name for column in self.columns if column.role == "weight"), None)
+
+    @property
+    def splits(self) -> list[str]:
+        """The three splits, then the named validation sets."""
+        return list(dict.fromkeys([*SPLITS, *(shard.split for shard in self.shards)]))
+
+    def sources(self, split: str) -> list[str]:
+        return sorted({shard.source for shard in self.shards_of(split)})
+
+    def shards_of(self, split: str, source: str | None = None) -> list[Shard]:
+        return [s for s in self.shards if s.split == split and source in (None, s.source)]
+
+    def rows(self, split: str, source: str | None = None) -> int:
+        return sum(shard.rows for shard in self.shards_of(split, source))
+
+
+class RowGroup(Record):
+    """The unit in which examples are read."""
+
+    path: Path
+    index: int
+    rows: int
+    size_bytes: int
+
+    def load(self, columns: list[str] | None = None) -> pa.RecordBatch:
+        with pq.ParquetFile(self.path) as file:
+            return as_batch(file.read_row_group(self.index, columns=columns, use_threads=False))
+
+
+def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
+    for shard in shards:
+        path = examples / shard.file
+        metadata = pq.read_metadata(path)
+        for index in range(metadata.num_row_groups):
+            group = metadata.row_group(index)
+            yield RowGroup(
+                path=path, index=index, rows=group.num_rows, size_bytes=group.total_byte_size
+            )
+
+
+def as_batch(table: pa.Table) -> pa.RecordBatch:
+    arrays = [column.combine_chunks() for column in table.columns]
+    return pa.RecordBatch.from_arrays(arrays, names=table.column_names)

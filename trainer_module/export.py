@@ -1,0 +1,72 @@
+"""Writes the SavedModel: preprocessing, network and outputs, for TensorFlow alone to load."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from trainer_module.dataset import Column
+from trainer_module.model_files import CHECKPOINT, DESCRIPTION, ModelDescription
+from trainer_module.tensors import Tensors, dtype_of, missing_value, signature_names
+from trainer_module.training.checkpoints import Checkpoint, State
+from trainer_module.training.models import build_model
+from trainer_module.training.setup import Setup
+from trainer_module.training.weights import by_name
+
+
+def export(setup: Setup, step: int, folder: Path) -> None:
+    task, features = setup.task, setup.task.dataset.features()
+    weights = {name: weight.numpy() for name, weight in setup.learner.weights.items()}
+    # A copy outside the strategy, so that the export has no trace of devices or mixed precision.
+    analysis, sample = setup.preprocessor.analysis, setup.learner.sample
+    model = build_model(task, analysis, sample, setup.settings.seed, "float32")
+    for name, weight in by_name(model.weights).items():
+        weight.assign(weights[name])
+
+    def serve(given: Tensors) -> Tensors:
+        rows = tf.shape(given[features[0].name])[:1]
+        absent = [column for column in task.dataset.used_columns if column.name not in given]
+        columns = given | {column.name: tf.fill(rows, missing_value(column)) for column in absent}
+        batch = task.model_inputs(setup.preprocessor(columns), seeds=None)
+        return task.outputs(batch, model(batch, training=False))
+
+    module = tf.Module()
+    # TensorFlow's variables, not the Keras model: its wrappers are saved twice, and a session
+    # restores only one of each.
+    module.weights = [variable.value for variable in model.variables]
+    module.preprocessor = setup.preprocessor
+    tf.saved_model.save(module, str(folder), signatures=_signatures(serve, features))
+    _name_inputs_as_columns(folder / "saved_model.pb", features)
+
+    arrays = {f"model/{name}": values for name, values in weights.items()}
+    Checkpoint(State(step=step), setup.learner.meanings, arrays).save(folder / CHECKPOINT)
+    ModelDescription(
+        dataset=task.dataset.model_copy(update={"shards": []}),
+        batch_size=task.inference_batch_size,
+        calibration=task.calibration,
+    ).write(folder / DESCRIPTION)
+
+
+def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column]) -> dict:
+    names = signature_names(features)
+    specs = {c.name: tf.TensorSpec([None], dtype_of(c), names[c.name]) for c in features}
+    traced = tf.function(serve, input_signature=[specs])
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")])
+    def from_examples(examples: tf.Tensor) -> Tensors:
+        spec = {c.name: tf.io.FixedLenFeature([], dtype_of(c), missing_value(c)) for c in features}
+        return traced(tf.io.parse_example(examples, spec))
+
+    return {"serving_default": traced, "examples": from_examples}
+
+
+def _name_inputs_as_columns(path: Path, features: Sequence[Column]) -> None:
+    """A signature's keys may be any text, but TensorFlow takes them from Python identifiers."""
+    saved = SavedModel.FromString(path.read_bytes())
+    inputs = saved.meta_graphs[0].signature_def["serving_default"].inputs
+    renamed = {column: inputs.pop(name) for column, name in signature_names(features).items()}
+    for column, tensor in renamed.items():
+        inputs[column].CopyFrom(tensor)
+    path.write_bytes(saved.SerializeToString(deterministic=True))
+    path.with_name("fingerprint.pb").unlink(missing_ok=True)  # It describes the file as it was.

@@ -1,0 +1,1 @@
+"""Metrics as sums over rows, in NumPy. Training, `evaluate` and the gate all use these."""

@@ -1,0 +1,18 @@
+"""What an export holds besides its graph. TF Serving ignores unknown files in `assets.extra`."""
+
+from pathlib import Path
+
+from trainer_module.dataset import Dataset
+from trainer_module.settings import Record
+
+EXTRAS = Path("assets.extra")
+DESCRIPTION = EXTRAS / "model.json"
+CHECKPOINT = EXTRAS / "checkpoint"
+
+
+class ModelDescription(Record):
+    dataset: Dataset
+    """The columns and classes that the model was trained on, classes in its outputs' order."""
+    batch_size: int
+    """How many examples it should be given at once."""
+    calibration: dict[str, float]

@@ -1,0 +1,115 @@
+"""The task interface. A task says what to learn; the loop says how."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, final
+
+import keras
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+import tensorflow_transform as tft
+
+from trainer_module.dataset import Dataset
+from trainer_module.metrics.base import Metric, Outputs, Scorecard
+from trainer_module.tasks.settings import TaskSettings
+from trainer_module.tensors import Tensors
+from trainer_module.training.step import Step
+from trainer_module.training.weights import RowNames
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Python that runs every so many steps. `state` is saved and restored with each checkpoint."""
+
+    name: str
+    every_steps: int
+    run: Callable[[int, keras.Model, dict[str, Any]], dict[str, float] | None]
+    """Takes the step, the model and the state, which it may change. Returns scalars to log."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """JSON values and NumPy arrays."""
+
+
+class Task(ABC):
+    """One kind of model. Its methods are listed in the order in which a run calls them."""
+
+    settings_type: ClassVar[type[TaskSettings]] = TaskSettings
+    inference_batch_size = 64
+    """How many examples the model is given at once outside training."""
+
+    def __init__(self, settings: Any, dataset: Dataset) -> None:
+        self.settings = settings
+        self.dataset = dataset
+        self.loss_function: keras.losses.Loss | None = None
+        """What `train.loss` asks for, if it is set. It returns one value a row."""
+        self.calibration: dict[str, float] = {}
+        """What `calibrate` returned, once training has ended."""
+
+    @abstractmethod
+    def preprocess(self, columns: Tensors) -> Tensors:
+        """The tf.Transform `preprocessing_fn`. In serving, the label and weight are missing."""
+
+    @abstractmethod
+    def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
+        """Returns a model that takes a whole batch, as a dict."""
+
+    def prepare(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
+        """Decodes and augments on the host, in training and in serving.
+
+        `seeds` has a pair of integers for each row, for TensorFlow's stateless random functions.
+        It is None outside training. Strings in the result do not reach the model.
+        """
+        return batch
+
+    @abstractmethod
+    def loss(self, batch: Tensors, predictions: Any) -> tf.Tensor | Tensors:
+        """One loss a row, or a dict with that as "loss" and other values a row to log."""
+
+    def train_step(self, step: Step, batch: Tensors) -> Tensors:
+        """Runs on each replica. Returns values to log, one a row, with "loss" among them."""
+        return step.minimize(lambda rows: self.loss(rows, step.model(rows, training=True)), batch)
+
+    def hooks(self) -> Sequence[Hook]:
+        return ()
+
+    @abstractmethod
+    def outputs(self, batch: Tensors, predictions: Any) -> Tensors:
+        """What the served model returns, with "prediction" among it."""
+
+    @abstractmethod
+    def metrics(self) -> Sequence[Metric]:
+        """How outputs are scored. The first metric's first name is the one that the gate uses."""
+
+    def monitored_metric(self) -> str:
+        """The name of the metric that picks the best weights and stops training."""
+        return self.metrics()[0].names[0]
+
+    def images(self, batch: Tensors, outputs: Outputs) -> dict[str, np.ndarray]:
+        """Pictures of a validation batch for TensorBoard, each uint8 (count, height, width, 3)."""
+        return {}
+
+    def calibrate(self, scored: Iterable[tuple[pa.RecordBatch, Outputs]]) -> dict[str, float]:
+        """Chooses constants such as a threshold from the trained model's outputs on `eval`."""
+        return {}
+
+    def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
+        """The weights whose rows stand for words, columns or classes, so are matched by name."""
+        return []
+
+    def constant_outputs(self, rows: int) -> Outputs | None:
+        """What the best model that ignores its input would return, if there is such a model."""
+        return None
+
+    def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:
+        """Rewrites another model's outputs, such as the live one's, in this task's terms."""
+        return outputs
+
+    @final
+    def model_inputs(self, preprocessed: Tensors, seeds: tf.Tensor | None) -> Tensors:
+        prepared = self.prepare(preprocessed, seeds)
+        return {name: tensor for name, tensor in prepared.items() if tensor.dtype != tf.string}
+
+    @final
+    def scorecard(self) -> Scorecard:
+        return Scorecard(self.metrics(), self.dataset.weight)

@@ -1,0 +1,1 @@
+"""The built-in tasks, one subpackage each, and what they share."""

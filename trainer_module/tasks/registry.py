@@ -1,0 +1,88 @@
+"""From `task.type` to a task: a built-in one, or a class in the user's file."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from trainer_module.dataset import Dataset
+from trainer_module.errors import SettingError, suggestion
+from trainer_module.tasks.settings import TaskSettings, UnloadedSettings
+from trainer_module.tasks.tabular.settings import TabularSettings
+
+if TYPE_CHECKING:
+    from trainer_module.task import Task
+
+
+class BuiltIn(NamedTuple):
+    settings: type[TaskSettings]
+    module: str
+    class_name: str
+
+
+BUILT_IN = {
+    "tabular": BuiltIn(TabularSettings, "trainer_module.tasks.tabular.task", "TabularTask"),
+}
+
+
+def parse_settings(given: dict[str, Any], context: Any = None) -> TaskSettings:
+    built_in = BUILT_IN.get(given.get("type", "tabular"))
+    return (built_in.settings if built_in else UnloadedSettings).model_validate(
+        given, context=context
+    )
+
+
+def create_task(settings: TaskSettings, dataset: Dataset) -> "Task":
+    return task_class(settings.type)(loaded_settings(settings), dataset)
+
+
+def loaded_settings(settings: TaskSettings) -> TaskSettings:
+    """The settings in their task's own type. For a user's task this imports its file."""
+    if settings.type in BUILT_IN:
+        return settings
+    return task_class(settings.type).settings_type.model_validate(settings.model_dump())
+
+
+def source_file(task_type: str) -> Path:
+    if task_type in BUILT_IN:
+        return Path(__file__).parents[2] / (BUILT_IN[task_type].module.replace(".", "/") + ".py")
+    return Path(task_type.rpartition(":")[0])
+
+
+def task_class(task_type: str) -> type["Task"]:
+    if built_in := BUILT_IN.get(task_type):
+        return getattr(importlib.import_module(built_in.module), built_in.class_name)
+
+    path, class_name = source_file(task_type), task_type.rpartition(":")[2]
+    if not path.is_file():
+        raise SettingError("task.type", f"there is no file {path}.")
+    from trainer_module.task import Task
+
+    members = _import_file(path)
+    tasks = {n: c for n, c in members.items() if isinstance(c, type) and issubclass(c, Task)}
+    if class_name not in tasks:
+        problem = f'{path.name} has no subclass of Task named "{class_name}".'
+        raise SettingError("task.type", f"{problem} {suggestion(class_name, tasks)}")
+    if lacking := sorted(tasks[class_name].__abstractmethods__):
+        raise SettingError("task.type", f"{class_name} must define {', '.join(lacking)}.")
+    return tasks[class_name]
+
+
+def _import_file(path: Path) -> dict[str, object]:
+    # A name of its own, because the user's file may be called `task.py` or `random.py`.
+    name = f"headrace_task_{path.stem}"
+    if name in sys.modules and sys.modules[name].__file__ == str(path):
+        return vars(sys.modules[name])
+    specification = importlib.util.spec_from_file_location(name, path)
+    assert specification and specification.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(specification)
+    sys.path.append(str(path.parent))
+    # Python takes bytecode for current if size and whole-second time match, so it can miss an edit.
+    sys.dont_write_bytecode = True
+    try:
+        specification.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return vars(module)

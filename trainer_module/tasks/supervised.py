@@ -1,0 +1,152 @@
+"""The part of a task that depends on the label alone, whatever the model looks at."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from trainer_module.dataset import Dataset
+from trainer_module.metrics.base import Metric, Outputs
+from trainer_module.metrics.classification import Decisions, Ranking, log_loss
+from trainer_module.metrics.regression import Errors
+from trainer_module.task import Task
+from trainer_module.tasks.settings import SupervisedSettings
+from trainer_module.tensors import Tensors
+
+_POSITIVE_WORDS = ("1", "true", "yes", "y", "t")
+_RARE_SHARE = 0.1
+
+
+class SupervisedTask(Task):
+    """Predicts one class or one number for each example.
+
+    The model returns `output_size` logits, or one standardised number, for each row. An ensemble
+    returns (rows, members, output_size): members are trained apart and averaged when served.
+    """
+
+    settings_type = SupervisedSettings
+
+    def __init__(self, settings: SupervisedSettings, dataset: Dataset) -> None:
+        super().__init__(settings, dataset)
+        self.label = dataset.label
+        self.classes = dataset.label.classes
+        self.output_size = len(self.classes) or 1
+
+    @cached_property
+    def positive(self) -> str | None:
+        if len(self.classes) != 2:
+            return None
+        affirmative = [name for name in self.classes if name.lower() in _POSITIVE_WORDS]
+        rarer = min(reversed(self.classes), key=self.label.class_counts.__getitem__)
+        return self.settings.positive or (affirmative[0] if len(affirmative) == 1 else rarer)
+
+    def preprocess_label(self, columns: Tensors) -> Tensors:
+        """Returns "label", a class position or a standardised number, and its "weight"."""
+        label = columns[self.label.name]
+        if self.classes:
+            target = tf.argmax(tf.equal(label[:, None], self.classes), axis=1)
+        else:
+            target = (label - self.label.mean) / self.label.deviation
+        weight = self.dataset.weight
+        return {
+            "label": target,
+            "weight": columns[weight] if weight else tf.ones_like(target, tf.float32),
+        }
+
+    def loss(self, batch: Tensors, predictions: tf.Tensor) -> tf.Tensor | Tensors:
+        members = _with_members(predictions)
+        target = tf.broadcast_to(batch["label"][:, None], tf.shape(members)[:2])
+        weight = batch["weight"]
+        if not self.classes:
+            truth = target[..., None]
+            by_member = (self.loss_function or _squared_error)(truth, members)
+        else:
+            weight *= tf.gather(self._class_weights(), batch["label"])
+            if self.loss_function is None:
+                by_member = tf.nn.sparse_softmax_cross_entropy_with_logits(target, members)
+            else:
+                is_sparse = "Sparse" in type(self.loss_function).__name__
+                truth = target if is_sparse else tf.one_hot(target, self.output_size)
+                from_logits = self.loss_function.get_config().get("from_logits")
+                scores = members if from_logits else tf.nn.softmax(members)
+                by_member = self.loss_function(truth, scores)
+        return weight * tf.reduce_mean(by_member, axis=1)
+
+    def outputs(self, batch: Tensors, predictions: tf.Tensor) -> Tensors:
+        members = _with_members(predictions)
+        if not self.classes:
+            standardised = tf.reduce_mean(members[..., 0], axis=1)
+            return {"prediction": standardised * self.label.deviation + self.label.mean}
+        probabilities = tf.reduce_mean(tf.nn.softmax(members), axis=1)
+        if self.positive is None:
+            chosen = tf.argmax(probabilities, axis=1)
+        else:
+            positive = self.classes.index(self.positive)
+            is_positive = probabilities[:, positive] >= self._threshold()
+            chosen = tf.where(is_positive, positive, 1 - positive)
+        return {"prediction": tf.gather(self.classes, chosen), "probabilities": probabilities}
+
+    def metrics(self) -> Sequence[Metric]:
+        if not self.classes:
+            return [Errors(self.label)]
+        ranking = [Ranking(self.label, self.positive)] if self.positive is not None else []
+        return [*ranking, Decisions(self.label, self.positive), log_loss(self.label)]
+
+    def monitored_metric(self) -> str:
+        # The weighted loss is smoother than AUC or accuracy on a small eval split.
+        return "loss"
+
+    def calibrate(self, scored: Iterable[tuple[pa.RecordBatch, Outputs]]) -> dict[str, float]:
+        if self.positive is None:
+            return {}
+        counts = self.label.class_counts
+        is_rare = counts[self.positive] < _RARE_SHARE * sum(counts.values())
+        if self.settings.threshold == "best_f1" or (self.settings.threshold == "auto" and is_rare):
+            ranking = Ranking(self.label, self.positive)
+            sums = np.sum([ranking.terms(*pair).sum(axis=0) for pair in scored], axis=0)
+            return {"threshold": ranking.best_f1_threshold(sums)}
+        return {"threshold": self._threshold()}
+
+    def constant_outputs(self, rows: int) -> Outputs:
+        if not self.classes:
+            return {"prediction": np.full(rows, self.label.mean)}
+        counts = np.array(list(self.label.class_counts.values()))
+        return {
+            "prediction": np.full(rows, self.classes[counts.argmax()], dtype=object),
+            "probabilities": np.tile(counts / counts.sum(), (rows, 1)),
+        }
+
+    def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:
+        theirs = trained_on.label.classes
+        if trained_on.label.name != self.label.name:
+            raise ValueError(f'it predicts "{trained_on.label.name}", not "{self.label.name}"')
+        if bool(theirs) != bool(self.classes):
+            raise ValueError(f"it predicts {'classes' if theirs else 'a number'}")
+        if not theirs:
+            return outputs
+        if not set(theirs) & set(self.classes):
+            raise ValueError("it knows none of the label's classes")
+        padded = np.pad(outputs["probabilities"], [(0, 0), (0, 1)])
+        order = [theirs.index(name) if name in theirs else -1 for name in self.classes]
+        return {**outputs, "probabilities": padded[:, order]}
+
+    def _threshold(self) -> float:
+        given = self.settings.threshold
+        return given if isinstance(given, float) else self.calibration.get("threshold", 0.5)
+
+    def _class_weights(self) -> list[float]:
+        counts = self.label.class_counts
+        if self.settings.class_weights == "balanced":
+            return [sum(counts.values()) / (len(counts) * max(n, 1)) for n in counts.values()]
+        return [(self.settings.class_weights or {}).get(name, 1.0) for name in self.classes]
+
+
+def _with_members(predictions: tf.Tensor) -> tf.Tensor:
+    predictions = tf.cast(predictions, tf.float32)
+    return predictions[:, None] if predictions.shape.rank == 2 else predictions
+
+
+def _squared_error(truth: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
+    return tf.square(truth - predicted)[..., 0]

@@ -1,0 +1,1 @@
+"""Classification and regression on the columns of a table."""

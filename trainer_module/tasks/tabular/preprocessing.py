@@ -1,0 +1,104 @@
+"""The tf.Transform graph for tables.
+
+Each analyzer costs about a second of Beam's time, so there are two whatever the number of columns:
+quantiles of all numbers, stacked, and one vocabulary of all categories and words.
+"""
+
+import tensorflow as tf
+import tensorflow_transform as tft
+
+from trainer_module.dataset import Dataset
+from trainer_module.tasks.tabular.datetimes import DATETIME_PARTS, datetime_parts
+from trainer_module.tasks.tabular.settings import TabularSettings
+from trainer_module.tensors import Tensors
+
+VOCABULARY = "tokens"
+UNSEEN = 0
+"""The token id of padding, and of categories and words that are not in the vocabulary."""
+
+# Far more than the model has bins, so that a column that is mostly zeros keeps its detail.
+_QUANTILES = 512
+
+
+def number_names(dataset: Dataset) -> list[str]:
+    """What each position of the encoded numbers stands for."""
+    plain = [column.name for column in dataset.features("number", "boolean")]
+    dates = dataset.features("datetime")
+    return plain + [f"{column.name}:{part}" for column in dates for part in DATETIME_PARTS]
+
+
+def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
+    """Returns four tensors of shape (rows, numbers).
+
+    "rank" is the value's place among the distinct quantiles, from 0 to 1, and "pieces" is how many
+    intervals those make. "scaled" keeps the order of values beyond them. "missing" is 0 or 1.
+    """
+    stack = [columns[column.name] for column in dataset.features("number", "boolean")]
+    for column in dataset.features("datetime"):
+        stack += datetime_parts(columns[column.name])
+    if not stack:
+        return {}
+    values = tf.stack(stack, axis=1)
+    present = tf.math.is_finite(values)
+    values = tf.where(present, values, float("nan"))  # The quantile sketch skips NaN.
+    edges = tft.quantiles(values, _QUANTILES, epsilon=1 / _QUANTILES, reduce_instance_dims=False)
+    edges = tf.where(tf.math.is_finite(edges), edges, 0.0)
+
+    median = edges[:, _QUANTILES // 2 - 1]
+    values = tf.where(present, values, median)
+    rank, pieces = _rank_among(edges, values)
+    spread = (edges[:, -_QUANTILES // 16] - edges[:, _QUANTILES // 16]) / 3
+    spread = tf.where(spread > 0, spread, (edges[:, -1] - edges[:, 0]) / 3)
+    scaled = tf.asinh((values - median) / tf.where(spread > 0, spread, 1.0))
+    return {
+        "rank": rank,
+        "pieces": pieces + tf.zeros_like(rank),
+        "scaled": tf.clip_by_value(scaled, -8.0, 8.0),
+        "missing": 1 - tf.cast(present, tf.float32),
+    }
+
+
+def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings) -> Tensors:
+    """Returns "tokens": an id for each category column, then `max_words` for each text column."""
+    parts = [_tagged(c.name, columns[c.name])[:, None] for c in dataset.features("category")]
+    parts += [_words(c.name, columns[c.name], settings.max_words) for c in dataset.features("text")]
+    if not parts:
+        return {}
+    # A vocabulary file has a line for each token, and no entry for the empty string that pads.
+    tokens = tf.strings.regex_replace(tf.concat(parts, axis=1), r"[\r\n]", " ")
+    ids = tft.compute_and_apply_vocabulary(
+        tokens,
+        default_value=UNSEEN - 1,
+        top_k=settings.vocabulary_size,
+        frequency_threshold=settings.min_count,
+        vocab_filename=VOCABULARY,
+    )
+    return {"tokens": ids + 1}
+
+
+def _rank_among(edges: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    widths = edges[:, 1:] - edges[:, :-1]
+    is_piece = tf.cast(widths > 0, tf.float32)
+    pieces = tf.maximum(tf.reduce_sum(is_piece, axis=1), 1.0)
+    by_column = tf.transpose(values)
+    interval = tf.searchsorted(edges, by_column, side="right") - 1
+    interval = tf.clip_by_value(interval, 0, _QUANTILES - 3)
+    start, width, pieces_before = (
+        tf.gather(table, interval, batch_dims=1)
+        for table in (edges, widths, tf.cumsum(is_piece, axis=1, exclusive=True))
+    )
+    within = tf.clip_by_value(tf.math.divide_no_nan(by_column - start, width), 0.0, 1.0)
+    return tf.transpose(pieces_before + within) / pieces, pieces
+
+
+def _tagged(column: str, values: tf.Tensor) -> tf.Tensor:
+    return tf.strings.join([f"{column}=", values])
+
+
+def _words(column: str, texts: tf.Tensor, most: int) -> tf.Tensor:
+    lowered = tf.strings.lower(texts, encoding="utf-8")
+    # Signs count as words, and so do the characters of scripts that put no spaces between words.
+    sign = r"([^\pL\pM\pN\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
+    words = tf.strings.split(tf.strings.regex_replace(lowered, sign, r" \1 "))
+    tagged = words.with_flat_values(_tagged(column, words.flat_values))
+    return tagged.to_tensor("", shape=[None, most])

@@ -1,0 +1,28 @@
+"""The settings of the tabular task."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, PositiveInt
+
+from trainer_module.tasks.settings import AFTER_TRANSFORM, SupervisedSettings
+
+
+class TabularSettings(SupervisedSettings):
+    train_defaults: ClassVar[dict[str, Any]] = {"weight_decay": 0.01, "average_decay": 0.99}
+
+    vocabulary_size: PositiveInt = 50_000
+    """How many categories and words are told apart, over all columns together."""
+    min_count: PositiveInt = 2
+    """A category or word that the train split has fewer times is treated as unseen."""
+    max_words: PositiveInt = 48
+    """How many words of each text cell are read."""
+    bins: Annotated[PositiveInt, AFTER_TRANSFORM] = 32
+    """How many linear pieces encode each number."""
+    embedding_size: Annotated[PositiveInt, AFTER_TRANSFORM] = 12
+    """How many values stand for each column."""
+    layers: Annotated[tuple[PositiveInt, ...], Field(min_length=1), AFTER_TRANSFORM] = (128, 128)
+    """The width of each hidden layer."""
+    members: Annotated[PositiveInt, AFTER_TRANSFORM] = 8
+    """The size of the ensemble. Its members share most weights."""
+    dropout: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.1
+    """The share of hidden units dropped in training."""

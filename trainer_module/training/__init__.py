@@ -1,0 +1,1 @@
+"""The loop and what it owns: devices, data order, steps, validation, checkpoints and logs."""

@@ -1,0 +1,69 @@
+"""The examples of a run, read a row group at a time and put through the Transform graph."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from trainer_module.dataset import SOURCE, RowGroup, row_groups
+from trainer_module.metrics.classification import class_ids
+from trainer_module.preprocessing import Preprocessor
+from trainer_module.task import Task
+from trainer_module.tensors import Tensors, to_tensors
+
+Arrays = dict[str, np.ndarray]
+
+SOURCE_ID = "__source_id__"
+_CACHE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: pa.RecordBatch
+    preprocessed: Arrays
+
+
+class Examples:
+    """Transformed examples are not stored: applying the graph costs far less than training does."""
+
+    def __init__(self, folder: Path, task: Task, preprocessor: Preprocessor) -> None:
+        self._folder = folder
+        self._task = task
+        self._preprocessor = preprocessor
+        self._prepare = tf.function(self._prepared, reduce_retracing=True)
+        self._cache: dict[RowGroup, Block] = {}
+        self._cached_bytes = 0
+        self.sources = sorted({shard.source for shard in task.dataset.shards})
+
+    def groups(self, split: str, source: str | None = None) -> list[RowGroup]:
+        return list(row_groups(self._folder, self._task.dataset.shards_of(split, source)))
+
+    def load(self, group: RowGroup) -> Block:
+        if group in self._cache:
+            return self._cache[group]
+        rows = group.load()
+        tensors = self._preprocessor(to_tensors(rows, self._task.dataset.used_columns))
+        arrays = {name: _dense(name, tensor) for name, tensor in tensors.items()}
+        block = Block(rows, {**arrays, SOURCE_ID: class_ids(rows[SOURCE], self.sources)})
+        size = rows.nbytes + sum(array.nbytes for array in arrays.values())
+        if self._cached_bytes + size <= _CACHE_BYTES:
+            self._cache[group] = block
+            self._cached_bytes += size
+        return block
+
+    def prepared(self, preprocessed: Arrays, seeds: np.ndarray | None = None) -> Tensors:
+        """Decoded, augmented if there are seeds, and without strings."""
+        tensors = {name: tf.constant(array) for name, array in preprocessed.items()}
+        return self._prepare(tensors, None if seeds is None else tf.constant(seeds))
+
+    def _prepared(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
+        inputs = {name: tensor for name, tensor in batch.items() if name != SOURCE_ID}
+        return {**self._task.model_inputs(inputs, seeds), SOURCE_ID: batch[SOURCE_ID]}
+
+
+def _dense(name: str, tensor: tf.Tensor) -> np.ndarray:
+    if not isinstance(tensor, tf.Tensor):
+        raise TypeError(f'preprocess must pad "{name}" to a dense tensor: shapes are static.')
+    return tensor.numpy()

@@ -1,0 +1,110 @@
+"""Training batches as a function of the step, so that a resumed run needs no stored position."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import tensorflow as tf
+
+from trainer_module.dataset import RowGroup
+from trainer_module.tensors import Tensors
+from trainer_module.training.examples import Arrays, Examples
+
+WINDOW_ROWS = 2**18
+_WINDOW_BYTES = 128 * 2**20
+
+
+class RowStream:
+    """An endless shuffled sequence of rows that can be entered at any position.
+
+    Each pass puts the row groups in a new order, then shuffles windows of them in memory.
+    """
+
+    def __init__(self, examples: Examples, source: str | None, seed: int) -> None:
+        self._examples = examples
+        self._groups = examples.groups("train", source)
+        self._rows = sum(group.rows for group in self._groups)
+        self._seed = [seed, zlib.crc32((source or "").encode())]
+        self._loaded: tuple[list[RowGroup], Arrays] = ([], {})
+
+    def take(self, start: int, count: int) -> Arrays:
+        parts = []
+        while count:
+            epoch, offset = divmod(start, self._rows)
+            first_row, window = self._window_at(epoch, offset)
+            rows = sum(group.rows for group in window)
+            order = np.random.default_rng([*self._seed, epoch, first_row, 1]).permutation(rows)
+            chosen = order[offset - first_row :][:count]
+            parts.append({name: array[chosen] for name, array in self._load(window).items()})
+            start, count = start + len(chosen), count - len(chosen)
+        return _concatenated(parts)
+
+    def _window_at(self, epoch: int, offset: int) -> tuple[int, list[RowGroup]]:
+        order = np.random.default_rng([*self._seed, epoch]).permutation(len(self._groups))
+        first_row = rows = size = 0
+        window: list[int] = []
+        for index in order:
+            if rows >= WINDOW_ROWS or size >= _WINDOW_BYTES:
+                if offset < first_row + rows:
+                    break
+                first_row, rows, size, window = first_row + rows, 0, 0, []
+            window.append(index)
+            rows += self._groups[index].rows
+            size += self._groups[index].size_bytes
+        return first_row, [self._groups[index] for index in sorted(window)]
+
+    def _load(self, window: list[RowGroup]) -> Arrays:
+        if self._loaded[0] != window:
+            self._loaded = ([], {})  # Frees the old window first.
+            blocks = [self._examples.load(group).preprocessed for group in window]
+            self._loaded = (window, _concatenated(blocks))
+        return self._loaded[1]
+
+
+class Feed:
+    def __init__(
+        self, examples: Examples, rows_a_batch: dict[str | None, int], seed: int, own_rows: slice
+    ) -> None:
+        """`own_rows` is the part of each global batch that this worker's replicas train on."""
+        self._examples = examples
+        self._streams = [(RowStream(examples, name, seed), n) for name, n in rows_a_batch.items()]
+        self._batch_size = sum(rows_a_batch.values())
+        self._seed = seed
+        self._own_rows = own_rows
+
+    def batches(self, steps: range) -> Tensors:
+        """The batches of these steps, stacked: each tensor has shape (steps, rows, ...)."""
+        by_source = [
+            {
+                name: array.reshape(len(steps), rows, *array.shape[1:])
+                for name, array in stream.take(steps.start * rows, len(steps) * rows).items()
+            }
+            for stream, rows in self._streams
+        ]
+        flat = {
+            name: array[:, self._own_rows].reshape(-1, *array.shape[2:])
+            for name, array in _concatenated(by_source, axis=1).items()
+        }
+        places = np.arange(self._batch_size)[self._own_rows]
+        positions = (np.array(steps)[:, None] * self._batch_size + places).ravel()
+        seeds = np.column_stack([np.full_like(positions, self._seed), positions])
+        return {
+            name: tf.reshape(tensor, [len(steps), len(places), *tensor.shape[1:]])
+            for name, tensor in self._examples.prepared(flat, seeds).items()
+        }
+
+    def ahead(self, stretches: Iterable[range]) -> Iterator[tuple[range, Tensors]]:
+        """Prepares the next stretch of steps while the caller trains on this one."""
+        with ThreadPoolExecutor(max_workers=1) as pool:
+            waiting = None
+            for steps in stretches:
+                ready, waiting = waiting, (steps, pool.submit(self.batches, steps))
+                if ready:
+                    yield ready[0], ready[1].result()
+            if waiting:
+                yield waiting[0], waiting[1].result()
+
+
+def _concatenated(parts: Sequence[Arrays], axis: int = 0) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}

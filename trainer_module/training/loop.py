@@ -1,0 +1,204 @@
+"""The controller: it trains up to an absolute step, and knows no task and no model."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trainer_module.errors import DivergedError, Interrupted
+from trainer_module.progress import watcher
+from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State
+from trainer_module.training.examples import Arrays
+from trainer_module.training.learner import ROWS
+from trainer_module.training.logs import Log, SilentLog
+from trainer_module.training.setup import Setup
+
+# Smaller gains still make a new best checkpoint, but do not keep the training going.
+_GAIN_THAT_COUNTS = 1e-3
+
+
+class Loop:
+    def __init__(self, setup: Setup, folder: Path, clock: Callable[[], float] = time.time) -> None:
+        self._setup = setup
+        self._settings = setup.settings
+        self._folder = folder
+        self._clock = clock
+        self._checkpoints = Checkpoints(folder)
+        self._hooks = setup.task.hooks()
+        self._log = SilentLog()
+        self._latest_score = ""
+        self.state = State()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Takes the loop's and the hooks' state. The caller restores the variables."""
+        self.state = checkpoint.state
+        for hook in self._hooks:
+            hook.state.update(checkpoint.state.hooks.get(hook.name, {}))
+            hook.state.update(checkpoint.group(f"hook/{hook.name}"))
+
+    def run(self, is_resumed: bool) -> None:
+        if self._setup.devices.is_chief:
+            self._checkpoints.discard_after(self.state.step if is_resumed else -1)
+            self._log = Log(self._folder, self.state.step if is_resumed else None)
+        with closing(self._log), _noting_signals() as signals, ExitStack() as profiler:
+            if not is_resumed:
+                self._validate()
+                self._save()
+            for steps, batches in self._setup.feed.ahead(self._stretches()):
+                if self._is_out_of_patience():
+                    break
+                self._switch_profiler(steps.start, profiler)
+                started = time.perf_counter()
+                with tf.profiler.experimental.Trace("train", step_num=steps.start, _r=1):
+                    sums = self._setup.learner.train(steps, batches)
+                self._record(steps, sums, time.perf_counter() - started)
+                self._run_periodic_work()
+                is_overdue = (
+                    self._clock() - self.state.saved_at >= self._settings.checkpoint_minutes * 60
+                )
+                signal_number, is_overdue = self._setup.devices.largest_anywhere(
+                    [max(signals, default=0), int(is_overdue)]
+                )
+                if signal_number or is_overdue or self._is_checkpoint_step():
+                    self._save()
+                if signal_number:
+                    watcher().noted(f"Saved a checkpoint at step {self.state.step:,}.")
+                    raise Interrupted(signal_number)
+            self._validate_last_step()
+
+    def _stretches(self) -> Iterator[range]:
+        intervals = [self._settings.steps_per_loop, self._settings.checkpoint_every]
+        intervals += [hook.every_steps for hook in self._hooks]
+        first, last = self._settings.profile or (1, 0)
+        return self._setup.plan.stretches(self.state.step, intervals, stops=[first - 1, last])
+
+    def _switch_profiler(self, steps_done: int, profiler: ExitStack) -> None:
+        first, last = self._settings.profile or (0, None)
+        if steps_done == first - 1 and self._setup.devices.is_chief:
+            logs = self._folder / "tensorboard"
+            profiler.enter_context(tf.profiler.experimental.Profile(str(logs)))
+        elif steps_done == last:
+            profiler.close()
+
+    def _record(self, steps: range, sums: Arrays, seconds: float) -> None:
+        if (bad := np.flatnonzero(~np.isfinite(sums["loss"].sum(axis=1)))).size:
+            raise self._diverged(f"The loss is NaN or infinite at step {steps[bad[0]] + 1:,}.")
+        self._update(step=steps.stop)
+        rows = sums.pop(ROWS).sum(axis=0)
+        overall = {name: float(values.sum() / rows.sum()) for name, values in sums.items()}
+        overall |= {
+            "learning_rate": float(self._setup.learner.learning_rate(steps.stop - 1)),
+            "examples_seen": steps.stop * self._settings.batch_size,
+            "examples_per_second": float(rows.sum() / seconds),
+        }
+        self._log.scalars(steps.stop, "train", overall)
+        if len(rows) > 1:
+            for index in np.flatnonzero(rows):
+                own = {name: float(v[:, index].sum() / rows[index]) for name, v in sums.items()}
+                own["batch_share"] = float(rows[index] / rows.sum())
+                self._log.scalars(steps.stop, f"train/{self._setup.examples.sources[index]}", own)
+        detail = f"step {steps.stop:,}, loss {overall['loss']:.4g}, {self._latest_score}"
+        watcher().advanced(steps.stop, self._setup.plan.steps, detail.rstrip(", "))
+
+    def _run_periodic_work(self) -> None:
+        step = self.state.step
+        for hook in self._hooks:
+            if step % hook.every_steps == 0 and (
+                scalars := hook.run(step, self._setup.learner.model, hook.state)
+            ):
+                self._log.scalars(
+                    step, f"hook/{hook.name}", {k: float(v) for k, v in scalars.items()}
+                )
+        if step % self._setup.plan.validate_every == 0:
+            self._validate()
+
+    def _validate(self) -> None:
+        validation = self._setup.validator.run()
+        for name, scores in validation.scores.items():
+            self._log.scalars(self.state.step, name, scores)
+        for name, pictures in validation.images.items():
+            self._log.images(self.state.step, name, pictures)
+        self._latest_score = self._setup.validator.describe(validation)
+
+        score, state = self._setup.validator.watched_score(validation), self.state
+        self._update(stale_validations=state.stale_validations + 1)
+        if not math.isfinite(score):
+            return
+        if state.best_score is None or score > state.best_score:
+            self._update(best_score=score, best_step=state.step)
+        if state.score_to_beat is None or score > state.score_to_beat:
+            to_beat = score + _GAIN_THAT_COUNTS * max(abs(score), 0.1)
+            self._update(score_to_beat=to_beat, stale_validations=0)
+
+    def _validate_last_step(self) -> None:
+        """No checkpoint records this, so a longer training still equals an unbroken one."""
+        if self.state.step % self._setup.plan.validate_every:
+            self._validate()
+
+    def _is_out_of_patience(self) -> bool:
+        patience = self._setup.plan.patience
+        return patience is not None and self.state.stale_validations >= patience
+
+    def _is_checkpoint_step(self) -> bool:
+        step = self.state.step
+        is_special = step in (self.state.best_step, self._setup.plan.steps)
+        return (
+            is_special or step % self._settings.checkpoint_every == 0 or self._is_out_of_patience()
+        )
+
+    def _save(self) -> None:
+        arrays = self._setup.learner.arrays()
+        if not all(np.isfinite(a).all() for name, a in arrays.items() if name.startswith("model/")):
+            raise self._diverged(f"The weights are NaN or infinite after step {self.state.step:,}.")
+        plain: dict[str, dict[str, Any]] = {hook.name: {} for hook in self._hooks}
+        for hook in self._hooks:
+            for key, value in hook.state.items():
+                if isinstance(value, np.ndarray):
+                    arrays[f"hook/{hook.name}/{key}"] = value
+                else:
+                    plain[hook.name][key] = value.item() if isinstance(value, np.generic) else value
+        self._update(saved_at=self._clock(), hooks=plain)
+        if self._setup.devices.is_chief:
+            checkpoint = Checkpoint(self.state, self._setup.learner.meanings, arrays)
+            checkpoint.save(self._checkpoints.path(self.state.step))
+            self._checkpoints.prune(
+                self._settings.keep_checkpoints, self._settings.keep_every_hours
+            )
+
+    def _diverged(self, what: str) -> DivergedError:
+        steps = self._checkpoints.steps()
+        kept = f" The last good checkpoint is {self._checkpoints.path(steps[-1])}." if steps else ""
+        advice = "Lower train.learning_rate or set train.clip_norm; --resume goes on from there."
+        return DivergedError(f"{what}{kept} {advice}")
+
+    def _update(self, **changes: Any) -> None:
+        self.state = self.state.model_copy(update=changes)
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Holds back the first Ctrl-C or SIGTERM, so that the loop can save. A second goes through."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def note(number: int, _frame: object) -> None:
+        received.append(number)
+        signal.signal(number, earlier[number])
+
+    earlier = {int(n): signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    if received:
+        raise Interrupted(received[0])

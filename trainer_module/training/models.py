@@ -1,0 +1,47 @@
+"""Builds a task's model the same way each time, and says what its weights stand for."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+import tensorflow_transform as tft
+
+from trainer_module.task import Task
+from trainer_module.tensors import Tensors
+from trainer_module.training.checkpoints import Axis, Meanings, Vocabulary
+from trainer_module.training.weights import by_name
+
+
+def build_model(
+    task: Task, analysis: tft.TFTransformOutput, sample: Tensors, seed: int, precision: str
+) -> keras.Model:
+    keras.backend.clear_session(free_memory=False)  # Restarts the counters in layers' names.
+    keras.utils.set_random_seed(seed)
+    keras.config.set_dtype_policy(precision)
+    try:
+        model = task.build_model(analysis)
+        model(sample, training=False)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    return model
+
+
+def meanings_of(task: Task, model: keras.Model, analysis: tft.TFTransformOutput) -> Meanings:
+    names = {id(weight): name for name, weight in by_name(model.weights).items()}
+    axes = {
+        names[id(weight)]: Axis(axis=axis, names=list(row_names))
+        for weight, axis, row_names in task.row_names(model, analysis)
+    }
+    classes = task.dataset.label.classes
+    sizes = [len(classes)] if len(classes) != 2 else [1, 2]
+    vocabularies = {"label": _vocabulary("\n".join(classes).encode(), sizes)}
+    for path in Path(analysis.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY).glob("*"):
+        size = len(path.read_bytes().splitlines())
+        vocabularies[path.name] = _vocabulary(path.read_bytes(), range(size, size + 3))
+    return Meanings(axes=axes, vocabularies=vocabularies)
+
+
+def _vocabulary(content: bytes, sizes: Sequence[int]) -> Vocabulary:
+    return Vocabulary(digest=hashlib.sha256(content).hexdigest(), sizes=list(sizes))

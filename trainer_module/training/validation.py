@@ -1,0 +1,135 @@
+"""Scores the model in inference mode on the validation sets."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from trainer_module.dataset import SPLITS, RowGroup
+from trainer_module.errors import SettingError, suggestion
+from trainer_module.metrics.base import Outputs
+from trainer_module.task import Task
+from trainer_module.tensors import Tensors
+from trainer_module.training.examples import SOURCE_ID, Examples
+from trainer_module.training.learner import Learner
+from trainer_module.training.settings import TrainSettings
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class ScoredBatch:
+    rows: pa.RecordBatch
+    inputs: Tensors
+    losses: Outputs
+    outputs: Outputs
+
+
+@dataclass
+class Validation:
+    scores: dict[str, Scores] = field(default_factory=dict)
+    """For each set; and for `<set>/<source>`, where a set has several data sources."""
+    images: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+
+
+class Validator:
+    def __init__(
+        self,
+        task: Task,
+        settings: TrainSettings,
+        examples: Examples,
+        learner: Learner,
+        replicas: int,
+    ) -> None:
+        self._task = task
+        self._settings = settings
+        self._examples = examples
+        self._learner = learner
+        self._replicas = replicas
+        self.scorecard = task.scorecard()
+        self.sets = ["eval", *(split for split in task.dataset.splits if split not in SPLITS)]
+        if isinstance(settings.validation_batches, dict):
+            for name in settings.validation_batches:
+                _require("train.validation_batches", "validation set", name, self.sets)
+
+        watched, _, self._metric = (settings.monitor or task.monitored_metric()).rpartition("/")
+        self._watched = watched or "eval"
+        by_source = [f"eval/{source}" for source in self._sources_apart("eval")]
+        _require("train.monitor", "validation set", self._watched, self.sets + by_source)
+        _require("train.monitor", "metric", self._metric, ["loss", *self.scorecard.names])
+
+    def run(self, splits: list[str] | None = None) -> Validation:
+        validation = Validation()
+        with self._learner.averaged():
+            for split in splits or self.sets:
+                self._score_split(split, validation)
+        return validation
+
+    def watched_score(self, validation: Validation) -> float:
+        """The monitored metric, signed so that higher is better."""
+        value = validation.scores[self._watched][self._metric]
+        return -value if self._metric in ("loss", *self.scorecard.lower_is_better) else value
+
+    def describe(self, validation: Validation) -> str:
+        main = self.scorecard.names[0]
+        return f"eval {main} {validation.scores['eval'][main]:.4g}"
+
+    def scored_batches(self, split: str) -> Iterator[ScoredBatch]:
+        limit = self._settings.validation_batches
+        limit = limit.get(split) if isinstance(limit, dict) else limit
+        total = self._task.dataset.rows(split)
+        wanted = min(total, limit * self._settings.batch_size) if limit else total
+        size = min(wanted, self._task.inference_batch_size)
+        size += -size % self._replicas
+        for source in self._task.dataset.sources(split):
+            # A limit takes from every source, in proportion.
+            left = math.ceil(self._task.dataset.rows(split, source) * wanted / total)
+            for group in self._examples.groups(split, source):
+                if left > 0:
+                    yield from self._score_block(group, min(left, group.rows), size)
+                left -= group.rows
+
+    def _score_block(self, group: RowGroup, count: int, size: int) -> Iterator[ScoredBatch]:
+        block = self._examples.load(group)
+        for start in range(0, count, size):
+            real = min(size, count - start)
+            # Shapes are static, so a short batch repeats its last row.
+            padded = start + np.minimum(np.arange(size), real - 1)
+            inputs = self._examples.prepared({n: a[padded] for n, a in block.preprocessed.items()})
+            losses, outputs = self._learner.predict(inputs)
+            yield ScoredBatch(
+                block.rows.slice(start, real),
+                inputs,
+                {name: np.broadcast_to(t.numpy(), size)[:real] for name, t in losses.items()},
+                {name: t.numpy()[:real] for name, t in outputs.items()},
+            )
+
+    def _score_split(self, split: str, validation: Validation) -> None:
+        sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.scorecard.width))
+        losses: dict[str, Scores] = defaultdict(lambda: defaultdict(float))
+        rows: dict[str, int] = defaultdict(int)
+        for batch in self.scored_batches(split):
+            if split not in validation.images:
+                validation.images[split] = self._task.images(batch.inputs, batch.outputs)
+            source = self._examples.sources[int(batch.inputs[SOURCE_ID][0])]
+            batch_sums = self.scorecard.terms(batch.rows, batch.outputs).sum(axis=0)
+            for name in [split, f"{split}/{source}"] if self._sources_apart(split) else [split]:
+                sums[name] += batch_sums
+                rows[name] += len(batch.rows)
+                for loss, values in batch.losses.items():
+                    losses[name][loss] += float(values.sum(dtype=np.float64))
+        for name, count in rows.items():
+            means = {loss: total / count for loss, total in losses[name].items()}
+            validation.scores[name] = {**means, **self.scorecard.values(sums[name]), "rows": count}
+
+    def _sources_apart(self, split: str) -> list[str]:
+        sources = self._task.dataset.sources(split)
+        return sources if len(sources) > 1 else []
+
+
+def _require(key: str, kind: str, name: str, choices: list[str]) -> None:
+    if name not in choices:
+        raise SettingError(key, f'there is no {kind} "{name}". {suggestion(name, choices)}')
