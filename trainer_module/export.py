@@ -8,7 +8,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from trainer_module.dataset import Column
 from trainer_module.model_files import CHECKPOINT, DESCRIPTION, ModelDescription
-from trainer_module.tensors import Tensors, dtype_of, missing_value, signature_names
+from trainer_module.tensors import (
+    Tensors,
+    dtype_of,
+    missing_value,
+    python_keywords,
+    signature_names,
+)
 from trainer_module.training.checkpoints import Checkpoint, State
 from trainer_module.training.models import build_model
 from trainer_module.training.setup import Setup
@@ -63,10 +69,17 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
 
 def _name_inputs_as_columns(path: Path, features: Sequence[Column]) -> None:
     """A signature's keys may be any text, but TensorFlow takes them from Python identifiers."""
+    names = signature_names(features)
     saved = SavedModel.FromString(path.read_bytes())
     inputs = saved.meta_graphs[0].signature_def["serving_default"].inputs
-    renamed = {column: inputs.pop(name) for column, name in signature_names(features).items()}
+    renamed = {column: inputs.pop(name) for column, name in names.items()}
     for column, tensor in renamed.items():
         inputs[column].CopyFrom(tensor)
+    # With this, Python's loader takes the columns' own names too.
+    usable = {names[name]: name for name, word in python_keywords(features).items() if word}
+    for node in saved.meta_graphs[0].object_graph_def.nodes:
+        keywords = node.bare_concrete_function.argument_keywords
+        if set(keywords) == set(names.values()):
+            keywords[:] = [usable.get(word, word) for word in keywords]
     path.write_bytes(saved.SerializeToString(deterministic=True))
     path.with_name("fingerprint.pb").unlink(missing_ok=True)  # It describes the file as it was.

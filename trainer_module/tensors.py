@@ -53,19 +53,18 @@ def graph_names(columns: Sequence[Column]) -> dict[str, str]:
 
 
 def signature_names(columns: Sequence[Column]) -> dict[str, str]:
-    """The keyword of each column in a signature that `tf.saved_model.load` returns.
+    """The keyword of each column in a signature that `tf.saved_model.load` returns."""
+    return {
+        name: word if word and word.isascii() and not keyword.iskeyword(word) else f"column_{i}_"
+        for i, (name, word) in enumerate(python_keywords(columns).items())
+    }
 
-    TensorFlow rewrites a caller's keywords in this same way, so a column's own name works too,
-    unless two columns differ only in punctuation.
-    """
-    keywords = {}
+
+def python_keywords(columns: Sequence[Column]) -> dict[str, str | None]:
+    """What TensorFlow makes of each name as a keyword argument; None where two become the same."""
+    words = {}
     for column in columns:
         word = "".join(character if character.isalnum() else "_" for character in column.name)
-        keywords[column.name] = word if word[0].isalpha() else f"arg_{word}"
-    uses = Counter(keywords.values())
-    return {
-        name: word
-        if word.isidentifier() and not keyword.iskeyword(word) and uses[word] == 1
-        else f"column_{index}_"
-        for index, (name, word) in enumerate(keywords.items())
-    }
+        words[column.name] = word if word[0].isalpha() else f"arg_{word}"
+    uses = Counter(words.values())
+    return {name: word if uses[word] == 1 else None for name, word in words.items()}

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import shlex
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,6 +64,17 @@ def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
             return command(terminal, loaded, **rest)
 
     return wrapped
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_arguments: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def do_without_pandas() -> None:
+    """pyarrow imports pandas if it can, which would slow a quick command by half a second."""
+    sys.meta_path.insert(0, _NoPandas())
 
 
 def quoted(loaded: "Loaded") -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from pipeline.cli.command import set_option, with_terminal
+from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError
 
@@ -30,6 +30,7 @@ def init(
     overrides: tuple[str, ...],
 ) -> None:
     """Look at DATA and write a short, commented config."""
+    do_without_pandas()
     from pipeline import starter
 
     if data and not example:

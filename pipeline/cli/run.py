@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pipeline.cli.command import REJECTED, json_option, quoted, with_config
+from pipeline.cli.command import REJECTED, do_without_pandas, json_option, quoted, with_config
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import counted
 
@@ -26,7 +26,10 @@ accept_option = click.option(
 def check(terminal: Terminal, loaded: "Loaded") -> None:
     """Report every problem that can be found without running."""
     from pipeline import checks
+    from trainer_module.tasks.registry import BUILT_IN
 
+    if loaded.config.task.type in BUILT_IN:
+        do_without_pandas()
     checked = checks.check(loaded)
     checks.require_readable_start(checked)
     for note in checked.survey.notes:
@@ -45,7 +48,8 @@ def run(terminal: Terminal, loaded: "Loaded", as_json: bool, **options: bool) ->
     if result is None:
         return 0
     if result.verdict == "pushed":
-        text = f"Pushed version {result.version}. Next: headrace predict {quoted(loaded)} DATA -o OUTPUT"
+        following = f"headrace predict {quoted(loaded)} DATA -o OUTPUT"
+        text = f"Pushed version {result.version}. Next: {following}"
     elif result.verdict == "unchanged":
         text = f"Unchanged: {result.reasons[0]}."
     else:
@@ -85,4 +89,5 @@ def _heading(checked: "Checked") -> str:
     found = checked.survey
     goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
     features = counted(len(found.dataset().features()), "column")
-    return f'{checked.config.name}  predicts "{found.layout.label.name}", {goal}, from {features} of {describe(found.files)}'
+    task = f'predicts "{found.layout.label.name}", {goal}, from {features}'
+    return f"{checked.config.name}  {task} of {describe(found.files)}"

@@ -34,7 +34,7 @@ class StatisticsGen(CachedStage):
         if newest := [shard for shard in dataset.shards if shard.is_newest_span]:
             shards[NEWEST_SPAN] = newest
         options = tfdv.StatsOptions(
-            num_quantiles_histogram_buckets=100, experimental_use_sketch_based_topk_uniques=True
+            num_quantiles_histogram_buckets=20, experimental_use_sketch_based_topk_uniques=True
         )
         with local_pipeline(self.config.beam.workers) as pipeline:
             for split, own_shards in shards.items():

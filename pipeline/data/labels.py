@@ -50,7 +50,8 @@ def _refuse_misspellings(first_seen_in: Mapping[str, str], mapped: Mapping[str, 
     found = [sorted(names, key=len)[:2] for names in alike.values() if len(names) > 1]
     if found:
         lines = [
-            f'The label "{b}" in {first_seen_in[b]} is likely a misspelling of "{a}" in {first_seen_in[a]}.'
+            f'The label "{b}" in {first_seen_in[b]} is likely a misspelling of '
+            f'"{a}" in {first_seen_in[a]}.'
             for a, b in found
         ]
         mapping = ", ".join(f'"{b}": "{a}"' for a, b in found)

@@ -64,7 +64,7 @@ class PartOrder:
 
 
 def write_part(order: PartOrder) -> None:
-    """A refusal is written down, because a Beam runner would retry an exception and then bury it."""
+    """A refusal is written down, because Beam would retry an exception and then bury it."""
     atomic.remove_folder(order.folder)
     try:
         _write_part(order)

@@ -68,7 +68,8 @@ def _against_live(tally: Tally, gate: Gate, scorecard: Scorecard, metric: str) -
     tolerance = gate.tolerance * (abs(found.other) if metric in scorecard.lower_is_better else 1)
     passed = found.gain >= -tolerance
     relation = "is not worse" if passed else "is worse"
-    reason = f"{metric} {found.score:.4g} {relation} than the live model's {found.other:.4g} by more than {tolerance:.2g}"
+    reason = f"{metric} {found.score:.4g} {relation} than the live model's {found.other:.4g}"
+    reason += f" by more than {tolerance:.2g}"
     difference, margin = found.score - found.other, found.margin(_RISK)
     interval = f"({difference - margin:+.3g} to {difference + margin:+.3g})"
     return Check(

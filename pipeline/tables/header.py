@@ -50,9 +50,10 @@ def find_header(path: Path, rows: Sequence[Cells], options: ReadOptions) -> Head
     if options.header is False or (
         options.header is None and _looks_like_data(rows[first], rows[first + 1 :])
     ):
+        start = listing(cell[:20] for cell in rows[first])
         raise SettingError(
             "data.columns",
-            f"{path.name} seems to have no header: it starts with {listing(c[:20] for c in rows[first])}. "
+            f"{path.name} seems to have no header: it starts with {start}. "
             f"List the names of its {width} columns here, or set data.header to true.",
         )
     return Header(list(rows[first]), first + 1)

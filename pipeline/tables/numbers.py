@@ -32,18 +32,25 @@ def are_codes(texts: pa.Array) -> pa.Array:
 
 
 def units_in(texts: pa.Array) -> list[str]:
-    found = pc.extract_regex(texts, f"(?P<unit>{_UNIT})").drop_null()
+    marked = texts.filter(pc.match_substring_regex(texts, r"[^-\d.,]"))
+    found = pc.extract_regex(marked, f"(?P<unit>{_UNIT})").drop_null()
     return sorted(found.field("unit").unique().to_pylist())
 
 
 def decimal_mark_of(texts: pa.Array) -> str | None:
     """The mark under which more of the texts are numbers. None if they cannot tell."""
-    with_point, with_comma = (parse_numbers(texts, mark).null_count for mark in ".,")
+    marked = texts.filter(pc.match_substring_regex(texts, "[.,]"))
+    # Of a column in which no value has a comma, a few values say as much as all.
+    marked = marked if pc.match_substring(marked, ",").true_count else marked[:200]
+    if not len(marked):
+        return None
+    with_point, with_comma = (parse_numbers(marked, mark).null_count for mark in ".,")
     return None if with_point == with_comma else "." if with_point < with_comma else ","
 
 
 def first_ambiguous(texts: pa.Array) -> str | None:
     """A text such as 1,234, whose value depends on the decimal mark."""
+    texts = texts.filter(pc.match_substring(texts, ","))
     differs = pc.not_equal(parse_numbers(texts, "."), parse_numbers(texts, ","))
     return next(iter(texts.filter(differs)[:1].to_pylist()), None)
 

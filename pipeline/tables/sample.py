@@ -82,6 +82,8 @@ def _sample_of_file(file: TableFile) -> Sample:
 
 
 def _has_values(column: pa.Array) -> bool:
+    if len(column) > 100 and _has_values(column[:100]):
+        return True
     if column.type == pa.string():
         column = cells.present(pc.utf8_trim_whitespace(column), cells.MISSING_VALUE)
     return column.null_count < len(column)

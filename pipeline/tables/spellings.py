@@ -49,7 +49,7 @@ def spellings_in(
         decimal, day_first = column.decimal or file.decimal_hint, column.day_first
         if _is_number(column, texts):
             example = None if decimal else numbers.first_ambiguous(texts[column.name])
-            if example and "," in example:
+            if example:
                 advice = 'Set data.decimal to "," or ".".'
                 raise _ask(
                     file,

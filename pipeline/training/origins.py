@@ -42,7 +42,7 @@ def find_origin(config: Config, live: Version | None) -> Origin | None:
         versions = {str(v.number): v for v in Registry(config.serving_folder).versions()}
         version = live if start.version == "live" else versions.get(str(start.version))
         if version is None:
-            problem = f"there is no version {start.version}. There are: {listing(versions, 20) or 'none'}."
+            problem = f"there is no version {start.version}. {suggestion('', versions)}"
             raise SettingError(_KEY, problem)
         origin = Origin(version.folder / CHECKPOINT, f"version {version.number}")
     if not (origin.checkpoint / "arrays.npz").is_file():

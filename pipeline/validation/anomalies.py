@@ -89,10 +89,11 @@ def check_values(
             continue
         for reason in anomaly.reason:
             if reason.type in _TOO_OFTEN_MISSING or not statistics.present(name):
-                if 1 - statistics.missing_share(name) <= stated[name] > 0:
+                missing = statistics.missing_share(name)
+                if 1 - missing <= stated[name] > 0:
                     findings.faults.setdefault(
                         (name, "missing"),
-                        f'The column "{name}" is missing in {statistics.missing_share(name):.0%} of '
+                        f'The column "{name}" is missing in {missing:.0%} of '
                         f"{where}; {expected.origin} allows {1 - stated[name]:.0%}.",
                     )
             elif reason.type == _Kind.ENUM_TYPE_UNEXPECTED_STRING_VALUES:

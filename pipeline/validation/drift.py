@@ -26,7 +26,7 @@ class Drift(Record):
 
 
 def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> Iterator[Drift]:
-    """Datetimes always move on, and texts have no common values to count, so neither is measured."""
+    """Neither datetimes, which always move on, nor texts, which never recur, are measured."""
     for column in columns:
         name = column.name
         if name not in earlier.columns or earlier.columns[name].type != now.columns[name].type:

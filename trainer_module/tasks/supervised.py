@@ -55,6 +55,13 @@ class SupervisedTask(Task):
             "weight": columns[weight] if weight else tf.ones_like(target, tf.float32),
         }
 
+    def constant_logits(self) -> list[float]:
+        """The model output with the lowest loss that ignores the input: a good initial bias."""
+        if not self.classes:
+            return [0.0]
+        weighted = (np.array(list(self.label.class_counts.values())) + 1) * self._class_weights()
+        return np.log(weighted / weighted.mean()).tolist()
+
     def loss(self, batch: Tensors, predictions: tf.Tensor) -> tf.Tensor | Tensors:
         members = _with_members(predictions)
         target = tf.broadcast_to(batch["label"][:, None], tf.shape(members)[:2])

@@ -1,4 +1,4 @@
-"""The tabular network: an embedding for each column, then an ensemble that shares one MLP."""
+"""The tabular network: an embedding for each column, then an ensemble of MLPs."""
 
 import keras
 from keras import ops
@@ -16,7 +16,7 @@ class NumberEmbedding(keras.layers.Layer):
     def __init__(self, count: int, bins: int, size: int) -> None:
         super().__init__(name="numbers")
         self.bins = bins
-        initializer = keras.initializers.RandomNormal(stddev=0.3)
+        initializer = keras.initializers.RandomNormal(stddev=0.5)
         self.lines = self.add_weight((count, 3, size), initializer, name="lines")
         self.pieces = self.add_weight((count, bins, size), "zeros", name="pieces")
 
@@ -34,8 +34,7 @@ class TokenEmbedding(keras.layers.Layer):
     def __init__(self, vocabulary: int, categories: int, texts: int, words: int, size: int) -> None:
         super().__init__(name="tokens")
         self.categories, self.texts, self.words, self.size = categories, texts, words, size
-        initializer = keras.initializers.RandomNormal(stddev=0.05)
-        self.table = self.add_weight((vocabulary + 1, size), initializer, name="table")
+        self.table = self.add_weight((vocabulary + 1, size), _smaller_when_rarer, name="table")
 
     def call(self, tokens: Tensor) -> Tensor:
         known = ops.cast(tokens != UNSEEN, self.compute_dtype)[..., None]
@@ -43,43 +42,55 @@ class TokenEmbedding(keras.layers.Layer):
         if not self.texts:
             return vectors
         words = ops.reshape(vectors[:, self.categories :], (-1, self.texts, self.words, self.size))
-        texts = ops.sum(words, axis=2) / self.words**0.25
+        texts = ops.sum(words, axis=2) / self.words**0.5
         return ops.concatenate([vectors[:, : self.categories], texts], axis=1)
 
 
-class Members(keras.layers.Layer):
-    """Gives each member its own view of the shared features, by a scale that starts as ±1."""
+class ColumnGates(keras.layers.Layer):
+    """Scales each column's embedding. A penalty shuts the columns that do not earn their place."""
 
-    def __init__(self, members: int, width: int) -> None:
-        super().__init__(name="members")
-        self.scale = self.add_weight((members, width), _random_signs, name="scale")
+    _SPEED = 10  # Of learning, relative to other weights: the gates must close before overfitting.
+    _PENALTY = 6.0
 
-    def call(self, features: Tensor) -> Tensor:
-        return features[:, None] * self.scale
+    def __init__(self, columns: int, train_rows: int) -> None:
+        super().__init__(name="gates")
+        self.penalty = self._PENALTY / train_rows
+        self.logs = self.add_weight((columns,), "zeros", regularizer=self._cost, name="logs")
+
+    def call(self, embedded: Tensor) -> Tensor:
+        return embedded * ops.exp(self._SPEED * self.logs)[:, None]
+
+    def _cost(self, logs: Tensor) -> Tensor:
+        return self.penalty * ops.sum(ops.exp(self._SPEED * ops.cast(logs, "float32")))
 
 
 class TabularModel(keras.Model):
-    """Returns (rows, members, outputs)."""
+    """Returns (rows, members, outputs). Each member has a first layer of its own."""
 
     def __init__(
         self,
         settings: TabularSettings,
         numbers: NumberEmbedding | None,
         tokens: TokenEmbedding | None,
-        columns: int,
-        outputs: int,
+        gates: ColumnGates,
+        constant_output: list[float],
     ) -> None:
         super().__init__(name="tabular")
-        self.numbers, self.tokens = numbers, tokens
-        self.width = columns * settings.embedding_size
-        self.members = Members(settings.members, self.width)
+        self.numbers, self.tokens, self.gates = numbers, tokens, gates
+        self.members, self.first_width = settings.members, settings.layers[0]
+        widths = [self.members * self.first_width, *settings.layers[1:]]
         self.hidden = [
             keras.layers.Dense(width, "relu", name=f"hidden_{index}")
-            for index, width in enumerate(settings.layers)
+            for index, width in enumerate(widths)
         ]
+        self.flatten = keras.layers.Flatten(name="flatten")
         self.dropout = keras.layers.Dropout(settings.dropout, name="dropout")
-        self.head = keras.layers.EinsumDense(
-            "rmh,mho->rmo", (settings.members, outputs), bias_axes="mo", name="head"
+        # The untrained model is the constant predictor.
+        self.head = keras.layers.Dense(
+            len(constant_output),
+            kernel_initializer="zeros",
+            bias_initializer=keras.initializers.Constant(constant_output),
+            name="head",
         )
 
     def call(self, batch: Tensors, training: bool = False) -> Tensor:
@@ -89,13 +100,16 @@ class TabularModel(keras.Model):
             embedded.append(self.numbers(*encoded))
         if self.tokens is not None:
             embedded.append(self.tokens(batch["tokens"]))
-        features = ops.reshape(ops.concatenate(embedded, axis=1), (-1, self.width))
+        features = self.flatten(self.gates(ops.concatenate(embedded, axis=1)))
+        features = self.dropout(features, training=training)
         # Members become extra rows, so that each layer is one matrix product.
-        hidden = ops.reshape(self.members(features), (-1, self.width))
-        for layer in self.hidden:
-            hidden = self.dropout(layer(hidden), training=training)
-        return self.head(ops.reshape(hidden, (-1, self.members.scale.shape[0], hidden.shape[-1])))
+        hidden = ops.reshape(self.hidden[0](features), (-1, self.first_width))
+        for layer in self.hidden[1:]:
+            hidden = layer(hidden)
+        return ops.reshape(self.head(hidden), (-1, self.members, self.head.units))
 
 
-def _random_signs(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
-    return ops.sign(keras.initializers.RandomNormal()(shape, dtype))
+def _smaller_when_rarer(shape: tuple[int, int], dtype: str | None = None) -> Tensor:
+    """The vocabulary is sorted by count. A rare token's random vector would stay mostly noise."""
+    scale = ops.minimum(ops.sqrt(100 / ops.arange(1, shape[0] + 1, dtype="float32")), 1.0)
+    return keras.initializers.RandomNormal(stddev=1.0)(shape, dtype) * scale[:, None]

@@ -8,7 +8,11 @@ from trainer_module.tasks.settings import AFTER_TRANSFORM, SupervisedSettings
 
 
 class TabularSettings(SupervisedSettings):
-    train_defaults: ClassVar[dict[str, Any]] = {"weight_decay": 0.01, "average_decay": 0.99}
+    train_defaults: ClassVar[dict[str, Any]] = {
+        "learning_rate": 0.003,
+        "weight_decay": 0.01,
+        "average_decay": 0.99,
+    }
 
     vocabulary_size: PositiveInt = 50_000
     """How many categories and words are told apart, over all columns together."""
@@ -22,7 +26,7 @@ class TabularSettings(SupervisedSettings):
     """How many values stand for each column."""
     layers: Annotated[tuple[PositiveInt, ...], Field(min_length=1), AFTER_TRANSFORM] = (128, 128)
     """The width of each hidden layer."""
-    members: Annotated[PositiveInt, AFTER_TRANSFORM] = 8
-    """The size of the ensemble. Its members share most weights."""
-    dropout: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.1
-    """The share of hidden units dropped in training."""
+    members: Annotated[PositiveInt, AFTER_TRANSFORM] = 4
+    """The size of the ensemble. Its members share all but their first layer."""
+    dropout: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.2
+    """The share of embedded values dropped in training."""

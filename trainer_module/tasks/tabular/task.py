@@ -4,7 +4,12 @@ import keras
 import tensorflow_transform as tft
 
 from trainer_module.tasks.supervised import SupervisedTask
-from trainer_module.tasks.tabular.model import NumberEmbedding, TabularModel, TokenEmbedding
+from trainer_module.tasks.tabular.model import (
+    ColumnGates,
+    NumberEmbedding,
+    TabularModel,
+    TokenEmbedding,
+)
 from trainer_module.tasks.tabular.preprocessing import (
     VOCABULARY,
     encode_numbers,
@@ -37,7 +42,8 @@ class TabularTask(SupervisedTask):
         if categories or texts:
             vocabulary = analysis.vocabulary_size_by_name(VOCABULARY)
             tokens = TokenEmbedding(vocabulary, categories, texts, settings.max_words, size)
-        return TabularModel(settings, numbers, tokens, count + categories + texts, self.output_size)
+        gates = ColumnGates(count + categories + texts, self.dataset.rows("train"))
+        return TabularModel(settings, numbers, tokens, gates, self.constant_logits())
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, TabularModel):
@@ -48,10 +54,10 @@ class TabularTask(SupervisedTask):
         features = [f"{c}:{i}" for c in columns for i in range(self.settings.embedding_size)]
         outputs = self.classes or [self.label.name]
         named = [
-            RowNames(model.members.scale, 1, features),
+            RowNames(model.gates.logs, 0, columns),
             RowNames(model.hidden[0].kernel, 0, features),
-            RowNames(model.head.kernel, 2, outputs),
-            RowNames(model.head.bias, 1, outputs),
+            RowNames(model.head.kernel, 1, outputs),
+            RowNames(model.head.bias, 0, outputs),
         ]
         if model.numbers is not None:
             named += [RowNames(weight, 0, numbers) for weight in model.numbers.weights]

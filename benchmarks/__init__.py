@@ -1,0 +1,1 @@
+"""Commands that measure Headrace. Each prints a table that the docs quote."""

@@ -1,0 +1,28 @@
+"""Runs pipelines inside the benchmark's process, which spares each one the imports."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pipeline.checks import check
+from pipeline.config.loader import load
+from pipeline.root import Root
+from pipeline.runners.results import RunResult
+from pipeline.runners.session import new_run_id, run_pipeline
+
+
+def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> RunResult:
+    path = folder / f"{settings['name']}.yaml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(settings))  # JSON is YAML.
+    config = check(load(path)).config
+    with Root(config.root).locked():
+        return run_pipeline(config, new_run_id(), last_stage)
+
+
+def stage_folder(settings: dict[str, Any], folder: Path, result: RunResult, stage: str) -> Path:
+    from pipeline.lineage.store import Store
+
+    found = Store(Root(folder / "runs" / settings["name"])).stages(result.run)[stage].folder
+    assert found
+    return found

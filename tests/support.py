@@ -1,0 +1,115 @@
+"""Small tables and projects that the tests share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pipeline.checks import check
+from pipeline.config.loader import load
+from pipeline.lineage.store import Store
+from pipeline.registry.versions import Registry
+from pipeline.root import Root
+from pipeline.runners.session import new_run_id, run_pipeline
+from trainer_module.dataset import Dataset
+from trainer_module.progress import Watcher, watched_by
+
+REPOSITORY = Path(__file__).parents[1]
+HEADRACE = [sys.executable, "-m", "pipeline.cli.main"]
+TINY_TASK = {"layers": [16], "members": 2, "embedding_size": 4, "bins": 4}
+TINY_TRAIN = {"steps": 60, "batch_size": 64, "learning_rate": 0.02, "validate_every": 20}
+
+
+def customers(rows=600, seed=0):
+    """A table in which `churn` follows from `spend` and `plan`."""
+    random = np.random.default_rng(seed)
+    spend = random.normal(size=rows).round(4)
+    plan = random.choice(["basic", "plus", "pro"], rows)
+    odds = 3 * spend + 2 * (plan == "pro") - 1 + random.logistic(size=rows) / 2
+    visits = random.integers(0, 30, rows)
+    return pd.DataFrame(
+        {"spend": spend, "plan": plan, "visits": visits, "churn": np.where(odds > 0, "yes", "no")}
+    )
+
+
+class Notes(Watcher):
+    def __init__(self):
+        self.lines = []
+
+    def noted(self, text):
+        self.lines.append(text)
+
+    def __str__(self):
+        return "\n".join(self.lines)
+
+
+class Project:
+    """A folder with a config. Pipelines run in the test's own process, which spares the imports."""
+
+    def __init__(self, folder, table=None, **settings):
+        self.folder = folder
+        self.path = folder / "model.yaml"
+        self.root = Root(folder / "runs" / "model")
+        self.registry = Registry(self.root.path / "serving")
+        self.notes = Notes()
+        defaults = {
+            "data": {"path": "data.csv", "label": "churn"},
+            "task": TINY_TASK,
+            "train": TINY_TRAIN,
+        }
+        self.path.write_text(json.dumps({"name": "model", **defaults, **settings}, indent=1))
+        if table is not None:
+            self.write(table)
+
+    def write(self, table, name="data.csv"):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        table.to_csv(self.folder / name, index=False)
+
+    def check(self, *overrides, accept_data=False):
+        return check(load(self.path, overrides), accept_data)
+
+    def run(self, *overrides, through="Pusher", **options):
+        config = self.check(*overrides, accept_data=options.get("accept_data", False)).config
+        self.notes = Notes()
+        with watched_by(self.notes), Root(config.root).locked():
+            self.last = run_pipeline(config, new_run_id(), through, **options)
+        self.last_root = Root(config.root)
+        return self.last
+
+    def output(self, stage, name=""):
+        return Store(self.last_root).stages(self.last.run)[stage].folder / name
+
+    def examples(self, split):
+        folder = self.output("ExampleGen", "examples")
+        shards = Dataset.of_examples(folder).shards_of(split)
+        return pd.concat(
+            [pd.read_parquet(folder / shard.file) for shard in shards], ignore_index=True
+        )
+
+    def command(self, name, *arguments, **options):
+        return headrace(name, self.path.name, *arguments, cwd=self.folder, **options)
+
+
+def headrace(*arguments, cwd, env=None, start_only=False):
+    options = {"cwd": cwd, "env": {**os.environ, **(env or {})}, "text": True}
+    command = [*HEADRACE, *map(str, arguments)]
+    if start_only:
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    return subprocess.run(command, capture_output=True, timeout=600, **options)
+
+
+def ran(result):
+    return [stage.name for stage in result.stages if stage.status == "ran"]
+
+
+def summary(result, name):
+    return next(stage.summary for stage in result.stages if stage.name == name)
+
+
+def batch(**columns):
+    return pa.RecordBatch.from_pydict(columns)
