@@ -1,7 +1,6 @@
 """Creates the project's environment, with the installer's own beside it, from a bare Python."""
 
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
@@ -24,7 +23,7 @@ def main(environment: Path) -> None:
     venv.create(environment, symlinks=True)
     venv.create(tools, symlinks=True, with_pip=has_ensurepip)
     pip = [python, "-m", "pip"] if has_ensurepip else [str(other_pip), "--python", python]
-    subprocess.run([*map(os.fspath, pip), "install", "--quiet", "pip", *INSTALLER], check=True)
+    subprocess.run([*map(str, pip), "install", "--quiet", "pip", *INSTALLER], check=True)
 
 
 if __name__ == "__main__":

@@ -111,7 +111,7 @@ class _Score(beam.DoFn):
         may_have_seen_rows: bool,
     ) -> None:
         self._config, self._dataset, self._model = config, dataset, model
-        self._live = rival and LiveModel(rival, may_have_seen_rows)
+        self._live = LiveModel(rival, may_have_seen_rows) if rival else None
 
     def setup(self) -> None:
         config = Config.from_json(self._config)

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from pipeline.config.config import Config
+from trainer_module.settings import Settings
 from trainer_module.tasks.registry import BUILT_IN
 
 _TEXT = {"type": "string"}
@@ -34,7 +35,7 @@ class _WithoutTitles(GenerateJsonSchema):
 
 def json_schema() -> dict[str, Any]:
     tasks = {name: built_in.settings for name, built_in in BUILT_IN.items()}
-    models = [Config, *tasks.values()]
+    models: list[type[Settings]] = [Config, *tasks.values()]
     _, top = models_json_schema(
         [(m, "validation") for m in models], schema_generator=_WithoutTitles
     )

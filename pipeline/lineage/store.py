@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ml_metadata
-from ml_metadata.proto import metadata_store_pb2
+from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig, Execution
 
 from pipeline.root import Root
 
-_Execution = metadata_store_pb2.Execution
-_UNFINISHED = {_Execution.FAILED: "failed", _Execution.CANCELED: "interrupted"}
+_UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,8 @@ class StageRun:
     verdict: str
 
 
-def connection_config(root: Root) -> metadata_store_pb2.ConnectionConfig:
-    config = metadata_store_pb2.ConnectionConfig()
+def connection_config(root: Root) -> ConnectionConfig:
+    config = ConnectionConfig()
     config.sqlite.filename_uri = root.metadata.as_uri()
     config.sqlite.connection_mode = config.sqlite.READWRITE_OPENCREATE
     return config
@@ -43,12 +42,12 @@ class Store:
         execution.last_known_state = state
         self._store.put_executions([execution])
 
-    def _executions(self, run: str) -> list[_Execution]:
+    def _executions(self, run: str) -> list[Execution]:
         context = self._store.get_context_by_type_and_name("pipeline_run", run)
         return self._store.get_executions_by_context(context.id) if context else []
 
 
-def _stage_run(execution: _Execution) -> StageRun:
+def _stage_run(execution: Execution) -> StageRun:
     properties = execution.custom_properties
     folder = properties["folder"].string_value
     return StageRun(

@@ -11,8 +11,8 @@ from pipeline.tables import dates, numbers
 from trainer_module.dataset import ARROW_TYPES
 
 MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", r"\N")
-MISSING_VALUE = (*MISSING_TEXT, "NA", "na", "N.A.", "n.a.", "NAN", "Null", "None", "none", "NaT")
-MISSING_VALUE += ("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")
+_WORDS_FOR_NOTHING = ("NA", "na", "N.A.", "n.a.", "NAN", "Null", "None", "none", "NaT")
+MISSING_VALUE = (*MISSING_TEXT, *_WORDS_FOR_NOTHING, "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")
 """In a category, these could be real values: NA is also Namibia."""
 
 TRUE_WORDS, FALSE_WORDS = ("true", "yes"), ("false", "no")

@@ -42,14 +42,13 @@ class Dialect:
 
     def split(self, lines: list[str], is_last: bool) -> Iterator[Line]:
         """Stops early at a quote that later text may still close, unless this text is the last."""
-        quoting = csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE
         start = 0
         while start < len(lines):
             offset = start
             reader = csv.reader(
                 map(lines.__getitem__, range(offset, len(lines))),
                 delimiter=self.separator,
-                quoting=quoting,
+                quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
                 skipinitialspace=True,
                 strict=True,
             )

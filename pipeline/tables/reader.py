@@ -87,7 +87,7 @@ def _convert(
     for column in troubled:
         indices = np.flatnonzero(converted[column.name].is_bad.to_numpy(False) & ~dropped)
         dropped[indices] = True
-        for index, row in zip(indices, batch.rows.take(indices).to_pylist(), strict=True):
+        for index, row in zip(indices.tolist(), batch.rows.take(indices).to_pylist(), strict=True):
             content = json.dumps(row, default=str, ensure_ascii=False)
             reason = _reason(row[column.name], column, spellings[column.name])
             bad_rows.append(file.bad_row(places[index], reason, content, column.name))

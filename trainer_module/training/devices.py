@@ -86,7 +86,7 @@ def connect(settings: TrainSettings) -> Devices:
     """Sets up the devices. TensorFlow allows that once in a process, before its first operation."""
     placement = settings.model_dump_json(include={"device", "gpus", "tpu", "cpu_replicas"})
     if placement not in _connected:
-        kind = settings.device
+        kind: str = settings.device
         if kind == "auto":
             kind = detect(os.environ, lambda: bool(tf.config.list_physical_devices("GPU")))
         setups = {"cpu": _cpu, "gpu": _gpu, "tpu": _tpu, "multi_worker": _multi_worker}

@@ -60,11 +60,9 @@ class Loop:
                     sums = self._setup.learner.train(steps, batches)
                 self._record(steps, sums, time.perf_counter() - started)
                 self._run_periodic_work()
-                is_overdue = (
-                    self._clock() - self.state.saved_at >= self._settings.checkpoint_minutes * 60
-                )
+                minutes = (self._clock() - self.state.saved_at) / 60
                 signal_number, is_overdue = self._setup.devices.largest_anywhere(
-                    [max(signals, default=0), int(is_overdue)]
+                    [max(signals, default=0), int(minutes >= self._settings.checkpoint_minutes)]
                 )
                 if signal_number or is_overdue or self._is_checkpoint_step():
                     self._save()

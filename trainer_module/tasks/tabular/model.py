@@ -2,12 +2,11 @@
 
 import keras
 from keras import ops
+from tensorflow import Tensor
 
 from trainer_module.tasks.tabular.preprocessing import UNSEEN
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tensors import Tensors
-
-Tensor = keras.KerasTensor
 
 
 class NumberEmbedding(keras.layers.Layer):
