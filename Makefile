@@ -4,9 +4,12 @@ BIN := .venv/bin
 TOOLS := .venv/tools/bin
 UV := $(TOOLS)/uv
 
-.PHONY: setup demo test lint lock schema
+.PHONY: setup setup-gpu demo test lint lock schema
 
 setup: .venv/installed
+
+setup-gpu: setup
+	$(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock "tensorflow[and-cuda]"
 
 $(UV):
 	$(PYTHON) tools/bootstrap.py .venv

@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.checks import check
 from pipeline.config.loader import load
+from pipeline.lineage.store import Store
 from pipeline.root import Root
 from pipeline.runners.results import RunResult
 from pipeline.runners.session import new_run_id, run_pipeline
@@ -21,8 +22,4 @@ def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> R
 
 
 def stage_folder(settings: dict[str, Any], folder: Path, result: RunResult, stage: str) -> Path:
-    from pipeline.lineage.store import Store
-
-    found = Store(Root(folder / "runs" / settings["name"])).stages(result.run)[stage].folder
-    assert found
-    return found
+    return Store(Root(folder / "runs" / settings["name"])).folder_of(result.run, stage)

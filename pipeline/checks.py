@@ -19,6 +19,7 @@ from trainer_module.errors import DataError, SettingError, SettingErrors, sugges
 from trainer_module.metrics import names
 from trainer_module.tasks.registry import loaded_settings, task_class
 from trainer_module.tasks.settings import TaskSettings
+from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
 
 _FILES_TO_TRY = 3
@@ -143,4 +144,5 @@ def _training_problems(config: Config) -> Iterator[SettingError]:
     if train.batch_size % train.cpu_replicas:
         problem = f"{train.batch_size} does not divide among {train.cpu_replicas} replicas."
         yield SettingError("train.batch_size", problem)
+    yield from keras_names.problems(train)
     batch_shares(train)

@@ -22,6 +22,7 @@ class Root:
         self.trainings = self.path / "training"
         self.logs = self.path / "logs"
         self.digest_memo = self.path / "digests.json"
+        self._lock = self.path / ".lock"
         self._format = self.path / "format.json"
 
     def archive(self, run: str) -> Path:
@@ -42,7 +43,7 @@ class Root:
         import filelock
 
         self.require_known_format()
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        lock = filelock.FileLock(self._lock, timeout=1)  # `run_in_progress` holds it for a moment.
         try:
             lock.acquire()
             if not self._format.exists():
@@ -57,6 +58,18 @@ class Root:
             yield
         finally:
             lock.release()
+
+    def run_in_progress(self) -> str | None:
+        import filelock
+
+        try:
+            with filelock.FileLock(self._lock, blocking=False):
+                return None
+        except filelock.Timeout:
+            return max(
+                (log.stem for log in self.logs.glob("*.log") if "worker" not in log.stem),
+                default=None,
+            )
 
     def latest_layout(self) -> Layout | None:
         written = (self.artifacts / "ExampleGen").glob(f"[!.]*/examples/{LAYOUT_FILE}")

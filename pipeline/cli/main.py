@@ -2,7 +2,7 @@
 
 import click
 
-from pipeline.cli import init, predict, run
+from pipeline.cli import data, init, predict, run, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -11,7 +11,16 @@ def main() -> None:
     """From raw data to a gated, served model, on TFX."""
 
 
-for command in (init.init, run.check, run.run, predict.predict):
+for command in (
+    init.init,
+    data.inspect,
+    data.schema,
+    run.check,
+    run.run,
+    train.train,
+    train.evaluate,
+    predict.predict,
+):
     main.add_command(command)
 
 if __name__ == "__main__":

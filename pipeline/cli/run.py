@@ -1,5 +1,6 @@
 """`headrace check` and `headrace run`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -81,6 +82,14 @@ def run_stages(
         terminal.say(_heading(checked))
         terminal.stage_started("Loading TFX")
         return run_pipeline(config, run_id, last_stage, **options)
+
+
+def stage_output(loaded: "Loaded", result: "RunResult | None", stage: str) -> Path:
+    from pipeline.lineage.store import Store
+    from pipeline.root import Root
+
+    assert result, "Only a worker of a cluster has no result."
+    return Store(Root(loaded.config.root)).folder_of(result.run, stage)
 
 
 def _heading(checked: "Checked") -> str:

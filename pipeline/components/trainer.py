@@ -11,14 +11,16 @@ from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGra
 from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.components.stage import LIVE_MODEL
+from pipeline.lineage.records import STAGE_FILE, StageRecord
 from pipeline.training import cluster
 from pipeline.training.folders import Trainings
+from pipeline.training.jobs import job_for, train_settings
 from pipeline.training.origins import Origin, find_origin
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingErrors
 from trainer_module.run_fn import run_fn
 from trainer_module.tasks.registry import loaded_settings
-from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
+from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
 from trainer_module.training.settings import TrainSettings
 
 SERVING_FORMAT = "Format-Serving"
@@ -30,7 +32,7 @@ class Trainer(CachedStage):
 
     @cached_property
     def settings(self) -> TrainSettings:
-        return self.config.train.with_defaults(loaded_settings(self.config.task).train_defaults)
+        return train_settings(self.config)
 
     @cached_property
     def origin(self) -> Origin | None:
@@ -51,23 +53,17 @@ class Trainer(CachedStage):
             ingredients[name] = self.origin and self.origin.digest
         return ingredients
 
-    def job(self) -> Job:
-        return Job(
-            examples=self.paths["examples"],
-            transform_graph=self.paths["transform_graph"],
-            task=self.config.task.model_dump(mode="json"),
-            train=self.settings.model_dump(mode="json"),
-            initial_weights=self.origin and self.origin.checkpoint,
-        )
-
     def make(self, outputs: dict[str, Path]) -> Made:
         classes = Dataset.of_examples(self.paths["examples"]).label.classes
         if problems := list(loaded_settings(self.config.task).problems(classes)):
             raise SettingErrors(problems)
         training = Trainings(self.root).choose(self.ingredients(), self.run, self.options.resume)
-        job = self.job().model_copy(update={"carry_on_from": training.carried_on_from})
-        job.write(training.folder / JOB_FILE)
+        job = job_for(
+            self.config, self.paths["examples"], self.paths["transform_graph"], self.origin
+        )
+        job = job.model_copy(update={"carry_on_from": training.carried_on_from})
         (training.folder / RESULT_FILE).unlink(missing_ok=True)
+        job.write(training.folder / JOB_FILE)
         fn_args = FnArgs(
             working_dir=str(training.folder),
             serving_model_dir=str(outputs["model"] / SERVING_FORMAT),
@@ -91,3 +87,8 @@ class Trainer(CachedStage):
             **result.model_dump(),
         }
         return Made(summary, details=details)
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        details = StageRecord.read(folder / STAGE_FILE).details
+        sources = {name: details[name] for name in ("initial_weights", "carried_on_from")}
+        return {"model": {name: source for name, source in sources.items() if source}}

@@ -49,6 +49,8 @@ class Document:
     def located(self, problem: SettingError) -> str:
         """The problem, after the place of its key, or else of the nearest block around it."""
         key = problem.key
+        if key.startswith("--"):
+            return str(problem)
         while key and key not in self._places:
             key = key.rpartition(".")[0]
         place = self._places.get(key, self.name and f"{self.name}:1")

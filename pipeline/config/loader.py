@@ -27,6 +27,9 @@ class Loaded:
     def error(self, problems: Iterable[SettingError]) -> ConfigError:
         return _error(self.document, problems)
 
+    def with_config(self, **changes: Any) -> "Loaded":
+        return Loaded(self.config.model_copy(update=changes), self.document, self.problems)
+
     def require_valid(self) -> Config:
         if self.problems:
             raise self.error(self.problems)

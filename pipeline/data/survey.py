@@ -14,7 +14,8 @@ from pipeline.data.layout import Layout
 from pipeline.data.leakage import leak_warnings
 from pipeline.root import Root
 from pipeline.tables.formats import open_table
-from pipeline.tables.sample import sample_of
+from pipeline.tables.raw import TableFile
+from pipeline.tables.sample import Sample, sample_of
 from pipeline.tables.spellings import spellings_in
 from pipeline.tables.survey import lay_out, typed_sample
 from pipeline.validation.schemas import curated_types
@@ -62,18 +63,9 @@ def survey(config: Config, live: Layout | None) -> Survey:
     files, notes = input_files(data, has_rows)
     tables = [open_table(file.path, options) for file in files]
     names = list(dict.fromkeys(name for table in tables for name in table.names))
-    if not names:
-        raise DataError(f"There is no data in {describe(files)}.")
-    if problems := list(_unknown_columns(data, names, describe(files), live)):
+    if problems := names and list(_unknown_columns(data, names, describe(files), live)):
         raise UnknownColumnsError(problems, names)
-    sample = sample_of([table for table in tables if table.names])
-    if not sample.rows:
-        malformed = next(
-            (row for table in tables for b in table.batches() for row in b.malformed), None
-        )
-        raise DataError(
-            str(malformed or f"There is only a header in {describe(files)}, and no rows.")
-        )
+    sample = sample_with_rows(tables, describe(files))
 
     known = live.by_name if live else {}
     layout, layout_notes = lay_out(
@@ -91,6 +83,19 @@ def survey(config: Config, live: Layout | None) -> Survey:
     return Survey(
         files, layout, rows, [*notes, *layout_notes, *leak_warnings(rows, layout)], sample.is_whole
     )
+
+
+def sample_with_rows(tables: list[TableFile], where: str) -> Sample:
+    tables = [table for table in tables if table.names]
+    if not tables:
+        raise DataError(f"There is no data in {where}.")
+    sample = sample_of(tables)
+    if not sample.rows:
+        malformed = (
+            row for table in tables for batch in table.batches() for row in batch.malformed
+        )
+        raise DataError(str(next(malformed, f"There is only a header in {where}, and no rows.")))
+    return sample
 
 
 def unknown_column(key: str, name: str, columns: list[str], where: str) -> SettingError:

@@ -24,6 +24,7 @@ def judge(tally: Tally, gate: Gate, scorecard: Scorecard, live_version: int | No
         SliceScores(
             key=key,
             rows=tally.rows(CANDIDATE, key),
+            compared_rows=tally.rows(LIVE, key),
             candidate=storable(tally.scores(CANDIDATE, key, scorecard)),
             live=storable(tally.scores(LIVE, key, scorecard)) if tally.rows(LIVE, key) else None,
         )

@@ -17,6 +17,8 @@ class SliceScores(Record):
     rows: int
     candidate: dict[str, float | None]
     live: dict[str, float | None] | None = None
+    compared_rows: int = 0
+    """The rows that the live model was not trained on, and so was scored on."""
 
 
 class Verdict(Record):

@@ -8,15 +8,14 @@ from importlib.metadata import distributions
 from pipeline.components.code import user_code
 from pipeline.config.config import Config
 from pipeline.root import Root
+from pipeline.training.jobs import train_settings
 from trainer_module import atomic
 from trainer_module.tasks.registry import loaded_settings, source_file
 
 
 def archive(config: Config, run: str) -> None:
     task = loaded_settings(config.task)
-    resolved = config.model_copy(
-        update={"task": task, "train": config.train.with_defaults(task.train_defaults)}
-    )
+    resolved = config.model_copy(update={"task": task, "train": train_settings(config)})
     packages = sorted(
         {f"{package.name}=={package.version}" for package in distributions()}, key=str.lower
     )

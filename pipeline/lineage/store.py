@@ -1,10 +1,11 @@
 """Reads the runs of one root from ML Metadata."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import ml_metadata
-from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig, Execution
+from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig, Execution, Value
 
 from pipeline.root import Root
 
@@ -37,6 +38,11 @@ class Store:
         executions = sorted(self._executions(run), key=lambda execution: execution.id)
         return {stage.name: stage for stage in map(_stage_run, executions)}
 
+    def folder_of(self, run: str, stage: str) -> Path:
+        folder = self.stages(run)[stage].folder
+        assert folder, f"{stage} has no outputs in the run {run}."
+        return folder
+
     def set_state(self, run: str, stage: str, state: int) -> None:
         (execution,) = (e for e in self._executions(run) if _stage_run(e).name == stage)
         execution.last_known_state = state
@@ -48,7 +54,8 @@ class Store:
 
 
 def _stage_run(execution: Execution) -> StageRun:
-    properties = execution.custom_properties
+    # A copy, because reading an absent key of a proto map adds it, which the store cannot save.
+    properties = defaultdict(Value, execution.custom_properties)
     folder = properties["folder"].string_value
     return StageRun(
         name=properties["stage"].string_value.rpartition(".")[2],

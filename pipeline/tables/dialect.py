@@ -87,6 +87,8 @@ def sniff(lines: list[str], options: ReadOptions) -> Dialect:
         # Without a header to tell, `1,5;2,5` must not go to the comma for having more cells.
         return regular / len(rows), width == len(options.columns) if options.columns else width
 
+    if not (options.separator or options.columns) and _is_one_column_of_numbers(lines):
+        return Dialect(_NO_SEPARATOR, options.quotes is not False)
     separators = [options.separator] if options.separator else list(_SEPARATORS)
     dialects = [Dialect(separator, options.quotes is not False) for separator in separators]
     # Only tab-separated files are commonly written with no quoting at all.
@@ -95,6 +97,13 @@ def sniff(lines: list[str], options: ReadOptions) -> Dialect:
     fits = {dialect: fit(dialect) for dialect in dialects}
     best = max(fits, key=fits.__getitem__)
     return best if fits[best][0] or options.separator else Dialect(_NO_SEPARATOR, best.quotes)
+
+
+def _is_one_column_of_numbers(lines: list[str]) -> bool:
+    """Under a one-word header, `1,5` is a number and not two cells."""
+    filled = [line.strip() for line in lines[:_SAMPLE_ROWS] if line.strip()]
+    has_no_separator = bool(filled) and not set(filled[0]) & set(_SEPARATORS)
+    return has_no_separator and all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in filled[1:])
 
 
 def _has_stray_quotes(lines: list[str]) -> bool:

@@ -41,7 +41,8 @@ def find_header(path: Path, rows: Sequence[Cells], options: ReadOptions) -> Head
         )
 
     above = [i for i in range(first) if _filled(rows[i]) > 1]
-    if above and _looks_like_data(rows[first], rows[first + 1 :]):
+    is_all_numbers = all(_NUMBER.fullmatch(cell) for cell in rows[first] if cell)
+    if above and (is_all_numbers or _looks_like_data(rows[first], rows[first + 1 :])):
         # That was no title, but a header that the rows below do not match.
         names = list(rows[above[-1]])
         if len(names) == width - 1 and not any(row[-1] for row in rows[first:] if row):

@@ -11,7 +11,7 @@ from pipeline.training.folders import Trainings
 from trainer_module.errors import SettingError, listing, suggestion
 from trainer_module.model_files import CHECKPOINT
 from trainer_module.training.checkpoints import Checkpoints, State
-from trainer_module.training.job import RESULT_FILE, Result
+from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
 
 _KEY = "train.init_from"
 
@@ -39,15 +39,32 @@ def find_origin(config: Config, live: Version | None) -> Origin | None:
     elif start.run:
         origin = _of_run(Root(config.root), start.run, start.step)
     else:
-        versions = {str(v.number): v for v in Registry(config.serving_folder).versions()}
-        version = live if start.version == "live" else versions.get(str(start.version))
-        if version is None:
-            problem = f"there is no version {start.version}. {suggestion('', versions)}"
-            raise SettingError(_KEY, problem)
+        version = (
+            live
+            if live and start.version == "live"
+            else version_named(config, str(start.version), _KEY)
+        )
         origin = Origin(version.folder / CHECKPOINT, f"version {version.number}")
     if not (origin.checkpoint / "arrays.npz").is_file():
         raise SettingError(_KEY, f"{origin.checkpoint} is not the folder of a checkpoint.")
     return origin
+
+
+def version_named(config: Config, name: str, key: str) -> Version:
+    versions = {
+        str(version.number): version for version in Registry(config.serving_folder).versions()
+    }
+    name = next(reversed(versions), name) if name == "live" else name
+    if name not in versions:
+        raise SettingError(key, f"there is no version {name}. {suggestion('', versions)}")
+    return versions[name]
+
+
+def training_of_checkpoint(checkpoint: Path) -> Path:
+    training = checkpoint.resolve().parent.parent
+    if not (training / JOB_FILE).exists():
+        raise SettingError("--checkpoint", f"{checkpoint} is not in the checkpoints of a training.")
+    return training
 
 
 def training_of_run(root: Root, run: str, key: str) -> Path:

@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from trainer_module import atomic
+from trainer_module.errors import ConfigError
 from trainer_module.progress import watcher
 from trainer_module.settings import Record
 
 
-class TornCheckpointError(Exception):
+class TornCheckpointError(ConfigError):
     """A checkpoint is gone, incomplete, or fails its checksums."""
 
 

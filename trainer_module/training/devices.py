@@ -88,7 +88,9 @@ def connect(settings: TrainSettings) -> Devices:
     if placement not in _connected:
         kind: str = settings.device
         if kind == "auto":
-            kind = detect(os.environ, lambda: bool(tf.config.list_physical_devices("GPU")))
+            kind = detect(
+                os.environ, lambda: bool(settings.gpus or tf.config.list_physical_devices("GPU"))
+            )
         setups = {"cpu": _cpu, "gpu": _gpu, "tpu": _tpu, "multi_worker": _multi_worker}
         _connected[placement] = setups[kind](settings)
     devices = _connected[placement]

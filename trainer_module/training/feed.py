@@ -73,25 +73,26 @@ class Feed:
         self._seed = seed
         self._own_rows = own_rows
 
-    def batches(self, steps: range) -> Tensors:
+    def batches(self, steps: range, augmented: bool = True, rows: slice | None = None) -> Tensors:
         """The batches of these steps, stacked: each tensor has shape (steps, rows, ...)."""
+        rows = rows or self._own_rows
         by_source = [
             {
-                name: array.reshape(len(steps), rows, *array.shape[1:])
-                for name, array in stream.take(steps.start * rows, len(steps) * rows).items()
+                name: array.reshape(len(steps), count, *array.shape[1:])
+                for name, array in stream.take(steps.start * count, len(steps) * count).items()
             }
-            for stream, rows in self._streams
+            for stream, count in self._streams
         ]
         flat = {
-            name: array[:, self._own_rows].reshape(-1, *array.shape[2:])
+            name: array[:, rows].reshape(-1, *array.shape[2:])
             for name, array in _concatenated(by_source, axis=1).items()
         }
-        places = np.arange(self._batch_size)[self._own_rows]
+        places = np.arange(self._batch_size)[rows]
         positions = (np.array(steps)[:, None] * self._batch_size + places).ravel()
         seeds = np.column_stack([np.full_like(positions, self._seed), positions])
         return {
             name: tf.reshape(tensor, [len(steps), len(places), *tensor.shape[1:]])
-            for name, tensor in self._examples.prepared(flat, seeds).items()
+            for name, tensor in self._examples.prepared(flat, seeds if augmented else None).items()
         }
 
     def ahead(self, stretches: Iterable[range]) -> Iterator[tuple[range, Tensors]]:

@@ -46,8 +46,10 @@ class Learner:
         self.sample = _without_source(sample)
         self.learning_rate = recipe.LearningRate(settings, total_steps)
         task.loss_function = recipe.build_loss(settings)
+        self.model = build_model(
+            task, analysis, self.sample, settings.seed, settings.precision, devices.strategy
+        )
         with devices.strategy.scope():
-            self.model = build_model(task, analysis, self.sample, settings.seed, settings.precision)
             choose_trainable(self.model, settings.trainable, settings.frozen)
             trained = self.model.trainable_weights
             self.optimizer = recipe.build_optimizer(settings, self.learning_rate, trained)

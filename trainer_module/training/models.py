@@ -1,5 +1,6 @@
 """Builds a task's model the same way each time, and says what its weights stand for."""
 
+import contextlib
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,14 +16,20 @@ from trainer_module.training.weights import by_name
 
 
 def build_model(
-    task: Task, analysis: tft.TFTransformOutput, sample: Tensors, seed: int, precision: str
+    task: Task,
+    analysis: tft.TFTransformOutput,
+    sample: Tensors,
+    seed: int,
+    precision: str,
+    strategy: tf.distribute.Strategy | None = None,
 ) -> keras.Model:
     keras.backend.clear_session(free_memory=False)  # Restarts the counters in layers' names.
     keras.utils.set_random_seed(seed)
     keras.config.set_dtype_policy(precision)
     try:
-        model = task.build_model(analysis)
-        model(sample, training=False)
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            model = task.build_model(analysis)
+            model(sample, training=False)
     finally:
         keras.config.set_dtype_policy("float32")
     return model

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
 from trainer_module.errors import SettingError, suggestion
+from trainer_module.training.keras_names import class_named
 from trainer_module.training.settings import KerasObject, TrainSettings
 
 
@@ -67,10 +68,7 @@ def _create(
         for name, member in vars(module).items()
         if isinstance(member, type) and issubclass(member, base) and member is not base
     }
-    simplified = wanted.name.replace("_", "").lower()
-    chosen = next((cls for name, cls in classes.items() if name.lower() == simplified), None)
-    if chosen is None:
-        raise SettingError(key, f'Keras has no "{wanted.name}". {suggestion(wanted.name, classes)}')
+    chosen = classes[class_named(key, wanted.name, classes)]
     parameters = [name for name in inspect.signature(chosen).parameters if name != "kwargs"]
     for name in wanted.arguments:
         if name not in parameters:

@@ -20,7 +20,7 @@ def start(job: Job, folder: Path, learner: Learner, loop: Loop) -> bool:
     elif job.carry_on_from:
         _carry_on(job.carry_on_from, learner, loop)
     elif job.initial_weights:
-        _fine_tune(job.initial_weights, learner)
+        fine_tune(job.initial_weights, learner)
     return own is not None
 
 
@@ -42,7 +42,7 @@ def _carry_on(other: Path, learner: Learner, loop: Loop) -> None:
     watcher().noted(f"Carried on from step {state.step:,} of {other}, with {optimizer}.")
 
 
-def _fine_tune(source: Path, learner: Learner) -> None:
+def fine_tune(source: Path, learner: Learner) -> None:
     try:
         origin = Checkpoint.load(source)
     except TornCheckpointError as error:

@@ -94,3 +94,11 @@ def test_a_mistake_gets_its_exit_code_and_no_traceback(project, arguments, code,
     assert (done.returncode, done.stdout) == (code, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_inspect_prints_a_summary_or_the_rows(tmp_path):
+    (tmp_path / "t.csv").write_text("zip;price;day\n02134;1,5;25/04/2024\n10001;?;03/04/2024\n")
+    summary = json.loads(headrace("inspect", "t.csv", "--json", cwd=tmp_path).stdout)
+    assert summary["columns"]["price"] == {"type": "number", "missing": 1, "mean": 1.5}
+    rows = headrace("inspect", "t.csv", "--rows", cwd=tmp_path).stdout.splitlines()
+    assert json.loads(rows[1]) == {"zip": "10001", "price": None, "day": "2024-04-03T00:00:00"}

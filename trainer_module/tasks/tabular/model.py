@@ -21,7 +21,7 @@ class NumberEmbedding(keras.layers.Layer):
 
     def call(self, rank: Tensor, pieces: Tensor, scaled: Tensor, missing: Tensor) -> Tensor:
         position = rank * ops.minimum(pieces, self.bins)
-        filled = ops.clip(position[..., None] - ops.arange(self.bins, dtype=rank.dtype), 0, 1)
+        filled = ops.clip(position[..., None] - ops.cast(ops.arange(self.bins), rank.dtype), 0, 1)
         plain = ops.stack([3 * (rank - 0.5), scaled, missing], axis=-1)
         basis = ops.concatenate([plain, filled - 0.5], axis=-1)
         return ops.einsum("rnb,nbs->rns", basis, ops.concatenate([self.lines, self.pieces], axis=1))

@@ -1,0 +1,23 @@
+"""From the config to what `run_fn` needs."""
+
+from pathlib import Path
+
+from pipeline.config.config import Config
+from pipeline.training.origins import Origin
+from trainer_module.tasks.registry import loaded_settings
+from trainer_module.training.job import Job
+from trainer_module.training.settings import TrainSettings
+
+
+def train_settings(config: Config) -> TrainSettings:
+    return config.train.with_defaults(loaded_settings(config.task).train_defaults)
+
+
+def job_for(config: Config, examples: Path, transform_graph: Path, origin: Origin | None) -> Job:
+    return Job(
+        examples=examples,
+        transform_graph=transform_graph,
+        task=config.task.model_dump(mode="json"),
+        train=train_settings(config).model_dump(mode="json"),
+        initial_weights=origin.checkpoint if origin else None,
+    )
