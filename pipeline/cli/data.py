@@ -85,7 +85,7 @@ def _inspection(data: str, overrides: tuple[str, ...]) -> "Inspection":
     from pipeline.data.files import files_at_argument
     from pipeline.tables.inspection import Inspection
 
-    if data.endswith((".yaml", ".yml")):
+    if data.lower().endswith((".yaml", ".yml")):
         checked = check(load(Path(data), overrides))
         paths = [file.path for file in checked.survey.files]
         return Inspection(paths, checked.config.data, checked.survey.layout)

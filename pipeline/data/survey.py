@@ -63,7 +63,7 @@ def survey(config: Config, live: Layout | None) -> Survey:
     files, notes = input_files(data, has_rows)
     tables = [open_table(file.path, options) for file in files]
     names = list(dict.fromkeys(name for table in tables for name in table.names))
-    if problems := names and list(_unknown_columns(data, names, describe(files), live)):
+    if names and (problems := list(_unknown_columns(data, names, describe(files), live))):
         raise UnknownColumnsError(problems, names)
     sample = sample_with_rows(tables, describe(files))
 

@@ -86,7 +86,11 @@ def _date_count(values: pa.Array) -> int:
 
 def _nearly_all(count: int, values: pa.Array) -> bool:
     strays = len(values) - count
-    return strays <= _MOST_STRAYS * len(values) or (strays == 1 and count >= 2)
+    # Among a handful of values, one word is a slip; a sentence says that the column is text.
+    is_one_slip = (
+        strays == 1 and count >= 2 and not pc.match_substring_regex(values, r"\pL\s+\pL").true_count
+    )
+    return strays <= _MOST_STRAYS * len(values) or is_one_slip
 
 
 def _are_whole(values: pa.Array) -> bool:

@@ -53,6 +53,15 @@ def test_evaluate_scores_a_version_as_the_gate_did(project):
     )
 
 
+def test_overfitting_saves_nothing_and_reports_the_loss(project):
+    before = sorted(project.root.trainings.iterdir())
+    done = project.command("train", "--overfit", "1", "--json", "--set", "train.batch_size=4")
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert found["final_loss"] < found["initial_loss"] / 2
+    assert sorted(project.root.trainings.iterdir()) == before
+
+
 def test_an_edited_helper_reruns_and_its_exception_shows_the_user_s_frames(project):
     (project.folder / "helper.py").write_text("def scale(x):\n    return x * {}['absent']\n")
     task = project.folder / EXAMPLE.name

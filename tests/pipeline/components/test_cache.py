@@ -28,7 +28,7 @@ def test_a_gate_setting_reruns_only_the_evaluator_and_can_reject(project):
     assert "is below the floor of 0.9999" in result.reasons[0]
 
 
-@pytest.mark.parametrize("override", ["train.learning_rate=0.01", "task.dropout=0.2"])
+@pytest.mark.parametrize("override", ["train.learning_rate=0.01", "task.dropout=0.4"])
 def test_a_training_setting_leaves_transform_alone(project, override):
     project.run(through="Trainer")
     result = project.run(override, through="Trainer")

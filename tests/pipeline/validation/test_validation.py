@@ -10,9 +10,15 @@ import tensorflow_data_validation as tfdv
 from pipeline.gate.verdict import Verdict
 from pipeline.validation.drift import drifts
 from pipeline.validation.statistics import Statistics
-from tests.support import Project, customers
+from tests import support
+from tests.support import Project
 from trainer_module.dataset import Column
 from trainer_module.errors import DataError
+
+
+def customers(rows, seed=0):
+    # Under a yes/no label, a third class would be refused as a bad row before it is validated.
+    return support.customers(rows, seed).replace({"yes": "left", "no": "stayed"})
 
 
 @pytest.fixture(scope="module")
