@@ -9,11 +9,11 @@ from pipeline.config.config import Config
 from pipeline.config.gate import Gate
 from pipeline.config.loader import Loaded, explain
 from pipeline.data import bad_rows
-from pipeline.data.survey import Survey, UnknownColumnsError, survey, unknown_column
+from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
+from pipeline.data.reading import read_files
+from pipeline.data.survey import survey
 from pipeline.registry.versions import Registry
 from pipeline.root import Root
-from pipeline.tables.formats import open_table
-from pipeline.tables.reader import read
 from pipeline.training.origins import find_origin
 from trainer_module.errors import DataError, SettingError, SettingErrors, suggestion
 from trainer_module.metrics import names
@@ -51,7 +51,7 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
     for finder in (
         lambda: _task_problems(config, found),
         lambda: _slice_problems(config.gate, columns, found),
-        lambda: _training_problems(config),
+        lambda: _training_problems(config, found),
         lambda: find_origin(config, live) and (),
     ):
         try:
@@ -59,7 +59,7 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
         except SettingError as error:
             problems.append(error)
     if problems:
-        raise loaded.error(problems)
+        raise loaded.error({str(problem): problem for problem in problems}.values())
     if found is None:
         raise refusal or AssertionError("A survey ends in a result or in an error.")
     return Checked(config, found)
@@ -69,10 +69,10 @@ def require_readable_start(checked: Checked) -> None:
     """Reads the first rows of some files as a run would. A run reads them all anyway."""
     layout = checked.survey.layout
     for file in checked.survey.files[-_FILES_TO_TRY:]:
-        first = next(read(open_table(file.path, layout.options), layout), None)
+        first = next(read_files([file], layout), None)
         if first and first.bad_rows and not checked.config.data.max_bad_rows:
             listed = bad_rows.describe(first.bad_rows, len(first.bad_rows))
-            raise DataError(f"{listed}\n{bad_rows.ADVICE}")
+            raise DataError(f"{listed}\n{bad_rows.advice(layout.format)}")
 
 
 def require_known_metrics(gate: Gate, known: Sequence[str]) -> None:
@@ -106,7 +106,10 @@ def _task_problems(config: Config, found: Survey | None) -> Iterator[SettingErro
         problems = settings.problems(found.classes)
         yield from (p for p in problems if found.is_whole or "no class" not in p.problem)
     if known := _metric_names(config, settings, found):
-        yield from _unknown_metrics(_gate_metrics(config.gate), known)
+        named = _gate_metrics(config.gate)
+        if "map" in known and not (found and found.is_whole):
+            known = [*known, *(name for name in named.values() if name and name.startswith("ap_"))]
+        yield from _unknown_metrics(named, known)
         monitored = config.train.monitor and config.train.monitor.rpartition("/")[2]
         yield from _unknown_metrics({"train.monitor": monitored}, [*known, "loss"])
 
@@ -135,14 +138,15 @@ def _slice_problems(
             yield SettingError(key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values.')
 
 
-def _training_problems(config: Config) -> Iterator[SettingError]:
-    train, data = config.train, config.data
-    for name in train.sources or ():
-        if name not in (data.sources or {}):
-            problem = f'there is no data source "{name}". {suggestion(name, data.sources or ())}'
+def _training_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
+    train = config.train
+    sources = sorted({file.source for file in found.files} if found else config.data.sources or ())
+    for name in train.shares(sources):
+        if name not in sources and (found or sources):
+            problem = f'there is no data source "{name}". {suggestion(name, sources)}'
             yield SettingError("train.sources", problem)
     if train.batch_size % train.cpu_replicas:
         problem = f"{train.batch_size} does not divide among {train.cpu_replicas} replicas."
         yield SettingError("train.batch_size", problem)
     yield from keras_names.problems(train)
-    batch_shares(train)
+    batch_shares(train, sources)

@@ -22,6 +22,14 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def input_digest(path: Path, memo: "DigestMemo | None" = None) -> str:
+    """A file that is listed and cannot be read is for the reader to report."""
+    try:
+        return memo.of(path) if memo else file_digest(path)
+    except OSError:
+        return "absent"
+
+
 def folder_digests(folder: Path, memo: "DigestMemo | None" = None) -> dict[str, str]:
     digest = memo.of if memo else file_digest
     files = sorted(path for path in folder.rglob("*") if path.is_file())

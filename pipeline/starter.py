@@ -13,14 +13,16 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
 from pipeline.checks import check
-from pipeline.config.data import ReadOptions
+from pipeline.config.data import Data, Format, ReadOptions
 from pipeline.config.document import Document
 from pipeline.config.loader import load_document
 from pipeline.data.files import files_at_argument
-from pipeline.data.survey import Survey
+from pipeline.data.findings import Survey
+from pipeline.data.layout import Layout
 from pipeline.tables.formats import open_table
 from trainer_module import atomic
-from trainer_module.errors import ConfigError, listing
+from trainer_module.errors import ConfigError, listing, suggestion
+from trainer_module.tasks.registry import BUILT_IN
 
 _LIKELY_LABELS = ("label", "target", "class", "y", "outcome")
 _TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
@@ -32,6 +34,7 @@ _OPTIONAL_SETTINGS = """
 #   {bound}
 #   slices: [some_column]
 """
+_PRETRAINED = '  # pretrained: timm/resnet18.a1_in1k   # needs "headrace[pretrained]"\n'
 
 
 def bundled(name: str) -> Path:
@@ -63,27 +66,56 @@ def write_config(
     ignore: Sequence[str],
     overrides: Sequence[str],
     output: Path | None,
+    task: str | None = None,
 ) -> tuple[Path, list[str]]:
     """Returns where the config is, and what the user should know."""
+    if task and task not in BUILT_IN:
+        raise ConfigError(f'--task: there is no task "{task}". {suggestion(task, BUILT_IN)}')
     name = _name_for(output.stem if output else data)
     output = output or Path(f"{name}.yaml")
     if output.exists():
         raise ConfigError(f"{output} exists already. Choose another name with -o.")
     path = data if os.path.isabs(data) else os.path.relpath(data, output.parent)
-    document = Document("", {"name": name, "data": {"path": path, "label": label or ""}})
+    document = Document("", {"name": name, "data": {"path": path}})
+    if label:
+        document.values["data"]["label"] = label
     if ignore:
         document.values["data"]["ignore"] = list(ignore)
     document.override(overrides)
 
     notes = []
-    if not document.values["data"]["label"]:
-        config = load_document(document, output.parent).require_valid()
-        guess = _likely_label(str(config.data.path), config.data.read_options)
+    # The task's own settings can only be checked once the task is known.
+    given = load_document(document, output.parent).config.data
+    layout_name, settings = _suggested_task(given, task)
+    if settings:
+        document.values["task"] = settings | document.values.get("task", {})
+    if layout_name in ("table", "image_table") and not given.label and task != "embedding":
+        guess = _likely_label(str(given.path), given.read_options)
         document.values["data"]["label"] = guess
         notes.append(f'Took "{guess}" for the label. Use --label for another.')
     found = check(load_document(document, output.parent)).survey
     atomic.write_text(output, _as_yaml(document.values, found))
     return output, notes + found.notes
+
+
+def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, Any]]:
+    from pipeline.media.formats import IMPORTERS, recognised
+    from pipeline.media.place import Place
+
+    place, layout = (
+        Place.at(str(data.path)),
+        Layout(options=data.read_options, media=data.media_options),
+    )
+    kinds = [BUILT_IN[wanted].settings.reads] if wanted else []
+    name = (recognised(place, layout, *kinds) if data.format == "auto" else data.format) or "table"
+    is_stray = name == "image_folders" and len(place.images) <= len(place.files) / 2 and not wanted
+    if name == "table" or is_stray:
+        return "table", {"type": wanted} if wanted else {}
+    settings = IMPORTERS[name].task
+    if name == "image_folders" and not wanted:
+        files = IMPORTERS[name](layout).listing(place).files
+        wanted = None if any((file.facts or {})["label"] for file in files) else "embedding"
+    return name, settings if wanted in (None, settings["type"]) else {"type": wanted}
 
 
 def _name_for(path: str) -> str:
@@ -102,10 +134,19 @@ def _as_yaml(values: dict[str, Any], found: Survey) -> str:
     goal = (
         f"classes: {listing(found.classes)}" if found.classes else "a number, so this is regression"
     )
-    data.yaml_add_eol_comment(_one_line(goal), "label")
+    is_table = found.layout.format == "table"
+    if is_table:
+        data.yaml_add_eol_comment(_one_line(goal), "label")
+    else:
+        seen = f"; classes: {listing(found.classes)}" if found.classes else ""
+        data.yaml_add_eol_comment(_one_line(f"read as {found.layout.format}{seen}"), "path")
     text, yaml = io.StringIO(), YAML()
     yaml.width = 4096
+    yaml.representer.add_representer(list, _in_one_line)
     yaml.dump(CommentedMap({**values, "data": data}), text)
+    if not is_table:
+        advice = _PRETRAINED if found.layout.needs.kind in ("images", "boxes") else ""
+        return f"{text.getvalue()}{advice}\n# train:\n#   steps: 2000\n"
 
     lines = ["", "# The columns are read as follows. data.types and data.ignore change that."]
     groups: dict[str, list[str]] = {}
@@ -118,6 +159,10 @@ def _as_yaml(values: dict[str, Any], found: Survey) -> str:
     ]
     bound = "floors: {accuracy: 0.9}" if found.classes else "ceilings: {rmse: 10}"
     return text.getvalue() + "\n".join(lines) + "\n" + _OPTIONAL_SETTINGS.format(bound=bound)
+
+
+def _in_one_line(representer: Any, items: list[Any]) -> Any:
+    return representer.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
 
 
 def _escaped(value: Any) -> Any:

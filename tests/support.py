@@ -9,15 +9,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import tensorflow as tf
 
 from pipeline.checks import check
+from pipeline.config.data import ReadOptions
 from pipeline.config.loader import load
 from pipeline.lineage.store import Store
+from pipeline.prediction.batch import predict_files
 from pipeline.registry.versions import Registry
 from pipeline.root import Root
 from pipeline.runners.session import new_run_id, run_pipeline
+from pipeline.training.jobs import job_for
 from trainer_module.dataset import Dataset
 from trainer_module.progress import Watcher, watched_by
+from trainer_module.served import ServedModel
+from trainer_module.training.setup import Setup
 
 REPOSITORY = Path(__file__).parents[1]
 HEADRACE = [sys.executable, "-m", "pipeline.cli.main"]
@@ -91,6 +97,19 @@ class Project:
             [pd.read_parquet(folder / shard.file) for shard in shards], ignore_index=True
         )
 
+    def predict(self, source, output):
+        predict_files(self.registry.live(), str(source), self.folder / output, ReadOptions())
+        return self.folder / output
+
+    def served(self):
+        return ServedModel(self.registry.live().folder)
+
+    def training(self, **train):
+        """The last run's training, set up anew with other settings."""
+        inputs = self.output("ExampleGen", "examples"), self.output("Transform", "transform_graph")
+        job = job_for(self.check().config, *inputs, None)
+        return Setup(job.model_copy(update={"train": {**job.train, **train}}))
+
     def command(self, name, *arguments, **options):
         return headrace(name, self.path.name, *arguments, cwd=self.folder, **options)
 
@@ -113,3 +132,16 @@ def summary(result, name):
 
 def batch(**columns):
     return pa.RecordBatch.from_pydict(columns)
+
+
+def first_loss(setup):
+    return setup.learner.train(range(1), setup.feed.batches(range(1)))["loss"].sum()
+
+
+def in_a_session(folder, signature, inputs):
+    """The outputs under the session-based loader, which is TF Serving's way."""
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder))
+        found = graph.signature_def[signature]
+        feed = {found.inputs[name].name: value for name, value in inputs.items()}
+        return session.run({name: output.name for name, output in found.outputs.items()}, feed)

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainer_module.settings import Record
 
-ColumnType = Literal["number", "category", "text", "datetime", "boolean"]
-Role = Literal["feature", "label", "weight", "identifier", "ignored"]
+TableType = Literal["number", "category", "text", "datetime", "boolean"]
+ColumnType = Literal[TableType, "image", "array", "categories"]
+"""An image is JPEG or PNG bytes, an array is as `arrays.encode` gives it."""
+Role = Literal["feature", "label", "target", "weight", "measure", "identifier", "ignored"]
+"""A target is part of the truth beside the label. A measure, such as a width, is only validated."""
+Kind = Literal["table", "images", "boxes", "tiles", "episodes"]
+"""The kinds of data that a task can read."""
 
 SPLITS = ("train", "eval", "test")
 DEFAULT_SOURCE = "data"
@@ -25,6 +30,9 @@ ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),
     "datetime": pa.timestamp("ms"),
     "boolean": pa.bool_(),
+    "image": pa.large_binary(),
+    "array": pa.large_binary(),
+    "categories": pa.list_(pa.string()),
 }
 
 
@@ -32,13 +40,24 @@ class Column(Record):
     name: str
     type: ColumnType
     role: Role = "feature"
+    dtype: str | None = None
+    """Of an array."""
+    shape: list[int | None] = []
+    """Of an array, with None where rows may differ."""
+
+    @property
+    def is_plain(self) -> bool:
+        return self.type in get_args(TableType)
 
 
 class Label(Record):
     """The label, as the train split has it. It has classes, or else a mean and a deviation."""
 
-    name: str
+    name: str = ""
+    """Empty for data that has no label."""
     class_counts: dict[str, int] = {}
+    codes: dict[str, int] = {}
+    """The number that stands for each class in the user's files, where they have such numbers."""
     mean: float = 0.0
     deviation: float = 1.0
 
@@ -59,6 +78,8 @@ class Dataset(Record):
     columns: list[Column]
     label: Label
     shards: list[Shard] = []
+    largest: dict[str, list[int]] = {}
+    """For each array column, the greatest length of each axis."""
 
     @classmethod
     def of_examples(cls, examples: Path) -> Self:
@@ -71,7 +92,15 @@ class Dataset(Record):
 
     @property
     def used_columns(self) -> list[Column]:
-        return [column for column in self.columns if column.role in ("feature", "label", "weight")]
+        """Those that a task's preprocessing gets."""
+        return [c for c in self.columns if c.role in ("feature", "label", "target", "weight")]
+
+    @property
+    def validated_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.role not in ("identifier", "ignored")]
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
 
     @property
     def weight(self) -> str | None:

@@ -40,9 +40,12 @@ def export(setup: Setup, step: int, folder: Path) -> None:
     module = tf.Module()
     # TensorFlow's variables, not the Keras model: its wrappers are saved twice, and a session
     # restores only one of each.
-    module.weights = [variable.value for variable in model.variables]
+    signatures = _signatures(serve, features)
+    # Only those that serving reads: a memory bank can be larger than the network.
+    read = {id(v) for v in signatures["serving_default"].get_concrete_function().variables}
+    module.weights = [variable.value for variable in model.variables if id(variable.value) in read]
     module.preprocessor = setup.preprocessor
-    tf.saved_model.save(module, str(folder), signatures=_signatures(serve, features))
+    tf.saved_model.save(module, str(folder), signatures=signatures)
     _name_inputs_as_columns(folder / "saved_model.pb", features)
 
     arrays = {f"model/{name}": values for name, values in weights.items()}
@@ -56,15 +59,28 @@ def export(setup: Setup, step: int, folder: Path) -> None:
 
 def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column]) -> dict:
     names = signature_names(features)
-    specs = {c.name: tf.TensorSpec([None], dtype_of(c), names[c.name]) for c in features}
-    traced = tf.function(serve, input_signature=[specs])
+    cells = {c.name: tf.TensorSpec([None], dtype_of(c), names[c.name]) for c in features}
+    traced = tf.function(serve, input_signature=[cells])
+    dense = {
+        c.name: tf.TensorSpec([None, *c.shape], c.dtype, names[c.name])
+        for c in features
+        if c.type == "array"
+    }
+
+    @tf.function(input_signature=[cells | dense])
+    def from_columns(given: Tensors) -> Tensors:
+        serialized = {
+            name: tf.map_fn(tf.io.serialize_tensor, given[name], fn_output_signature=tf.string)
+            for name in dense
+        }
+        return traced(given | serialized)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")])
     def from_examples(examples: tf.Tensor) -> Tensors:
         spec = {c.name: tf.io.FixedLenFeature([], dtype_of(c), missing_value(c)) for c in features}
         return traced(tf.io.parse_example(examples, spec))
 
-    return {"serving_default": traced, "examples": from_examples}
+    return {"serving_default": from_columns if dense else traced, "examples": from_examples}
 
 
 def _name_inputs_as_columns(path: Path, features: Sequence[Column]) -> None:

@@ -29,6 +29,7 @@ def run_fn(fn_args: "FnArgs") -> None:
     step = last if best is None or setup.settings.export == "last" else best
     setup.devices.from_chief(b"")  # The others must not read before the chief has saved.
     setup.learner.assign_weights(Checkpoint.load(Checkpoints(folder).path(step)).scored_weights)
+    setup.validator.refresh()
     scored = ((batch.rows, batch.outputs) for batch in setup.validator.scored_batches("eval"))
     setup.task.calibration = calibration = setup.task.calibrate(scored)
 

@@ -1,11 +1,14 @@
 """An exported model, called on Arrow rows. It needs none of the task's code."""
 
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from trainer_module import arrays
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.tensors import signature_names, to_tensors
@@ -21,10 +24,33 @@ class ServedModel:
 
     def predict(self, rows: pa.RecordBatch) -> Outputs:
         size = self.description.batch_size
-        parts = [self._call(rows.slice(start, size)) for start in range(0, len(rows) or 1, size)]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        parts = [
+            outputs
+            for start in range(0, len(rows) or 1, size)
+            for outputs in self._by_shape(rows.slice(start, size))
+        ]
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]} if parts else {}
 
-    def _call(self, rows: pa.RecordBatch) -> Outputs:
-        columns = to_tensors(rows, self.features)
-        outputs = self._signature(**{self._keywords[name]: t for name, t in columns.items()})
-        return {name: tensor.numpy() for name, tensor in outputs.items()}
+    def call(self, columns: Mapping[str, np.ndarray | tf.Tensor]) -> Outputs:
+        """`serving_default` itself."""
+        named = {self._keywords[name]: tf.convert_to_tensor(t) for name, t in columns.items()}
+        return {name: tensor.numpy() for name, tensor in self._signature(**named).items()}
+
+    def _by_shape(self, rows: pa.RecordBatch) -> Iterator[Outputs]:
+        """One call for each run of rows whose arrays have the same shapes."""
+        plain = [column for column in self.features if column.type != "array"]
+        dense = {c.name: arrays.of_column(rows[c.name]) for c in self.features if c not in plain}
+        if not dense:
+            yield self.call(to_tensors(rows, plain))
+            return
+        runs = itertools.groupby(range(len(rows)), lambda i: [a[i].shape for a in dense.values()])
+        for _, run in runs:
+            own = list(run)
+            stacks = {name: np.stack([cells[i] for i in own]) for name, cells in dense.items()}
+            yield self.call(to_tensors(rows.slice(own[0], len(own)), plain) | stacks)
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    if len({part.shape[1:] for part in parts}) == 1:
+        return np.concatenate(parts)
+    return arrays.stacked([row for part in parts for row in part])

@@ -1,7 +1,7 @@
 """The task interface. A task says what to learn; the loop says how."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, final
 
@@ -37,12 +37,16 @@ class Task(ABC):
     settings_type: ClassVar[type[TaskSettings]] = TaskSettings
     inference_batch_size = 64
     """How many examples the model is given at once outside training."""
+    needs_row_index = False
+    """Whether a training batch has "row_index": each example's position in the train split."""
 
     def __init__(self, settings: Any, dataset: Dataset) -> None:
         self.settings = settings
         self.dataset = dataset
         self.loss_function: keras.losses.Loss | None = None
         """What `train.loss` asks for, if it is set. It returns one value a row."""
+        self.batch_size = 1
+        """`train.batch_size`, from when the model is built."""
         self.calibration: dict[str, float] = {}
         """What `calibrate` returned, once training has ended."""
 
@@ -73,6 +77,15 @@ class Task(ABC):
     def hooks(self) -> Sequence[Hook]:
         return ()
 
+    def before_scoring(
+        self, model: keras.Model, on_train: Callable[[], Iterator[tuple[pa.RecordBatch, Outputs]]]
+    ) -> None:
+        """Brings weights that follow from the others up to date, for validation and the export.
+
+        `on_train()` runs the model over the train split, in a mixed but fixed order.
+        """
+        return
+
     @abstractmethod
     def outputs(self, batch: Tensors, predictions: Any) -> Tensors:
         """What the served model returns, with "prediction" among it."""
@@ -85,8 +98,8 @@ class Task(ABC):
         """The name of the metric that picks the best weights and stops training."""
         return self.metrics()[0].names[0]
 
-    def images(self, batch: Tensors, outputs: Outputs) -> dict[str, np.ndarray]:
-        """Pictures of a validation batch for TensorBoard, each uint8 (count, height, width, 3)."""
+    def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
+        """Pictures of some rows for TensorBoard and the report, each uint8 (height, width, 3)."""
         return {}
 
     def calibrate(self, scored: Iterable[tuple[pa.RecordBatch, Outputs]]) -> dict[str, float]:
@@ -97,8 +110,8 @@ class Task(ABC):
         """The weights whose rows stand for words, columns or classes, so are matched by name."""
         return []
 
-    def constant_outputs(self, rows: int) -> Outputs | None:
-        """What the best model that ignores its input would return, if there is such a model."""
+    def constant_outputs(self, rows: pa.RecordBatch) -> Outputs | None:
+        """What a predictor that has learned nothing returns. A model must beat it."""
         return None
 
     def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:

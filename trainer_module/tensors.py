@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
+from trainer_module import arrays
 from trainer_module.dataset import Column
 
 Tensors = dict[str, tf.Tensor]
@@ -19,15 +21,41 @@ def dtype_of(column: Column) -> tf.DType:
     return tf.float32 if column.type in ("number", "boolean") else tf.string
 
 
-def missing_value(column: Column) -> float | str:
+def missing_value(column: Column) -> float | str | bytes:
+    if column.type == "array":
+        return arrays.encode(np.zeros([size or 0 for size in column.shape], column.dtype))
     return math.nan if dtype_of(column) == tf.float32 else ""
 
 
 def canonical(values: pa.Array, column: Column) -> pa.Array:
-    """Numbers and booleans as float32, the rest as strings, with no nulls."""
+    """Numbers and booleans as float32, the rest as strings, with no nulls. A list is its lines."""
     if dtype_of(column) == tf.float32:
         return pc.fill_null(values.cast(pa.float32(), safe=False), math.nan)
+    if column.type in ("image", "array"):
+        return pc.fill_null(values, missing_value(column) or b"")
+    if column.type == "categories":
+        values = pc.binary_join(values, "\n")
     return pc.fill_null(values.cast(pa.string()), "")
+
+
+def parse_array(cell: tf.Tensor, column: Column) -> tf.Tensor:
+    return tf.ensure_shape(tf.io.parse_tensor(cell, column.dtype), column.shape)
+
+
+def padded_to(array: tf.Tensor, lengths: Sequence[tf.Tensor | int], value: int = 0) -> tf.Tensor:
+    """Cut or padded at the ends, so that its first axes have these lengths."""
+    array = array[tuple(slice(length) for length in lengths)]
+    lacking = [[0, length - tf.shape(array)[axis]] for axis, length in enumerate(lengths)]
+    return tf.pad(array, lacking + [[0, 0]] * (array.shape.rank - len(lengths)), "CONSTANT", value)
+
+
+def uniform_rows(seeds: tf.Tensor, count: int, stream: int = 0) -> tf.Tensor:
+    """`count` numbers from 0 to 1 for each row's seed. Each stream gives other numbers."""
+    return tf.map_fn(
+        lambda seed: tf.random.stateless_uniform([count], tf.add(seed, [stream << 32, 0])),
+        seeds,
+        fn_output_signature=tf.TensorSpec([count]),
+    )
 
 
 def to_tensors(rows: pa.RecordBatch, columns: Sequence[Column]) -> Tensors:

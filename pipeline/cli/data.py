@@ -87,9 +87,11 @@ def _inspection(data: str, overrides: tuple[str, ...]) -> "Inspection":
 
     if data.lower().endswith((".yaml", ".yml")):
         checked = check(load(Path(data), overrides))
+        if checked.survey.layout.format != "table":
+            raise ConfigError("inspect shows tables. For images, use: headrace check")
         paths = [file.path for file in checked.survey.files]
         return Inspection(paths, checked.config.data, checked.survey.layout)
-    document = Document("", {"name": "inspect", "data": {"path": data, "label": ""}})
+    document = Document("", {"name": "inspect", "data": {"path": data}})
     document.override(overrides)
     return Inspection(files_at_argument(data), load_document(document, Path()).require_valid().data)
 

@@ -16,6 +16,7 @@ from trainer_module.errors import ConfigError
 @click.option(
     "--ignore", metavar="COL", multiple=True, help="A column that the model must not see."
 )
+@click.option("--task", metavar="TYPE", help="A built-in task. The default follows from DATA.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The config to write.")
 @click.option("--example", type=click.Choice(["taxi"]), help="Write an example and its data here.")
 @set_option
@@ -25,6 +26,7 @@ def init(
     data: str | None,
     label: str | None,
     ignore: tuple[str, ...],
+    task: str | None,
     output: Path | None,
     example: str | None,
     overrides: tuple[str, ...],
@@ -34,7 +36,7 @@ def init(
     from pipeline import starter
 
     if data and not example:
-        written, notes = starter.write_config(data, label, ignore, overrides, output)
+        written, notes = starter.write_config(data, label, ignore, overrides, output, task)
     elif example and not data:
         written, notes = starter.write_taxi_example(output or Path("taxi.yaml")), []
     else:

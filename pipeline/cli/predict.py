@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     "--output",
     required=True,
     type=click.Path(path_type=Path),
-    help="A .csv, .tsv, .jsonl or .parquet file.",
+    help="A .csv, .tsv, .jsonl or .parquet file. See the manual for boxes, masks and frames.",
 )
 def predict(terminal: Terminal, loaded: "Loaded", source: str, output: Path) -> None:
     """Write the live model's predictions for INPUT."""

@@ -98,5 +98,7 @@ def _heading(checked: "Checked") -> str:
     found = checked.survey
     goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
     features = counted(len(found.dataset().features()), "column")
-    task = f'predicts "{found.layout.label.name}", {goal}, from {features}'
-    return f"{checked.config.name}  {task} of {describe(found.files)}"
+    task = f'predicts "{found.layout.label.name}", {goal}, from {features} of'
+    if found.layout.format != "table":
+        task = f"{checked.config.task.type.rpartition(':')[2]}, from {found.layout.format}:"
+    return f"{checked.config.name}  {task} {describe(found.files)}"

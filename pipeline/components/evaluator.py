@@ -86,13 +86,11 @@ class Evaluator(CachedStage):
         if not (rival and rival.record):
             return False
         ours, theirs = self.record_of("examples").details, rival.record.stages["ExampleGen"].details
-        test_files, their_test_files = (
-            {file["sha256"] for file in details["files"] if file["split"] == "test"}
-            for details in (ours, theirs)
-        )
-        if test_files or their_test_files:
-            return test_files != their_test_files
         layout = Layout.read(self.paths["examples"] / LAYOUT_FILE)
+        if layout.format != "table":
+            return True
+        if ours["test_files"] or theirs["test_files"]:
+            return ours["test_files"] != theirs["test_files"]
         return bool(layout.split.time) or _hash_rule(layout) != _hash_rule(rival.record.layout)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,10 +20,14 @@ from pipeline.components.code import own_code
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.data import parts, refusals, splits
 from pipeline.data.files import InputFile, describe
+from pipeline.data.findings import Survey
 from pipeline.data.labels import summarise_label
 from pipeline.data.parts import BAD_ROWS_FILE, PART_FILE, UNSPLIT, Part, PartOrder
-from pipeline.data.survey import Survey, survey
-from pipeline.digests import value_digest
+from pipeline.data.reading import Portion, portions
+from pipeline.data.survey import survey
+from pipeline.digests import input_digest, value_digest
+from pipeline.lineage.inputs import INPUTS_FILE, write_inputs
+from pipeline.media.pins import with_pins
 from pipeline.root import LAYOUT_FILE
 from trainer_module import atomic
 from trainer_module.dataset import SPLITS, Dataset, Shard
@@ -38,16 +43,20 @@ class ExampleGen(CachedStage):
     @cached_property
     def survey(self) -> Survey:
         keeps_types = self.live and not self.options.accept_data
-        return survey(self.config, self.live.layout if self.live and keeps_types else None)
+        return with_pins(
+            survey(self.config, self.live.layout if self.live and keeps_types else None)
+        )
+
+    @cached_property
+    def digests(self) -> dict[Path, str]:
+        paths = [path for file in self.survey.files for path in file.paths] + self.survey.indexes
+        return {path: input_digest(path, self.memo) for path in paths}
 
     def ingredients(self) -> dict[str, Any]:
         data = self.config.data.model_dump(
             mode="json", exclude={"path", "files", "sources", "window", "validation_sets"}
         )
-        files = [
-            [str(f.path), f.source, f.split, f.span, self.memo.of(f.path)]
-            for f in self.survey.files
-        ]
+        files = [[self._identity(file), file.span] for file in self.survey.files]
         return {
             "the input files": value_digest(files),
             **prefixed("data", data),
@@ -58,7 +67,7 @@ class ExampleGen(CachedStage):
     def make(self, outputs: dict[str, Path]) -> Made:
         data, layout, folder = self.config.data, self.survey.layout, outputs["examples"]
         atomic.remove_drafts(self.root.parts)
-        orders = [self._order(file) for file in self.survey.files]
+        orders = [self._order(portion) for portion in portions(self.survey.files, layout)]
         read, reused = self._parts(orders)
         notes = self.survey.notes + self._notes_on_rows(orders, read)
         starts = None
@@ -73,25 +82,21 @@ class ExampleGen(CachedStage):
             layout, {str(o.file.path): p for o, p in zip(orders, read, strict=True)}
         )
         dataset = Dataset(
-            columns=[c.as_column() for c in layout.columns], label=label, shards=shards
+            columns=[c.as_column() for c in layout.columns],
+            label=label,
+            shards=shards,
+            largest=parts.larger_shapes(part.largest for part in read),
         )
         dataset.write(folder / "dataset.json")
         layout.write(folder / LAYOUT_FILE)
 
-        if reused and len(orders) > 1:
-            watcher().noted(
-                f"Read {len(orders) - reused} of {len(orders)} files; the rest were cached."
-            )
-        inputs = [
-            {
-                **order.file.model_dump(mode="json"),
-                "sha256": order.digest,
-                "rows": sum(part.rows.values()),
-            }
-            for order, part in zip(orders, read, strict=True)
-        ]
+        if reused:
+            total = len(self.survey.files)
+            watcher().noted(f"Read {total - reused} of {total} files; the rest were cached.")
+        write_inputs(folder / INPUTS_FILE, self.survey, self.digests)
         summary = " · ".join(f"{dataset.rows(split):,} {split}" for split in dataset.splits)
-        details = {"files": inputs, "time_starts": starts}
+        test_files = sorted(self.digests[f.path] for f in self.survey.files if f.split == "test")
+        details = {"test_files": test_files and value_digest(test_files), "time_starts": starts}
         return Made(f"{summary}, from {describe(self.survey.files)}", notes, details)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
@@ -102,13 +107,16 @@ class ExampleGen(CachedStage):
     def _how_to_read(self) -> dict[str, Any]:
         return self.survey.layout.model_dump(mode="json")
 
-    def _order(self, file: InputFile) -> PartOrder:
-        data, digest = self.config.data, self.memo.of(file.path)
-        given = data.files and [data.files.eval is None, data.files.test is None]
-        tolerates = data.max_bad_rows > 0
-        key = [str(file.path), file.source, file.split, digest, given, tolerates, self._recipe]
+    def _identity(self, file: InputFile) -> list[Any]:
+        content = [[str(path), self.digests[path]] for path in file.paths]
+        return [content, file.source, file.split, file.facts]
+
+    def _order(self, portion: Portion) -> PartOrder:
+        given, tolerates = self.survey.given_splits, self.config.data.max_bad_rows > 0
+        key = [list(map(self._identity, portion)), given, tolerates, self._recipe]
+        digests = {path: self.digests[path] for file in portion for path in file.paths}
         folder = self.root.parts / value_digest(key)
-        return PartOrder(file, digest, self.survey.layout, folder, data.files, tolerates)
+        return PartOrder(portion, digests, self.survey.layout, folder, given, tolerates)
 
     @cached_property
     def _recipe(self) -> str:
@@ -121,12 +129,13 @@ class ExampleGen(CachedStage):
         return dataclasses.replace(order, folder=folder, unsplit=order.folder, time_starts=starts)
 
     def _parts(self, orders: Sequence[PartOrder]) -> tuple[list[Part], int]:
-        """Returns the parts, and how many were cached."""
+        """Returns the parts, and how many files were cached."""
         lacking = [order for order in orders if not self._is_whole(order.folder)]
         if lacking:
             with local_pipeline(min(self.config.beam.workers, len(lacking))) as pipeline:
                 _ = pipeline | beam.Create(lacking) | beam.Map(parts.write_part)
-        return [parts.read_part(order.folder) for order in orders], len(orders) - len(lacking)
+        cached = sum(len(order.files) for order in orders) - sum(len(o.files) for o in lacking)
+        return [parts.read_part(order.folder) for order in orders], cached
 
     def _is_whole(self, folder: Path) -> bool:
         try:
@@ -136,7 +145,9 @@ class ExampleGen(CachedStage):
 
     def _notes_on_rows(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[str]:
         notes = []
-        if bad := refusals.count_tolerated_bad_rows(read, self.config.data.max_bad_rows):
+        if bad := refusals.count_tolerated_bad_rows(
+            read, self.config.data.max_bad_rows, self.survey.layout
+        ):
             kept = self.root.path / "bad_rows" / f"{self.run}.jsonl"
             with atomic.writing_file(kept) as draft, draft.open("wb") as file:
                 for listed in filter(
@@ -147,6 +158,8 @@ class ExampleGen(CachedStage):
             notes.append(f"Left out {counted(bad, 'bad row')}, kept with the reasons in {kept}.")
         if unlabelled := sum(part.unlabelled for part in read):
             notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
+        omissions: Counter[str] = sum((Counter(part.omissions) for part in read), Counter())
+        notes += [f"Left out {what}: {count:,}." for what, count in omissions.items()]
         if not any(part.rows for part in read):
             raise DataError(f"No usable row is left in {describe(self.survey.files)}.")
         return notes

@@ -109,8 +109,9 @@ class ExampleValidator(CachedStage):
             for key in ("label", "weight"):
                 if before.get(key) != getattr(data, key):
                     changed |= {before.get(key), getattr(data, key)}
-            if live.record.layout.label_map != data.label_map:
-                changed.add(data.label)
+            earlier = live.record.layout
+            if (earlier.label_map, earlier.media.classes) != (data.label_map, data.classes):
+                changed.add(earlier.label.name)
             if live.record.layout.options.missing != data.missing:
                 changed |= set(live.record.layout.by_name) & self._present_columns()
         elif self.config.validation.schema_file:
@@ -134,7 +135,7 @@ class ExampleValidator(CachedStage):
             return []
         trained_on = Statistics.read(live.folder / versions.STATISTICS_FILE)
         deliberate = self._deliberate_changes(live)
-        columns = [column for column in dataset.used_columns if column.name not in deliberate]
+        columns = [c for c in dataset.validated_columns if c.is_plain and c.name not in deliberate]
         measured = list(
             drifts(columns, trained_on, statistics.get(NEWEST_SPAN, statistics["train"]))
         )

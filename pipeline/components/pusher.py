@@ -12,6 +12,7 @@ from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
 from pipeline.components.trainer import SERVING_FORMAT
 from pipeline.data.layout import Layout
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
+from pipeline.lineage.inputs import INPUTS_FILE
 from pipeline.registry import versions
 from pipeline.registry.versions import LiveVersionChangedError, Registry, VersionRecord
 from pipeline.root import LAYOUT_FILE
@@ -86,6 +87,7 @@ class Pusher(Stage):
         shutil.copyfile(
             statistics_file(self.paths["statistics"], "train"), draft / versions.STATISTICS_FILE
         )
+        shutil.copyfile(examples / INPUTS_FILE, draft / versions.INPUTS_FILE)
         groups = row_groups(examples, Dataset.of_examples(examples).shards_of("train"))
         keys = np.concatenate([group.load([ROW_KEY])[ROW_KEY].to_numpy() for group in groups])
         np.save(draft / versions.TRAIN_KEYS_FILE, np.sort(keys))

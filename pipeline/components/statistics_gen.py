@@ -29,7 +29,7 @@ class StatisticsGen(CachedStage):
     def make(self, outputs: dict[str, Path]) -> Made:
         examples = self.paths["examples"]
         dataset = Dataset.of_examples(examples)
-        columns = [column.name for column in dataset.used_columns]
+        columns = [column.name for column in dataset.validated_columns if column.is_plain]
         shards = {split: dataset.shards_of(split) for split in dataset.splits}
         if newest := [shard for shard in dataset.shards if shard.is_newest_span]:
             shards[NEWEST_SPAN] = newest

@@ -39,11 +39,13 @@ class Trainer(CachedStage):
         return find_origin(self.config, self.live)
 
     def ingredients(self) -> dict[str, Any]:
-        task = loaded_settings(self.config.task).model_dump(mode="json", exclude={"type"})
+        settings = loaded_settings(self.config.task)
+        task = settings.model_dump(mode="json", exclude={"type"})
         ingredients = {
             **prefixed("train", self.settings.affecting_weights()),
             **prefixed("task", task),
             **task_code(self.config.task.type),
+            **{str(path): self.memo.of(path) for path in settings.files()},
             "the examples": self.record_of("examples").fingerprint,
             "the preprocessing": self.record_of("transform_graph").fingerprint,
             **own_code(__file__, "tensorflow", "keras"),

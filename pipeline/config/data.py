@@ -4,9 +4,16 @@ import codecs
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
-from trainer_module.dataset import SPLITS, ColumnType
+from trainer_module.dataset import SPLITS, TableType
 from trainer_module.settings import ConfigPath, Name, Settings, Share
 
 
@@ -53,6 +60,48 @@ class ReadOptions(Settings):
     """More spellings of a missing value."""
 
 
+Format = Literal[
+    "auto",
+    "table",
+    "image_folders",
+    "image_table",
+    "driving",
+    "donkey_tub",
+    "aggregation_records",
+    "voc",
+    "coco",
+    "detection_records",
+    "mtlcc",
+    "mask_folders",
+    "npz_tiles",
+    "robonet",
+    "npz_episodes",
+]
+
+
+class MediaOptions(Settings):
+    """How to read images and image sequences."""
+
+    image_column: str | None = None
+    """In a table of images, the column with their paths."""
+    image_folder: ConfigPath | None = None
+    """Where the paths of a table or a COCO file start. The default is beside that file."""
+    cuts: tuple[float, ...] = ()
+    """Cuts the number that an image is labelled with into `classes` at these values."""
+    classes: Names = ()
+    """The names of the ranges that `cuts` makes, from the lowest."""
+    block_frames: PositiveInt = 100
+    """With fewer than three drives, they are split in blocks of this many frames."""
+    years: Names = ()
+    """The sections of an MTLCC `dataset.ini` to read. The default is all."""
+    tile_fold: NonNegativeInt = 0
+    """Which of MTLCC's lists of tiles to use."""
+    unknown: tuple[int, ...] = (255,)
+    """The ids in a mask that mean no class, besides negative ones."""
+    cameras: tuple[NonNegativeInt, ...] = ()
+    """The cameras of an episode to read. The default is all."""
+
+
 class Split(Settings):
     train: Share = 0.7
     eval: Share = 0.1
@@ -88,9 +137,11 @@ class SplitFiles(Settings):
     """If absent, taken from `train` by hash."""
 
 
-class Data(ReadOptions):
+class Data(ReadOptions, MediaOptions):
     path: ConfigPath | None = None
     """A file, folder or glob. `{YYYY}`, `{MM}`, `{DD}` and `{SPAN}` in it mark spans."""
+    format: Format = "auto"
+    """The layout on disk, if it is not recognised."""
     files: SplitFiles | None = None
     """Instead of `path`: the files of each split."""
     sources: Annotated[dict[Name, ConfigPath], Field(min_length=1)] | None = None
@@ -100,15 +151,15 @@ class Data(ReadOptions):
     window: PositiveInt | None = None
     """How many of the latest spans to use. The default is all."""
 
-    label: str
-    """The column to predict."""
+    label: str = ""
+    """The column to predict. A table needs one; other layouts have their own."""
     label_map: dict[str, str] = {}
     """Labels to rewrite, such as `{">50K.": ">50K"}`."""
     weight: str | None = None
     """A column with each row's weight in the loss and the metrics."""
     ignore: Names = ()
     """Columns that the model must not see. The gate may still slice by them."""
-    types: dict[str, ColumnType] = {}
+    types: dict[str, TableType] = {}
     """The types that should not be inferred."""
     split: Split = Split()
     max_bad_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -122,7 +173,15 @@ class Data(ReadOptions):
             raise ValueError(f'a validation set cannot be called "{taken.pop()}"')
         if self.files and (self.split.time or self.split.folds):
             raise ValueError("files cannot be combined with a split by time or into folds")
+        if (self.cuts or self.classes) and len(self.classes) != len(self.cuts) + 1:
+            raise ValueError("give one more of classes than of cuts")
+        if list(self.cuts) != sorted(set(self.cuts)):
+            raise ValueError("cuts must rise")
         return self
+
+    @property
+    def media_options(self) -> MediaOptions:
+        return MediaOptions(**self.model_dump(include=set(MediaOptions.model_fields)))
 
     @property
     def read_options(self) -> ReadOptions:

@@ -28,6 +28,7 @@ class _WithoutTitles(GenerateJsonSchema):
         short = {
             "_as_list": _TEXT,
             "_separator": _TEXT,
+            "_square": {"type": "integer"},
             "_equal_shares": {"type": "array", "items": _TEXT},
         }.get(schema["function"]["function"].__name__)
         return {"anyOf": [full, short]} if short else full

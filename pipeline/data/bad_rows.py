@@ -26,3 +26,7 @@ def describe(examples: Sequence[BadRow], count: int) -> str:
     if count > len(lines):
         lines.append(f"… and {counted(count - len(lines), 'more bad row')}.")
     return "\n".join(lines)
+
+
+def advice(data_format: str) -> str:
+    return ADVICE if data_format == "table" else "Correct or remove the file."

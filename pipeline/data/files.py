@@ -1,16 +1,19 @@
 """The input files that the config names, as they are now."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pipeline.config.data import Data
 from trainer_module.dataset import DEFAULT_SOURCE
 from trainer_module.errors import SettingError, listing, suggestion
-from trainer_module.settings import Record
 
 _SPAN_DIGITS = {"YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?", "SPAN": r"\d+"}
+_MOST_NAMED = 10
 _SPAN_MARK = re.compile(rf"\{{({'|'.join(_SPAN_DIGITS)})\}}")
 _NOT_DATA = re.compile(
     r"[._]|~\$|(readme|license|licence)(\.\w+)?$|thumbs\.db$|desktop\.ini$"
@@ -19,28 +22,41 @@ _NOT_DATA = re.compile(
 )
 
 
-class InputFile(Record):
+@dataclass(frozen=True, slots=True)
+class InputFile:
     path: Path
     source: str = DEFAULT_SOURCE
     split: str | None = None
     """None if its rows are shared out by the split rule."""
     span: str | None = None
+    beside: tuple[Path, ...] = ()
+    """Other files that are read with it, such as its mask."""
+    facts: dict[str, Any] | None = None
+    """What the listing knows about it, such as its label, as JSON values."""
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.path, *self.beside
 
 
-def input_files(data: Data, has_rows: Callable[[Path], bool]) -> tuple[list[InputFile], list[str]]:
+Finder = Callable[[str, str, bool], list[InputFile]]
+"""Takes a pattern, the key of its setting, and whether it is a span, which may be empty."""
+
+
+def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
     """Returns the files, and a note for each span that has no data."""
-    files, notes = [], []
-    for key, pattern, source, split in _patterns(data):
+    files: list[InputFile] = []
+    notes = []
+    for key, pattern, given in _patterns(data):
         if not _SPAN_MARK.search(pattern):
-            found = matching_files(pattern, key)
-            files += [InputFile(path=path, source=source, split=split) for path in found]
+            files += [replace(file, **given) for file in find(pattern, key, False)]
             continue
         used = 0
         for span, span_pattern in _spans_latest_first(pattern):
             if used == data.window:
                 break
-            if found := [path for path in _files_at(span_pattern) if has_rows(path)]:
-                files += [InputFile(path=p, source=source, split=split, span=span) for p in found]
+            if found := find(span_pattern, key, True):
+                files += [replace(file, **given, span=span) for file in found]
                 used += 1
             else:
                 notes.append(f"The span {span} has no data, so it is not used.")
@@ -52,7 +68,7 @@ def input_files(data: Data, has_rows: Callable[[Path], bool]) -> tuple[list[Inpu
 
 
 def matching_files(pattern: str, key: str) -> list[Path]:
-    if files := _files_at(pattern):
+    if files := files_at(pattern):
         return files
     path = Path(pattern)
     if path.is_dir() or glob.has_magic(pattern) or not path.parent.is_dir():
@@ -75,40 +91,39 @@ def describe(files: list[InputFile]) -> str:
             if len(spans) == 1
             else f"{len(spans)} spans, {spans[0]} to {spans[-1]}"
         )
+    if len(files) > _MOST_NAMED:
+        folder = os.path.commonpath([file.path.parent for file in files])
+        return f"{len(files):,} files in {os.path.basename(folder)}"
     return listing((file.path.name for file in files), most=2)
 
 
-def _patterns(data: Data) -> Iterator[tuple[str, str, str, str | None]]:
+def _patterns(data: Data) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each setting's key, its pattern, and what it says about its files."""
     if data.path:
-        yield "data.path", data.path, DEFAULT_SOURCE, None
+        yield "data.path", data.path, {}
     for split, pattern in data.files or ():
         if pattern:
-            yield (
-                f"data.files.{split}",
-                pattern,
-                DEFAULT_SOURCE,
-                None if split == "train" else split,
-            )
+            yield f"data.files.{split}", pattern, {"split": None if split == "train" else split}
     for name, pattern in (data.sources or {}).items():
-        yield f"data.sources.{name}", pattern, name, None
+        yield f"data.sources.{name}", pattern, {"source": name}
     for name, pattern in data.validation_sets.items():
-        yield f"data.validation_sets.{name}", pattern, DEFAULT_SOURCE, name
+        yield f"data.validation_sets.{name}", pattern, {"split": name}
 
 
-def _files_at(pattern: str) -> list[Path]:
+def files_at(pattern: str) -> list[Path]:
     if Path(pattern).is_file():
         return [Path(pattern)]
-    return sorted({file for match in _glob(pattern) for file in _files_under(match)})
+    return sorted({file for match in matches_of(pattern) for file in _files_under(match)})
 
 
-def _glob(pattern: str) -> list[Path]:
+def matches_of(pattern: str, skipped: re.Pattern[str] = _NOT_DATA) -> list[Path]:
     """The part of the pattern that exists is taken literally: a folder may be called `[old]`."""
     path = Path(pattern)
     if path.exists():
         return [path]
     base = next(parent for parent in path.parents if parent.exists())
     matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)
-    return [base / match for match in matches if not _NOT_DATA.match(Path(match).name)]
+    return [base / match for match in matches if not skipped.match(Path(match).name)]
 
 
 def _files_under(path: Path) -> Iterator[Path]:
@@ -132,7 +147,7 @@ def _spans_latest_first(pattern: str) -> list[tuple[str, str]]:
         for index, piece in enumerate(pieces)
     )
     spans = {}
-    for match in _glob(_SPAN_MARK.sub("[0-9]*", head)):
+    for match in matches_of(_SPAN_MARK.sub("[0-9]*", head)):
         if found := re.fullmatch(expression, str(match)):
             digits = dict(zip(marks, found.groups(), strict=True))
             ordered = [digits[mark] for mark in _SPAN_DIGITS if mark in digits]

@@ -12,6 +12,8 @@ from trainer_module.errors import DataError
 def summarise_label(layout: Layout, parts: Mapping[str, Part]) -> Label:
     """`parts` is keyed by the name of each one's input file."""
     column = layout.label
+    if not column.name:
+        return Label()
     if column.type == "number":
         return _numeric(column.name, list(parts.values()))
     in_train: Counter[str] = Counter()
@@ -21,14 +23,17 @@ def summarise_label(layout: Layout, parts: Mapping[str, Part]) -> Label:
         for counts in part.class_counts.values():
             first_seen_in = dict.fromkeys(counts, file) | first_seen_in
     _refuse_misspellings(first_seen_in, layout.label_map)
-    if len(in_train) < 2:
+    if not in_train:
+        raise DataError(f'In the train split, the label "{column.name}" has no class at all.')
+    if len(in_train) < 2 and column.type != "categories":  # Boxes have the background as another.
         where = "the data" if len(first_seen_in) < 2 else "the train split"
         problem = (
             f'In {where}, the label "{column.name}" has only one class, "{next(iter(in_train))}".'
         )
         raise DataError(f"{problem} A model needs rows of at least two.")
     classes = sorted(first_seen_in, key=float if column.spelled_as == "number" else str)
-    return Label(name=column.name, class_counts={name: in_train[name] for name in classes})
+    codes = layout.codes or {name: int(name) for name in classes if column.type == "array"}
+    return Label(name=column.name, class_counts={c: in_train[c] for c in classes}, codes=codes)
 
 
 def _numeric(name: str, parts: Sequence[Part]) -> Label:

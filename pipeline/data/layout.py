@@ -1,8 +1,9 @@
 """How the input is read and split. Each version stores its layout, and later runs start from it."""
 
-from pipeline.config.data import ReadOptions, Split
+from pipeline.config.data import Format, MediaOptions, ReadOptions, Split
 from trainer_module.dataset import Column, ColumnType
 from trainer_module.settings import Record
+from trainer_module.tasks.settings import Needs
 
 
 class ColumnLayout(Column):
@@ -25,7 +26,7 @@ class ColumnLayout(Column):
         return self.role in ("ignored", "identifier")
 
     def as_column(self) -> Column:
-        return Column(name=self.name, type=self.type, role=self.role)
+        return Column(**self.model_dump(include=set(Column.model_fields)))
 
 
 class Layout(Record):
@@ -35,6 +36,13 @@ class Layout(Record):
     split: Split = Split()
     key_columns: list[str] = []
     """The columns whose values are hashed to a row's key."""
+    pinned: dict[str, str] = {}
+    """Groups that are in a split whatever their hash, because it would else be empty."""
+    format: Format = "table"
+    media: MediaOptions = MediaOptions()
+    needs: Needs = Needs()
+    codes: dict[str, int] = {}
+    """The number of each class, where the data comes with a list of them."""
 
     @property
     def by_name(self) -> dict[str, ColumnLayout]:
@@ -42,4 +50,6 @@ class Layout(Record):
 
     @property
     def label(self) -> ColumnLayout:
-        return next(column for column in self.columns if column.role == "label")
+        """Its name is empty if the data has none."""
+        absent = ColumnLayout(name="", type="category", role="label")
+        return next((column for column in self.columns if column.role == "label"), absent)

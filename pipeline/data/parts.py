@@ -1,7 +1,7 @@
-"""One input file as split Parquet. Parts are cached by content, so only new files are read."""
+"""A portion of the input as split Parquet. Parts are cached, so only new files are read."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.config.data import SplitFiles
 from pipeline.data import bad_rows, splits
 from pipeline.data.bad_rows import BadRow
+from pipeline.data.classes import class_counts
 from pipeline.data.files import InputFile
 from pipeline.data.layout import Layout
+from pipeline.data.reading import Portion, read_files
 from pipeline.data.row_keys import row_keys
-from pipeline.digests import file_digest, folder_digests
-from pipeline.tables.formats import open_table
-from pipeline.tables.reader import read
-from trainer_module import atomic
+from pipeline.digests import folder_digests, input_digest
+from trainer_module import arrays, atomic
 from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
 from trainer_module.errors import DataError
 from trainer_module.settings import Record
@@ -31,6 +30,7 @@ MOST_CLASSES = 10_000
 
 _REFUSAL_FILE = "refusal.txt"
 _GROUP_ROWS = 65_536
+_GROUP_ROWS_OF_MEDIA = 128
 _GROUP_BYTES = 32 * 2**20
 _MOST_BAD_ROWS_TO_LIST = 1_000
 
@@ -42,6 +42,8 @@ class Part(Record):
     """By split."""
     label_moments: tuple[float, float] = (0.0, 0.0)
     """The mean of a numeric label in `train`, and the sum of its squared deviations."""
+    largest: dict[str, list[int]] = {}
+    omissions: dict[str, int] = {}
     unlabelled: int = 0
     bad_count: int = 0
     first_bad_rows: list[BadRow] = []
@@ -52,15 +54,20 @@ class Part(Record):
 class PartOrder:
     """All that a worker needs to write one part."""
 
-    file: InputFile
-    digest: str
+    files: Portion
+    digests: dict[Path, str]
     layout: Layout
     folder: Path
-    given_splits: SplitFiles | None = None
+    given_splits: Collection[str] = ()
     tolerates_bad_rows: bool = False
     time_starts: tuple[float, float] | None = None
     unsplit: Path | None = None
     """A split by time needs all times first, so it starts from a part that is not yet split."""
+
+    @property
+    def file(self) -> InputFile:
+        """The first, which stands for all in its source, split and span."""
+        return self.files[0]
 
 
 def write_part(order: PartOrder) -> None:
@@ -87,10 +94,9 @@ def _write_part(order: PartOrder) -> None:
             else:
                 writer.read_input()
             part = writer.finish()
-        if not order.unsplit and file_digest(order.file.path) != order.digest:
-            raise DataError(
-                f"{order.file.path} changed while it was read. Run again when it is whole."
-            )
+        for path, digest in () if order.unsplit else order.digests.items():
+            if input_digest(path) != digest:
+                raise DataError(f"{path} changed while it was read. Run again when it is whole.")
         part.model_copy(update={"digests": folder_digests(draft)}).write(draft / PART_FILE)
 
 
@@ -112,6 +118,13 @@ def merged_moments(
     ] + shift**2 * count * more / total
 
 
+def larger_shapes(shapes: Iterable[Mapping[str, Sequence[int]]]) -> dict[str, list[int]]:
+    largest: dict[str, list[int]] = {}
+    for name, shape in (entry for by_name in shapes for entry in by_name.items()):
+        largest[name] = list(map(max, shape, largest.get(name, shape)))
+    return largest
+
+
 class _Writer:
     def __init__(self, order: PartOrder, folder: Path, files: ExitStack) -> None:
         self._order = order
@@ -123,17 +136,21 @@ class _Writer:
         self._rows: Counter[str] = Counter()
         self._classes: dict[str, Counter[str]] = {}
         self._moments = (0.0, 0.0)
+        self._largest: dict[str, list[int]] = {}
+        self._omissions: Counter[str] = Counter()
+        self._group_rows = _GROUP_ROWS if order.layout.format == "table" else _GROUP_ROWS_OF_MEDIA
         self._unlabelled = self._bad_count = 0
         self._first_bad_rows: list[BadRow] = []
 
     def read_input(self) -> None:
         layout = self._order.layout
-        for chunk in read(open_table(self._order.file.path, layout.options), layout):
+        for chunk in read_files(self._order.files, layout):
             self._keep(chunk.bad_rows)
+            self._omissions.update(chunk.omissions)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._order.tolerates_bad_rows:
                 return
             rows = chunk.rows
-            if unlabelled := rows[self._label.name].null_count:
+            if layout.needs.label and (unlabelled := rows[self._label.name].null_count):
                 self._unlabelled += unlabelled
                 rows = rows.filter(rows[self._label.name].is_valid())
             rows = rows.append_column(ROW_KEY, pa.array(row_keys(rows, layout.key_columns)))
@@ -153,6 +170,8 @@ class _Writer:
             rows=self._rows,
             class_counts={split: dict(counts) for split, counts in self._classes.items()},
             label_moments=self._moments,
+            largest=self._largest,
+            omissions=self._omissions,
             unlabelled=self._unlabelled,
             bad_count=self._bad_count,
             first_bad_rows=self._first_bad_rows,
@@ -174,6 +193,8 @@ class _Writer:
             chosen = splits.by_time(splits.as_times(rows[rule.time]), order.time_starts)
         else:
             chosen = splits.by_hash(rows[ROW_KEY].to_numpy(), rule, order.given_splits)
+        for group, split in order.layout.pinned.items():
+            chosen[rows[order.layout.key_columns[0]].to_numpy(False) == group] = SPLITS.index(split)
         for index, split in enumerate(SPLITS):
             self._add(split, rows.filter(chosen == index))
 
@@ -181,9 +202,9 @@ class _Writer:
         # Groups of a fixed size, so that the result does not depend on how the file was chunked.
         earlier = [self._waiting[split]] if split in self._waiting else []
         waiting = pa.concat_tables([*earlier, pa.table(rows)])
-        while len(waiting) >= _GROUP_ROWS or waiting.nbytes >= _GROUP_BYTES:
-            self._write(split, waiting[:_GROUP_ROWS])
-            waiting = waiting[_GROUP_ROWS:]
+        while len(waiting) >= self._group_rows or waiting.nbytes >= _GROUP_BYTES:
+            self._write(split, waiting[: self._group_rows])
+            waiting = waiting[self._group_rows :]
         self._waiting[split] = waiting
 
     def _write(self, split: str, table: pa.Table) -> None:
@@ -192,10 +213,18 @@ class _Writer:
             path = self._folder / f"{split}.parquet"
             self._writers[split] = self._files.enter_context(pq.ParquetWriter(path, rows.schema))
         self._writers[split].write_batch(rows)
-        labels = rows[self._label.name]
+        for column in self._order.layout.columns:
+            if column.type == "array":
+                shapes = [array.shape for array in arrays.of_column(rows[column.name])]
+                self._largest = larger_shapes([self._largest, *({column.name: s} for s in shapes)])
+        if self._label.name:
+            self._count_labels(split, rows[self._label.name])
+        self._rows[split] += len(rows)
+
+    def _count_labels(self, split: str, labels: pa.Array) -> None:
         if self._label.type != "number":
             counts = self._classes.setdefault(split, Counter())
-            counts.update({e["values"]: e["counts"] for e in labels.value_counts().to_pylist()})
+            counts.update(class_counts(labels, self._order.layout))
             if len(counts) > MOST_CLASSES:
                 raise DataError(
                     f'The label "{self._label.name}" has over {MOST_CLASSES:,} classes. '
@@ -205,4 +234,3 @@ class _Writer:
             values = labels.to_numpy()
             own = (float(values.mean()), float(np.var(values)) * len(values))
             self._moments = merged_moments(self._rows[split], self._moments, len(values), own)
-        self._rows[split] += len(rows)

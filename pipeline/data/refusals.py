@@ -10,7 +10,7 @@ from trainer_module.dataset import SPLITS, Shard
 from trainer_module.errors import DataError, counted, listing
 
 
-def count_tolerated_bad_rows(parts: Sequence[Part], allowed_share: float) -> int:
+def count_tolerated_bad_rows(parts: Sequence[Part], allowed_share: float, layout: Layout) -> int:
     bad = sum(part.bad_count for part in parts)
     total = bad + sum(sum(part.rows.values()) + part.unlabelled for part in parts)
     if bad <= allowed_share * total:
@@ -21,7 +21,10 @@ def count_tolerated_bad_rows(parts: Sequence[Part], allowed_share: float) -> int
             f"That is {bad / total:.2%} of the rows; data.max_bad_rows allows {allowed_share:.2%}."
         )
     else:
-        advice = bad_rows.ADVICE + " To leave bad rows out, allow a share in data.max_bad_rows."
+        advice = (
+            bad_rows.advice(layout.format)
+            + " To leave bad rows out, allow a share in data.max_bad_rows."
+        )
     raise DataError(f"{bad_rows.describe(examples, bad)}\n{advice}")
 
 

@@ -1,18 +1,19 @@
 """Which split each row goes to."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config.data import Split, SplitFiles
+from pipeline.config.data import Split
 from pipeline.data.layout import Layout
 from trainer_module.dataset import SPLITS
 
 TRAIN, EVAL, TEST = range(len(SPLITS))
 
 
-def by_hash(keys: np.ndarray, split: Split, given: SplitFiles | None = None) -> np.ndarray:
+def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.ndarray:
     """Positions in `SPLITS`. A split that has its own files gets no rows from here."""
     place = (keys >> np.uint64(11)) / 2.0**53
     is_test = place >= 1 - split.test
@@ -20,9 +21,21 @@ def by_hash(keys: np.ndarray, split: Split, given: SplitFiles | None = None) -> 
         is_eval = (keys >> np.uint64(8)) % np.uint64(split.folds) == split.fold - 1
     else:
         is_eval = (place >= split.train) & ~is_test
-    if given:
-        is_test, is_eval = is_test & (given.test is None), is_eval & (given.eval is None)
+    is_test, is_eval = is_test & ("test" not in given), is_eval & ("eval" not in given)
     return np.select([is_test, is_eval], [TEST, EVAL], TRAIN)
+
+
+def pins(
+    chosen: Mapping[str, int], earlier: Mapping[str, str], given: Collection[str]
+) -> dict[str, str]:
+    """Moves groups from the fullest split to any that the hash leaves empty. Earlier moves stay."""
+    pinned = {group: split for group, split in earlier.items() if group in chosen}
+    for wanted in (split for split in SPLITS if split not in given):
+        now = {group: pinned.get(group, SPLITS[index]) for group, index in chosen.items()}
+        fullest, count = Counter(now.values()).most_common(1)[0]
+        if wanted not in now.values() and count > 1:
+            pinned[max(group for group, split in now.items() if split == fullest)] = wanted
+    return pinned
 
 
 def by_time(times: np.ndarray, starts: tuple[float, float]) -> np.ndarray:

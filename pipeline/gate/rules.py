@@ -31,7 +31,14 @@ def judge(tally: Tally, gate: Gate, scorecard: Scorecard, live_version: int | No
         for key in tally.slices()
     ]
     return Verdict(
-        metric=metric, live_version=live_version, checks=checks, slices=slices, summary=summary
+        metric=metric,
+        live_version=live_version,
+        checks=checks,
+        slices=slices,
+        summary=summary,
+        constant=storable(tally.scores(CONSTANT, OVERALL, scorecard))
+        if tally.rows(CONSTANT, OVERALL)
+        else {},
     )
 
 

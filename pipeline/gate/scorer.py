@@ -37,6 +37,8 @@ class LiveModel:
             own_keys = row_keys(_as_read_by(layout, layout.key_columns, rows), layout.key_columns)
             nearest = np.searchsorted(self._train_keys, own_keys) % len(self._train_keys)
             is_unseen = self._train_keys[nearest] != own_keys
+        if not is_unseen.any():
+            return is_unseen, {}
         names = [column.name for column in self._model.features]
         outputs = self._model.predict(_as_read_by(layout, names, rows.filter(is_unseen)))
         return is_unseen, task.comparable(outputs, self._model.description.dataset)
@@ -67,7 +69,7 @@ class Scorer:
         )
         terms = self._scorecard.terms(rows, outputs)
         tally.add(CANDIDATE, rows, terms, self._slices)
-        if (constant := self._task.constant_outputs(len(rows))) is not None:
+        if (constant := self._task.constant_outputs(rows)) is not None:
             tally.add(CONSTANT, rows, self._scorecard.terms(rows, constant), ())
         if self._live:
             try:

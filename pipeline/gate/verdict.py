@@ -28,6 +28,8 @@ class Verdict(Record):
     slices: list[SliceScores]
     """The first is the whole test split."""
     summary: str
+    constant: dict[str, float | None] = {}
+    """The scores of the predictor that has learned nothing."""
 
     @property
     def passed(self) -> bool:

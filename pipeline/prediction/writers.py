@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,11 @@ def writer_for(path: Path) -> Writer:
     if path.suffix.lower() not in writers:
         raise ConfigError(f"Cannot tell the format of {path}. End it in {', '.join(writers)}.")
     return writers[path.suffix.lower()]
+
+
+def require_apart(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise ConfigError(f"{output} is also the input. Choose another output.")
 
 
 def json_lines(rows: pa.RecordBatch) -> Iterator[str]:

@@ -18,6 +18,7 @@ VERSION_FILE = EXTRAS / "version.json"
 VERDICT_FILE = EXTRAS / "verdict.json"
 SCHEMA_FILE = EXTRAS / "schema.pbtxt"
 STATISTICS_FILE = EXTRAS / "train_statistics.pb"
+INPUTS_FILE = EXTRAS / "inputs.jsonl"
 TRAIN_KEYS_FILE = EXTRAS / "train_keys.npy"
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.tables import cells, dates, numbers
-from trainer_module.dataset import ColumnType
+from trainer_module.dataset import ColumnType, TableType
 
 _MOST_STRAYS = 0.1
 _MOST_NUMBERED_CLASSES = 10
@@ -17,7 +17,7 @@ _IDENTIFIER_NAME = re.compile(
 )
 
 
-def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> ColumnType | None:
+def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> TableType | None:
     """None if the sample has no values. A few strays do not change a type: they are bad rows."""
     if sample.null_count == len(sample):
         return None
@@ -97,5 +97,5 @@ def _are_whole(values: pa.Array) -> bool:
     return pc.equal(pc.trunc(values), values).true_count == len(values)
 
 
-def _other_type(kind: pa.DataType) -> ColumnType:
+def _other_type(kind: pa.DataType) -> TableType:
     return "boolean" if pa.types.is_boolean(kind) else "datetime"

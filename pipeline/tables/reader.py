@@ -24,6 +24,8 @@ class Chunk:
     bad_rows: list[BadRow]
     raw: pa.RecordBatch
     """The same rows as the file has them."""
+    omissions: Sequence[str] = ()
+    """Something that was left out of a row that is kept, once for each time."""
 
 
 def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Iterator[Chunk]:

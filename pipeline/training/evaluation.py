@@ -4,8 +4,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from pipeline.config.config import Config
 from pipeline.registry.versions import Version
 from pipeline.root import Root
@@ -37,6 +35,7 @@ def score_version(
 ) -> Scores:
     """On today's examples, without the rows that the version was trained on."""
     from pipeline.gate.scorer import LiveModel
+    from trainer_module.metrics.sums import Sums
     from trainer_module.tasks.registry import create_task
 
     dataset = Dataset.of_examples(examples)
@@ -48,14 +47,14 @@ def score_version(
                 f'--split: there is no split "{split}". {suggestion(split, dataset.splits)}'
             )
         model = LiveModel(version, may_have_seen_rows=split != "train")
-        sums, count = np.zeros(scorecard.width), 0
+        sums = Sums.empty()
         for group in row_groups(examples, dataset.shards_of(split)):
             rows = group.load()
             try:
                 is_unseen, outputs = model.score(rows, task)
             except ValueError as error:
                 raise ConfigError(f"Version {version.number} cannot be scored: {error}.") from None
-            sums = sums + scorecard.terms(rows.filter(is_unseen), outputs).sum(axis=0)
-            count += int(is_unseen.sum())
-        scores[split] = {**scorecard.values(sums), "rows": count}
+            if is_unseen.any():
+                sums += scorecard.terms(rows.filter(is_unseen), outputs).merged()
+        scores[split] = {**scorecard.values(sums.total()), "rows": scorecard.rows(sums.total())}
     return scores

@@ -10,7 +10,7 @@ from trainer_module.training.settings import TrainSettings
 
 
 def train_settings(config: Config) -> TrainSettings:
-    return config.train.with_defaults(loaded_settings(config.task).train_defaults)
+    return config.train.with_defaults(loaded_settings(config.task).defaults_for_training())
 
 
 def job_for(config: Config, examples: Path, transform_graph: Path, origin: Origin | None) -> Job:

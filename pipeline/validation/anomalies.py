@@ -41,7 +41,7 @@ def check_columns(
     expected: Expectation, dataset: Dataset, deliberate: set[str], findings: Findings
 ) -> schema_pb2.Schema:
     """Checks the columns and classes. Returns the part of the schema that values are held to."""
-    used = {column.name: column for column in dataset.used_columns}
+    used = {column.name: column for column in dataset.validated_columns}
     present = {column.name for column in dataset.columns}
     applicable = schema_pb2.Schema(string_domain=expected.schema.string_domain)
     for feature in expected.schema.feature:
@@ -59,7 +59,7 @@ def check_columns(
             if unknown := [f'"{c}"' for c in dataset.label.classes if c not in known]:
                 problem = f'The label "{name}" has classes that {expected.origin} lacks'
                 findings.faults[name, "classes"] = f"{problem}: {listing(unknown)}."
-        else:
+        elif column.is_plain:
             applicable.feature.append(_for_our_statistics(feature))
     for name in used.keys() - {feature.name for feature in expected.schema.feature} - deliberate:
         findings.warnings[name, "new"] = f'The column "{name}" is not in {expected.origin}.'

@@ -17,10 +17,11 @@ def infer_schema(
     domains = {domain.name: domain.value for domain in inferred.string_domain}
     listed = {feature.name: domains.get(feature.domain) for feature in inferred.feature}
     schema = schema_pb2.Schema()
-    for column in dataset.used_columns:
+    for column in dataset.validated_columns:
         feature = typed_feature(column.name, column.type)
-        present = 1 - statistics.missing_share(column.name)
-        feature.presence.min_fraction = round(max(present - missing_jump, 0), 3)
+        if column.is_plain:
+            present = 1 - statistics.missing_share(column.name)
+            feature.presence.min_fraction = round(max(present - missing_jump, 0), 3)
         values = listed.get(column.name)
         if column.role == "label":
             if dataset.label.classes:

@@ -14,7 +14,9 @@ _TYPE_OF_DOMAIN: dict[str, ColumnType] = {
     "bool_domain": "boolean",
     "time_domain": "datetime",
     "natural_language_domain": "text",
+    "image_domain": "image",
 }
+_TAGGED_TYPES: tuple[ColumnType, ...] = ("array", "categories")
 
 
 def read_schema(path: Path) -> schema_pb2.Schema:
@@ -36,6 +38,8 @@ def curated_types(path: str | None) -> dict[str, ColumnType]:
 
 
 def type_of(feature: schema_pb2.Feature) -> ColumnType:
+    if tagged := [kind for kind in _TAGGED_TYPES if kind in feature.annotation.tag]:
+        return tagged[0]
     if kind := _TYPE_OF_DOMAIN.get(feature.WhichOneof("domain_info")):
         return kind
     is_category = feature.type == schema_pb2.BYTES or feature.int_domain.is_categorical
@@ -54,4 +58,8 @@ def typed_feature(name: str, kind: ColumnType) -> schema_pb2.Feature:
         feature.time_domain.integer_format = schema_pb2.TimeDomain.UNIX_MILLISECONDS
     elif kind == "text":
         feature.natural_language_domain.SetInParent()
+    elif kind == "image":
+        feature.image_domain.SetInParent()
+    elif kind in _TAGGED_TYPES:
+        feature.annotation.tag.append(kind)
     return feature

@@ -1,11 +1,15 @@
 """A metric is a function of sums, so parts of the data can be scored apart and merged."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
+
+from trainer_module.metrics.charts import Chart
+from trainer_module.metrics.sums import Sums, Totals
 
 Outputs = dict[str, np.ndarray]
 
@@ -25,6 +29,24 @@ class Metric(ABC):
     @abstractmethod
     def values(self, sums: np.ndarray) -> Sequence[float]:
         """The scores, in the order of `names`. NaN where the rows cannot give one."""
+
+    def values_of(self, totals: Totals) -> Sequence[float]:
+        return self.values(totals.dense(self.width))
+
+    def charts(self, totals: Totals) -> Sequence[Chart]:
+        """What the report plots from these sums."""
+        return ()
+
+
+class SparseMetric(Metric):
+    """A metric with so many sums that it works on just those that are not zero."""
+
+    @abstractmethod
+    def values_of(self, totals: Totals) -> Sequence[float]: ...
+
+    def values(self, sums: np.ndarray) -> Sequence[float]:
+        used = np.flatnonzero(sums)
+        return self.values_of(Totals(used, sums[used]))
 
 
 class Mean(Metric):
@@ -57,26 +79,42 @@ class Scorecard:
         self._weight = weight
         self.names = [name for metric in metrics for name in metric.names]
         self.lower_is_better = {name for metric in metrics for name in metric.lower_is_better}
-        self.width = sum(metric.width for metric in metrics)
+        widths = (metric.width for metric in metrics)
+        *starts, self._row_column = itertools.accumulate(widths, initial=0)
+        self._starts = dict(zip(metrics, starts, strict=True))
 
-    def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> sparse.csr_array:
-        parts = [sparse.csr_array(m.terms(rows, outputs), dtype=np.float64) for m in self._metrics]
-        terms = sparse.hstack(parts, format="csr")
-        if self._weight:
-            terms = sparse.diags_array(rows[self._weight].to_numpy()) @ terms
-        return sparse.csr_array(terms)
+    def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> Sums:
+        """A row of sums for each example. The last column counts the examples."""
+        each = np.arange(len(rows))
+        weights = rows[self._weight].to_numpy() if self._weight else np.ones(len(rows))
+        entries = [(each, np.full(len(rows), self._row_column), np.ones(len(rows)))]
+        for metric, start in self._starts.items():
+            own = sparse.coo_array(metric.terms(rows, outputs))
+            entries.append((own.row, own.col.astype(np.int64) + start, own.data * weights[own.row]))
+        places, columns, values = map(np.concatenate, zip(*entries, strict=True))
+        return Sums.of(places, columns, values, len(rows))
 
-    def values(self, sums: np.ndarray) -> dict[str, float]:
-        return {name: value for metric in self._metrics for name, value in self._of(metric, sums)}
+    def rows(self, totals: Totals) -> int:
+        return round(totals.part(self._row_column, 1).values.sum())
 
-    def value(self, name: str, sums: np.ndarray) -> float:
+    def values(self, totals: Totals) -> dict[str, float]:
+        return {name: value for metric in self._metrics for name, value in self._of(metric, totals)}
+
+    def value(self, name: str, totals: Totals) -> float:
         metric = next(metric for metric in self._metrics if name in metric.names)
-        return dict(self._of(metric, sums))[name]
+        return dict(self._of(metric, totals))[name]
 
-    def _of(self, metric: Metric, sums: np.ndarray) -> list[tuple[str, float]]:
-        start = sum(earlier.width for earlier in self._metrics[: self._metrics.index(metric)])
+    def charts(self, totals: Totals) -> list[Chart]:
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = metric.values(sums[start : start + metric.width])
+            return [
+                chart
+                for metric, start in self._starts.items()
+                for chart in metric.charts(totals.part(start, metric.width))
+            ]
+
+    def _of(self, metric: Metric, totals: Totals) -> list[tuple[str, float]]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = metric.values_of(totals.part(self._starts[metric], metric.width))
         return list(zip(metric.names, map(float, values), strict=True))
 
     def gain(self, name: str, value: float, other: float) -> float:

@@ -6,10 +6,17 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic import ValidationError
+
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingError, suggestion
-from trainer_module.tasks.settings import TaskSettings, UnloadedSettings
+from trainer_module.tasks.detection.settings import DetectionSettings
+from trainer_module.tasks.embedding.settings import EmbeddingSettings
+from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
+from trainer_module.tasks.segmentation.settings import SegmentationSettings
+from trainer_module.tasks.settings import Needs, TaskSettings, UnloadedSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
+from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
 
 if TYPE_CHECKING:
     from trainer_module.task import Task
@@ -23,6 +30,19 @@ class BuiltIn(NamedTuple):
 
 BUILT_IN = {
     "tabular": BuiltIn(TabularSettings, "trainer_module.tasks.tabular.task", "TabularTask"),
+    "image_classification": BuiltIn(
+        ImageClassificationSettings,
+        "trainer_module.tasks.image_classification.task",
+        "ImageClassificationTask",
+    ),
+    "detection": BuiltIn(DetectionSettings, "trainer_module.tasks.detection.task", "DetectionTask"),
+    "embedding": BuiltIn(EmbeddingSettings, "trainer_module.tasks.embedding.task", "EmbeddingTask"),
+    "segmentation": BuiltIn(
+        SegmentationSettings, "trainer_module.tasks.segmentation.task", "SegmentationTask"
+    ),
+    "video_prediction": BuiltIn(
+        VideoPredictionSettings, "trainer_module.tasks.video_prediction.task", "VideoPredictionTask"
+    ),
 }
 
 
@@ -42,6 +62,14 @@ def loaded_settings(settings: TaskSettings) -> TaskSettings:
     if settings.type in BUILT_IN:
         return settings
     return task_class(settings.type).settings_type.model_validate(settings.model_dump())
+
+
+def needs_of(settings: TaskSettings) -> Needs:
+    """Also for settings that have problems, which are reported elsewhere."""
+    try:
+        return loaded_settings(settings).needs()
+    except ValidationError:
+        return Needs(kind=task_class(settings.type).settings_type.reads)
 
 
 def source_file(task_type: str) -> Path:

@@ -1,24 +1,46 @@
 """The `task` block of the config. Nothing here imports TensorFlow."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, PositiveFloat
 
+from trainer_module.dataset import Kind
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics import names
-from trainer_module.settings import Settings, Share
+from trainer_module.settings import Record, Settings, Share
 
 AFTER_TRANSFORM = "after Transform"
 """Annotates a setting that `Task.preprocess` does not read, so that Transform stays cached."""
 
 
+class Needs(Record):
+    """What a task asks of ExampleGen."""
+
+    kind: Kind = "table"
+    label: bool = True
+    """Whether rows without a label are left out."""
+    fewest_frames: int = 0
+
+
 class TaskSettings(Settings):
+    reads: ClassVar[Kind] = "table"
     train_defaults: ClassVar[dict[str, Any]] = {}
     """The `train` settings that suit this task, where they differ from the general defaults."""
 
     type: str = "tabular"
     """A built-in task, or your own as `my_task.py:MyTask`."""
+
+    def needs(self) -> Needs:
+        return Needs(kind=self.reads)
+
+    def defaults_for_training(self) -> dict[str, Any]:
+        return self.train_defaults
+
+    def files(self) -> Sequence[Path]:
+        """The files that the model is built from, so that a change in one trains it again."""
+        return ()
 
     def for_transform(self) -> dict[str, Any]:
         fields = self.__class__.model_fields.items()

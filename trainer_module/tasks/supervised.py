@@ -8,9 +8,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from trainer_module.dataset import Dataset
-from trainer_module.metrics.base import Metric, Outputs
+from trainer_module.metrics.base import Metric, Outputs, Scorecard
 from trainer_module.metrics.classification import Decisions, Ranking, log_loss
 from trainer_module.metrics.regression import Errors
+from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
 from trainer_module.tasks.settings import SupervisedSettings
 from trainer_module.tensors import Tensors
@@ -112,17 +113,17 @@ class SupervisedTask(Task):
         is_rare = counts[self.positive] < _RARE_SHARE * sum(counts.values())
         if self.settings.threshold == "best_f1" or (self.settings.threshold == "auto" and is_rare):
             ranking = Ranking(self.label, self.positive)
-            sums = np.sum([ranking.terms(*pair).sum(axis=0) for pair in scored], axis=0)
-            return {"threshold": ranking.best_f1_threshold(sums)}
+            terms = (Scorecard([ranking]).terms(*pair).merged() for pair in scored)
+            return {"threshold": ranking.best_f1_threshold(sum(terms, Sums.empty()).total())}
         return {"threshold": self._threshold()}
 
-    def constant_outputs(self, rows: int) -> Outputs:
+    def constant_outputs(self, rows: pa.RecordBatch) -> Outputs:
         if not self.classes:
-            return {"prediction": np.full(rows, self.label.mean)}
+            return {"prediction": np.full(len(rows), self.label.mean)}
         counts = np.array(list(self.label.class_counts.values()))
         return {
-            "prediction": np.full(rows, self.classes[counts.argmax()], dtype=object),
-            "probabilities": np.tile(counts / counts.sum(), (rows, 1)),
+            "prediction": np.full(len(rows), self.classes[counts.argmax()], dtype=object),
+            "probabilities": np.tile(counts / counts.sum(), (len(rows), 1)),
         }
 
     def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:

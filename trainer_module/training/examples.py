@@ -1,5 +1,6 @@
 """The examples of a run, read a row group at a time and put through the Transform graph."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,15 @@ class Examples:
         self._cache: dict[RowGroup, Block] = {}
         self._cached_bytes = 0
         self.sources = sorted({shard.source for shard in task.dataset.shards})
+        train = self.groups("train")
+        starts = itertools.accumulate((group.rows for group in train), initial=0)
+        self._first_rows = dict(zip(train, starts, strict=False))
+        self.first_row = {name: a[:1] for name, a in self.load(train[0]).preprocessed.items()}
+
+    def size_in_memory(self, group: RowGroup) -> int:
+        """Roughly. Decoded images may be far larger than their files, or far smaller."""
+        dense = sum(array.nbytes for array in self.first_row.values())
+        return max(group.size_bytes, group.rows * dense)
 
     def groups(self, split: str, source: str | None = None) -> list[RowGroup]:
         return list(row_groups(self._folder, self._task.dataset.shards_of(split, source)))
@@ -46,8 +56,10 @@ class Examples:
         rows = group.load()
         tensors = self._preprocessor(to_tensors(rows, self._task.dataset.used_columns))
         arrays = {name: _dense(name, tensor) for name, tensor in tensors.items()}
+        if self._task.needs_row_index:
+            arrays["row_index"] = self._first_rows.get(group, 0) + np.arange(len(rows))
         block = Block(rows, {**arrays, SOURCE_ID: class_ids(rows[SOURCE], self.sources)})
-        size = rows.nbytes + sum(array.nbytes for array in arrays.values())
+        size = 2 * rows.nbytes + sum(array.nbytes for array in arrays.values())
         if self._cached_bytes + size <= _CACHE_BYTES:
             self._cache[group] = block
             self._cached_bytes += size

@@ -12,7 +12,7 @@ from trainer_module.tensors import Tensors
 from trainer_module.training.examples import Arrays, Examples
 
 WINDOW_ROWS = 2**18
-_WINDOW_BYTES = 128 * 2**20
+_WINDOW_BYTES = 192 * 2**20
 
 
 class RowStream:
@@ -51,7 +51,7 @@ class RowStream:
                 first_row, rows, size, window = first_row + rows, 0, 0, []
             window.append(index)
             rows += self._groups[index].rows
-            size += self._groups[index].size_bytes
+            size += self._examples.size_in_memory(self._groups[index])
         return first_row, [self._groups[index] for index in sorted(window)]
 
     def _load(self, window: list[RowGroup]) -> Arrays:

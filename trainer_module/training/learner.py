@@ -41,9 +41,8 @@ class Learner:
         self._train_stretch: Any = None
         self.predict = tf.function(self._predict)
 
-        first_rows = examples.load(examples.groups("train")[0]).preprocessed
-        sample = examples.prepared({name: array[:1] for name, array in first_rows.items()})
-        self.sample = _without_source(sample)
+        self.sample = _without_source(examples.prepared(examples.first_row))
+        task.batch_size = settings.batch_size
         self.learning_rate = recipe.LearningRate(settings, total_steps)
         task.loss_function = recipe.build_loss(settings)
         self.model = build_model(

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ class SilentLog:
     def scalars(self, step: int, name: str, values: dict[str, float]) -> None:
         pass
 
-    def images(self, step: int, name: str, pictures: dict[str, np.ndarray]) -> None:
+    def images(self, step: int, name: str, pictures: dict[str, Sequence[np.ndarray]]) -> None:
         pass
 
     def close(self) -> None:
@@ -50,7 +51,7 @@ class Log(SilentLog):
             file.write(json.dumps({"step": step, "set": name, **finite}) + "\n")
         self._write(step, name, [Summary.Value(tag=k, simple_value=v) for k, v in values.items()])
 
-    def images(self, step: int, name: str, pictures: dict[str, np.ndarray]) -> None:
+    def images(self, step: int, name: str, pictures: dict[str, Sequence[np.ndarray]]) -> None:
         for tag, stack in pictures.items():
             for index, picture in enumerate(stack):
                 png = tf.io.encode_png(picture).numpy()

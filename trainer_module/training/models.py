@@ -43,6 +43,8 @@ def meanings_of(task: Task, model: keras.Model, analysis: tft.TFTransformOutput)
     }
     classes = task.dataset.label.classes
     sizes = [len(classes)] if len(classes) != 2 else [1, 2]
+    if any(axis.names == classes for axis in axes.values()):
+        sizes = []  # The task says where its classes are, so three channels are no three classes.
     vocabularies = {"label": _vocabulary("\n".join(classes).encode(), sizes)}
     for path in Path(analysis.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY).glob("*"):
         size = len(path.read_bytes().splitlines())

@@ -1,7 +1,7 @@
 """The numbers that follow from the settings and the size of the data."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,11 +23,11 @@ class Plan:
     @classmethod
     def of(cls, settings: TrainSettings, dataset: Dataset) -> Self:
         known = dataset.sources("train")
-        for name in settings.sources or ():
+        for name in settings.shares(known):
             if name not in known:
                 problem = f'no training rows come from "{name}". {suggestion(name, known)}'
                 raise SettingError("train.sources", problem)
-        rows_a_batch = batch_shares(settings)
+        rows_a_batch = batch_shares(settings, known)
         epoch = sum(dataset.rows("train", name) for name in rows_a_batch) / settings.batch_size
         steps = math.ceil(settings.epochs * epoch) if settings.epochs else settings.steps
         # Validation should take a small share of the time, whatever the size of the eval split.
@@ -52,15 +52,12 @@ class Plan:
             start = end
 
 
-def batch_shares(settings: TrainSettings) -> dict[str | None, int]:
+def batch_shares(settings: TrainSettings, sources: Sequence[str]) -> dict[str | None, int]:
     """Whole numbers of rows that add up to the batch size, by the largest remainders."""
-    if not settings.sources:
+    if not (shares := settings.shares(sources)):
         return {None: settings.batch_size}
-    total = sum(settings.sources.values())
-    exact = {
-        name: settings.batch_size * settings.sources[name] / total
-        for name in sorted(settings.sources)
-    }
+    total = sum(shares.values())
+    exact = {name: settings.batch_size * shares[name] / total for name in sorted(shares)}
     rows: dict[str | None, int] = {name: int(share) for name, share in exact.items()}
     by_remainder = sorted(exact, key=lambda name: rows[name] - exact[name])
     for name in by_remainder[: settings.batch_size - sum(rows.values())]:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -129,8 +130,10 @@ class TrainSettings(Settings):
     """The largest size of each gradient element."""
     average_decay: Share | None = None
     """Validates and exports a moving average of the weights, with this decay at each step."""
-    sources: Annotated[dict[Name, PositiveFloat] | None, BeforeValidator(_equal_shares)] = None
-    """The data sources to train on, each with its share of a batch. The default pools them all."""
+    sources: Annotated[
+        dict[Name, PositiveFloat] | Literal["equal", "pooled"], BeforeValidator(_equal_shares)
+    ] = "pooled"
+    """The data sources to train on, each with its share of a batch; or all, in one of two ways."""
 
     validate_every: PositiveInt | None = None
     """In steps. The default is about one pass over the train split, within limits."""
@@ -188,7 +191,16 @@ class TrainSettings(Settings):
         return self
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        return self.model_validate({**defaults, **self.model_dump(exclude_unset=True)})
+        given = self.model_dump(exclude_unset=True)
+        if self.steps or self.epochs:
+            defaults = {k: v for k, v in defaults.items() if k not in ("steps", "epochs")}
+        return self.model_validate({**defaults, **given})
+
+    def shares(self, sources: Sequence[str]) -> dict[str, float]:
+        """Empty if the sources are pooled."""
+        if isinstance(self.sources, dict):
+            return self.sources
+        return dict.fromkeys(sources, 1.0) if self.sources == "equal" else {}
 
     def affecting_weights(self) -> dict[str, Any]:
         """The settings whose change calls for another training."""

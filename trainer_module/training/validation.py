@@ -2,18 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from trainer_module.dataset import SPLITS, RowGroup
+from trainer_module.dataset import SOURCE, SPLITS, RowGroup
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
-from trainer_module.tensors import Tensors
-from trainer_module.training.examples import SOURCE_ID, Examples
+from trainer_module.training.examples import Examples
 from trainer_module.training.learner import Learner
 from trainer_module.training.settings import TrainSettings
 
@@ -23,7 +23,6 @@ Scores = dict[str, float]
 @dataclass(frozen=True)
 class ScoredBatch:
     rows: pa.RecordBatch
-    inputs: Tensors
     losses: Outputs
     outputs: Outputs
 
@@ -32,7 +31,7 @@ class ScoredBatch:
 class Validation:
     scores: dict[str, Scores] = field(default_factory=dict)
     """For each set; and for `<set>/<source>`, where a set has several data sources."""
-    images: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    images: dict[str, dict[str, Sequence[np.ndarray]]] = field(default_factory=dict)
 
 
 class Validator:
@@ -64,9 +63,13 @@ class Validator:
     def run(self, splits: list[str] | None = None) -> Validation:
         validation = Validation()
         with self._learner.averaged():
+            self.refresh()
             for split in splits or self.sets:
                 self._score_split(split, validation)
         return validation
+
+    def refresh(self) -> None:
+        self._task.before_scoring(self._learner.model, self._on_train)
 
     def watched_score(self, validation: Validation) -> float:
         """The monitored metric, signed so that higher is better."""
@@ -82,8 +85,7 @@ class Validator:
         limit = limit.get(split) if isinstance(limit, dict) else limit
         total = self._task.dataset.rows(split)
         wanted = min(total, limit * self._settings.batch_size) if limit else total
-        size = min(wanted, self._task.inference_batch_size)
-        size += -size % self._replicas
+        size = self._batch_size(wanted)
         for source in self._task.dataset.sources(split):
             # A limit takes from every source, in proportion.
             left = math.ceil(self._task.dataset.rows(split, source) * wanted / total)
@@ -91,6 +93,17 @@ class Validator:
                 if left > 0:
                     yield from self._score_block(group, min(left, group.rows), size)
                 left -= group.rows
+
+    def _batch_size(self, rows: int) -> int:
+        size = min(rows, self._task.inference_batch_size)
+        return size + -size % self._replicas
+
+    def _on_train(self) -> Iterator[tuple[pa.RecordBatch, Outputs]]:
+        groups, size = self._examples.groups("train"), self._task.dataset.rows("train")
+        for index in np.random.default_rng(0).permutation(len(groups)):
+            group = groups[index]
+            for batch in self._score_block(group, group.rows, self._batch_size(size)):
+                yield batch.rows, batch.outputs
 
     def _score_block(self, group: RowGroup, count: int, size: int) -> Iterator[ScoredBatch]:
         block = self._examples.load(group)
@@ -102,20 +115,19 @@ class Validator:
             losses, outputs = self._learner.predict(inputs)
             yield ScoredBatch(
                 block.rows.slice(start, real),
-                inputs,
                 {name: np.broadcast_to(t.numpy(), size)[:real] for name, t in losses.items()},
                 {name: t.numpy()[:real] for name, t in outputs.items()},
             )
 
     def _score_split(self, split: str, validation: Validation) -> None:
-        sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(self.scorecard.width))
+        sums: dict[str, Sums] = defaultdict(Sums.empty)
         losses: dict[str, Scores] = defaultdict(lambda: defaultdict(float))
         rows: dict[str, int] = defaultdict(int)
         for batch in self.scored_batches(split):
             if split not in validation.images:
-                validation.images[split] = self._task.images(batch.inputs, batch.outputs)
-            source = self._examples.sources[int(batch.inputs[SOURCE_ID][0])]
-            batch_sums = self.scorecard.terms(batch.rows, batch.outputs).sum(axis=0)
+                validation.images[split] = self._task.images(batch.rows, batch.outputs)
+            source = batch.rows[SOURCE][0].as_py()
+            batch_sums = self.scorecard.terms(batch.rows, batch.outputs).merged()
             for name in [split, f"{split}/{source}"] if self._sources_apart(split) else [split]:
                 sums[name] += batch_sums
                 rows[name] += len(batch.rows)
@@ -123,7 +135,8 @@ class Validator:
                     losses[name][loss] += float(values.sum(dtype=np.float64))
         for name, count in rows.items():
             means = {loss: total / count for loss, total in losses[name].items()}
-            validation.scores[name] = {**means, **self.scorecard.values(sums[name]), "rows": count}
+            scores = self.scorecard.values(sums[name].total())
+            validation.scores[name] = {**means, **scores, "rows": count}
 
     def _sources_apart(self, split: str) -> list[str]:
         sources = self._task.dataset.sources(split)

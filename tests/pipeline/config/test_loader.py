@@ -50,7 +50,7 @@ def test_every_problem_is_reported_with_its_line_and_a_suggestion(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name: m\ndata:\n  path: d.csv\n", "m.yaml:2: data.label: is required"),
+        ("data:\n  path: d.csv\n", "m.yaml:1: name: is required"),
         (MINIMAL + "  label: z\n", "m.yaml:5: data.label: is given twice; the first is on line 4"),
         (MINIMAL + "  split: {train: 0.9}\n", "m.yaml:5: data.split: .* add up to 1.2"),
         (MINIMAL + "task: {type: tabula}\n", 'm.yaml:5: task.type: .* Did you mean "tabular"'),

@@ -14,7 +14,7 @@ BINARY = Label(name="y", class_counts={"no": 1, "yes": 1})
 
 def score(metrics, rows, outputs, weight=None):
     scorecard = Scorecard(metrics, weight)
-    return scorecard.values(scorecard.terms(rows, outputs).sum(axis=0))
+    return scorecard.values(scorecard.terms(rows, outputs).total())
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(0, 2), (-7, 0.05), (0, 9)])
@@ -85,5 +85,9 @@ def test_the_best_threshold_lies_between_the_classes():
     scores = np.array([0.01, 0.02, 0.03, 0.10, 0.2])
     ranking = Ranking(BINARY, "yes")
     rows = batch(y=["no", "no", "no", "yes", "yes"])
-    sums = ranking.terms(rows, {"probabilities": np.column_stack([1 - scores, scores])}).sum(axis=0)
+    sums = (
+        Scorecard([ranking])
+        .terms(rows, {"probabilities": np.column_stack([1 - scores, scores])})
+        .total()
+    )
     assert 0.04 < ranking.best_f1_threshold(sums) < 0.09

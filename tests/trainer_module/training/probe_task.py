@@ -86,5 +86,5 @@ class ProbeTask(Task):
 
         return [Mean("hits", is_right)]
 
-    def images(self, batch, outputs):
+    def images(self, rows, outputs):
         return {"scores": (outputs["prediction"][:4] * 255).astype(np.uint8).reshape(1, 2, 2, 1)}

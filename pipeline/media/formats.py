@@ -1,0 +1,47 @@
+"""Picks the importer for the files at a place."""
+
+from pipeline.config.data import Format
+from pipeline.data.layout import Layout
+from pipeline.media.coco import Coco
+from pipeline.media.detection_records import DetectionRecords
+from pipeline.media.drives import DonkeyTubs, DrivingFolders
+from pipeline.media.episodes import NpzEpisodes, RoboNet
+from pipeline.media.importer import Importer
+from pipeline.media.labelled_images import AggregationRecords, ImageFolders, ImageTable
+from pipeline.media.mtlcc import Mtlcc
+from pipeline.media.place import Place
+from pipeline.media.tiles import MaskFolders, NpzTiles
+from pipeline.media.voc import Voc
+from trainer_module.dataset import Kind
+
+_MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (
+    DonkeyTubs,
+    DrivingFolders,
+    Mtlcc,
+    RoboNet,
+    AggregationRecords,
+    DetectionRecords,
+    Voc,
+    Coco,
+    NpzEpisodes,
+    NpzTiles,
+    MaskFolders,
+    ImageTable,
+    ImageFolders,
+)
+IMPORTERS: dict[Format, type[Importer]] = {kind.name: kind for kind in _MOST_SPECIFIC_FIRST}
+
+
+def importer_of(layout: Layout) -> Importer:
+    return IMPORTERS[layout.format](layout)
+
+
+def recognised(place: Place, layout: Layout, *kinds: Kind) -> Format | None:
+    """Among the formats of these kinds, or of all."""
+    fitting = (kind for kind in IMPORTERS.values() if not kinds or kind.kind in kinds)
+    return next((kind.name for kind in fitting if kind(layout).recognises(place)), None)
+
+
+def expectation(kind: Kind) -> str:
+    choices = [importer.expects for importer in IMPORTERS.values() if importer.kind == kind]
+    return f"Expected {'; or '.join(reversed(choices))}."

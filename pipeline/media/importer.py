@@ -1,0 +1,82 @@
+"""What an importer is: it lists files, and reads each into examples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pipeline.config.data import Format
+from pipeline.data.files import InputFile
+from pipeline.data.layout import Layout
+from pipeline.media.place import Place
+from trainer_module.dataset import Kind
+from trainer_module.errors import DataError
+
+Example = dict[str, Any]
+"""By column: an image's bytes, an array, a text, a number or a list of texts."""
+
+Entry = tuple[str, Callable[[], Example]]
+"""Where in its file an example is, and the function that reads it."""
+
+OMISSIONS = "__omissions__"
+"""In an example: what was left out of it."""
+
+
+class FaultyExampleError(Exception):
+    """An example cannot be used. The text completes "<file>: …"."""
+
+
+@dataclass
+class Listing:
+    files: list[InputFile]
+    """Their splits are as people name them: "train", "val" or "test"."""
+    codes: dict[str, int] = field(default_factory=dict)
+    indexes: list[Path] = field(default_factory=list)
+
+
+class Importer(ABC):
+    name: ClassVar[Format]
+    kind: ClassVar[Kind]
+    expects: ClassVar[str]
+    """Completes "Expected …"."""
+    default_label: ClassVar[str] = "label"
+    has_numbered_classes: ClassVar[bool] = False
+    """Whether a label that is a number is a class in any case."""
+    free_axes: ClassVar[dict[str, int]] = {}
+    """For each array, how many of its first axes may differ between examples."""
+    group: ClassVar[str] = "content"
+    """The column whose equal values share a split."""
+    task: ClassVar[dict[str, Any]]
+    """What `headrace init` writes for this layout."""
+
+    def __init__(self, layout: Layout, label: str = "") -> None:
+        self.layout = layout
+        self.options = layout.media
+        self.label = label or layout.label.name or self.default_label
+
+    @abstractmethod
+    def recognises(self, place: Place) -> bool: ...
+
+    @abstractmethod
+    def listing(self, place: Place) -> Listing: ...
+
+    @abstractmethod
+    def entries(self, file: InputFile) -> Iterator[Entry]:
+        """The file's facts are added to each example, unless they start with an underscore."""
+
+
+class OneExampleAFile(Importer):
+    def entries(self, file: InputFile) -> Iterator[Entry]:
+        yield "", partial(self.load, file)
+
+    @abstractmethod
+    def load(self, file: InputFile) -> Example: ...
+
+
+def text_of(index: Path) -> str:
+    try:
+        return index.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise DataError(f"Cannot read {index}: {getattr(error, 'strerror', error)}.") from None

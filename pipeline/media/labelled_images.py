@@ -1,0 +1,131 @@
+"""Images with one label each, or none: in class folders, in a table, or in records."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from pipeline.data.files import InputFile
+from pipeline.data.findings import unknown_column
+from pipeline.media.images import checked_image, image_in
+from pipeline.media.importer import Entry, Example, Importer, Listing, OneExampleAFile
+from pipeline.media.place import IMAGE_SUFFIXES, Place
+from pipeline.media.records import Features, first_record_has, record_entries
+from pipeline.tables import cells
+from pipeline.tables.formats import open_table
+from pipeline.tables.raw import TableFile
+from trainer_module.errors import DataError, SettingError
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+
+
+class ImageFiles(OneExampleAFile):
+    kind = "images"
+    task: ClassVar[dict[str, Any]] = {"type": "image_classification"}
+
+    def load(self, file: InputFile) -> Example:
+        return image_in(file.path)
+
+
+class ImageFolders(ImageFiles):
+    name = "image_folders"
+    expects = "images in a folder for each class"
+    has_numbered_classes = True
+
+    def recognises(self, place: Place) -> bool:
+        return bool(place.images)
+
+    def listing(self, place: Place) -> Listing:
+        found = [(image, *place.folders_of(image)) for image in place.images]
+        # Folders that all images share, such as `images/`, are no classes.
+        nested = [folders for _, _, folders in found if folders]
+        levels = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*nested, strict=False))
+        shared = len(list(levels))
+        files = []
+        for image, split, folders in found:
+            facts = {"file": place.name_of(image), self.label: next(iter(folders[shared:]), None)}
+            files.append(InputFile(image, split=split, facts=facts))
+        return Listing(files)
+
+
+class ImageTable(ImageFiles):
+    name = "image_table"
+    expects = "a table with a column of image paths"
+
+    def recognises(self, place: Place) -> bool:
+        tables = place.ending(*_TABLE_SUFFIXES)
+        return bool(tables) and not place.images and self._path_column(self._open(tables[0])) != ""
+
+    def listing(self, place: Place) -> Listing:
+        tables = place.ending(*_TABLE_SUFFIXES)
+        return Listing([file for table in tables for file in self._files(table)], indexes=tables)
+
+    def _files(self, path: Path) -> Iterator[InputFile]:
+        table = self._open(path)
+        column, folder = self._path_column(table), Path(self.options.image_folder or path.parent)
+        if column not in table.names:
+            raise SettingError("data.image_column", f"name the column of {path.name} with paths.")
+        if self.layout.needs.label and self.label not in table.names:
+            raise unknown_column("data.label", self.label, table.names, path.name)
+        for batch in table.batches():
+            if batch.malformed:
+                raise DataError(str(batch.malformed[0]))
+            for row in _as_texts(batch.rows).to_pylist():
+                name = row.pop(column) or f"(a row of {path.name} without a path)"
+                yield InputFile(folder / name, facts={**row, "file": name})
+
+    def _open(self, path: Path) -> TableFile:
+        return open_table(path, self.layout.options)
+
+    def _path_column(self, table: TableFile) -> str:
+        first = next(table.batches(), None)
+        rows = _as_texts(first.rows[:1]).to_pylist() if first else []
+        paths = (
+            n for r in rows for n, v in r.items() if (v or "").lower().endswith(IMAGE_SUFFIXES)
+        )
+        return self.options.image_column or next(paths, "")
+
+
+class AggregationRecords(Importer):
+    """Their `index` is not read: a row of the memory bank is a position in the train split."""
+
+    name = "aggregation_records"
+    kind = "images"
+    expects = "Local Aggregation's train-* and validation-* records"
+    has_numbered_classes = True
+    task: ClassVar[dict[str, Any]] = {"type": "embedding"}
+
+    def recognises(self, place: Place) -> bool:
+        return any(first_record_has(path, "images", "index") for path in self._records(place)[:1])
+
+    def listing(self, place: Place) -> Listing:
+        return Listing(
+            [
+                InputFile(
+                    path, split=place.split_named_in(path), facts={"file": place.name_of(path)}
+                )
+                for path in self._records(place)
+            ]
+        )
+
+    def entries(self, file: InputFile) -> Iterator[Entry]:
+        return record_entries(file.path, self._example)
+
+    def _example(self, features: Features) -> Example:
+        label = next((str(number) for number in features["labels"] if number >= 0), None)
+        return {**checked_image(features.one("images")), self.label: label}
+
+    def _records(self, place: Place) -> list[Path]:
+        return [path for path in place.files if re.match("(train|validation)-", path.name)]
+
+
+def _as_texts(rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = {
+        name: cells.present(cells.as_text(cells.plain(column)), cells.MISSING_TEXT)
+        for name, column in zip(rows.schema.names, rows.columns, strict=True)
+        if not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
+    }
+    return pa.RecordBatch.from_pydict(columns)

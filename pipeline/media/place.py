@@ -1,0 +1,68 @@
+"""The files at a path, and what their names say."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pipeline.data.files import matches_of
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".jfif")
+
+_HIDDEN = re.compile(r"\.|__MACOSX$|@eaDir$")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    root: Path
+    files: list[Path]
+    is_one_file: bool = False
+
+    @classmethod
+    def at(cls, pattern: str | Path) -> Self:
+        """A file, a folder or a glob."""
+        path = Path(pattern)
+        root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path)
+        matches = matches_of(str(path), _HIDDEN)
+        return cls(root, sorted(file for match in matches for file in _walk(match)), path.is_file())
+
+    @cached_property
+    def images(self) -> list[Path]:
+        return self.ending(*IMAGE_SUFFIXES)
+
+    def ending(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.files if file.name.lower().endswith(suffixes)]
+
+    def name_of(self, file: Path) -> str:
+        return os.fsencode(os.path.relpath(file, self.root)).decode(errors="replace")
+
+    def folders_of(self, file: Path) -> tuple[str | None, list[str]]:
+        """The split that a folder above the file is named for, and the names of the other ones."""
+        folders = self.name_of(file).split("/")[:-1]
+        splits = [_SPLIT_WORDS[name.lower()] for name in folders if name.lower() in _SPLIT_WORDS]
+        others = [name for name in folders if name.lower() not in _SPLIT_WORDS]
+        return next(iter(splits), None), others
+
+    def split_named_in(self, file: Path) -> str | None:
+        """As in `instances_val2017.json`. A file that is given alone is split by the rule."""
+        words = re.findall("[a-z]+", self.name_of(file).lower())
+        named = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
+        return named[-1] if named and not self.is_one_file else None
+
+
+def _walk(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif not (path / "format.json").exists() or not (path / "logs").is_dir():  # No run's root.
+        real = path.resolve()
+        for entry in () if real in above else path.iterdir():
+            if not _HIDDEN.match(entry.name):
+                yield from _walk(entry, above | {real})

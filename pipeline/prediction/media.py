@@ -1,0 +1,52 @@
+"""Streams images, tiles or episodes through a version's model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.data import bad_rows
+from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.media.formats import expectation, importer_of, recognised
+from pipeline.media.place import Place
+from pipeline.media.reader import read_media
+from pipeline.prediction.media_writers import writer_of_kind
+from pipeline.prediction.writers import require_apart
+from pipeline.registry.versions import Version
+from trainer_module.errors import ConfigError, DataError
+from trainer_module.model_files import DESCRIPTION, ModelDescription
+from trainer_module.tasks.settings import Needs
+
+_NAMES = ("file", "place", "image_id", "source_id")
+
+
+def predict_media(version: Version, layout: Layout, source: str, output: Path) -> Iterator[int]:
+    kind, place = layout.needs.kind, Place.at(source)
+    columns = [column for column in layout.columns if column.role == "feature"]
+    columns += [ColumnLayout(name=name, type="category", role="ignored") for name in _NAMES]
+    reading = Layout(
+        columns=columns,
+        options=layout.options,
+        media=layout.media.model_copy(update={"image_folder": None}),
+        needs=Needs(kind=kind, label=False),
+        codes=layout.codes,
+    )
+    name = recognised(place, reading, kind)
+    if kind == "boxes" and name in (None, "voc"):  # The images are enough.
+        name = recognised(place, reading, "images")
+    if name is None:
+        raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")
+    reading = reading.model_copy(update={"format": name})
+    listing = importer_of(reading).listing(place)
+    reading = reading.model_copy(update={"codes": listing.codes})
+    require_apart(output, place.files)
+    label = ModelDescription.read(version.folder / DESCRIPTION).dataset.label
+    label = label.model_copy(update={"codes": label.codes | listing.codes})
+
+    with writer_of_kind(output, layout, label) as write:
+        from trainer_module.served import ServedModel
+
+        model = ServedModel(version.folder)
+        for chunk in read_media(listing.files, reading):
+            if chunk.bad_rows:
+                raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
+            write(chunk.rows, model.predict(chunk.rows))
+            yield len(chunk.rows)

@@ -1,0 +1,73 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from tests import media
+from tests.support import Project, first_loss, in_a_session
+from trainer_module.tasks.detection.task import boxes_in_windows
+from trainer_module.vision import augmentation
+
+TASK = {"type": "detection", "size": 48, "widths": [8, 16, 16], "blocks": 0, "levels": 2}
+TASK |= {"pyramid_width": 16, "max_boxes": 4}
+TRAIN = {
+    "steps": 150,
+    "batch_size": 16,
+    "learning_rate": 0.02,
+    "warmup_steps": 10,
+    "validate_every": 75,
+}
+
+
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory):
+    project = Project(
+        tmp_path_factory.mktemp("boxes"), data={"path": "voc"}, task=TASK, train=TRAIN
+    )
+    random = np.random.default_rng(0)
+    for index in range(120):
+        media.write_voc_image(project.folder / "voc", index, *media.scene(random, index % 3))
+    project.run()
+    return project
+
+
+def test_it_learns_also_from_images_without_boxes(pushed):
+    assert pushed.last.verdict == "pushed"
+    assert pushed.last.metrics["map_50"] > 0.8
+    assert min(pushed.last.metrics["ap_red"], pushed.last.metrics["ap_green"]) > 0.4
+
+
+def test_boxes_come_in_the_original_image_s_pixels(pushed):
+    pixels, [(name, *corners)] = media.scene(np.random.default_rng(5), 1)
+    path = media.save(pushed.folder / "new/17.png", pixels.repeat(10, 0).repeat(10, 1))
+    best = pd.read_csv(pushed.predict(path.parent, "out.csv")).iloc[0]
+    found = best[["xmin", "ymin", "xmax", "ymax"]].tolist()
+    assert best["prediction"] == name
+    assert found == pytest.approx(10 * np.array(corners), abs=50)
+
+    result = json.loads(pushed.predict(path.parent, "out.json").read_text())[0]
+    assert (result["image_id"], result["category"]) == (17, name)
+    assert result["bbox"][2] == pytest.approx(found[2] - found[0], abs=0.02)
+    served = in_a_session(pushed.last.model_dir, "serving_default", {"image": [path.read_bytes()]})
+    assert served["boxes"][0, 0] == pytest.approx(found, abs=0.01)
+
+
+def test_its_step_compiles_under_xla(pushed):
+    assert 0 < first_loss(pushed.training(xla=True)) < np.inf
+
+
+def test_boxes_follow_their_pixels_through_crops_and_flips():
+    image = np.zeros((30, 60, 80, 1), np.float32)
+    image[:, 20:35, 25:50] = 1
+    seeds = tf.constant([[0, row] for row in range(30)], tf.int64)
+    windows = augmentation.random_windows(seeds, (0.5, 1.5), inside=False)
+    windows = augmentation.flipped(windows, *augmentation.random_flips(seeds))
+    boxes, is_visible = boxes_in_windows(
+        tf.constant([[[25.0, 20, 50, 35]]] * 30), windows, (60, 80)
+    )
+    assert is_visible.numpy().all()
+    for cut, [box] in zip(augmentation.cut_out(image, windows, (60, 80)), boxes, strict=True):
+        y, x, _ = np.nonzero(cut.numpy() > 0.5)
+        assert box.numpy() == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1], abs=1)

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from tests import media
+from tests.support import Project, first_loss, in_a_session, ran
+from trainer_module.dataset import Column, Dataset, Label
+from trainer_module.errors import ConfigError
+from trainer_module.tasks.registry import create_task, parse_settings
+
+TASK = {"type": "image_classification", "size": 24, **media.TINY_BACKBONE}
+TRAIN = {
+    "steps": 60,
+    "batch_size": 16,
+    "learning_rate": 0.02,
+    "warmup_steps": 5,
+    "validate_every": 30,
+}
+
+
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory):
+    project = Project(
+        tmp_path_factory.mktemp("images"), data={"path": "photos"}, task=TASK, train=TRAIN
+    )
+    media.write_class_folders(project.folder / "photos")
+    project.run()
+    return project
+
+
+def test_it_learns_and_predicts_a_folder_of_any_sizes_and_formats(pushed):
+    assert pushed.last.verdict == "pushed"
+    assert pushed.last.metrics["accuracy"] > 0.9
+    random, new = np.random.default_rng(1), pushed.folder / "new"
+    media.save(new / "a.BMP", media.stripes(random, "flat"))
+    media.save(new / "b.jpg", media.stripes(random, "upright").repeat(9, 0).repeat(5, 1))
+    (new / "notes.txt").write_text("not an image")
+    found = pd.read_csv(pushed.predict(new, "out.csv"))
+    assert found[["file", "prediction"]].values.tolist() == [
+        ["a.BMP", "flat"],
+        ["b.jpg", "upright"],
+    ]
+
+    image = (new / "b.jpg").read_bytes()
+    example = tf.train.Example(features={"feature": {"image": {"bytes_list": {"value": [image]}}}})
+    for signature, inputs in (
+        ("serving_default", {"image": [image]}),
+        ("examples", {"examples": [example.SerializeToString()]}),
+    ):
+        served = in_a_session(pushed.last.model_dir, signature, inputs)["probabilities"]
+        assert served[0, 1] == pytest.approx(found["probability_upright"][1], abs=1e-5)
+
+
+def test_its_step_compiles_under_xla(pushed):
+    assert first_loss(pushed.training(xla=True)) == pytest.approx(16 * np.log(2), rel=0.05)
+
+
+def test_a_rerun_is_unchanged_and_an_edited_image_is_read_again(pushed):
+    assert pushed.run().verdict == "unchanged"
+    media.save(pushed.folder / "photos/flat/0.png", media.stripes(np.random.default_rng(9), "flat"))
+    assert ran(pushed.run(through="ExampleGen")) == ["ExampleGen"]
+
+
+def test_a_pretrained_backbone_loads_from_a_folder_and_stays_frozen(pushed, tmp_path):
+    keras_hub = pytest.importorskip("keras_hub")
+    tiny = keras_hub.models.ResNetBackbone([4], [3], [64, 8], [1, 1], [1, 2], "basic_block")
+    tiny.save_to_preset(str(tmp_path))
+    keras_hub.layers.ResNetImageConverter(scale=1 / 99).save_to_preset(str(tmp_path))
+    settings = [f"task.pretrained={tmp_path}", "task.freeze_backbone=true", "train.steps=5"]
+    folder = pushed.run(*settings, through="Trainer").model_dir
+    stored = np.load(folder / "assets.extra/checkpoint/arrays.npz")
+    assert all((stored[f"model/{w.path}"] == w.numpy()).all() for w in tiny.weights)
+    assert stored["model/classifier/head/kernel"].any()
+    with pytest.raises(ConfigError, match="task.pretrained: there is no model in"):
+        pushed.check("task.pretrained=./nowhere")
+
+
+def test_a_number_in_a_table_of_paths_is_regressed(tmp_path):
+    random = np.random.default_rng(0)
+    levels = random.uniform(40, 200, 120).round(2)
+    for index, level in enumerate(levels):
+        media.save(tmp_path / f"frames/{index}.png", media.noise(random) // 4 + np.uint8(level))
+    table = pd.DataFrame({"path": [f"frames/{i}.png" for i in range(120)], "level": levels})
+    table["site"] = random.choice(["north", "south"], 120)
+    data, task = {"path": "data.csv", "label": "level"}, {**TASK, "jitter": 0}
+    project = Project(tmp_path, table, data=data, task=task, train=TRAIN, gate={"slices": ["site"]})
+    assert project.run().metrics["r2"] > 0.8
+    verdict = json.loads(project.output("Evaluator", "blessing/verdict.json").read_text())
+    assert [s["key"] for s in verdict["slices"]] == [[], [["site", "north"]], [["site", "south"]]]
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "mirrored"),
+    [
+        (Label(name="label", class_counts={"left": 1, "right": 1, "up": 1}), "left", 1),
+        (Label(name="user/angle", mean=0.1, deviation=0.5), 0.6, (-0.6 - 0.1) / 0.5),
+    ],
+)
+def test_a_mirrored_frame_steers_the_other_way(label, value, mirrored):
+    dataset = Dataset(columns=[Column(name="image", type="image")], label=label)
+    task = create_task(parse_settings({**TASK, "least_area": 1, "jitter": 0}), dataset)
+    bright_left = np.zeros((24, 24, 3), np.uint8)
+    bright_left[:, :8] = 255
+    columns = {
+        "image": tf.stack([tf.io.encode_png(bright_left)] * 40),
+        label.name: tf.constant([value] * 40),
+    }
+    plain = task.preprocess(columns)
+    batch = task.prepare(plain, tf.constant([[0, row] for row in range(40)], tf.int64))
+    is_mirrored = batch["image"].numpy()[:, 12, -1, 0] > 128
+    assert 10 < is_mirrored.sum() < 30
+    assert batch["label"].numpy() == pytest.approx(np.where(is_mirrored, mirrored, plain["label"]))

@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks.layouts import write_mtlcc, write_mtlcc_tile
+from tests import media
+from tests.support import Project, first_loss, in_a_session
+
+TASK = {"type": "segmentation", "width": 6}
+TRAIN = {"steps": 60, "learning_rate": 0.02, "warmup_steps": 5, "validate_every": 30}
+
+
+@pytest.fixture(scope="module")
+def pushed(tmp_path_factory):
+    project = Project(
+        tmp_path_factory.mktemp("tiles"), data={"path": "tiles"}, task=TASK, train=TRAIN
+    )
+    root, random = project.folder / "tiles", np.random.default_rng(0)
+    lists = {"train_fold0": range(12), "test_fold0": range(12, 15), "eval": range(15, 22)}
+    write_mtlcc(root, {0: "unknown", 3: "wheat", 7: "maize"}, lists, ["2016", "2017"])
+    for year, dates in (("2016", 6), ("2017", 5)):
+        for tile in range(22):
+            write_mtlcc_tile(
+                root / f"data{year}/{tile}.tfrecord.gz", *media.field(random, dates=dates)
+            )
+    project.run()
+    return project
+
+
+def as_inputs(bands, doy, year, _mask):
+    inputs = {
+        n: b[None].astype(np.float32) for n, b in zip(("x10", "x20", "x60"), bands, strict=True)
+    }
+    return inputs | {"doy": doy[None].astype(np.int32), "year": year[None].astype(np.int32)}
+
+
+def test_it_learns_from_the_order_of_dates_and_is_scored_by_year(pushed):
+    assert pushed.last.verdict == "pushed"
+    verdict = json.loads(pushed.output("Evaluator", "blessing/verdict.json").read_text())
+    assert [s["key"] for s in verdict["slices"]] == [[], [["source", "2016"]], [["source", "2017"]]]
+    assert all(s["candidate"]["kappa"] > 0.9 for s in verdict["slices"])
+
+
+def test_it_serves_another_tile_size_and_ignores_padded_dates(pushed):
+    tile = media.field(np.random.default_rng(1), size=24)
+    inputs = as_inputs(*tile)
+    served = in_a_session(pushed.last.model_dir, "serving_default", inputs)
+    assert (served["prediction"][0, 1:] == tile[3][1:]).mean() > 0.95
+    unpadded = pushed.served().call({name: values[:, :6] for name, values in inputs.items()})
+    assert unpadded["confidence"] == pytest.approx(served["confidence"], abs=1e-5)
+
+
+def test_predict_writes_masks_and_confidences_for_mixed_sizes(pushed):
+    random = np.random.default_rng(2)
+    tiles = {size: media.field(random, size=size) for size in (12, 18)}
+    for size, tile in tiles.items():
+        write_mtlcc_tile(pushed.folder / f"new/{size}.tfrecord.gz", *tile)
+    folder = pushed.predict(pushed.folder / "new", "masks")
+    for size, tile in tiles.items():
+        assert (np.asarray(Image.open(folder / f"{size}.png"))[1:] == tile[3][1:]).mean() > 0.9
+        assert np.load(folder / f"{size}.npz")["confidence"].min() >= 0.5
+
+
+def test_its_step_compiles_under_xla(pushed):
+    assert 0 < first_loss(pushed.training(xla=True)) < np.inf
+
+
+def test_an_lstm_learns_images_of_several_sizes_with_masks(tmp_path):
+    random = np.random.default_rng(0)
+    for index in range(40):
+        pixels, _ = media.scene(random, 2, height=40 + index % 3, width=72)
+        media.save(tmp_path / f"set/images/{index}.png", pixels)
+        media.save(tmp_path / f"set/masks/{index}.png", (pixels[..., 0] > 200).astype(np.uint8))
+    task = {**TASK, "cell": "lstm", "crop": 24}
+    project = Project(tmp_path, data={"path": "set"}, task=task, train=TRAIN)
+    assert project.run().metrics["miou"] > 0.9

@@ -1,0 +1,23 @@
+"""What a metric asks the report to draw."""
+
+from typing import Literal
+
+from trainer_module.settings import Record
+
+
+class Series(Record):
+    name: str = ""
+    x: list[float] = []
+    y: list[float]
+
+
+class Chart(Record):
+    title: str
+    kind: Literal["lines", "bars", "matrix"] = "lines"
+    x_label: str = ""
+    y_label: str = ""
+    series: list[Series]
+    """In a matrix, each is one row."""
+    names: list[str] = []
+    """Of the bars, or of a matrix's columns."""
+    has_diagonal: bool = False

@@ -1,0 +1,141 @@
+"""The `detection` task."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+import tensorflow_transform as tft
+
+from trainer_module.metrics.base import Metric, Outputs
+from trainer_module.metrics.classification import class_ids
+from trainer_module.metrics.detection import AveragePrecision
+from trainer_module.task import Task
+from trainer_module.tasks.detection.loss import detection_loss
+from trainer_module.tasks.detection.model import Detector
+from trainer_module.tasks.detection.settings import DetectionSettings
+from trainer_module.tensors import Tensors, padded_to, parse_array
+from trainer_module.training.weights import RowNames
+from trainer_module.vision import augmentation, pictures
+from trainer_module.vision.decoding import decode_images, fitting, unpack
+
+MOST_DETECTIONS = 100
+_LEAST_VISIBLE = 0.25  # Of a box's area. One that a crop cuts further is no longer a target.
+_LEAST_SCORE_DRAWN = 0.3
+
+
+class DetectionTask(Task):
+    settings_type = DetectionSettings
+    settings: DetectionSettings
+    inference_batch_size = 16
+
+    def preprocess(self, columns: Tensors) -> Tensors:
+        settings, label, most = self.settings, self.dataset.label, self.settings.max_boxes
+        decoded = decode_images(columns["image"], settings.size, True, settings.equalize)
+        boxes = tf.map_fn(
+            lambda cell: padded_to(parse_array(cell, self.dataset.column("boxes")), [most]),
+            columns["boxes"],
+            fn_output_signature=tf.TensorSpec([most, 5]),
+        )
+        names = tf.strings.split(columns[label.name], "\n").to_tensor("", shape=[None, most])
+        is_class = tf.equal(names[..., None], label.classes)
+        return {
+            **decoded,
+            "boxes": boxes[..., :4]
+            * fitting(decoded["original_size"], settings.size)[:, None, None],
+            "crowds": boxes[..., 4],
+            "classes": tf.where(tf.reduce_any(is_class, axis=2), tf.argmax(is_class, axis=2), -1),
+        }
+
+    def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
+        return Detector(self.settings, len(self.dataset.label.classes))
+
+    def prepare(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
+        settings, rest = self.settings, {k: v for k, v in batch.items() if k != "pixels"}
+        images = unpack(batch["pixels"], settings.size)
+        if seeds is None:
+            return {**rest, "image": tf.cast(images, tf.float32)}
+        areas = (1 - settings.zoom, 1 + settings.zoom)
+        upside_down, mirrored = augmentation.random_flips(seeds)
+        windows = augmentation.flipped(
+            augmentation.random_windows(seeds, areas, inside=False),
+            mirrored & (settings.flip != "none"),
+            upside_down & (settings.flip == "both"),
+        )
+        images = augmentation.cut_out(images, windows, settings.size)
+        boxes, is_visible = boxes_in_windows(batch["boxes"], windows, settings.size)
+        return {
+            **rest,
+            "image": augmentation.recoloured(images, seeds, settings.jitter),
+            "boxes": boxes,
+            "classes": tf.where(is_visible, batch["classes"], -1),
+        }
+
+    def loss(self, batch: Tensors, predictions: Tensors) -> Tensors:
+        return detection_loss(batch, predictions)
+
+    def outputs(self, batch: Tensors, predictions: Tensors) -> Tensors:
+        boxes, scores, classes, count = tf.image.combined_non_max_suppression(
+            predictions["boxes"][:, :, None],
+            tf.sigmoid(predictions["logits"]),
+            MOST_DETECTIONS,
+            MOST_DETECTIONS,
+            self.settings.most_overlap,
+            self.settings.least_score,
+            clip_boxes=False,
+        )
+        original = batch["original_size"]
+        boxes /= fitting(original, self.settings.size)[:, None, None]
+        names = tf.gather(self.dataset.label.classes, tf.cast(classes, tf.int32))
+        return {
+            "prediction": tf.where(tf.sequence_mask(count, MOST_DETECTIONS), names, ""),
+            "boxes": tf.clip_by_value(boxes, 0, tf.tile(original[:, None, ::-1], [1, 1, 2])),
+            "scores": scores,
+            "count": count,
+        }
+
+    def metrics(self) -> Sequence[Metric]:
+        return [AveragePrecision(self.dataset.label)]
+
+    def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
+        drawn = []
+        for index, image in enumerate(rows["image"][: pictures.SHOWN].to_pylist()):
+            is_sure = outputs["scores"][index] >= _LEAST_SCORE_DRAWN
+            names, boxes, scores = (
+                outputs[name][index][is_sure] for name in ("prediction", "boxes", "scores")
+            )
+            captions = [f"{n.decode()} {s:.2f}" for n, s in zip(names, scores, strict=True)]
+            ids = class_ids(names, self.dataset.label.classes)
+            drawn.append(pictures.with_boxes(image, boxes, ids, captions))
+        return {"detections": drawn}
+
+    def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
+        if not isinstance(model, Detector):
+            return []
+        classes = self.dataset.label.classes
+        return [
+            RowNames(model.classes.kernel, 1, classes),
+            RowNames(model.classes.bias, 0, classes),
+        ]
+
+    def constant_outputs(self, rows: pa.RecordBatch) -> Outputs:
+        return {
+            "prediction": np.empty((len(rows), 0), object),
+            "boxes": np.empty((len(rows), 0, 4)),
+            "scores": np.empty((len(rows), 0)),
+        }
+
+
+def boxes_in_windows(
+    boxes: tf.Tensor, windows: tf.Tensor, size: tuple[int, int]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The boxes in the pixels of the windows once they are cut out, and which are still visible."""
+    start, end = windows[:, None, 1::-1], windows[:, None, :1:-1]
+    extent = tf.constant(size[::-1], tf.float32)
+    corners = [(corner - start * extent) / (end - start) for corner in tf.split(boxes, 2, axis=-1)]
+    whole = tf.minimum(*corners), tf.maximum(*corners)
+    low, high = (tf.clip_by_value(corner, 0, extent) for corner in whole)
+    visible = tf.reduce_prod(high - low, axis=-1)
+    is_visible = visible > _LEAST_VISIBLE * tf.reduce_prod(whole[1] - whole[0], axis=-1)
+    return tf.concat([low, high], axis=-1), is_visible

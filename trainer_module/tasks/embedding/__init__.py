@@ -1,0 +1,1 @@
+"""A unit vector for each image, learned without labels."""

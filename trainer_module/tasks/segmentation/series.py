@@ -1,0 +1,54 @@
+"""One tile's array columns as a series of images with every band at one resolution."""
+
+import tensorflow as tf
+
+from trainer_module.dataset import Dataset
+from trainer_module.tensors import Tensors, parse_array
+
+_FIRST_YEAR = 2016  # The origin of the year's plane.
+
+
+class Series:
+    def __init__(self, dataset: Dataset) -> None:
+        features = dataset.features("array")
+        self._bands = [column for column in features if len(column.shape) == 4]
+        self._dates = {column.name: column for column in features if len(column.shape) == 1}
+        self.names = [column.name for column in features]
+        self.band_count = sum(column.shape[-1] or 0 for column in self._bands)
+        self.channels = self.band_count + len(self._dates)
+        self.largest = dataset.largest[self._bands[0].name][:3]
+        """The most dates, and the greatest height and width."""
+        self.finest = self._bands[0]
+
+    def bands(self, row: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+        """The bands, and for each date whether it is real and no padding."""
+        finest, *others = (
+            tf.cast(parse_array(row[column.name], column), tf.float32) for column in self._bands
+        )
+        size, dates = tf.shape(finest)[1:3], tf.shape(finest)[:1]
+        bands = tf.concat([finest, *(tf.image.resize(coarse, size) for coarse in others)], axis=-1)
+        if "doy" not in self._dates:
+            return bands, tf.ones(dates, tf.bool)
+        return bands, parse_array(row["doy"], self._dates["doy"]) > 0
+
+    def moments(self, row: Tensors) -> tf.Tensor:
+        """Of each band: the mean, and the mean square."""
+        bands, is_real = self.bands(row)
+        is_known = tf.math.is_finite(bands) & is_real[:, None, None, None]
+        bands = tf.where(is_known, bands, 0)
+        count = tf.reduce_sum(tf.cast(is_known, tf.float32), axis=[0, 1, 2])
+        sums = tf.stack([tf.reduce_sum(power, axis=[0, 1, 2]) for power in (bands, bands**2)])
+        return tf.math.divide_no_nan(sums, count)
+
+    def standardised(self, row: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+        """As `bands`, with the day of the year and the year as further planes."""
+        bands, is_real = self.bands(row)
+        mean, mean_square = tf.unstack(row["moments"])
+        bands = tf.math.divide_no_nan(bands - mean, tf.sqrt(tf.maximum(mean_square - mean**2, 0)))
+        planes = [tf.where(tf.math.is_finite(bands), bands, 0)]
+        for name, column in self._dates.items():
+            values = tf.cast(parse_array(row[name], column), tf.float32)
+            values = values / 183 - 1 if name == "doy" else (values - _FIRST_YEAR) / 10
+            values = tf.where(is_real, values, 0)
+            planes.append(values[:, None, None, None] + tf.zeros_like(bands[..., :1]))
+        return tf.concat(planes, axis=-1), is_real

@@ -1,0 +1,45 @@
+"""The settings of the video_prediction task."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from trainer_module.dataset import Kind
+from trainer_module.metrics import names
+from trainer_module.tasks.settings import AFTER_TRANSFORM, Needs, TaskSettings
+from trainer_module.vision.settings import RECIPE
+
+
+class VideoPredictionSettings(TaskSettings):
+    reads: ClassVar[Kind] = "episodes"
+    train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
+        "steps": 600,
+        "batch_size": 8,
+        "learning_rate": 0.003,
+        "validate_every": 50,
+        "sources": "equal",
+    }
+
+    context: Annotated[PositiveInt, AFTER_TRANSFORM] = 2
+    """How many frames the model is shown."""
+    horizon: Annotated[PositiveInt, AFTER_TRANSFORM] = 8
+    """How many frames it predicts after those."""
+    widths: Annotated[tuple[PositiveInt, PositiveInt], AFTER_TRANSFORM] = (16, 32)
+    """The channels of the ConvLSTMs, at a half and at a quarter of a frame's size."""
+    kernels: Annotated[PositiveInt, AFTER_TRANSFORM] = 4
+    """How many motions are predicted for each frame."""
+    reach: Annotated[PositiveInt, AFTER_TRANSFORM] = 2
+    """How many pixels a motion can span in one step."""
+    sampling_k: Annotated[PositiveFloat, AFTER_TRANSFORM] = 30
+    """In training, the true frame replaces a predicted one with chance k / (k + exp(step / k))."""
+    states: Annotated[bool, AFTER_TRANSFORM] = True
+    """Takes the robot's states as an input too, and predicts them, if the data has them."""
+    state_weight: Annotated[NonNegativeFloat, AFTER_TRANSFORM] = 0.01
+    """Of the squared error of the standardised states in the loss."""
+
+    def needs(self) -> Needs:
+        return Needs(kind=self.reads, label=False, fewest_frames=self.context + self.horizon)
+
+    def metric_names(self, classes: Sequence[str]) -> Sequence[str]:
+        return names.for_frames(self.horizon)

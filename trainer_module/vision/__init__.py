@@ -1,0 +1,1 @@
+"""What the tasks on images and image sequences share."""

@@ -1,0 +1,72 @@
+"""Networks from pixels, 0 to 255, to feature maps. Their weights have one name in every task."""
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from trainer_module.errors import SettingError
+from trainer_module.vision.settings import ImageSettings
+
+
+class Backbone(keras.layers.Layer):
+    """Returns its feature maps, from the finest to the coarsest."""
+
+    def __init__(self, settings: ImageSettings) -> None:
+        super().__init__(name="backbone")
+        self.is_pretrained = settings.pretrained is not None
+        if settings.pretrained:
+            self.network, self.scale, self.offset = _pretrained(settings.pretrained, settings.size)
+        else:
+            self.network, self.scale, self.offset = _convnet(settings), 1 / 64, -2.0
+        self.shapes = [tuple(output.shape[1:]) for output in self.network.outputs]
+        self.trainable = not settings.freeze_backbone
+
+    def call(self, images: tf.Tensor, training: bool = False) -> list[tf.Tensor]:
+        # Small batches would spoil the statistics that pretraining gathered.
+        training = training and self.trainable and not self.is_pretrained
+        scaled = images * tf.cast(self.scale, images.dtype) + tf.cast(self.offset, images.dtype)
+        return tf.nest.flatten(self.network(scaled, training=training))
+
+
+def pooled(features: tf.Tensor) -> tf.Tensor:
+    """The mean over positions, or over a transformer's tokens."""
+    return tf.reduce_mean(features, axis=list(range(1, features.shape.rank - 1)))
+
+
+def convolved(
+    inputs: tf.Tensor, width: int, name: str, stride: int = 1, size: int = 3
+) -> tf.Tensor:
+    """A convolution and its normalisation, in a functional model."""
+    outputs = layers.Conv2D(width, size, stride, "same", use_bias=False, name=name)(inputs)
+    return layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(outputs)
+
+
+def _convnet(settings: ImageSettings) -> keras.Model:
+    features = images = keras.Input((*settings.size, 3))
+    pyramid = []
+    for stage, width in enumerate(settings.widths):
+        features = keras.ops.relu(convolved(features, width, f"backbone_{stage}", stride=2))
+        for block in range(settings.blocks if stage else 0):
+            name = f"backbone_{stage}_{block}"
+            change = keras.ops.relu(convolved(features, width, f"{name}a"))
+            features = keras.ops.relu(features + convolved(change, width, f"{name}b"))
+        pyramid.append(features)
+    return keras.Model(images, pyramid, name="convnet")
+
+
+def _pretrained(
+    preset: str, size: tuple[int, int]
+) -> tuple[keras.Model, list[float] | float, list[float] | float]:
+    import keras_hub
+
+    try:
+        network = keras_hub.models.Backbone.from_preset(preset, image_shape=(*size, 3))
+        converter = keras_hub.layers.ImageConverter.from_preset(preset)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise SettingError("task.pretrained", f"cannot load {preset}: {cause}") from error
+    levels = getattr(network, "pyramid_outputs", None) or {"last": network.outputs[0]}
+    pyramid = keras.Model(network.input, list(levels.values()), name="pretrained")
+    if converter is None or converter.scale is None:
+        return pyramid, 1 / 255, 0.0
+    return pyramid, keras.tree.flatten(converter.scale), keras.tree.flatten(converter.offset or 0.0)

@@ -1,0 +1,50 @@
+"""Small pictures of examples and predictions, for people to look at. No TensorFlow here."""
+
+import colorsys
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+SHOWN = 6
+"""How many examples a task draws."""
+
+_SIDE = 256
+
+
+def colours(ids: np.ndarray) -> np.ndarray:
+    """A colour for each number, far from its neighbours'. Negative numbers are black."""
+    table = np.array([colorsys.hsv_to_rgb(index * 0.618 % 1, 0.7, 0.95) for index in range(255)])
+    return (255 * table[ids % 255] * (ids >= 0)[..., None]).astype(np.uint8)
+
+
+def captioned(encoded: bytes, caption: str) -> np.ndarray:
+    image = ImageOps.fit(_opened(encoded), (_SIDE, _SIDE * 3 // 4))
+    draw = ImageDraw.Draw(image)
+    draw.rectangle([0, 0, _SIDE, 20], "black")
+    draw.text((4, 2), caption, "white", font_size=14)
+    return np.asarray(image)
+
+
+def with_boxes(
+    encoded: bytes, boxes: np.ndarray, ids: np.ndarray, captions: Sequence[str]
+) -> np.ndarray:
+    original = _opened(encoded)
+    image = ImageOps.contain(original, (2 * _SIDE, 2 * _SIDE))
+    draw = ImageDraw.Draw(image)
+    scaled = (boxes * image.width / original.width).tolist()
+    for box, colour, caption in zip(scaled, colours(ids).tolist(), captions, strict=True):
+        draw.rectangle(box, outline=tuple(colour), width=2)
+        draw.text((box[0] + 3, box[1] + 2), caption, "white", stroke_width=1, stroke_fill="black")
+    return np.asarray(image)
+
+
+def side_by_side(pictures: Sequence[np.ndarray], least_height: int = 0) -> np.ndarray:
+    factor = max(least_height // len(pictures[0]), 1)
+    grown = [picture.repeat(factor, axis=0).repeat(factor, axis=1) for picture in pictures]
+    return np.hstack([np.pad(picture, [(1, 1), (1, 1), (0, 0)]) for picture in grown])
+
+
+def _opened(encoded: bytes) -> Image.Image:
+    return ImageOps.exif_transpose(Image.open(io.BytesIO(encoded))).convert("RGB")
