@@ -37,7 +37,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 lock: | $(UV)
-	$(UV) pip compile --quiet pyproject.toml --extra dev --extra pretrained --universal --python-version 3.11 \
+	$(UV) pip compile --quiet pyproject.toml --extra dev --extra pretrained --extra vertex --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file requirements.lock
 
 schema: setup

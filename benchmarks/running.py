@@ -17,7 +17,7 @@ def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> R
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(settings))  # JSON is YAML.
     config = check(load(path)).config
-    with Root(config.root).locked():
+    with Root.of(config).locked():
         return run_pipeline(config, new_run_id(), last_stage)
 
 

@@ -12,6 +12,7 @@ from pipeline.data import bad_rows
 from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
 from pipeline.data.reading import read_files
 from pipeline.data.survey import survey
+from pipeline.gate.slices import column_of
 from pipeline.registry.versions import Registry
 from pipeline.root import Root
 from pipeline.training.origins import find_origin
@@ -35,8 +36,8 @@ class Checked:
 def check(loaded: Loaded, accept_data: bool = False) -> Checked:
     """Raises one error with all problems of the config, or else the first that the data has."""
     config, problems = loaded.config, list(loaded.problems)
-    Root(config.root).require_known_format()
-    live = Registry(config.serving_folder).live()
+    Root.of(config).require_known_format()
+    live = Registry.of(config).live()
     found, columns, refusal = None, None, None
     try:
         found = survey(config, live.layout if live and not accept_data else None)
@@ -81,8 +82,11 @@ def require_known_metrics(gate: Gate, known: Sequence[str]) -> None:
 
 
 def _gate_metrics(gate: Gate) -> dict[str, str | None]:
-    named: dict[str, str | None] = {f"gate.floors.{name}": name for name in gate.floors}
-    named |= {f"gate.ceilings.{name}": name for name in gate.ceilings}
+    named: dict[str, str | None] = {
+        f"gate.{setting}.{name}": name
+        for setting in ("floors", "ceilings", "slice_floors", "slice_ceilings")
+        for name in getattr(gate, setting)
+    }
     return {**named, "gate.metric": gate.metric}
 
 
@@ -130,12 +134,24 @@ def _metric_names(config: Config, settings: TaskSettings, found: Survey | None) 
 def _slice_problems(
     gate: Gate, columns: list[str] | None, found: Survey | None
 ) -> Iterator[SettingError]:
-    for index, name in enumerate(gate.slices):
-        key = f"gate.slices.{index}"
+    parts = [(f"gate.slices.{i}", part) for i, spec in enumerate(gate.slices) for part in spec]
+    for key, part in [*parts, *(("gate.groups", name) for name in gate.groups)]:
+        name = column_of(part)
+        column = found.layout.by_name.get(name) if found else None
         if columns is not None and name not in columns:
             yield unknown_column(key, name, columns, "the data")
-        elif found and len(found.sample[name].unique()) > _MOST_SLICES_OF_A_COLUMN:
-            yield SettingError(key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values.')
+        elif not (found and column):
+            continue
+        elif not column.is_plain:
+            yield SettingError(key, f'"{name}" is not a plain column.')
+        elif not isinstance(part, str):
+            if column.type != "number" and column.role != "ignored":
+                yield SettingError(key, f'ranges need a number, and "{name}" is a {column.type}.')
+        elif key != "gate.groups" and len(found.sample[name].unique()) > _MOST_SLICES_OF_A_COLUMN:
+            advice = f"For ranges, write {{column: {name}, edges: [10, 20]}}."
+            yield SettingError(
+                key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values. {advice}'
+            )
 
 
 def _training_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:

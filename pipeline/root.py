@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pipeline.config.config import Config
 from pipeline.data.layout import Layout
 from trainer_module import atomic
 from trainer_module.errors import ConfigError
@@ -24,6 +25,17 @@ class Root:
         self.digest_memo = self.path / "digests.json"
         self._lock = self.path / ".lock"
         self._format = self.path / "format.json"
+
+    @classmethod
+    def of(cls, config: Config) -> "Root":
+        return cls(config.root)
+
+    @property
+    def has_metadata(self) -> bool:
+        return self.metadata.exists()
+
+    def report(self, run: str) -> Path:
+        return self.archive(run) / "report.html"
 
     def archive(self, run: str) -> Path:
         return self.path / "runs" / run

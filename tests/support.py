@@ -82,9 +82,9 @@ class Project:
     def run(self, *overrides, through="Pusher", **options):
         config = self.check(*overrides, accept_data=options.get("accept_data", False)).config
         self.notes = Notes()
-        with watched_by(self.notes), Root(config.root).locked():
+        with watched_by(self.notes), Root.of(config).locked():
             self.last = run_pipeline(config, new_run_id(), through, **options)
-        self.last_root = Root(config.root)
+        self.last_root = Root.of(config)
         return self.last
 
     def output(self, stage, name=""):

@@ -5,8 +5,10 @@ from pathlib import Path
 from trainer_module.dataset import Dataset
 from trainer_module.settings import Record
 
+SERVING_FORMAT = "Format-Serving"
 EXTRAS = Path("assets.extra")
 DESCRIPTION = EXTRAS / "model.json"
+WARM_UP = EXTRAS / "tf_serving_warmup_requests"
 CHECKPOINT = EXTRAS / "checkpoint"
 
 

@@ -19,8 +19,7 @@ class ServedModel:
         self.description = ModelDescription.read(folder / DESCRIPTION)
         self.features = self.description.dataset.features()
         self._keywords = signature_names(self.features)
-        self._loaded = tf.saved_model.load(str(folder))  # The signature needs its variables alive.
-        self._signature = self._loaded.signatures["serving_default"]
+        self._loaded = tf.saved_model.load(str(folder))
 
     def predict(self, rows: pa.RecordBatch) -> Outputs:
         size = self.description.batch_size
@@ -31,10 +30,12 @@ class ServedModel:
         ]
         return {name: _joined([part[name] for part in parts]) for name in parts[0]} if parts else {}
 
-    def call(self, columns: Mapping[str, np.ndarray | tf.Tensor]) -> Outputs:
-        """`serving_default` itself."""
-        named = {self._keywords[name]: tf.convert_to_tensor(t) for name, t in columns.items()}
-        return {name: tensor.numpy() for name, tensor in self._signature(**named).items()}
+    def call(
+        self, columns: Mapping[str, np.ndarray | tf.Tensor], signature: str = "serving_default"
+    ) -> Outputs:
+        keywords = self._keywords if signature == "serving_default" else {"examples": "examples"}
+        named = {keywords[name]: tf.convert_to_tensor(values) for name, values in columns.items()}
+        return {name: t.numpy() for name, t in self._loaded.signatures[signature](**named).items()}
 
     def _by_shape(self, rows: pa.RecordBatch) -> Iterator[Outputs]:
         """One call for each run of rows whose arrays have the same shapes."""

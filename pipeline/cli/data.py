@@ -14,6 +14,7 @@ from pipeline.cli.command import (
     with_terminal,
 )
 from pipeline.cli.run import run_stages, stage_output
+from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError, counted
 
@@ -57,7 +58,7 @@ def schema(terminal: Terminal, loaded: "Loaded", output: Path | None) -> None:
     config = loaded.require_valid()
     if output and output.exists():
         raise ConfigError(f"{output} exists already, and may hold your edits. Choose another name.")
-    live = versions.Registry(config.serving_folder).live()
+    live = versions.Registry.of(config).live()
     if config.validation.schema_file and Path(config.validation.schema_file).exists():
         source = Path(config.validation.schema_file)
     elif live and live.record:
@@ -97,14 +98,10 @@ def _inspection(data: str, overrides: tuple[str, ...]) -> "Inspection":
 
 
 def _as_table(summary: dict[str, Any]) -> str:
-    names = {
-        name: "".join(c if c.isprintable() else " " for c in name) for name in summary["columns"]
-    }
-    width = max(map(len, names.values()))
-    lines = [counted(summary["rows"], "row")]
+    rows = []
     for name, column in summary["columns"].items():
         facts = [f"{column['missing']:,} missing"] if column["missing"] else []
         facts += [f"mean {column['mean']:.6g}"] if column.get("mean") is not None else []
         facts += [f"{column['distinct']:,} distinct"] if "distinct" in column else []
-        lines.append(f"  {names[name]:<{width}}  {column['type']:<8}  {', '.join(facts)}".rstrip())
-    return "\n".join(lines)
+        rows.append(["", name, f"{column['type']:<8}", ", ".join(facts)])
+    return f"{counted(summary['rows'], 'row')}\n{as_table(rows)}"

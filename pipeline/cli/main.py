@@ -2,7 +2,7 @@
 
 import click
 
-from pipeline.cli import data, init, predict, run, train
+from pipeline.cli import data, history, init, predict, releases, run, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -20,6 +20,14 @@ for command in (
     train.train,
     train.evaluate,
     predict.predict,
+    predict.serve,
+    history.runs,
+    history.versions,
+    history.lineage,
+    history.report,
+    releases.promote,
+    releases.rollback,
+    releases.gc,
 ):
     main.add_command(command)
 

@@ -1,4 +1,4 @@
-"""`headrace predict`."""
+"""`headrace predict` and `headrace serve`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from trainer_module.errors import ConfigError, counted
 
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
+    from pipeline.registry.versions import Version
 
 
 @click.command()
@@ -23,17 +24,70 @@ if TYPE_CHECKING:
     type=click.Path(path_type=Path),
     help="A .csv, .tsv, .jsonl or .parquet file. See the manual for boxes, masks and frames.",
 )
-def predict(terminal: Terminal, loaded: "Loaded", source: str, output: Path) -> None:
+@click.option("--version", metavar="N", help="The default is the live one.")
+def predict(
+    terminal: Terminal, loaded: "Loaded", source: str, output: Path, version: str | None
+) -> None:
     """Write the live model's predictions for INPUT."""
+    from pipeline.leases import in_use
     from pipeline.prediction.batch import predict_files
     from pipeline.registry.versions import Registry
 
     config = loaded.require_valid()
-    live = Registry(config.serving_folder).live()
-    if live is None:
-        raise ConfigError(
-            f"There is no model in {config.serving_folder} yet. Run: headrace run {quoted(loaded)}"
-        )
+    live = require_live(loaded)
+    chosen = Registry.of(config).named(version) if version else live
     terminal.stage_started("Predicting")
-    rows = predict_files(live, source, output, config.data.read_options)
-    terminal.result(f"Wrote {counted(rows, 'prediction')} of version {live.number} to {output}.")
+    with in_use(chosen.folder):
+        rows = predict_files(chosen, source, output, config.data.read_options)
+    terminal.result(f"Wrote {counted(rows, 'prediction')} of version {chosen.number} to {output}.")
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65_535), default=8501, show_default=True)
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="0.0.0.0 opens it to the network."
+)
+@click.option(
+    "--max-batch",
+    type=click.IntRange(1),
+    help="The most rows in one model call. 1 turns batching off.",
+)
+@click.option(
+    "--max-body-mb", type=click.FloatRange(0, min_open=True), default=32, show_default=True
+)
+@with_config
+def serve(
+    terminal: Terminal,
+    loaded: "Loaded",
+    port: int,
+    host: str,
+    max_batch: int | None,
+    max_body_mb: float,
+) -> None:
+    """Serve the live model with TF Serving's REST API, and follow pushes and rollbacks."""
+    from pipeline.registry.versions import Registry
+    from pipeline.serving.server import listen, run_server
+
+    config = loaded.require_valid()
+    require_live(loaded)
+    listener = listen(host, port)
+    terminal.stage_started("Loading")
+    run_server(
+        config.name,
+        Registry.of(config),
+        listener,
+        max_batch,
+        round(max_body_mb * 2**20),
+        terminal.announce,
+    )
+
+
+def require_live(loaded: "Loaded") -> "Version":
+    from pipeline.registry.versions import Registry
+
+    registry = Registry.of(loaded.config)
+    if live := registry.live():
+        return live
+    raise ConfigError(
+        f"There is no model in {registry.folder} yet. Run: headrace run {quoted(loaded)}"
+    )

@@ -49,12 +49,12 @@ def run(terminal: Terminal, loaded: "Loaded", as_json: bool, **options: bool) ->
     if result is None:
         return 0
     if result.verdict == "pushed":
-        following = f"headrace predict {quoted(loaded)} DATA -o OUTPUT"
-        text = f"Pushed version {result.version}. Next: {following}"
+        text = f"Pushed version {result.version}. Next: headrace serve {quoted(loaded)}"
     elif result.verdict == "unchanged":
         text = f"Unchanged: {result.reasons[0]}."
     else:
         text = "\n".join(["Rejected, so nothing was pushed:", *(f"  {r}" for r in result.reasons)])
+    terminal.say(f"  Report: {result.report}")
     if as_json:
         terminal.say(text)
     terminal.result(result.model_dump_json() if as_json else text)
@@ -71,7 +71,7 @@ def run_stages(
     from pipeline.training.cluster import is_follower, work_for_chief
 
     checked = checks.check(loaded, options.get("accept_data", False))
-    config, root, run_id = checked.config, Root(checked.config.root), new_run_id()
+    config, root, run_id = checked.config, Root.of(checked.config), new_run_id()
     if is_follower(config.train):
         terminal.log_to(root.logs / f"{run_id}-worker.log")
         terminal.stage_started("Worker")
@@ -89,7 +89,7 @@ def stage_output(loaded: "Loaded", result: "RunResult | None", stage: str) -> Pa
     from pipeline.root import Root
 
     assert result, "Only a worker of a cluster has no result."
-    return Store(Root(loaded.config.root)).folder_of(result.run, stage)
+    return Store(Root.of(loaded.config)).folder_of(result.run, stage)
 
 
 def _heading(checked: "Checked") -> str:

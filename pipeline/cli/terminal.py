@@ -65,6 +65,10 @@ class Terminal(Watcher):
         else:
             print(text, file=self.err)
 
+    def announce(self, text: str) -> None:
+        self.clear()
+        self.say(text)
+
     def result(self, text: str) -> None:
         self.clear()
         print(text, file=self.out)

@@ -73,6 +73,8 @@ def evaluate(
     timeout: float,
 ) -> None:
     """Score a checkpoint or a version."""
+    from pipeline.leases import in_use
+    from pipeline.registry.versions import Registry
     from pipeline.root import Root
     from pipeline.training import evaluation, origins
 
@@ -83,7 +85,7 @@ def evaluate(
     if config.train.device == "multi_worker":
         loaded = loaded.with_config(train=config.train.model_copy(update={"device": "auto"}))
     if version:
-        chosen = origins.version_named(config, version, "--version")
+        chosen = Registry.of(config).named(version)
         examples = (
             stage_output(loaded, run_stages(terminal, loaded, "ExampleGen"), "ExampleGen")
             / "examples"
@@ -92,7 +94,7 @@ def evaluate(
         _show(terminal, {"version": chosen.number}, scores, as_json)
         return
 
-    root = Root(config.root)
+    root = Root.of(config)
     if checkpoint:
         training = origins.training_of_checkpoint(checkpoint)
     elif run:
@@ -102,11 +104,14 @@ def evaluate(
     path = None if watch else checkpoint or origins.checkpoint_of(training, step, "--step")
 
     from trainer_module.training.checkpoints import Checkpoint
+    from trainer_module.training.job import JOB_FILE, Job
     from trainer_module.training.scoring import CheckpointScorer, follow
 
-    scorer = CheckpointScorer(training, loaded.config.train, splits)
-    for each in [Checkpoint.load(path)] if path else follow(training, interval, timeout):
-        _show(terminal, {"step": each.state.step}, scorer.score(each), as_json)
+    job = Job.read(training / JOB_FILE)
+    with in_use(training), in_use(job.examples.parent), in_use(job.transform_graph.parent):
+        scorer = CheckpointScorer(training, loaded.config.train, splits)
+        for each in [Checkpoint.load(path)] if path else follow(training, interval, timeout):
+            _show(terminal, {"step": each.state.step}, scorer.score(each), as_json)
 
 
 def _overfit(
@@ -121,7 +126,7 @@ def _overfit(
     config, prepared = loaded.config, run_stages(terminal, loaded, "Transform", **options)
     examples = stage_output(loaded, prepared, "ExampleGen") / "examples"
     graph = stage_output(loaded, prepared, "Transform") / "transform_graph"
-    origin = find_origin(config, Registry(config.serving_folder).live())
+    origin = find_origin(config, Registry.of(config).live())
 
     from trainer_module.training.overfit import overfit
 

@@ -61,7 +61,9 @@ class CachedStage(Stage):
             watcher().noted(note)
         paths = {name: folder / name for name in self.outputs}
         status: Status = "cached" if is_cached else "ran"
-        return Outcome(status, summary, folder, paths, self.artifact_properties(folder))
+        return Outcome(
+            status, summary, folder, paths, self.artifact_properties(folder), record=record
+        )
 
     def _settled(self, ingredients: dict[str, Any]) -> dict[str, Any]:
         """If the live model came from these same ingredients, its own push is no news."""

@@ -49,7 +49,7 @@ def build_pipeline(
         channels |= made.outputs
         if "blessing" in made.outputs:
             channels["model_blessing"] = made.outputs["blessing"]  # TFX has two names for it.
-    root = Root(config.root)
+    root = Root.of(config)
     return Pipeline(
         pipeline_name=config.name,
         pipeline_root=str(root.path / ".tfx"),

@@ -14,9 +14,9 @@ from pipeline.components.beam_pipelines import local_pipeline, read_shards
 from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.components.trainer import SERVING_FORMAT
 from pipeline.config.config import Config
 from pipeline.data.layout import Layout
+from pipeline.gate.exhibits import write_exhibits
 from pipeline.gate.rules import judge
 from pipeline.gate.scorer import LiveModel, Scorer
 from pipeline.gate.tally import CANDIDATE, Tally
@@ -24,7 +24,8 @@ from pipeline.gate.tally import LIVE as LIVE_SCORES
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Version
 from pipeline.root import LAYOUT_FILE
-from trainer_module.dataset import SOURCE, Dataset
+from trainer_module.dataset import Dataset
+from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import create_task
 
 _TALLY, _VERDICT = "tally", "verdict"
@@ -55,7 +56,7 @@ class Evaluator(CachedStage):
         score = _Score(
             self.config.to_json(), dataset, model, rival, self._may_have_seen_rows(rival)
         )
-        decide = _decide(self.config.to_json(), dataset, rival and rival.number)
+        decide = _decide(self.config.to_json(), dataset, rival and rival.number, folder)
         with local_pipeline(self.config.beam.workers) as pipeline:
             _ = (
                 pipeline
@@ -70,7 +71,7 @@ class Evaluator(CachedStage):
         verdict = Verdict.read(folder / VERDICT_FILE)
         verdict.write(outputs["blessing"] / VERDICT_FILE)
         (outputs["blessing"] / ("BLESSED" if verdict.passed else "NOT_BLESSED")).touch()
-        return Made(verdict.summary)
+        return Made(verdict.summary, verdict.notes, {"metrics": verdict.metrics})
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {"blessing": {"blessed": int((folder / "blessing" / "BLESSED").exists())}}
@@ -113,9 +114,8 @@ class _Score(beam.DoFn):
 
     def setup(self) -> None:
         config = Config.from_json(self._config)
-        by_source = [SOURCE] if len(self._dataset.sources("test")) > 1 else []
         task = create_task(config.task, self._dataset)
-        self._scorer = Scorer(task, self._model, self._live, [*config.gate.slices, *by_source])
+        self._scorer = Scorer(task, self._model, self._live, config.gate)
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}
@@ -123,13 +123,17 @@ class _Score(beam.DoFn):
 
 @beam.ptransform_fn
 def _decide(
-    extracts: beam.PCollection, config: str, dataset: Dataset, live_version: int | None
+    extracts: beam.PCollection,
+    config: str,
+    dataset: Dataset,
+    live_version: int | None,
+    folder: Path,
 ) -> dict[str, beam.PCollection]:
     def to_verdict(tally: Tally) -> Verdict:
         decoded = Config.from_json(config)
-        return judge(
-            tally, decoded.gate, create_task(decoded.task, dataset).scorecard(), live_version
-        )
+        task = create_task(decoded.task, dataset)
+        write_exhibits(folder, tally, task)
+        return judge(tally, decoded.gate, task.scorecard(), live_version)
 
     tallies = extracts | beam.Map(lambda scored: scored[_TALLY])
     verdict = tallies | beam.CombineGlobally(Tally.merged).without_defaults() | beam.Map(to_verdict)

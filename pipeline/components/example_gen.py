@@ -70,11 +70,12 @@ class ExampleGen(CachedStage):
         orders = [self._order(portion) for portion in portions(self.survey.files, layout)]
         read, reused = self._parts(orders)
         notes = self.survey.notes + self._notes_on_rows(orders, read)
-        starts = None
+        starts, parts_used = None, [order.folder.name for order in orders]
         if layout.split.time:
             starts = self._time_starts(orders, layout.split.time)
             orders = [self._split_by_time(order, starts) for order in orders]
             read, _ = self._parts(orders)
+            parts_used += [order.folder.name for order in orders]
 
         shards = self._link_shards(orders, read, folder)
         refusals.require_rows_in_every_split(shards, data, layout)
@@ -96,7 +97,11 @@ class ExampleGen(CachedStage):
         write_inputs(folder / INPUTS_FILE, self.survey, self.digests)
         summary = " · ".join(f"{dataset.rows(split):,} {split}" for split in dataset.splits)
         test_files = sorted(self.digests[f.path] for f in self.survey.files if f.split == "test")
-        details = {"test_files": test_files and value_digest(test_files), "time_starts": starts}
+        details = {
+            "test_files": test_files and value_digest(test_files),
+            "time_starts": starts,
+            "parts": parts_used,
+        }
         return Made(f"{summary}, from {describe(self.survey.files)}", notes, details)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:

@@ -13,7 +13,7 @@ class LiveModel(Stage):
     is_shown = False
 
     def execute(self) -> Outcome:
-        live = Registry(self.config.serving_folder).live()
+        live = Registry.of(self.config).live()
         if live is None:
             return Outcome("ran", "none", None, properties={LIVE_MODEL: {"live_version": 0}})
         properties = {LIVE_MODEL: {"live_version": live.number}}

@@ -24,6 +24,7 @@ class RunOptions(Record):
 
     resume: bool = False
     accept_data: bool = False
+    last_stage: str = "Pusher"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Outcome:
     """For each output's artifact in ML Metadata."""
     verdict: str = ""
     """From the Pusher: pushed, rejected or unchanged."""
+    record: StageRecord | None = None
+    """Goes into ML Metadata, where it outlives the folder."""
 
 
 class Stage(ABC):
@@ -59,7 +62,7 @@ class Stage(ABC):
         self.run = run
         self.paths = paths
         self.live = live
-        self.root = Root(config.root)
+        self.root = Root.of(config)
         self.name = type(self).__name__
 
     @abstractmethod

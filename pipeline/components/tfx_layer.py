@@ -47,6 +47,8 @@ class StageExecutor(BaseExecutor):
         # TFX records what an executor adds to its properties.
         properties.update(status=outcome.status, seconds=seconds, summary=outcome.summary)
         properties.update(folder=str(outcome.folder or ""), verdict=outcome.verdict)
+        if outcome.record:
+            properties.update(record=outcome.record.model_dump_json(exclude={"digests"}))
 
 
 def component(

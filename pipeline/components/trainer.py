@@ -18,12 +18,11 @@ from pipeline.training.jobs import job_for, train_settings
 from pipeline.training.origins import Origin, find_origin
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingErrors
+from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.run_fn import run_fn
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
 from trainer_module.training.settings import TrainSettings
-
-SERVING_FORMAT = "Format-Serving"
 
 
 class Trainer(CachedStage):

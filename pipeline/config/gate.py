@@ -1,9 +1,32 @@
 """The `gate` block of the config."""
 
-from pydantic import NonNegativeFloat
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt
 
 from pipeline.config.data import Names
 from trainer_module.settings import Settings
+
+
+def _rising(edges: tuple[float, ...]) -> tuple[float, ...]:
+    if list(edges) != sorted(set(edges)):
+        raise ValueError("the edges must rise")
+    return edges
+
+
+def _one_or_more(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+class Ranges(Settings):
+    column: str
+    """A number column."""
+    edges: Annotated[tuple[float, ...], Field(min_length=1), AfterValidator(_rising)]
+    """Where one range ends and the next starts."""
+
+
+Slicing = Annotated[tuple[str | Ranges, ...], BeforeValidator(_one_or_more), Field(min_length=1)]
+"""One column, or several that are crossed."""
 
 
 class Gate(Settings):
@@ -11,9 +34,21 @@ class Gate(Settings):
     """The least that each of these metrics may be on the test split."""
     ceilings: dict[str, float] = {}
     """The most that each of these metrics may be on the test split."""
-    slices: Names = ()
-    """Columns whose values are scored apart."""
+    slices: Annotated[tuple[Slicing, ...], BeforeValidator(_one_or_more)] = ()
+    """What is scored apart: a column, `{column: fare, edges: [10, 30]}`, or a list to cross."""
+    slice_floors: dict[str, float] = {}
+    """As `floors`, for every slice that is large enough to judge."""
+    slice_ceilings: dict[str, float] = {}
+    """As `ceilings`, for every slice that is large enough to judge."""
+    min_slice_rows: PositiveInt = 30
+    """A slice with fewer rows is too small to judge."""
     metric: str | None = None
     """The metric by which models are compared. The default is the task's first."""
+    require: Literal["not_worse", "better"] = "not_worse"
+    """`better` demands a gain over the live model that chance does not explain."""
     tolerance: NonNegativeFloat = 0.01
-    """How much worse than the live model is acceptable; a share of its score for errors."""
+    """How much worse than the live model is acceptable; of an error or a PSNR, a share."""
+    confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
+    """How sure the gate must be to call something shown."""
+    groups: Names = ()
+    """Rows that agree in these columns are resampled together. The default is `data.split.by`."""

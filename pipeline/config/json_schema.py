@@ -28,6 +28,7 @@ class _WithoutTitles(GenerateJsonSchema):
         short = {
             "_as_list": _TEXT,
             "_separator": _TEXT,
+            "_one_or_more": {"type": ["string", "object"]},
             "_square": {"type": "integer"},
             "_equal_shares": {"type": "array", "items": _TEXT},
         }.get(schema["function"]["function"].__name__)

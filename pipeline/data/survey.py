@@ -23,7 +23,7 @@ from trainer_module.tasks.registry import needs_of
 
 def survey(config: Config, live: Layout | None) -> Survey:
     needs = needs_of(config.task)
-    earlier = live or Root(config.root).latest_layout()
+    earlier = live or Root.of(config).latest_layout()
     if needs.kind == "table":
         found = _survey_tables(config, live, earlier)
     else:

@@ -8,13 +8,15 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from pipeline.config.gate import Gate
 from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.data.row_keys import row_keys
+from pipeline.gate.sample import Sample
 from pipeline.gate.tally import CANDIDATE, CONSTANT, LIVE, RIVAL, Tally
 from pipeline.registry.versions import TRAIN_KEYS_FILE, Version
 from pipeline.tables.cells import Spelling
 from pipeline.tables.reader import convert_column
-from trainer_module.dataset import ARROW_TYPES
+from trainer_module.dataset import ARROW_TYPES, ROW_KEY, SOURCE
 from trainer_module.metrics.base import Outputs
 from trainer_module.served import ServedModel
 from trainer_module.task import Task
@@ -53,20 +55,21 @@ class LiveModel:
 
 
 class Scorer:
-    def __init__(
-        self, task: Task, candidate: Path, live: LiveModel | None, slices: Sequence[str]
-    ) -> None:
+    def __init__(self, task: Task, candidate: Path, live: LiveModel | None, gate: Gate) -> None:
         self._task = task
         self._scorecard = task.scorecard()
         self._candidate = ServedModel(candidate)
         self._live = live
-        self._slices = slices
+        by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
+        self._slices = [*gate.slices, *by_source]
+        self._groups = gate.groups
 
     def tally(self, rows: pa.RecordBatch) -> Tally:
-        tally = Tally()
-        outputs = self._task.comparable(
-            self._candidate.predict(rows), self._candidate.description.dataset
-        )
+        if self._groups:
+            keys = pa.array(row_keys(rows, self._groups))
+            rows = rows.drop_columns(ROW_KEY).append_column(ROW_KEY, keys)
+        outputs = self._candidate.predict(rows)
+        tally = Tally(not_finite=_count_not_finite(outputs), sample=Sample.first_of(rows, outputs))
         terms = self._scorecard.terms(rows, outputs)
         tally.add(CANDIDATE, rows, terms, self._slices)
         if (constant := self._task.constant_outputs(rows)) is not None:
@@ -81,6 +84,12 @@ class Scorer:
                 tally.add(LIVE, unseen, self._scorecard.terms(unseen, live_outputs), self._slices)
                 tally.add(RIVAL, unseen, terms[np.flatnonzero(is_unseen)], self._slices)
         return tally
+
+
+def _count_not_finite(outputs: Outputs) -> int:
+    numbers = (values for values in outputs.values() if values.dtype.kind == "f")
+    by_output = [~np.isfinite(values).reshape(len(values), -1).all(axis=1) for values in numbers]
+    return int(np.any(by_output, axis=0).sum())
 
 
 def _as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from pipeline.config.gate import Slicing
+from pipeline.gate.sample import Sample
 from pipeline.gate.slices import SliceKey, slicings
 from trainer_module.dataset import ROW_KEY
 from trainer_module.metrics.base import Scorecard
@@ -28,8 +30,11 @@ class Tally:
     """Each has a row for each bucket."""
     counts: Counter[tuple[str, SliceKey]] = field(default_factory=Counter)
     live_failure: str | None = None
+    not_finite: int = 0
+    """The rows for which the candidate returned NaN or infinity."""
+    sample: Sample | None = None
 
-    def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[str]) -> None:
+    def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
         buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)
         for keys, positions in slicings(rows, slices):
             by_cell = terms.grouped(positions * BUCKETS + buckets, len(keys) * BUCKETS)
@@ -62,6 +67,9 @@ class Tally:
         total = cls()
         for tally in tallies:
             total.live_failure = total.live_failure or tally.live_failure
+            total.not_finite += tally.not_finite
+            samples = filter(None, [total.sample, tally.sample])
+            total.sample = min(samples, key=lambda sample: sample.rank, default=None)
             total.counts += tally.counts
             for key, sums in tally.sums.items():
                 total._add_sums(key, sums)

@@ -1,6 +1,7 @@
 """The gate's decision and its evidence, as it is stored."""
 
 import math
+from typing import Literal
 
 from trainer_module.settings import Record
 
@@ -12,6 +13,28 @@ class Check(Record):
     reason: str
 
 
+Finding = Literal["", "no worse", "better", "worse", "inconclusive", "too small", "undefined"]
+
+
+class Difference(Record):
+    """The candidate's score less the live model's, on the rows that both are scored on."""
+
+    candidate: float
+    live: float
+    margin: float
+    """On each side, at the gate's confidence. Infinite if the rows give no interval."""
+    tolerance: float
+
+    @property
+    def value(self) -> float:
+        return self.candidate - self.live
+
+    def __str__(self) -> str:
+        value, margin = self.value, self.margin
+        interval = f" ({value - margin:+.3g} to {value + margin:+.3g})" * math.isfinite(margin)
+        return f"difference {value:+.3g}{interval}"
+
+
 class SliceScores(Record):
     key: tuple[tuple[str, str], ...]
     rows: int
@@ -19,15 +42,19 @@ class SliceScores(Record):
     live: dict[str, float | None] | None = None
     compared_rows: int = 0
     """The rows that the live model was not trained on, and so was scored on."""
+    difference: Difference | None = None
+    finding: Finding = ""
 
 
 class Verdict(Record):
     metric: str
+    lower_is_better: bool = False
     live_version: int | None
     checks: list[Check]
     slices: list[SliceScores]
     """The first is the whole test split."""
     summary: str
+    notes: list[str] = []
     constant: dict[str, float | None] = {}
     """The scores of the predictor that has learned nothing."""
 

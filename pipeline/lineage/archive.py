@@ -19,7 +19,7 @@ def archive(config: Config, run: str) -> None:
     packages = sorted(
         {f"{package.name}=={package.version}" for package in distributions()}, key=str.lower
     )
-    with atomic.writing_folder(Root(config.root).archive(run)) as folder:
+    with atomic.writing_folder(Root.of(config).archive(run)) as folder:
         settings = json.dumps(resolved.model_dump(mode="json"), indent=1, ensure_ascii=False)
         (folder / "config.json").write_text(settings, encoding="utf-8")
         (folder / "packages.txt").write_text(

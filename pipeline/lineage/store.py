@@ -1,15 +1,29 @@
 """Reads the runs of one root from ML Metadata."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import ml_metadata
-from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig, Execution, Value
+from ml_metadata.proto.metadata_store_pb2 import (
+    Artifact,
+    ArtifactType,
+    ConnectionConfig,
+    Event,
+    Execution,
+    ExecutionType,
+    Value,
+)
 
+from pipeline.lineage.records import StageRecord
+from pipeline.registry.versions import Version
 from pipeline.root import Root
 
 _UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
+_RUN = "pipeline_run"
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,10 @@ class StageRun:
     folder: Path | None
     """Where its outputs are."""
     verdict: str
+    record: StageRecord | None
+    started: datetime
+    config: dict[str, Any]
+    options: dict[str, Any]
 
 
 def connection_config(root: Root) -> ConnectionConfig:
@@ -34,35 +52,73 @@ class Store:
     def __init__(self, root: Root) -> None:
         self._store = ml_metadata.MetadataStore(connection_config(root))
 
+    def run_ids(self) -> list[str]:
+        """Oldest first."""
+        contexts = self._store.get_contexts_by_type(_RUN)
+        return [context.name for context in sorted(contexts, key=lambda context: context.id)]
+
     def stages(self, run: str) -> dict[str, StageRun]:
-        executions = sorted(self._executions(run), key=lambda execution: execution.id)
-        return {stage.name: stage for stage in map(_stage_run, executions)}
+        """Of a stage that was tried again, the last try."""
+        return {stage.name: stage for stage in map(_stage_run, self._executions(run))}
 
     def folder_of(self, run: str, stage: str) -> Path:
         folder = self.stages(run)[stage].folder
         assert folder, f"{stage} has no outputs in the run {run}."
         return folder
 
-    def set_state(self, run: str, stage: str, state: int) -> None:
-        (execution,) = (e for e in self._executions(run) if _stage_run(e).name == stage)
-        execution.last_known_state = state
-        self._store.put_executions([execution])
+    def set_state(self, run: str, stage: str, state: int, **properties: str) -> None:
+        for execution in [e for e in self._executions(run) if _stage_run(e).name == stage][-1:]:
+            execution.last_known_state = state
+            for name, value in properties.items():
+                execution.custom_properties[name].string_value = value
+            self._store.put_executions([execution])
+
+    def record_release(self, version: Version, run_folder: Path | None = None) -> None:
+        """Records a promotion or a rollback as an execution from the model to the new version."""
+        record, store = version.record, self._store
+        assert record
+        facts = {"reason": record.reason, "user": record.user, "run": record.run}
+        execution = Execution(
+            type_id=store.put_execution_type(ExecutionType(name=f"headrace.{record.action}")),
+            last_known_state=Execution.COMPLETE,
+            custom_properties={name: Value(string_value=text) for name, text in facts.items()},
+        )
+        types = {kind.name: kind.id for kind in store.get_artifact_types()}
+        made = Artifact(
+            type_id=types.get("PushedModel")
+            or store.put_artifact_type(ArtifactType(name="PushedModel")),
+            uri=str(version.folder),
+            state=Artifact.LIVE,
+            custom_properties={
+                "pushed": Value(int_value=1),
+                "pushed_version": Value(string_value=str(version.number)),
+            },
+        )
+        source = (
+            run_folder / "model" if run_folder else version.folder.with_name(str(record.copy_of))
+        )
+        used = [(a, Event(type=Event.INPUT)) for a in store.get_artifacts_by_uri(str(source))[:1]]
+        store.put_execution(execution, [*used, (made, Event(type=Event.OUTPUT))], [])
 
     def _executions(self, run: str) -> list[Execution]:
-        context = self._store.get_context_by_type_and_name("pipeline_run", run)
-        return self._store.get_executions_by_context(context.id) if context else []
+        context = self._store.get_context_by_type_and_name(_RUN, run)
+        found = self._store.get_executions_by_context(context.id) if context else []
+        return sorted(found, key=lambda execution: execution.id)
 
 
 def _stage_run(execution: Execution) -> StageRun:
     # A copy, because reading an absent key of a proto map adds it, which the store cannot save.
     properties = defaultdict(Value, execution.custom_properties)
-    folder = properties["folder"].string_value
+    texts = defaultdict(str, {name: value.string_value for name, value in properties.items()})
     return StageRun(
-        name=properties["stage"].string_value.rpartition(".")[2],
-        status=properties["status"].string_value
-        or _UNFINISHED.get(execution.last_known_state, "unfinished"),
+        name=texts["stage"].rpartition(".")[2],
+        status=texts["status"] or _UNFINISHED.get(execution.last_known_state, "unfinished"),
         seconds=properties["seconds"].double_value,
-        summary=properties["summary"].string_value,
-        folder=Path(folder) if folder else None,
-        verdict=properties["verdict"].string_value,
+        summary=texts["summary"],
+        folder=Path(texts["folder"]) if texts["folder"] else None,
+        verdict=texts["verdict"],
+        record=StageRecord.model_validate_json(texts["record"]) if texts["record"] else None,
+        started=datetime.fromtimestamp(execution.create_time_since_epoch / 1000, UTC),
+        config=json.loads(texts["config"] or "{}"),
+        options=json.loads(texts["options"] or "{}"),
     )

@@ -2,18 +2,23 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from pipeline.config.config import Config
 from pipeline.data.layout import Layout
+from pipeline.digests import folder_digests
 from pipeline.lineage.records import StageRecord
 from trainer_module import atomic
+from trainer_module.errors import SettingError, suggestion
 from trainer_module.model_files import EXTRAS
 from trainer_module.settings import Record
 
+HOLD_FILE = "hold.json"
 VERSION_FILE = EXTRAS / "version.json"
 VERDICT_FILE = EXTRAS / "verdict.json"
 SCHEMA_FILE = EXTRAS / "schema.pbtxt"
@@ -31,6 +36,14 @@ class VersionRecord(Record):
     layout: Layout
     config: dict[str, Any]
     stages: dict[str, StageRecord]
+    action: Literal["pushed", "promoted", "rollback"] = "pushed"
+    user: str = ""
+    """Who promoted it, or rolled back to it."""
+    copy_of: int | None = None
+    withdrawn: list[str] = []
+    """The fingerprints of the models that were rolled back, which no run pushes again."""
+    digests: dict[str, str] = {}
+    """Of its other files."""
 
     @property
     def model_fingerprint(self) -> str:
@@ -58,18 +71,54 @@ class Version:
         return self.record.layout if self.record else None
 
     @property
+    def fingerprint(self) -> str:
+        return self.record.model_fingerprint if self.record else ""
+
+    @property
+    def is_intact(self) -> bool:
+        record = self.record
+        return record is not None and record.digests.items() <= folder_digests(self.folder).items()
+
+    @property
     def identity(self) -> str:
         """Differs between two models, even if a deleted version's number was used again."""
-        return f"{self.number}:{self.record.model_fingerprint if self.record else ''}"
+        return f"{self.number}:{self.fingerprint}"
 
 
 class LiveVersionChangedError(Exception):
     """The version that a decision was made against is no longer the live one."""
 
 
+class Hold(Record):
+    since: datetime
+    reason: str
+
+    def __str__(self) -> str:
+        return f"pushes are on hold since {self.since:%Y-%m-%d %H:%M} UTC ({self.reason})"
+
+
+class OnHoldError(Exception):
+    """Takes the `Hold`."""
+
+
 class Registry:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+
+    @classmethod
+    def of(cls, config: Config) -> "Registry":
+        return cls(config.serving_folder)
+
+    def named(self, name: str, key: str = "--version") -> Version:
+        """By its number, or as `live`."""
+        known = {str(version.number): version for version in self.versions()}
+        name = next(reversed(known), name) if name == "live" else name
+        if name not in known:
+            problem = f"there is no version {name}. {suggestion('', known)}"
+            raise SettingError(
+                key, problem if known else f"there is no model in {self.folder} yet."
+            )
+        return known[name]
 
     def versions(self) -> list[Version]:
         numbered = [path for path in self.folder.glob("[0-9]*") if path.name.isdigit()]
@@ -78,15 +127,37 @@ class Registry:
     def live(self) -> Version | None:
         return next(reversed(self.versions()), None)
 
-    def publish(self, model: Path, complete: Callable[[Path], None], replaces: int) -> Version:
+    @property
+    def hold(self) -> Hold | None:
+        return Hold.read(self.folder / HOLD_FILE) if (self.folder / HOLD_FILE).exists() else None
+
+    def set_hold(self, hold: Hold | None) -> None:
+        with self.locked():
+            if hold:
+                hold.write(self.folder / HOLD_FILE)
+            else:
+                (self.folder / HOLD_FILE).unlink(missing_ok=True)
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Several roots may push to one folder. TF Serving ignores names that are not numbers."""
+        import filelock
+
+        return filelock.FileLock(self.folder / ".lock")
+
+    def publish(
+        self,
+        model: Path,
+        complete: Callable[[Path], None],
+        replaces: int,
+        despite_hold: bool = False,
+    ) -> Version:
         """Copies the model in as the next version, after `complete` has added its records.
 
         `replaces` is the number of the live version that the caller knows of, or 0.
         """
-        import filelock
-
-        # Several roots may push to one folder. TF Serving ignores names that are not numbers.
-        with filelock.FileLock(self.folder / ".lock"):
+        with self.locked():
+            if self.hold and not despite_hold:
+                raise OnHoldError(self.hold)
             live = self.live()
             if (live.number if live else 0) != replaces:
                 raise LiveVersionChangedError(live.number if live else 0)

@@ -1,5 +1,7 @@
 """Runs one node of the compiled pipeline, as any orchestrator's task does."""
 
+from contextlib import suppress
+
 from ml_metadata.proto.metadata_store_pb2 import Execution
 from tfx.dsl.compiler import compiler, constants
 from tfx.orchestration.local import runner_utils
@@ -10,7 +12,7 @@ from tfx.proto.orchestration import pipeline_pb2
 
 from pipeline.lineage.store import Store, connection_config
 from pipeline.root import Root
-from trainer_module.errors import Interrupted
+from trainer_module.errors import DataError, HeadraceError, Interrupted
 
 
 def compile_for_run(pipeline: Pipeline, run: str) -> pipeline_pb2.Pipeline:
@@ -34,6 +36,14 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
         ).launch()
     except Interrupted:
         Store(root).set_state(run, name, Execution.CANCELED)
+        raise
+    except Exception as error:
+        status = "refused" if isinstance(error, DataError) else "failed"
+        cause = (
+            str(error) if isinstance(error, HeadraceError) else f"{type(error).__name__}: {error}"
+        )
+        with suppress(Exception):  # A full disk must not hide the first error behind a second.
+            Store(root).set_state(run, name, Execution.FAILED, status=status, summary=cause[:4000])
         raise
     store = Store(root)
     if store.stages(run)[name].status == "cached":

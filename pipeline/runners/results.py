@@ -5,6 +5,7 @@ from typing import Self
 
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.lineage.store import StageRun
+from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.settings import Record
 
 
@@ -24,9 +25,10 @@ class RunResult(Record):
     metrics: dict[str, float | None]
     reasons: list[str]
     stages: list[StageResult]
+    report: Path
 
     @classmethod
-    def of(cls, run: str, stages: dict[str, StageRun]) -> Self:
+    def of(cls, run: str, stages: dict[str, StageRun], report: Path) -> Self:
         pusher, evaluator, trainer = (
             stages.get(name) for name in ("Pusher", "Evaluator", "Trainer")
         )
@@ -35,14 +37,13 @@ class RunResult(Record):
             if evaluator and evaluator.folder
             else None
         )
-        trained = (
-            trainer.folder / "model" / "Format-Serving" if trainer and trainer.folder else None
-        )
+        trained = trainer.folder / "model" / SERVING_FORMAT if trainer and trainer.folder else None
         reasons = gate.reasons if gate else []
         if pusher and pusher.verdict != "pushed" and gate and gate.passed:
             reasons = [pusher.summary]
         return cls(
             run=run,
+            report=report,
             verdict=pusher and pusher.verdict,
             version=int(pusher.folder.name) if pusher and pusher.folder else None,
             model_dir=pusher.folder if pusher else trained,

@@ -37,27 +37,17 @@ def find_origin(config: Config, live: Version | None) -> Origin | None:
             path / CHECKPOINT if (path / CHECKPOINT).exists() else path, f"checkpoint {path}"
         )
     elif start.run:
-        origin = _of_run(Root(config.root), start.run, start.step)
+        origin = _of_run(Root.of(config), start.run, start.step)
     else:
         version = (
             live
             if live and start.version == "live"
-            else version_named(config, str(start.version), _KEY)
+            else Registry.of(config).named(str(start.version), _KEY)
         )
         origin = Origin(version.folder / CHECKPOINT, f"version {version.number}")
     if not (origin.checkpoint / "arrays.npz").is_file():
         raise SettingError(_KEY, f"{origin.checkpoint} is not the folder of a checkpoint.")
     return origin
-
-
-def version_named(config: Config, name: str, key: str) -> Version:
-    versions = {
-        str(version.number): version for version in Registry(config.serving_folder).versions()
-    }
-    name = next(reversed(versions), name) if name == "live" else name
-    if name not in versions:
-        raise SettingError(key, f"there is no version {name}. {suggestion('', versions)}")
-    return versions[name]
 
 
 def training_of_checkpoint(checkpoint: Path) -> Path:

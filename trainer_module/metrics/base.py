@@ -19,6 +19,8 @@ class Metric(ABC):
 
     names: tuple[str, ...]
     lower_is_better: tuple[str, ...] = ()
+    unbounded: tuple[str, ...] = ()
+    """Scores for which, as for errors, the gate's tolerance is a share of the live model's."""
     width: int
     """How many sums it keeps."""
 
@@ -79,6 +81,7 @@ class Scorecard:
         self._weight = weight
         self.names = [name for metric in metrics for name in metric.names]
         self.lower_is_better = {name for metric in metrics for name in metric.lower_is_better}
+        self.relative = self.lower_is_better | {n for metric in metrics for n in metric.unbounded}
         widths = (metric.width for metric in metrics)
         *starts, self._row_column = itertools.accumulate(widths, initial=0)
         self._starts = dict(zip(metrics, starts, strict=True))

@@ -13,11 +13,11 @@ class Series(Record):
 
 class Chart(Record):
     title: str
-    kind: Literal["lines", "bars", "matrix"] = "lines"
+    kind: Literal["lines", "matrix"] = "lines"
     x_label: str = ""
     y_label: str = ""
     series: list[Series]
     """In a matrix, each is one row."""
     names: list[str] = []
-    """Of the bars, or of a matrix's columns."""
+    """Of a matrix's columns."""
     has_diagonal: bool = False

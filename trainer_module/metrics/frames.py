@@ -21,6 +21,7 @@ class Frames(Metric):
     def __init__(self, context: int, horizon: int) -> None:
         self._predicted = slice(context, context + horizon)
         self.names = names.for_frames(horizon)
+        self.unbounded = tuple(name for name in self.names if name.startswith("psnr"))
         self.width = 2 * horizon + 1
 
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:

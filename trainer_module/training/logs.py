@@ -13,8 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from trainer_module import atomic
-
-LOG_FILE = "log.jsonl"
+from trainer_module.training.job import LOG_FILE, read_log
 
 
 class SilentLog:
@@ -73,9 +72,3 @@ class Log(SilentLog):
         event = Event(wall_time=time.time(), step=step, summary=Summary(value=values))
         self._writers[name].add_event(event)
         self._writers[name].flush()
-
-
-def read_log(folder: Path) -> list[dict]:
-    path = folder / LOG_FILE
-    text = path.read_text(encoding="utf-8") if path.exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1]]  # A kill may cut the last line.

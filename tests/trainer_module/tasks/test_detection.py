@@ -1,3 +1,4 @@
+import base64
 import json
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tests import media
+from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
 from trainer_module.tasks.detection.task import boxes_in_windows
 from trainer_module.vision import augmentation
@@ -71,3 +73,22 @@ def test_boxes_follow_their_pixels_through_crops_and_flips():
     for cut, [box] in zip(augmentation.cut_out(image, windows, (60, 80)), boxes, strict=True):
         y, x, _ = np.nonzero(cut.numpy() > 0.5)
         assert box.numpy() == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1], abs=1)
+
+
+def test_the_server_takes_base64_images_and_the_report_shows_boxes(pushed):
+    pixels, [(name, *_)] = media.scene(np.random.default_rng(5), 1)
+    image = {
+        "b64": base64.b64encode(
+            media.save(pushed.folder / "one.webp", pixels).read_bytes()
+        ).decode()
+    }
+    with serving(pushed) as client:
+        assert [row["prediction"][0] for row in client.predictions([image, {"image": image}])] == [
+            name
+        ] * 2
+        status, answer = client.ask(body={"instances": [{"b64": "AAAA"}]})
+    assert (status, answer) == (
+        400,
+        {"error": 'Row 0: "image": it is not an image, or is corrupt.'},
+    )
+    assert pushed.last.report.read_text().count('alt="detections"') == 6

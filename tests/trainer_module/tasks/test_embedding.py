@@ -6,7 +6,7 @@ import pytest
 from tests import media
 from tests.support import Project, first_loss, in_a_session
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
-from trainer_module.training.logs import read_log
+from trainer_module.training.job import read_log
 from trainer_module.training.loop import Loop
 
 TASK = {"type": "embedding", "size": 16, "dimensions": 8, "instance_epochs": 12, "voters": 5}

@@ -6,6 +6,7 @@ from PIL import Image
 
 from benchmarks.layouts import write_mtlcc, write_mtlcc_tile
 from tests import media
+from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
 
 TASK = {"type": "segmentation", "width": 6}
@@ -76,3 +77,18 @@ def test_an_lstm_learns_images_of_several_sizes_with_masks(tmp_path):
     task = {**TASK, "cell": "lstm", "crop": 24}
     project = Project(tmp_path, data={"path": "set"}, task=task, train=TRAIN)
     assert project.run().metrics["miou"] > 0.9
+
+
+def test_the_server_takes_tiles_of_two_sizes_in_one_request(pushed):
+    tiles = [media.field(np.random.default_rng(size), size=size) for size in (6, 12)]
+    rows = [
+        {name: values[0].tolist() for name, values in as_inputs(*tile).items()} for tile in tiles
+    ]
+    with serving(pushed) as client:
+        assert [np.shape(row["prediction"]) for row in client.predictions(rows)] == [
+            (6, 6),
+            (12, 12),
+        ]
+        status, answer = client.ask(body={"instances": [{**rows[0], "x20": [1]}]})
+    assert (status, '"x20" has the shape (1,)' in answer["error"]) == (400, True)
+    assert 'alt="true beside predicted"' in pushed.last.report.read_text()

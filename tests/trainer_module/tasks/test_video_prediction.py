@@ -6,7 +6,7 @@ from PIL import Image
 from benchmarks.layouts import write_robonet
 from tests import media
 from tests.support import Project, first_loss, in_a_session
-from trainer_module.training.logs import read_log
+from trainer_module.training.job import read_log
 
 TASK = {"type": "video_prediction", "context": 1, "horizon": 2, "widths": [4, 8], "kernels": 2}
 TRAIN = {"steps": 200, "batch_size": 16, "learning_rate": 0.02, "validate_every": 100}

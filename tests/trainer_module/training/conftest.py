@@ -9,7 +9,7 @@ import pytest
 from pipeline.training.jobs import job_for
 from tests.support import Notes, Project, customers
 from trainer_module.progress import watched_by
-from trainer_module.training.logs import read_log
+from trainer_module.training.job import read_log
 from trainer_module.training.loop import Loop
 from trainer_module.training.setup import Setup
 from trainer_module.training.starting import start

@@ -6,7 +6,7 @@ from tests.support import Project, customers, ran
 from trainer_module.errors import ConfigError
 from trainer_module.model_files import CHECKPOINT
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Meanings, Vocabulary
-from trainer_module.training.logs import read_log
+from trainer_module.training.job import read_log
 from trainer_module.training.weights import load_matching
 
 

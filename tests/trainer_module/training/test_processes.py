@@ -12,7 +12,7 @@ from tests.support import TINY_TRAIN, Project, customers, headrace
 from tests.trainer_module.training.conftest import PROBE
 from trainer_module.served import ServedModel
 from trainer_module.training.checkpoints import Checkpoints
-from trainer_module.training.logs import read_log
+from trainer_module.training.job import read_log
 
 RECIPE = {
     **TINY_TRAIN,

@@ -1,0 +1,83 @@
+"""From a version back to what made it, and from a file forward to what was made from it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pipeline.digests import input_digest
+from pipeline.gate.verdict import Verdict
+from pipeline.lineage.differences import Provenance
+from pipeline.lineage.inputs import read_inputs
+from pipeline.lineage.runs import Run
+from pipeline.registry import versions
+from pipeline.registry.versions import Version
+from pipeline.root import Root
+from trainer_module.errors import ConfigError
+
+_FACTS = {"run", "created", "action", "user", "copy_of", "reason", "metrics"}
+
+
+def listed(version: Version) -> dict[str, Any]:
+    facts = version.record.model_dump(mode="json", include=_FACTS) if version.record else {}
+    return {
+        "version": version.number,
+        "model_dir": str(version.folder),
+        **dict.fromkeys(sorted(_FACTS)),
+        **facts,
+    }
+
+
+def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
+    """The version's own records suffice. ML Metadata, where it has the run, adds the stages."""
+    record = version.record
+    if record is None:
+        raise ConfigError(f"{version.folder} was not written by Headrace, or is damaged.")
+    verdict, trainer = (
+        Verdict.read(version.folder / versions.VERDICT_FILE),
+        record.stages["Trainer"],
+    )
+    run, archive = (
+        next((run for run in runs if run.id == record.run), None),
+        root.archive(record.run),
+    )
+    return {
+        **listed(version),
+        "verdict": {
+            "passed": verdict.passed,
+            "reasons": verdict.reasons,
+            "against_version": verdict.live_version,
+        },
+        "training": {"run": trainer.run, "summary": trainer.summary, **trainer.details},
+        "accepted_faults": record.stages["ExampleValidator"].details["accepted"],
+        "code": Provenance.of_version(version).code({"Trainer"}),
+        "archive": str(archive) if archive.exists() else None,
+        "config": record.config,
+        "inputs": [
+            file.model_dump() for file in read_inputs(version.folder / versions.INPUTS_FILE)
+        ],
+        "stages": run.as_json()["stages"] if run else [],
+    }
+
+
+def forward(file: Path, all_versions: list[Version], runs: list[Run]) -> dict[str, Any]:
+    """By its content, wherever that was; and by its path, whatever was in it."""
+    digest, path = input_digest(file), os.path.abspath(file)
+
+    def use(provenance: Provenance) -> dict[str, bool] | None:
+        files = provenance.files() or {}
+        is_same = digest != "absent" and digest in files.values()
+        return {"same_content": is_same} if is_same or path in files else None
+
+    recorded = [version for version in all_versions if version.record]
+    return {
+        "file": path,
+        "sha256": None if digest == "absent" else digest,
+        "versions": [
+            {**listed(v), **how} for v in recorded if (how := use(Provenance.of_version(v)))
+        ],
+        "runs": [
+            {"run": run.id, "status": run.status, **how}
+            for run in runs
+            if (how := use(Provenance.of_run(run)))
+        ],
+    }

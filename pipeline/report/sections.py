@@ -1,0 +1,69 @@
+"""What the report shows, from whichever of a run's outputs still exist."""
+
+import base64
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pipeline.gate.exhibits import Exhibits
+from pipeline.gate.verdict import SliceScores, Verdict
+from pipeline.validation.statistics import Statistics
+from trainer_module.metrics.charts import Chart, Series
+
+_MOST_POINTS = 300
+_MOST_CURVES = 6
+_MOST_PLOTTED_SLICES = 30
+
+
+def plotted_slices(verdict: Verdict) -> list[SliceScores]:
+    """The whole split, then the slices from the worst."""
+    overall, *slices = verdict.slices
+    sign = -1 if verdict.lower_is_better else 1
+    differences = {
+        index: (own.finding != "worse", sign * own.difference.value)
+        for index, own in enumerate(slices)
+        if own.difference and math.isfinite(own.difference.value) and own.finding != "too small"
+    }
+    worst = sorted(differences, key=differences.__getitem__)[:_MOST_PLOTTED_SLICES]
+    is_compared = overall.difference and math.isfinite(overall.difference.value)
+    return [overall, *(slices[index] for index in worst)] if is_compared else []
+
+
+def learning_curves(log: list[dict[str, Any]], metric: str | None) -> Iterator[Chart]:
+    for name in filter(None, ("loss", metric)):
+        by_set = defaultdict(list)
+        for entry in log:
+            if entry.get(name) is not None and not entry["set"].startswith("train/"):
+                by_set[entry["set"]].append((entry["step"], entry[name]))
+        series = []
+        for title, points in list(by_set.items())[:_MOST_CURVES]:
+            steps, values = zip(*points[:: len(points) // _MOST_POINTS + 1], strict=True)
+            series.append(Series(name=title, x=list(steps), y=list(values)))
+        if series:
+            yield Chart(title=f"{name} in training", x_label="Step", y_label=name, series=series)
+
+
+def pictures(exhibits: Exhibits, folder: Path) -> dict[str, list[str]]:
+    return {
+        title: [base64.b64encode((folder / name).read_bytes()).decode() for name in names]
+        for title, names in exhibits.pictures.items()
+    }
+
+
+def column_rows(statistics: Statistics, drift: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    drift_of = {entry["column"]: entry for entry in drift}
+    for name, column in sorted(statistics.columns.items()):
+        numbers, texts = column.num_stats, column.string_stats
+        if column.HasField("num_stats"):
+            values = f"{numbers.min:.4g} to {numbers.max:.4g}, mean {numbers.mean:.4g}"
+        else:
+            commonest = ", ".join(entry.value[:30] for entry in texts.top_values[:3])
+            values = f"{texts.unique:,} values: {commonest}"
+        yield {
+            "name": name,
+            "missing": statistics.missing_share(name),
+            "summary": values if statistics.present(name) else "",
+            "drift": drift_of.get(name),
+        }

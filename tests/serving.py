@@ -1,0 +1,50 @@
+"""A real `headrace serve` process on loopback."""
+
+import json
+import re
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+
+class Client:
+    def __init__(self, address):
+        self.address = address
+
+    def ask(self, path="/v1/models/model:predict", body=None):
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            response = direct.open(self.address + path, data, timeout=120)
+        except urllib.error.HTTPError as refusal:
+            response = refusal
+        with response:
+            text = response.read().decode()
+            return response.status, json.loads(text) if text.startswith("{") else text
+
+    def predictions(self, rows, path="/v1/models/model:predict"):
+        status, answer = self.ask(path, {"instances": rows})
+        assert status == 200, answer
+        return answer["predictions"]
+
+    def wait_for(self, version):
+        wait_until(lambda: self.ask("/health")[1]["version"] == version)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@contextmanager
+def serving(project, *options):
+    with project.command("serve", "--port", 0, *options, start_only=True) as server:
+        try:
+            line = server.stderr.readline()
+            assert "Serving version" in line, line + server.stderr.read()
+            yield Client(re.search(r"http://127\.0\.0\.1:\d+", line)[0])
+        finally:
+            server.terminate()
