@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The installer has its own environment, so that .venv holds just what the lock file lists.
 TOOLS := .venv/tools/bin
+SERVICES := .venv/services
 UV := $(TOOLS)/uv
 
-.PHONY: setup setup-gpu demo test lint lock schema
+.PHONY: setup setup-gpu demo test services test-services test-flink lint lock schema
 
 setup: .venv/installed
 
@@ -28,7 +29,36 @@ demo: setup
 	$(BIN)/headrace run runs/demo/taxi.yaml
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/services
+
+# Real programs on loopback. Each Python one has its own environment, as it would in use.
+services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/seaweedfs/bin/weed
+	ls /usr/lib/postgresql/*/bin/initdb >/dev/null || tools/apt-install postgresql
+
+$(SERVICES)/airflow/bin/airflow:
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/airflow
+	$(UV) pip install --quiet --python $(SERVICES)/airflow --compile-bytecode "apache-airflow~=3.3.2"
+
+$(SERVICES)/gcs/installed:
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/gcs
+	$(UV) pip install --quiet --python $(SERVICES)/gcs gcp-storage-emulator "setuptools<80"
+	touch $@
+
+$(SERVICES)/seaweedfs/bin/weed:
+	if command -v micromamba; then micromamba create -q -y -p $(CURDIR)/$(SERVICES)/seaweedfs -c conda-forge seaweedfs; \
+	else echo "micromamba is not installed, so the tests on S3 will be skipped."; fi
+
+$(SERVICES)/flink.jar:
+	command -v mvn || tools/apt-install maven
+	mvn -q dependency:copy -DoutputDirectory=$(SERVICES) \
+		-Dartifact=org.apache.beam:beam-runners-flink-1.20-job-server:2.78.0
+	mv $(SERVICES)/beam-runners-flink-*.jar $@
+
+test-services: services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -rs tests/services --ignore tests/services/test_flink.py
+
+test-flink: setup $(SERVICES)/flink.jar
+	$(BIN)/pytest tests/services/test_flink.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -7,9 +7,9 @@ from typing import Any
 from pipeline.checks import check
 from pipeline.config.loader import load
 from pipeline.lineage.store import Store
-from pipeline.root import Root
+from pipeline.root import Root, new_run_id
 from pipeline.runners.results import RunResult
-from pipeline.runners.session import new_run_id, run_pipeline
+from pipeline.runners.session import run_pipeline
 
 
 def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> RunResult:

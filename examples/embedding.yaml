@@ -5,5 +5,9 @@ data:
 task:
   type: embedding
   size: 64
+  blocks: 0                  # these four suit some hundreds of photos in which colour matters;
+  temperature: 0.2           # the defaults are the published recipe
+  jitter: 0.1
+  grey: 0
 train:
   epochs: 100

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pipeline.config.config import Config
 from pipeline.config.gate import Gate
 from pipeline.config.loader import Loaded, explain
+from pipeline.config.placement import cluster_problems
 from pipeline.data import bad_rows
 from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
 from pipeline.data.reading import read_files
@@ -36,6 +37,8 @@ class Checked:
 def check(loaded: Loaded, accept_data: bool = False) -> Checked:
     """Raises one error with all problems of the config, or else the first that the data has."""
     config, problems = loaded.config, list(loaded.problems)
+    if misplaced := list(cluster_problems(config)):
+        raise loaded.error(problems + misplaced)
     Root.of(config).require_known_format()
     live = Registry.of(config).live()
     found, columns, refusal = None, None, None

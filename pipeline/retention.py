@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.config.config import Config
+from pipeline.data.parts import PART_FILE
 from pipeline.leases import unless_in_use
 from pipeline.lineage.records import STAGE_FILE, StageRecord
 from pipeline.lineage.runs import Run, all_runs
 from pipeline.registry.rollback import rollback_target
-from pipeline.registry.versions import Registry, Version
+from pipeline.registry.versions import GRAPH_FILE, Registry, Version
 from pipeline.root import Root
-from pipeline.training.folders import Trainings
+from pipeline.storage import mirror
+from pipeline.training.folders import TRAINING_FILE, Trainings
 from trainer_module import atomic
 
 
@@ -38,12 +40,16 @@ def collect(config: Config, rule: Rule, dry_run: bool) -> tuple[list[str], int]:
                     removed.append(str(folder))
                     statuses += [path.stat() for path in folder.rglob("*") if path.is_file()]
                 if is_free and not dry_run:
+                    mirror.remove(folder, first=GRAPH_FILE)
                     atomic.remove_folder(folder)
     return removed, _bytes_freed(statuses)
 
 
 def _dispensable(config: Config, runs: Sequence[Run], rule: Rule) -> list[Path]:
     root, start = Root.of(config), config.train.init_from
+    records = (STAGE_FILE, PART_FILE, TRAINING_FILE)  # They stand for their folders in a mirror.
+    for folder in (root.artifacts, root.parts, root.trainings):
+        mirror.fetch(folder, only=lambda file: file.name in records)
     versions = Registry.of(config).versions()
     needed = [*versions[-1:], rollback_target(versions), *versions[-rule.versions :]]
     needed += [v for v in versions if not v.record or (start and start.version == v.number)]

@@ -1,12 +1,15 @@
 """The folder that holds one pipeline's metadata, artifacts, checkpoints and logs."""
 
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pipeline.config.config import Config
 from pipeline.data.layout import Layout
+from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.errors import ConfigError
 
@@ -14,8 +17,14 @@ FORMAT_VERSION = 1
 LAYOUT_FILE = "layout.json"
 
 
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
 class Root:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, database: str | None = None, name: str = "") -> None:
+        self.database, self.name = database, name
+        """A database may hold several pipelines, which their names tell apart."""
         self.path = Path(path)
         self.metadata = self.path / "metadata.sqlite"
         self.artifacts = self.path / "artifacts"
@@ -28,11 +37,21 @@ class Root:
 
     @classmethod
     def of(cls, config: Config) -> "Root":
-        return cls(config.root)
+        return cls(config.root, config.metadata, config.name)
 
     @property
     def has_metadata(self) -> bool:
-        return self.metadata.exists()
+        mirror.fetch(self.metadata, keep_changes=True)
+        return bool(self.database) or self.metadata.exists()
+
+    def store_records(self, run: str | None = None, patience: float = 60) -> None:
+        """To the object store, if the root is on one."""
+        own = [self.archive(run), self.logs / f"{run}.log", self.bad_rows(run)] if run else []
+        for path in filter(Path.exists, [self._format, self.metadata, *own]):
+            mirror.store(path, patience=patience)
+
+    def bad_rows(self, run: str) -> Path:
+        return self.path / "bad_rows" / f"{run}.jsonl"
 
     def report(self, run: str) -> Path:
         return self.archive(run) / "report.html"
@@ -41,6 +60,7 @@ class Root:
         return self.path / "runs" / run
 
     def require_known_format(self) -> None:
+        mirror.fetch(self._format)
         if self._format.exists():
             found = json.loads(self._format.read_bytes())["format_version"]
             if found > FORMAT_VERSION:
@@ -50,12 +70,12 @@ class Root:
                 )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait_seconds: float = 1) -> Iterator[None]:
         """One writer at a time. The lock ends with its process, however that ends."""
         import filelock
 
         self.require_known_format()
-        lock = filelock.FileLock(self._lock, timeout=1)  # `run_in_progress` holds it for a moment.
+        lock = filelock.FileLock(self._lock, timeout=wait_seconds)
         try:
             lock.acquire()
             if not self._format.exists():
@@ -67,6 +87,7 @@ class Root:
             problem = f"Cannot write to the root {self.path}: {error.strerror}."
             raise ConfigError(f"{problem} Put that right, or choose another root.") from None
         try:
+            mirror.fetch(self.metadata, keep_changes=True)
             yield
         finally:
             lock.release()
@@ -77,15 +98,19 @@ class Root:
         try:
             with filelock.FileLock(self._lock, blocking=False):
                 return None
+        except PermissionError:  # Nobody runs in a read-only root.
+            return None
         except filelock.Timeout:
-            return max(
-                (log.stem for log in self.logs.glob("*.log") if "worker" not in log.stem),
-                default=None,
-            )
+            logs = [log for log in self.logs.glob("*.log") if not log.stem.endswith("-worker")]
+            return max(logs, key=lambda log: log.stat().st_mtime_ns).stem if logs else None
 
     def latest_layout(self) -> Layout | None:
-        written = (self.artifacts / "ExampleGen").glob(f"[!.]*/examples/{LAYOUT_FILE}")
+        mirror.fetch(self.path / LAYOUT_FILE)
         try:
-            return Layout.read(max(written, key=lambda path: path.stat().st_mtime_ns))
+            return Layout.read(self.path / LAYOUT_FILE)
         except (OSError, ValueError):
             return None
+
+    def remember_layout(self, layout: Layout) -> None:
+        layout.write(self.path / LAYOUT_FILE)
+        mirror.store(self.path / LAYOUT_FILE)

@@ -19,6 +19,7 @@ from pipeline.config.loader import load_document
 from pipeline.data.files import files_at_argument
 from pipeline.data.findings import Survey
 from pipeline.data.layout import Layout
+from pipeline.storage.staging import stage_in
 from pipeline.tables.formats import open_table
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, listing, suggestion
@@ -75,7 +76,7 @@ def write_config(
     output = output or Path(f"{name}.yaml")
     if output.exists():
         raise ConfigError(f"{output} exists already. Choose another name with -o.")
-    path = data if os.path.isabs(data) else os.path.relpath(data, output.parent)
+    path = data if os.path.isabs(data) or "://" in data else os.path.relpath(data, output.parent)
     document = Document("", {"name": name, "data": {"path": path}})
     if label:
         document.values["data"]["label"] = label
@@ -102,6 +103,7 @@ def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, A
     from pipeline.media.formats import IMPORTERS, recognised
     from pipeline.media.place import Place
 
+    stage_in(str(data.path))
     place, layout = (
         Place.at(str(data.path)),
         Layout(options=data.read_options, media=data.media_options),

@@ -17,8 +17,8 @@ from pipeline.config.loader import load
 from pipeline.lineage.store import Store
 from pipeline.prediction.batch import predict_files
 from pipeline.registry.versions import Registry
-from pipeline.root import Root
-from pipeline.runners.session import new_run_id, run_pipeline
+from pipeline.root import Root, new_run_id
+from pipeline.runners.session import run_pipeline
 from pipeline.training.jobs import job_for
 from trainer_module.dataset import Dataset
 from trainer_module.progress import Watcher, watched_by

@@ -57,6 +57,10 @@ def remove_drafts(folder: Path) -> None:
             draft.unlink()
 
 
+def is_draft(path: Path) -> bool:
+    return any(part.startswith(_PARTIAL) for part in path.parts)
+
+
 def _draft_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")

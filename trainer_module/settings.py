@@ -4,9 +4,18 @@ import os
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+)
 
 from trainer_module import atomic
+from trainer_module.locations import portable, resolved
 
 
 class Settings(BaseModel):
@@ -35,12 +44,20 @@ class Record(BaseModel):
 
 
 def from_config_folder(path: str, info: ValidationInfo) -> str:
+    path = str(resolved(path)) if path.startswith(("gs://", "s3://")) else path
     if "://" in path:
-        raise ValueError(f"expected a local path, got {path}")
+        raise ValueError(
+            f"expected a local path, gs:// or s3://, got {path.partition('://')[0]}://"
+        )
     folder = (info.context or {}).get("folder", "")
     return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
 
-ConfigPath = Annotated[str, Field(min_length=1), AfterValidator(from_config_folder)]
+ConfigPath = Annotated[
+    str, Field(min_length=1), AfterValidator(from_config_folder), PlainSerializer(portable, str)
+]
+StoredPath = Annotated[
+    Path, BeforeValidator(resolved), PlainSerializer(portable, str, when_used="json")
+]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
 Share = Annotated[float, Field(gt=0, lt=1)]

@@ -11,6 +11,7 @@ from pipeline.cli.command import json_option, with_config
 from pipeline.cli.tables import as_table, first_metric
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError, counted
+from trainer_module.locations import resolved
 
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
@@ -101,7 +102,7 @@ def lineage(
     config = loaded.require_valid()
     root, registry = Root.of(config), Registry.of(config)
     if subject and not (subject.isdigit() or subject == "live"):
-        file = Path(subject)
+        file = resolved(subject)
     if file is None:
         found = trace.backward(registry.named(version or subject or "live"), root, all_runs(root))
         _show(terminal, as_json, found, _history(found))
@@ -133,6 +134,7 @@ def report(
     from pipeline.lineage.runs import all_runs, run_named
     from pipeline.registry.versions import Registry
     from pipeline.root import Root
+    from pipeline.storage.mirror import fetch
 
     config = loaded.require_valid()
     root = Root.of(config)
@@ -140,7 +142,7 @@ def report(
         run_id = record.run
     run = run_named(all_runs(root), run_id)
     path = root.report(run.id)
-    if rebuild or not path.exists():
+    if rebuild or not (fetch(path) or path.exists()):
         from pipeline.report.page import write_report
 
         write_report(config, run)

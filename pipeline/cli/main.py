@@ -2,7 +2,7 @@
 
 import click
 
-from pipeline.cli import data, history, init, predict, releases, run, train
+from pipeline.cli import data, deploy, history, init, predict, releases, run, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -28,6 +28,8 @@ for command in (
     releases.promote,
     releases.rollback,
     releases.gc,
+    deploy.compile_config,
+    deploy.stage,
 ):
     main.add_command(command)
 

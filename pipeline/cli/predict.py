@@ -1,6 +1,5 @@
 """`headrace predict` and `headrace serve`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -8,6 +7,7 @@ import click
 from pipeline.cli.command import quoted, with_config
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError, counted
+from trainer_module.locations import resolved
 
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
@@ -21,24 +21,26 @@ if TYPE_CHECKING:
     "-o",
     "--output",
     required=True,
-    type=click.Path(path_type=Path),
+    metavar="OUTPUT",
     help="A .csv, .tsv, .jsonl or .parquet file. See the manual for boxes, masks and frames.",
 )
 @click.option("--version", metavar="N", help="The default is the live one.")
 def predict(
-    terminal: Terminal, loaded: "Loaded", source: str, output: Path, version: str | None
+    terminal: Terminal, loaded: "Loaded", source: str, output: str, version: str | None
 ) -> None:
     """Write the live model's predictions for INPUT."""
     from pipeline.leases import in_use
     from pipeline.prediction.batch import predict_files
     from pipeline.registry.versions import Registry
+    from pipeline.storage.mirror import store
 
     config = loaded.require_valid()
     live = require_live(loaded)
     chosen = Registry.of(config).named(version) if version else live
     terminal.stage_started("Predicting")
     with in_use(chosen.folder):
-        rows = predict_files(chosen, source, output, config.data.read_options)
+        rows = predict_files(chosen, source, resolved(output), config.data.read_options)
+    store(resolved(output))
     terminal.result(f"Wrote {counted(rows, 'prediction')} of version {chosen.number} to {output}.")
 
 

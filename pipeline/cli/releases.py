@@ -42,6 +42,7 @@ def promote(terminal: Terminal, loaded: "Loaded", reason: str, run_id: str | Non
 
         version = promotion.promote(root, Registry.of(config), run, reason, _user())
         Store(root).record_release(version, run.stages["Trainer"].folder)
+        root.store_records()
     terminal.result(f"Promoted the model of the run {run.id} as version {version.number}.")
 
 
@@ -82,6 +83,7 @@ def rollback(
     )
     if root.has_metadata:
         Store(root).record_release(version)
+        root.store_records()
 
 
 @click.command()

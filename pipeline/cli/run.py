@@ -31,6 +31,8 @@ def check(terminal: Terminal, loaded: "Loaded") -> None:
 
     if loaded.config.task.type in BUILT_IN:
         do_without_pandas()
+    if loaded.config.vertex:
+        _require_fit_for_vertex(loaded)
     checked = checks.check(loaded)
     checks.require_readable_start(checked)
     for note in checked.survey.notes:
@@ -42,10 +44,18 @@ def check(terminal: Terminal, loaded: "Loaded") -> None:
 @json_option
 @resume_option
 @accept_option
+@click.option("--on", type=click.Choice(["local", "vertex"]), default="local", show_default=True)
 @with_config
-def run(terminal: Terminal, loaded: "Loaded", as_json: bool, **options: bool) -> int:
+def run(terminal: Terminal, loaded: "Loaded", as_json: bool, on: str, **options: bool) -> int:
     """Run the pipeline, or resume it."""
-    result = run_stages(terminal, loaded, "Pusher", **options)
+    result: RunResult | None
+    if on == "vertex":
+        _require_fit_for_vertex(loaded)
+        from pipeline.vertex.submission import run_on_vertex
+
+        result = run_on_vertex(loaded.require_valid(), terminal.announce, **options)
+    else:
+        result = run_stages(terminal, loaded, "Pusher", **options)
     if result is None:
         return 0
     if result.verdict == "pushed":
@@ -66,8 +76,8 @@ def run_stages(
 ) -> "RunResult | None":
     """Returns None on every worker but the chief."""
     from pipeline import checks
-    from pipeline.root import Root
-    from pipeline.runners.session import new_run_id, run_pipeline
+    from pipeline.root import Root, new_run_id
+    from pipeline.runners.session import run_pipeline
     from pipeline.training.cluster import is_follower, work_for_chief
 
     checked = checks.check(loaded, options.get("accept_data", False))
@@ -90,6 +100,13 @@ def stage_output(loaded: "Loaded", result: "RunResult | None", stage: str) -> Pa
 
     assert result, "Only a worker of a cluster has no result."
     return Store(Root.of(loaded.config)).folder_of(result.run, stage)
+
+
+def _require_fit_for_vertex(loaded: "Loaded") -> None:
+    from pipeline.config.placement import vertex_problems
+
+    if problems := list(vertex_problems(loaded.config)):
+        raise loaded.error(loaded.problems + problems)
 
 
 def _heading(checked: "Checked") -> str:

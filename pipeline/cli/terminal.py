@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
+from trainer_module.locations import with_urls
 from trainer_module.progress import Watcher
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Terminal(Watcher):
         self.log_path = path
 
     def say(self, text: str) -> None:
+        text = with_urls(text)
         print(text, file=sys.stderr)
         if self._bar:
             self._bar.console.print(
@@ -71,7 +73,7 @@ class Terminal(Watcher):
 
     def result(self, text: str) -> None:
         self.clear()
-        print(text, file=self.out)
+        print(with_urls(text), file=self.out)
 
     def stage_started(self, name: str) -> None:
         self.clear()

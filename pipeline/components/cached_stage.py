@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from pipeline.components.stage import Outcome, Stage
 from pipeline.digests import folder_digests, value_digest
 from pipeline.lineage.records import STAGE_FILE, StageRecord, Status, changes
+from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.errors import listing
 from trainer_module.progress import watcher
@@ -47,6 +48,8 @@ class CachedStage(Stage):
     def execute(self) -> Outcome:
         ingredients = self._settled(self.ingredients())
         folder = self.root.artifacts / self.name / value_digest(ingredients)
+        if mirror.remote_files(folder / STAGE_FILE):
+            mirror.fetch(folder)
         record = _read_record(folder)
         is_cached = record is not None and self.memo.is_intact(folder, record.digests)
         if record and is_cached:
@@ -56,6 +59,7 @@ class CachedStage(Stage):
             reason = "its cached output was damaged" if folder.exists() else self._news(ingredients)
             record = self._make_in(folder, ingredients)
             summary = "; ".join(filter(None, [record.summary, reason and f"ran because {reason}"]))
+        mirror.store(folder, last=STAGE_FILE)
         self.memo.save()
         for note in record.notes:
             watcher().noted(note)
@@ -80,6 +84,8 @@ class CachedStage(Stage):
             for output in outputs.values():
                 output.mkdir()
             made = self.make(outputs)
+            mirror.fetch(draft)  # What the workers of a cluster have stored.
+            mirror.remove(draft)
             digests = folder_digests(draft)
             content = {n: d for n, d in digests.items() if n.startswith(self.identifying_files)}
             record = StageRecord(

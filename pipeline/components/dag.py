@@ -17,8 +17,9 @@ from pipeline.components.tfx_layer import component
 from pipeline.components.trainer import Trainer
 from pipeline.components.transform import Transform
 from pipeline.config.config import Config
-from pipeline.lineage.store import connection_config
+from pipeline.config.deployment import vertex_name
 from pipeline.root import Root
+from trainer_module.locations import portable
 
 STAGES = (
     LiveModel,
@@ -49,11 +50,12 @@ def build_pipeline(
         channels |= made.outputs
         if "blessing" in made.outputs:
             channels["model_blessing"] = made.outputs["blessing"]  # TFX has two names for it.
-    root = Root.of(config)
+    name, scratch = config.name, Root.of(config).path / ".tfx"
+    is_on_vertex = options.orchestrator == "vertex"
+    # Without the connection to ML Metadata, whose password would be compiled in.
     return Pipeline(
-        pipeline_name=config.name,
-        pipeline_root=str(root.path / ".tfx"),
-        metadata_connection_config=connection_config(root),
+        pipeline_name=vertex_name(name) if is_on_vertex else name,
+        pipeline_root=portable(scratch) if is_on_vertex else str(scratch),
         components=components,
         enable_cache=False,  # See `cached_stage`.
     )

@@ -10,13 +10,17 @@ from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
 from pipeline.checks import require_known_metrics
-from pipeline.components.beam_pipelines import local_pipeline, read_shards
+from pipeline.components.beam_pipelines import (
+    data_pipeline,
+    for_libraries,
+    read_shards,
+)
 from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.config.config import Config
 from pipeline.data.layout import Layout
-from pipeline.gate.exhibits import write_exhibits
+from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
 from pipeline.gate.rules import judge
 from pipeline.gate.scorer import LiveModel, Scorer
 from pipeline.gate.tally import CANDIDATE, Tally
@@ -24,11 +28,12 @@ from pipeline.gate.tally import LIVE as LIVE_SCORES
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Version
 from pipeline.root import LAYOUT_FILE
+from pipeline.storage import mirror
 from trainer_module.dataset import Dataset
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import create_task
 
-_TALLY, _VERDICT = "tally", "verdict"
+_TALLY = "tally"
 
 
 class Evaluator(CachedStage):
@@ -57,7 +62,7 @@ class Evaluator(CachedStage):
             self.config.to_json(), dataset, model, rival, self._may_have_seen_rows(rival)
         )
         decide = _decide(self.config.to_json(), dataset, rival and rival.number, folder)
-        with local_pipeline(self.config.beam.workers) as pipeline:
+        with data_pipeline(self.config.beam) as pipeline:
             _ = (
                 pipeline
                 | read_shards(examples, dataset.shards_of("test"))
@@ -66,8 +71,13 @@ class Evaluator(CachedStage):
                     extractors=[tfma.extractors.Extractor("Score", beam.ParDo(score))],
                     evaluators=[tfma.evaluators.Evaluator("Judge", "Score", decide)],
                 )
-                | tfma.WriteResults(writers=_writers(folder, examples, model, rival))
+                | tfma.WriteResults(
+                    writers=_writers(
+                        for_libraries(folder, self.config.beam), examples, model, rival
+                    )
+                )
             )
+        mirror.fetch(folder)
         verdict = Verdict.read(folder / VERDICT_FILE)
         verdict.write(outputs["blessing"] / VERDICT_FILE)
         (outputs["blessing"] / ("BLESSED" if verdict.passed else "NOT_BLESSED")).touch()
@@ -110,10 +120,14 @@ class _Score(beam.DoFn):
         may_have_seen_rows: bool,
     ) -> None:
         self._config, self._dataset, self._model = config, dataset, model
+        self._rival = rival
         self._live = LiveModel(rival, may_have_seen_rows) if rival else None
 
     def setup(self) -> None:
         config = Config.from_json(self._config)
+        mirror.fetch(self._model)
+        if self._rival:
+            self._rival.whole()
         task = create_task(config.task, self._dataset)
         self._scorer = Scorer(task, self._model, self._live, config.gate)
 
@@ -132,12 +146,16 @@ def _decide(
     def to_verdict(tally: Tally) -> Verdict:
         decoded = Config.from_json(config)
         task = create_task(decoded.task, dataset)
+        verdict = judge(tally, decoded.gate, task.scorecard(), live_version)
+        verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task)
-        return judge(tally, decoded.gate, task.scorecard(), live_version)
+        for name in (VERDICT_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
+            mirror.store(folder / name)
+        return verdict
 
     tallies = extracts | beam.Map(lambda scored: scored[_TALLY])
     verdict = tallies | beam.CombineGlobally(Tally.merged).without_defaults() | beam.Map(to_verdict)
-    return {_VERDICT: verdict, constants.METRICS_KEY: verdict | beam.FlatMap(_as_tfma_metrics)}
+    return {constants.METRICS_KEY: verdict | beam.FlatMap(_as_tfma_metrics)}
 
 
 def _as_tfma_metrics(verdict: Verdict) -> Iterator[tuple[Any, dict[Any, float]]]:
@@ -158,24 +176,19 @@ def _as_tfma_metrics(verdict: Verdict) -> Iterator[tuple[Any, dict[Any, float]]]
         )
 
 
-def _writers(folder: Path, examples: Path, model: Path, rival: Version | None) -> list[Any]:
+def _writers(folder: str, examples: Path, model: Path, rival: Version | None) -> list[Any]:
     locations = {CANDIDATE: str(model), **({LIVE_SCORES: str(rival.folder)} if rival else {})}
     specs = [tfma.ModelSpec(name=name, is_baseline=name == LIVE_SCORES) for name in locations]
     config = tfma.EvalConfig(model_specs=specs)
 
-    @beam.ptransform_fn
-    def write_verdict(evaluation: dict[str, beam.PCollection]) -> beam.PCollection:
-        return evaluation[_VERDICT] | beam.Map(Verdict.write, folder / VERDICT_FILE)
-
-    paths = {constants.METRICS_KEY: str(folder / constants.METRICS_KEY)}
+    paths = {constants.METRICS_KEY: f"{folder}/{constants.METRICS_KEY}"}
     return [
         tfma.writers.MetricsPlotsAndValidationsWriter(paths, config, output_file_format="tfrecord"),
         tfma.writers.EvalConfigWriter(
-            str(folder),
+            folder,
             config,
             data_location=str(examples),
             data_file_format="parquet",
             model_locations=locations,
         ),
-        tfma.writers.Writer("WriteVerdict", write_verdict()),
     ]

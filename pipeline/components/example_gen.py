@@ -14,7 +14,7 @@ import apache_beam as beam
 import numpy as np
 from tfx.types.standard_artifacts import Examples, Model
 
-from pipeline.components.beam_pipelines import local_pipeline
+from pipeline.components.beam_pipelines import data_pipeline
 from pipeline.components.cached_stage import CachedStage, Made, prefixed
 from pipeline.components.code import own_code
 from pipeline.components.stage import LIVE_MODEL
@@ -29,9 +29,11 @@ from pipeline.digests import input_digest, value_digest
 from pipeline.lineage.inputs import INPUTS_FILE, write_inputs
 from pipeline.media.pins import with_pins
 from pipeline.root import LAYOUT_FILE
+from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.dataset import SPLITS, Dataset, Shard
 from trainer_module.errors import DataError, counted
+from trainer_module.locations import portable
 from trainer_module.progress import watcher
 
 
@@ -90,6 +92,7 @@ class ExampleGen(CachedStage):
         )
         dataset.write(folder / "dataset.json")
         layout.write(folder / LAYOUT_FILE)
+        self.root.remember_layout(layout)
 
         if reused:
             total = len(self.survey.files)
@@ -113,7 +116,7 @@ class ExampleGen(CachedStage):
         return self.survey.layout.model_dump(mode="json")
 
     def _identity(self, file: InputFile) -> list[Any]:
-        content = [[str(path), self.digests[path]] for path in file.paths]
+        content = [[portable(path), self.digests[path]] for path in file.paths]
         return [content, file.source, file.split, file.facts]
 
     def _order(self, portion: Portion) -> PartOrder:
@@ -137,12 +140,15 @@ class ExampleGen(CachedStage):
         """Returns the parts, and how many files were cached."""
         lacking = [order for order in orders if not self._is_whole(order.folder)]
         if lacking:
-            with local_pipeline(min(self.config.beam.workers, len(lacking))) as pipeline:
+            with data_pipeline(self.config.beam, len(lacking)) as pipeline:
                 _ = pipeline | beam.Create(lacking) | beam.Map(parts.write_part)
+            for order in lacking:
+                mirror.fetch(order.folder, prune=True)
         cached = sum(len(order.files) for order in orders) - sum(len(o.files) for o in lacking)
         return [parts.read_part(order.folder) for order in orders], cached
 
     def _is_whole(self, folder: Path) -> bool:
+        mirror.fetch(folder)
         try:
             return self.memo.is_intact(folder, Part.read(folder / PART_FILE).digests)
         except (OSError, ValueError):
@@ -153,7 +159,7 @@ class ExampleGen(CachedStage):
         if bad := refusals.count_tolerated_bad_rows(
             read, self.config.data.max_bad_rows, self.survey.layout
         ):
-            kept = self.root.path / "bad_rows" / f"{self.run}.jsonl"
+            kept = self.root.bad_rows(self.run)
             with atomic.writing_file(kept) as draft, draft.open("wb") as file:
                 for listed in filter(
                     Path.exists, (order.folder / BAD_ROWS_FILE for order in orders)

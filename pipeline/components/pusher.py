@@ -8,7 +8,7 @@ from tfx.types import standard_artifacts as artifacts
 from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.release import release
-from pipeline.registry.versions import LiveVersionChangedError, OnHoldError, Registry
+from pipeline.registry.versions import LiveVersionChangedError, OnHoldError, Registry, Version
 
 _MADE_BY = {
     "examples": "ExampleGen",
@@ -35,6 +35,15 @@ class Pusher(Stage):
     outputs: ClassVar = {"pushed_model": artifacts.PushedModel}
 
     def execute(self) -> Outcome:
+        outcome, vertex = self._push(), self.config.vertex
+        # Also when unchanged, so that an upload that failed is made up for.
+        if outcome.folder and vertex and vertex.registry and self.options.orchestrator == "vertex":
+            from pipeline.vertex.models import register
+
+            register(vertex, self.config.name, Version(outcome.folder))
+        return outcome
+
+    def _push(self) -> Outcome:
         verdict = Verdict.read(self.paths["model_blessing"] / VERDICT_FILE)
         if not verdict.passed:
             return _not_pushed("rejected", "; ".join(verdict.reasons))

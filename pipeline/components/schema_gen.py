@@ -8,6 +8,7 @@ from tfx.types.standard_artifacts import Examples, ExampleStatistics, Schema
 
 from pipeline.components.cached_stage import CachedStage, Made
 from pipeline.components.code import own_code
+from pipeline.storage.mirror import fetch
 from pipeline.validation.inference import infer_schema
 from pipeline.validation.schemas import SCHEMA_FILE, schema_text
 from pipeline.validation.statistics import Statistics, statistics_file
@@ -21,6 +22,7 @@ class SchemaGen(CachedStage):
 
     def ingredients(self) -> dict[str, Any]:
         if curated := self.config.validation.schema_file:
+            fetch(Path(curated))
             return {"validation.schema": self.memo.of(Path(curated))}
         return {
             "the statistics": self.record_of("statistics").fingerprint,

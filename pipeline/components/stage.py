@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from tfx.types import Artifact
 
@@ -25,6 +25,9 @@ class RunOptions(Record):
     resume: bool = False
     accept_data: bool = False
     last_stage: str = "Pusher"
+    orchestrator: Literal["beam", "airflow", "vertex"] = "beam"
+    run: str | None = None
+    """The run's id, for an orchestrator that does not tell an executor."""
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ import pyarrow as pa
 import tensorflow_data_validation as tfdv
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
-from pipeline.components.beam_pipelines import local_pipeline, read_shards
+from pipeline.components.beam_pipelines import data_pipeline, read_shards
 from pipeline.components.cached_stage import CachedStage, Made
 from pipeline.components.code import own_code
+from pipeline.storage import mirror
 from pipeline.validation.statistics import NEWEST_SPAN, statistics_file
 from trainer_module.dataset import Dataset
 from trainer_module.errors import counted
@@ -36,7 +37,7 @@ class StatisticsGen(CachedStage):
         options = tfdv.StatsOptions(
             num_quantiles_histogram_buckets=20, experimental_use_sketch_based_topk_uniques=True
         )
-        with local_pipeline(self.config.beam.workers) as pipeline:
+        with data_pipeline(self.config.beam) as pipeline:
             for split, own_shards in shards.items():
                 target = statistics_file(outputs["statistics"], split)
                 _ = (
@@ -68,5 +69,6 @@ def as_lists(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _write(statistics: Any, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(statistics.SerializeToString())
+    mirror.store(path)

@@ -16,6 +16,9 @@ from tfx.utils.import_utils import import_class_by_path
 from pipeline.components.stage import LIVE_MODEL, Outcome, RunOptions, Stage
 from pipeline.config.config import Config
 from pipeline.registry.versions import Version
+from pipeline.root import new_run_id
+from pipeline.storage.mirror import fetch
+from trainer_module.locations import portable, resolved
 from trainer_module.progress import watcher
 
 Artifacts = dict[str, list[Artifact]]
@@ -23,32 +26,46 @@ Artifacts = dict[str, list[Artifact]]
 
 class StageExecutor(BaseExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:  # noqa: N802
-        started = time.perf_counter()
-        paths = {name: Path(artifact.uri) for name, (artifact,) in inputs.items()}
-        has_live = LIVE_MODEL in inputs and inputs[LIVE_MODEL][0].get_int_custom_property(
-            "live_version"
-        )
-        stage: Stage = import_class_by_path(properties["stage"])(
-            Config.from_json(properties["config"]),
-            RunOptions.model_validate_json(properties["options"]),
-            self._context.pipeline_run_id,
-            paths,
-            Version(paths[LIVE_MODEL]) if has_live else None,
-        )
-        if stage.is_shown:
-            watcher().stage_started(stage.name)
-        outcome = stage.execute()
-        seconds = time.perf_counter() - started
-        if stage.is_shown:
-            watcher().stage_ended(stage.name, outcome.status, seconds, outcome.summary)
+        config = Config.from_json(properties["config"])
+        options = RunOptions.model_validate_json(properties["options"])
+        # Properties, because Vertex may keep the URI that it gave an artifact, and tells no run id.
+        given = {name: artifact.get_string_custom_property for name, (artifact,) in inputs.items()}
+        carried = next((value_of("run") for value_of in given.values()), None)
+        run = options.run or self._context.pipeline_run_id or carried or new_run_id()
+        paths = {
+            name: resolved(path) for name, value_of in given.items() if (path := value_of("path"))
+        }
+        for name, path in paths.items():
+            fetch(path if name == LIVE_MODEL else path.parent)
+        live = Version(paths[LIVE_MODEL]) if LIVE_MODEL in paths else None
+        stage: Stage = import_class_by_path(properties["stage"])(config, options, run, paths, live)
 
+        if options.orchestrator == "vertex":
+            from pipeline.vertex.journal import journalled
+
+            with journalled(config, run, properties):
+                outcome = _execute(stage, properties)
+        else:
+            outcome = _execute(stage, properties)
         for name, (artifact,) in outputs.items():
+            artifact.set_string_custom_property("run", run)
             _describe(artifact, name, outcome)
-        # TFX records what an executor adds to its properties.
-        properties.update(status=outcome.status, seconds=seconds, summary=outcome.summary)
-        properties.update(folder=str(outcome.folder or ""), verdict=outcome.verdict)
-        if outcome.record:
-            properties.update(record=outcome.record.model_dump_json(exclude={"digests"}))
+
+
+def _execute(stage: Stage, properties: dict[str, Any]) -> Outcome:
+    started = time.perf_counter()
+    if stage.is_shown:
+        watcher().stage_started(stage.name)
+    outcome = stage.execute()
+    seconds = time.perf_counter() - started
+    if stage.is_shown:
+        watcher().stage_ended(stage.name, outcome.status, seconds, outcome.summary)
+    # TFX records what an executor adds to its properties.
+    properties.update(status=outcome.status, seconds=seconds, summary=outcome.summary)
+    properties.update(folder=portable(outcome.folder or ""), verdict=outcome.verdict)
+    if outcome.record:
+        properties.update(record=outcome.record.model_dump_json(exclude={"digests"}))
+    return outcome
 
 
 def component(
@@ -57,7 +74,7 @@ def component(
     component_class = _component_class(stage)
     spec = component_class.SPEC_CLASS(
         stage=f"{stage.__module__}.{stage.__name__}",
-        config=config.to_json(),
+        config=config.to_json().replace("{{", "{\\u007b"),  # Vertex would fill in a placeholder.
         options=options.model_dump_json(),
         **inputs,
         **{name: Channel(type=kind) for name, kind in stage.outputs.items()},
@@ -81,7 +98,8 @@ def _describe(artifact: Artifact, name: str, outcome: Outcome) -> None:
     if name in outcome.paths:
         with contextlib.suppress(OSError):
             Path(artifact.uri).rmdir()  # TFX made it, but the output lives in the cache.
-        artifact.uri = str(outcome.paths[name])
+        artifact.uri = portable(outcome.paths[name])
+        artifact.set_string_custom_property("path", artifact.uri)
     for key, value in outcome.properties.get(name, {}).items():
         if key in (artifact.PROPERTIES or {}):
             setattr(artifact, key, value)

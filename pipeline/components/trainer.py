@@ -12,15 +12,18 @@ from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.lineage.records import STAGE_FILE, StageRecord
+from pipeline.storage.mirror import mirrored
 from pipeline.training import cluster
 from pipeline.training.folders import Trainings
 from pipeline.training.jobs import job_for, train_settings
 from pipeline.training.origins import Origin, find_origin
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingErrors
+from trainer_module.locations import portable
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.run_fn import run_fn
 from trainer_module.tasks.registry import loaded_settings
+from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
 from trainer_module.training.settings import TrainSettings
 
@@ -65,13 +68,20 @@ class Trainer(CachedStage):
         job = job.model_copy(update={"carry_on_from": training.carried_on_from})
         (training.folder / RESULT_FILE).unlink(missing_ok=True)
         job.write(training.folder / JOB_FILE)
-        fn_args = FnArgs(
-            working_dir=str(training.folder),
-            serving_model_dir=str(outputs["model"] / SERVING_FORMAT),
-            custom_config=job.model_dump(mode="json"),
-        )
-        cluster.invite_workers(self.settings, fn_args)
-        run_fn(fn_args)
+        export, vertex = outputs["model"] / SERVING_FORMAT, self.config.vertex
+        if self.options.orchestrator == "vertex" and vertex and vertex.trainer:
+            from pipeline.vertex.training import train_in_custom_job
+
+            train_in_custom_job(vertex, self.config.name, training.folder, export)
+        else:
+            fn_args = FnArgs(
+                working_dir=str(training.folder),
+                serving_model_dir=str(export),
+                custom_config=job.model_dump(mode="json"),
+            )
+            cluster.invite_workers(self.settings, fn_args)
+            with mirrored(training.folder, last=STATE_FILE):
+                run_fn(fn_args)
 
         skipped = shutil.ignore_patterns("checkpoints", ".*")
         shutil.copytree(training.folder, outputs["model_run"], ignore=skipped, dirs_exist_ok=True)
@@ -82,9 +92,9 @@ class Trainer(CachedStage):
         if result.calibration.get("threshold", 0.5) != 0.5:
             summary += f", threshold {result.calibration['threshold']:.3g}"
         details = {
-            "training": str(training.folder),
+            "training": portable(training.folder),
             "initial_weights": self.origin and self.origin.description,
-            "carried_on_from": training.carried_on_from and str(training.carried_on_from),
+            "carried_on_from": training.carried_on_from and portable(training.carried_on_from),
             **result.model_dump(),
         }
         return Made(summary, details=details)

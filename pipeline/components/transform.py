@@ -15,9 +15,14 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
 from tfx_bsl.public.tfxio import TensorAdapterConfig
 
-from pipeline.components.beam_pipelines import local_pipeline, read_shards
+from pipeline.components.beam_pipelines import (
+    data_pipeline,
+    for_libraries,
+    read_shards,
+)
 from pipeline.components.cached_stage import CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
+from pipeline.storage import mirror
 from trainer_module.dataset import Column, Dataset
 from trainer_module.errors import counted
 from trainer_module.preprocessing import preprocessing_fn
@@ -42,8 +47,9 @@ class Transform(CachedStage):
         examples, graph = self.paths["examples"], outputs["transform_graph"]
         dataset = Dataset.of_examples(examples)
         task, columns = create_task(self.config.task, dataset), dataset.used_columns
-        scratch = graph.with_name("scratch")
-        with local_pipeline(self.config.beam.workers) as pipeline, tft_beam.Context(str(scratch)):
+        scratch, target = graph.with_name("scratch"), for_libraries(graph, self.config.beam)
+        context = tft_beam.Context(for_libraries(scratch, self.config.beam))
+        with data_pipeline(self.config.beam) as pipeline, context:
             batches = (
                 pipeline
                 | read_shards(examples, dataset.shards_of("train"), [c.name for c in columns])
@@ -52,9 +58,10 @@ class Transform(CachedStage):
             analysed = (batches, _adapter(columns)) | tft_beam.AnalyzeDataset(
                 preprocessing_fn(task)
             )
-            _ = analysed | tft_beam.WriteTransformFn(str(graph))
-            raw_metadata = str(graph / tft.TFTransformOutput.RAW_METADATA_DIR)
+            _ = analysed | tft_beam.WriteTransformFn(target)
+            raw_metadata = f"{target}/{tft.TFTransformOutput.RAW_METADATA_DIR}"
             _ = _raw_metadata(columns) | tft_beam.WriteMetadata(raw_metadata, pipeline)
+        mirror.remove(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
         return Made(counted(len(dataset.features()), "feature"))
 

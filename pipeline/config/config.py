@@ -7,13 +7,13 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveFloat,
-    PositiveInt,
     SerializeAsAny,
     ValidationInfo,
     model_validator,
 )
 
 from pipeline.config.data import Data
+from pipeline.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
 from pipeline.config.gate import Gate
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.settings import ConfigPath, Name, Settings, from_config_folder
@@ -35,11 +35,6 @@ class Validation(Settings):
     """What happens when a column's distribution has moved from the live model's training data."""
     drift_threshold: PositiveFloat = 0.1
     """The distance, beyond what chance explains, that counts as drift."""
-
-
-class Beam(Settings):
-    workers: PositiveInt = 1
-    """Local processes for the data stages. Each takes some seconds to start."""
 
 
 class Push(Settings):
@@ -74,7 +69,11 @@ class Config(Settings):
     train: TrainSettings = TrainSettings()
     gate: Gate = Gate()
     push: Push = Push()
+    metadata: DatabaseUrl | None = None
+    """A PostgreSQL or MySQL URL for ML Metadata. The default is SQLite, under the root."""
     beam: Beam = Beam()
+    airflow: Airflow = Airflow()
+    vertex: Vertex | None = None
 
     @model_validator(mode="before")
     @classmethod

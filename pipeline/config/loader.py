@@ -1,6 +1,7 @@
 """Turns a YAML document into a `Config`, and pydantic's complaints into plain ones."""
 
 import copy
+import json
 import os
 import typing
 from collections.abc import Iterable, Sequence
@@ -40,6 +41,11 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Loaded:
     document = Document.read(path)
     document.override(overrides)
     return load_document(document, path.parent)
+
+
+def load_json(text: str) -> Loaded:
+    """A config as `Config.to_json` gave it to an orchestrator."""
+    return load_document(Document("", json.loads(text)), Path())
 
 
 def load_document(document: Document, folder: Path) -> Loaded:

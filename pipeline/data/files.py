@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.data import Data
+from pipeline.storage.staging import remote_matches, stage_in
 from trainer_module.dataset import DEFAULT_SOURCE
 from trainer_module.errors import SettingError, listing, suggestion
+from trainer_module.locations import resolved, url_of
 
 _SPAN_DIGITS = {"YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?", "SPAN": r"\d+"}
 _MOST_NAMED = 10
@@ -49,12 +51,14 @@ def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
     notes = []
     for key, pattern, given in _patterns(data):
         if not _SPAN_MARK.search(pattern):
+            stage_in(pattern)
             files += [replace(file, **given) for file in find(pattern, key, False)]
             continue
         used = 0
         for span, span_pattern in _spans_latest_first(pattern):
             if used == data.window:
                 break
+            stage_in(span_pattern)
             if found := find(span_pattern, key, True):
                 files += [replace(file, **given, span=span) for file in found]
                 used += 1
@@ -81,7 +85,9 @@ def matching_files(pattern: str, key: str) -> list[Path]:
 
 def files_at_argument(pattern: str) -> list[Path]:
     """The files of a path from the command line, in all its spans."""
-    return matching_files(_SPAN_MARK.sub("*", pattern), "DATA")
+    pattern = str(resolved(_SPAN_MARK.sub("*", pattern)))
+    stage_in(pattern)
+    return matching_files(pattern, "DATA")
 
 
 def describe(files: list[InputFile]) -> str:
@@ -147,7 +153,7 @@ def _spans_latest_first(pattern: str) -> list[tuple[str, str]]:
         for index, piece in enumerate(pieces)
     )
     spans = {}
-    for match in matches_of(_SPAN_MARK.sub("[0-9]*", head)):
+    for match in (remote_matches if url_of(head) else matches_of)(_SPAN_MARK.sub("[0-9]*", head)):
         if found := re.fullmatch(expression, str(match)):
             digits = dict(zip(marks, found.groups(), strict=True))
             ordered = [digits[mark] for mark in _SPAN_DIGITS if mark in digits]

@@ -18,6 +18,7 @@ from pipeline.data.layout import Layout
 from pipeline.data.reading import Portion, read_files
 from pipeline.data.row_keys import row_keys
 from pipeline.digests import folder_digests, input_digest
+from pipeline.storage import mirror
 from trainer_module import arrays, atomic
 from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
 from trainer_module.errors import DataError
@@ -73,10 +74,14 @@ class PartOrder:
 def write_part(order: PartOrder) -> None:
     """A refusal is written down, because Beam would retry an exception and then bury it."""
     atomic.remove_folder(order.folder)
+    for path in [order.unsplit] if order.unsplit else order.digests:
+        if not path.exists():  # On a worker of a cluster.
+            mirror.fetch(path)
     try:
         _write_part(order)
     except DataError as refusal:
         atomic.write_text(order.folder / _REFUSAL_FILE, str(refusal))
+    mirror.store(order.folder, last=PART_FILE)
 
 
 def read_part(folder: Path) -> Part:

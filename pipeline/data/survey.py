@@ -11,6 +11,7 @@ from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
 from pipeline.data.layout import Layout
 from pipeline.data.leakage import leak_warnings
 from pipeline.root import Root
+from pipeline.storage.staging import stage_in
 from pipeline.tables.formats import open_table
 from pipeline.tables.raw import TableFile
 from pipeline.tables.sample import Sample, sample_of
@@ -23,6 +24,8 @@ from trainer_module.tasks.registry import needs_of
 
 def survey(config: Config, live: Layout | None) -> Survey:
     needs = needs_of(config.task)
+    for path in filter(None, (config.validation.schema_file, config.data.image_folder)):
+        stage_in(path)
     earlier = live or Root.of(config).latest_layout()
     if needs.kind == "table":
         found = _survey_tables(config, live, earlier)

@@ -10,6 +10,7 @@ from pipeline.lineage.records import StageRecord, changes
 from pipeline.lineage.runs import Run
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
+from pipeline.storage.mirror import fetch
 from trainer_module.settings import Record
 
 _SETTINGS = ("data.", "validation.", "task.", "train.", "gate.")
@@ -56,7 +57,7 @@ class Provenance:
 
     def files(self) -> dict[str, str] | None:
         """None once `gc` has removed the list."""
-        if self.inputs and self.inputs.exists():
+        if self.inputs and (fetch(self.inputs) or self.inputs.exists()):
             return {file.path: file.sha256 for file in read_inputs(self.inputs)}
         return None
 

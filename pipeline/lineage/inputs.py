@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pipeline.data.findings import Survey
+from trainer_module.locations import portable
 from trainer_module.settings import Record
 
 INPUTS_FILE = "inputs.jsonl"
@@ -26,7 +27,7 @@ def write_inputs(target: Path, found: Survey, digests: Mapping[Path, str]) -> No
             place = (
                 {"source": owner.source, "split": owner.split, "span": owner.span} if owner else {}
             )
-            name = os.fsencode(path).decode(errors="replace")
+            name = os.fsencode(portable(path)).decode(errors="replace")
             lines.write(Input(path=name, sha256=digest, **place).model_dump_json() + "\n")
 
 

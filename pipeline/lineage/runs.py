@@ -1,13 +1,17 @@
 """Runs as ML Metadata has them, however they ended."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from pipeline.lineage.store import StageRun, Store
+from pipeline.lineage.records import StageRun
+from pipeline.lineage.store import Store
 from pipeline.root import Root
+from pipeline.storage.mirror import fetch
 from trainer_module.errors import ConfigError, suggestion
 
+JOURNAL = "stages"
 _BAD_ENDS = ("failed", "refused", "interrupted")
 
 
@@ -72,11 +76,25 @@ class Run:
 def all_runs(root: Root) -> list[Run]:
     """Oldest first."""
     root.require_known_format()
-    if not root.has_metadata:
-        return []
-    store, running = Store(root), root.run_in_progress()
-    runs = (Run(name, store.stages(name), name == running) for name in store.run_ids())
-    return [run for run in runs if run.stages]
+    runs = list(journalled_runs(root))
+    if root.has_metadata:
+        store, running = Store(root), root.run_in_progress()
+        runs += [Run(name, store.stages(name), name == running) for name in store.run_ids()]
+    ours = (
+        r for r in runs if r.stages and (not root.database or r.config.get("name") == root.name)
+    )
+    return sorted(ours, key=lambda run: run.started)
+
+
+def journalled_runs(root: Root, run: str | None = None) -> Iterator[Run]:
+    """Those on Vertex, which has its own ML Metadata. Each stage leaves a file in the root."""
+    folder = root.archive(run or "")
+    fetch(folder, only=lambda file: file.parent.name == JOURNAL)
+    for journal in folder.glob(JOURNAL if run else f"*/{JOURNAL}"):
+        stages = sorted(
+            map(StageRun.read, journal.glob("[!.]*.json")), key=lambda stage: stage.started
+        )
+        yield Run(journal.parent.name, {stage.name: stage for stage in stages})
 
 
 def run_named(runs: list[Run], name: str | None) -> Run:

@@ -1,56 +1,39 @@
 """Reads the runs of one root from ML Metadata."""
 
-import json
 from collections import defaultdict
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import ml_metadata
 from ml_metadata.proto.metadata_store_pb2 import (
     Artifact,
     ArtifactType,
-    ConnectionConfig,
     Event,
     Execution,
     ExecutionType,
     Value,
 )
 
-from pipeline.lineage.records import StageRecord
+from pipeline.lineage.connection import connection_config, without_password
+from pipeline.lineage.records import StageRun
 from pipeline.registry.versions import Version
 from pipeline.root import Root
+from trainer_module.errors import ConfigError
+from trainer_module.locations import portable
 
 _UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
 _RUN = "pipeline_run"
 
 
-@dataclass(frozen=True)
-class StageRun:
-    name: str
-    status: str
-    seconds: float
-    summary: str
-    folder: Path | None
-    """Where its outputs are."""
-    verdict: str
-    record: StageRecord | None
-    started: datetime
-    config: dict[str, Any]
-    options: dict[str, Any]
-
-
-def connection_config(root: Root) -> ConnectionConfig:
-    config = ConnectionConfig()
-    config.sqlite.filename_uri = root.metadata.as_uri()
-    config.sqlite.connection_mode = config.sqlite.READWRITE_OPENCREATE
-    return config
-
-
 class Store:
     def __init__(self, root: Root) -> None:
-        self._store = ml_metadata.MetadataStore(connection_config(root))
+        try:
+            self._store = ml_metadata.MetadataStore(connection_config(root))
+        except RuntimeError as error:
+            cause = without_password(str(error)).strip().partition("\n")[0]
+            raise ConfigError(
+                f"Cannot open the metadata at {root.database or root.metadata}: {cause}"
+            ) from None
 
     def run_ids(self) -> list[str]:
         """Oldest first."""
@@ -87,7 +70,7 @@ class Store:
         made = Artifact(
             type_id=types.get("PushedModel")
             or store.put_artifact_type(ArtifactType(name="PushedModel")),
-            uri=str(version.folder),
+            uri=portable(version.folder),
             state=Artifact.LIVE,
             custom_properties={
                 "pushed": Value(int_value=1),
@@ -97,7 +80,9 @@ class Store:
         source = (
             run_folder / "model" if run_folder else version.folder.with_name(str(record.copy_of))
         )
-        used = [(a, Event(type=Event.INPUT)) for a in store.get_artifacts_by_uri(str(source))[:1]]
+        used = [
+            (a, Event(type=Event.INPUT)) for a in store.get_artifacts_by_uri(portable(source))[:1]
+        ]
         store.put_execution(execution, [*used, (made, Event(type=Event.OUTPUT))], [])
 
     def _executions(self, run: str) -> list[Execution]:
@@ -109,16 +94,9 @@ class Store:
 def _stage_run(execution: Execution) -> StageRun:
     # A copy, because reading an absent key of a proto map adds it, which the store cannot save.
     properties = defaultdict(Value, execution.custom_properties)
-    texts = defaultdict(str, {name: value.string_value for name, value in properties.items()})
-    return StageRun(
-        name=texts["stage"].rpartition(".")[2],
-        status=texts["status"] or _UNFINISHED.get(execution.last_known_state, "unfinished"),
-        seconds=properties["seconds"].double_value,
-        summary=texts["summary"],
-        folder=Path(texts["folder"]) if texts["folder"] else None,
-        verdict=texts["verdict"],
-        record=StageRecord.model_validate_json(texts["record"]) if texts["record"] else None,
-        started=datetime.fromtimestamp(execution.create_time_since_epoch / 1000, UTC),
-        config=json.loads(texts["config"] or "{}"),
-        options=json.loads(texts["options"] or "{}"),
+    texts = {name: value.string_value for name, value in properties.items()}
+    status = texts.get("status") or _UNFINISHED.get(execution.last_known_state, "unfinished")
+    started = datetime.fromtimestamp(execution.create_time_since_epoch / 1000, UTC)
+    return StageRun.of(
+        {**texts, "status": status, "seconds": properties["seconds"].double_value}, started
     )

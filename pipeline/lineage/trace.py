@@ -12,7 +12,9 @@ from pipeline.lineage.runs import Run
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
 from pipeline.root import Root
+from pipeline.storage.mirror import fetch
 from trainer_module.errors import ConfigError
+from trainer_module.locations import portable
 
 _FACTS = {"run", "created", "action", "user", "copy_of", "reason", "metrics"}
 
@@ -61,7 +63,8 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
 
 def forward(file: Path, all_versions: list[Version], runs: list[Run]) -> dict[str, Any]:
     """By its content, wherever that was; and by its path, whatever was in it."""
-    digest, path = input_digest(file), os.path.abspath(file)
+    fetch(file)
+    digest, path = input_digest(file), portable(os.path.abspath(file))
 
     def use(provenance: Provenance) -> dict[str, bool] | None:
         files = provenance.files() or {}

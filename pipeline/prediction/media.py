@@ -11,7 +11,9 @@ from pipeline.media.reader import read_media
 from pipeline.prediction.media_writers import writer_of_kind
 from pipeline.prediction.writers import require_apart
 from pipeline.registry.versions import Version
+from pipeline.storage.staging import stage_in
 from trainer_module.errors import ConfigError, DataError
+from trainer_module.locations import resolved
 from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.tasks.settings import Needs
 
@@ -19,7 +21,8 @@ _NAMES = ("file", "place", "image_id", "source_id")
 
 
 def predict_media(version: Version, layout: Layout, source: str, output: Path) -> Iterator[int]:
-    kind, place = layout.needs.kind, Place.at(source)
+    stage_in(str(resolved(source)))
+    kind, place = layout.needs.kind, Place.at(resolved(source))
     columns = [column for column in layout.columns if column.role == "feature"]
     columns += [ColumnLayout(name=name, type="category", role="ignored") for name in _NAMES]
     reading = Layout(

@@ -6,6 +6,7 @@ from pipeline.lineage.runs import Run
 from pipeline.registry.release import STAGES_ON_RECORD, release
 from pipeline.registry.versions import Registry, Version
 from pipeline.root import Root
+from pipeline.storage.mirror import fetch
 from trainer_module.errors import ConfigError
 
 
@@ -18,6 +19,7 @@ def promote(root: Root, registry: Registry, run: Run, reason: str, user: str) ->
             raise ConfigError(
                 f"The run {run.id} did not reach a verdict, so it has none to override."
             )
+        fetch(folders[name])
         if (folders[name] / STAGE_FILE).exists():
             records[name] = StageRecord.read(folders[name] / STAGE_FILE)
         if name not in records or not memo.is_intact(folders[name], records[name].digests):

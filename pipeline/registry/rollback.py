@@ -33,4 +33,4 @@ def roll_back(registry: Registry, target: Version, reason: str, user: str) -> Ve
         given = {"created": datetime.now(UTC), "reason": reason, "user": user}
         record.model_copy(update=changes | given).write(draft / VERSION_FILE)
 
-    return registry.publish(target.folder, complete, live.number, despite_hold=True)
+    return registry.publish(target.whole().folder, complete, live.number, despite_hold=True)

@@ -1,7 +1,7 @@
 """The versions in a serving folder. Each is self-contained and says what made it."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,11 +13,15 @@ from pipeline.config.config import Config
 from pipeline.data.layout import Layout
 from pipeline.digests import folder_digests
 from pipeline.lineage.records import StageRecord
+from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.errors import SettingError, suggestion
+from trainer_module.locations import url_of
 from trainer_module.model_files import EXTRAS
 from trainer_module.settings import Record
 
+GRAPH_FILE = "saved_model.pb"
+"""On an object store, it makes a version visible."""
 HOLD_FILE = "hold.json"
 VERSION_FILE = EXTRAS / "version.json"
 VERDICT_FILE = EXTRAS / "verdict.json"
@@ -70,13 +74,17 @@ class Version:
     def layout(self) -> Layout | None:
         return self.record.layout if self.record else None
 
+    def whole(self) -> "Version":
+        mirror.fetch(self.folder)
+        return self
+
     @property
     def fingerprint(self) -> str:
         return self.record.model_fingerprint if self.record else ""
 
     @property
     def is_intact(self) -> bool:
-        record = self.record
+        record = self.whole().record
         return record is not None and record.digests.items() <= folder_digests(self.folder).items()
 
     @property
@@ -118,24 +126,37 @@ class Registry:
             raise SettingError(
                 key, problem if known else f"there is no model in {self.folder} yet."
             )
-        return known[name]
+        return known[name].whole()
 
     def versions(self) -> list[Version]:
-        numbered = [path for path in self.folder.glob("[0-9]*") if path.name.isdigit()]
-        return sorted((Version(path) for path in numbered if path.is_dir()), key=lambda v: v.number)
+        """From an object store, only their records are fetched."""
+        found: Iterable[Path] = filter(Path.is_dir, self.folder.glob("[0-9]*"))
+        if url_of(self.folder):
+            stored = mirror.fetch(self.folder, only=lambda file: file.suffix in (".json", ".jsonl"))
+            found = (
+                file.parent
+                for file in stored
+                if file.name == GRAPH_FILE and file.parents[1] == self.folder
+            )
+        return sorted(
+            (Version(path) for path in found if path.name.isdigit()), key=lambda v: v.number
+        )
 
     def live(self) -> Version | None:
-        return next(reversed(self.versions()), None)
+        return next((version.whole() for version in self.versions()[-1:]), None)
 
     @property
     def hold(self) -> Hold | None:
+        mirror.fetch(self.folder / HOLD_FILE, prune=True)
         return Hold.read(self.folder / HOLD_FILE) if (self.folder / HOLD_FILE).exists() else None
 
     def set_hold(self, hold: Hold | None) -> None:
         with self.locked():
             if hold:
                 hold.write(self.folder / HOLD_FILE)
+                mirror.store(self.folder / HOLD_FILE)
             else:
+                mirror.remove(self.folder / HOLD_FILE)
                 (self.folder / HOLD_FILE).unlink(missing_ok=True)
 
     def locked(self) -> AbstractContextManager[object]:
@@ -156,14 +177,19 @@ class Registry:
         `replaces` is the number of the live version that the caller knows of, or 0.
         """
         with self.locked():
-            if self.hold and not despite_hold:
-                raise OnHoldError(self.hold)
-            live = self.live()
-            if (live.number if live else 0) != replaces:
-                raise LiveVersionChangedError(live.number if live else 0)
+            self._require_as_known(replaces, despite_hold)
             atomic.remove_drafts(self.folder)
             version = Version(self.folder / str(replaces + 1))
+            atomic.remove_folder(version.folder)  # In a mirror, an upload that was cut off.
             with atomic.writing_folder(version.folder) as draft:
                 shutil.copytree(model, draft, dirs_exist_ok=True)
                 complete(draft)
+                self._require_as_known(replaces, despite_hold)  # No lock reaches other machines.
+            mirror.store(version.folder, last=GRAPH_FILE)
         return version
+
+    def _require_as_known(self, live: int, despite_hold: bool) -> None:
+        if not despite_hold and (hold := self.hold):
+            raise OnHoldError(hold)
+        if (found := max((version.number for version in self.versions()), default=0)) != live:
+            raise LiveVersionChangedError(found)

@@ -14,6 +14,7 @@ from pipeline.lineage.runs import Run
 from pipeline.registry.versions import Registry
 from pipeline.report import plots, sections
 from pipeline.root import Root
+from pipeline.storage.mirror import fetch, store
 from pipeline.validation.statistics import Statistics, statistics_file
 from trainer_module import atomic
 from trainer_module.training.job import read_log
@@ -43,12 +44,15 @@ def write_report(config: Config, run: Run) -> Path:
     atomic.write_text(
         path, templates.get_template("report.html.jinja").render(_content(config, run))
     )
+    store(path)
     return path
 
 
 def _content(config: Config, run: Run) -> dict[str, Any]:
     def output(stage: str, name: str) -> Path | None:
         folder = run.stages[stage].folder if stage in run.stages else None
+        if folder:
+            fetch(folder / name)
         return folder / name if folder and (folder / name).exists() else None
 
     evaluation, training = output("Evaluator", "evaluation"), output("Trainer", "model_run")

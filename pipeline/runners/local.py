@@ -29,14 +29,15 @@ def run_on_beam(
         for node in (entry.pipeline_node for entry in compiled.nodes):
             name = node.node_info.id
             upstream = [beam.pvalue.AsIter(finished[other]) for other in node.upstream_nodes]
-            finished[name] = start | name >> beam.Map(_step, name, config.root, run, *upstream)
+            finished[name] = start | name >> beam.Map(_step, name, Root.of(config), run, *upstream)
     if run in _failures:
         raise _failures.pop(run)
 
 
-def _step(compiled: object, name: str, root: str, run: str, *_upstream: Iterable[None]) -> None:
+def _step(compiled: object, name: str, root: Root, run: str, *_upstream: Iterable[None]) -> None:
     if run not in _failures:
         try:
-            launch(compiled, name, Root(root))
+            launch(compiled, name, root)
+            root.store_records(run)
         except BaseException as error:
             _failures[run] = error

@@ -10,9 +10,11 @@ from tfx.orchestration.pipeline import Pipeline
 from tfx.orchestration.portable import launcher, runtime_parameter_utils
 from tfx.proto.orchestration import pipeline_pb2
 
-from pipeline.lineage.store import Store, connection_config
+from pipeline.lineage.connection import connection_config
+from pipeline.lineage.records import failure_properties
+from pipeline.lineage.store import Store
 from pipeline.root import Root
-from trainer_module.errors import DataError, HeadraceError, Interrupted
+from trainer_module.errors import Interrupted
 
 
 def compile_for_run(pipeline: Pipeline, run: str) -> pipeline_pb2.Pipeline:
@@ -38,12 +40,8 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
         Store(root).set_state(run, name, Execution.CANCELED)
         raise
     except Exception as error:
-        status = "refused" if isinstance(error, DataError) else "failed"
-        cause = (
-            str(error) if isinstance(error, HeadraceError) else f"{type(error).__name__}: {error}"
-        )
         with suppress(Exception):  # A full disk must not hide the first error behind a second.
-            Store(root).set_state(run, name, Execution.FAILED, status=status, summary=cause[:4000])
+            Store(root).set_state(run, name, Execution.FAILED, **failure_properties(error))
         raise
     store = Store(root)
     if store.stages(run)[name].status == "cached":

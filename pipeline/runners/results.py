@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Self
 
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
-from pipeline.lineage.store import StageRun
+from pipeline.lineage.records import StageRun
+from pipeline.storage.mirror import fetch
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.settings import Record
 
@@ -32,6 +33,8 @@ class RunResult(Record):
         pusher, evaluator, trainer = (
             stages.get(name) for name in ("Pusher", "Evaluator", "Trainer")
         )
+        if evaluator and evaluator.folder:
+            fetch(evaluator.folder / "blessing")
         gate = (
             Verdict.read(evaluator.folder / "blessing" / VERDICT_FILE)
             if evaluator and evaluator.folder

@@ -25,7 +25,7 @@ class Servable:
     def __init__(self, version: Version) -> None:
         self.number, self.identity = version.number, version.identity
         self._lease = ExitStack()
-        self._lease.enter_context(in_use(version.folder))
+        self._lease.enter_context(in_use(version.whole().folder))
         if version.layout is None or not version.is_intact:
             raise ValueError("it was not written by Headrace, or is damaged")
         self._layout = version.layout

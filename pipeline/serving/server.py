@@ -8,8 +8,10 @@ from collections.abc import Callable
 
 from pipeline.registry.versions import Registry
 from trainer_module.errors import ConfigError
+from trainer_module.locations import url_of
 
 _POLL_SECONDS = 0.5
+_REMOTE_POLL_SECONDS = 5
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -46,7 +48,7 @@ def run_server(
 
     def follow() -> None:
         while True:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_REMOTE_POLL_SECONDS if url_of(registry.folder) else _POLL_SECONDS)
             try:
                 shelf.refresh()
             except Exception:

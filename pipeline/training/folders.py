@@ -1,24 +1,27 @@
 """Which folder a training works in: an earlier one that it resumes, or a new one."""
 
 import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pipeline.lineage.records import changes
 from pipeline.root import Root
+from pipeline.storage.mirror import fetch
 from trainer_module.errors import listing
 from trainer_module.progress import watcher
 from trainer_module.settings import Record
 from trainer_module.training.checkpoints import Checkpoints
 
-_RECORD_FILE = "training.json"
+TRAINING_FILE = "training.json"
 _LENGTHS = ("train.steps", "train.epochs")
 
 
 class TrainingRecord(Record):
     ingredients: dict[str, Any]
     runs: list[str]
+    chosen_at: float = 0.0
     carried_on_from: str | None = None
 
 
@@ -50,15 +53,19 @@ class Trainings:
         self._folder = root.trainings
 
     def latest_first(self) -> list[Training]:
+        # Enough of a mirror to tell which checkpoints there are.
+        fetch(
+            self._folder,
+            only=lambda file: file.suffix == ".json" and file.name != "meanings.json",
+            keep_changes=True,
+        )
         found = []
-        for path in self._folder.glob(f"[0-9]*/{_RECORD_FILE}"):
+        for path in self._folder.glob(f"[0-9]*/{TRAINING_FILE}"):
             try:
-                found.append(
-                    (path.stat().st_mtime_ns, Training(path.parent, TrainingRecord.read(path)))
-                )
+                found.append(Training(path.parent, TrainingRecord.read(path)))
             except (OSError, ValueError):
                 continue
-        return [training for _, training in sorted(found, key=lambda pair: -pair[0])]
+        return sorted(found, key=lambda training: -training.record.chosen_at)
 
     def choose(self, ingredients: dict[str, Any], run: str, resume_anyway: bool) -> Training:
         started = [training for training in self.latest_first() if training.has_checkpoints]
@@ -74,7 +81,11 @@ class Trainings:
                 _explain(started[0], ingredients, resume_anyway)
             elif resume_anyway:
                 watcher().noted("There is no checkpoint to resume from, so training starts afresh.")
-        chosen.record.write(chosen.folder / _RECORD_FILE)
+        for folder in filter(None, (chosen.folder, chosen.carried_on_from)):
+            fetch(folder, keep_changes=True)
+        chosen.record.model_copy(update={"chosen_at": time.time()}).write(
+            chosen.folder / TRAINING_FILE
+        )
         return chosen
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.config.config import Config
+from pipeline.storage.mirror import fetch
 from pipeline.training.origins import Origin
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.training.job import Job
@@ -21,3 +22,10 @@ def job_for(config: Config, examples: Path, transform_graph: Path, origin: Origi
         train=train_settings(config).model_dump(mode="json"),
         initial_weights=origin.checkpoint if origin else None,
     )
+
+
+def fetch_inputs(job: Job) -> None:
+    for folder in filter(
+        None, (job.examples, job.transform_graph, job.initial_weights, job.carry_on_from)
+    ):
+        fetch(folder)

@@ -7,10 +7,11 @@ from pipeline.config.config import Config
 from pipeline.digests import file_digest
 from pipeline.registry.versions import Registry, Version
 from pipeline.root import Root
+from pipeline.storage.mirror import fetch
 from pipeline.training.folders import Trainings
 from trainer_module.errors import SettingError, listing, suggestion
 from trainer_module.model_files import CHECKPOINT
-from trainer_module.training.checkpoints import Checkpoints, State
+from trainer_module.training.checkpoints import STATE_FILE, Checkpoints, State
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
 
 _KEY = "train.init_from"
@@ -32,7 +33,7 @@ def find_origin(config: Config, live: Version | None) -> Origin | None:
     if start is None or (start.version == "live" and live is None):
         return None
     if start.checkpoint:
-        path = Path(start.checkpoint)
+        fetch(path := Path(start.checkpoint))
         origin = Origin(
             path / CHECKPOINT if (path / CHECKPOINT).exists() else path, f"checkpoint {path}"
         )
@@ -66,12 +67,13 @@ def training_of_run(root: Root, run: str, key: str) -> Path:
 
 def checkpoint_of(training: Path, step: int | None, key: str) -> Path:
     """The checkpoint of that step, or else the one that is best so far."""
+    fetch(training, keep_changes=True)
     checkpoints = Checkpoints(training)
     steps = checkpoints.steps()
     if step is None and (training / RESULT_FILE).exists():
         step = Result.read(training / RESULT_FILE).exported_step
     elif step is None and steps:
-        step = State.read(checkpoints.path(steps[-1]) / "state.json").best_step
+        step = State.read(checkpoints.path(steps[-1]) / STATE_FILE).best_step
     if step not in steps or step is None:
         kept = listing(map(str, steps), most=20) or "none"
         raise SettingError(key, f"{training} has no checkpoint of step {step}. It has: {kept}.")

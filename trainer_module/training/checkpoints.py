@@ -13,6 +13,8 @@ from trainer_module.errors import ConfigError
 from trainer_module.progress import watcher
 from trainer_module.settings import Record
 
+STATE_FILE = "state.json"
+
 
 class TornCheckpointError(ConfigError):
     """A checkpoint is gone, incomplete, or fails its checksums."""
@@ -65,7 +67,7 @@ class Checkpoint:
             with (folder / "arrays.npz").open("rb") as file, np.load(file) as stored:
                 arrays = {name: stored[name] for name in stored.files}
             meanings = Meanings.read(folder / "meanings.json")
-            return cls(State.read(folder / "state.json"), meanings, arrays)
+            return cls(State.read(folder / STATE_FILE), meanings, arrays)
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise TornCheckpointError(f"{folder} is not a whole checkpoint: {error}") from error
 
@@ -74,7 +76,7 @@ class Checkpoint:
         with atomic.writing_folder(folder) as draft:
             np.savez(draft / "arrays.npz", allow_pickle=False, **self.arrays)
             (draft / "meanings.json").write_text(self.meanings.model_dump_json(), encoding="utf-8")
-            (draft / "state.json").write_text(self.state.model_dump_json(), encoding="utf-8")
+            (draft / STATE_FILE).write_text(self.state.model_dump_json(), encoding="utf-8")
 
     def group(self, name: str) -> dict[str, np.ndarray]:
         prefix = f"{name}/"
@@ -122,7 +124,7 @@ class Checkpoints:
         states = []
         for step in self.steps():
             try:
-                states.append(State.read(self.path(step) / "state.json"))
+                states.append(State.read(self.path(step) / STATE_FILE))
             except (OSError, ValueError):
                 continue
         for step in set(self.steps()) - steps_to_keep(states, keep_last, keep_every_hours):

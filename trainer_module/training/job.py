@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trainer_module.settings import Record
+from trainer_module.settings import Record, StoredPath
 
 JOB_FILE = "job.json"
 LOG_FILE = "log.jsonl"
@@ -12,14 +12,16 @@ RESULT_FILE = "result.json"
 
 
 class Job(Record):
-    examples: Path
-    transform_graph: Path
+    examples: StoredPath
+    transform_graph: StoredPath
     task: dict[str, Any]
     train: dict[str, Any]
-    initial_weights: Path | None = None
+    initial_weights: StoredPath | None = None
     """A checkpoint to fine-tune."""
-    carry_on_from: Path | None = None
+    carry_on_from: StoredPath | None = None
     """Another training, whose last checkpoint this one continues although something changed."""
+    shares_folder: bool = True
+    """False for a worker that cannot see the chief's checkpoints, and so keeps its own."""
 
 
 class Result(Record):

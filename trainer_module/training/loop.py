@@ -44,7 +44,7 @@ class Loop:
             hook.state.update(checkpoint.group(f"hook/{hook.name}"))
 
     def run(self, is_resumed: bool) -> None:
-        if self._setup.devices.is_chief:
+        if self._setup.writes_checkpoints:
             self._checkpoints.discard_after(self.state.step if is_resumed else -1)
             self._log = Log(self._folder, self.state.step if is_resumed else None)
         with closing(self._log), _noting_signals() as signals, ExitStack() as profiler:
@@ -163,7 +163,7 @@ class Loop:
                 else:
                     plain[hook.name][key] = value.item() if isinstance(value, np.generic) else value
         self._update(saved_at=self._clock(), hooks=plain)
-        if self._setup.devices.is_chief:
+        if self._setup.writes_checkpoints:
             checkpoint = Checkpoint(self.state, self._setup.learner.meanings, arrays)
             checkpoint.save(self._checkpoints.path(self.state.step))
             self._checkpoints.prune(

@@ -18,6 +18,7 @@ class Setup:
         dataset = Dataset.of_examples(job.examples)
         self.settings = settings = TrainSettings.model_validate(job.train)
         self.devices = devices = connect(settings)
+        self.writes_checkpoints = devices.is_chief or not job.shares_folder
         self.plan = plan = Plan.of(settings, dataset)
         self.task = task = create_task(parse_settings(job.task), dataset)
         self.preprocessor = Preprocessor(job.transform_graph, dataset)

@@ -18,7 +18,7 @@ from tfx.types import standard_component_specs as specs
 
 from pipeline.components.dag import STAGES
 from pipeline.config.data import ReadOptions
-from pipeline.lineage.store import connection_config
+from pipeline.lineage.connection import connection_config
 from pipeline.prediction.batch import predict_files
 from tests.support import TINY_TRAIN, Project, customers
 from trainer_module.errors import DataError

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import keras
 import numpy as np
@@ -67,8 +68,14 @@ class ProbeTask(Task):
             state["calls"] += 1
             state["steps"] = np.append(state["steps"], step)
             name, _, at = os.environ.get("PROBE_SIGNAL", "").partition("@")
-            if at == str(step):
+            once = os.environ.get("PROBE_ONCE")  # A file that is there until the signal is sent.
+            if at == str(step) and (not once or os.path.exists(once)):
+                if once:
+                    os.remove(once)
                 os.kill(os.getpid(), getattr(signal, name))
+            pause, _, at = os.environ.get("PROBE_PAUSE", "").partition("@")
+            while at == str(step) and os.path.exists(pause):
+                time.sleep(0.05)
             if folder := os.environ.get("PROBE_WEIGHTS"):
                 np.save(
                     f"{folder}/{step}.npy", np.concatenate([w.ravel() for w in model.get_weights()])

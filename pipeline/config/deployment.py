@@ -1,0 +1,98 @@
+"""The settings that say where a pipeline runs. None of them changes a model."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from pipeline.config.data import Names
+from trainer_module.settings import Settings
+
+PASSWORD_VARIABLE = "HEADRACE_METADATA_PASSWORD"
+
+
+def _database_url(url: str) -> str:
+    """No message repeats the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.hostname and parts.path.strip("/") and parts.port != 0
+    except ValueError:
+        raise ValueError("this is not a URL") from None
+    if parts.password is not None or "password" in parts.query:
+        raise ValueError(f"take the password out, and put it in ${PASSWORD_VARIABLE}")
+    if parts.scheme not in ("postgresql", "postgres", "mysql") or not is_whole:
+        raise ValueError("expected postgresql://user@host:port/database, or the same with mysql://")
+    return url
+
+
+def _with_runner(options: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    if options and "runner" not in options:
+        raise ValueError("name a runner, such as DataflowRunner, FlinkRunner or PortableRunner")
+    return options
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
+
+
+class Beam(Settings):
+    workers: PositiveInt = 1
+    """Local processes for the data stages. Each takes some seconds to start."""
+    options: Annotated[dict[str, Names], AfterValidator(_with_runner)] = {}
+    """Beam's pipeline options, without their dashes, to send the data stages to a cluster."""
+
+
+class Airflow(Settings):
+    schedule: str | None = None
+    """A cron expression, or a preset such as `@daily`. Without one, it runs when triggered."""
+    retries: NonNegativeInt = 2
+    """Of each task. Refused data and a bad config are not tried again."""
+    retry_minutes: PositiveFloat = 5
+    """The wait before a retry."""
+    command: Names = ()
+    """How Airflow's workers start `headrace`. The default is this environment's Python."""
+
+
+class VertexTrainer(Settings):
+    machine_type: str = "n1-standard-8"
+    """Also a TPU's, such as `ct5lp-hightpu-4t`."""
+    accelerator_type: str | None = None
+    """Such as `NVIDIA_L4`."""
+    accelerator_count: PositiveInt = 1
+    """On each machine."""
+    tpu_topology: str | None = None
+    """Such as `2x2`."""
+    workers: PositiveInt = 1
+    """How many such machines train together."""
+    disk_gb: Annotated[int, Field(ge=100)] = 100
+    """It must hold the examples."""
+    image: str | None = None
+    """The default is `vertex.image`."""
+
+
+class VertexRegistry(Settings):
+    serving_image: str
+    """A container that serves a SavedModel on Vertex, such as its prebuilt TensorFlow ones."""
+
+
+class Vertex(Settings):
+    project: str
+    region: str
+    image: str
+    """Built from Headrace's Dockerfile."""
+    service_account: str | None = None
+    """The default is the project's Compute Engine account."""
+    code_folder: str = "/app/code"
+    """Where the image has your task's file."""
+    trainer: VertexTrainer | None = None
+    """Trains in a custom job on these machines, instead of in the pipeline's own container."""
+    dataflow: bool = False
+    """Runs the data stages on Dataflow. `beam.options` adds to its options."""
+    registry: VertexRegistry | None = None
+    """Also uploads each new version to the Vertex model registry."""
+    endpoint: str | None = None
+    """The default is the region's. One that starts with `http://` is called without credentials."""
+
+
+def vertex_name(name: str) -> str:
+    return re.sub("[^a-z0-9-]", "-", name.lower())

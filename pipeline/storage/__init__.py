@@ -1,0 +1,1 @@
+"""Object stores, worked on through a local mirror."""

@@ -1,0 +1,48 @@
+"""The file systems behind `gs://` and `s3://`, which are Arrow's."""
+
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+_SECONDS_OF_RETRIES = 15
+
+
+def opened(url: str) -> tuple["FileSystem", str]:
+    """The file system, and the URL's path in it."""
+    scheme, _, path = url.partition("://")
+    return _google() if scheme == "gs" else _amazon(path.partition("/")[0]), path
+
+
+@cache
+def _google() -> "FileSystem":
+    from datetime import timedelta
+
+    from pyarrow import fs
+
+    limit = timedelta(seconds=_SECONDS_OF_RETRIES)
+    if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
+        scheme, host, *_ = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
+        return fs.GcsFileSystem(
+            anonymous=True, scheme=scheme, endpoint_override=host, retry_time_limit=limit
+        )
+    return fs.GcsFileSystem(retry_time_limit=limit)
+
+
+@cache
+def _amazon(bucket: str) -> "FileSystem":
+    from pyarrow import fs
+
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(
+        region=region,
+        endpoint_override=endpoint,
+        request_timeout=60,
+        connect_timeout=10,
+        background_writes=False,
+    )

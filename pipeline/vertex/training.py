@@ -1,0 +1,107 @@
+"""Trains in a Vertex custom job. Its machines share nothing but the object store."""
+
+import logging
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from pipeline.config.deployment import Vertex
+from pipeline.storage import mirror
+from pipeline.training.jobs import fetch_inputs
+from trainer_module import atomic
+from trainer_module.errors import HeadraceError, Interrupted
+from trainer_module.locations import portable, resolved
+from trainer_module.training.checkpoints import STATE_FILE
+from trainer_module.training.job import JOB_FILE, Job
+from trainer_module.training.settings import TrainSettings
+
+_EXPORT = "export"
+
+
+def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path) -> None:
+    from google.cloud import aiplatform_v1
+
+    from pipeline.vertex.clients import client_of, parent, states
+
+    atomic.remove_folder(training / _EXPORT)
+    mirror.store(training, last=STATE_FILE)
+    spec = {
+        "worker_pool_specs": worker_pools(vertex, portable(training)),
+        "service_account": vertex.service_account,
+        "scheduling": {"restart_job_on_worker_restart": True},  # All resume from one checkpoint.
+    }
+    signal.signal(signal.SIGTERM, _interrupt)
+    with client_of(aiplatform_v1.JobServiceClient, vertex) as client:
+        job = client.create_custom_job(
+            parent=parent(vertex), custom_job={"display_name": name, "job_spec": spec}
+        )
+        try:
+            *_, job = states(lambda: client.get_custom_job(name=job.name))
+        except BaseException:
+            with suppress(Exception):  # A job that nobody waits for still costs money.
+                client.cancel_custom_job(name=job.name)
+            raise
+    if not job.state.name.endswith("SUCCEEDED"):
+        raise HeadraceError(
+            f"The training job {job.name} ended as {job.state.name}: {job.error.message}"
+        )
+    mirror.fetch(training, prune=True)
+    shutil.copytree(training / _EXPORT, export)
+    mirror.remove(training / _EXPORT)
+    atomic.remove_folder(training / _EXPORT)
+
+
+def worker_pools(vertex: Vertex, training: str) -> list[dict[str, Any]]:
+    """Vertex wants the chief in a pool of its own."""
+    trainer = vertex.trainer
+    assert trainer
+    machine: dict[str, Any] = {
+        "machine_type": trainer.machine_type,
+        "tpu_topology": trainer.tpu_topology,
+    }
+    if trainer.accelerator_type:
+        machine |= {
+            "accelerator_type": trainer.accelerator_type,
+            "accelerator_count": trainer.accelerator_count,
+        }
+    pool = {
+        "machine_spec": machine,
+        "disk_spec": {"boot_disk_type": "pd-ssd", "boot_disk_size_gb": trainer.disk_gb},
+        "container_spec": {
+            "image_uri": trainer.image or vertex.image,
+            "command": ["python", "-m", "pipeline.vertex.training"],
+            "args": [training],
+        },
+    }
+    return [{**pool, "replica_count": count} for count in (1, trainer.workers - 1) if count]
+
+
+def work(training: Path) -> None:
+    """What each machine of the job runs."""
+    from trainer_module.run_fn import run_fn
+    from trainer_module.training.devices import connect
+
+    mirror.fetch(training)
+    job = Job.read(training / JOB_FILE).model_copy(update={"shares_folder": False})
+    fetch_inputs(job)
+    with tempfile.TemporaryDirectory() as scratch:
+        own = shutil.copytree(training, Path(scratch, "training"))  # Before the chief can go on.
+        folder = training if connect(TrainSettings.model_validate(job.train)).is_chief else own
+        atomic.remove_folder(folder / _EXPORT)
+        arguments = {"working_dir": str(folder), "serving_model_dir": str(folder / _EXPORT)}
+        with mirror.mirrored(folder, last=STATE_FILE):
+            run_fn(SimpleNamespace(**arguments, custom_config=job.model_dump(mode="json")))
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    raise Interrupted(number)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
+    work(resolved(sys.argv[1]))

@@ -1,0 +1,62 @@
+"""The taxi example on Flink, through Beam's job server, with workers in another process."""
+
+import sys
+from contextlib import closing
+
+import pytest
+
+from pipeline.starter import write_taxi_example
+from pipeline.validation.statistics import Statistics
+from tests.services.programs import SERVICES, Server, free_port
+from tests.support import Project
+
+
+def test_statistics_and_metrics_equal_the_local_run_s(tmp_path):
+    project = Project(tmp_path)
+    project.path = write_taxi_example(tmp_path / "taxi.yaml")
+
+    def outcome(*overrides):
+        metrics = project.run("train.steps=200", *overrides).metrics
+        found = Statistics.read(
+            project.output("StatisticsGen", "statistics/Split-train/FeatureStats.pb")
+        )
+        numbers = {
+            name: (c.num_stats.mean, c.num_stats.std_dev, c.string_stats.unique)
+            for name, c in found.columns.items()
+        }
+        return (
+            metrics,
+            found.rows,
+            [value for name in sorted(numbers) for value in (*numbers[name], found.present(name))],
+        )
+
+    job_port, pool_port = free_port(), free_port()
+    flink = [
+        "java",
+        "-jar",
+        SERVICES / "flink.jar",
+        "--job-host=127.0.0.1",
+        f"--job-port={job_port}",
+    ]
+    flink += ["--artifact-port=0", "--expansion-port=0", f"--artifacts-dir={tmp_path}/staged"]
+    pool = [
+        sys.executable,
+        "-m",
+        "apache_beam.runners.worker.worker_pool_main",
+        f"--service_port={pool_port}",
+    ]
+    options = {
+        "runner": "PortableRunner",
+        "job_endpoint": f"127.0.0.1:{job_port}",
+        "environment_type": "EXTERNAL",
+        "environment_config": f"127.0.0.1:{pool_port}",
+        "sdk_location": "container",
+        "parallelism": 2,
+    }
+    with closing(Server(flink, job_port, tmp_path)), closing(Server(pool, pool_port, tmp_path)):
+        on_flink = outcome(
+            "root=flink", *(f"beam.options.{name}={value}" for name, value in options.items())
+        )
+    assert (tmp_path / f"server-{job_port}.log").read_text().count("Execution finished") == 4
+    metrics, rows, statistics = outcome()
+    assert on_flink == (pytest.approx(metrics, abs=0.005), rows, pytest.approx(statistics))

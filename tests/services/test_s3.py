@@ -1,0 +1,109 @@
+import json
+import signal
+
+import numpy as np
+import pytest
+from pyarrow import fs
+
+from tests.services.programs import upload
+from tests.serving import wait_until
+from tests.support import REPOSITORY, TINY_TRAIN, Project, customers
+
+PROBE = {
+    "type": f"{REPOSITORY}/tests/trainer_module/training/probe_task.py:ProbeTask",
+    "noise": 0.1,
+}
+DATA = {"path": "s3://bucket/days/{SPAN}/*.csv", "window": 2, "label": "churn"}
+
+
+def keys(s3, prefix):
+    found = s3.files.get_file_info(fs.FileSelector(prefix, allow_not_found=True, recursive=True))
+    return {entry.path.removeprefix(f"{prefix}/"): entry for entry in found if entry.is_file}
+
+
+@pytest.fixture(scope="module")
+def project(s3, tmp_path_factory):
+    for day in (1, 2, 3):
+        upload(s3.files, f"bucket/days/{day}/rows.csv", customers(seed=day))
+    train = {**TINY_TRAIN, "steps": 300, "checkpoint_every": 50, "export": "last"}
+    settings = {"data": DATA, "task": PROBE, "train": train, "gate": {"floors": {"hits": 0.6}}}
+    return Project(tmp_path_factory.mktemp("s3"), root="s3://bucket/root", **settings)
+
+
+def on_a_new_machine(project, machine, *arguments, **options):
+    environment = {"HEADRACE_CACHE": str(project.folder / machine), **options.pop("env", {})}
+    return project.command(*arguments, env=environment, **options)
+
+
+def test_a_new_machine_resumes_through_an_outage_and_ends_as_an_unbroken_run(project, s3):
+    stopped = {"PROBE_SIGNAL": "SIGTERM@120"}
+    assert on_a_new_machine(project, "first", "run", env=stopped).returncode == 128 + signal.SIGTERM
+    assert not list(project.folder.glob("first/*/s3/bucket/days/1"))  # Outside the window.
+
+    pause = project.folder / "pause"
+    pause.touch()
+    with on_a_new_machine(
+        project, "second", "run", "--json", env={"PROBE_PAUSE": f"{pause}@200"}, start_only=True
+    ) as run:
+        try:
+            wait_until(
+                lambda: (
+                    "step-00000150/state.json" in keys(s3, "bucket/root/training/001/checkpoints")
+                ),
+                300,
+            )
+            s3.is_down = True
+            wait_until(lambda: s3.dropped > 6)
+            pause.unlink()
+            wait_until(
+                lambda: list(
+                    project.folder.glob("second/*/s3/bucket/root/training/001/result.json")
+                )
+            )
+            assert not keys(s3, "bucket/root/serving")
+        finally:
+            s3.is_down = False
+            pause.unlink(missing_ok=True)
+        printed, progress = run.communicate()
+    assert run.returncode == 0, progress
+    assert "Resumed from step 120" in progress
+    assert "Training goes on" in progress
+    result = json.loads(printed)
+    assert result["model_dir"] == "s3://bucket/root/serving/1"
+    assert [stage["status"] for stage in result["stages"][:5]] == ["cached"] * 5
+    assert "step-00000300/state.json" in keys(s3, "bucket/root/training/001/checkpoints")
+    pushed = keys(s3, "bucket/root/serving/1")
+    assert pushed["saved_model.pb"].mtime == max(entry.mtime for entry in pushed.values())
+
+    unbroken = project.run(f"root={project.folder}/local", through="Trainer").model_dir
+    with s3.files.open_input_file(
+        "bucket/root/serving/1/assets.extra/checkpoint/arrays.npz"
+    ) as file:
+        ours, theirs = np.load(file), np.load(unbroken / "assets.extra/checkpoint/arrays.npz")
+        assert all((ours[name] == theirs[name]).all() for name in theirs)
+
+
+def test_another_gates_against_the_live_model_and_a_cut_off_push_does_not_count(project, s3):
+    upload(s3.files, "bucket/days/4/rows.csv", customers(seed=4))
+    upload(s3.files, "bucket/root/serving/2/variables/left-over", customers(1))
+    done = on_a_new_machine(project, "third", "run", "--json", "--set", "gate.tolerance=0.2")
+    assert done.returncode == 0, done.stderr
+    assert "Read 1 of 2 files" in done.stderr
+    assert "the live model's" in json.loads(done.stdout)["reasons"][1]
+    assert "variables/left-over" not in keys(s3, "bucket/root/serving/2")
+
+    assert on_a_new_machine(project, "fourth", "rollback").returncode == 0
+    runs = json.loads(on_a_new_machine(project, "fifth", "runs", "--json").stdout)
+    assert [run["status"] for run in runs] == ["interrupted", "pushed", "pushed"]
+    traced = json.loads(on_a_new_machine(project, "fifth", "lineage", "--json").stdout)
+    assert [file["path"] for file in traced["inputs"]] == [
+        f"s3://bucket/days/{n}/rows.csv" for n in (2, 3)
+    ]
+    assert on_a_new_machine(project, "sixth", "gc", "--keep-versions", 1).returncode == 0
+    assert {key[0] for key in keys(s3, "bucket/root/serving")} == {"3"}
+
+
+def test_wrong_keys_are_named_at_once(project):
+    done = on_a_new_machine(project, "seventh", "check", env={"AWS_SECRET_ACCESS_KEY": "wrong"})
+    assert done.returncode == 1
+    assert done.stderr.startswith("Cannot use s3://bucket/root")

@@ -1,0 +1,137 @@
+import json
+import shutil
+from contextlib import closing
+
+import pytest
+from google.cloud import aiplatform_v1
+from google.protobuf import json_format
+from kfp.pipeline_spec import pipeline_spec_pb2
+
+from pipeline.config.config import Config
+from pipeline.config.deployment import Vertex as Settings
+from pipeline.config.loader import load
+from pipeline.vertex.spec import pipeline_job
+from pipeline.vertex.training import worker_pools
+from tests.services.programs import upload
+from tests.services.vertex_stand_in import Vertex
+from tests.support import REPOSITORY, Project, customers
+
+PLACE = {"project": "p", "region": "europe-west4", "image": "images/headrace:1"}
+
+
+@pytest.fixture(scope="module")
+def vertex(tmp_path_factory):
+    with closing(Vertex(tmp_path_factory.mktemp("vertex"))) as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(scope="module")
+def project(gcs, vertex, tmp_path_factory):
+    upload(gcs, "bucket/data/1.csv", customers())
+    folder, image = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("image")
+    for place in (folder, image):
+        shutil.copy(REPOSITORY / "tests/trainer_module/training/probe_task.py", place)
+    own = {
+        "endpoint": vertex.endpoint,
+        "code_folder": str(image),
+        "registry": {"serving_image": "tf"},
+    }
+    return Project(
+        folder,
+        root="gs://bucket/root",
+        data={"path": "gs://bucket/data", "label": "churn"},
+        task="probe_task.py:ProbeTask",
+        gate={"floors": {"hits": 0.6}, "tolerance": 0.2},
+        vertex=PLACE | own,
+    )
+
+
+def told(project, *arguments):
+    done = project.command(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_compiled_file_runs_twice_and_gates_the_second_model_against_the_first(
+    project, vertex, gcs
+):
+    assert project.command("compile", "--to", "vertex", "-o", "job.json").returncode == 0
+    job = json.loads((project.folder / "job.json").read_text())
+    spec = json_format.ParseDict(job["pipelineSpec"], pipeline_spec_pb2.PipelineSpec())
+    deployment = json_format.ParseDict(
+        job["pipelineSpec"]["deploymentSpec"], pipeline_spec_pb2.PipelineDeploymentConfig()
+    )
+    assert {executor.container.image for executor in deployment.executors.values()} == {
+        PLACE["image"]
+    }
+    assert not any(task.caching_options.enable_cache for task in spec.root.dag.tasks.values())
+    assert str(project.folder) not in json.dumps(job)
+
+    vertex.run_pipeline(job)
+    upload(gcs, "bucket/data/2.csv", customers(seed=1))
+    vertex.run_pipeline(job)
+    traced = told(project, "lineage")
+    assert (traced["version"], traced["verdict"]["against_version"]) == (2, 1)
+    assert [file["path"] for file in traced["inputs"]] == [
+        f"gs://bucket/data/{n}.csv" for n in (1, 2)
+    ]
+    first, second = (body for kind, body in vertex.requests if kind == "models:upload")
+    assert (first["model"]["artifactUri"], "parentModel" in second) == (
+        "gs://bucket/root/serving/1",
+        True,
+    )
+    assert project.command("rollback").returncode == 0
+    assert [version["action"] for version in told(project, "versions")] == [
+        "pushed",
+        "pushed",
+        "rollback",
+    ]
+
+
+def test_run_submits_follows_and_trains_on_two_machines(project, vertex):
+    result = told(
+        project,
+        "run",
+        "--on",
+        "vertex",
+        "--set",
+        "vertex.trainer.workers=2",
+        "--set",
+        "train.seed=1",
+    )
+    assert (result["verdict"], result["model_dir"]) == ("pushed", "gs://bucket/root/serving/4")
+    stages = {stage["name"]: stage for stage in result["stages"]}
+    assert (stages["Transform"]["status"], "2 workers" in stages["Trainer"]["summary"]) == (
+        "cached",
+        True,
+    )
+    assert told(project, "runs")[-1]["run"] == result["run"]
+
+
+def test_check_catches_local_paths(project):
+    done = project.command("check", "--set", "data.path=rows.csv", "--set", "root=")
+    assert done.returncode == 2
+    assert ("data.path: Vertex cannot reach" in done.stderr, "root: Vertex" in done.stderr) == (
+        True,
+        True,
+    )
+
+
+def test_accelerators_and_dataflow_reach_their_specs(project):
+    for trainer in (
+        {"accelerator_type": "NVIDIA_L4", "accelerator_count": 2},
+        {"tpu_topology": "2x2"},
+    ):
+        (pool,) = worker_pools(Settings(**PLACE, trainer=trainer), "gs://bucket/training")
+        machine = aiplatform_v1.WorkerPoolSpec(pool).machine_spec
+        assert (machine.accelerator_count, machine.tpu_topology) == (
+            trainer.get("accelerator_count", 0),
+            trainer.get("tpu_topology", ""),
+        )
+
+    config = load(project.path, ["vertex.dataflow=true", "data.ignore=['{{$.x}}']"]).require_valid()
+    given = pipeline_job(config)["pipelineSpec"]["root"]["dag"]["tasks"]["Transform"]["inputs"]
+    text = given["parameters"]["config"]["runtimeValue"]["constant"]
+    compiled = Config.from_json(text)
+    assert ("{{" in text, compiled.data.ignore) == (False, ("{{$.x}}",))
+    assert compiled.beam.options["temp_location"] == ("gs://bucket/root/.dataflow",)

@@ -1,0 +1,35 @@
+"""Every `gs://` or `s3://` URL has a local mirror. Code works on paths; records keep URLs."""
+
+import os
+import re
+from pathlib import Path
+
+MIRROR = "headrace-mirror"
+_URL = re.compile(r"(gs|s3)://(.+)", re.DOTALL)
+_MIRRORED = re.compile(rf".*?/{MIRROR}/(gs|s3)/(.+)", re.DOTALL)
+
+
+def resolved(location: str | Path) -> Path:
+    url = _URL.fullmatch(str(location))
+    return (
+        _mirror() / url[1] / os.path.normpath(f"/{url[2]}").lstrip("/") if url else Path(location)
+    )
+
+
+def url_of(path: str | Path) -> str | None:
+    found = _MIRRORED.fullmatch(str(path))
+    return f"{found[1]}://{found[2]}" if found else None
+
+
+def portable(path: str | Path) -> str:
+    """What means the same on another machine."""
+    return url_of(path) or str(path)
+
+
+def with_urls(text: str) -> str:
+    return re.sub(rf"{re.escape(str(_mirror()))}/(gs|s3)/", r"\1://", text)
+
+
+def _mirror() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.path.abspath(os.environ.get("HEADRACE_CACHE") or cache), MIRROR)
