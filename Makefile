@@ -5,7 +5,7 @@ TOOLS := .venv/tools/bin
 SERVICES := .venv/services
 UV := $(TOOLS)/uv
 
-.PHONY: setup setup-gpu demo test services test-services test-flink lint lock schema
+.PHONY: setup setup-gpu demo test services test-services lint lock schema
 
 setup: .venv/installed
 
@@ -48,17 +48,8 @@ $(SERVICES)/seaweedfs/bin/weed:
 	if command -v micromamba; then micromamba create -q -y -p $(CURDIR)/$(SERVICES)/seaweedfs -c conda-forge seaweedfs; \
 	else echo "micromamba is not installed, so the tests on S3 will be skipped."; fi
 
-$(SERVICES)/flink.jar:
-	command -v mvn || tools/apt-install maven
-	mvn -q dependency:copy -DoutputDirectory=$(SERVICES) \
-		-Dartifact=org.apache.beam:beam-runners-flink-1.20-job-server:2.78.0
-	mv $(SERVICES)/beam-runners-flink-*.jar $@
-
 test-services: services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -rs tests/services --ignore tests/services/test_flink.py
-
-test-flink: setup $(SERVICES)/flink.jar
-	$(BIN)/pytest tests/services/test_flink.py
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -rs tests/services
 
 lint: setup
 	$(BIN)/ruff check .

@@ -4,9 +4,9 @@ data:
   path: photos
 task:
   type: image_classification
-  size: 224
-  pretrained: timm/resnet18.a1_in1k
+  size: 168
+  pretrained: facebook/dinov2-small
   freeze_backbone: true      # with thousands of photos or a GPU, leave this out
 train:
-  epochs: 8
-  learning_rate: 0.01
+  epochs: 5
+  warmup_steps: 5

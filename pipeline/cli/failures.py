@@ -9,10 +9,11 @@ import sysconfig
 import tempfile
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.cli.terminal import Terminal
-from trainer_module.errors import HeadraceError, Interrupted
+from trainer_module.errors import DataError, HeadraceError, Interrupted
 
 INTERRUPTED = "Interrupted. The same command resumes."
 
@@ -46,25 +47,42 @@ def report(error: BaseException, terminal: Terminal) -> int:
     if isinstance(error, Interrupted):
         terminal.say(INTERRUPTED)
         return error.exit_code
+    if not isinstance(error, DataError) and (cause := _lack_of_room(error, terminal.log_path)):
+        terminal.say(
+            f"There is no room to write: {cause}. Free some, and run the same command again."
+        )
+        return 1
     if isinstance(error, HeadraceError):
         terminal.say(str(error))
         return error.exit_code
 
     if terminal.log_path is None:
         terminal.log_to(Path(tempfile.mkdtemp(prefix="headrace-"), "error.log"))
-    try:
+    with suppress(OSError):
         traceback.print_exception(error, file=sys.stderr)
-    except OSError:
-        terminal.log_to(Path(os.devnull))
-    if os.strerror(errno.ENOSPC) in "".join(map(str, _chain(error))):
-        terminal.say("The disk is full. Free some space, and run the same command again.")
-    elif frames := _user_frames(error):
+    if frames := _user_frames(error):
         terminal.say("Your task raised an exception:")
         terminal.say("".join(traceback.format_list(frames)) + _last_line(error))
     else:
         terminal.say(f"Headrace failed: {_last_line(error)}")
     terminal.say(f"The whole traceback is in {terminal.log_path}.")
     return 1
+
+
+def _lack_of_room(error: BaseException, log: Path | None) -> str | None:
+    """SQLite and TensorFlow do not always say so, and a trial write beside the log then tells."""
+    told = "".join(map(str, _chain(error)))
+    try:
+        if log:
+            with tempfile.TemporaryFile(dir=log.parent, buffering=0) as trial:
+                trial.write(bytes(2**16))
+    except OSError as refusal:
+        told += str(refusal)
+    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    is_full = "database or disk is full" in told
+    return next(
+        (cause for cause in causes if cause in told), "The disk is full" if is_full else None
+    )
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -66,8 +66,10 @@ def versions(terminal: Terminal, loaded: "Loaded", as_json: bool) -> None:
     """List the versions in the serving folder."""
     from pipeline.lineage.trace import listed
     from pipeline.registry.versions import Registry
+    from pipeline.root import Root
 
-    registry = Registry.of(loaded.require_valid())
+    Root.of(loaded.require_valid()).require_known_format()
+    registry = Registry.of(loaded.config)
     found = list(map(listed, registry.versions()))
     found = [{**version, "live": version is found[-1]} for version in found]
     rows = [

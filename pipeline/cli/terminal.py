@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
@@ -59,7 +60,8 @@ class Terminal(Watcher):
 
     def say(self, text: str) -> None:
         text = with_urls(text)
-        print(text, file=sys.stderr)
+        with suppress(OSError):  # The log's disk may be full.
+            print(text, file=sys.stderr)
         if self._bar:
             self._bar.console.print(
                 text, markup=False, highlight=False, emoji=False, soft_wrap=True
@@ -120,8 +122,9 @@ class Terminal(Watcher):
 
     @staticmethod
     def _flush() -> None:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
 
 
 def _duplicate(descriptor: int) -> TextIO:

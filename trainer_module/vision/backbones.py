@@ -8,6 +8,10 @@ from trainer_module.errors import SettingError
 from trainer_module.vision.settings import ImageSettings
 
 
+# For a preset that states none. Most were trained with ImageNet's means and deviations.
+_IMAGENET_SCALE_AND_OFFSET = [0.017125, 0.017507, 0.017429], [-2.1179, -2.0357, -1.8044]
+
+
 class Backbone(keras.layers.Layer):
     """Returns its feature maps, from the finest to the coarsest."""
 
@@ -65,8 +69,9 @@ def _pretrained(
     except (OSError, ValueError, TypeError, KeyError) as error:
         cause = str(error).strip().splitlines()[0]
         raise SettingError("task.pretrained", f"cannot load {preset}: {cause}") from error
-    levels = getattr(network, "pyramid_outputs", None) or {"last": network.outputs[0]}
-    pyramid = keras.Model(network.input, list(levels.values()), name="pretrained")
+    has_maps = len(network.outputs[0].shape) == 4  # A transformer has tokens instead.
+    levels = getattr(network, "pyramid_outputs", {}).values() if has_maps else ()
+    pyramid = keras.Model(network.inputs[0], list(levels) or network.outputs[:1], name="pretrained")
     if converter is None or converter.scale is None:
-        return pyramid, 1 / 255, 0.0
+        return pyramid, *_IMAGENET_SCALE_AND_OFFSET
     return pyramid, keras.tree.flatten(converter.scale), keras.tree.flatten(converter.offset or 0.0)

@@ -1,4 +1,4 @@
-"""The taxi example on Flink, through Beam's job server, with workers in another process."""
+"""The taxi example through Beam's portable job service, with workers in a third process."""
 
 import sys
 from contextlib import closing
@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.starter import write_taxi_example
 from pipeline.validation.statistics import Statistics
-from tests.services.programs import SERVICES, Server, free_port
+from tests.services.programs import Server, free_port
 from tests.support import Project
 
 
@@ -31,14 +31,7 @@ def test_statistics_and_metrics_equal_the_local_run_s(tmp_path):
         )
 
     job_port, pool_port = free_port(), free_port()
-    flink = [
-        "java",
-        "-jar",
-        SERVICES / "flink.jar",
-        "--job-host=127.0.0.1",
-        f"--job-port={job_port}",
-    ]
-    flink += ["--artifact-port=0", "--expansion-port=0", f"--artifacts-dir={tmp_path}/staged"]
+    service = [sys.executable, "-m", "apache_beam.runners.portability.local_job_service_main"]
     pool = [
         sys.executable,
         "-m",
@@ -51,12 +44,14 @@ def test_statistics_and_metrics_equal_the_local_run_s(tmp_path):
         "environment_type": "EXTERNAL",
         "environment_config": f"127.0.0.1:{pool_port}",
         "sdk_location": "container",
-        "parallelism": 2,
     }
-    with closing(Server(flink, job_port, tmp_path)), closing(Server(pool, pool_port, tmp_path)):
-        on_flink = outcome(
-            "root=flink", *(f"beam.options.{name}={value}" for name, value in options.items())
+    with (
+        closing(Server([*service, f"--port={job_port}"], job_port, tmp_path)),
+        closing(Server(pool, pool_port, tmp_path)),
+    ):
+        on_cluster = outcome(
+            "root=cluster", *(f"beam.options.{name}={value}" for name, value in options.items())
         )
-    assert (tmp_path / f"server-{job_port}.log").read_text().count("Execution finished") == 4
+    assert (tmp_path / f"server-{job_port}.log").read_text().count("Completed job") == 4
     metrics, rows, statistics = outcome()
-    assert on_flink == (pytest.approx(metrics, abs=0.005), rows, pytest.approx(statistics))
+    assert on_cluster == (pytest.approx(metrics, abs=0.005), rows, pytest.approx(statistics))

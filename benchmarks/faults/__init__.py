@@ -1,0 +1,1 @@
+"""A seeded harness that injects one fault at a time into a small pipeline."""

@@ -1,0 +1,33 @@
+"""`python -m benchmarks.faults`."""
+
+import itertools
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.faults.harness import Harness
+
+
+@click.command()
+@click.option(
+    "--count", default=64, show_default=True, help="How many injections, each kind in turn."
+)
+@click.option("--seed", default=0, show_default=True)
+@click.option("--only", multiple=True, help="A kind of fault.")
+def main(count: int, seed: int, only: tuple[str, ...]) -> None:
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        harness = Harness(Path(scratch), seed)
+        for fault in itertools.islice(itertools.cycle(only or harness.faults), count):
+            try:
+                print(f"survived: {fault}, {harness.inject(fault)}", flush=True)
+            except AssertionError as error:
+                failures += 1
+                print(f"FAILED: {fault}: {error}", flush=True)
+    print(f"Survived {count - failures} of {count} injections.")
+    raise SystemExit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""The faults, and what must hold after each."""
+
+import json
+import re
+import shutil
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.faults.commands import Action, Command, Trigger
+from pipeline.gate.verdict import Verdict
+from pipeline.registry.versions import VERDICT_FILE, Registry
+
+CONFIG = {
+    "name": "small",
+    "root": "root",
+    "data": {"path": "data.csv", "label": "label"},
+    "task": {"layers": [8], "members": 1, "embedding_size": 2, "bins": 2},
+    "train": {"steps": 60, "learning_rate": 0.03, "validate_every": 20, "checkpoint_every": 20},
+    "gate": {"tolerance": 0.2},
+}
+RUN, ROLLBACK = ["run", "small.yaml"], ["rollback", "small.yaml"]
+STAGES = (
+    "ExampleGen",
+    "StatisticsGen",
+    "SchemaGen",
+    "ExampleValidator",
+    "Transform",
+    "Trainer",
+    "Evaluator",
+)
+ANYWHERE = "/root/(parts|artifacts|training|serving)/"
+
+
+class Harness:
+    """Each fault starts from two pushed versions, and new data that would make a third."""
+
+    def __init__(self, work: Path, seed: int) -> None:
+        self.folder, self._start = work / "project", work / "start"
+        self._random = np.random.default_rng(seed)
+        self._registry = Registry(self.folder / "root" / "serving")
+        self.folder.mkdir(parents=True)
+        (self.folder / "small.yaml").write_text(json.dumps(CONFIG))
+        for version in (1, 2):
+            self._write_data(version)
+            self._require(Command(self.folder, RUN), 0, f"Pushed version {version}")
+        self._write_data(3)
+        shutil.copytree(self.folder, self._start)
+        self._operations = {words[0]: self._operations_of(words) for words in (RUN, ROLLBACK)}
+        self.faults: dict[str, Callable[[], str]] = {
+            **{f"kill in {s}": partial(self._kill, RUN, rf"/{s}/\.partial") for s in STAGES},
+            "kill in a checkpoint": partial(self._kill, RUN, r"/checkpoints/\.partial"),
+            "kill in a push": partial(self._kill, RUN, r"/serving/\.partial"),
+            "kill in a rollback": partial(self._kill, ROLLBACK, r"/serving/\.partial"),
+            "full disk": self._full_disk,
+            "read-only root": self._read_only,
+            "input rewritten": self._rewritten_input,
+            "damaged artifact": self._damage,
+            "two runs": partial(self._meanwhile, RUN),
+            "a run and gc": partial(self._meanwhile, ["gc", "small.yaml", "--keep-runs=1"]),
+        }
+
+    def inject(self, fault: str) -> str:
+        """Returns what happened, or raises AssertionError."""
+        self._reset()
+        happened = self.faults[fault]()
+        self._require_good_live_model()
+        self._require(Command(self.folder, ROLLBACK if "rollback" in fault else RUN), 0, "")
+        self._require_good_live_model()
+        assert len(self._registry.versions()) >= 3, "The command did not finish its work."
+        self._require(Command(self.folder, ["runs", "small.yaml"]), 0, "pushed")
+        return happened
+
+    def _kill(self, words: list[str], paths: str) -> str:
+        trigger = self._trigger("kill", words, paths)
+        self._require(Command(self.folder, words, trigger), -signal.SIGKILL, "")
+        if words == RUN:
+            self._require(Command(self.folder, ["runs", "small.yaml"]), 0, "interrupted")
+        return f"at operation {trigger.at}"
+
+    def _full_disk(self) -> str:
+        trigger = self._trigger("fill the disk", RUN, ANYWHERE + r"(.*/)?\.partial")
+        self._require(Command(self.folder, RUN, trigger), 1, "no room to write")
+        return f"from operation {trigger.at}"
+
+    def _read_only(self) -> str:
+        paths = [self.folder / "root", *(self.folder / "root").rglob("*")]
+        modes = [path.stat().st_mode for path in paths]
+        for path, mode in zip(paths, modes, strict=True):
+            path.chmod(mode & ~0o222)
+        try:
+            self._require(Command(self.folder, RUN), 2, "Cannot write to the root")
+        finally:
+            for path, mode in zip(paths, modes, strict=True):
+                path.chmod(mode)
+        return "refused"
+
+    def _rewritten_input(self) -> str:
+        trigger = self._trigger("pause", RUN, r"/parts/\.partial[^/]*$|data\.csv")
+        command = Command(self.folder, RUN, trigger)
+        command.wait_for_pause()
+        self._write_data(4)
+        command.go_on()
+        # Before its digest is taken, or after it has been read, a new file is no fault.
+        if command.wait():
+            self._require(command, 3, "changed while it was read")
+        return f"at operation {trigger.at}, exit {command.wait()}"
+
+    def _damage(self) -> str:
+        self._require(Command(self.folder, ["train", "small.yaml"]), 0, "")
+        earlier = {path.relative_to(self._start) for path in self._start.rglob("*")}
+        files = sorted(p for p in (self.folder / "root/artifacts").rglob("*") if p.is_file())
+        files = [p for p in files if p.relative_to(self.folder) not in earlier and p.stat().st_size]
+        victim = files[self._random.integers(len(files))]
+        victim.write_bytes(victim.read_bytes()[: victim.stat().st_size // 2])
+        self._require(Command(self.folder, RUN), 0, "damaged")
+        return str(victim.relative_to(self.folder))
+
+    def _meanwhile(self, words: list[str]) -> str:
+        trigger = self._trigger("pause", RUN, ANYWHERE + r"(.*/)?\.partial")
+        first = Command(self.folder, RUN, trigger)
+        first.wait_for_pause()
+        try:
+            self._require(Command(self.folder, words), 2, "Another Headrace command")
+        finally:
+            first.go_on()
+        self._require(first, 0, "Pushed version 3")
+        return f"at operation {trigger.at}"
+
+    def _trigger(self, action: Action, words: list[str], paths: str) -> Trigger:
+        count = sum(bool(re.search(paths, path)) for path in self._operations[words[0]])
+        return Trigger(action, paths, int(self._random.integers(count)) + 1)
+
+    def _operations_of(self, words: list[str]) -> list[str]:
+        self._reset()
+        command = Command(self.folder, words, Trigger("count", re.escape(str(self.folder))))
+        self._require(command, 0, "")
+        return re.findall("^operation (.*)", command.printed, re.MULTILINE)
+
+    def _require_good_live_model(self) -> None:
+        live = self._registry.live()
+        assert live and live.record and live.is_intact, "The live version is damaged."
+        assert live.record.action == "promoted" or Verdict.read(live.folder / VERDICT_FILE).passed
+        self._require(
+            Command(self.folder, ["predict", "small.yaml", "data.csv", "-o", "out.csv"]), 0, ""
+        )
+
+    def _require(self, command: Command, code: int, message: str) -> None:
+        ended = command.wait()
+        is_right = (
+            ended == code and message in command.printed and "Traceback" not in command.printed
+        )
+        assert is_right, f'Expected {code} and "{message}", got {ended}:\n{command.printed[-3000:]}'
+
+    def _reset(self) -> None:
+        shutil.rmtree(self.folder)
+        shutil.copytree(self._start, self.folder)
+
+    def _write_data(self, seed: int) -> None:
+        x, y, noise = np.random.default_rng(seed).normal(size=(3, 800)).round(3)
+        label = np.where(3 * x + y + noise > 0, "yes", "no")
+        pd.DataFrame({"x": x, "y": y, "label": label}).to_csv(self.folder / "data.csv", index=False)

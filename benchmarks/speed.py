@@ -1,0 +1,193 @@
+"""Headrace beside stock TFX and a bare script, in turn on the same rows, and its other speeds."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from PIL import Image
+from pyarrow import csv
+
+from benchmarks.processes import Measured, measure
+from pipeline.starter import write_taxi_example
+
+STEPS, BATCH_SIZE = 1_000, 40  # As the stock example has them. It gates on a third of the rows.
+SPLIT = {"train": 0.6, "eval": 0.4 - 1 / 3, "test": 1 / 3}
+MILLION = 1_000_000
+DATA_STAGES = ("ExampleGen", "StatisticsGen", "SchemaGen", "ExampleValidator", "Transform")
+COLUMNS = ("ExampleGen", "StatisticsGen", "Transform", "Trainer", "Evaluator")
+
+
+class Bench:
+    def __init__(self, work: Path, stock_workers: tuple[int, ...]) -> None:
+        self.work, self.stock_workers = work, stock_workers
+        trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
+        self._trips = pd.read_csv(trips).convert_dtypes()
+        self._headrace: dict[int, Measured] = {}
+
+    def rows(self, count: int, name: str = "", seed: int = 0) -> Path:
+        """The taxi trips, and beyond their number copies with other times and distances."""
+        path = self.work / (name or f"rows-{count}") / "data.csv"
+        if not path.exists():
+            path.parent.mkdir(parents=True)
+            random = np.random.default_rng(seed)
+            with path.open("wb") as file:
+                for start in range(0, count, MILLION):
+                    table = self._trips.iloc[
+                        np.arange(min(MILLION, count - start)) % len(self._trips)
+                    ].copy()
+                    if count > len(self._trips):
+                        table["trip_start_timestamp"] += random.integers(0, 86_400, len(table))
+                        table["trip_miles"] = (
+                            table["trip_miles"] + random.random(len(table))
+                        ).round(2)
+                    if not start:
+                        file.write((",".join(table.columns) + "\n").encode())
+                    rows = pa.Table.from_pandas(table, preserve_index=False)
+                    csv.write_csv(rows, file, csv.WriteOptions(include_header=False))
+        return path
+
+    def run(
+        self, name: str, data: dict[str, Any], *arguments: str, cold: bool = True, **rest: Any
+    ) -> Measured:
+        train = {"steps": STEPS, "batch_size": BATCH_SIZE}
+        if "task" not in rest:
+            data = {**data, "label": "big_tipper", "ignore": ["tips"], "split": SPLIT}
+        (self.work / f"{name}.yaml").write_text(
+            json.dumps({"name": name, "data": data, "train": train, **rest})
+        )
+        if cold:
+            shutil.rmtree(self.work / "runs" / name, ignore_errors=True)
+        return measure(
+            "pipeline.cli.main", *arguments or ["run"], f"{name}.yaml", "--json", cwd=self.work
+        )
+
+    def headrace(self, count: int) -> Measured:
+        if count not in self._headrace:
+            self._headrace[count] = self.run(f"taxi-{count}", {"path": str(self.rows(count))})
+        return self._headrace[count]
+
+
+def stage_seconds(measured: Measured) -> dict[str, float]:
+    stages = json.loads(measured.printed.splitlines()[-1])["stages"]
+    return {stage["name"]: stage["seconds"] for stage in stages}
+
+
+def table_row(title: str, measured: Measured) -> str:
+    seconds = stage_seconds(measured)
+    cells = [f"{seconds[name]:.1f}" if seconds else "" for name in COLUMNS]
+    return f"| {title} | {' | '.join(cells)} | {measured.seconds:.1f} | {measured.gigabytes:.2f} |"
+
+
+def end_to_end(bench: Bench, count: int) -> Iterator[str]:
+    ours, path = bench.headrace(count), bench.rows(count)
+    yield f"| {count:,} rows | {' | '.join(COLUMNS)} | Whole process | Peak GB |"
+    yield table_row("Headrace", ours)
+    yield table_row(
+        "Bare script", measure("benchmarks.bare_taxi", path, STEPS, BATCH_SIZE, cwd=bench.work)
+    )
+    stock = []
+    for workers in filter(None, bench.stock_workers):
+        with tempfile.TemporaryDirectory(dir=bench.work) as root:
+            stock.append(
+                measure("benchmarks.stock_taxi", path.parent, root, workers, cwd=bench.work)
+            )
+        yield table_row(f"Stock TFX, workers: {workers}", stock[-1])
+    if stock:
+        ratio = min(run.seconds for run in stock) / ours.seconds
+        yield f"Headrace is {ratio:.1f} times faster than stock."
+
+
+def ten_million(bench: Bench) -> Iterator[str]:
+    one, ten = bench.headrace(MILLION), bench.headrace(10 * MILLION)
+    yield table_row("Headrace, 1 million", one)
+    yield table_row("Headrace, 10 million", ten)
+    time, memory = ten.seconds / one.seconds, ten.gigabytes / one.gigabytes
+    yield f"That is {time:.1f} times the time and {memory:.2f} times the memory."
+
+
+def new_span(bench: Bench) -> Iterator[str]:
+    shutil.rmtree(bench.work / "days" / "11", ignore_errors=True)
+    seconds = []
+    for days in (10, 11):
+        for day in range(1, days + 1):
+            bench.rows(MILLION, f"days/{day}", seed=day)
+        found = bench.run(
+            "days", {"path": "days/{SPAN}/*.csv", "window": 10}, "train", cold=days == 10
+        )
+        seconds.append(sum(stage_seconds(found)[name] for name in DATA_STAGES))
+        yield f"Window ending at span {days}: {stage_seconds(found)}"
+    yield f"The data stages take {seconds[1] / seconds[0]:.0%} of their cold {seconds[0]:.0f} s."
+
+
+def loops(bench: Bench) -> Iterator[str]:
+    random = np.random.default_rng(0)
+    for index in range(600):
+        (folder := bench.work / "photos" / str(index % 3)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 255, (240, 320, 3), np.uint8)).save(
+            folder / f"{index}.jpg"
+        )
+    bench.run("loop-tabular", {"path": str(bench.rows(15_000))}, "train", train={"steps": 1})
+    bench.run(
+        "loop-image", {"path": "photos"}, "train", task="image_classification", train={"steps": 1}
+    )
+    for name, steps in (("tabular", 1_000), ("image", 20)):
+        found = measure(
+            "benchmarks.loop_speed", f"runs/loop-{name}/training/001", steps, cwd=bench.work
+        )
+        ours, theirs = json.loads(found.printed)
+        yield f"{name}: {ours:,.0f} examples a second, fit {theirs:,.0f}, ratio {ours / theirs:.2f}"
+
+
+def predictions(bench: Bench) -> Iterator[str]:
+    bench.headrace(15_000)
+    few, many = (
+        measure(
+            "pipeline.cli.main",
+            "predict",
+            "taxi-15000.yaml",
+            bench.rows(count),
+            "-o",
+            "out.csv",
+            cwd=bench.work,
+        )
+        for count in (10, MILLION)
+    )
+    rate = MILLION / (many.seconds - few.seconds)
+    yield f"predict: 10 rows {few}; a million {many}; {rate:,.0f} rows a second."
+
+
+CASES: dict[str, Callable[[Bench], Iterator[str]]] = {
+    "small": lambda bench: end_to_end(bench, 15_000),
+    "million": lambda bench: end_to_end(bench, MILLION),
+    "ten_million": ten_million,
+    "span": new_span,
+    "loop": loops,
+    "predict": predictions,
+}
+
+
+@click.command()
+@click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
+@click.option(
+    "--stock-workers", multiple=True, default=(1, 2), help="The modes to try. 0 leaves stock out."
+)
+@click.option(
+    "--keep", type=click.Path(path_type=Path, resolve_path=True), help="A folder to work in."
+)
+def main(cases: tuple[str, ...], stock_workers: tuple[int, ...], keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(keep or Path(scratch), stock_workers)
+        for case in cases or CASES:
+            for line in CASES[case](bench):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
