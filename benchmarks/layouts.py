@@ -51,7 +51,7 @@ def write_robonet(path: Path, episodes: Sequence[Mapping[str, np.ndarray]]) -> N
         path,
         (
             {
-                "images": encoded(np.vstack(np.vstack(list(episode["frames"])))),
+                "images": encoded(episode["frames"].reshape(-1, *episode["frames"].shape[3:])),
                 "actions": episode["actions"].ravel(),
                 "states": episode["states"].ravel(),
             }

@@ -141,8 +141,9 @@ def loops(bench: Bench) -> Iterator[str]:
         found = measure(
             "benchmarks.loop_speed", f"runs/loop-{name}/training/001", steps, cwd=bench.work
         )
-        ours, theirs = json.loads(found.printed)
-        yield f"{name}: {ours:,.0f} examples a second, fit {theirs:,.0f}, ratio {ours / theirs:.2f}"
+        rates = json.loads(found.printed)
+        ratio = rates["loop"] / max(rates["fit"], rates["fit with XLA"])
+        yield f"{name}, examples a second: {rates}; ratio to the faster fit {ratio:.2f}"
 
 
 def predictions(bench: Bench) -> Iterator[str]:

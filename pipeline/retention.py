@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.config.config import Config
-from pipeline.data.parts import PART_FILE
+from pipeline.data.part_folders import PART_FILE
 from pipeline.leases import unless_in_use
 from pipeline.lineage.records import STAGE_FILE, StageRecord
 from pipeline.lineage.runs import Run, all_runs

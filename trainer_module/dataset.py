@@ -71,6 +71,7 @@ class Shard(Record):
     source: str
     file: str
     rows: int
+    span: str | None = None
     is_newest_span: bool = False
 
 

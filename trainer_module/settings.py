@@ -57,7 +57,9 @@ ConfigPath = Annotated[
     str, Field(min_length=1), AfterValidator(from_config_folder), PlainSerializer(portable, str)
 ]
 StoredPath = Annotated[
-    Path, BeforeValidator(resolved), PlainSerializer(portable, str, when_used="json")
+    Path,
+    BeforeValidator(lambda given: str(resolved(given))),
+    PlainSerializer(portable, str, when_used="json"),
 ]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
 Share = Annotated[float, Field(gt=0, lt=1)]

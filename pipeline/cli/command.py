@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import shlex
 import sys
@@ -32,6 +33,8 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
+        # Importing and tracing make millions of objects, which Python would scan again and again.
+        gc.set_threshold(200_000, 20, 100)
         with Terminal() as terminal, watched_by(terminal):
             failures.exit_on_signals(terminal)
             try:

@@ -1,5 +1,6 @@
 """The Beam pipelines of the data stages."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,12 +14,15 @@ from pipeline.storage.mirror import fetch
 from trainer_module.dataset import RowGroup, Shard, row_groups
 from trainer_module.locations import portable
 
+_MOST_THREADS = 4
+_PIECES_A_THREAD = 2
 
-def local_pipeline(workers: int = 1) -> beam.Pipeline:
+
+def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pipeline:
     options = PipelineOptions(
         flags=[],
-        direct_num_workers=workers,
-        direct_running_mode="multi_processing" if workers > 1 else "in_memory",
+        direct_num_workers=max(workers, 1),
+        direct_running_mode=mode if workers > 1 else "in_memory",
         save_main_session=False,
         pipeline_type_check=False,
     )
@@ -26,9 +30,16 @@ def local_pipeline(workers: int = 1) -> beam.Pipeline:
     return beam.Pipeline(FnApiRunner(), options)
 
 
-def data_pipeline(settings: Beam, most_workers: int = 2**31) -> beam.Pipeline:
+def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
+    """`pieces` is how many files or row groups there are to share out."""
+    if settings.workers and not settings.options:
+        return local_pipeline(min(settings.workers, pieces))
     if not settings.options:
-        return local_pipeline(min(settings.workers, most_workers))
+        # Threads start at once, and Arrow, TFDV and TensorFlow work outside Python's lock.
+        cores = len(os.sched_getaffinity(0))
+        return local_pipeline(
+            min(cores, _MOST_THREADS, pieces // _PIECES_A_THREAD), "multi_threading"
+        )
     flags = [
         f"--{name}" if value in ("true", "True") else f"--{name}={value}"
         for name, values in settings.options.items()
@@ -51,10 +62,10 @@ def read_shards(
 ) -> beam.PCollection:
     """One Arrow batch for each row group."""
     groups = list(row_groups(examples, list(shards)))
-    return pipeline | beam.Create(groups) | beam.Map(_load, columns)
+    return pipeline | beam.Create(groups) | beam.Map(load_group, columns)
 
 
-def _load(group: RowGroup, columns: list[str] | None) -> pa.RecordBatch:
+def load_group(group: RowGroup, columns: list[str] | None) -> pa.RecordBatch:
     if not group.path.exists():
         fetch(group.path)
     return group.load(columns)

@@ -29,7 +29,7 @@ from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Version
 from pipeline.root import LAYOUT_FILE
 from pipeline.storage import mirror
-from trainer_module.dataset import Dataset
+from trainer_module.dataset import Dataset, row_groups
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import create_task
 
@@ -62,7 +62,9 @@ class Evaluator(CachedStage):
             self.config.to_json(), dataset, model, rival, self._may_have_seen_rows(rival)
         )
         decide = _decide(self.config.to_json(), dataset, rival and rival.number, folder)
-        with data_pipeline(self.config.beam) as pipeline:
+        with data_pipeline(
+            self.config.beam, len(list(row_groups(examples, dataset.shards_of("test"))))
+        ) as pipeline:
             _ = (
                 pipeline
                 | read_shards(examples, dataset.shards_of("test"))

@@ -22,7 +22,8 @@ from pipeline.data import parts, refusals, splits
 from pipeline.data.files import InputFile, describe
 from pipeline.data.findings import Survey
 from pipeline.data.labels import summarise_label
-from pipeline.data.parts import BAD_ROWS_FILE, PART_FILE, UNSPLIT, Part, PartOrder
+from pipeline.data.part_folders import is_whole
+from pipeline.data.parts import BAD_ROWS_FILE, UNSPLIT, Part, PartOrder
 from pipeline.data.reading import Portion, portions
 from pipeline.data.survey import survey
 from pipeline.digests import input_digest, value_digest
@@ -138,7 +139,7 @@ class ExampleGen(CachedStage):
 
     def _parts(self, orders: Sequence[PartOrder]) -> tuple[list[Part], int]:
         """Returns the parts, and how many files were cached."""
-        lacking = [order for order in orders if not self._is_whole(order.folder)]
+        lacking = [order for order in orders if not is_whole(order.folder, self.memo)]
         if lacking:
             with data_pipeline(self.config.beam, len(lacking)) as pipeline:
                 _ = pipeline | beam.Create(lacking) | beam.Map(parts.write_part)
@@ -146,13 +147,6 @@ class ExampleGen(CachedStage):
                 mirror.fetch(order.folder, prune=True)
         cached = sum(len(order.files) for order in orders) - sum(len(o.files) for o in lacking)
         return [parts.read_part(order.folder) for order in orders], cached
-
-    def _is_whole(self, folder: Path) -> bool:
-        mirror.fetch(folder)
-        try:
-            return self.memo.is_intact(folder, Part.read(folder / PART_FILE).digests)
-        except (OSError, ValueError):
-            return False
 
     def _notes_on_rows(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[str]:
         notes = []
@@ -201,6 +195,7 @@ class ExampleGen(CachedStage):
                         source=order.file.source,
                         file=file,
                         rows=rows,
+                        span=order.file.span,
                         is_newest_span=is_newest,
                     )
                 )

@@ -1,6 +1,7 @@
 """What a stage is, in plain Python."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any, ClassVar, Literal
 from tfx.types import Artifact
 
 from pipeline.config.config import Config
-from pipeline.digests import DigestMemo
+from pipeline.digests import DigestMemo, value_digest
 from pipeline.lineage.records import STAGE_FILE, StageRecord, Status
 from pipeline.registry.versions import Version
 from pipeline.root import Root
+from trainer_module.dataset import Shard
 from trainer_module.settings import Record
 
 LIVE_MODEL = "live_model"
@@ -73,6 +75,16 @@ class Stage(ABC):
 
     def record_of(self, input_name: str) -> StageRecord:
         return StageRecord.read(self.paths[input_name].parent / STAGE_FILE)
+
+    def part_folder(self, shards: Sequence[Shard], recipe: Any) -> Path:
+        """Where the work of this recipe on these shards of the examples is kept."""
+        digests = self._examples_record.digests
+        content = sorted(digests[f"examples/{shard.file}"] for shard in shards)
+        return self.root.parts / value_digest([self.name, content, recipe])
+
+    @cached_property
+    def _examples_record(self) -> StageRecord:
+        return self.record_of("examples")
 
     @cached_property
     def memo(self) -> DigestMemo:

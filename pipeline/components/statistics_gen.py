@@ -1,22 +1,25 @@
 """TFDV's statistics of every split, computed on large Arrow batches."""
 
 import json
+import pickle
 from pathlib import Path
 from typing import Any, ClassVar
 
 import apache_beam as beam
-import numpy as np
-import pyarrow as pa
-import tensorflow_data_validation as tfdv
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
-from pipeline.components.beam_pipelines import data_pipeline, read_shards
+from pipeline.components.beam_pipelines import data_pipeline, load_group
 from pipeline.components.cached_stage import CachedStage, Made
 from pipeline.components.code import own_code
+from pipeline.data.part_folders import is_whole, seal
 from pipeline.storage import mirror
+from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
 from pipeline.validation.statistics import NEWEST_SPAN, statistics_file
-from trainer_module.dataset import Dataset
+from trainer_module import atomic
+from trainer_module.dataset import Dataset, row_groups
 from trainer_module.errors import counted
+
+_ACCUMULATORS_FILE = "statistics.pickle"
 
 
 class StatisticsGen(CachedStage):
@@ -34,41 +37,40 @@ class StatisticsGen(CachedStage):
         shards = {split: dataset.shards_of(split) for split in dataset.splits}
         if newest := [shard for shard in dataset.shards if shard.is_newest_span]:
             shards[NEWEST_SPAN] = newest
-        options = tfdv.StatsOptions(
-            num_quantiles_histogram_buckets=20, experimental_use_sketch_based_topk_uniques=True
-        )
-        with data_pipeline(self.config.beam) as pipeline:
-            for split, own_shards in shards.items():
-                target = statistics_file(outputs["statistics"], split)
+        recipe = [columns, own_code(__file__, "tensorflow-data-validation")]
+        folders = {shard: self.part_folder([shard], recipe) for shard in dataset.shards}
+        lacking = {folder: s for s, folder in folders.items() if not is_whole(folder, self.memo)}
+        work = [(str(f), g) for f, shard in lacking.items() for g in row_groups(examples, [shard])]
+        if work:
+            with data_pipeline(self.config.beam, len(work)) as pipeline:
                 _ = (
                     pipeline
-                    | f"Read[{split}]" >> read_shards(examples, own_shards, columns)
-                    | f"AsLists[{split}]" >> beam.Map(as_lists)
-                    | f"Statistics[{split}]" >> tfdv.GenerateStatistics(options)
-                    | f"Write[{split}]" >> beam.Map(_write, target)
+                    | beam.Create(work)
+                    | beam.MapTuple(lambda folder, group: (folder, load_group(group, columns)))
+                    | beam.CombinePerKey(PartialStatistics())
+                    | beam.MapTuple(_keep)
                 )
-        return Made(counted(len(columns), "column"))
+        for split, own in shards.items():
+            statistics = PartialStatistics().statistics(_kept(folders[shard]) for shard in own)
+            target = statistics_file(outputs["statistics"], split)
+            target.parent.mkdir()
+            target.write_bytes(statistics.SerializeToString())
+        return Made(
+            counted(len(columns), "column"), details={"parts": [f.name for f in folders.values()]}
+        )
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         splits = Dataset.of_examples(self.paths["examples"]).splits
         return {"statistics": {"split_names": json.dumps(splits)}}
 
 
-def as_lists(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """TFDV's form: each cell is a list of one value, or null."""
-    columns = []
-    for values in rows.columns:
-        if pa.types.is_boolean(values.type) or pa.types.is_timestamp(values.type):
-            values = values.cast(pa.int64())
-        is_present = values.is_valid().to_numpy(zero_copy_only=False)
-        offsets = pa.array(np.concatenate([[0], is_present.cumsum()]))
-        columns.append(
-            pa.LargeListArray.from_arrays(offsets, values.drop_null(), mask=values.is_null())
-        )
-    return pa.RecordBatch.from_arrays(columns, rows.schema.names)
+def _keep(name: str, accumulators: Accumulators) -> None:
+    atomic.remove_folder(folder := Path(name))
+    with atomic.writing_folder(folder) as draft:
+        (draft / _ACCUMULATORS_FILE).write_bytes(pickle.dumps(accumulators))  # Their only form.
+    seal(folder)
 
 
-def _write(statistics: Any, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(statistics.SerializeToString())
-    mirror.store(path)
+def _kept(folder: Path) -> Accumulators:
+    mirror.fetch(folder)
+    return pickle.loads((folder / _ACCUMULATORS_FILE).read_bytes())

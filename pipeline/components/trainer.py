@@ -3,9 +3,9 @@
 import shutil
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from tfx.components.trainer.fn_args_utils import FnArgs
 from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
 
 from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
@@ -74,7 +74,8 @@ class Trainer(CachedStage):
 
             train_in_custom_job(vertex, self.config.name, training.folder, export)
         else:
-            fn_args = FnArgs(
+            # The fields of TFX's `FnArgs`, whose import would load every stock component.
+            fn_args = SimpleNamespace(
                 working_dir=str(training.folder),
                 serving_model_dir=str(export),
                 custom_config=job.model_dump(mode="json"),

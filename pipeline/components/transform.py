@@ -1,7 +1,9 @@
 """tf.Transform's analysis of the train split. The Trainer applies the graph as it reads."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,8 +14,10 @@ import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from tensorflow_metadata.proto.v0 import schema_pb2
+from tensorflow_transform.beam import analyzer_cache
+from tensorflow_transform.beam.analysis_graph_builder import get_analysis_dataset_keys
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
-from tfx_bsl.public.tfxio import TensorAdapterConfig
+from tfx_bsl.public.tfxio import TensorAdapter, TensorAdapterConfig
 
 from pipeline.components.beam_pipelines import (
     data_pipeline,
@@ -22,12 +26,16 @@ from pipeline.components.beam_pipelines import (
 )
 from pipeline.components.cached_stage import CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
+from pipeline.data.part_folders import is_whole, seal
 from pipeline.storage import mirror
-from trainer_module.dataset import Column, Dataset
+from trainer_module import atomic
+from trainer_module.dataset import Column, Dataset, Shard, row_groups
 from trainer_module.errors import counted
 from trainer_module.preprocessing import preprocessing_fn
 from trainer_module.tasks.registry import create_task, loaded_settings
 from trainer_module.tensors import canonical, dtype_of, graph_names
+
+_MOST_CACHED_SPANS = 60  # Each adds steps to Beam's graph.
 
 
 class Transform(CachedStage):
@@ -36,34 +44,95 @@ class Transform(CachedStage):
     outputs: ClassVar = {"transform_graph": TransformGraph}
 
     def ingredients(self) -> dict[str, Any]:
+        return {"the examples": self.record_of("examples").fingerprint, **self._recipe}
+
+    def make(self, outputs: dict[str, Path]) -> Made:
+        graph, dataset, settings = outputs["transform_graph"], self._dataset, self.config.beam
+        scratch, target = graph.with_name("scratch"), for_libraries(graph, settings)
+        spans = self._spans()
+        lacking = [folder for folder in spans if not is_whole(folder, self.memo)]
+        for folder in lacking:
+            mirror.remove(folder)
+            atomic.remove_folder(folder)
+        pieces = len(list(row_groups(self.paths["examples"], dataset.shards_of("train"))))
+        context = tft_beam.Context(for_libraries(scratch, settings))
+        with data_pipeline(settings, pieces) as pipeline, context:
+            analysed = (
+                self._analyse_by_span(pipeline, spans, lacking)
+                if spans
+                else self._analyse(pipeline)
+            )
+            _ = analysed | tft_beam.WriteTransformFn(target)
+            raw_metadata = f"{target}/{tft.TFTransformOutput.RAW_METADATA_DIR}"
+            _ = _raw_metadata(dataset.used_columns) | tft_beam.WriteMetadata(raw_metadata, pipeline)
+        for folder in lacking:
+            mirror.fetch(folder)
+            seal(folder)
+        mirror.remove(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
+        return Made(
+            counted(len(dataset.features()), "feature"), details={"parts": [f.name for f in spans]}
+        )
+
+    @cached_property
+    def _recipe(self) -> dict[str, Any]:
         return {
-            "the examples": self.record_of("examples").fingerprint,
             **prefixed("task", loaded_settings(self.config.task).for_transform()),
             **task_code(self.config.task.type),
             **own_code(__file__, "tensorflow", "tensorflow-transform"),
         }
 
-    def make(self, outputs: dict[str, Path]) -> Made:
-        examples, graph = self.paths["examples"], outputs["transform_graph"]
-        dataset = Dataset.of_examples(examples)
-        task, columns = create_task(self.config.task, dataset), dataset.used_columns
-        scratch, target = graph.with_name("scratch"), for_libraries(graph, self.config.beam)
-        context = tft_beam.Context(for_libraries(scratch, self.config.beam))
-        with data_pipeline(self.config.beam) as pipeline, context:
-            batches = (
-                pipeline
-                | read_shards(examples, dataset.shards_of("train"), [c.name for c in columns])
-                | beam.Map(_as_graph_inputs, columns)
-            )
-            analysed = (batches, _adapter(columns)) | tft_beam.AnalyzeDataset(
-                preprocessing_fn(task)
-            )
-            _ = analysed | tft_beam.WriteTransformFn(target)
-            raw_metadata = f"{target}/{tft.TFTransformOutput.RAW_METADATA_DIR}"
-            _ = _raw_metadata(columns) | tft_beam.WriteMetadata(raw_metadata, pipeline)
-        mirror.remove(scratch)
-        shutil.rmtree(scratch, ignore_errors=True)
-        return Made(counted(len(dataset.features()), "feature"))
+    @cached_property
+    def _dataset(self) -> Dataset:
+        return Dataset.of_examples(self.paths["examples"])
+
+    def _spans(self) -> dict[Path, list[Shard]]:
+        """The train shards of each span, under the folder of its analysis. Empty without spans."""
+        by_span = defaultdict(list)
+        for shard in self._dataset.shards_of("train"):
+            by_span[shard.span].append(shard)
+        recipe = [self._recipe, [column.model_dump() for column in self._dataset.used_columns]]
+        # With the name, because two spans may have the same rows.
+        folders = {self.part_folder(own, [recipe, span]): own for span, own in by_span.items()}
+        return folders if 1 < len(folders) <= _MOST_CACHED_SPANS else {}
+
+    def _batches(
+        self, pipeline: beam.Pipeline, shards: list[Shard], label: str
+    ) -> beam.PCollection:
+        columns = self._dataset.used_columns
+        rows = pipeline | f"Read{label}" >> read_shards(
+            self.paths["examples"], shards, [c.name for c in columns]
+        )
+        return rows | f"Convert{label}" >> beam.Map(_as_graph_inputs, columns)
+
+    def _analyse(self, pipeline: beam.Pipeline) -> Any:
+        batches = self._batches(pipeline, self._dataset.shards_of("train"), "")
+        function = preprocessing_fn(create_task(self.config.task, self._dataset))
+        return (batches, _adapter(self._dataset.used_columns)) | tft_beam.AnalyzeDataset(function)
+
+    def _analyse_by_span(
+        self, pipeline: beam.Pipeline, spans: dict[Path, list[Shard]], lacking: list[Path]
+    ) -> Any:
+        """With tf.Transform's analyzer cache, so that only new spans are read."""
+        function = preprocessing_fn(create_task(self.config.task, self._dataset))
+        adapter, base = (
+            _adapter(self._dataset.used_columns),
+            for_libraries(self.root.parts, self.config.beam),
+        )
+        keys = {analyzer_cache.DatasetKey(folder.name): folder for folder in spans}
+        kept = [key for key, folder in keys.items() if folder not in lacking]
+        cache = pipeline | analyzer_cache.ReadAnalysisCacheFromFS(base, kept) if kept else {}
+        specs = TensorAdapter(adapter).TypeSpecs()
+        needed = get_analysis_dataset_keys(function, specs, list(keys), cache, False)
+        batches = {
+            key: self._batches(pipeline, spans[folder], key.key) if key in needed else None
+            for key, folder in keys.items()
+        }
+        analysis = tft_beam.AnalyzeDatasetWithCache(function, pipeline)
+        analysed, news = (batches, cache, adapter) | analysis
+        if news := {key: own for key, own in (news or {}).items() if key not in kept}:
+            _ = news | analyzer_cache.WriteAnalysisCacheToFS(pipeline, base)
+        return analysed
 
 
 def _as_graph_inputs(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:

@@ -36,8 +36,8 @@ DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 
 
 class Beam(Settings):
-    workers: PositiveInt = 1
-    """Local processes for the data stages. Each takes some seconds to start."""
+    workers: PositiveInt | None = None
+    """Local processes for the data stages. The default is threads, by the size of the data."""
     options: Annotated[dict[str, Names], AfterValidator(_with_runner)] = {}
     """Beam's pipeline options, without their dashes, to send the data stages to a cluster."""
 

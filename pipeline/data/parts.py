@@ -15,6 +15,7 @@ from pipeline.data.bad_rows import BadRow
 from pipeline.data.classes import class_counts
 from pipeline.data.files import InputFile
 from pipeline.data.layout import Layout
+from pipeline.data.part_folders import PART_FILE, Sealed
 from pipeline.data.reading import Portion, read_files
 from pipeline.data.row_keys import row_keys
 from pipeline.digests import folder_digests, input_digest
@@ -22,9 +23,7 @@ from pipeline.storage import mirror
 from trainer_module import arrays, atomic
 from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
 from trainer_module.errors import DataError
-from trainer_module.settings import Record
 
-PART_FILE = "part.json"
 BAD_ROWS_FILE = "bad_rows.jsonl"
 UNSPLIT = "__unsplit__"
 MOST_CLASSES = 10_000
@@ -36,7 +35,7 @@ _GROUP_BYTES = 32 * 2**20
 _MOST_BAD_ROWS_TO_LIST = 1_000
 
 
-class Part(Record):
+class Part(Sealed):
     rows: dict[str, int] = {}
     """By split."""
     class_counts: dict[str, dict[str, int]] = {}
@@ -48,7 +47,6 @@ class Part(Record):
     unlabelled: int = 0
     bad_count: int = 0
     first_bad_rows: list[BadRow] = []
-    digests: dict[str, str] = {}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from ml_metadata.proto.metadata_store_pb2 import (
     Value,
 )
 
+from pipeline.config.deployment import PASSWORD_VARIABLE
 from pipeline.lineage.connection import connection_config, without_password
 from pipeline.lineage.records import StageRun
 from pipeline.registry.versions import Version
@@ -31,6 +32,8 @@ class Store:
             self._store = ml_metadata.MetadataStore(connection_config(root))
         except RuntimeError as error:
             cause = without_password(str(error)).strip().partition("\n")[0]
+            if root.database:  # The driver's own reason does not come through.
+                cause += f". Check the address, the user and ${PASSWORD_VARIABLE}."
             raise ConfigError(
                 f"Cannot open the metadata at {root.database or root.metadata}: {cause}"
             ) from None

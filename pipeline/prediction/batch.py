@@ -1,6 +1,8 @@
 """Streams files through a version's model."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,10 +16,12 @@ from pipeline.prediction.writers import require_apart, writer_for
 from pipeline.registry.versions import Version
 from pipeline.tables.formats import open_table
 from pipeline.tables.raw import TableFile
-from pipeline.tables.reader import read, require_columns
+from pipeline.tables.reader import Chunk, read, require_columns
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, DataError, SettingError
 from trainer_module.progress import watcher
+
+_THREADS = 2
 
 
 def predict_files(version: Version, source: str, output: Path, options: ReadOptions) -> int:
@@ -79,13 +83,22 @@ def _predicted(
 
     model = ServedModel(version.folder)
     names = list(dict.fromkeys(name for file in files for name in file.names))
-    for file in files:
-        for chunk in read(file, layout, for_prediction=True):
-            if chunk.bad_rows:
-                raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
-            kept = {name: _column(chunk.raw, name) for name in names}
-            classes = model.description.dataset.label.classes
-            yield with_predictions(kept, model.predict(chunk.rows), layout, classes)
+    classes = model.description.dataset.label.classes
+
+    def predicted(chunk: Chunk) -> pa.RecordBatch:
+        if chunk.bad_rows:
+            raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
+        kept = {name: _column(chunk.raw, name) for name in names}
+        return with_predictions(kept, model.predict(chunk.rows), layout, classes)
+
+    # Reading, writing and the model's calls overlap. Only a few chunks are ever in memory.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        waiting: deque[Future[pa.RecordBatch]] = deque()
+        for chunk in (chunk for file in files for chunk in read(file, layout, for_prediction=True)):
+            waiting.append(pool.submit(predicted, chunk))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
 
 
 def _column(rows: pa.RecordBatch, name: str) -> pa.Array:

@@ -165,5 +165,6 @@ def _save_mask(base: str, outputs: Outputs) -> None:
 
 def _save_frames(base: str, outputs: Outputs) -> None:
     first, *rest = map(Image.fromarray, outputs["prediction"])
-    options = {"append_images": rest, "duration": _MILLISECONDS_A_FRAME, "loop": 0}
-    first.save(f"{base}.gif", save_all=True, **options)
+    first.save(
+        f"{base}.gif", save_all=True, append_images=rest, duration=_MILLISECONDS_A_FRAME, loop=0
+    )

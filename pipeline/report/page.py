@@ -59,7 +59,7 @@ def _content(config: Config, run: Run) -> dict[str, Any]:
     verdict = Verdict.read(evaluation / VERDICT_FILE) if evaluation else None
     exhibits = Exhibits.read(evaluation / EXHIBITS_FILE) if evaluation else Exhibits()
     curves = sections.learning_curves(
-        read_log(training) if training else [], verdict and verdict.metric
+        read_log(training) if training else [], verdict.metric if verdict else None
     )
     compared = sections.plotted_slices(verdict) if verdict else []
 

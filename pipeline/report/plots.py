@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -22,7 +23,7 @@ _COLOURS = {
     for n, name in enumerate(("ink", "rule", "accent", "good", "bad", "faint"))
 }
 _LINES = [_COLOURS["accent"], "#d9822b", "#2a9d8f", "#b56fc9", "#c9525f", "#8a9a3a", "#7f8c99"]
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # A class may be called $5.
     "font.size": 9,

@@ -27,7 +27,7 @@ class Frames(Metric):
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
         frames = [episode[self._predicted] for episode in arrays.of_column(rows["frames"])]
         truth = np.stack(frames).astype(np.float32)
-        predicted = np.stack(outputs["prediction"]).astype(np.float32)
+        predicted = outputs["prediction"].astype(np.float32)
         errors = np.square(truth - predicted).mean(axis=(2, 3, 4))
         psnr = 10 * np.log10(255**2 / np.maximum(errors, _ROUNDING_ERROR))
         window = min(11, *truth.shape[2:4])

@@ -7,7 +7,6 @@ from keras import layers
 from trainer_module.errors import SettingError
 from trainer_module.vision.settings import ImageSettings
 
-
 # For a preset that states none. Most were trained with ImageNet's means and deviations.
 _IMAGENET_SCALE_AND_OFFSET = [0.017125, 0.017507, 0.017429], [-2.1179, -2.0357, -1.8044]
 

@@ -1,0 +1,67 @@
+"""TFDV's statistics in parts that can be kept and merged, so that a new span costs only itself.
+
+TFDV has no public way to that. This module alone uses its `stats_impl`, and a test holds the result
+to `tfdv.GenerateStatistics`.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import tensorflow_data_validation as tfdv
+from tensorflow_data_validation.statistics import stats_impl
+
+Accumulators = list[Any]
+
+OPTIONS = tfdv.StatsOptions(
+    num_quantiles_histogram_buckets=20, experimental_use_sketch_based_topk_uniques=True
+)
+
+
+class PartialStatistics(beam.CombineFn):
+    @cached_property
+    def _generators(self) -> list[Any]:
+        generators = stats_impl.get_generators(OPTIONS, in_memory=True)
+        for generator in generators:
+            generator.setup()
+        return generators
+
+    def create_accumulator(self) -> Accumulators:
+        return [generator.create_accumulator() for generator in self._generators]
+
+    def add_input(self, own: Accumulators, rows: pa.RecordBatch) -> Accumulators:
+        lists = as_lists(rows)
+        return [g.add_input(part, lists) for g, part in zip(self._generators, own, strict=True)]
+
+    def merge_accumulators(self, all_parts: Iterable[Accumulators]) -> Accumulators:
+        merged = self.create_accumulator()
+        for parts in all_parts:
+            triples = zip(self._generators, merged, parts, strict=True)
+            merged = [generator.merge_accumulators(pair) for generator, *pair in triples]
+        return merged
+
+    def extract_output(self, own: Accumulators) -> Accumulators:
+        return own
+
+    def statistics(self, all_parts: Iterable[Accumulators]) -> Any:
+        """A `DatasetFeatureStatisticsList`."""
+        return stats_impl.extract_statistics_output(
+            self.merge_accumulators(all_parts), self._generators
+        )
+
+
+def as_lists(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """TFDV's form: each cell is a list of one value, or null."""
+    columns = []
+    for values in rows.columns:
+        if pa.types.is_boolean(values.type) or pa.types.is_timestamp(values.type):
+            values = values.cast(pa.int64())
+        is_present = values.is_valid().to_numpy(zero_copy_only=False)
+        offsets = pa.array(np.concatenate([[0], is_present.cumsum()]))
+        columns.append(
+            pa.LargeListArray.from_arrays(offsets, values.drop_null(), mask=values.is_null())
+        )
+    return pa.RecordBatch.from_arrays(columns, rows.schema.names)
