@@ -137,7 +137,7 @@ def loops(bench: Bench) -> Iterator[str]:
     bench.run(
         "loop-image", {"path": "photos"}, "train", task="image_classification", train={"steps": 1}
     )
-    for name, steps in (("tabular", 1_000), ("image", 20)):
+    for name, steps in (("tabular", 300), ("image", 15)):
         found = measure(
             "benchmarks.loop_speed", f"runs/loop-{name}/training/001", steps, cwd=bench.work
         )

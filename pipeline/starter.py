@@ -126,7 +126,10 @@ def _name_for(path: str) -> str:
 
 
 def _likely_label(path: str, options: ReadOptions) -> str:
-    names = open_table(files_at_argument(path)[0], options).names or [""]
+    from pipeline.media.place import IMAGE_SUFFIXES
+
+    files = sorted(files_at_argument(path), key=lambda file: file.suffix.lower() in IMAGE_SUFFIXES)
+    names = open_table(files[0], options).names or [""]
     return next((name for name in names if name.lower() in _LIKELY_LABELS), names[-1])
 
 

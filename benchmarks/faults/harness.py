@@ -13,7 +13,7 @@ import pandas as pd
 
 from benchmarks.faults.commands import Action, Command, Trigger
 from pipeline.gate.verdict import Verdict
-from pipeline.registry.versions import VERDICT_FILE, Registry
+from pipeline.registry.versions import STAGES_ON_RECORD, VERDICT_FILE, Registry
 
 CONFIG = {
     "name": "small",
@@ -24,15 +24,6 @@ CONFIG = {
     "gate": {"tolerance": 0.2},
 }
 RUN, ROLLBACK = ["run", "small.yaml"], ["rollback", "small.yaml"]
-STAGES = (
-    "ExampleGen",
-    "StatisticsGen",
-    "SchemaGen",
-    "ExampleValidator",
-    "Transform",
-    "Trainer",
-    "Evaluator",
-)
 ANYWHERE = "/root/(parts|artifacts|training|serving)/"
 
 
@@ -52,7 +43,10 @@ class Harness:
         shutil.copytree(self.folder, self._start)
         self._operations = {words[0]: self._operations_of(words) for words in (RUN, ROLLBACK)}
         self.faults: dict[str, Callable[[], str]] = {
-            **{f"kill in {s}": partial(self._kill, RUN, rf"/{s}/\.partial") for s in STAGES},
+            **{
+                f"kill in {s}": partial(self._kill, RUN, rf"/{s}/\.partial")
+                for s in STAGES_ON_RECORD
+            },
             "kill in a checkpoint": partial(self._kill, RUN, r"/checkpoints/\.partial"),
             "kill in a push": partial(self._kill, RUN, r"/serving/\.partial"),
             "kill in a rollback": partial(self._kill, ROLLBACK, r"/serving/\.partial"),

@@ -1,5 +1,6 @@
 """`headrace predict` and `headrace serve`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -68,11 +69,14 @@ def serve(
 ) -> None:
     """Serve the live model with TF Serving's REST API, and follow pushes and rollbacks."""
     from pipeline.registry.versions import Registry
+    from pipeline.root import Root, new_run_id
     from pipeline.serving.server import listen, run_server
 
     config = loaded.require_valid()
     require_live(loaded)
     listener = listen(host, port)
+    with suppress(OSError):  # A server may be given the root to read only.
+        terminal.log_to(Root.of(config).logs / "serving" / f"{new_run_id()}.log")
     terminal.stage_started("Loading")
     run_server(
         config.name,

@@ -49,8 +49,9 @@ class Terminal(Watcher):
     def log_to(self, path: Path) -> None:
         """Moves the log, with what it has so far, now that its place is known."""
         path.parent.mkdir(parents=True, exist_ok=True)
+        log = path.open("a+b")
         with self._log as early:
-            self._log = path.open("a+b")
+            self._log = log
             self._flush()
             early.seek(0)
             shutil.copyfileobj(early, self._log)

@@ -15,7 +15,7 @@ from trainer_module.dataset import RowGroup, Shard, row_groups
 from trainer_module.locations import portable
 
 _MOST_THREADS = 4
-_PIECES_A_THREAD = 2
+PIECES_A_THREAD = 8  # With fewer, a thread's own set-up costs more than it saves.
 
 
 def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pipeline:
@@ -31,14 +31,14 @@ def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pip
 
 
 def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
-    """`pieces` is how many files or row groups there are to share out."""
+    """`pieces` is the amount of work, in row groups or what takes as long."""
     if settings.workers and not settings.options:
         return local_pipeline(min(settings.workers, pieces))
     if not settings.options:
         # Threads start at once, and Arrow, TFDV and TensorFlow work outside Python's lock.
         cores = len(os.sched_getaffinity(0))
         return local_pipeline(
-            min(cores, _MOST_THREADS, pieces // _PIECES_A_THREAD), "multi_threading"
+            min(cores, _MOST_THREADS, pieces // PIECES_A_THREAD), "multi_threading"
         )
     flags = [
         f"--{name}" if value in ("true", "True") else f"--{name}={value}"

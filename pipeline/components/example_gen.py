@@ -14,7 +14,7 @@ import apache_beam as beam
 import numpy as np
 from tfx.types.standard_artifacts import Examples, Model
 
-from pipeline.components.beam_pipelines import data_pipeline
+from pipeline.components.beam_pipelines import PIECES_A_THREAD, data_pipeline
 from pipeline.components.cached_stage import CachedStage, Made, prefixed
 from pipeline.components.code import own_code
 from pipeline.components.stage import LIVE_MODEL
@@ -36,6 +36,8 @@ from trainer_module.dataset import SPLITS, Dataset, Shard
 from trainer_module.errors import DataError, counted
 from trainer_module.locations import portable
 from trainer_module.progress import watcher
+
+_BYTES_A_PIECE = 2**23
 
 
 class ExampleGen(CachedStage):
@@ -141,7 +143,9 @@ class ExampleGen(CachedStage):
         """Returns the parts, and how many files were cached."""
         lacking = [order for order in orders if not is_whole(order.folder, self.memo)]
         if lacking:
-            with data_pipeline(self.config.beam, len(lacking)) as pipeline:
+            size = sum(path.stat().st_size for o in lacking for path in o.digests if path.exists())
+            pieces = min(PIECES_A_THREAD * len(lacking), max(size // _BYTES_A_PIECE, len(lacking)))
+            with data_pipeline(self.config.beam, pieces) as pipeline:
                 _ = pipeline | beam.Create(lacking) | beam.Map(parts.write_part)
             for order in lacking:
                 mirror.fetch(order.folder, prune=True)

@@ -57,7 +57,9 @@ class ImageTable(ImageFiles):
 
     def recognises(self, place: Place) -> bool:
         tables = place.ending(*_TABLE_SUFFIXES)
-        return bool(tables) and not place.images and self._path_column(self._open(tables[0])) != ""
+        # Beside class folders, or in what is to be predicted, a table is a stray file.
+        is_stray = len({image.parent for image in place.images}) > self.layout.needs.label
+        return bool(tables) and not is_stray and self._path_column(self._open(tables[0])) != ""
 
     def listing(self, place: Place) -> Listing:
         tables = place.ending(*_TABLE_SUFFIXES)

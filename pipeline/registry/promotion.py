@@ -3,8 +3,8 @@
 from pipeline.digests import DigestMemo
 from pipeline.lineage.records import STAGE_FILE, StageRecord
 from pipeline.lineage.runs import Run
-from pipeline.registry.release import STAGES_ON_RECORD, release
-from pipeline.registry.versions import Registry, Version
+from pipeline.registry.release import release
+from pipeline.registry.versions import STAGES_ON_RECORD, Registry, Version
 from pipeline.root import Root
 from pipeline.storage.mirror import fetch
 from trainer_module.errors import ConfigError

@@ -17,22 +17,12 @@ from pipeline.lineage.inputs import INPUTS_FILE
 from pipeline.lineage.records import STAGE_FILE, StageRecord
 from pipeline.registry import versions
 from pipeline.registry.rehearsal import rehearse
-from pipeline.registry.versions import Registry, Version, VersionRecord
+from pipeline.registry.versions import STAGES_ON_RECORD, Registry, Version, VersionRecord
 from pipeline.root import LAYOUT_FILE
 from pipeline.validation.schemas import SCHEMA_FILE
 from pipeline.validation.statistics import statistics_file
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
 from trainer_module.model_files import SERVING_FORMAT
-
-STAGES_ON_RECORD = (
-    "ExampleGen",
-    "StatisticsGen",
-    "SchemaGen",
-    "ExampleValidator",
-    "Transform",
-    "Trainer",
-    "Evaluator",
-)
 
 
 def release(

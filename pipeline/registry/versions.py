@@ -30,6 +30,16 @@ STATISTICS_FILE = EXTRAS / "train_statistics.pb"
 INPUTS_FILE = EXTRAS / "inputs.jsonl"
 TRAIN_KEYS_FILE = EXTRAS / "train_keys.npy"
 
+STAGES_ON_RECORD = (
+    "ExampleGen",
+    "StatisticsGen",
+    "SchemaGen",
+    "ExampleValidator",
+    "Transform",
+    "Trainer",
+    "Evaluator",
+)
+
 
 class VersionRecord(Record):
     name: str

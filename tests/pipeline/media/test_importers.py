@@ -83,14 +83,14 @@ def test_folders_named_for_splits_are_those_splits(folder):
 
 def test_a_table_of_paths(folder, random):
     for index in range(40):
-        media.save(folder.parent / f"photos/{index}.jpg", media.noise(random))
+        media.save(folder / f"images/{index}.jpg", media.noise(random))
     table = pd.DataFrame(
-        {"photo": [f"../photos/{i}.jpg" for i in range(40)], "label": ["a", "b"] * 20}
+        {"photo": [f"images/{i}.jpg" for i in range(40)], "label": ["a", "b"] * 20}
     )
     table.to_csv(folder / "list.csv", index=False)
     project, rows = imported(folder, "image_classification")
     assert dict(zip(rows["file"], rows["label"], strict=True)) == dict(table.values)
-    (folder.parent / "photos/7.jpg").unlink()
+    (folder / "images/7.jpg").unlink()
     assert_refused(project, "7.jpg: it is listed, but absent")
 
 

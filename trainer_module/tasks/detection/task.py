@@ -63,11 +63,12 @@ class DetectionTask(Task):
             mirrored & (settings.flip != "none"),
             upside_down & (settings.flip == "both"),
         )
-        images = augmentation.cut_out(images, windows, settings.size)
         boxes, is_visible = boxes_in_windows(batch["boxes"], windows, settings.size)
         return {
             **rest,
-            "image": augmentation.recoloured(images, seeds, settings.jitter),
+            "image": augmentation.recoloured_cut_out(
+                images, windows, settings.size, seeds, settings.jitter
+            ),
             "boxes": boxes,
             "classes": tf.where(is_visible, batch["classes"], -1),
         }

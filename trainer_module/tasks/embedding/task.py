@@ -43,8 +43,9 @@ class EmbeddingTask(Task):
             return {"image": augmentation.cut_out(images, centre, settings.size)}
         windows = augmentation.random_windows(seeds, (settings.least_area, 1))
         windows = augmentation.flipped(windows, augmentation.random_flips(seeds)[1])
-        images = augmentation.cut_out(images, windows, settings.size)
-        images = augmentation.recoloured(images, seeds, settings.jitter, settings.grey)
+        images = augmentation.recoloured_cut_out(
+            images, windows, settings.size, seeds, settings.jitter, settings.grey
+        )
         return {"image": images, "row_index": batch["row_index"]}
 
     def loss(self, batch: Tensors, predictions: Tensors) -> tf.Tensor:

@@ -59,8 +59,9 @@ class ImageClassificationTask(SupervisedTask):
                 _, is_mirrored = augmentation.random_flips(seeds)
                 windows = augmentation.flipped(windows, is_mirrored)
                 label = tf.where(is_mirrored, mirrored_label, label)
-            images = augmentation.cut_out(images, windows, settings.size)
-            images = augmentation.recoloured(images, seeds, settings.jitter)
+            images = augmentation.recoloured_cut_out(
+                images, windows, settings.size, seeds, settings.jitter
+            )
         return {"image": tf.cast(images, tf.float32), "label": label, "weight": batch["weight"]}
 
     def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
