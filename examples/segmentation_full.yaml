@@ -2,7 +2,7 @@
 name: crops
 data:
   path: mtlcc
-  years: [2016, 2017]
+  years: ["2016", "2017"]
 task:
   type: segmentation
   width: 256

@@ -14,7 +14,7 @@ from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
 from pipeline.data.reading import read_files
 from pipeline.data.survey import survey
 from pipeline.gate.slices import column_of
-from pipeline.registry.versions import Registry
+from pipeline.registry.versions import Registry, Version
 from pipeline.root import Root
 from pipeline.training.origins import find_origin
 from trainer_module.errors import DataError, SettingError, SettingErrors, suggestion
@@ -56,10 +56,10 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
         lambda: _task_problems(config, found),
         lambda: _slice_problems(config.gate, columns, found),
         lambda: _training_problems(config, found),
-        lambda: find_origin(config, live) and (),
+        lambda: _origin_problems(config, live),
     ):
         try:
-            problems += finder() or ()
+            problems += finder()
         except SettingError as error:
             problems.append(error)
     if problems:
@@ -123,11 +123,8 @@ def _task_problems(config: Config, found: Survey | None) -> Iterator[SettingErro
 
 def _metric_names(config: Config, settings: TaskSettings, found: Survey | None) -> Sequence[str]:
     if settings is not config.task:  # The user's task, which is imported by now, can be asked.
-        return (
-            task_class(config.task.type)(settings, found.dataset()).scorecard().names
-            if found
-            else ()
-        )
+        task = task_class(config.task.type)
+        return task(settings, found.dataset()).scorecard().names if found else ()
     if found:
         return settings.metric_names(found.classes) or ()
     possible = (settings.metric_names(classes) or () for classes in ([], ["a", "b"]))
@@ -169,3 +166,10 @@ def _training_problems(config: Config, found: Survey | None) -> Iterator[Setting
         yield SettingError("train.batch_size", problem)
     yield from keras_names.problems(train)
     batch_shares(train, sources)
+
+
+def _origin_problems(config: Config, live: Version | None) -> Iterator[SettingError]:
+    try:
+        find_origin(config, live)
+    except SettingError as error:
+        yield error

@@ -62,7 +62,11 @@ class Root:
     def require_known_format(self) -> None:
         mirror.fetch(self._format)
         if self._format.exists():
-            found = json.loads(self._format.read_bytes())["format_version"]
+            try:
+                found = int(json.loads(self._format.read_bytes())["format_version"])
+            except (ValueError, KeyError, TypeError):
+                expected = json.dumps({"format_version": FORMAT_VERSION})
+                raise ConfigError(f"{self._format} is damaged. It should be {expected}.") from None
             if found > FORMAT_VERSION:
                 raise ConfigError(
                     f"{self.path} has format version {found}, and this Headrace knows only up to "

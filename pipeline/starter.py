@@ -104,10 +104,8 @@ def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, A
     from pipeline.media.place import Place
 
     stage_in(str(data.path))
-    place, layout = (
-        Place.at(str(data.path)),
-        Layout(options=data.read_options, media=data.media_options),
-    )
+    place = Place.at(str(data.path))
+    layout = Layout(options=data.read_options, media=data.media_options)
     kinds = [BUILT_IN[wanted].settings.reads] if wanted else []
     name = (recognised(place, layout, *kinds) if data.format == "auto" else data.format) or "table"
     is_stray = name == "image_folders" and len(place.images) <= len(place.files) / 2 and not wanted

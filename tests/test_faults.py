@@ -27,3 +27,6 @@ def test_a_root_of_a_newer_format_is_refused(project):
         project.check()
     for command in ("runs", "versions", "rollback", "gc"):
         assert "format version 2" in project.command(command).stderr
+    (project.root.path / "format.json").write_text("")
+    with pytest.raises(ConfigError, match="format.json is damaged"):
+        project.check()

@@ -67,11 +67,8 @@ def schema(terminal: Terminal, loaded: "Loaded", output: Path | None) -> None:
         loaded = loaded.with_config(
             validation=config.validation.model_copy(update={"schema_file": None})
         )
-        source = (
-            stage_output(loaded, run_stages(terminal, loaded, "SchemaGen"), "SchemaGen")
-            / "schema"
-            / SCHEMA_FILE
-        )
+        result = run_stages(terminal, loaded, "SchemaGen")
+        source = stage_output(loaded, result, "SchemaGen") / "schema" / SCHEMA_FILE
     text = source.read_text(encoding="utf-8")
     if output:
         atomic.write_text(output, text)

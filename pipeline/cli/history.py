@@ -15,6 +15,7 @@ from trainer_module.locations import resolved
 
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
+    from pipeline.lineage.runs import Run
 
 _MOST_FILES_SHOWN = 20
 
@@ -35,28 +36,11 @@ def runs(terminal: Terminal, loaded: "Loaded", as_json: bool, diff: tuple[str, s
         rows = [
             [c.kind, c.name, shown(c.before, c.kind), "->", shown(c.after, c.kind)] for c in changes
         ]
-        _show(
-            terminal,
-            as_json,
-            [c.model_dump() for c in changes],
-            as_table(rows) or "Nothing differs.",
-        )
-        return
-    rows = [
-        [
-            r.id,
-            r.status,
-            first_metric(r.metrics),
-            r.last.summary.partition("\n")[0][:90] or f"in {r.last.name}",
-        ]
-        for r in found
-    ]
-    _show(
-        terminal,
-        as_json,
-        [run.as_json() for run in found],
-        as_table(rows) or "There is no run yet.",
-    )
+        listed, empty = [change.model_dump() for change in changes], "Nothing differs."
+    else:
+        rows = [[run.id, run.status, first_metric(run.metrics), _last_word(run)] for run in found]
+        listed, empty = [run.as_json() for run in found], "There is no run yet."
+    _show(terminal, as_json, listed, as_table(rows) or empty)
 
 
 @click.command()
@@ -156,6 +140,10 @@ def report(
 
 def _show(terminal: Terminal, as_json: bool, found: Any, text: str) -> None:
     terminal.result(json.dumps(found, ensure_ascii=False) if as_json else text)
+
+
+def _last_word(run: "Run") -> str:
+    return run.last.summary.partition("\n")[0][:90] or f"in {run.last.name}"
 
 
 def _why(version: dict[str, Any]) -> str:

@@ -86,10 +86,8 @@ def evaluate(
         loaded = loaded.with_config(train=config.train.model_copy(update={"device": "auto"}))
     if version:
         chosen = Registry.of(config).named(version)
-        examples = (
-            stage_output(loaded, run_stages(terminal, loaded, "ExampleGen"), "ExampleGen")
-            / "examples"
-        )
+        result = run_stages(terminal, loaded, "ExampleGen")
+        examples = stage_output(loaded, result, "ExampleGen") / "examples"
         scores = evaluation.score_version(chosen, config, examples, splits or ["test"])
         _show(terminal, {"version": chosen.number}, scores, as_json)
         return

@@ -104,11 +104,9 @@ class CachedStage(Stage):
         records = list((self.root.artifacts / self.name).glob(f"[!.]*/{STAGE_FILE}"))
         latest = max(records, key=lambda path: path.stat().st_mtime_ns, default=None)
         earlier = _read_record(latest.parent) if latest else None
-        return (
-            f"{listing(changes(earlier.ingredients, ingredients), most=3)} changed"
-            if earlier
-            else ""
-        )
+        if earlier is None:
+            return ""
+        return f"{listing(changes(earlier.ingredients, ingredients), most=3)} changed"
 
 
 def prefixed(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The gate, in TFMA's pipeline. Its evaluator is replaced by one that works on whole batches."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,11 +11,7 @@ from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
 from pipeline.checks import require_known_metrics
-from pipeline.components.beam_pipelines import (
-    data_pipeline,
-    for_libraries,
-    read_shards,
-)
+from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
 from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.components.stage import LIVE_MODEL
@@ -62,9 +59,9 @@ class Evaluator(CachedStage):
             self.config.to_json(), dataset, model, rival, self._may_have_seen_rows(rival)
         )
         decide = _decide(self.config.to_json(), dataset, rival and rival.number, folder)
-        with data_pipeline(
-            self.config.beam, len(list(row_groups(examples, dataset.shards_of("test"))))
-        ) as pipeline:
+        writers = _writers(for_libraries(folder, self.config.beam), examples, model, rival)
+        pieces = len(list(row_groups(examples, dataset.shards_of("test"))))
+        with data_pipeline(self.config.beam, pieces) as pipeline:
             _ = (
                 pipeline
                 | read_shards(examples, dataset.shards_of("test"))
@@ -73,11 +70,7 @@ class Evaluator(CachedStage):
                     extractors=[tfma.extractors.Extractor("Score", beam.ParDo(score))],
                     evaluators=[tfma.evaluators.Evaluator("Judge", "Score", decide)],
                 )
-                | tfma.WriteResults(
-                    writers=_writers(
-                        for_libraries(folder, self.config.beam), examples, model, rival
-                    )
-                )
+                | tfma.WriteResults(writers=writers)
             )
         mirror.fetch(folder)
         verdict = Verdict.read(folder / VERDICT_FILE)
@@ -166,16 +159,12 @@ def _as_tfma_metrics(verdict: Verdict) -> Iterator[tuple[Any, dict[Any, float]]]
             CANDIDATE: {**scores.candidate, "example_count": scores.rows},
             LIVE_SCORES: scores.live or {},
         }
-        yield (
-            scores.key,
-            {
-                tfma.metrics.MetricKey(name=name, model_name=model): float("nan")
-                if value is None
-                else value
-                for model, values in by_model.items()
-                for name, value in values.items()
-            },
-        )
+        metrics = {
+            tfma.metrics.MetricKey(name, model): math.nan if value is None else value
+            for model, values in by_model.items()
+            for name, value in values.items()
+        }
+        yield scores.key, metrics
 
 
 def _writers(folder: str, examples: Path, model: Path, rival: Version | None) -> list[Any]:

@@ -154,14 +154,12 @@ class ExampleGen(CachedStage):
 
     def _notes_on_rows(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[str]:
         notes = []
-        if bad := refusals.count_tolerated_bad_rows(
-            read, self.config.data.max_bad_rows, self.survey.layout
-        ):
+        allowed = self.config.data.max_bad_rows
+        if bad := refusals.count_tolerated_bad_rows(read, allowed, self.survey.layout):
             kept = self.root.bad_rows(self.run)
+            lists = (order.folder / BAD_ROWS_FILE for order in orders)
             with atomic.writing_file(kept) as draft, draft.open("wb") as file:
-                for listed in filter(
-                    Path.exists, (order.folder / BAD_ROWS_FILE for order in orders)
-                ):
+                for listed in filter(Path.exists, lists):
                     with listed.open("rb") as rows:
                         shutil.copyfileobj(rows, file)
             notes.append(f"Left out {counted(bad, 'bad row')}, kept with the reasons in {kept}.")

@@ -19,11 +19,7 @@ from tensorflow_transform.beam.analysis_graph_builder import get_analysis_datase
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
 from tfx_bsl.public.tfxio import TensorAdapter, TensorAdapterConfig
 
-from pipeline.components.beam_pipelines import (
-    data_pipeline,
-    for_libraries,
-    read_shards,
-)
+from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
 from pipeline.components.cached_stage import CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.data.part_folders import is_whole, seal
@@ -115,10 +111,8 @@ class Transform(CachedStage):
     ) -> Any:
         """With tf.Transform's analyzer cache, so that only new spans are read."""
         function = preprocessing_fn(create_task(self.config.task, self._dataset))
-        adapter, base = (
-            _adapter(self._dataset.used_columns),
-            for_libraries(self.root.parts, self.config.beam),
-        )
+        adapter = _adapter(self._dataset.used_columns)
+        base = for_libraries(self.root.parts, self.config.beam)
         keys = {analyzer_cache.DatasetKey(folder.name): folder for folder in spans}
         kept = [key for key, folder in keys.items() if folder not in lacking]
         cache = pipeline | analyzer_cache.ReadAnalysisCacheFromFS(base, kept) if kept else {}

@@ -19,6 +19,7 @@ from trainer_module.errors import SettingError, suggestion
 from trainer_module.settings import ConfigPath, Name, Settings, from_config_folder
 from trainer_module.tasks.registry import BUILT_IN, parse_settings
 from trainer_module.tasks.settings import TaskSettings
+from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.training.settings import TrainSettings
 
 
@@ -56,6 +57,9 @@ def _task_settings(given: Any, info: ValidationInfo) -> Any:
     return parse_settings({**given, "type": kind}, info.context)
 
 
+AnyTask = Annotated[SerializeAsAny[TaskSettings], BeforeValidator(_task_settings)]
+
+
 class Config(Settings):
     name: Name
     """Names the pipeline and the served model."""
@@ -63,9 +67,7 @@ class Config(Settings):
     """The folder for metadata, artifacts, logs and versions. The default is `runs/<name>`."""
     data: Data
     validation: Validation = Validation()
-    task: Annotated[SerializeAsAny[TaskSettings], BeforeValidator(_task_settings)] = BUILT_IN[
-        "tabular"
-    ].settings()
+    task: AnyTask = TabularSettings()
     train: TrainSettings = TrainSettings()
     gate: Gate = Gate()
     push: Push = Push()

@@ -92,11 +92,8 @@ def files_at_argument(pattern: str) -> list[Path]:
 
 def describe(files: list[InputFile]) -> str:
     if spans := sorted({file.span for file in files if file.span}, key=lambda s: (len(s), s)):
-        return (
-            f"span {spans[0]}"
-            if len(spans) == 1
-            else f"{len(spans)} spans, {spans[0]} to {spans[-1]}"
-        )
+        first, last = spans[0], spans[-1]
+        return f"span {first}" if first == last else f"{len(spans)} spans, {first} to {last}"
     if len(files) > _MOST_NAMED:
         folder = os.path.commonpath([file.path.parent for file in files])
         return f"{len(files):,} files in {os.path.basename(folder)}"

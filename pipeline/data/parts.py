@@ -116,9 +116,8 @@ def merged_moments(
     if not more:
         return moments
     shift, total = other[0] - moments[0], count + more
-    return moments[0] + shift * more / total, moments[1] + other[
-        1
-    ] + shift**2 * count * more / total
+    squares = moments[1] + other[1] + shift**2 * count * more / total
+    return moments[0] + shift * more / total, squares
 
 
 def larger_shapes(shapes: Iterable[Mapping[str, Sequence[int]]]) -> dict[str, list[int]]:

@@ -32,9 +32,8 @@ def portions(files: Sequence[InputFile], layout: Layout) -> list[Portion]:
     found: list[Portion] = []
     light = defaultdict(list)
     for file in files:
-        if layout.format == "table" or (
-            file.path.exists() and file.path.stat().st_size > _HEAVY_BYTES
-        ):
+        is_heavy = file.path.exists() and file.path.stat().st_size > _HEAVY_BYTES
+        if layout.format == "table" or is_heavy:
             found.append((file,))
         else:
             light[file.source, file.split, file.span].append(file)

@@ -51,6 +51,7 @@ class _Judge:
         if overall.difference:
             summary += f", live {overall.difference.live:.4g}, {overall.difference}"
         has_constant = tally.rows(CONSTANT, OVERALL) > 0
+        constant = tally.scores(CONSTANT, OVERALL, self._scorecard) if has_constant else {}
         return Verdict(
             metric=metric,
             lower_is_better=metric in self._scorecard.lower_is_better,
@@ -59,9 +60,7 @@ class _Judge:
             slices=[overall, *slices],
             summary=summary,
             notes=list(self._notes(overall, slices)),
-            constant=storable(tally.scores(CONSTANT, OVERALL, self._scorecard))
-            if has_constant
-            else {},
+            constant=storable(constant),
         )
 
     def _scores(self, key: SliceKey, risk: float) -> SliceScores:
@@ -147,11 +146,8 @@ class _Judge:
                     f"{where}, {c.reason}" for c in _bounds(own, floors, ceilings) if not c.passed
                 ]
         judged = sum(own.finding not in ("too small", "undefined") for own in slices)
-        if (
-            not failed
-            and judged
-            and (self._is_compared or gate.slice_floors or gate.slice_ceilings)
-        ):
+        has_rule = self._is_compared or gate.slice_floors or gate.slice_ceilings
+        if has_rule and judged and not failed:
             return [Check(passed=True, reason=f"no fault is shown in {counted(judged, 'slice')}")]
         return [Check(passed=False, reason=reason) for reason in failed]
 

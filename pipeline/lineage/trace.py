@@ -34,14 +34,9 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
     record = version.record
     if record is None:
         raise ConfigError(f"{version.folder} was not written by Headrace, or is damaged.")
-    verdict, trainer = (
-        Verdict.read(version.folder / versions.VERDICT_FILE),
-        record.stages["Trainer"],
-    )
-    run, archive = (
-        next((run for run in runs if run.id == record.run), None),
-        root.archive(record.run),
-    )
+    verdict = Verdict.read(version.folder / versions.VERDICT_FILE)
+    trainer, archive = record.stages["Trainer"], root.archive(record.run)
+    run = next((run for run in runs if run.id == record.run), None)
     return {
         **listed(version),
         "verdict": {

@@ -90,14 +90,8 @@ class RoboNet(EpisodeImporter):
         for path in shapes:
             try:
                 stated = json.loads(text_of(path))
-                sizes = [
-                    stated["T"],
-                    stated["ncam"],
-                    *stated["img_dim"],
-                    stated["adim"],
-                    stated["sdim"],
-                ]
-                shapes[path] = [int(size) for size in sizes]
+                frames = stated["T"], stated["ncam"], *stated["img_dim"]
+                shapes[path] = [int(size) for size in (*frames, stated["adim"], stated["sdim"])]
             except (ValueError, KeyError, TypeError) as error:
                 raise DataError(
                     f"{path} must give T, ncam, img_dim, adim and sdim: {error}."

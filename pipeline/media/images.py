@@ -31,9 +31,8 @@ def checked_image(encoded: bytes) -> Example:
     with opened(encoded) as image:
         turn = image.getexif().get(ExifTags.Base.Orientation, 1)
         width, height = image.size[:: -1 if turn in (5, 6, 7, 8) else 1]
-        if image.format in ("JPEG", "MPO") and (
-            turn == 1 or b"Exif" in encoded[:_EXIF_WITHIN_BYTES]
-        ):
+        is_turn_readable = turn == 1 or b"Exif" in encoded[:_EXIF_WITHIN_BYTES]
+        if image.format in ("JPEG", "MPO") and is_turn_readable:
             image.draft("RGB", (32, 32))  # This still reads every byte, so it finds a cut file.
         elif image.format == "PNG" and turn == 1:
             Image.open(io.BytesIO(encoded)).verify()

@@ -49,53 +49,63 @@ def write_report(config: Config, run: Run) -> Path:
 
 
 def _content(config: Config, run: Run) -> dict[str, Any]:
-    def output(stage: str, name: str) -> Path | None:
-        folder = run.stages[stage].folder if stage in run.stages else None
-        if folder:
-            fetch(folder / name)
-        return folder / name if folder and (folder / name).exists() else None
-
-    evaluation, training = output("Evaluator", "evaluation"), output("Trainer", "model_run")
-    verdict = Verdict.read(evaluation / VERDICT_FILE) if evaluation else None
-    exhibits = Exhibits.read(evaluation / EXHIBITS_FILE) if evaluation else Exhibits()
-    curves = sections.learning_curves(
-        read_log(training) if training else [], verdict.metric if verdict else None
-    )
-    compared = sections.plotted_slices(verdict) if verdict else []
-
-    ours, statistics = Provenance.of_run(run), output("StatisticsGen", "statistics")
-    validation = (
-        ours.stages["ExampleValidator"].details if "ExampleValidator" in ours.stages else {}
-    )
-    train = Statistics.read(statistics_file(statistics, "train")) if statistics else None
-    was_live = run.stages["LiveModel"].folder
-    live = next(
-        (v for v in Registry.of(config).versions() if v.folder == was_live and v.record), None
-    )
+    ours = Provenance.of_run(run)
     return {
         "name": run.config["name"],
         "run": run,
         "headline": _HEADLINES[run.status].format(run=run),
+        "files": list((ours.files() or {}).items()),
+        **_on_the_model(run),
+        **_on_the_data(run, ours),
+        **_on_changes(config, run, ours),
+    }
+
+
+def _on_the_model(run: Run) -> dict[str, Any]:
+    evaluation = _output(run, "Evaluator", "evaluation")
+    training = _output(run, "Trainer", "model_run")
+    verdict, exhibits, pictures, intervals = None, Exhibits(), {}, None
+    if evaluation:
+        verdict = Verdict.read(evaluation / VERDICT_FILE)
+        exhibits = Exhibits.read(evaluation / EXHIBITS_FILE)
+        pictures = sections.pictures(exhibits, evaluation)
+        if compared := sections.plotted_slices(verdict):
+            intervals = plots.intervals_svg(compared, verdict.metric, verdict.lower_is_better)
+    log = read_log(training) if training else []
+    curves = sections.learning_curves(log, verdict.metric if verdict else None)
+    return {
         "verdict": verdict,
-        "intervals": verdict
-        and compared
-        and plots.intervals_svg(compared, verdict.metric, verdict.lower_is_better),
+        "intervals": intervals,
         "curves": [(chart.title, plots.chart_svg(chart)) for chart in curves],
         "charts": [(chart.title, plots.chart_svg(chart)) for chart in exhibits.charts],
-        "pictures": sections.pictures(exhibits, evaluation) if evaluation else {},
-        "columns": list(sections.column_rows(train, validation.get("drift", []))) if train else [],
-        "data_notes": [
-            n
-            for s in ("ExampleGen", "ExampleValidator")
-            if s in ours.stages
-            for n in ours.stages[s].notes
-        ],
-        "live": live,
-        "changes": [c for c in differences(Provenance.of_version(live), ours) if c.kind != "metric"]
-        if live
-        else [],
-        "files": list((ours.files() or {}).items()),
+        "pictures": pictures,
     }
+
+
+def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
+    read, validated = ours.stages.get("ExampleGen"), ours.stages.get("ExampleValidator")
+    columns = []
+    if statistics := _output(run, "StatisticsGen", "statistics"):
+        train = Statistics.read(statistics_file(statistics, "train"))
+        columns = list(sections.column_rows(train, validated.details["drift"] if validated else []))
+    notes = [note for stage in (read, validated) if stage for note in stage.notes]
+    return {"columns": columns, "data_notes": notes}
+
+
+def _on_changes(config: Config, run: Run, ours: Provenance) -> dict[str, Any]:
+    was_live = run.stages["LiveModel"].folder
+    recorded = (version for version in Registry.of(config).versions() if version.record)
+    live = next((version for version in recorded if version.folder == was_live), None)
+    changes = differences(Provenance.of_version(live), ours) if live else []
+    return {"live": live, "changes": [change for change in changes if change.kind != "metric"]}
+
+
+def _output(run: Run, stage: str, name: str) -> Path | None:
+    """None if the stage did not get that far, or `gc` has removed it."""
+    folder = run.stages[stage].folder if stage in run.stages else None
+    if folder:
+        fetch(folder / name)
+    return folder / name if folder and (folder / name).exists() else None
 
 
 def _score(value: float | None) -> str:

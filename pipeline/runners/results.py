@@ -33,13 +33,10 @@ class RunResult(Record):
         pusher, evaluator, trainer = (
             stages.get(name) for name in ("Pusher", "Evaluator", "Trainer")
         )
+        gate = None
         if evaluator and evaluator.folder:
             fetch(evaluator.folder / "blessing")
-        gate = (
-            Verdict.read(evaluator.folder / "blessing" / VERDICT_FILE)
-            if evaluator and evaluator.folder
-            else None
-        )
+            gate = Verdict.read(evaluator.folder / "blessing" / VERDICT_FILE)
         trained = trainer.folder / "model" / SERVING_FORMAT if trainer and trainer.folder else None
         reasons = gate.reasons if gate else []
         if pusher and pusher.verdict != "pushed" and gate and gate.passed:

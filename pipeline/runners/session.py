@@ -64,12 +64,9 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
     if not root.archive(run).exists() and name == "LiveModel":
         archive(config, run)
     fetch(root.archive(run))
+    pipeline = build_pipeline(config, RunOptions(orchestrator="airflow"))
     with ending(config, run, reports=name == "Pusher"):
-        launch(
-            compile_for_run(build_pipeline(config, RunOptions(orchestrator="airflow")), run),
-            name,
-            root,
-        )
+        launch(compile_for_run(pipeline, run), name, root)
     return store.stages(run)[name].verdict
 
 

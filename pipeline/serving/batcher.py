@@ -46,9 +46,11 @@ class Batcher:
             except Exception as error:
                 answers = [error] * len(batch)
             for entry, answer in zip(batch, answers, strict=True):
-                if isinstance(answer, Exception) and not entry.answer.done():
+                if entry.answer.done():  # Its client has left.
+                    continue
+                if isinstance(answer, Exception):
                     entry.answer.set_exception(answer)
-                elif not (isinstance(answer, Exception) or entry.answer.done()):
+                else:
                     entry.answer.set_result(answer)
 
     def _next_batch(self) -> list[_Waiting]:

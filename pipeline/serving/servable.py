@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from pipeline.leases import in_use
-from pipeline.registry.versions import Version
+from pipeline.registry.versions import GRAPH_FILE, Version
 from pipeline.serving.protocol import BadRequestError, Request, as_bytes
 from pipeline.serving.rows import as_batch
 from trainer_module.metrics.base import Outputs
@@ -32,9 +32,7 @@ class Servable:
         self._model = ServedModel(version.folder)
         self.features = [column.name for column in self._model.features]
         self.batch_size = self._model.description.batch_size
-        graph = SavedModel.FromString((version.folder / "saved_model.pb").read_bytes()).meta_graphs[
-            0
-        ]
+        graph = SavedModel.FromString((version.folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
         self.signatures: dict[str, Any] = {
             name: MessageToDict(signature, True, preserving_proto_field_name=True)
             for name, signature in graph.signature_def.items()

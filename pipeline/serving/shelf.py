@@ -16,7 +16,7 @@ class Shelf:
     def __init__(self, registry: Registry, announce: Callable[[str], None]) -> None:
         self._registry, self._announce = registry, announce
         self._loading = threading.Lock()
-        self._tried_at: dict[str, float] = {}
+        self._next_try: dict[str, float] = {}
         self.loaded: dict[int, Servable] = {}
         self.failures: dict[int, str] = {}
         self.current: Servable | None = None
@@ -40,10 +40,7 @@ class Shelf:
             known = self.loaded.get(version.number)
             if known and (known.identity == version.identity or not version.record):
                 return known
-            if (
-                time.monotonic()
-                < self._tried_at.get(version.identity, -1e9) + _SECONDS_BEFORE_RETRY
-            ):
+            if time.monotonic() < self._next_try.get(version.identity, 0):
                 return None
             try:
                 servable = Servable(version)
@@ -53,7 +50,7 @@ class Shelf:
                 if version.number not in self.failures:
                     self._announce(f"Version {version.number} does not load: {cause}")
                 self.failures = {**self.failures, version.number: cause}
-                self._tried_at[version.identity] = time.monotonic()
+                self._next_try[version.identity] = time.monotonic() + _SECONDS_BEFORE_RETRY
                 return None
             self.failures = {n: cause for n, cause in self.failures.items() if n != version.number}
             spare = [other for other in self.loaded.values() if other is not self.current]

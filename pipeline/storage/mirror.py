@@ -56,9 +56,8 @@ def fetch(
     def download(file: Path) -> None:
         known_remote, known_local = _stamps(file)
         is_changed = file.exists() and known_local != _local_stamp(file)
-        if (keep_changes and is_changed) or (
-            file.exists() and not is_changed and known_remote == remote[file]
-        ):
+        is_current = file.exists() and not is_changed and known_remote == remote[file]
+        if is_current or (keep_changes and is_changed):
             return
         system, key = opened(url_of(file) or "")
         with (
@@ -154,10 +153,10 @@ def _store(path: Path, last: str) -> None:
 
 
 def _local_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
     found = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
-    return (
-        [path] if path.is_file() else [f for f in found if not atomic.is_draft(f.relative_to(path))]
-    )
+    return [file for file in found if not atomic.is_draft(file.relative_to(path))]
 
 
 def _local_stamp(file: Path) -> str:

@@ -32,7 +32,7 @@ def test_problems_of_the_config_and_against_the_data_come_together(tmp_path):
         ("train.sources=[web]", 'no data source "web"'),
         ("train.cpu_replicas=3", "64 does not divide among 3 replicas"),
         ("train.optimizer=adamm", 'Keras has no "adamm". Did you mean "Adam'),
-        ("train.init_from=7", "there is no version 7"),
+        ("train.init_from=7", "init_from: there is no model in"),
         ("validation.schema=data.csv", "is not a TFDV schema"),
     ],
 )

@@ -58,6 +58,5 @@ def last_output(cell: Cell, series: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
         return step + 1, tuple(old + counts * (new - old) for new, old in pairs)
 
     start = (0, cell.initial_state(series[0]))
-    return tf.while_loop(lambda step, _: step < steps, advance, start, maximum_iterations=steps)[1][
-        0
-    ]
+    _, state = tf.while_loop(lambda step, _: step < steps, advance, start, maximum_iterations=steps)
+    return state[0]

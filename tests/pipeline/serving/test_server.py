@@ -108,7 +108,7 @@ def test_absent_null_and_nan_are_missing_and_the_reader_s_spellings_work(client)
         ),
         (
             PREDICT,
-            {"instances": [{"b64": "Cgo="}], "signature_name": "examples"},
+            {"instances": [{"b64": "CgNhYmM="}], "signature_name": "examples"},
             400,
             "Could not parse",
         ),

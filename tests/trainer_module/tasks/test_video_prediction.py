@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -6,6 +7,8 @@ from PIL import Image
 from benchmarks.layouts import write_robonet
 from tests import media
 from tests.support import Project, first_loss, in_a_session
+from trainer_module.dataset import as_batch
+from trainer_module.tasks.video_prediction.task import VideoPredictionTask
 from trainer_module.training.job import read_log
 
 TASK = {"type": "video_prediction", "context": 1, "horizon": 2, "widths": [4, 8], "kernels": 2}
@@ -59,6 +62,16 @@ def test_predict_writes_frames_and_an_animation(pushed):
     folder = pushed.predict(pushed.folder / "new", "frames")
     assert np.load(folder / "a.npz")["prediction"].shape == (2, 16, 16, 3)
     assert Image.open(folder / "a.gif").n_frames == 2
+
+
+def test_a_live_model_with_another_context_is_not_compared(pushed):
+    settings, dataset = pushed.check().config.task, pushed.served().description.dataset
+    outputs = pushed.served().predict(as_batch(pa.table(pushed.examples("test"))))
+    shorter = VideoPredictionTask(settings.model_copy(update={"horizon": 1}), dataset)
+    assert shorter.comparable(outputs, dataset)["prediction"].shape[1] == 1
+    later = VideoPredictionTask(settings.model_copy(update={"context": 2}), dataset)
+    with pytest.raises(ValueError, match="its task.context is 1"):
+        later.comparable(outputs, dataset)
 
 
 def test_its_step_compiles_under_xla(pushed):

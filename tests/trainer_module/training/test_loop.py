@@ -200,6 +200,9 @@ def test_each_pass_has_every_row_once_and_can_be_entered_anywhere(monkeypatch):
         def groups(self, split, source):
             return [RowGroup(path="", index=index, rows=10, size_bytes=1) for index in range(7)]
 
+        def size_in_memory(self, group):
+            return group.size_bytes
+
         def load(self, group):
             return Block(None, {"id": np.arange(10) + 10 * group.index})
 

@@ -27,7 +27,11 @@ class Detector(keras.Model):
         bias = keras.initializers.Constant(math.log(_INITIAL_SCORE / (1 - _INITIAL_SCORE)))
         small = keras.initializers.RandomNormal(stddev=0.01)
         self.classes = layers.Dense(
-            classes, None, True, small, bias, name="classes", dtype="float32"
+            classes,
+            kernel_initializer=small,
+            bias_initializer=bias,
+            name="classes",
+            dtype="float32",
         )
         self.sides = layers.Dense(4, kernel_initializer="zeros", name="sides", dtype="float32")
         self.places = np.concatenate([_places(shape, settings.size) for shape in shapes])

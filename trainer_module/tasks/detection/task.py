@@ -40,10 +40,10 @@ class DetectionTask(Task):
         )
         names = tf.strings.split(columns[label.name], "\n").to_tensor("", shape=[None, most])
         is_class = tf.equal(names[..., None], label.classes)
+        scale = fitting(decoded["original_size"], settings.size)
         return {
             **decoded,
-            "boxes": boxes[..., :4]
-            * fitting(decoded["original_size"], settings.size)[:, None, None],
+            "boxes": boxes[..., :4] * scale[:, None, None],
             "crowds": boxes[..., 4],
             "classes": tf.where(tf.reduce_any(is_class, axis=2), tf.argmax(is_class, axis=2), -1),
         }

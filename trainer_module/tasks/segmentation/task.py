@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import keras
 import numpy as np
@@ -33,17 +33,9 @@ class Segmenter(keras.Model):
         self.cells = [
             Cell(settings.cell, channels, settings.width, name) for name in ("forward", "backward")
         ]
+        convolution = partial(keras.layers.Conv2D, kernel_size=3, padding="same", activation="relu")
         self.context = [
-            keras.layers.Conv2D(
-                2 * settings.width,
-                3,
-                1,
-                "same",
-                None,
-                2**layer,
-                activation="relu",
-                name=f"context_{layer}",
-            )
+            convolution(2 * settings.width, dilation_rate=2**layer, name=f"context_{layer}")
             for layer in range(settings.context_layers)
         ]
         self.head = keras.layers.Dense(classes, name="head", dtype="float32")

@@ -33,9 +33,8 @@ class Predictor(keras.Model):
         start = keras.initializers.Constant([0] * settings.kernels + [1, 0, 0, 0, 0])
         self.blend = layers.Conv2D(
             settings.kernels + 5,
-            3,
-            1,
-            "same",
+            kernel_size=3,
+            padding="same",
             kernel_initializer="zeros",
             bias_initializer=start,
             name="blend",

@@ -77,10 +77,12 @@ class VideoPredictionTask(Task):
 
     def outputs(self, batch: Tensors, predictions: Tensors) -> Tensors:
         frames = tf.saturate_cast(tf.round(255 * predictions["frames"]), tf.uint8)
+        shown = tf.fill(tf.shape(frames)[:1], self.settings.context)
+        outputs = {"prediction": frames, "frames_shown": shown}
         if not self.has_states:
-            return {"prediction": frames}
+            return outputs
         mean, deviation = tf.split(batch["states_scale"], 2, axis=1)
-        return {"prediction": frames, "predicted_states": predictions["states"] * deviation + mean}
+        return {**outputs, "predicted_states": predictions["states"] * deviation + mean}
 
     def metrics(self) -> Sequence[Metric]:
         return [Frames(self.settings.context, self.settings.horizon)]
@@ -100,6 +102,8 @@ class VideoPredictionTask(Task):
         return {"prediction": last[:, None].repeat(self.settings.horizon, axis=1)}
 
     def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:
+        if (shown := outputs["frames_shown"][0]) != self.settings.context:
+            raise ValueError(f"its task.context is {shown}, so it predicts other frames")
         if (horizon := outputs["prediction"].shape[1]) < self.settings.horizon:
             raise ValueError(f"it predicts only {horizon} frames")
         return {"prediction": outputs["prediction"][:, : self.settings.horizon]}
