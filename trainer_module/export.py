@@ -40,7 +40,7 @@ def export(setup: Setup, step: int, folder: Path) -> None:
     module = tf.Module()
     # TensorFlow's variables, not the Keras model: its wrappers are saved twice, and a session
     # restores only one of each.
-    signatures = _signatures(serve, features)
+    signatures = _signatures(task.for_tracing(serve), features)
     # Only those that serving reads: a memory bank can be larger than the network.
     read = {id(v) for v in signatures["serving_default"].get_concrete_function().variables}
     module.weights = [variable.value for variable in model.variables if id(variable.value) in read]
@@ -67,7 +67,7 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
         if c.type == "array"
     }
 
-    @tf.function(input_signature=[cells | dense])
+    @tf.function(input_signature=[cells | dense], autograph=False)
     def from_columns(given: Tensors) -> Tensors:
         serialized = {
             name: tf.map_fn(tf.io.serialize_tensor, given[name], fn_output_signature=tf.string)
@@ -75,7 +75,7 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
         }
         return traced(given | serialized)
 
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")])
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
     def from_examples(examples: tf.Tensor) -> Tensors:
         spec = {c.name: tf.io.FixedLenFeature([], dtype_of(c), missing_value(c)) for c in features}
         return traced(tf.io.parse_example(examples, spec))

@@ -124,5 +124,11 @@ class Task(ABC):
         return {name: tensor for name, tensor in prepared.items() if tensor.dtype != tf.string}
 
     @final
+    def for_tracing(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A user's task may branch on tensors. The built-in ones spare AutoGraph's seconds."""
+        is_built_in = type(self).__module__.startswith("trainer_module.")
+        return tf.autograph.experimental.do_not_convert(function) if is_built_in else function
+
+    @final
     def scorecard(self) -> Scorecard:
         return Scorecard(self.metrics(), self.dataset.weight)

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
@@ -12,11 +13,13 @@ from trainer_module.tasks.registry import BUILT_IN, source_file
 
 _PROJECT = Path(__file__).parents[2]
 _OWN_PACKAGES = ("pipeline", "trainer_module")
+_OWN_FOLDERS = tuple(f"{_PROJECT / package}/" for package in _OWN_PACKAGES)
+_OWN_IMPORT = re.compile(rb"from (?:pipeline|trainer_module)[\w.]* import (?:\([^)]*\)|.*)")
 
 
 def own_code(stage_file: str, *libraries: str) -> dict[str, object]:
     """The ingredients for a stage's module, all it imports of Headrace, and these libraries."""
-    digests = sorted(map(_syntax_digest, _closure(Path(stage_file), folder=None)))
+    digests = sorted(map(_digest, _closure(Path(stage_file), folder=None)))
     return {"Headrace's code": value_digest(digests), **{name: version(name) for name in libraries}}
 
 
@@ -26,8 +29,8 @@ def task_code(task_type: str) -> dict[str, object]:
     own = _closure(file, None if task_type in BUILT_IN else file.parent) - set(user_files)
     return {
         "task.type": task_type.rpartition("/")[2],
-        "the task's code": value_digest(sorted(map(_syntax_digest, own))),
-        **{path.relative_to(file.parent).as_posix(): _syntax_digest(path) for path in user_files},
+        "the task's code": value_digest(sorted(map(_digest, own))),
+        **{path.relative_to(file.parent).as_posix(): _digest(path) for path in user_files},
     }
 
 
@@ -36,8 +39,12 @@ def user_code(task_type: str) -> list[Path]:
     if task_type in BUILT_IN:
         return []
     file = source_file(task_type)
-    own = [_PROJECT / package for package in _OWN_PACKAGES]
-    return sorted(p for p in _closure(file, file.parent) if not any(map(p.is_relative_to, own)))
+    return sorted(path for path in _closure(file, file.parent) if not _is_own(path))
+
+
+def _is_own(file: Path) -> bool:
+    """Parsing all of Headrace would cost each run a second, so its files count as plain bytes."""
+    return str(file).startswith(_OWN_FOLDERS)
 
 
 def _closure(start: Path, folder: Path | None) -> set[Path]:
@@ -45,12 +52,18 @@ def _closure(start: Path, folder: Path | None) -> set[Path]:
     while waiting:
         if (file := waiting.pop()) not in found:
             found.add(file)
-            waiting += _imported_files(file, folder)
+            waiting += _own_imports(file) if _is_own(file) else _imported_files(file, folder)
     return found
 
 
-def _imported_files(file: Path, folder: Path | None) -> Iterator[Path]:
-    for level, name in _imports(file.read_bytes()):
+@cache
+def _own_imports(file: Path) -> list[Path]:
+    statements = b"\n".join(_OWN_IMPORT.findall(file.read_bytes()))
+    return list(_imported_files(file, None, statements))
+
+
+def _imported_files(file: Path, folder: Path | None, source: bytes | None = None) -> Iterator[Path]:
+    for level, name in _imports(file.read_bytes() if source is None else source):
         parts = [part for part in name.split(".") if part]
         base = _PROJECT if parts and parts[0] in _OWN_PACKAGES else folder
         base = file.parents[level - 1] if level else base
@@ -74,11 +87,8 @@ def _imports(source: bytes) -> list[tuple[int, str]]:
     return found
 
 
-def _syntax_digest(file: Path) -> str:
-    return _digest_of_source(file.read_bytes())
-
-
-@cache
-def _digest_of_source(source: bytes) -> str:
-    """Comments and layout do not count."""
-    return hashlib.sha256(ast.unparse(ast.parse(source)).encode()).hexdigest()[:24]
+def _digest(file: Path) -> str:
+    """In a user's file, comments and layout do not count."""
+    source = file.read_bytes()
+    source = source if _is_own(file) else ast.unparse(ast.parse(source)).encode()
+    return hashlib.sha256(source).hexdigest()[:24]

@@ -16,7 +16,7 @@ from pipeline.data.classes import class_counts
 from pipeline.data.files import InputFile
 from pipeline.data.layout import Layout
 from pipeline.data.part_folders import PART_FILE, Sealed
-from pipeline.data.reading import Portion, read_files
+from pipeline.data.reading import Portion, read_ahead
 from pipeline.data.row_keys import row_keys
 from pipeline.digests import folder_digests, input_digest
 from pipeline.storage import mirror
@@ -146,7 +146,7 @@ class _Writer:
 
     def read_input(self) -> None:
         layout = self._order.layout
-        for chunk in read_files(self._order.files, layout):
+        for chunk in read_ahead(self._order.files, layout):
             self._keep(chunk.bad_rows)
             self._omissions.update(chunk.omissions)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._order.tolerates_bad_rows:

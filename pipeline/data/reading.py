@@ -4,6 +4,7 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from pipeline.data.files import InputFile
 from pipeline.data.layout import Layout
@@ -25,6 +26,16 @@ def read_files(files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
         from pipeline.media.reader import read_media
 
         yield from read_media(files, layout)
+
+
+def read_ahead(files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
+    """The next chunk is read on another core while the caller works on this one."""
+    chunks = read_files(files, layout)
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while chunk := coming.result():
+            coming = pool.submit(next, chunks, None)
+            yield chunk
 
 
 def portions(files: Sequence[InputFile], layout: Layout) -> list[Portion]:

@@ -2,8 +2,9 @@
 
 import json
 import platform
+import re
 import shutil
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 
 from pipeline.components.code import user_code
 from pipeline.config.config import Config
@@ -16,9 +17,7 @@ from trainer_module.tasks.registry import loaded_settings, source_file
 def archive(config: Config, run: str) -> None:
     task = loaded_settings(config.task)
     resolved = config.model_copy(update={"task": task, "train": train_settings(config)})
-    packages = sorted(
-        {f"{package.name}=={package.version}" for package in distributions()}, key=str.lower
-    )
+    packages = sorted(set(map(_requirement, distributions())), key=str.lower)
     with atomic.writing_folder(Root.of(config).archive(run)) as folder:
         settings = json.dumps(resolved.model_dump(mode="json"), indent=1, ensure_ascii=False)
         (folder / "config.json").write_text(settings, encoding="utf-8")
@@ -29,3 +28,10 @@ def archive(config: Config, run: str) -> None:
             copy = folder / "code" / file.relative_to(source_file(config.task.type).parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+
+
+def _requirement(package: Distribution) -> str:
+    """`package.name` would parse each package's whole description, which adds up."""
+    text = package.read_text("METADATA") or package.read_text("PKG-INFO") or ""
+    fields = (re.search(f"^{field}: (.*)", text, re.MULTILINE) for field in ("Name", "Version"))
+    return "==".join(found[1] for found in fields if found)

@@ -33,7 +33,7 @@ class Examples:
         self._folder = folder
         self._task = task
         self._preprocessor = preprocessor
-        self._prepare = tf.function(self._prepared, reduce_retracing=True)
+        self._prepare = tf.function(task.for_tracing(self._prepared), reduce_retracing=True)
         self._cache: dict[RowGroup, Block] = {}
         self._cached_bytes = 0
         self.sources = sorted({shard.source for shard in task.dataset.shards})

@@ -39,7 +39,7 @@ class Learner:
         self._source_count = len(examples.sources)
         self._value_names: list[str] = []
         self._train_stretch: Any = None
-        self.predict = tf.function(self._predict)
+        self.predict = tf.function(task.for_tracing(self._predict))
 
         self.sample = _without_source(examples.prepared(examples.first_row))
         task.batch_size = settings.batch_size
@@ -124,10 +124,11 @@ class Learner:
         strategy = self._devices.strategy
         count = tf.shape(batches[SOURCE_ID])[0]
         sums = tf.TensorArray(tf.float32, size=count)
+        replica_step = self._task.for_tracing(self._replica_step)
         for index in tf.range(count):
             number = first + tf.cast(index, tf.int64)
             batch = self._devices.distribute({name: t[index] for name, t in batches.items()})
-            by_replica = strategy.run(self._replica_step, args=(number, batch))
+            by_replica = strategy.run(replica_step, args=(number, batch))
             sums = sums.write(index, strategy.reduce("SUM", by_replica, axis=None))
             self._update_averages(number)
         return sums.stack()
