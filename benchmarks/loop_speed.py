@@ -1,7 +1,6 @@
 """Examples a second of Headrace's loop, and of `keras.Model.fit` on the same model."""
 
 import itertools
-import json
 import sys
 import timeit
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from trainer_module.training.job import JOB_FILE, Job
 from trainer_module.training.models import build_model
 from trainer_module.training.setup import Setup
 
-_ROUNDS = 3
+_ROUNDS = 7
 
 
 class Fitted(keras.Model):
@@ -44,7 +43,9 @@ def main(training: str, steps_a_round: str) -> None:
     settings = setup.settings
 
     ready = tf.data.Dataset.from_tensor_slices(setup.feed.batches(range(min(steps, 200))))
-    ready = ready.cache().repeat().prefetch(tf.data.AUTOTUNE)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Each `fit` would end by waiting for the tuner to wake up.
+    ready = ready.cache().repeat().prefetch(2).with_options(options)
     starts, each = itertools.count(0, settings.steps_per_loop), settings.steps_per_loop
 
     def our_round() -> None:
@@ -54,8 +55,8 @@ def main(training: str, steps_a_round: str) -> None:
         for stretch, batches in setup.feed.ahead(stretches):
             setup.learner.train(stretch, batches)
 
-    rounds: dict[str, Callable[[], object]] = {"loop": our_round}
-    for name, xla in (("fit", False), ("fit with XLA", True)):
+    fits = {}
+    for xla in (False, True):
         model = Fitted(setup)
         optimizer = keras.optimizers.Adam(
             settings.learning_rate,
@@ -64,12 +65,20 @@ def main(training: str, steps_a_round: str) -> None:
             use_ema=settings.average_decay is not None,
         )
         model.compile(optimizer, steps_per_execution=each, jit_compile=xla)
-        rounds[name] = partial(model.fit, ready, steps_per_epoch=steps, verbose=0)
-    seconds = [
-        [timeit.timeit(run, number=1) for run in rounds.values()] for _ in range(_ROUNDS + 1)
-    ]
-    rates = steps * settings.batch_size / np.median(seconds[1:], axis=0)  # The first round traces.
-    print(json.dumps(dict(zip(rounds, rates.round().tolist(), strict=True))))
+        fits[xla] = partial(model.fit, ready, steps_per_epoch=steps, verbose=0)
+    for run in (our_round, *fits.values()):
+        run()  # The first round traces.
+    xla = min(fits, key=lambda xla: _seconds(fits[xla]))
+    # In turns, so that both meet the same state of the machine.
+    seconds = np.array([[_seconds(our_round), _seconds(fits[xla])] for _ in range(_ROUNDS)])
+    ours, theirs = steps * settings.batch_size / np.median(seconds, axis=0)
+    ratios = np.sort(seconds[:, 1] / seconds[:, 0])
+    spread = f"{np.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    print(f"{ours:,.0f} examples a second; fit{' with XLA' * xla} {theirs:,.0f}; ratio {spread}")
+
+
+def _seconds(run: Callable[[], object]) -> float:
+    return timeit.timeit(run, number=1)
 
 
 if __name__ == "__main__":

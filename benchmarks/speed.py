@@ -137,13 +137,11 @@ def loops(bench: Bench) -> Iterator[str]:
     bench.run(
         "loop-image", {"path": "photos"}, "train", task="image_classification", train={"steps": 1}
     )
-    for name, steps in (("tabular", 300), ("image", 15)):
+    for name, steps in (("tabular", 300), ("image", 20)):
         found = measure(
             "benchmarks.loop_speed", f"runs/loop-{name}/training/001", steps, cwd=bench.work
         )
-        rates = json.loads(found.printed)
-        ratio = rates["loop"] / max(rates["fit"], rates["fit with XLA"])
-        yield f"{name}, examples a second: {rates}; ratio to the faster fit {ratio:.2f}"
+        yield f"{name}: {found.printed.strip()}"
 
 
 def predictions(bench: Bench) -> Iterator[str]:
