@@ -1,4 +1,4 @@
-"""Arranges each public set in a layout that Headrace reads, with its reference split."""
+"""Arranges each public set in a layout that Headrace reads, with a fixed split."""
 
 import json
 from datetime import datetime
@@ -13,10 +13,11 @@ from benchmarks.layouts import write_mtlcc, write_mtlcc_tile, write_robonet
 _TILE, _TILES_ACROSS = 12, 8
 
 
-def flowers(data: Path, work: Path) -> dict[str, Any]:
-    """Every fifth file is held out."""
+def flowers(data: Path, work: Path, first: int = 0) -> dict[str, Any]:
+    """Every fifth file is held out, from the one with the index `first`."""
     for index, image in enumerate(sorted((data / "flowers" / "images").glob("*/*"))):
-        link = work / "photos" / ("train" if index % 5 else "test") / image.parent.name / image.name
+        split = "test" if index % 5 == first else "train"
+        link = work / "photos" / split / image.parent.name / image.name
         link.parent.mkdir(parents=True, exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(image)
@@ -59,7 +60,7 @@ def eolearn_slovenia(data: Path, work: Path) -> dict[str, Any]:
     return {"path": "tiles"}
 
 
-def bridge_robot(data: Path, work: Path) -> dict[str, Any]:
+def bridge_robot(data: Path, work: Path, first: int = 0) -> dict[str, Any]:
     """Camera 0 of every fifth episode is held out. Of the others, every tenth is watched."""
     episodes = []
     for record in tf.data.TFRecordDataset(
@@ -73,8 +74,8 @@ def bridge_robot(data: Path, work: Path) -> dict[str, Any]:
         )
         frames = np.stack([tf.io.decode_image(image).numpy() for image in images])
         episodes.append({"frames": frames[:, None], "actions": actions[:-1], "states": states})
-    rest = [episode for index, episode in enumerate(episodes) if index % 5]
+    rest = [episode for index, episode in enumerate(episodes) if index % 5 != first]
     train = [episode for index, episode in enumerate(rest) if index % 10]
-    for split, own in (("train", train), ("val", rest[::10]), ("test", episodes[::5])):
+    for split, own in (("train", train), ("val", rest[::10]), ("test", episodes[first::5])):
         write_robonet(work / "robots" / "widowx" / f"{split}.tfrecord", own)
     return {"path": "robots"}

@@ -1,10 +1,11 @@
-"""Each image and sequence task on a small public set, held out as its reference score is."""
+"""Each image and sequence task on a small public set, scored on held-out rows."""
 
 import json
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from trainer_module.training.settings import TrainSettings
 @dataclass(frozen=True)
 class Case:
     example: str
-    arrange: Callable[[Path, Path], dict[str, Any]]
+    arrange: Callable[..., dict[str, Any]]
     """From the data and a scratch folder to the `data` settings."""
     metric: str
     target: str
@@ -39,6 +40,11 @@ CASES = {
     "flowers_embedding": Case("embedding", vision_data.flowers, "accuracy", "untrained + 0.08"),
     "eolearn_slovenia": Case("segmentation", vision_data.eolearn_slovenia, "accuracy", "0.93"),
     "bridge_robot": Case("video_prediction", vision_data.bridge_robot, "psnr", "above constant"),
+}
+# "Every fifth" may start at the first or at the fifth, and on sets this small that matters.
+CASES |= {
+    f"{name}_b": replace(CASES[name], arrange=partial(CASES[name].arrange, first=4))
+    for name in ("flowers", "flowers_embedding", "bridge_robot")
 }
 
 
