@@ -55,7 +55,7 @@ def main(training: str, steps_a_round: str) -> None:
         for stretch, batches in setup.feed.ahead(stretches):
             setup.learner.train(stretch, batches)
 
-    fits = {}
+    fits: dict[bool, Callable[[], object]] = {}
     for xla in (False, True):
         model = Fitted(setup)
         optimizer = keras.optimizers.Adam(

@@ -19,6 +19,7 @@ from pipeline.cli.terminal import Terminal
 from pipeline.config.document import Document
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.starter import bundled
+from pipeline.training.jobs import job_of
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
 from trainer_module.training.scoring import CheckpointScorer
 from trainer_module.training.settings import TrainSettings
@@ -60,7 +61,7 @@ def measure(name: str, data: Path, work: Path, overrides: tuple[str, ...], split
         (stage_folder(settings, work, result, "Trainer") / "stage.json").read_text()
     )
     training = Path(record["details"]["training"])
-    scorer = CheckpointScorer(training, TrainSettings(), [split])
+    scorer = CheckpointScorer(job_of(training), TrainSettings(), [split])
     untrained, score = (
         scorer.score(Checkpoint.load(Checkpoints(training).path(step)))[split][case.metric]
         for step in (0, record["details"]["exported_step"])

@@ -101,15 +101,14 @@ def evaluate(
         training = evaluation.latest_training(root, wait_seconds=timeout if watch else 0)
     path = None if watch else checkpoint or origins.checkpoint_of(training, step, "--step")
 
-    from pipeline.training.jobs import fetch_inputs
+    from pipeline.training.jobs import fetch_inputs, job_of
     from trainer_module.training.checkpoints import Checkpoint
-    from trainer_module.training.job import JOB_FILE, Job
     from trainer_module.training.scoring import CheckpointScorer, follow
 
-    job = Job.read(training / JOB_FILE)
+    job = job_of(training)
     fetch_inputs(job)
     with in_use(training), in_use(job.examples.parent), in_use(job.transform_graph.parent):
-        scorer = CheckpointScorer(training, loaded.config.train, splits)
+        scorer = CheckpointScorer(job, loaded.config.train, splits)
         for each in [Checkpoint.load(path)] if path else follow(training, interval, timeout):
             _show(terminal, {"step": each.state.step}, scorer.score(each), as_json)
 

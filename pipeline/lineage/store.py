@@ -20,7 +20,7 @@ from pipeline.lineage.records import StageRun
 from pipeline.registry.versions import Version
 from pipeline.root import Root
 from trainer_module.errors import ConfigError
-from trainer_module.locations import portable
+from trainer_module.locations import portable, resolved
 
 _UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
 _RUN = "pipeline_run"
@@ -28,6 +28,7 @@ _RUN = "pipeline_run"
 
 class Store:
     def __init__(self, root: Root) -> None:
+        self._root = root
         try:
             self._store = ml_metadata.MetadataStore(connection_config(root))
         except RuntimeError as error:
@@ -45,7 +46,8 @@ class Store:
 
     def stages(self, run: str) -> dict[str, StageRun]:
         """Of a stage that was tried again, the last try."""
-        return {stage.name: stage for stage in map(_stage_run, self._executions(run))}
+        stages = map(_stage_run, self._executions(run))
+        return {stage.name: self._in_this_root(stage) for stage in stages}
 
     def folder_of(self, run: str, stage: str) -> Path:
         folder = self.stages(run)[stage].folder
@@ -87,6 +89,13 @@ class Store:
             (a, Event(type=Event.INPUT)) for a in store.get_artifacts_by_uri(portable(source))[:1]
         ]
         store.put_execution(execution, [*used, (made, Event(type=Event.OUTPUT))], [])
+
+    def _in_this_root(self, stage: StageRun) -> StageRun:
+        """The root may have been moved, or restored elsewhere, since the stage ran."""
+        then = resolved(stage.config.get("root", self._root.path))
+        if stage.folder is None or not stage.folder.is_relative_to(then):
+            return stage
+        return stage.model_copy(update={"folder": self._root.path / stage.folder.relative_to(then)})
 
     def _executions(self, run: str) -> list[Execution]:
         context = self._store.get_context_by_type_and_name(_RUN, run)

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from pipeline.config.config import Config
+from pipeline.root import Root
 from pipeline.storage.mirror import fetch
 from pipeline.training.origins import Origin
 from trainer_module.tasks.registry import loaded_settings
-from trainer_module.training.job import Job
+from trainer_module.training.job import JOB_FILE, Job
 from trainer_module.training.settings import TrainSettings
 
 
@@ -22,6 +23,14 @@ def job_for(config: Config, examples: Path, transform_graph: Path, origin: Origi
         train=train_settings(config).model_dump(mode="json"),
         initial_weights=origin.checkpoint if origin else None,
     )
+
+
+def job_of(training: Path) -> Job:
+    """Its inputs are those in the root that holds the training now, which may have moved."""
+    job, artifacts = Job.read(training / JOB_FILE), Root(training.parents[1]).artifacts
+    inputs = {"examples": job.examples, "transform_graph": job.transform_graph}
+    here = {name: artifacts.joinpath(*path.parts[-3:]) for name, path in inputs.items()}
+    return job.model_copy(update={name: path for name, path in here.items() if path.exists()})
 
 
 def fetch_inputs(job: Job) -> None:

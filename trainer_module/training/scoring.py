@@ -7,7 +7,7 @@ from pathlib import Path
 from trainer_module.errors import ConfigError, suggestion
 from trainer_module.progress import watcher
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, TornCheckpointError
-from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
+from trainer_module.training.job import RESULT_FILE, Job, Result
 from trainer_module.training.settings import TrainSettings
 from trainer_module.training.setup import Setup
 from trainer_module.training.validation import Scores
@@ -16,9 +16,8 @@ _POLL_SECONDS = 0.5
 
 
 class CheckpointScorer:
-    def __init__(self, training: Path, here: TrainSettings, splits: Sequence[str]) -> None:
+    def __init__(self, job: Job, here: TrainSettings, splits: Sequence[str]) -> None:
         """The devices are those of `here`; all else is as the training had it."""
-        job = Job.read(training / JOB_FILE)
         placement = here.model_dump(mode="json", include={"device", "gpus", "tpu", "cpu_replicas"})
         train = {**job.train, **placement, "validation_batches": None, "xla": False}
         self._setup = Setup(job.model_copy(update={"train": train}))
