@@ -115,7 +115,7 @@ def _message(alternatives: list[ErrorDetails], known_keys: list[str]) -> str:
 def _expectation(details: ErrorDetails) -> str:
     if details["type"] == "string_pattern_mismatch":
         is_name = "A-Za-z" in details["ctx"]["pattern"]
-        return "a name of letters, digits, _, - and ." if is_name else "one character"
+        return "a name of ASCII letters, digits, _, - and ." if is_name else "one character"
     plain = {
         "int": "a whole number",
         "float": "a number",

@@ -57,7 +57,8 @@ def column_rows(statistics: Statistics, drift: list[dict[str, Any]]) -> Iterator
     for name, column in sorted(statistics.columns.items()):
         numbers, texts = column.num_stats, column.string_stats
         if column.HasField("num_stats"):
-            values = f"{numbers.min:.4g} to {numbers.max:.4g}, mean {numbers.mean:.4g}"
+            least, most, mean = map(_figure, (numbers.min, numbers.max, numbers.mean))
+            values = f"{least} to {most}, mean {mean}"
         else:
             commonest = ", ".join(entry.value[:30] for entry in texts.top_values[:3])
             values = f"{texts.unique:,} values: {commonest}"
@@ -67,3 +68,8 @@ def column_rows(statistics: Statistics, drift: list[dict[str, Any]]) -> Iterator
             "summary": values if statistics.present(name) else "",
             "drift": drift_of.get(name),
         }
+
+
+def _figure(value: float) -> str:
+    """Codes and timestamps differ only in their last digits."""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
