@@ -81,4 +81,4 @@ def _cause(error: tf.errors.OpError) -> str:
         for line in lines
         if not line.startswith(("[[", "Graph execution", "Detected at", "<stack"))
     ]
-    return (told or lines)[-1].removeprefix("assertion failed: ").strip("[]")
+    return " ".join(told or lines).removeprefix("assertion failed: ").strip("[]")[:500]
