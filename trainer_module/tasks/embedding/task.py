@@ -140,4 +140,4 @@ class EmbeddingTask(Task):
             for run in range(settings.clusterings)
         ]
         model.memory.clusters.assign(np.column_stack([run.labels_ for run in runs]))
-        return {"largest_cluster": np.bincount(runs[0].labels_).max()}
+        return {"largest_cluster": float(np.bincount(runs[0].labels_).max())}
