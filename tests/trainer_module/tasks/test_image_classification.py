@@ -70,7 +70,7 @@ def test_a_pretrained_backbone_loads_from_a_folder_and_stays_frozen(pushed, tmp_
     tiny.save_to_preset(str(tmp_path))
     keras_hub.layers.ResNetImageConverter(scale=1 / 99).save_to_preset(str(tmp_path))
     settings = [f"task.pretrained={tmp_path}", "task.freeze_backbone=true", "train.steps=5"]
-    folder = pushed.run(*settings, through="Trainer").model_dir
+    folder = pushed.run(*settings, "train.export=last", through="Trainer").model_dir
     stored = np.load(folder / "assets.extra/checkpoint/arrays.npz")
     assert all((stored[f"model/{w.path}"] == w.numpy()).all() for w in tiny.weights)
     assert stored["model/classifier/head/kernel"].any()
