@@ -1,5 +1,6 @@
 """The taxi example through Beam's portable job service, with workers in a third process."""
 
+import os
 import sys
 from contextlib import closing
 
@@ -11,7 +12,9 @@ from tests.services.programs import Server, free_port
 from tests.support import Project
 
 
-def test_statistics_and_metrics_equal_the_local_run_s(tmp_path):
+def test_statistics_and_metrics_equal_the_local_run_s(tmp_path, monkeypatch):
+    # The pool starts each worker as plain `python`.
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     project = Project(tmp_path)
     project.path = write_taxi_example(tmp_path / "taxi.yaml")
 
