@@ -15,7 +15,8 @@ from tests.support import Project
 def stored(request, tmp_path):
     project = Project(tmp_path)
     with tarfile.open(Path(__file__).with_name(f"format_{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+        archive.extractall(tmp_path)
     return project
 
 
