@@ -1,0 +1,82 @@
+"""The model that a run judged, whatever the verdict, with the outputs that belong to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pipeline.data.layout import Layout
+from pipeline.digests import DigestMemo
+from pipeline.lineage.records import STAGE_FILE, StageRecord
+from pipeline.lineage.runs import Run
+from pipeline.registry.versions import STAGES_ON_RECORD
+from pipeline.root import LAYOUT_FILE
+from pipeline.storage.mirror import fetch
+from pipeline.validation.schemas import SCHEMA_FILE
+from pipeline.validation.statistics import statistics_file
+from trainer_module.errors import ConfigError
+from trainer_module.model_files import SERVING_FORMAT
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: str
+    folders: Mapping[str, Path]
+    """The outputs of each stage, by the stage's name."""
+
+    @cached_property
+    def records(self) -> dict[str, StageRecord]:
+        return {
+            name: StageRecord.read(self.folders[name] / STAGE_FILE) for name in STAGES_ON_RECORD
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        return self.records["Trainer"].fingerprint
+
+    @property
+    def model(self) -> Path:
+        """The folder of the SavedModel."""
+        return self.folders["Trainer"] / "model" / SERVING_FORMAT
+
+    @property
+    def examples(self) -> Path:
+        return self.folders["ExampleGen"] / "examples"
+
+    @property
+    def evaluation(self) -> Path:
+        return self.folders["Evaluator"] / "evaluation"
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.read(self.examples / LAYOUT_FILE)
+
+    @property
+    def statistics(self) -> Path:
+        """The file with the statistics of the train split."""
+        return statistics_file(self.folders["StatisticsGen"] / "statistics", "train")
+
+    @property
+    def schema(self) -> Path:
+        return self.folders["SchemaGen"] / "schema" / SCHEMA_FILE
+
+
+def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
+    """Raises `ConfigError` unless every stage up to the gate has left whole outputs."""
+    folders = {name: stage.folder for name, stage in run.stages.items() if stage.folder}
+    if not folders.keys() >= set(STAGES_ON_RECORD):
+        raise ConfigError(f"The run {run.id} did not reach a verdict, so it has no candidate.")
+    for name in STAGES_ON_RECORD:
+        if not _is_whole(folders[name], memo):
+            raise ConfigError(
+                f"What {name} made in the run {run.id} is gone or damaged. Run again."
+            )
+    return Candidate(run.id, {name: folders[name] for name in STAGES_ON_RECORD})
+
+
+def _is_whole(folder: Path, memo: DigestMemo) -> bool:
+    fetch(folder)
+    try:
+        return memo.is_intact(folder, StageRecord.read(folder / STAGE_FILE).digests)
+    except (OSError, ValueError):
+        return False
