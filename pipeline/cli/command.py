@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pipeline.cli import failures
+from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import Interrupted, SettingError, SettingErrors
 from trainer_module.progress import watched_by
@@ -53,7 +54,7 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
 def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
     """Adds CONFIG and --set, and passes the `Terminal` and the `Loaded` config first."""
 
-    @click.argument("config", type=click.Path(path_type=Path))
+    @click.argument("config", type=CheckedPath(path_type=Path))
     @set_option
     @with_terminal
     @functools.wraps(command)
@@ -83,6 +84,14 @@ def do_without_pandas() -> None:
 def quoted(loaded: "Loaded") -> str:
     """The config's path, for a command that the user may copy."""
     return shlex.quote(loaded.document.name)
+
+
+def safe_output(loaded: "Loaded", output: Path, is_folder: bool = False) -> Path:
+    """Returns the output, if writing it harms nothing that the config reads or keeps."""
+    from pipeline.outputs import require_safe
+
+    require_safe(output, loaded.config, Path(loaded.document.name), is_folder)
+    return output
 
 
 @contextlib.contextmanager

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import (
     do_without_pandas,
     json_option,
+    safe_output,
     set_option,
     with_config,
     with_terminal,
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("data")
+@click.argument("data", type=CheckedPath())
 @json_option
 @click.option("--rows", "as_rows", is_flag=True, help="Print the rows as JSON Lines.")
 @set_option
@@ -47,7 +49,9 @@ def inspect(
 
 
 @click.command()
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The default is to print it.")
+@click.option(
+    "-o", "--output", type=CheckedPath(path_type=Path), help="The default is to print it."
+)
 @with_config
 def schema(terminal: Terminal, loaded: "Loaded", output: Path | None) -> None:
     """Write out the schema that new data is held against, for editing."""
@@ -56,7 +60,7 @@ def schema(terminal: Terminal, loaded: "Loaded", output: Path | None) -> None:
     from trainer_module import atomic
 
     config = loaded.require_valid()
-    if output and output.exists():
+    if output and safe_output(loaded, output).exists():
         raise ConfigError(f"{output} exists already, and may hold your edits. Choose another name.")
     live = versions.Registry.of(config).live()
     if config.validation.schema_file and Path(config.validation.schema_file).exists():

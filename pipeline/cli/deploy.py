@@ -2,15 +2,16 @@
 
 import json
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.cli.command import REJECTED, with_config, with_terminal
+from pipeline.cli.arguments import CheckedPath
+from pipeline.cli.command import REJECTED, safe_output, with_config, with_terminal
 from pipeline.cli.terminal import Terminal
 from trainer_module import atomic
 from trainer_module.errors import ConfigError
+from trainer_module.locations import resolved
 
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
@@ -18,17 +19,17 @@ if TYPE_CHECKING:
 
 @click.command("compile")
 @click.option("--to", "target", required=True, type=click.Choice(["airflow", "vertex"]))
-@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("-o", "--output", "destination", required=True, type=CheckedPath())
 @with_config
-def compile_config(terminal: Terminal, loaded: "Loaded", target: str, output: Path) -> None:
+def compile_config(terminal: Terminal, loaded: "Loaded", target: str, destination: str) -> None:
     """Write an Airflow DAG or a Vertex pipeline spec. The data is not looked at."""
     from pipeline.config.placement import cluster_problems, vertex_problems
+    from pipeline.storage.mirror import store
 
     config = loaded.require_valid()
     if problems := list(cluster_problems(config)):
         raise loaded.error(problems)
-    if output.exists() and output.samefile(loaded.document.name):
-        raise ConfigError(f"{output} is the config. Choose another output.")
+    output = safe_output(loaded, resolved(destination))
     terminal.stage_started("Compiling")
     if target == "airflow":
         from pipeline.runners.airflow import airflow_dag
@@ -47,6 +48,7 @@ def compile_config(terminal: Terminal, loaded: "Loaded", target: str, output: Pa
         atomic.write_text(output, text)
     except OSError as error:
         raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+    store(output)
     terminal.result(f"Wrote {output}.")
 
 

@@ -1,15 +1,18 @@
 """`headrace runs`, `versions`, `lineage` and `report`."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pipeline.cli.command import json_option, with_config
+from pipeline.cli.arguments import CheckedPath
+from pipeline.cli.command import json_option, safe_output, with_config
 from pipeline.cli.tables import as_table, first_metric
 from pipeline.cli.terminal import Terminal
+from trainer_module import atomic
 from trainer_module.errors import ConfigError, counted
 from trainer_module.locations import resolved
 
@@ -68,9 +71,9 @@ def versions(terminal: Terminal, loaded: "Loaded", as_json: bool) -> None:
 @click.command()
 @json_option
 @click.option("--version", metavar="N", help="The default is the live one.")
-@click.option("--file", type=click.Path(path_type=Path), help="Show what was made from this file.")
+@click.option("--file", type=CheckedPath(path_type=Path), help="Show what was made from this file.")
 @with_config
-@click.argument("subject", required=False, metavar="[VERSION|FILE]")
+@click.argument("subject", type=CheckedPath(), required=False, metavar="[VERSION|FILE]")
 def lineage(
     terminal: Terminal,
     loaded: "Loaded",
@@ -106,7 +109,7 @@ def lineage(
 @click.option("--run", "run_id", metavar="ID", help="The default is the latest.")
 @click.option("--version", metavar="N", help="The run that made this version.")
 @click.option("--rebuild", is_flag=True, help="Write it again although it exists.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Copy it there.")
+@click.option("-o", "--output", "destination", type=CheckedPath(), help="Copy it there.")
 @with_config
 def report(
     terminal: Terminal,
@@ -114,16 +117,19 @@ def report(
     run_id: str | None,
     version: str | None,
     rebuild: bool,
-    output: Path | None,
+    destination: str | None,
 ) -> None:
     """Find or rebuild a run's report, and print its path."""
     from pipeline.lineage.runs import all_runs, run_named
     from pipeline.registry.versions import Registry
     from pipeline.root import Root
-    from pipeline.storage.mirror import fetch
+    from pipeline.storage.mirror import fetch, store
 
     config = loaded.require_valid()
-    root = Root.of(config)
+    root, output = Root.of(config), None
+    if destination:
+        output = resolved(destination)
+        output = safe_output(loaded, output / "report.html" if os.path.isdir(output) else output)
     if version and (record := Registry.of(config).named(version).record):
         run_id = record.run
     run = run_named(all_runs(root), run_id)
@@ -132,10 +138,14 @@ def report(
         from pipeline.report.page import write_report
 
         write_report(config, run)
-    try:
-        terminal.result(str(shutil.copy(path, output) if output else path))
-    except OSError as error:
-        raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+    if output:
+        try:
+            with atomic.writing_file(output) as draft:
+                shutil.copyfile(path, draft)
+        except OSError as error:
+            raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+        store(output)
+    terminal.result(str(output or path))
 
 
 def _show(terminal: Terminal, as_json: bool, found: Any, text: str) -> None:

@@ -5,19 +5,20 @@ from pathlib import Path
 
 import click
 
+from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError
 
 
 @click.command()
-@click.argument("data", required=False)
+@click.argument("data", type=CheckedPath(), required=False)
 @click.option("--label", metavar="COL", help="The column to predict.")
 @click.option(
     "--ignore", metavar="COL", multiple=True, help="A column that the model must not see."
 )
 @click.option("--task", metavar="TYPE", help="A built-in task. The default follows from DATA.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The config to write.")
+@click.option("-o", "--output", type=CheckedPath(path_type=Path), help="The config to write.")
 @click.option("--example", type=click.Choice(["taxi"]), help="Write an example and its data here.")
 @set_option
 @with_terminal
@@ -34,7 +35,10 @@ def init(
     """Look at DATA and write a short, commented config."""
     do_without_pandas()
     from pipeline import starter
+    from pipeline.outputs import require_writable
 
+    if output:
+        require_writable(output)
     if data and not example:
         written, notes = starter.write_config(data, label, ignore, overrides, output, task)
     elif example and not data:

@@ -1,48 +1,63 @@
 """`headrace predict` and `headrace serve`."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 import click
 
-from pipeline.cli.command import quoted, with_config
+from pipeline.cli.arguments import CheckedPath, FiniteRange
+from pipeline.cli.command import quoted, safe_output, with_config
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError, counted
 from trainer_module.locations import resolved
 
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
+    from pipeline.registry.candidates import Candidate
     from pipeline.registry.versions import Version
 
 
 @click.command()
 @with_config
-@click.argument("source", metavar="INPUT")
+@click.argument("source", type=CheckedPath(), metavar="INPUT")
 @click.option(
     "-o",
     "--output",
     required=True,
+    type=CheckedPath(),
     metavar="OUTPUT",
     help="A .csv, .tsv, .jsonl or .parquet file. See the manual for boxes, masks and frames.",
 )
 @click.option("--version", metavar="N", help="The default is the live one.")
+@click.option("--run", metavar="ID", help="Use this run's candidate, even if it was rejected.")
+@click.option("--strict", is_flag=True, help="Refuse input that is unlike the training data.")
+@click.option("--with-version", is_flag=True, help="Add model_version to every prediction.")
 def predict(
-    terminal: Terminal, loaded: "Loaded", source: str, output: str, version: str | None
+    terminal: Terminal,
+    loaded: "Loaded",
+    source: str,
+    output: str,
+    version: str | None,
+    run: str | None,
+    **options: bool,
 ) -> None:
     """Write the live model's predictions for INPUT."""
     from pipeline.leases import in_use
     from pipeline.prediction.batch import predict_files
-    from pipeline.registry.versions import Registry
+    from pipeline.prediction.model import Model
     from pipeline.storage.mirror import store
 
     config = loaded.require_valid()
-    live = require_live(loaded)
-    chosen = Registry.of(config).named(version) if version else live
+    chosen = _chosen(loaded, version, run)
+    model = Model.of(chosen)
+    path = safe_output(loaded, resolved(output), model.writes_a_folder)
     terminal.stage_started("Predicting")
-    with in_use(chosen.folder):
-        rows = predict_files(chosen, source, resolved(output), config.data.read_options)
-    store(resolved(output))
-    terminal.result(f"Wrote {counted(rows, 'prediction')} of version {chosen.number} to {output}.")
+    with ExitStack() as leases:
+        for folder in model.sources:
+            leases.enter_context(in_use(folder))
+        rows = predict_files(chosen, source, path, config.data.read_options, **options)
+    store(path)
+    terminal.result(f"Wrote {counted(rows, 'prediction')} of {model} to {output}.")
 
 
 @click.command()
@@ -56,7 +71,7 @@ def predict(
     help="The most rows in one model call. 1 turns batching off.",
 )
 @click.option(
-    "--max-body-mb", type=click.FloatRange(0, min_open=True), default=32, show_default=True
+    "--max-body-mb", type=FiniteRange(0, 2**20, min_open=True), default=32, show_default=True
 )
 @with_config
 def serve(
@@ -86,6 +101,22 @@ def serve(
         round(max_body_mb * 2**20),
         terminal.announce,
     )
+
+
+def _chosen(loaded: "Loaded", version: str | None, run: str | None) -> "Version | Candidate":
+    """Only the one that is asked for is looked up: the live version may be lost or damaged."""
+    from pipeline.digests import DigestMemo
+    from pipeline.lineage.runs import all_runs, run_named
+    from pipeline.registry.candidates import candidate_of
+    from pipeline.registry.versions import Registry
+    from pipeline.root import Root
+
+    if run is None:
+        return Registry.of(loaded.config).named(version) if version else require_live(loaded)
+    if version:
+        raise ConfigError("Give only one of --version and --run.")
+    root = Root.of(loaded.config)
+    return candidate_of(run_named(all_runs(root), run), DigestMemo(root.digest_memo))
 
 
 def require_live(loaded: "Loaded") -> "Version":

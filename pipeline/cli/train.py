@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pipeline.cli.arguments import SECONDS, CheckedPath
 from pipeline.cli.command import json_option, quoted, with_config
 from pipeline.cli.run import accept_option, resume_option, run_stages, stage_output
 from pipeline.cli.terminal import Terminal
@@ -45,15 +46,20 @@ def train(
 @click.option("--run", metavar="ID", help="Whose checkpoints to score. The default is the latest.")
 @click.option("--step", type=int, help="Which checkpoint. The default is the best.")
 @click.option(
-    "--checkpoint", type=click.Path(exists=True, path_type=Path), help="A checkpoint's folder."
+    "--checkpoint", type=CheckedPath(exists=True, path_type=Path), help="A checkpoint's folder."
 )
 @click.option("--split", "splits", multiple=True, help="The default is every validation set.")
 @click.option("--watch", is_flag=True, help="Follow a running training to its final step.")
 @click.option(
-    "--interval", default=10.0, show_default=True, help="The fewest seconds between two scores."
+    "--interval",
+    type=SECONDS,
+    default=10.0,
+    show_default=True,
+    help="The fewest seconds between two scores.",
 )
 @click.option(
     "--timeout",
+    type=SECONDS,
     default=3600.0,
     show_default=True,
     help="The most seconds to wait for a checkpoint.",

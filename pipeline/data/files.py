@@ -14,10 +14,10 @@ from trainer_module.dataset import DEFAULT_SOURCE
 from trainer_module.errors import SettingError, listing, suggestion
 from trainer_module.locations import resolved, url_of
 
-_SPAN_DIGITS = {"YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?", "SPAN": r"\d+"}
+SPAN_DIGITS = {"YYYY": r"\d{4}", "MM": r"\d\d?", "DD": r"\d\d?", "SPAN": r"\d+"}
 _MOST_NAMED = 10
-_SPAN_MARK = re.compile(rf"\{{({'|'.join(_SPAN_DIGITS)})\}}")
-_NOT_DATA = re.compile(
+SPAN_MARK = re.compile(rf"\{{({'|'.join(SPAN_DIGITS)})\}}")
+NOT_DATA = re.compile(
     r"[._]|~\$|(readme|license|licence)(\.\w+)?$|thumbs\.db$|desktop\.ini$"
     r"|(success|done|ready|manifest)$|.*\.(crc|md|tmp|part|lock|done|yaml|yml|py)$",
     re.IGNORECASE,
@@ -49,8 +49,8 @@ def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
     """Returns the files, and a note for each span that has no data."""
     files: list[InputFile] = []
     notes = []
-    for key, pattern, given in _patterns(data):
-        if not _SPAN_MARK.search(pattern):
+    for key, pattern, given in data_patterns(data):
+        if not SPAN_MARK.search(pattern):
             stage_in(pattern)
             files += [replace(file, **given) for file in find(pattern, key, False)]
             continue
@@ -77,15 +77,13 @@ def matching_files(pattern: str, key: str) -> list[Path]:
     path = Path(pattern)
     if path.is_dir() or glob.has_magic(pattern) or not path.parent.is_dir():
         raise SettingError(key, f"there are no data files at {pattern}.")
-    beside = sorted(
-        entry.name for entry in path.parent.iterdir() if not _NOT_DATA.match(entry.name)
-    )
+    beside = sorted(entry.name for entry in path.parent.iterdir() if not NOT_DATA.match(entry.name))
     raise SettingError(key, f"there is no {pattern}. {suggestion(path.name, beside)}")
 
 
 def files_at_argument(pattern: str) -> list[Path]:
     """The files of a path from the command line, in all its spans."""
-    pattern = str(resolved(_SPAN_MARK.sub("*", pattern)))
+    pattern = str(resolved(SPAN_MARK.sub("*", pattern)))
     stage_in(pattern)
     return matching_files(pattern, "DATA")
 
@@ -100,7 +98,7 @@ def describe(files: list[InputFile]) -> str:
     return listing((file.path.name for file in files), most=2)
 
 
-def _patterns(data: Data) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def data_patterns(data: Data) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each setting's key, its pattern, and what it says about its files."""
     if data.path:
         yield "data.path", data.path, {}
@@ -119,7 +117,7 @@ def files_at(pattern: str) -> list[Path]:
     return sorted({file for match in matches_of(pattern) for file in _files_under(match)})
 
 
-def matches_of(pattern: str, skipped: re.Pattern[str] = _NOT_DATA) -> list[Path]:
+def matches_of(pattern: str, skipped: re.Pattern[str] = NOT_DATA) -> list[Path]:
     """The part of the pattern that exists is taken literally: a folder may be called `[old]`."""
     path = Path(pattern)
     if path.exists():
@@ -129,32 +127,37 @@ def matches_of(pattern: str, skipped: re.Pattern[str] = _NOT_DATA) -> list[Path]
     return [base / match for match in matches if not skipped.match(Path(match).name)]
 
 
+def is_a_root(folder: Path) -> bool:
+    """A root inside the data folder is not data."""
+    return os.path.exists(folder / "metadata.sqlite")
+
+
 def _files_under(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif not (path / "metadata.sqlite").exists():  # A root inside the data folder is not data.
+    elif not is_a_root(path):
         for entry in path.iterdir():
-            if not _NOT_DATA.match(entry.name):
+            if not NOT_DATA.match(entry.name):
                 yield from _files_under(entry)
 
 
 def _spans_latest_first(pattern: str) -> list[tuple[str, str]]:
     """Each span's name and pattern. A span exists once its own file or folder does."""
     parts = Path(pattern).parts
-    depth = max(index for index, part in enumerate(parts) if _SPAN_MARK.search(part)) + 1
+    depth = max(index for index, part in enumerate(parts) if SPAN_MARK.search(part)) + 1
     head = str(Path(*parts[:depth]))
-    pieces = _SPAN_MARK.split(head)
+    pieces = SPAN_MARK.split(head)
     marks = pieces[1::2]
     expression = "".join(
-        f"({_SPAN_DIGITS[piece]})" if index % 2 else _as_expression(piece)
+        f"({SPAN_DIGITS[piece]})" if index % 2 else _as_expression(piece)
         for index, piece in enumerate(pieces)
     )
     spans = {}
-    for match in (remote_matches if url_of(head) else matches_of)(_SPAN_MARK.sub("[0-9]*", head)):
+    for match in (remote_matches if url_of(head) else matches_of)(SPAN_MARK.sub("[0-9]*", head)):
         if found := re.fullmatch(expression, str(match)):
             digits = dict(zip(marks, found.groups(), strict=True))
-            ordered = [digits[mark] for mark in _SPAN_DIGITS if mark in digits]
-            filled = _SPAN_MARK.sub(lambda mark, digits=digits: digits[mark[1]], pattern)  # type: ignore[misc]
+            ordered = [digits[mark] for mark in SPAN_DIGITS if mark in digits]
+            filled = SPAN_MARK.sub(lambda mark, digits=digits: digits[mark[1]], pattern)  # type: ignore[misc]
             spans[tuple(map(int, ordered))] = ("-".join(ordered), filled)
     return [spans[key] for key in sorted(spans, reverse=True)]
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.layout import Layout
+from pipeline.prediction.model import VERSION_COLUMN, Model
 from pipeline.tables import cells
 
 Outputs = dict[str, np.ndarray]
@@ -23,6 +24,10 @@ def with_predictions(
     added |= {name: _as_column(outputs[name]) for name in others}
     kept = {f"{name}_input" if name in added else name: column for name, column in rows.items()}
     return pa.RecordBatch.from_pydict(kept | added)
+
+
+def with_version_of(model: Model, outputs: Outputs) -> Outputs:
+    return outputs | {VERSION_COLUMN: np.full(len(outputs["prediction"]), model.version)}
 
 
 def _as_column(values: np.ndarray) -> pa.Array:

@@ -8,9 +8,10 @@ from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.media.formats import expectation, importer_of, recognised
 from pipeline.media.place import Place
 from pipeline.media.reader import read_media
+from pipeline.outputs import NOT_MEDIA, require_unread, require_writable
+from pipeline.prediction.columns import with_version_of
 from pipeline.prediction.media_writers import writer_of_kind
-from pipeline.prediction.writers import require_apart
-from pipeline.registry.versions import Version
+from pipeline.prediction.model import Model
 from pipeline.storage.staging import stage_in
 from trainer_module.errors import ConfigError, DataError
 from trainer_module.locations import resolved
@@ -20,7 +21,10 @@ from trainer_module.tasks.settings import Needs
 _NAMES = ("file", "place", "image_id", "source_id")
 
 
-def predict_media(version: Version, layout: Layout, source: str, output: Path) -> Iterator[int]:
+def predict_media(model: Model, source: str, output: Path, with_version: bool) -> Iterator[int]:
+    layout = model.layout
+    require_writable(output, model.writes_a_folder)
+    require_unread(output, str(resolved(source)), "INPUT", NOT_MEDIA, model.writes_a_folder)
     stage_in(str(resolved(source)))
     kind, place = layout.needs.kind, Place.at(resolved(source))
     columns = [column for column in layout.columns if column.role == "feature"]
@@ -40,16 +44,16 @@ def predict_media(version: Version, layout: Layout, source: str, output: Path) -
     reading = reading.model_copy(update={"format": name})
     listing = importer_of(reading).listing(place)
     reading = reading.model_copy(update={"codes": listing.codes})
-    require_apart(output, place.files)
-    label = ModelDescription.read(version.folder / DESCRIPTION).dataset.label
+    label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     label = label.model_copy(update={"codes": label.codes | listing.codes})
 
-    with writer_of_kind(output, layout, label) as write:
+    with writer_of_kind(output, model, label) as write:
         from trainer_module.served import ServedModel
 
-        model = ServedModel(version.folder)
+        served = ServedModel(model.folder)
         for chunk in read_media(listing.files, reading):
             if chunk.bad_rows:
                 raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
-            write(chunk.rows, model.predict(chunk.rows))
+            outputs = served.predict(chunk.rows)
+            write(chunk.rows, with_version_of(model, outputs) if with_version else outputs)
             yield len(chunk.rows)

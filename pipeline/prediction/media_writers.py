@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
-from pipeline.data.layout import Layout
+from pipeline.outputs import require_empty
 from pipeline.prediction.columns import Outputs, with_predictions
-from pipeline.prediction.writers import writer_for
+from pipeline.prediction.model import VERSION_COLUMN, Model
+from pipeline.prediction.writers import Writer, writer_for
 from trainer_module import atomic
 from trainer_module.dataset import Label
 from trainer_module.errors import ConfigError
+from trainer_module.locations import url_of
 from trainer_module.vision.pictures import colours
 
 Write = Callable[[pa.RecordBatch, Outputs], None]
@@ -27,30 +30,38 @@ Write = Callable[[pa.RecordBatch, Outputs], None]
 _MILLISECONDS_A_FRAME = 200
 
 
-def writer_of_kind(output: Path, layout: Layout, label: Label) -> AbstractContextManager[Write]:
+def writer_of_kind(output: Path, model: Model, label: Label) -> AbstractContextManager[Write]:
+    layout = model.layout
     kind, suffix = layout.needs.kind, output.suffix.lower()
-    if kind in ("tiles", "episodes"):
+    if model.writes_a_folder:
         return _folder(output, _save_mask if kind == "tiles" else _save_frames)
     if kind == "boxes" and suffix == ".json":
         return _coco_results(output, label)
-    if kind == "boxes":
-        return _table(output, _boxes)
-    if suffix == ".npz":
+    if kind != "boxes" and suffix == ".npz":
         return _vectors(output)
-    return _table(output, lambda rows, o: with_predictions(_names(rows), o, layout, label.classes))
+    writer = writer_for(output, model.metadata)
+    if kind == "boxes":
+        return _table(output, writer, _boxes)
+    return _table(
+        output, writer, lambda rows, o: with_predictions(_names(rows), o, layout, label.classes)
+    )
 
 
 @contextmanager
 def _table(
-    output: Path, as_rows: Callable[[pa.RecordBatch, Outputs], pa.RecordBatch]
+    output: Path, writer: Writer, as_rows: Callable[[pa.RecordBatch, Outputs], pa.RecordBatch]
 ) -> Iterator[Write]:
-    writer = writer_for(output)
     with atomic.writing_file(output) as draft, writer(draft) as write:
         yield lambda rows, outputs: write(as_rows(rows, outputs))
 
 
 def _names(rows: pa.RecordBatch) -> dict[str, pa.Array]:
     return {name: rows[name] for name in ("file", "place") if not rows[name].null_count}
+
+
+def _version(outputs: Outputs) -> Outputs:
+    """Empty unless it was asked for."""
+    return {name: values for name, values in outputs.items() if name == VERSION_COLUMN}
 
 
 def _boxes(rows: pa.RecordBatch, outputs: Outputs) -> pa.RecordBatch:
@@ -64,6 +75,7 @@ def _boxes(rows: pa.RecordBatch, outputs: Outputs) -> pa.RecordBatch:
             "prediction": pa.array(outputs["prediction"][is_found], pa.string()),
             "score": outputs["scores"][is_found],
             **dict(corners),
+            **{name: values[images] for name, values in _version(outputs).items()},
         }
     )
 
@@ -86,6 +98,7 @@ def _coco_results(output: Path, label: Label) -> Iterator[Write]:
                     "category": name,
                     "bbox": [round(side, 2) for side in (left, top, right - left, bottom - top)],
                     "score": round(float(outputs["scores"][image, place]), 7),
+                    **{key: values[image].item() for key, values in _version(outputs).items()},
                 }
                 file.write(("\n" if file.tell() == 1 else ",\n") + json.dumps(result))
 
@@ -104,6 +117,7 @@ def _image_id(row: dict[str, Any]) -> str | int:
 def _vectors(output: Path) -> Iterator[Write]:
     """ "file" and "embedding". The vectors wait on disk, because the header needs their number."""
     names: list[str] = []
+    version: Outputs = {}
     with atomic.writing_file(output) as draft, tempfile.TemporaryFile(dir=draft.parent) as values:
 
         def write(rows: pa.RecordBatch, outputs: Outputs) -> None:
@@ -113,14 +127,16 @@ def _vectors(output: Path) -> Iterator[Write]:
                 " ".join(parts)
                 for parts in zip(*(c.to_pylist() for c in _names(rows).values()), strict=True)
             )
+            version.update({name: column[0] for name, column in _version(outputs).items()})
             values.write(outputs["embedding"].astype("<f4").tobytes())
 
         yield write
         shape = (len(names), values.tell() // 4 // max(len(names), 1))
         values.seek(0)
         with zipfile.ZipFile(draft, "w") as archive:
-            with archive.open("file.npy", "w", force_zip64=True) as member:
-                np.save(member, np.array(names))
+            for name, array in {"file": np.array(names), **version}.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
             with archive.open("embedding.npy", "w", force_zip64=True) as member:
                 header = {"descr": "<f4", "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(member, header)
@@ -129,9 +145,10 @@ def _vectors(output: Path) -> Iterator[Write]:
 
 @contextmanager
 def _folder(output: Path, save: Callable[[str, Outputs], None]) -> Iterator[Write]:
-    if output.is_file() or (output.exists() and any(output.iterdir())):
-        raise ConfigError(f"{output} exists already. This model's output is a new folder.")
-    with atomic.writing_folder(output) as draft:
+    require_empty(output)
+    if url_of(output):  # The store has nothing there, so the mirror's copy is out of date.
+        atomic.remove_folder(output)
+    with atomic.writing_folder(output.resolve()) as draft:
 
         def write(rows: pa.RecordBatch, outputs: Outputs) -> None:
             for index, row in enumerate(rows.select(["file", "place"]).to_pylist()):
@@ -144,6 +161,7 @@ def _folder(output: Path, save: Callable[[str, Outputs], None]) -> Iterator[Writ
                 save(str(base), own)
 
         yield write
+        require_empty(output)  # Something else may have written there meanwhile.
 
 
 def _stem(row: dict[str, Any]) -> PurePosixPath:
@@ -158,13 +176,21 @@ def _save_mask(base: str, outputs: Outputs) -> None:
     mask = Image.fromarray(ids.astype(np.uint8 if ids.max() < 256 else np.uint16))
     if mask.mode == "L":  # The values stay class ids, and a viewer shows them in colour.
         mask.putpalette(colours(np.arange(256)).tobytes())
-    mask.save(f"{base}.png")
+    notes = PngInfo()
+    for name, value in _version(outputs).items():
+        notes.add_text(name, str(value))
+    mask.save(f"{base}.png", pnginfo=notes)
     confidence = np.round(255 * outputs["confidence"]).astype(np.uint8)
-    Image.fromarray(confidence).save(f"{base}.confidence.png")
+    Image.fromarray(confidence).save(f"{base}.confidence.png", pnginfo=notes)
 
 
 def _save_frames(base: str, outputs: Outputs) -> None:
     first, *rest = map(Image.fromarray, outputs["prediction"])
     first.save(
-        f"{base}.gif", save_all=True, append_images=rest, duration=_MILLISECONDS_A_FRAME, loop=0
+        f"{base}.gif",
+        save_all=True,
+        append_images=rest,
+        duration=_MILLISECONDS_A_FRAME,
+        loop=0,
+        comment="".join(f"{name} {value}" for name, value in _version(outputs).items()),
     )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -21,21 +21,21 @@ Writer = Callable[[Path], AbstractContextManager[Write]]
 _FORMULA = r"^[\t\r ]*(?:[=@].|[-+].*[(!|=])"
 
 
-def writer_for(path: Path) -> Writer:
+def writer_for(path: Path, metadata: dict[str, str]) -> Writer:
+    """Only Parquet has a place for the metadata."""
     writers: dict[str, Writer] = {
         ".csv": partial(_delimited, separator=","),
         ".tsv": partial(_delimited, separator="\t"),
         ".jsonl": _json_lines,
-        ".parquet": _parquet,
+        ".parquet": partial(_parquet, metadata=metadata),
     }
     if path.suffix.lower() not in writers:
         raise ConfigError(f"Cannot tell the format of {path}. End it in {', '.join(writers)}.")
     return writers[path.suffix.lower()]
 
 
-def require_apart(output: Path, inputs: Iterable[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise ConfigError(f"{output} is also the input. Choose another output.")
+def keeps_types(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
 
 
 def json_lines(rows: pa.RecordBatch) -> Iterator[str]:
@@ -76,13 +76,14 @@ def _json_lines(path: Path) -> Iterator[Write]:
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Write]:
+def _parquet(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
     with ExitStack() as stack:
         writer = None
 
         def write(rows: pa.RecordBatch) -> None:
             nonlocal writer
-            writer = writer or stack.enter_context(pq.ParquetWriter(path, rows.schema))
+            schema = rows.schema.with_metadata(metadata)
+            writer = writer or stack.enter_context(pq.ParquetWriter(path, schema))
             try:
                 writer.write_batch(rows.cast(writer.schema))
             except pa.ArrowException as error:

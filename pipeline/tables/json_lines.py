@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from pipeline.config.data import ReadOptions
-from pipeline.tables.raw import RawBatch, TableFile, text_batch
+from pipeline.tables.raw import RawBatch, StoredNumber, TableFile, text_batch
 from pipeline.tables.streams import require_sane_row, text_blocks
 from trainer_module.dataset import as_batch
 from trainer_module.errors import DataError
@@ -30,6 +30,7 @@ _SAMPLE_LINES = 2_000
 class JsonLinesFile(TableFile):
     unit = "line"
     decimal_hint = "."
+    stores_numbers = True
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
@@ -90,7 +91,7 @@ class JsonLinesFile(TableFile):
                 places.append(line)
             elif content.strip():
                 malformed.append(self.bad_row(line, "expected one JSON object", content.decode()))
-        return RawBatch(text_batch(records, self.names), lambda: places, malformed)
+        return RawBatch(text_batch(records, self.names), lambda: places, malformed, records)
 
 
 def _object_in(line: bytes) -> dict[str, Any] | None:
@@ -102,6 +103,8 @@ def _object_in(line: bytes) -> dict[str, Any] | None:
 
 
 def _as_cell(value: Any) -> str | None:
+    if type(value) in (int, float):
+        return StoredNumber(json.dumps(value))
     text = (
         value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     )

@@ -15,6 +15,8 @@ _BATCH_ROWS = 65_536
 
 
 class ParquetFile(TableFile):
+    has_types = True
+
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         try:
@@ -29,7 +31,10 @@ class ParquetFile(TableFile):
         first = 1
         try:
             with pq.ParquetFile(self.path, buffer_size=2**20) as file:
-                for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+                batches = file.iter_batches(_BATCH_ROWS, use_threads=False)
+                if not file.metadata.num_rows:  # Its columns still have their types.
+                    batches = [pa.RecordBatch.from_pylist([], file.schema_arrow)]
+                for batch in batches:
                     rows = batch.select(self._kept).rename_columns(self.names)
                     yield RawBatch(rows, partial(range, first, first + len(rows)))
                     first += len(rows)

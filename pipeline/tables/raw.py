@@ -15,12 +15,27 @@ from trainer_module.dataset import ROW_KEY, SOURCE
 from trainer_module.errors import DataError
 
 
+class StoredNumber(str):
+    """The text of a cell that a workbook or JSON stores as a number. It has no spelling."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class RawBatch:
     rows: pa.RecordBatch
     places: Callable[[], Sequence[int]]
     """The line or row number of each row. It can be slow, and is only needed for errors."""
     malformed: list[BadRow] = field(default_factory=list)
+    records: Sequence[Sequence[str | None]] = ()
+    """The rows' cells, where some may be a `StoredNumber`."""
+
+    def stored_numbers(self, name: str) -> pa.Array:
+        """Whether each cell of a column of text is a number in the file."""
+        if not self.records:
+            return pa.repeat(False, len(self.rows))
+        index = self.rows.schema.get_field_index(name)
+        return pa.array([type(record[index]) is StoredNumber for record in self.records])
 
 
 class TableFile(ABC):
@@ -30,6 +45,10 @@ class TableFile(ABC):
     """Empty for a file that has nothing in it."""
     decimal_hint: str | None = None
     """The decimal mark, where the format itself suggests one."""
+    stores_numbers = False
+    """Whether the format tells a number from a text, cell by cell."""
+    has_types = False
+    """Whether the format gives each column one type for the whole file."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path

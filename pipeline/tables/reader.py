@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,9 @@ from pipeline.data.bad_rows import BadRow
 from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.tables import cells, numbers
 from pipeline.tables.cells import Converted, Spelling
-from pipeline.tables.raw import RawBatch, TableFile
-from pipeline.tables.sample import plain_or_refuse, sample_of
-from pipeline.tables.spellings import spellings_in
+from pipeline.tables.raw import RawBatch, TableFile, text_batch
+from pipeline.tables.sample import plain_or_refuse
+from pipeline.tables.spellings import FileSpellings
 from trainer_module.errors import DataError, suggestion
 
 
@@ -26,15 +27,21 @@ class Chunk:
     """The same rows as the file has them."""
     omissions: Sequence[str] = ()
     """Something that was left out of a row that is kept, once for each time."""
+    hashed: pa.RecordBatch | None = None
+    """The same rows with the values that their keys are made from, where those differ."""
+    records: Sequence[Sequence[str | None]] = ()
+    """Those of the `RawBatch`, unless rows were dropped."""
 
 
 def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Iterator[Chunk]:
     """For a prediction only the features are read, and rows with no values at all are kept."""
     columns = require_columns(file, layout, for_prediction)
-    sample = sample_of([file])
-    evidence = {name: sample.evidence(name) for name in sample.columns}
-    spellings = spellings_in(file, evidence, columns)
+    spellings = FileSpellings(file, columns)
+    batch = None
     for batch in file.batches():
+        yield _convert(file, batch, layout, columns, spellings, for_prediction)
+    if batch is None and for_prediction:  # The output of a header alone has its columns too.
+        batch = RawBatch(text_batch([], file.names), list)
         yield _convert(file, batch, layout, columns, spellings, for_prediction)
 
 
@@ -71,16 +78,26 @@ def _convert(
     batch: RawBatch,
     layout: Layout,
     columns: Sequence[ColumnLayout],
-    spellings: Mapping[str, Spelling],
+    spellings: FileSpellings,
     for_prediction: bool,
 ) -> Chunk:
-    converted = {}
+    converted, for_keys = {}, {}
     for column in columns:
-        raw = _raw_column(file, batch.rows, column)
-        converted[column.name] = convert_column(
-            raw, column, layout, spellings[column.name], strict=not for_prediction
+        name, raw = column.name, _raw_column(file, batch.rows, column)
+        convert = partial(convert_column, raw, column, layout, strict=not for_prediction)
+        done, has_point = convert(spellings.by_column[name]), spellings.with_a_point(batch, name)
+        if has_point is not None:
+            pairs = zip(convert(Spelling(".")), done, strict=True)
+            done = Converted(*(pc.if_else(has_point, *pair) for pair in pairs))
+        converted[name] = done
+        is_respelled = (
+            has_point is not None or spellings.for_keys[name] != spellings.by_column[name]
         )
-    rows = pa.RecordBatch.from_pydict({name: done.values for name, done in converted.items()})
+        if is_respelled and name in layout.key_columns and not for_prediction:
+            for_keys[name] = pc.coalesce(convert(spellings.for_keys[name]).values, done.values)
+    values = {name: done.values for name, done in converted.items()}
+    rows = pa.RecordBatch.from_pydict(values)
+    hashed = pa.RecordBatch.from_pydict(values | for_keys) if for_keys else None
     dropped = np.zeros(len(rows), bool) if for_prediction else _are_empty(batch.rows)
 
     bad_rows = list(batch.malformed)
@@ -91,11 +108,12 @@ def _convert(
         dropped[indices] = True
         for index, row in zip(indices.tolist(), batch.rows.take(indices).to_pylist(), strict=True):
             content = json.dumps(row, default=str, ensure_ascii=False)
-            reason = _reason(row[column.name], column, spellings[column.name])
+            reason = _reason(row[column.name], column, spellings.by_column[column.name])
             bad_rows.append(file.bad_row(places[index], reason, content, column.name))
     if not dropped.any():
-        return Chunk(rows, bad_rows, batch.rows)
-    return Chunk(rows.filter(~dropped), bad_rows, batch.rows.filter(~dropped))
+        return Chunk(rows, bad_rows, batch.rows, hashed=hashed, records=batch.records)
+    hashed = hashed.filter(~dropped) if hashed else None
+    return Chunk(rows.filter(~dropped), bad_rows, batch.rows.filter(~dropped), hashed=hashed)
 
 
 def _raw_column(file: TableFile, rows: pa.RecordBatch, column: ColumnLayout) -> pa.Array:

@@ -30,9 +30,10 @@ class Sample:
         return self.late_values.get(name, self.columns[name])
 
 
-def sample_of(files: Sequence[TableFile]) -> Sample:
+def sample_of(files: Sequence[TableFile], written_only: bool = False) -> Sample:
+    """With `written_only`, the cells that a file stores as numbers among text are null."""
     stride = -(-len(files) // _SAMPLE_FILES)
-    samples = [_sample_of_file(file) for file in files[::-stride][::-1]]
+    samples = [_sample_of_file(file, written_only) for file in files[::-stride][::-1]]
     names = dict.fromkeys(name for file in files for name in file.names)
     merged = Sample(rows=sum(sample.rows for sample in samples))
     merged.is_whole = stride == 1 and all(sample.rows < SAMPLE_ROWS for sample in samples)
@@ -55,7 +56,7 @@ def plain_or_refuse(file: TableFile, name: str, column: pa.Array) -> pa.Array:
         raise DataError(f"{file.path}: {problem} List it in data.ignore.") from None
 
 
-def _sample_of_file(file: TableFile) -> Sample:
+def _sample_of_file(file: TableFile, written_only: bool) -> Sample:
     sample, seen = Sample(), 0
     parts: dict[str, list[pa.Array]] = {name: [] for name in file.names}
     empty = set(file.names)
@@ -68,6 +69,8 @@ def _sample_of_file(file: TableFile) -> Sample:
                 sample.unreadable[name] = batch.rows[name].type
                 column = pa.nulls(len(batch.rows), pa.string())
                 empty.discard(name)
+            if written_only and batch.records:
+                column = pc.if_else(batch.stored_numbers(name), None, column)
             parts[name].append(column[:wanted])
             if name in empty and _has_values(column):
                 empty.remove(name)

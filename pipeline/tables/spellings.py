@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.config.data import ReadOptions
 from pipeline.data.layout import ColumnLayout
 from pipeline.tables import cells, dates, numbers
 from pipeline.tables.cells import Spelling
-from pipeline.tables.raw import TableFile
+from pipeline.tables.raw import RawBatch, TableFile
+from pipeline.tables.sample import sample_of
 from trainer_module.errors import DataError
 
 T = TypeVar("T")
@@ -39,6 +41,36 @@ def shown_spellings(
     return shown
 
 
+class FileSpellings:
+    """How one file writes each column, and the cells to which that does not apply."""
+
+    def __init__(self, file: TableFile, columns: Sequence[ColumnLayout]) -> None:
+        evidence = _evidence(file) if columns else {}
+        self.by_column = spellings_in(file, evidence, columns)
+        self.for_keys = self.by_column
+        """Row keys never change, so they take stored numbers for text in the column's spelling."""
+        self._point_is_decimal: set[str] = set()
+        if not any(column.decimal == "," for column in columns):
+            return
+        if file.stores_numbers:
+            self.by_column = spellings_in(file, _evidence(file, written_only=True), columns)
+        elif file.decimal_hint == ".":
+            unspelled = [column.model_copy(update={"decimal": None}) for column in columns]
+            shown = shown_spellings(evidence, unspelled, file.options)
+            self._point_is_decimal = {column.name for column in shown if column.decimal != ","}
+
+    def with_a_point(self, batch: RawBatch, name: str) -> pa.Array | None:
+        """The cells that have a decimal point although the column's mark is the comma.
+
+        They are stored as numbers, or stand in a comma-separated file that shows no other mark.
+        """
+        if self.by_column[name].decimal != "," or name not in batch.rows.schema.names:
+            return None
+        if name in self._point_is_decimal:
+            return pc.invert(pc.match_substring(batch.rows[name], ","))
+        return batch.stored_numbers(name) if batch.records else None
+
+
 def spellings_in(
     file: TableFile, sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout]
 ) -> dict[str, Spelling]:
@@ -64,6 +96,11 @@ def spellings_in(
             day_first = _order_in_whole_file(file, column, texts[column.name])
         spellings[column.name] = Spelling(decimal or ".", day_first)
     return spellings
+
+
+def _evidence(file: TableFile, written_only: bool = False) -> dict[str, pa.Array]:
+    sample = sample_of([file], written_only)
+    return {name: sample.evidence(name) for name in sample.columns}
 
 
 def _order_in_whole_file(file: TableFile, column: ColumnLayout, first: pa.Array) -> bool | None:

@@ -12,7 +12,7 @@ import openpyxl
 
 from pipeline.config.data import ReadOptions
 from pipeline.tables.header import find_header
-from pipeline.tables.raw import RawBatch, TableFile, text_batch
+from pipeline.tables.raw import RawBatch, StoredNumber, TableFile, text_batch
 from pipeline.tables.streams import require_sane_expansion
 from trainer_module.errors import DataError, SettingError, suggestion
 
@@ -22,6 +22,7 @@ _BATCH_ROWS = 20_000
 
 class WorkbookFile(TableFile):
     decimal_hint = "."
+    stores_numbers = True
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
@@ -42,7 +43,7 @@ class WorkbookFile(TableFile):
                 elif any(row):
                     records.append(self._cells(row))
                     places.append(number)
-            yield RawBatch(text_batch(records, self.names), places.copy, malformed)
+            yield RawBatch(text_batch(records, self.names), places.copy, malformed, records)
 
     def _cells(self, row: list[str]) -> list[str]:
         return [row[index] if index < len(row) else "" for index in self._columns]
@@ -91,7 +92,7 @@ def _as_text(value: Any, number_format: str | None) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ", "milliseconds").removesuffix(".000").removesuffix(" 00:00:00")
     if isinstance(value, datetime.timedelta):
-        return str(value.total_seconds())
+        return StoredNumber(value.total_seconds())
     if type(value) is int and set(number_format or "") == {"0"}:
         return str(value).zfill(len(number_format or ""))  # How a sheet keeps a zip code's zeros.
-    return str(value)
+    return StoredNumber(value) if type(value) in (int, float) else str(value)

@@ -7,6 +7,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 import tensorflow_data_validation as tfdv
@@ -18,10 +20,14 @@ from tfx.types import standard_component_specs as specs
 
 from pipeline.components.dag import STAGES
 from pipeline.config.data import ReadOptions
+from pipeline.digests import DigestMemo
 from pipeline.lineage.connection import connection_config
+from pipeline.lineage.runs import all_runs
 from pipeline.prediction.batch import predict_files
-from tests.support import TINY_TRAIN, Project, customers
-from trainer_module.errors import DataError
+from pipeline.registry.candidates import candidate_of
+from tests.support import TINY_TRAIN, Notes, Project, customers
+from trainer_module.errors import ConfigError, DataError
+from trainer_module.progress import watched_by
 
 SPEND, PLAN = "Spend ($/month)", "größe"
 
@@ -67,6 +73,8 @@ def table():
         pd.Timestamp("2024-01-01") + pd.to_timedelta(table.index % 300, "D")
     ).astype(str)
     table["note"] = [" ".join(random.choice(list("abcdefgh"), 6)) for _ in table.index]
+    table["city"] = random.choice(["Gene\u0300ve", "Bern"], len(table))
+    table["floor"] = random.choice(["3.0", "12.0", "ground", "attic"], len(table))
     table.loc[::3, "visits"] = np.nan
     return table
 
@@ -79,10 +87,13 @@ def pushed(tmp_path_factory, table):
     return project
 
 
-def predictions(project, table, suffix=".csv"):
+def predictions(project, table, suffix=".csv", model=None, **options):
     project.write(table, "input.csv")
     output = project.folder / f"output{suffix}"
-    predict_files(project.registry.live(), str(project.folder / "input.csv"), output, ReadOptions())
+    model = model or project.registry.live()
+    with watched_by(notes := Notes()):
+        predict_files(model, str(project.folder / "input.csv"), output, ReadOptions(), **options)
+    project.prediction_notes = str(notes)
     return pd.read_csv(output, dtype={"zip": str}) if suffix == ".csv" else output
 
 
@@ -192,6 +203,53 @@ def test_predict_refuses_bad_input_and_keeps_the_earlier_output(pushed, table):
     with pytest.raises(DataError, match='line 3, column "visits": "lots" is not a number'):
         predictions(pushed, table[:2].assign(visits=["1", "lots"]))
     assert len(pd.read_csv(pushed.folder / "output.csv")) == len(before)
+
+
+def test_another_spelling_of_a_category_predicts_alike(pushed, table):
+    as_trained = table[:1].assign(city="Gene\u0300ve", floor="12.0")
+    rows = [
+        as_trained,
+        as_trained.assign(city="Gen\u00e8ve", floor="12"),
+        as_trained.assign(floor="012"),
+    ]
+    scored = predictions(pushed, pd.concat(rows))
+    assert scored["probability_yes"][0] == pytest.approx(scored["probability_yes"][1], abs=1e-6)
+    assert scored["probability_yes"][0] != scored["probability_yes"][2]
+    assert scored["city"][1] == "Gen\u00e8ve"
+
+
+def test_predict_says_what_is_off_and_strict_refuses_it(pushed, table):
+    predictions(pushed, table, strict=True)
+    assert not pushed.prediction_notes
+    broken = table.assign(visits=np.nan, **{SPEND: table[SPEND] * 100})
+    assert len(predictions(pushed, broken)) == len(table)
+    assert '"visits" is missing in 100%' in pushed.prediction_notes
+    assert f'"{SPEND}" is far outside' in pushed.prediction_notes
+    source, output = str(pushed.folder / "input.csv"), pushed.folder / "new" / "out.csv"
+    with pytest.raises(DataError, match='version 1.\n.*\n.*"visits" is missing'):
+        predict_files(pushed.registry.live(), source, output, ReadOptions(), strict=True)
+    assert not output.parent.exists()
+
+
+def test_an_output_has_types_and_says_which_model_made_it(pushed, table):
+    written = pq.read_table(predictions(pushed, table[:9], ".parquet"))
+    assert written.schema.metadata[b"headrace.model_version"] == b"1"
+    assert "model_version" not in written.schema.names
+    types = [written[name].type for name in ("customer_id", SPEND, "zip", "is.new", "1st seen")]
+    assert types == [pa.int64(), pa.float64(), pa.string(), pa.bool_(), pa.date32()]
+    live = predictions(pushed, table[:9], with_version=True)
+    candidate = candidate_of(all_runs(pushed.root)[-1], DigestMemo(pushed.root.digest_memo))
+    judged = predictions(pushed, table[:9], model=candidate, with_version=True)
+    assert set(live.pop("model_version")) == {1}
+    assert set(judged.pop("model_version")) == {pushed.last.run}
+    assert judged.equals(live)
+
+
+def test_an_output_inside_the_input_folder_is_refused(pushed, table):
+    pushed.write(table[:3], "batch/a.csv")
+    with pytest.raises(ConfigError, match="would be read as INPUT"):
+        pushed.predict(pushed.folder / "batch", "batch/scored.csv")
+    assert [path.name for path in (pushed.folder / "batch").iterdir()] == ["a.csv"]
 
 
 def test_statistics_and_the_transform_graph_open_with_stock_tools(pushed):

@@ -1,0 +1,145 @@
+"""Streams tables through a model."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+
+from pipeline.config.data import ReadOptions
+from pipeline.data import bad_rows
+from pipeline.data.files import NOT_DATA, files_at_argument
+from pipeline.data.layout import Layout
+from pipeline.outputs import require_unread, require_writable
+from pipeline.prediction.column_types import TypedColumns, output_schema
+from pipeline.prediction.columns import with_predictions, with_version_of
+from pipeline.prediction.input_check import InputCheck
+from pipeline.prediction.model import Model
+from pipeline.prediction.writers import keeps_types, writer_for
+from pipeline.registry.known_categories import KnownCategories
+from pipeline.tables.formats import open_table
+from pipeline.tables.raw import RawBatch, TableFile
+from pipeline.tables.reader import Chunk, read, require_columns
+from pipeline.validation.schemas import read_schema
+from pipeline.validation.statistics import Statistics
+from trainer_module import atomic
+from trainer_module.errors import ConfigError, DataError, SettingError
+from trainer_module.locations import resolved
+from trainer_module.progress import watcher
+
+_THREADS = 2
+_MOST_FINDINGS = 20
+
+
+def predict_tables(
+    model: Model, source: str, output: Path, options: ReadOptions, strict: bool, with_version: bool
+) -> Iterator[int]:
+    require_writable(output)
+    require_unread(output, str(resolved(source)), "INPUT", NOT_DATA)
+    writer = writer_for(output, model.metadata)
+    files = _input_files(source, model.layout, options)
+    known = KnownCategories.read(model.folder, model.statistics, model.layout)
+    train, schema = Statistics.read(model.statistics), read_schema(model.schema)
+    check = InputCheck(model.layout, train, schema, known)
+    if strict:  # A reading of its own, so that a refusal waits for no model and writes nothing.
+        for _, chunk in _chunks(files, model.layout, known):
+            check.add(chunk.rows)
+        if lines := _report(check, model):
+            raise DataError("\n".join([*lines, "Nothing was written, because of --strict."]))
+
+    def checked() -> Iterator[tuple[TableFile, Chunk]]:
+        for file, chunk in _chunks(files, model.layout, known):
+            if not strict:
+                check.add(chunk.rows)
+            yield file, chunk
+
+    with atomic.writing_file(output) as draft, writer(draft) as write:
+        for rows in _predicted(model, files, checked(), keeps_types(output), with_version):
+            write(rows)
+            yield len(rows)
+    if lines := _report(check, model):
+        for line in [*lines, "The predictions may be poor. --strict refuses such input."]:
+            watcher().noted(line)
+
+
+def _input_files(source: str, layout: Layout, options: ReadOptions) -> list[TableFile]:
+    try:
+        paths = files_at_argument(source)
+    except SettingError as error:
+        raise ConfigError(f"INPUT: {error.problem}") from None
+    files = [file for path in paths if (file := _open(path, layout, options)).names]
+    if not files:
+        raise DataError(f"There is no data in {source}.")
+    for file in files:
+        require_columns(file, layout, for_prediction=True)
+    return files
+
+
+def _open(path: Path, layout: Layout, options: ReadOptions) -> TableFile:
+    try:
+        return open_table(path, options)
+    except SettingError:
+        if not options.columns:
+            raise
+    # A file with no header may also lack the label.
+    unlabelled = tuple(name for name in options.columns if name != layout.label.name)
+    return open_table(path, options.model_copy(update={"columns": unlabelled}))
+
+
+def _chunks(
+    files: Sequence[TableFile], layout: Layout, known: KnownCategories
+) -> Iterator[tuple[TableFile, Chunk]]:
+    for file in files:
+        for chunk in read(file, layout, for_prediction=True):
+            if chunk.bad_rows:
+                raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
+            yield file, dataclasses.replace(chunk, rows=known.respelled(chunk.rows))
+
+
+def _report(check: InputCheck, model: Model) -> list[str]:
+    findings = check.findings()
+    if (more := len(findings) - _MOST_FINDINGS) > 1:
+        findings[_MOST_FINDINGS:] = [f"There are {more:,} more such findings."]
+    return [f"The input is unlike the training data of {model}.", *findings] if findings else []
+
+
+def _predicted(
+    model: Model,
+    files: Sequence[TableFile],
+    chunks: Iterator[tuple[TableFile, Chunk]],
+    is_typed: bool,
+    with_version: bool,
+) -> Iterator[pa.RecordBatch]:
+    layout = model.layout
+    names = list(dict.fromkeys(name for file in files for name in file.names))
+    typed = {file: TypedColumns(file, layout) for file in files if is_typed}
+
+    def predicted(file: TableFile, chunk: Chunk) -> pa.RecordBatch:
+        if is_typed:
+            batch = RawBatch(chunk.raw, list, records=chunk.records)
+            kept = typed[file].cast(batch, schema.result())
+        else:
+            kept = {name: _column(chunk.raw, name) for name in names}
+        outputs = served.predict(chunk.rows)
+        outputs = with_version_of(model, outputs) if with_version else outputs
+        return with_predictions(kept, outputs, layout, served.description.dataset.label.classes)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        # A type must fit the last cell too. The input is read for that while TensorFlow loads.
+        schema = pool.submit(output_schema, list(typed.values()), layout)
+        from trainer_module.served import ServedModel
+
+        served = ServedModel(model.folder)
+        # Reading, writing and the model's calls overlap. Only a few chunks are ever in memory.
+        waiting: deque[Future[pa.RecordBatch]] = deque()
+        for file, chunk in chunks:
+            waiting.append(pool.submit(predicted, file, chunk))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _column(rows: pa.RecordBatch, name: str) -> pa.Array:
+    return rows[name] if name in rows.schema.names else pa.nulls(len(rows), pa.string())

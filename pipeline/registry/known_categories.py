@@ -1,0 +1,125 @@
+"""The categories that a model was trained on, in the spelling that it knows them by."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.layout import Layout
+from pipeline.registry.versions import STATISTICS_FILE, Version
+from pipeline.tables.categories import (
+    CategorySpelling,
+    UnicodeForm,
+    comparable,
+    form_counts,
+    in_form,
+)
+from pipeline.validation.statistics import Statistics
+
+_VOCABULARY_FILE = Path("assets", "tokens")
+"""The tabular task's, with a line `column=value` for each category and word."""
+
+
+class KnownCategories:
+    def __init__(self, layout: Layout, values: Mapping[str, Sequence[str]]) -> None:
+        """`values` has each column's categories or words, the commonest first."""
+        self.values = values
+        self._texts = {column.name for column in layout.columns if column.type == "text"}
+
+    @classmethod
+    def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
+        """The statistics list a column's commonest thousand, and a vocabulary may list more."""
+        names = _spelled_columns(layout)
+        if not names:
+            return cls(layout, {})
+        train, vocabulary = Statistics.read(statistics), model / _VOCABULARY_FILE
+        lines = vocabulary.read_bytes().decode(errors="replace") if vocabulary.exists() else ""
+        tokens = defaultdict(list)
+        for line in lines.split("\n"):
+            tokens[line.partition("=")[0]].append(line)
+        values = {}
+        for name in names:
+            own = (t for t in tokens[name.partition("=")[0]] if t.startswith(f"{name}="))
+            listed = [token.removeprefix(f"{name}=") for token in own]
+            listed += train.category_counts(name) if name in train.columns else ()
+            values[name] = list(dict.fromkeys(filter(None, listed)))
+        return cls(layout, values)
+
+    @classmethod
+    def of(cls, version: Version) -> Self:
+        return cls.read(
+            version.folder, version.folder / STATISTICS_FILE, version.layout or Layout()
+        )
+
+    def respelled(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """A value that the model knows stays. Another takes the model's spelling, if it has one."""
+        columns = [
+            self._respelled(name, values) if name in self.values else values
+            for name, values in zip(rows.schema.names, rows.columns, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=rows.schema)
+
+    def _respelled(self, name: str, values: pa.Array) -> pa.Array:
+        if name in self._texts:
+            return in_form(values, form) if (form := self._forms[name]) else values
+        unseen = pa.array(set(values.unique().to_pylist()) - self._sets[name], pa.string())
+        if not len(unseen):
+            return values
+        known = pa.array(map(self._by_key[name].get, comparable(unseen).to_pylist()), pa.string())
+        return pc.coalesce(known.take(pc.index_in(values, unseen)), values)
+
+    @cached_property
+    def _sets(self) -> dict[str, set[str | None]]:
+        return {name: {*values, None} for name, values in self.values.items()}
+
+    @cached_property
+    def _by_key(self) -> dict[str, dict[str, str]]:
+        by_key = {}
+        for name, values in self.values.items():
+            keys = comparable(pa.array(values, pa.string())).to_pylist()
+            by_key[name] = dict(zip(reversed(keys), reversed(values), strict=True))
+        return by_key
+
+    @cached_property
+    def _forms(self) -> dict[str, UnicodeForm | None]:
+        """None for a text column that the model knows in both forms, or in neither."""
+        forms = {}
+        for name in self._texts & self.values.keys():
+            counts = form_counts(pa.array(self.values[name], pa.string()))
+            shown = [form for form, count in counts.items() if count]
+            forms[name] = shown[0] if len(shown) == 1 else None
+        return forms
+
+
+def training_spellings(
+    layout: Layout,
+    sample: pa.RecordBatch,
+    recorded: Mapping[str, CategorySpelling],
+    live: KnownCategories | None,
+) -> dict[str, CategorySpelling]:
+    """As the live version has `recorded` them, else as it knows them, else as the sample has."""
+    spellings, columns = {}, layout.by_name
+    for name in _spelled_columns(layout):
+        is_text = columns[name].type == "text"
+        if name in recorded and (recorded[name].zeros is None) == is_text:
+            spellings[name] = recorded[name]
+            continue
+        counts = pa.table(sample[name].drop_null().value_counts().flatten(), ["value", "count"])
+        ordered = counts.sort_by([("count", "descending"), ("value", "ascending")])["value"]
+        known = live.values.get(name) if live else None
+        spellings[name] = CategorySpelling.shown_by(known or ordered.to_pylist(), is_text)
+    return spellings
+
+
+def _spelled_columns(layout: Layout) -> list[str]:
+    return [
+        column.name
+        for column in layout.columns
+        if layout.format == "table"
+        and column.role in ("feature", "label")
+        and column.read_as in ("category", "text")
+    ]
