@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.tables import cells, dates, numbers
+from pipeline.tables.categories import in_form
 
 
 def row_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
@@ -20,6 +21,16 @@ def row_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
         salt = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
         total += _mixed(_value_bits(rows[name]) ^ np.uint64(salt))
     return _mixed(total)
+
+
+def possible_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> list[np.ndarray]:
+    """Those that examples may have had as a file wrote them, which was in either Unicode form."""
+    variants = [rows]
+    for form in ("NFC", "NFD"):
+        texts = [in_form(c, form) if c.type == pa.string() else c for c in rows.columns]
+        variant = pa.RecordBatch.from_arrays(texts, schema=rows.schema)
+        variants += [] if variant.equals(rows) else [variant]
+    return [row_keys(variant, columns) for variant in variants]
 
 
 def _value_bits(values: pa.Array) -> np.ndarray:

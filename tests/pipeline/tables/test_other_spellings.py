@@ -6,6 +6,7 @@ import pytest
 
 from pipeline.config.data import ReadOptions
 from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.data.row_keys import possible_keys, row_keys
 from pipeline.registry.known_categories import KnownCategories, training_spellings
 from pipeline.tables.categories import CategorySpelling, in_form, respelled
 from pipeline.tables.formats import open_table
@@ -62,6 +63,14 @@ def test_a_live_version_without_recorded_spellings_shows_them_by_its_categories(
     live = KnownCategories(LAYOUT, {"shop": ["8.0", APART]})
     spellings = training_spellings(LAYOUT, rows_of(["8", WHOLE]), {}, live)
     assert spellings["shop"] == CategorySpelling(form="NFD", zeros=".0")
+
+
+def test_a_respelled_row_is_still_found_by_the_key_that_it_was_written_with():
+    written = rows_of([APART, "8.0"])
+    example = respelled(written, {"shop": CategorySpelling(zeros="")})
+    assert example["shop"].to_pylist() == [WHOLE, "8"]
+    found = [keys.tolist() for keys in possible_keys(example, ["shop"])]
+    assert row_keys(written, ["shop"]).tolist() in found
 
 
 def read_after_decimal_commas(path, **options):
