@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from trainer_module import atomic
+from trainer_module import atomic, damage
 
 # A file written again within the same tick of the file system's clock keeps its times.
 _SETTLING_NANOSECONDS = 2 * 10**9
@@ -34,6 +34,14 @@ def folder_digests(folder: Path, memo: "DigestMemo | None" = None) -> dict[str, 
     digest = memo.of if memo else file_digest
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): digest(path) for path in files}
+
+
+def is_memo(content: Any) -> bool:
+    """Whether this JSON value is what a `DigestMemo` saves."""
+    return isinstance(content, dict) and all(
+        isinstance(entry, list) and list(map(type, entry)) == [int, int, int, int, str]
+        for entry in content.values()
+    )
 
 
 class DigestMemo:
@@ -64,8 +72,9 @@ class DigestMemo:
 
     def is_intact(self, folder: Path, digests: dict[str, str]) -> bool:
         try:
-            return all(self.of(folder / name) == digest for name, digest in digests.items())
-        except OSError:
+            with damage.reading(folder):
+                return all(self.of(folder / name) == digest for name, digest in digests.items())
+        except damage.ABSENT:
             return False
 
     def save(self) -> None:

@@ -2,14 +2,16 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pipeline.config.config import Config
 from pipeline.data.layout import Layout
-from pipeline.storage import mirror
+from pipeline.digests import is_memo
+from pipeline.storage import metadata_file, mirror
 from trainer_module import atomic
 from trainer_module.errors import ConfigError
 
@@ -19,6 +21,17 @@ LAYOUT_FILE = "layout.json"
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def foreign_file_error(path: Path) -> ConfigError:
+    return ConfigError(
+        f"{path} was not written by Headrace, which needs that name in its root. "
+        "Move it, or choose another root."
+    )
+
+
+def _is_layout(content: Any) -> bool:
+    return isinstance(content, dict) and content.keys() >= {"columns", "key_columns", "split"}
 
 
 class Root:
@@ -41,14 +54,17 @@ class Root:
 
     @property
     def has_metadata(self) -> bool:
-        mirror.fetch(self.metadata, keep_changes=True)
+        if not self.database:
+            metadata_file.fetch(self.metadata)
         return bool(self.database) or self.metadata.exists()
 
     def store_records(self, run: str | None = None, patience: float = 60) -> None:
         """To the object store, if the root is on one."""
         own = [self.archive(run), self.logs / f"{run}.log", self.bad_rows(run)] if run else []
-        for path in filter(Path.exists, [self._format, self.metadata, *own]):
+        for path in filter(Path.exists, [self._format, *own]):
             mirror.store(path, patience=patience)
+        if not self.database:
+            metadata_file.store(self.metadata, patience)
 
     def bad_rows(self, run: str) -> Path:
         return self.path / "bad_rows" / f"{run}.jsonl"
@@ -66,12 +82,42 @@ class Root:
                 found = int(json.loads(self._format.read_bytes())["format_version"])
             except (ValueError, KeyError, TypeError):
                 expected = json.dumps({"format_version": FORMAT_VERSION})
-                raise ConfigError(f"{self._format} is damaged. It should be {expected}.") from None
+                raise ConfigError(
+                    f"{self._format} is damaged, or is not Headrace's. If it is yours, choose "
+                    f"another root. Otherwise it should be {expected}."
+                ) from None
             if found > FORMAT_VERSION:
                 raise ConfigError(
                     f"{self.path} has format version {found}, and this Headrace knows only up to "
                     f"{FORMAT_VERSION}. Upgrade Headrace, or choose another root."
                 )
+
+    def require_own_files(self) -> None:
+        """A root such as `.` may hold a user's files under the names that Headrace writes to."""
+        mirror.fetch(self.path / LAYOUT_FILE)
+        folders = (self.artifacts, self.parts, self.trainings, self.logs, self.archive(""))
+        is_foreign = {
+            **{folder: folder.is_file() for folder in folders},
+            self.path / LAYOUT_FILE: self._is_foreign(self.path / LAYOUT_FILE, _is_layout),
+            self.digest_memo: self._is_foreign(self.digest_memo, is_memo),
+            self.metadata: not self.database and metadata_file.is_foreign(self.metadata),
+            self._lock: self._has_foreign_lock,
+        }
+        for path in filter(is_foreign.__getitem__, is_foreign):
+            raise foreign_file_error(path)
+
+    def _is_foreign(self, path: Path, is_own: Callable[[Any], bool]) -> bool:
+        if not path.is_file():
+            return path.exists()
+        try:
+            return not is_own(json.loads(path.read_bytes()))
+        except ValueError:  # In a root that Headrace has used, this is its own file, damaged.
+            return not self._format.exists()
+
+    @property
+    def _has_foreign_lock(self) -> bool:
+        """Taking the lock empties its file."""
+        return self._lock.is_file() and self._lock.stat().st_size > 0
 
     @contextmanager
     def locked(self, wait_seconds: float = 1) -> Iterator[None]:
@@ -81,6 +127,7 @@ class Root:
         self.require_known_format()
         lock = filelock.FileLock(self._lock, timeout=wait_seconds)
         try:
+            self.require_own_files()
             lock.acquire()
             if not self._format.exists():
                 atomic.write_text(self._format, json.dumps({"format_version": FORMAT_VERSION}))
@@ -91,7 +138,8 @@ class Root:
             problem = f"Cannot write to the root {self.path}: {error.strerror}."
             raise ConfigError(f"{problem} Put that right, or choose another root.") from None
         try:
-            mirror.fetch(self.metadata, keep_changes=True)
+            if not self.database:
+                metadata_file.fetch(self.metadata)
             yield
         finally:
             lock.release()
@@ -99,6 +147,8 @@ class Root:
     def run_in_progress(self) -> str | None:
         import filelock
 
+        if self._has_foreign_lock:
+            return None
         try:
             with filelock.FileLock(self._lock, blocking=False):
                 return None

@@ -4,7 +4,6 @@ TFX's own is keyed on artifact ids, file sizes and the names of functions. Here 
 ingredients, and its outputs live in a folder named after their digest.
 """
 
-import contextlib
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from pipeline.components.stage import Outcome, Stage
 from pipeline.digests import folder_digests, value_digest
 from pipeline.lineage.records import STAGE_FILE, StageRecord, Status, changes
 from pipeline.storage import mirror
-from trainer_module import atomic
+from trainer_module import atomic, damage
 from trainer_module.errors import listing
 from trainer_module.progress import watcher
 
@@ -57,6 +56,7 @@ class CachedStage(Stage):
             summary = record.summary
         else:
             reason = "its cached output was damaged" if folder.exists() else self._news(ingredients)
+            _discard(folder, record)
             record = self._make_in(folder, ingredients)
             summary = "; ".join(filter(None, [record.summary, reason and f"ran because {reason}"]))
         mirror.store(folder, last=STAGE_FILE)
@@ -77,7 +77,6 @@ class CachedStage(Stage):
         return ingredients
 
     def _make_in(self, folder: Path, ingredients: dict[str, Any]) -> StageRecord:
-        atomic.remove_folder(folder)
         atomic.remove_drafts(folder.parent)
         with atomic.writing_folder(folder) as draft:
             outputs = {name: draft / name for name in self.outputs}
@@ -114,6 +113,12 @@ def prefixed(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_record(folder: Path) -> StageRecord | None:
-    with contextlib.suppress(OSError, ValueError):
-        return StageRecord.read(folder / STAGE_FILE)
-    return None
+    return damage.read_record(StageRecord, folder / STAGE_FILE)
+
+
+def _discard(folder: Path, record: StageRecord | None) -> None:
+    """Removes what is left of damaged outputs, by the names in their record."""
+    own = {STAGE_FILE, *(record.digests if record else ())}
+    if record:
+        mirror.remove(folder, first=STAGE_FILE, is_own=own.__contains__)
+    damage.clear_away(folder, is_own=own.__contains__)

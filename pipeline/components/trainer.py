@@ -12,7 +12,7 @@ from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code, task_code
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.lineage.records import STAGE_FILE, StageRecord
-from pipeline.storage.mirror import mirrored
+from pipeline.storage import mirror
 from pipeline.training import cluster
 from pipeline.training.folders import Trainings
 from pipeline.training.jobs import job_for, train_settings
@@ -66,6 +66,7 @@ class Trainer(CachedStage):
             self.config, self.paths["examples"], self.paths["transform_graph"], self.origin
         )
         job = job.model_copy(update={"carry_on_from": training.carried_on_from})
+        mirror.remove(training.folder / RESULT_FILE)
         (training.folder / RESULT_FILE).unlink(missing_ok=True)
         job.write(training.folder / JOB_FILE)
         export, vertex = outputs["model"] / SERVING_FORMAT, self.config.vertex
@@ -81,7 +82,7 @@ class Trainer(CachedStage):
                 custom_config=job.model_dump(mode="json"),
             )
             cluster.invite_workers(self.settings, fn_args)
-            with mirrored(training.folder, last=STATE_FILE):
+            with mirror.mirrored(training.folder, last=STATE_FILE):
                 run_fn(fn_args)
 
         skipped = shutil.ignore_patterns("checkpoints", ".*")

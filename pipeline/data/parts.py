@@ -15,7 +15,7 @@ from pipeline.data.bad_rows import BadRow
 from pipeline.data.classes import class_counts
 from pipeline.data.files import InputFile
 from pipeline.data.layout import Layout
-from pipeline.data.part_folders import PART_FILE, Sealed
+from pipeline.data.part_folders import PART_FILE, REFUSAL_FILE, Sealed, discard
 from pipeline.data.reading import Portion, read_ahead
 from pipeline.data.row_keys import row_keys
 from pipeline.digests import folder_digests, input_digest
@@ -28,7 +28,6 @@ BAD_ROWS_FILE = "bad_rows.jsonl"
 UNSPLIT = "__unsplit__"
 MOST_CLASSES = 10_000
 
-_REFUSAL_FILE = "refusal.txt"
 _GROUP_ROWS = 65_536
 _GROUP_ROWS_OF_MEDIA = 128
 _GROUP_BYTES = 32 * 2**20
@@ -71,20 +70,20 @@ class PartOrder:
 
 def write_part(order: PartOrder) -> None:
     """A refusal is written down, because Beam would retry an exception and then bury it."""
-    atomic.remove_folder(order.folder)
+    discard(order.folder)
     for path in [order.unsplit] if order.unsplit else order.digests:
         if not path.exists():  # On a worker of a cluster.
             mirror.fetch(path)
     try:
         _write_part(order)
     except DataError as refusal:
-        atomic.write_text(order.folder / _REFUSAL_FILE, str(refusal))
+        atomic.write_text(order.folder / REFUSAL_FILE, str(refusal))
     mirror.store(order.folder, last=PART_FILE)
 
 
 def read_part(folder: Path) -> Part:
-    if (folder / _REFUSAL_FILE).exists():
-        raise DataError((folder / _REFUSAL_FILE).read_text(encoding="utf-8"))
+    if (folder / REFUSAL_FILE).exists():
+        raise DataError((folder / REFUSAL_FILE).read_text(encoding="utf-8"))
     return Part.read(folder / PART_FILE)
 
 

@@ -74,16 +74,19 @@ class Run:
 
 
 def all_runs(root: Root) -> list[Run]:
-    """Oldest first."""
+    """This pipeline's runs, oldest first."""
+    runs = runs_of_all_pipelines(root)
+    return [run for run in runs if not root.database or run.config.get("name") == root.name]
+
+
+def runs_of_all_pipelines(root: Root) -> list[Run]:
+    """Oldest first. A database may also hold the runs of other roots."""
     root.require_known_format()
     runs = list(journalled_runs(root))
     if root.has_metadata:
         store, running = Store(root), root.run_in_progress()
         runs += [Run(name, store.stages(name), name == running) for name in store.run_ids()]
-    ours = (
-        r for r in runs if r.stages and (not root.database or r.config.get("name") == root.name)
-    )
-    return sorted(ours, key=lambda run: run.started)
+    return sorted((run for run in runs if run.stages), key=lambda run: run.started)
 
 
 def journalled_runs(root: Root, run: str | None = None) -> Iterator[Run]:

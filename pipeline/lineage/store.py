@@ -18,7 +18,8 @@ from pipeline.config.deployment import PASSWORD_VARIABLE
 from pipeline.lineage.connection import connection_config, without_password
 from pipeline.lineage.records import StageRun
 from pipeline.registry.versions import Version
-from pipeline.root import Root
+from pipeline.root import Root, foreign_file_error
+from pipeline.storage import metadata_file
 from trainer_module.errors import ConfigError
 from trainer_module.locations import portable, resolved
 
@@ -29,6 +30,8 @@ _RUN = "pipeline_run"
 class Store:
     def __init__(self, root: Root) -> None:
         self._root = root
+        if not root.database and metadata_file.is_foreign(root.metadata):
+            raise foreign_file_error(root.metadata)  # ML Metadata would add its tables to it.
         try:
             self._store = ml_metadata.MetadataStore(connection_config(root))
         except RuntimeError as error:
@@ -42,7 +45,8 @@ class Store:
     def run_ids(self) -> list[str]:
         """Oldest first."""
         contexts = self._store.get_contexts_by_type(_RUN)
-        return [context.name for context in sorted(contexts, key=lambda context: context.id)]
+        in_order = sorted(contexts, key=lambda run: (run.create_time_since_epoch, run.id))
+        return [context.name for context in in_order]
 
     def stages(self, run: str) -> dict[str, StageRun]:
         """Of a stage that was tried again, the last try."""

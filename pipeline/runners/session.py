@@ -10,7 +10,7 @@ from pipeline.lineage.runs import Run
 from pipeline.lineage.store import Store
 from pipeline.root import Root
 from pipeline.runners.results import RunResult
-from pipeline.storage.mirror import StorageError, fetch
+from pipeline.storage.mirror import StorageError, fetch, fetch_log
 from trainer_module.errors import HeadraceError
 from trainer_module.progress import watcher
 
@@ -51,6 +51,7 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
     """As one task of Airflow. Returns the stage's verdict. The caller holds the root's lock."""
 
     root = Root.of(config)
+    fetch_log(root.logs / f"{run}.log")  # The run's earlier tasks may have had other workers.
     store = Store(root)
     if name == "Trainer":
         from trainer_module.training.devices import connect

@@ -1,155 +1,199 @@
-"""Copies between an object store and its mirror. For any other path, each function does nothing."""
+"""Copies between an object store and its mirror. For any other path, each function does nothing.
+
+The mirror may be stale, partial or cleared, so what it lacks says nothing about the store. Objects
+are deleted only by name.
+"""
 
 import os
-import re
-import shutil
 import threading
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeline.storage.stores import opened
+from pipeline.storage import objects
+from pipeline.storage.objects import StorageError, remote_files
+from pipeline.storage.stamps import local_stamp, stamps_of
 from trainer_module import atomic
 from trainer_module.errors import HeadraceError
-from trainer_module.locations import MIRROR, url_of
+from trainer_module.locations import url_of
 from trainer_module.progress import watcher
+
+__all__ = ["StorageError", "fetch", "fetch_log", "mirrored", "remote_files", "remove", "store"]
 
 _THREADS = 8
 _PATIENCE_SECONDS = 300
-_SECONDS_BETWEEN_TRIES = 2
-_HOPELESS = re.compile(
-    "ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS|SIGNATURE|PERMISSION|UNAUTH|NOT_FOUND"
-)
-
-
-class StorageError(HeadraceError):
-    """An object store cannot be reached, or refuses."""
-
-
-def remote_files(path: Path) -> dict[Path, str]:
-    """The mirror path of each object at or under `path`, and a stamp that changes with it."""
-    if not (url := url_of(path)):
-        return {}
-    from pyarrow import fs
-
-    with _naming(url):
-        system, key = opened(url)
-        found = [system.get_file_info(key)]
-        if found[0].type != fs.FileType.File:
-            found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True))
-    files = {entry.path.removeprefix(key): entry for entry in found if entry.is_file}
-    return {
-        path / name.lstrip("/"): f"{entry.size} {entry.mtime_ns // 10**9}"
-        for name, entry in files.items()
-        if ".." not in name.split("/")  # Such a key would leave the mirror.
-    }
+_PATIENCE_SECONDS_WHEN_INTERRUPTED = 10
 
 
 def fetch(
     path: Path, only: Callable[[Path], bool] = bool, prune: bool = False, keep_changes: bool = False
 ) -> Collection[Path]:
-    """Brings the mirror of a file or folder up to date. Returns all that the store has there."""
+    """Brings the mirror of a file or folder up to date. Returns all that the store has there.
+
+    `keep_changes` spares a file that waits for its upload, unless its object has changed too.
+    `prune` removes from the mirror what the store does not have.
+    """
     remote = remote_files(path)
 
     def download(file: Path) -> None:
-        known_remote, known_local = _stamps(file)
-        is_changed = file.exists() and known_local != _local_stamp(file)
-        is_current = file.exists() and not is_changed and known_remote == remote[file]
-        if is_current or (keep_changes and is_changed):
-            return
-        system, key = opened(url_of(file) or "")
-        with (
-            _naming(url_of(file)),
-            system.open_input_stream(key, compression=None) as source,
-            atomic.writing_file(file) as draft,
-            draft.open("wb") as target,
-        ):
-            shutil.copyfileobj(source, target, 2**23)
-        _note(file, remote[file], _local_stamp(file))
+        with stamps_of(file) as known:
+            local = local_stamp(file)
+            if local and known.remote == remote[file] and (keep_changes or known.local == local):
+                return
+            # The listing is out of date if another process has uploaded the file since.
+            if local and keep_changes and known.remote == remote_files(file).get(file):
+                return
+            with atomic.writing_file(file) as draft, draft.open("wb") as target:
+                objects.download(file, target)
+            known.note(remote[file], local_stamp(file))
 
     _in_parallel(download, filter(only, remote))
     for file in _local_files(path) if prune and url_of(path) else ():
         if file not in remote and only(file):
-            file.unlink()
+            file.unlink(missing_ok=True)
     return remote.keys()
 
 
+def fetch_log(file: Path) -> None:
+    """Puts what other machines stored of a log before the lines that this one has yet to store."""
+    if stored := remote_files(file).get(file):
+        with stamps_of(file) as known:
+            if known.remote != stored or not file.exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with file.open("a+b") as log:  # In place, because this process is writing to it.
+                    log.seek(objects.size_in(known.remote))
+                    unstored = log.read()
+                    log.truncate(0)
+                    objects.download(file, log)
+                    log.write(unstored)
+                known.note(stored, "")
+
+
 def store(path: Path, last: str = "", patience: float = _PATIENCE_SECONDS) -> None:
-    """Makes the store equal to the mirror. There is no rename, so files named `last` go last."""
-    deadline = time.monotonic() + patience
-    while url_of(path):
-        try:
-            return _store(path, last)
-        except StorageError as error:
-            if time.monotonic() >= deadline or _HOPELESS.search(str(error)):
-                raise
-            watcher().advanced(0, None, f"waiting for {url_of(path)}")
-            time.sleep(_SECONDS_BETWEEN_TRIES)
-    return None
+    """Uploads what is new or changed here. There is no rename, so files named `last` go last."""
+    if url_of(path):
+        objects.wait_out_outage(lambda: _upload(path, last), path, patience)
 
 
-def remove(path: Path, first: str = "") -> None:
-    """From the store only. The file named `first` is the one that makes the folder count."""
-    if (url := url_of(path)) and (remote := remote_files(path)):
-        with _naming(url):
-            system, key = opened(url)
-            if first and path / first in remote:
-                system.delete_file(f"{key}/{first}")
-            with suppress(FileNotFoundError):
-                (system.delete_file if path in remote else system.delete_dir)(key)
+def remove(path: Path, first: str = "", is_own: Callable[[str], object] | None = None) -> None:
+    """Deletes an object, or Headrace's own objects in a folder, from the store only.
+
+    `is_own` tells them by their relative paths. Without it, they are those that this machine
+    uploaded, and all in a draft. The file named `first` is the one that makes the folder count.
+    """
+    remote = remote_files(path)
+
+    def is_ours(file: Path) -> bool:
+        if file == path or atomic.is_draft(file):
+            return True
+        if is_own:
+            return bool(is_own(file.relative_to(path).as_posix()))
+        with stamps_of(file) as known:
+            return known.was_uploaded and known.remote == remote[file]
+
+    own = list(filter(is_ours, remote))
+    _in_parallel(objects.delete, (file for file in own if file == path / first))
+    _in_parallel(objects.delete, (file for file in own if file != path / first))
+    if own and path not in remote:
+        objects.delete_if_empty(path)
 
 
 @contextmanager
 def mirrored(folder: Path, last: str) -> Iterator[None]:
-    """Stores a folder while it is written to. An outage only delays that."""
-    is_over = threading.Event()
-
-    def keep_up() -> None:
-        has_told = False
-        while url_of(folder) and not is_over.wait(_SECONDS_BETWEEN_TRIES):
-            try:
-                _store(folder, last)
-            except StorageError as error:
-                if not has_told:
-                    watcher().noted(f"{error} Training goes on, and its checkpoints follow later.")
-                has_told = True
-
-    thread = threading.Thread(target=keep_up, daemon=True)
-    thread.start()
-    patience = 10  # For an interrupted run, which must end promptly.
-    try:
+    """Stores a training's folder while it is written to. An outage only delays that."""
+    if not url_of(folder):
         yield
-        patience = _PATIENCE_SECONDS
+        return
+    with _uploading_training(folder, last) as upload:
+        is_over = threading.Event()
+        thread = threading.Thread(target=_keep_up, args=(upload, is_over), daemon=True)
+        thread.start()
+        patience = _PATIENCE_SECONDS_WHEN_INTERRUPTED
+        try:
+            yield
+            patience = _PATIENCE_SECONDS
+        finally:
+            is_over.set()
+            thread.join()
+            objects.wait_out_outage(upload, folder, patience)
+
+
+@contextmanager
+def _uploading_training(folder: Path, last: str) -> Iterator[Callable[[], None]]:
+    """Yields a function that uploads the folder, and deletes what this process has pruned."""
+    from trainer_module.training.checkpoints import CHECKPOINT_FILES, Checkpoints
+
+    folder.mkdir(parents=True, exist_ok=True)
+    started_with = _local_files(folder)
+    descriptor = os.open(folder, os.O_RDONLY)  # It keeps a new folder from getting this inode.
+
+    def was_cleared() -> bool:
+        with suppress(FileNotFoundError):
+            is_same = os.path.samestat(os.fstat(descriptor), folder.stat())
+            return not (is_same and all(f.exists() for f in started_with if f.parent == folder))
+        return True
+
+    def upload() -> None:
+        pending = list(prunings)
+        # A log that was begun again in a cleared mirror must not replace the stored one.
+        _upload(folder, last, may_replace=lambda: not was_cleared())
+        stored = remote_files(folder) if pending else {}
+        # The store gives up a checkpoint only once it has those that took its place.
+        if pending and all(
+            c / name in stored for c in pending[-1].kept for name in CHECKPOINT_FILES
+        ):
+            for checkpoint in (c for pruning in pending for c in pruning.removed):
+                if any(checkpoint / name in stored for name in CHECKPOINT_FILES):
+                    remove(checkpoint, first=last, is_own=CHECKPOINT_FILES.__contains__)
+            del prunings[: len(pending)]
+
+    try:
+        with Checkpoints(folder).noting_prunings() as prunings:
+            yield upload
+    except Exception as error:
+        if was_cleared():
+            raise HeadraceError(
+                f"The local mirror of {url_of(folder)} was cleared during training. "
+                "The same command resumes from the checkpoints in the store."
+            ) from error
+        raise
     finally:
-        is_over.set()
-        thread.join()
-        store(folder, last, patience)
+        os.close(descriptor)
 
 
-def _store(path: Path, last: str) -> None:
+def _keep_up(upload: Callable[[], None], is_over: threading.Event) -> None:
+    has_told = False
+    while not is_over.wait(objects.SECONDS_BETWEEN_TRIES):
+        try:
+            upload()
+        except (StorageError, OSError) as error:
+            if not has_told:
+                watcher().noted(f"{error} Training goes on, and its checkpoints follow later.")
+            has_told = True
+
+
+def _upload(path: Path, last: str, may_replace: Callable[[], bool] = lambda: True) -> None:
     local, remote = _local_files(path), remote_files(path)
-    vanished = []
+    vanished: list[Path] = []
 
     def upload(file: Path) -> None:
-        try:
-            stamp, source = _local_stamp(file), file.open("rb")
-        except FileNotFoundError:  # A checkpoint was pruned meanwhile.
-            vanished.append(file)
-            return
-        with source, _naming(url_of(file)):
-            if _stamps(file) != (remote.get(file), stamp):
-                system, key = opened(url_of(file) or "")
-                with system.open_output_stream(key, compression=None) as target:
-                    shutil.copyfileobj(source, target, 2**23)
-                _note(file, remote_files(file).get(file, ""), stamp)
+        with stamps_of(file) as known:
+            stamp = local_stamp(file)
+            if file in remote and stamp and (known.local == stamp or not may_replace()):
+                return
+            try:
+                source = file.open("rb")
+            except FileNotFoundError:  # A checkpoint was pruned meanwhile.
+                vanished.append(file)
+                return
+            with source:
+                objects.upload(source, file)
+            known.note(remote_files(file).get(file, ""), stamp, was_uploaded=True)
 
     _in_parallel(upload, (file for file in local if file.name != last))
-    _in_parallel(upload, (file for file in local if file.name == last))
-    if local and not vanished:
-        for file in sorted(remote.keys() - set(local), key=lambda file: file.name != last):
-            remove(file)
+    incomplete = {folder for file in vanished for folder in file.parents}
+    _in_parallel(upload, (f for f in local if f.name == last and f.parent not in incomplete))
 
 
 def _local_files(path: Path) -> list[Path]:
@@ -159,36 +203,6 @@ def _local_files(path: Path) -> list[Path]:
     return [file for file in found if not atomic.is_draft(file.relative_to(path))]
 
 
-def _local_stamp(file: Path) -> str:
-    status = file.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
-
-
-def _stamps(file: Path) -> tuple[str | None, str]:
-    """Of the object and of the file, when they were last known to be equal."""
-    with suppress(OSError):
-        remote, _, local = _stamp_file(file).read_text().partition("\n")
-        return remote, local
-    return "", ""
-
-
-def _note(file: Path, remote: str, local: str) -> None:
-    _stamp_file(file).parent.mkdir(parents=True, exist_ok=True)
-    _stamp_file(file).write_text(f"{remote}\n{local}")
-
-
-def _stamp_file(file: Path) -> Path:
-    return Path(str(file).replace(f"/{MIRROR}/", f"/{MIRROR}/stamps/", 1))
-
-
 def _in_parallel(work: Callable[[Path], None], files: Iterable[Path]) -> None:
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(work, files))
-
-
-@contextmanager
-def _naming(url: str | None) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StorageError(f"Cannot use {url}: {str(error).strip().rstrip('.')}.") from None

@@ -1,6 +1,7 @@
 """Trains in a Vertex custom job. Its machines share nothing but the object store."""
 
 import logging
+import re
 import shutil
 import signal
 import sys
@@ -21,6 +22,7 @@ from trainer_module.training.job import JOB_FILE, Job
 from trainer_module.training.settings import TrainSettings
 
 _EXPORT = "export"
+_SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets|assets\.extra)/.+")
 
 
 def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path) -> None:
@@ -28,7 +30,7 @@ def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path)
 
     from pipeline.vertex.clients import client_of, parent, states
 
-    atomic.remove_folder(training / _EXPORT)
+    _remove_export(training)
     mirror.store(training, last=STATE_FILE)
     spec = {
         "worker_pool_specs": worker_pools(vertex, portable(training)),
@@ -52,7 +54,11 @@ def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path)
         )
     mirror.fetch(training, prune=True)
     shutil.copytree(training / _EXPORT, export)
-    mirror.remove(training / _EXPORT)
+    _remove_export(training)
+
+
+def _remove_export(training: Path) -> None:
+    mirror.remove(training / _EXPORT, is_own=_SAVED_MODEL_FILE.fullmatch)
     atomic.remove_folder(training / _EXPORT)
 
 
@@ -92,7 +98,7 @@ def work(training: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         own = shutil.copytree(training, Path(scratch, "training"))  # Before the chief can go on.
         folder = training if connect(TrainSettings.model_validate(job.train)).is_chief else own
-        atomic.remove_folder(folder / _EXPORT)
+        _remove_export(folder)
         arguments = {"working_dir": str(folder), "serving_model_dir": str(folder / _EXPORT)}
         with mirror.mirrored(folder, last=STATE_FILE):
             run_fn(SimpleNamespace(**arguments, custom_config=job.model_dump(mode="json")))

@@ -1,13 +1,19 @@
 import json
+import shutil
 import signal
 
 import numpy as np
 import pytest
 from pyarrow import fs
 
+from pipeline.lineage.runs import all_runs
+from pipeline.root import Root
+from pipeline.storage import mirror
+from tests.files import write
 from tests.services.programs import upload
 from tests.serving import wait_until
 from tests.support import REPOSITORY, TINY_TRAIN, Project, customers
+from trainer_module.locations import resolved
 
 PROBE = {
     "type": f"{REPOSITORY}/tests/trainer_module/training/probe_task.py:ProbeTask",
@@ -101,6 +107,59 @@ def test_another_gates_against_the_live_model_and_a_cut_off_push_does_not_count(
     ]
     assert on_a_new_machine(project, "sixth", "gc", "--keep-versions", 1).returncode == 0
     assert {key[0] for key in keys(s3, "bucket/root/serving")} == {"3"}
+
+
+def test_an_output_folder_joins_the_objects_that_are_there(s3):
+    upload(s3.files, "bucket/out/theirs.csv", customers(1))
+    folder = write(resolved("s3://bucket/out/masks/1.png")).parents[1]
+    mirror.store(folder)
+    assert set(keys(s3, "bucket/out")) == {"masks/1.png", "theirs.csv"}
+    mirror.remove(folder)
+    assert set(keys(s3, "bucket/out")) == {"theirs.csv"}
+
+
+def test_a_cleared_mirror_and_a_killed_machine_lose_nothing(s3, tmp_path, monkeypatch):
+    upload(s3.files, "bucket/rows.csv", customers())
+    data = {"path": "s3://bucket/rows.csv", "label": "churn"}
+    train = {**TINY_TRAIN, "checkpoint_every": 20, "keep_checkpoints": 2, "export": "last"}
+    gate = {"floors": {"hits": 0.1}, "tolerance": 0.9}
+    project = Project(
+        tmp_path, root="s3://bucket/two", data=data, task=PROBE, train=train, gate=gate
+    )
+    checkpoints, pause = "bucket/two/training/001/checkpoints", write(tmp_path / "pause")
+
+    # Machine C's mirror is cleared while it trains.
+    paused = {"PROBE_PAUSE": f"{pause}@40"}
+    with on_a_new_machine(project, "c", "run", env=paused, start_only=True) as run:
+        try:
+            wait_until(lambda: "step-00000020/state.json" in keys(s3, checkpoints), 300)
+            stored = set(keys(s3, checkpoints))
+            shutil.rmtree((tmp_path / "c").rename(tmp_path / "cleared"))
+        finally:
+            pause.unlink()
+        assert "was cleared during training" in run.communicate()[1]
+    assert set(keys(s3, checkpoints)) >= stored
+
+    # Machine A is killed in a stage, B runs twice, and A runs again.
+    killed = on_a_new_machine(project, "a", "run", env={"PROBE_SIGNAL": "SIGKILL@40"})
+    assert killed.returncode == -signal.SIGKILL
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "b"))
+    of_b = [project.run(f"train.seed={seed}") for seed in (0, 1)]
+    assert [result.version for result in of_b] == [1, 2]
+    assert "step-00000000/state.json" not in keys(s3, checkpoints)  # It was pruned.
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "a"))
+    project.run("train.seed=1", through="ExampleGen")
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "d"))
+    runs = all_runs(Root(resolved("s3://bucket/two")))
+    assert [run.status for run in runs[1:]] == ["interrupted", "pushed", "pushed", "done"]
+    assert runs[1].last.name == "Trainer"  # Only machine A knew that it had begun.
+
+    upload(s3.files, "bucket/two/training/cats/1.csv", customers(1))
+    removed = json.loads(on_a_new_machine(project, "a", "gc", "--keep-runs=1", "--json").stdout)
+    assert "s3://bucket/two/training/001" in removed["removed"]
+    assert {key.split("/")[0] for key in keys(s3, "bucket/two/training")} == {"002", "cats"}
+    models = {key.split("/")[0] for key in keys(s3, "bucket/two/artifacts/Trainer")}
+    assert models == {runs[3].stages["Trainer"].folder.name}
 
 
 def test_wrong_keys_are_named_at_once(project):

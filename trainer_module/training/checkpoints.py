@@ -1,19 +1,25 @@
 """Checkpoints: a folder for each step, with `arrays.npz` and `state.json`. No TensorFlow here."""
 
+import io
+import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from trainer_module import atomic
+from trainer_module import atomic, damage
 from trainer_module.errors import ConfigError
 from trainer_module.progress import watcher
 from trainer_module.settings import Record
 
 STATE_FILE = "state.json"
+CHECKPOINT_FILES = ("arrays.npz", "meanings.json", STATE_FILE)
+
+_STEP_FOLDER = re.compile(r"step-([0-9]{8})")
 
 
 class TornCheckpointError(ConfigError):
@@ -64,15 +70,17 @@ class Checkpoint:
     @classmethod
     def load(cls, folder: Path) -> Self:
         try:
-            with (folder / "arrays.npz").open("rb") as file, np.load(file) as stored:
-                arrays = {name: stored[name] for name in stored.files}
-            meanings = Meanings.read(folder / "meanings.json")
-            return cls(State.read(folder / STATE_FILE), meanings, arrays)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            with damage.reading(folder):
+                # From memory, because `zipfile` reports a read that failed as a damaged file.
+                with np.load(io.BytesIO((folder / "arrays.npz").read_bytes())) as stored:
+                    arrays = {name: stored[name] for name in stored.files}
+                meanings = Meanings.read(folder / "meanings.json")
+                return cls(State.read(folder / STATE_FILE), meanings, arrays)
+        except (*damage.ABSENT, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise TornCheckpointError(f"{folder} is not a whole checkpoint: {error}") from error
 
     def save(self, folder: Path) -> None:
-        atomic.remove_folder(folder)
+        _clear_away(folder)
         with atomic.writing_folder(folder) as draft:
             np.savez(draft / "arrays.npz", allow_pickle=False, **self.arrays)
             (draft / "meanings.json").write_text(self.meanings.model_dump_json(), encoding="utf-8")
@@ -88,6 +96,16 @@ class Checkpoint:
         return {**self.group("model"), **self.group("average")}
 
 
+@dataclass(frozen=True)
+class Pruning:
+    removed: list[Path]
+    kept: list[Path]
+    """The checkpoints that made the others dispensable."""
+
+
+_prunings: dict[Path, list[Pruning]] = {}
+
+
 class Checkpoints:
     """The checkpoints of one training."""
 
@@ -98,10 +116,14 @@ class Checkpoints:
         return self.folder / f"step-{step:08d}"
 
     def steps(self) -> list[int]:
-        return sorted(int(path.name[5:]) for path in self.folder.glob("step-" + "[0-9]" * 8))
+        matches = map(_STEP_FOLDER.fullmatch, damage.names_in(self.folder))
+        return [int(match[1]) for match in matches if match]
 
     def latest_whole(self) -> Checkpoint | None:
-        """The newest checkpoint that loads, and whose best checkpoint does too."""
+        """The newest checkpoint that loads, and whose best checkpoint does too.
+
+        One that cannot be read just now is an error, because all that is passed over is discarded.
+        """
         for step in reversed(self.steps()):
             try:
                 checkpoint = Checkpoint.load(self.path(step))
@@ -118,17 +140,35 @@ class Checkpoints:
         atomic.remove_drafts(self.folder)
         for later in self.steps():
             if later > step:
-                atomic.remove_folder(self.path(later))
+                _clear_away(self.path(later))
 
     def prune(self, keep_last: int, keep_every_hours: float | None) -> None:
-        states = []
-        for step in self.steps():
-            try:
-                states.append(State.read(self.path(step) / STATE_FILE))
-            except (OSError, ValueError):
-                continue
-        for step in set(self.steps()) - steps_to_keep(states, keep_last, keep_every_hours):
-            atomic.remove_folder(self.path(step))
+        """Leaves alone a checkpoint whose state is damaged, or that holds other files too."""
+        try:
+            found = {s: damage.read_record(State, self.path(s) / STATE_FILE) for s in self.steps()}
+            states = {step: state for step, state in found.items() if state}
+            kept = steps_to_keep(list(states.values()), keep_last, keep_every_hours)
+            others = map(self.path, sorted(states.keys() - kept))
+            removed = [f for f in others if set(damage.files_under(f)) <= set(CHECKPOINT_FILES)]
+        except damage.UnreadableError:
+            return  # The state that was not read may name any other checkpoint as its best.
+        for folder in removed:
+            atomic.remove_folder(folder)
+        if removed and self.folder in _prunings:
+            _prunings[self.folder].append(Pruning(removed, [self.path(step) for step in kept]))
+
+    @contextmanager
+    def noting_prunings(self) -> Iterator[list[Pruning]]:
+        """Yields a list that grows whenever this process prunes the training's checkpoints."""
+        _prunings[self.folder] = []
+        try:
+            yield _prunings[self.folder]
+        finally:
+            del _prunings[self.folder]
+
+
+def _clear_away(checkpoint: Path) -> None:
+    damage.clear_away(checkpoint, is_own=lambda name: name in CHECKPOINT_FILES)
 
 
 def steps_to_keep(states: Sequence[State], last: int, every_hours: float | None) -> set[int]:

@@ -1,0 +1,111 @@
+"""Lists, reads, writes and deletes single objects, each named by its path in the mirror."""
+
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from pipeline.storage import stores
+from trainer_module.errors import HeadraceError
+from trainer_module.locations import url_of
+from trainer_module.progress import watcher
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+SECONDS_BETWEEN_TRIES = 2
+
+_BYTES_A_READ = 2**23
+_HOPELESS = re.compile(
+    "ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS|SIGNATURE|PERMISSION|UNAUTH|NOT_FOUND"
+)
+
+
+class StorageError(HeadraceError):
+    """An object store cannot be reached, or refuses."""
+
+
+def remote_files(path: Path) -> dict[Path, str]:
+    """The mirror path of each object at or under `path`, and a stamp that changes with it."""
+    if not url_of(path):
+        return {}
+    from pyarrow import fs
+
+    with _opened(path) as (system, key):
+        found = [system.get_file_info(key)]
+        if found[0].type != fs.FileType.File:
+            found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True))
+    files = {entry.path.removeprefix(key): entry for entry in found if entry.is_file}
+    return {
+        path / name.lstrip("/"): f"{entry.size} {entry.mtime_ns // 10**9}"
+        for name, entry in files.items()
+        if ".." not in name.split("/")  # Such a key would leave the mirror.
+    }
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.partition(" ")[0] or 0)
+
+
+def time_in(stamp: str) -> int:
+    return int(stamp.partition(" ")[2])
+
+
+def revision(file: Path) -> str:
+    """A stamp that also tells two writes within one second apart. Empty if there is no object."""
+    with _opened(file) as (system, key):
+        if not (entry := system.get_file_info(key)).is_file:
+            return ""
+        with system.open_input_stream(key, compression=None) as source:
+            facts = source.metadata()
+    return f"{entry.size} {entry.mtime_ns} {facts.get('ETag') or facts.get('generation')}"
+
+
+def download(file: Path, target: BinaryIO) -> None:
+    with _opened(file) as (system, key), system.open_input_stream(key, compression=None) as source:
+        shutil.copyfileobj(source, target, _BYTES_A_READ)
+
+
+def upload(source: BinaryIO, file: Path) -> None:
+    with _opened(file) as (system, key), system.open_output_stream(key, compression=None) as target:
+        shutil.copyfileobj(source, target, _BYTES_A_READ)
+
+
+def delete(file: Path) -> None:
+    with _opened(file) as (system, key), suppress(FileNotFoundError):
+        system.delete_file(key)
+
+
+def delete_if_empty(folder: Path) -> None:
+    """Deleting an object leaves an empty marker for its folder, which readers take for content."""
+    from pyarrow import fs
+
+    with _opened(folder) as (system, key), suppress(FileNotFoundError):
+        entries = system.get_file_info(fs.FileSelector(key, recursive=True))
+        if not any(entry.is_file for entry in entries):
+            system.delete_dir(key)
+
+
+def wait_out_outage(action: Callable[[], None], path: Path, patience: float) -> None:
+    """Repeats the action for up to `patience` seconds, unless the store refuses it."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return action()
+        except StorageError as error:
+            if time.monotonic() >= deadline or _HOPELESS.search(str(error)):
+                raise
+            watcher().advanced(0, None, f"waiting for {url_of(path)}")
+            time.sleep(SECONDS_BETWEEN_TRIES)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple["FileSystem", str]]:
+    url = url_of(path) or ""
+    try:
+        yield stores.opened(url)
+    except OSError as error:
+        raise StorageError(f"Cannot use {url}: {str(error).strip().rstrip('.')}.") from None

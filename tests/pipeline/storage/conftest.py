@@ -1,0 +1,46 @@
+import pytest
+from pyarrow import fs
+
+from pipeline.storage import objects, stores
+from trainer_module.locations import resolved
+
+
+class Bucket:
+    """A stand-in for an object store: Arrow's file system over a local folder."""
+
+    def __init__(self, folder, monkeypatch):
+        self._folder, self._monkeypatch = folder, monkeypatch
+        self.path = folder / "store" / "bucket"
+        self.is_down = False
+
+    def opened(self, url):
+        if self.is_down:
+            raise OSError("Couldn't connect to server")
+        return _Folder(self.path.parent), url.partition("://")[2]
+
+    def on(self, machine, key):
+        """The key's path in this machine's mirror."""
+        self._monkeypatch.setenv("HEADRACE_CACHE", str(self._folder / machine))
+        return resolved(f"s3://bucket/{key}")
+
+    def keys(self, prefix=""):
+        files = filter(lambda path: path.is_file(), (self.path / prefix).rglob("*"))
+        return sorted(file.relative_to(self.path / prefix).as_posix() for file in files)
+
+
+class _Folder(fs.SubTreeFileSystem):
+    def __init__(self, folder):
+        super().__init__(str(folder), fs.LocalFileSystem())
+
+    def open_output_stream(self, key, **options):
+        self.create_dir(key.rpartition("/")[0])  # A store needs no folders.
+        return super().open_output_stream(key, **options)
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    bucket = Bucket(tmp_path, monkeypatch)
+    bucket.path.mkdir(parents=True)
+    monkeypatch.setattr(stores, "opened", bucket.opened)
+    monkeypatch.setattr(objects, "SECONDS_BETWEEN_TRIES", 0.02)
+    return bucket
