@@ -1,98 +1,109 @@
-"""How often the gate and two point rules reject: in a simulation, and on taxi retrains."""
+"""How often the gate and two point rules reject: in simulations, and on real retrains."""
 
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
-import pyarrow as pa
 
+from benchmarks.gate_simulations import in_classes, in_slices, over_time, verdict_of
 from benchmarks.running import run, stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.config.gate import Gate
-from pipeline.gate.rules import judge
-from pipeline.gate.tally import CANDIDATE, LIVE, RIVAL, Tally
 from pipeline.gate.verdict import Verdict
 from pipeline.starter import write_taxi_example
-from trainer_module.dataset import ROW_KEY, Dataset, row_groups
-from trainer_module.metrics.base import Mean, Scorecard
-from trainer_module.metrics.sums import Sums
+from trainer_module.dataset import Dataset, row_groups
+from trainer_module.metrics.base import Outputs
 
-SLICES, ROWS, DISAGREEMENT = 50, 2_000, 0.1
-ACCURACY = Scorecard([Mean("accuracy", lambda _, outputs: outputs["is_right"])])
-
-
-def verdict_of(
-    rows: pa.RecordBatch, ours: Sums, live: Sums, gate: Gate, scorecard: Scorecard
-) -> Verdict:
-    tally = Tally()
-    for model, terms in ((CANDIDATE, ours), (RIVAL, ours), (LIVE, live)):
-        tally.add(model, rows, terms, gate.slices)
-    return judge(tally, gate, scorecard, live_version=1)
+SIMULATIONS = {
+    "Is equally good, in 50 slices": (in_slices, 0.0),
+    "Is 5 points worse in one of them": (in_slices, 0.05),
+    "Is equally good, in 50 classes": (in_classes, 0.0),
+    "Loses 25 points of recall in one of them": (in_classes, 0.25),
+    "Is equally good, with errors that last for days": (over_time, 0.0),
+    "Has 3% more of such error": (over_time, 0.03),
+}
 
 
-def simulated(seed: int, drop: float) -> Verdict:
-    """The models are equally good, but for a drop in the candidate's accuracy in one slice."""
-    random, slices = np.random.default_rng(seed), np.arange(SLICES).repeat(ROWS)
-    keys = random.integers(2**63, size=len(slices), dtype=np.uint64)
-    rows = pa.RecordBatch.from_pydict({"slice": slices, ROW_KEY: keys})
-    draw, both_right = random.random(len(rows)), random.random(len(rows)) < 0.9
-    only_live = draw < (DISAGREEMENT + drop * (slices == 0)) / 2
-    ours, live = (
-        ACCURACY.terms(rows, {"is_right": np.where(draw < DISAGREEMENT, alone, both_right)})
-        for alone in (~only_live, only_live)
-    )
-    return verdict_of(rows, ours, live, Gate(slices=[["slice"]], floors={"accuracy": 0}), ACCURACY)
+class Retrains:
+    """Models of one table, and the gate's verdict on any two."""
 
+    def __init__(self, name: str, data: dict[str, Any], slices: list[str], work: Path) -> None:
+        self._name, self._data, self._work = name, data, work
+        self._gate = Gate(slices=[[column] for column in slices])
 
-def taxi_retrains(work: Path, seeds: int) -> Iterator[Verdict]:
-    """Every ordered pair of models that differ only in their seed."""
-    from trainer_module.served import ServedModel
-    from trainer_module.tasks.registry import create_task, parse_settings
+    def outputs(self, seed: int, without: Iterable[str] = ()) -> Outputs:
+        from trainer_module.served import ServedModel
 
-    trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
-    data, terms = {"path": str(trips), "label": "big_tipper", "ignore": ["tips"]}, []
-    for seed in range(seeds):
-        settings = {"name": "taxi", "data": data, "train": {"seed": seed}}
-        result = run(settings, work, last_stage="Trainer")
-        examples = stage_folder(settings, work, result, "ExampleGen") / "examples"
-        dataset = Dataset.of_examples(examples)
-        (group,) = row_groups(examples, dataset.shards_of("test"))
-        rows, scorecard = group.load(), create_task(parse_settings({}), dataset).scorecard()
+        data = {**self._data, "ignore": [*self._data["ignore"], *without]}
+        settings = {"name": self._name, "data": data, "train": {"seed": seed}}
+        result = run(settings, self._work, last_stage="Trainer")
+        examples = stage_folder(settings, self._work, result, "ExampleGen") / "examples"
+        self._dataset = Dataset.of_examples(examples)
+        (group,) = row_groups(examples, self._dataset.shards_of("test"))
+        self._rows = group.load()
         assert result.model_dir
-        terms.append(scorecard.terms(rows, ServedModel(result.model_dir).predict(rows)))
-    gate = Gate(
-        slices=[["payment_type"], ["trip_start_hour"], ["trip_start_day"]], floors={"auc": 0}
-    )
-    return (verdict_of(rows, *pair, gate, scorecard) for pair in itertools.permutations(terms, 2))
+        return ServedModel(result.model_dir).predict(self._rows)
+
+    def verdicts(self, pairs: Iterable[tuple[Outputs, Outputs]]) -> list[Verdict]:
+        from trainer_module.tasks.registry import create_task, parse_settings
+
+        metrics = create_task(parse_settings({}), self._dataset).metrics()
+        label, time = self._dataset.label, self._data.get("split", {}).get("time")
+        return [verdict_of(self._rows, *p, metrics, self._gate, label, time=time) for p in pairs]
 
 
-def shares_rejected(verdicts: Iterable[Verdict]) -> str:
+def taxi_cases(work: Path, seeds: int) -> Iterator[tuple[str, list[Verdict]]]:
+    trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
+    data = {"path": str(trips), "label": "big_tipper", "ignore": ["tips"]}
+    taxi = Retrains("taxi", data, ["payment_type", "trip_start_hour", "trip_start_day"], work)
+    models = [taxi.outputs(seed) for seed in range(seeds)]
+    yield "Is the taxi model with another seed", taxi.verdicts(itertools.permutations(models, 2))
+
+
+def bike_cases(work: Path, seeds: int, hours: Path) -> Iterator[tuple[str, list[Verdict]]]:
+    data = {"path": str(hours), "label": "cnt", "split": {"time": "dteday"}}
+    data |= {"ignore": ["casual", "registered", "instant"]}
+    bikes = Retrains("bikes", data, ["hr", "weekday", "weathersit"], work)
+    worse = [bikes.outputs(seed, without=["weathersit", "hum"]) for seed in range(2)]
+    models = [bikes.outputs(seed) for seed in range(seeds)]
+    yield "Is the bike model with another seed", bikes.verdicts(itertools.permutations(models, 2))
+    yield "Is the bike model, blind to rain", bikes.verdicts(itertools.product(worse, models))
+
+
+def table_row(case: str, verdicts: Iterable[Verdict]) -> str:
     outcomes = []
     for verdict in verdicts:
         found = [s.difference for s in verdict.slices if s.difference and s.finding != "too small"]
-        beyond = [difference.value < -difference.tolerance for difference in found]
+        found += [own.difference for own in verdict.classes if own.difference]
+        beyond = [
+            d.value > 0.01 * d.live if verdict.lower_is_better else d.value < -0.01 for d in found
+        ]
         outcomes.append([not verdict.passed, any(beyond), beyond[0]])
-    return " | ".join(
-        [f"{len(outcomes)}", *(f"{share:.1%}" for share in np.mean(outcomes, axis=0))]
-    )
+    shares = " | ".join(f"{share:.1%}" for share in np.mean(outcomes, axis=0))
+    return f"| {case} | {len(outcomes)} | {shares} |"
 
 
 @click.command()
-@click.option("--trials", default=300, show_default=True)
-@click.option("--seeds", default=8, show_default=True, help="Of the taxi model.")
+@click.option("--trials", default=300, show_default=True, help="Of each simulation.")
+@click.option("--seeds", default=8, show_default=True, help="Of each real model.")
+@click.option(
+    "--bikes", type=click.Path(exists=True, resolve_path=True, path_type=Path), help="hour.csv"
+)
 @with_terminal
-def main(terminal: Terminal, trials: int, seeds: int) -> None:
-    lines = ["| Case | Trials | The gate | Points, by slice | Points, overall |", "|---" * 5 + "|"]
-    for case, drop in (("Equally good", 0.0), ("5 points worse in one slice", 0.05)):
-        lines.append(f"| {case} | {shares_rejected(simulated(n, drop) for n in range(trials))} |")
+def main(terminal: Terminal, trials: int, seeds: int, bikes: Path | None) -> None:
+    lines = ["| The candidate | Trials | The gate | Points, anywhere | Points, overall |"]
+    lines.append("|---" * 5 + "|")
+    for case, (simulate, loss) in SIMULATIONS.items() if trials else ():
+        lines.append(table_row(case, (simulate(seed, loss) for seed in range(trials))))
     with tempfile.TemporaryDirectory() as scratch:
-        lines.append(
-            f"| Taxi, another seed | {shares_rejected(taxi_retrains(Path(scratch), seeds))} |"
-        )
+        real = [taxi_cases(Path(scratch), seeds)] if seeds else []
+        real += [bike_cases(Path(scratch), seeds, bikes)] if seeds and bikes else []
+        lines += itertools.starmap(table_row, itertools.chain(*real))
     terminal.result("\n".join(lines))
 
 

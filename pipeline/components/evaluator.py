@@ -18,6 +18,7 @@ from pipeline.components.stage import LIVE_MODEL
 from pipeline.config.config import Config
 from pipeline.data.layout import Layout
 from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
+from pipeline.gate.resampling import Resampling
 from pipeline.gate.rules import judge
 from pipeline.gate.scorer import LiveModel, Scorer
 from pipeline.gate.tally import CANDIDATE, Tally
@@ -41,6 +42,7 @@ class Evaluator(CachedStage):
         return {
             "the model": self.record_of("model").fingerprint,
             "the examples": self.record_of("examples").fingerprint,
+            "data.label_map": self.config.data.label_map,
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
             LIVE: self.live and self.live.identity,
             **task_code(self.config.task.type),
@@ -55,9 +57,10 @@ class Evaluator(CachedStage):
         )
         rival = self._rival()
         model = self.paths["model"] / SERVING_FORMAT
-        score = _Score(
-            self.config.to_json(), dataset, model, rival, self._may_have_seen_rows(rival)
-        )
+        layout = Layout.read(examples / LAYOUT_FILE)
+        live = LiveModel(rival, self._may_have_seen_rows(rival, layout), layout) if rival else None
+        resampling = Resampling.of(self.config.gate.groups, layout.split.time, examples)
+        score = _Score(self.config.to_json(), dataset, model, rival, live, resampling)
         decide = _decide(self.config.to_json(), dataset, rival and rival.number, folder)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, rival)
         pieces = len(list(row_groups(examples, dataset.shards_of("test"))))
@@ -87,12 +90,11 @@ class Evaluator(CachedStage):
         is_candidate = record and record.model_fingerprint == self.record_of("model").fingerprint
         return None if is_candidate else self.live
 
-    def _may_have_seen_rows(self, rival: Version | None) -> bool:
+    def _may_have_seen_rows(self, rival: Version, layout: Layout) -> bool:
         """False where the split rule itself keeps the live model's training rows out of `test`."""
-        if not (rival and rival.record):
+        if not rival.record:
             return False
         ours, theirs = self.record_of("examples").details, rival.record.stages["ExampleGen"].details
-        layout = Layout.read(self.paths["examples"] / LAYOUT_FILE)
         if layout.format != "table":
             return True
         if ours["test_files"] or theirs["test_files"]:
@@ -112,11 +114,11 @@ class _Score(beam.DoFn):
         dataset: Dataset,
         model: Path,
         rival: Version | None,
-        may_have_seen_rows: bool,
+        live: LiveModel | None,
+        resampling: Resampling,
     ) -> None:
         self._config, self._dataset, self._model = config, dataset, model
-        self._rival = rival
-        self._live = LiveModel(rival, may_have_seen_rows) if rival else None
+        self._rival, self._live, self._resampling = rival, live, resampling
 
     def setup(self) -> None:
         config = Config.from_json(self._config)
@@ -124,7 +126,7 @@ class _Score(beam.DoFn):
         if self._rival:
             self._rival.whole()
         task = create_task(config.task, self._dataset)
-        self._scorer = Scorer(task, self._model, self._live, config.gate)
+        self._scorer = Scorer(task, self._model, self._live, config.gate.slices, self._resampling)
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}

@@ -48,7 +48,10 @@ class Gate(Settings):
     """`better` demands a gain over the live model that chance does not explain."""
     tolerance: NonNegativeFloat = 0.01
     """How much worse than the live model is acceptable; of an error or a PSNR, a share."""
+    class_tolerance: NonNegativeFloat | None = None
+    """By how much one class's F1 or AP may fall. The default is five times `tolerance`."""
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
     """How sure the gate must be to call something shown."""
     groups: Names = ()
-    """Rows that agree in these columns are resampled together. The default is `data.split.by`."""
+    """Rows that agree in these columns are resampled together. The default follows the split:
+    its groups, or its blocks of time."""

@@ -1,14 +1,18 @@
 """The paired difference between two models, with a jackknife interval over buckets of rows."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy import special
 
-from pipeline.gate.slices import SliceKey
+from pipeline.gate.slices import OVERALL, SliceKey
 from pipeline.gate.tally import Tally
-from trainer_module.metrics.base import Scorecard
+from pipeline.gate.verdict import Difference
+from trainer_module.metrics.base import ClassScores, Scorecard
+from trainer_module.metrics.sums import Sums
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Comparison:
             return math.inf
         return float(special.stdtrit(self.buckets - 1, 1 - risk)) * self.standard_error
 
+    def as_difference(self, risk: float, tolerance: float) -> Difference:
+        return Difference(
+            candidate=self.score, live=self.other, margin=self.margin(risk), tolerance=tolerance
+        )
+
 
 def compare(
     tally: Tally, model: str, other: str, key: SliceKey, scorecard: Scorecard, metric: str
@@ -35,8 +44,31 @@ def compare(
         np.fromiter(tally.leaving_one_out(name, key, scorecard, metric), float)
         for name in (model, other)
     )
-    buckets = len(ours)
-    error = math.sqrt((buckets - 1) * np.var(ours - theirs))
-    return Comparison(
-        score, other_score, scorecard.gain(metric, score, other_score), error, buckets
+    gain = scorecard.gain(metric, score, other_score)
+    return Comparison(score, other_score, gain, _standard_error(ours - theirs), len(ours))
+
+
+def compare_classes(
+    tally: Tally, model: str, other: str, scorecard: Scorecard
+) -> dict[str, Comparison]:
+    """For each class that the rows have. Only the buckets that have it count as evidence."""
+    (whole, *ours), (other_whole, *theirs) = (
+        _class_scores(tally.sums[name, OVERALL], scorecard) for name in (model, other)
     )
+    differences = np.array([a.values - b.values for a, b in zip(ours, theirs, strict=True)])
+    buckets = sum(rest.support < whole.support * (1 - 1e-9) for rest in ours)
+    scores = zip(whole.classes, whole.values.tolist(), other_whole.values.tolist(), strict=True)
+    return {
+        name: Comparison(a, b, a - b, _standard_error(differences[:, index]), int(count))
+        for index, ((name, a, b), count) in enumerate(zip(scores, np.array(buckets), strict=True))
+        if count
+    }
+
+
+def _class_scores(sums: Sums, scorecard: Scorecard) -> Iterator[ClassScores]:
+    """Of all buckets, and then without each."""
+    return filter(None, map(scorecard.by_class, chain([sums.total()], sums.leaving_one_out())))
+
+
+def _standard_error(leaving_one_out: np.ndarray) -> float:
+    return math.sqrt((len(leaving_one_out) - 1) * np.var(leaving_one_out))

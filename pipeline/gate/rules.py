@@ -4,14 +4,29 @@ import math
 from collections.abc import Iterator, Mapping
 
 from pipeline.config.gate import Gate
+from pipeline.gate.class_rules import judge_classes
 from pipeline.gate.comparison import compare
+from pipeline.gate.relabelling import swapped_labels
 from pipeline.gate.slices import OVERALL, SliceKey, slice_name
-from pipeline.gate.tally import CANDIDATE, CONSTANT, LIVE, RIVAL, Tally
-from pipeline.gate.verdict import Check, Difference, Finding, SliceScores, Verdict, storable
+from pipeline.gate.tally import CANDIDATE, CONSTANT, LIVE, PAIRED, Tally
+from pipeline.gate.verdict import (
+    Check,
+    Difference,
+    Finding,
+    SliceScores,
+    Verdict,
+    finding_of,
+    storable,
+    what_was_shown,
+)
 from trainer_module.errors import counted, listing
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.names import DECISIONS, LOG_LOSS, RANKING
 
 _MOST_ROWS_WORTH_NAMING = 10**9
+# Both are multiples of `gate.tolerance`.
+_WIDEST_SLICE_TOLERANCE = 5
+_WORST_CASE_OVER_TIME = 3
 
 
 def judge(tally: Tally, gate: Gate, scorecard: Scorecard, live_version: int | None) -> Verdict:
@@ -26,7 +41,7 @@ class _Judge:
         self._live_version = live_version
         self._metric = gate.metric or scorecard.names[0]
         self._risk = 1 - gate.confidence
-        self._is_compared = not tally.live_failure and tally.rows(LIVE, OVERALL) > 0
+        self._is_compared = tally.is_compared
 
     def verdict(self) -> Verdict:
         tally, gate, metric = self._tally, self._gate, self._metric
@@ -42,6 +57,11 @@ class _Judge:
             checks.append(Check(passed=False, reason=problem))
         if self._live_version is not None:
             checks.append(self._against_live(overall))
+        classes = judge_classes(tally, gate, self._scorecard)
+        if self._is_compared and (swap := swapped_labels(tally, self._scorecard, self._risk)):
+            checks[-1] = Check(passed=False, reason=swap)  # The gain would be no gain.
+        else:
+            checks += [*self._served_predictions(), *classes.checks]
         checks += self._slice_checks(slices)
         if not checks:
             advice = "set gate.floors or gate.ceilings"
@@ -49,6 +69,8 @@ class _Judge:
 
         summary = f"{metric} {_shown(overall.candidate[metric])}"
         if overall.difference:
+            shared = f"; {overall.difference.candidate:.4g} on the classes that both know"
+            summary += shared * bool(tally.new_classes)
             summary += f", live {overall.difference.live:.4g}, {overall.difference}"
         has_constant = tally.rows(CONSTANT, OVERALL) > 0
         constant = tally.scores(CONSTANT, OVERALL, self._scorecard) if has_constant else {}
@@ -58,8 +80,9 @@ class _Judge:
             live_version=self._live_version,
             checks=checks,
             slices=[overall, *slices],
+            classes=classes.scores,
             summary=summary,
-            notes=list(self._notes(overall, slices)),
+            notes=[*self._notes(slices), *classes.notes],
             constant=storable(constant),
         )
 
@@ -69,15 +92,9 @@ class _Judge:
         candidate, difference = storable(tally.scores(CANDIDATE, key, scorecard)), None
         finding: Finding = "undefined" if candidate[self._metric] is None else ""
         if compared:
-            found = compare(tally, RIVAL, LIVE, key, scorecard, self._metric)
-            scale = abs(found.other) if self._metric in scorecard.relative else 1
-            difference = Difference(
-                candidate=found.score,
-                live=found.other,
-                margin=found.margin(risk),
-                tolerance=self._gate.tolerance * scale,
-            )
-            finding = _finding(found.gain, difference)
+            found = compare(tally, PAIRED, LIVE, key, scorecard, self._metric)
+            difference = found.as_difference(risk, self._tolerance(key, found.other))
+            finding = finding_of(found.gain, difference)
         is_small = (compared if self._is_compared else rows) < self._gate.min_slice_rows
         lacks_interval = finding == "inconclusive" and difference and math.isinf(difference.margin)
         return SliceScores(
@@ -89,6 +106,18 @@ class _Judge:
             difference=difference,
             finding="too small" if key and (is_small or lacks_interval) else finding,
         )
+
+    def _tolerance(self, key: SliceKey, live_score: float) -> float:
+        """An error may rise by more in a slice that adds little to the overall error."""
+        tally = self._tally
+        if self._metric not in self._scorecard.relative:
+            return self._gate.tolerance
+        scale = abs(live_score)
+        if key and self._metric in self._scorecard.lower_is_better:
+            overall = self._scorecard.value(self._metric, tally.sums[LIVE, OVERALL].total())
+            share = tally.rows(LIVE, key) / tally.rows(LIVE, OVERALL)
+            scale = max(scale, abs(overall)) * min(share**-0.5, _WIDEST_SLICE_TOLERANCE)
+        return self._gate.tolerance * scale
 
     def _beats_constant(self) -> Iterator[Check]:
         if rows := self._tally.rows(CONSTANT, OVERALL):
@@ -105,12 +134,15 @@ class _Judge:
     def _against_live(self, overall: SliceScores) -> Check:
         found = overall.difference
         if found is None:
-            cause = self._tally.live_failure or "it was trained on every test row"
+            cause = self._tally.live_failure or "it was trained on every test row that it knows"
             return Check(passed=False, reason=f"the live model cannot be scored: {cause}")
         gain = self._scorecard.gain(self._metric, found.candidate, found.live)
         needs_gain, finding = self._gate.require == "better", overall.finding
-        passed = finding == "better" or (not needs_gain and (finding == "no worse" or gain >= 0))
+        is_close = finding == "no worse" or gain >= 0 or self._is_close_over_time(gain, found)
+        passed = finding == "better" or (is_close and not needs_gain)
         ours, theirs = f"{self._metric} {found.candidate:.4g}", f"the live model's {found.live:.4g}"
+        if self._tally.new_classes:
+            ours = f"on the classes that both know, {ours}"
         if finding == "undefined":
             reason = f"{ours} cannot be compared with {theirs}"
         elif finding == "better":
@@ -118,6 +150,8 @@ class _Judge:
         elif passed:
             relation = "at least as good as" if gain >= 0 else f"within {found.tolerance:.2g} of"
             reason = f"{ours} is {relation} {theirs}, {found}"
+            if finding == "inconclusive":
+                reason += f"; the rows do not rule out a loss of {found.tolerance:.2g}"
         elif finding == "worse":
             reason = f"{ours} is worse than {theirs} by more than {found.tolerance:.2g}, {found}"
         elif needs_gain and gain <= 0:
@@ -125,9 +159,37 @@ class _Judge:
         else:
             goal = "better than" if needs_gain else f"within {found.tolerance:.2g} of"
             room = gain if needs_gain else gain + found.tolerance
-            settling = _settling(overall.compared_rows, found.margin, room)
-            reason = f"inconclusive: {ours} is not shown to be {goal} {theirs}, {found}; {settling}"
-        return Check(passed=passed, reason=reason)
+            reason = f"inconclusive: {ours} is not shown to be {goal} {theirs}, {found}"
+            if not self._tally.has_time_blocks:
+                reason += f"; {_settling(overall.compared_rows, found.margin, room)}"
+        return Check(passed=passed, reason=reason, is_conclusive=finding != "inconclusive")
+
+    def _is_close_over_time(self, gain: float, found: Difference) -> bool:
+        """Blocks of time give a wide interval that more rows do not narrow, so it may reach on."""
+        is_bounded = gain - found.margin >= -_WORST_CASE_OVER_TIME * found.tolerance
+        return self._tally.has_time_blocks and gain >= -found.tolerance and is_bounded
+
+    def _served_predictions(self) -> Iterator[Check]:
+        """A ranking can hold while its threshold, or a new class, spoils the predicted classes."""
+        tally, names = self._tally, self._scorecard.names
+        is_judged = self._metric not in (*RANKING, *LOG_LOSS) and not tally.new_classes
+        if is_judged or not self._is_compared or not set(DECISIONS) <= set(names):
+            return
+        metric = "f1" if RANKING[0] in names else "accuracy"
+        found = compare(tally, tally.served, LIVE, OVERALL, self._scorecard, metric)
+        difference = found.as_difference(self._risk, self._gate.tolerance)
+        finding = finding_of(found.gain, difference)
+        relation = {
+            "better": "is better than",
+            "no worse": "is no worse than",
+            "worse": "is worse than",
+        }.get(finding, "is not shown to differ from")
+        yield Check(
+            passed=finding != "worse",
+            reason=f"the served prediction's {metric} {found.score:.4g} {relation} "
+            f"the live model's {found.other:.4g}, {difference}",
+            is_conclusive=finding in ("better", "no worse", "worse"),
+        )
 
     def _slice_checks(self, slices: list[SliceScores]) -> list[Check]:
         gate, failed = self._gate, []
@@ -145,14 +207,21 @@ class _Judge:
                 failed += [
                     f"{where}, {c.reason}" for c in _bounds(own, floors, ceilings) if not c.passed
                 ]
-        judged = sum(own.finding not in ("too small", "undefined") for own in slices)
-        has_rule = self._is_compared or gate.slice_floors or gate.slice_ceilings
-        if has_rule and judged and not failed:
-            return [Check(passed=True, reason=f"no fault is shown in {counted(judged, 'slice')}")]
-        return [Check(passed=False, reason=reason) for reason in failed]
+        if failed:
+            return [Check(passed=False, reason=reason) for reason in failed]
+        passed = []
+        bounded = sum(own.rows >= gate.min_slice_rows for own in slices)
+        if bounded and (gate.slice_floors or gate.slice_ceilings):
+            reason = f"the bounds hold in {bounded:,} of {counted(len(slices), 'slice')}"
+            passed.append(Check(passed=True, reason=reason, is_conclusive=bounded == len(slices)))
+        if self._is_compared and slices:
+            passed.append(
+                what_was_shown([s.finding for s in slices], counted(len(slices), "slice"))
+            )
+        return passed
 
-    def _notes(self, overall: SliceScores, slices: list[SliceScores]) -> Iterator[str]:
-        if self._is_compared and (seen := overall.rows - overall.compared_rows):
+    def _notes(self, slices: list[SliceScores]) -> Iterator[str]:
+        if self._is_compared and (seen := self._tally.seen_rows):
             yield f"The comparison omits {counted(seen, 'row')} that the live model trained on."
         for finding, heading in (
             ("too small", "Too small to judge"),
@@ -160,16 +229,6 @@ class _Judge:
         ):
             if names := [slice_name(own.key) for own in slices if own.finding == finding]:
                 yield f"{heading}: {listing(names)}."
-
-
-def _finding(gain: float, found: Difference) -> Finding:
-    if math.isnan(gain):
-        return "undefined"
-    if gain - found.margin > 0:
-        return "better"
-    if gain - found.margin >= -found.tolerance:
-        return "no worse"
-    return "worse" if gain + found.margin < -found.tolerance else "inconclusive"
 
 
 def _bounds(

@@ -8,15 +8,18 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from pipeline.config.gate import Gate
+from pipeline.config.gate import Slicing
 from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.data.row_keys import row_keys
+from pipeline.gate.relabelling import remapped_labels
+from pipeline.gate.resampling import Resampling
 from pipeline.gate.sample import Sample
-from pipeline.gate.tally import CANDIDATE, CONSTANT, LIVE, RIVAL, Tally
+from pipeline.gate.tallier import LiveOutputs, Tallier
+from pipeline.gate.tally import Tally
 from pipeline.registry.versions import TRAIN_KEYS_FILE, Version
 from pipeline.tables.cells import Spelling
 from pipeline.tables.reader import convert_column
-from trainer_module.dataset import ARROW_TYPES, ROW_KEY, SOURCE
+from trainer_module.dataset import ARROW_TYPES, SOURCE, Label
 from trainer_module.metrics.base import Outputs
 from trainer_module.served import ServedModel
 from trainer_module.task import Task
@@ -25,15 +28,26 @@ from trainer_module.task import Task
 class LiveModel:
     """The live version, given rows that were read and split for the candidate."""
 
-    def __init__(self, version: Version, may_have_seen_rows: bool) -> None:
+    def __init__(
+        self, version: Version, may_have_seen_rows: bool, rows_layout: Layout | None = None
+    ) -> None:
         self._version = version
         self._may_have_seen_rows = may_have_seen_rows
+        self._rows_layout = rows_layout
+
+    @property
+    def label(self) -> Label:
+        return self._model.description.dataset.label
 
     def score(self, rows: pa.RecordBatch, task: Task) -> tuple[np.ndarray, Outputs]:
         """Returns which rows it was not trained on, and its outputs for those."""
         layout = self._version.layout
         if layout is None:
             raise ValueError(f"{self._version.folder} has no Headrace record")
+        if self._rows_layout and (
+            change := remapped_labels(layout, self.label, self._rows_layout, task.dataset.label)
+        ):
+            raise ValueError(change)
         is_unseen = np.ones(len(rows), bool)
         if self._may_have_seen_rows:
             own_keys = row_keys(_as_read_by(layout, layout.key_columns, rows), layout.key_columns)
@@ -55,41 +69,30 @@ class LiveModel:
 
 
 class Scorer:
-    def __init__(self, task: Task, candidate: Path, live: LiveModel | None, gate: Gate) -> None:
+    def __init__(
+        self,
+        task: Task,
+        candidate: Path,
+        live: LiveModel | None,
+        slices: Sequence[Slicing],
+        resampling: Resampling,
+    ) -> None:
         self._task = task
-        self._scorecard = task.scorecard()
         self._candidate = ServedModel(candidate)
         self._live = live
         by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
-        self._slices = [*gate.slices, *by_source]
-        self._groups = gate.groups
+        self._tallier = Tallier(task.dataset, task.scorecard(), [*slices, *by_source], resampling)
 
     def tally(self, rows: pa.RecordBatch) -> Tally:
-        if self._groups:
-            keys = pa.array(row_keys(rows, self._groups))
-            rows = rows.drop_columns(ROW_KEY).append_column(ROW_KEY, keys)
-        outputs = self._candidate.predict(rows)
-        tally = Tally(not_finite=_count_not_finite(outputs), sample=Sample.first_of(rows, outputs))
-        terms = self._scorecard.terms(rows, outputs)
-        tally.add(CANDIDATE, rows, terms, self._slices)
-        if (constant := self._task.constant_outputs(rows)) is not None:
-            tally.add(CONSTANT, rows, self._scorecard.terms(rows, constant), ())
+        outputs, live, failure = self._candidate.predict(rows), None, None
         if self._live:
             try:
-                is_unseen, live_outputs = self._live.score(rows, self._task)
+                live = LiveOutputs(*self._live.score(rows, self._task), self._live.label)
             except (ValueError, KeyError, OSError, tf.errors.OpError) as error:
-                tally.live_failure = str(error).strip().splitlines()[0].rstrip(".")
-                return tally
-            if len(unseen := rows.filter(is_unseen)):
-                tally.add(LIVE, unseen, self._scorecard.terms(unseen, live_outputs), self._slices)
-                tally.add(RIVAL, unseen, terms[np.flatnonzero(is_unseen)], self._slices)
+                failure = str(error).strip().splitlines()[0].rstrip(".")
+        tally = self._tallier.tally(rows, outputs, self._task.constant_outputs(rows), live)
+        tally.sample, tally.live_failure = Sample.first_of(rows, outputs), failure
         return tally
-
-
-def _count_not_finite(outputs: Outputs) -> int:
-    numbers = (values for values in outputs.values() if values.dtype.kind == "f")
-    by_output = [~np.isfinite(values).reshape(len(values), -1).all(axis=1) for values in numbers]
-    return int(np.any(by_output, axis=0).sum())
 
 
 def _as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,4 +1,4 @@
-"""Metric sums for each model, slice and hashed bucket of rows.
+"""Metric sums for each model, slice and bucket of rows.
 
 One pass over the data gives every score, and leaving out one bucket at a time gives its interval.
 """
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.config.gate import Slicing
 from pipeline.gate.sample import Sample
-from pipeline.gate.slices import SliceKey, slicings
+from pipeline.gate.slices import OVERALL, SliceKey, slicings
 from trainer_module.dataset import ROW_KEY
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.sums import Sums
@@ -20,8 +20,10 @@ from trainer_module.metrics.sums import Sums
 BUCKETS = 64
 
 CANDIDATE, CONSTANT, LIVE = "candidate", "constant", "live"
-RIVAL = "candidate beside live"
-"""The candidate on just the rows that the live model is scored on."""
+PAIRED = "candidate beside live"
+"""The candidate on the rows that the live model is scored on, choosing among the same classes."""
+SERVED = "candidate as served"
+"""The candidate on those rows too, but free to choose its new classes."""
 
 
 @dataclass
@@ -30,6 +32,12 @@ class Tally:
     """Each has a row for each bucket."""
     counts: Counter[tuple[str, SliceKey]] = field(default_factory=Counter)
     live_failure: str | None = None
+    has_time_blocks: bool = False
+    """Whether the buckets are stretches of time."""
+    seen_rows: int = 0
+    """The rows that the live model was trained on."""
+    new_classes: list[str] = field(default_factory=list)
+    """Those that the live model never learned."""
     not_finite: int = 0
     """The rows for which the candidate returned NaN or infinity."""
     sample: Sample | None = None
@@ -43,6 +51,15 @@ class Tally:
                     (model, keys[index]), by_cell[index * BUCKETS : (index + 1) * BUCKETS]
                 )
                 self.counts[model, keys[index]] += count
+
+    @property
+    def is_compared(self) -> bool:
+        return not self.live_failure and self.rows(LIVE, OVERALL) > 0
+
+    @property
+    def served(self) -> str:
+        """The model that stands for the candidate's served outputs, beside the live model's."""
+        return SERVED if self.rows(SERVED, OVERALL) else PAIRED
 
     def slices(self) -> list[SliceKey]:
         return sorted(key for model, key in self.sums if model == CANDIDATE)
@@ -67,6 +84,9 @@ class Tally:
         total = cls()
         for tally in tallies:
             total.live_failure = total.live_failure or tally.live_failure
+            total.has_time_blocks |= tally.has_time_blocks
+            total.seen_rows += tally.seen_rows
+            total.new_classes = total.new_classes or tally.new_classes
             total.not_finite += tally.not_finite
             samples = filter(None, [total.sample, tally.sample])
             total.sample = min(samples, key=lambda sample: sample.rank, default=None)

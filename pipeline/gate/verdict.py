@@ -1,6 +1,7 @@
 """The gate's decision and its evidence, as it is stored."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from trainer_module.settings import Record
@@ -11,6 +12,8 @@ VERDICT_FILE = "verdict.json"
 class Check(Record):
     passed: bool
     reason: str
+    is_conclusive: bool = True
+    """False for a check that passed only because the rows show no fault."""
 
 
 Finding = Literal["", "no worse", "better", "worse", "inconclusive", "too small", "undefined"]
@@ -41,7 +44,18 @@ class SliceScores(Record):
     candidate: dict[str, float | None]
     live: dict[str, float | None] | None = None
     compared_rows: int = 0
-    """The rows that the live model was not trained on, and so was scored on."""
+    """The rows that the live model was not trained on, and whose class it knows."""
+    difference: Difference | None = None
+    finding: Finding = ""
+
+
+class ClassScore(Record):
+    name: str
+    metric: str
+    candidate: float | None
+    """On all test rows."""
+    is_new: bool = False
+    """Whether the live model never learned this class."""
     difference: Difference | None = None
     finding: Finding = ""
 
@@ -53,6 +67,7 @@ class Verdict(Record):
     checks: list[Check]
     slices: list[SliceScores]
     """The first is the whole test split."""
+    classes: list[ClassScore] = []
     summary: str
     notes: list[str] = []
     constant: dict[str, float | None] = {}
@@ -70,6 +85,30 @@ class Verdict(Record):
     @property
     def metrics(self) -> dict[str, float | None]:
         return self.slices[0].candidate
+
+
+def finding_of(gain: float, found: Difference) -> Finding:
+    if math.isnan(gain):
+        return "undefined"
+    if gain - found.margin > 0:
+        return "better"
+    if gain - found.margin >= -found.tolerance:
+        return "no worse"
+    return "worse" if gain + found.margin < -found.tolerance else "inconclusive"
+
+
+def what_was_shown(findings: Sequence[Finding], parts: str) -> Check:
+    """The passed check of some slices or classes, of which none is shown to be worse."""
+    shown = sum(finding in ("no worse", "better") for finding in findings)
+    if shown == len(findings):
+        return Check(passed=True, reason=f"no worse than the live model in all {parts}")
+    counts = {
+        "shown to be no worse": shown,
+        "inconclusive": findings.count("inconclusive"),
+        "not judged": findings.count("too small") + findings.count("undefined"),
+    }
+    told = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
+    return Check(passed=True, reason=f"of {parts}: {told}", is_conclusive=False)
 
 
 def storable(scores: dict[str, float]) -> dict[str, float | None]:

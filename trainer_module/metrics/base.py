@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,16 @@ from trainer_module.metrics.charts import Chart
 from trainer_module.metrics.sums import Sums, Totals
 
 Outputs = dict[str, np.ndarray]
+
+
+class ClassScores(NamedTuple):
+    """One score for each class, of which higher is better."""
+
+    metric: str
+    classes: Sequence[str]
+    values: np.ndarray
+    support: np.ndarray
+    """How much of the truth each class is, in rows, boxes or pixels."""
 
 
 class Metric(ABC):
@@ -34,6 +45,14 @@ class Metric(ABC):
 
     def values_of(self, totals: Totals) -> Sequence[float]:
         return self.values(totals.dense(self.width))
+
+    def by_class(self, totals: Totals) -> ClassScores | None:
+        """The scores by which the gate watches each class."""
+        return None
+
+    def confusion(self, totals: Totals) -> sparse.csr_array | None:
+        """The counts of each true class, in a row, against each predicted one."""
+        return None
 
     def charts(self, totals: Totals) -> Sequence[Chart]:
         """What the report plots from these sums."""
@@ -106,6 +125,19 @@ class Scorecard:
     def value(self, name: str, totals: Totals) -> float:
         metric = next(metric for metric in self._metrics if name in metric.names)
         return dict(self._of(metric, totals))[name]
+
+    def by_class(self, totals: Totals) -> ClassScores | None:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            for metric, start in self._starts.items():
+                if scores := metric.by_class(totals.part(start, metric.width)):
+                    return scores
+        return None
+
+    def confusion(self, totals: Totals) -> sparse.csr_array | None:
+        for metric, start in self._starts.items():
+            if (counts := metric.confusion(totals.part(start, metric.width))) is not None:
+                return counts
+        return None
 
     def charts(self, totals: Totals) -> list[Chart]:
         with np.errstate(divide="ignore", invalid="ignore"):

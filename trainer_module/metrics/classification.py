@@ -9,7 +9,7 @@ from scipy import sparse, special
 
 from trainer_module.dataset import Label
 from trainer_module.metrics import names
-from trainer_module.metrics.base import Mean, Metric, Outputs, SparseMetric, one_hot
+from trainer_module.metrics.base import ClassScores, Mean, Metric, Outputs, SparseMetric, one_hot
 from trainer_module.metrics.charts import Chart, Series
 from trainer_module.metrics.sums import Totals
 
@@ -111,6 +111,14 @@ class Confusion(SparseMetric):
         self._cells = len(label.classes) + 1
         self.width = self._cells**2
 
+    def by_class(self, totals: Totals) -> ClassScores:
+        hits, true, predicted = (counts[:-1] for counts in self._margins(totals))
+        return ClassScores("f1", self._label.classes, 2 * hits / (true + predicted), true)
+
+    def confusion(self, totals: Totals) -> sparse.csr_array:
+        cells = np.divmod(totals.columns, self._cells)
+        return sparse.csr_array((totals.values, cells), (self._cells, self._cells))[:-1, :-1]
+
     def charts(self, totals: Totals) -> Sequence[Chart]:
         _, true, _ = self._margins(totals)
         shown = np.sort(np.argsort(-true[:-1], kind="stable")[:_MOST_CLASSES_SHOWN])
@@ -134,6 +142,10 @@ class Confusion(SparseMetric):
             np.bincount(predicted, counts, self._cells),
         )
 
+    def _averaged(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """The classes that occur. To predict another value is a miss, not one more class."""
+        return np.flatnonzero(true + np.append(predicted[:-1], 0))
+
 
 class Decisions(Confusion):
     """Accuracy; and precision, recall and F1 of the positive class, or as a mean over classes."""
@@ -155,7 +167,7 @@ class Decisions(Confusion):
     def values_of(self, totals: Totals) -> Sequence[float]:
         hits, true, predicted = self._margins(totals)
         if self._positive is None:
-            averaged = np.flatnonzero(true + predicted)
+            averaged = self._averaged(true, predicted)
         else:
             averaged = np.array([self._label.classes.index(self._positive)])
         by_class = [hits / predicted, hits / true, 2 * hits / (true + predicted)]

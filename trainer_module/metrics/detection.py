@@ -9,7 +9,7 @@ from scipy import sparse
 from trainer_module import arrays
 from trainer_module.dataset import Label
 from trainer_module.metrics import names
-from trainer_module.metrics.base import Outputs, SparseMetric
+from trainer_module.metrics.base import ClassScores, Outputs, SparseMetric
 from trainer_module.metrics.charts import Chart, Series
 from trainer_module.metrics.classification import class_ids
 from trainer_module.metrics.sums import Totals
@@ -52,6 +52,12 @@ class AveragePrecision(SparseMetric):
         present = by_class[~np.isnan(by_class[:, 0])]
         by_overlap = present.sum(axis=0) / len(present)
         return [by_overlap.mean(), by_overlap[0], by_overlap[5], *by_class.mean(axis=1)]
+
+    def by_class(self, totals: Totals) -> ClassScores:
+        starts = range(0, self.width, self._CLASS_WIDTH)
+        boxes = np.array([totals.part(start, 1).values.sum() for start in starts])
+        scores = self._precisions(totals).mean(axis=(1, 2))
+        return ClassScores("ap", self._label.classes, scores, boxes)
 
     def charts(self, totals: Totals) -> Sequence[Chart]:
         curves = zip(self._label.classes, self._precisions(totals)[:, 0], strict=True)

@@ -30,11 +30,11 @@ class Pixels(Confusion):
 
     def values_of(self, totals: Totals) -> Sequence[float]:
         hits, true, predicted = self._margins(totals)
-        is_seen, total = true + predicted > 0, true.sum()
-        hits, true, predicted = hits[is_seen], true[is_seen], predicted[is_seen]
+        averaged, total = self._averaged(true, predicted), true.sum()
+        hits, true, predicted = hits[averaged], true[averaged], predicted[averaged]
         accuracy, by_chance = hits.sum() / total, true @ predicted / total**2
         return [
-            (hits / (true + predicted - hits)).sum() / is_seen.sum(),
+            (hits / (true + predicted - hits)).sum() / len(averaged),
             accuracy,
             true @ (2 * hits / (true + predicted)) / total,
             (accuracy - by_chance) / (1 - by_chance),

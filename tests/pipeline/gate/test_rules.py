@@ -1,26 +1,27 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from benchmarks.gate_calibration import ACCURACY, simulated, verdict_of
+from benchmarks.gate_simulations import ACCURACY, NUMBER, in_slices, over_time, verdict_of
 from pipeline.config.gate import Gate
+from pipeline.gate.resampling import Resampling
 from pipeline.gate.slices import slice_name, slicings
 from tests.support import batch
 from trainer_module.dataset import ROW_KEY
-from trainer_module.metrics.base import Mean, Scorecard
+from trainer_module.metrics.base import Mean
+from trainer_module.metrics.regression import Errors
 
 
-def judged(ours, live, groups=None, scorecard=ACCURACY, **gate):
+def judged(ours, live, groups=None, metric=ACCURACY, **gate):
     """The first tenth of the rows is the slice `north`."""
     count = len(ours)
     keys = np.random.default_rng(0).integers(2**63, size=count, dtype=np.uint64)
     region = np.where(np.arange(count) < count // 10, "north", "south")
     rows = batch(region=region, **{ROW_KEY: keys if groups is None else keys[groups]})
-    terms = (
-        scorecard.terms(rows, {"is_right": np.asarray(right, float)}) for right in (ours, live)
-    )
-    return verdict_of(rows, *terms, Gate(ceilings={scorecard.names[0]: 1e9}, **gate), scorecard)
+    outputs = ({"is_right": np.asarray(right, float)} for right in (ours, live))
+    return verdict_of(rows, *outputs, [metric], Gate(ceilings={metric.names[0]: 1e9}, **gate))
 
 
 def pair(count, only_ours, only_live):
@@ -86,15 +87,15 @@ def test_nan_never_passes():
 
 
 def test_the_tolerance_of_an_error_is_a_share():
-    error = Scorecard([Mean("error", lambda _, outputs: outputs["is_right"], lower_is_better=True)])
+    error = Mean("error", lambda _, outputs: outputs["is_right"], lower_is_better=True)
     live = np.random.default_rng(0).uniform(99, 101, 500)
-    assert judged(live + 0.5, live, scorecard=error).passed
-    assert not judged(live + 1.5, live, scorecard=error).passed
+    assert judged(live + 0.5, live, metric=error).passed
+    assert not judged(live + 1.5, live, metric=error).passed
 
 
 def test_among_fifty_slices_noise_passes_and_a_real_drop_does_not():
-    assert all(simulated(seed, 0).passed for seed in range(3))
-    assert all(simulated(seed, 0.05).reasons[0].startswith("in slice=0,") for seed in range(3))
+    assert all(in_slices(seed, 0).passed for seed in range(3))
+    assert all(in_slices(seed, 0.05).reasons[0].startswith("in slice=0,") for seed in range(3))
 
 
 def test_crosses_and_ranges():
@@ -108,3 +109,45 @@ def test_crosses_and_ranges():
         "paid=cash, fare=(missing)",
         "paid=cash, fare=30 or more",
     ]
+
+
+def test_slices_that_show_nothing_get_no_tick():
+    unclear = judged(*pair(1000, 50, 50), slices=["region"]).checks[-1]
+    assert (unclear.reason, unclear.is_conclusive) == ("of 2 slices: 2 inconclusive", False)
+    clear = judged(*pair(1000, 0, 0), slices=["region"]).checks[-1]
+    assert (clear.reason, clear.is_conclusive) == (
+        "no worse than the live model in all 2 slices",
+        True,
+    )
+
+
+@pytest.mark.parametrize(("night_error", "passed"), [(5.5, True), (15, False)])
+def test_a_loss_in_a_slice_counts_by_what_it_adds_to_the_whole(night_error, passed):
+    is_night = np.arange(4000) % 4 == 0
+    rows, noise = (
+        batch(y=np.zeros(4000), night=is_night),
+        np.random.default_rng(0).normal(size=4000),
+    )
+    ours = {"prediction": noise * np.where(is_night, night_error, 96)}
+    live = {"prediction": noise * np.where(is_night, 5, 100)}
+    assert verdict_of(rows, ours, live, [Errors(NUMBER)], Gate(slices=["night"])).passed == passed
+
+
+def test_errors_that_last_for_days_widen_the_interval_until_it_holds_the_truth():
+    def misses(by_blocks):
+        found = (over_time(seed, 0, by_blocks).slices[0].difference for seed in range(20))
+        return sum(abs(difference.value) > difference.margin for difference in found)
+
+    assert misses(by_blocks=True) <= 4 < 10 <= misses(by_blocks=False)
+    assert not any(over_time(seed, 0.04).passed for seed in range(5))
+
+
+def test_blocks_of_time_keep_a_moment_together_and_need_several_moments():
+    days = np.arange(100.0).repeat(7)
+    keys = Resampling.by_time("day", pa.array(days)).keyed(
+        batch(day=days, **{ROW_KEY: np.arange(700)})
+    )
+    blocks = keys[ROW_KEY].to_numpy().reshape(100, 7)
+    assert (blocks == blocks[:, :1]).all()
+    assert (len(set(blocks[:, 0])), sorted(blocks[:, 0])) == (24, list(blocks[:, 0]))
+    assert Resampling.by_time("day", pa.array(days[:21])) == Resampling()

@@ -1,0 +1,50 @@
+"""Which test rows depend on each other, and so are left out together in the jackknife."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data.row_keys import row_keys
+from pipeline.data.splits import as_times
+from trainer_module.dataset import ROW_KEY, Dataset, row_groups
+
+# Long blocks hold more of the dependence, and many give a steadier interval.
+_TIME_BLOCKS = 24
+_FEWEST_TIME_BLOCKS = 6
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """By default, the rows that share a key, as duplicates and the groups of a split do."""
+
+    groups: Sequence[str] = ()
+    time: str | None = None
+    block_starts: Sequence[float] = ()
+
+    @classmethod
+    def of(cls, groups: Sequence[str], time: str | None, examples: Path) -> Self:
+        if groups or not time:
+            return cls(groups)
+        test = row_groups(examples, Dataset.of_examples(examples).shards_of("test"))
+        return cls.by_time(time, pa.concat_arrays([group.load([time])[time] for group in test]))
+
+    @classmethod
+    def by_time(cls, column: str, times: pa.Array) -> Self:
+        """Blocks of about equal size. A few moments are too few to resample, so their rows are."""
+        shares = np.arange(_TIME_BLOCKS) / _TIME_BLOCKS
+        starts = np.unique(np.quantile(as_times(times), shares, method="lower"))
+        return cls((), column, starts.tolist()) if len(starts) >= _FEWEST_TIME_BLOCKS else cls()
+
+    def keyed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows, with one key for those that belong together."""
+        if self.groups:
+            keys = row_keys(rows, self.groups)
+        elif self.time:
+            keys = np.searchsorted(self.block_starts, as_times(rows[self.time]), side="right")
+        else:
+            return rows
+        return rows.drop_columns(ROW_KEY).append_column(ROW_KEY, pa.array(keys, pa.uint64()))
