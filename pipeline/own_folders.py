@@ -47,7 +47,7 @@ def stage_outputs(root: Root) -> Iterator[tuple[OwnFolder, StageRecord]]:
         for folder in _named_by_digest(root.artifacts / stage, STAGE_FILE):
             record = damage.read_record(StageRecord, folder / STAGE_FILE)
             if record and folder == stage_folder(root, stage, record):
-                yield _with_files(folder, STAGE_FILE, record.digests), record
+                yield _of_stage(folder, record), record
 
 
 def parts(root: Root) -> Iterator[OwnFolder]:
@@ -64,6 +64,17 @@ def of_training(training: Training) -> OwnFolder:
 def of_version(version: Version) -> OwnFolder:
     assert version.record
     return _with_files(version.folder, VERSION_FILE.as_posix(), version.record.digests)
+
+
+def _of_stage(folder: Path, record: StageRecord) -> OwnFolder:
+    """An upload that was cut off may have left TensorBoard files, which are named by the time."""
+
+    def is_own(name: str) -> bool:
+        output, _, inner = name.partition("/")
+        is_log = output == "model_run" and TRAINING_FILES.fullmatch(inner)
+        return name == STAGE_FILE or name in record.digests or bool(is_log)
+
+    return OwnFolder(folder, STAGE_FILE, is_own)
 
 
 def _with_files(folder: Path, record_file: str, digests: dict[str, str]) -> OwnFolder:

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import signal
@@ -8,7 +9,7 @@ from pyarrow import fs
 
 from pipeline.lineage.runs import all_runs
 from pipeline.root import Root
-from pipeline.storage import mirror
+from pipeline.storage import mirror, objects
 from tests.files import write
 from tests.services.programs import upload
 from tests.serving import wait_until
@@ -166,3 +167,16 @@ def test_wrong_keys_are_named_at_once(project):
     done = on_a_new_machine(project, "seventh", "check", env={"AWS_SECRET_ACCESS_KEY": "wrong"})
     assert done.returncode == 1
     assert done.stderr.startswith("Cannot use s3://bucket/root")
+
+
+@pytest.mark.parametrize(("server", "scheme"), [("s3", "s3"), ("gcs", "gs")])
+def test_two_writes_of_one_size_within_a_second_are_told_apart(request, server, scheme):
+    request.getfixturevalue(server)
+    file = resolved(f"{scheme}://bucket/revised")
+    revisions = [objects.revision(file)]
+    for content in (b"one", b"two"):
+        objects.upload(io.BytesIO(content), file)
+        revisions.append(objects.revision(file))
+    assert revisions[0] == ""
+    assert len(set(revisions)) == 3
+    assert not revisions[2].endswith("None")
