@@ -27,10 +27,11 @@ from pipeline.data.parts import BAD_ROWS_FILE, UNSPLIT, Part, PartOrder
 from pipeline.data.reading import Portion, portions
 from pipeline.data.survey import survey
 from pipeline.digests import input_digest, value_digest
-from pipeline.lineage.inputs import INPUTS_FILE, write_inputs
+from pipeline.lineage.inputs import INPUTS_FILE, path_on_record, write_inputs
 from pipeline.media.pins import with_pins
 from pipeline.root import LAYOUT_FILE
 from pipeline.storage import mirror
+from pipeline.validation.spans import SPANS_FILE, Span, SpanList
 from trainer_module import atomic
 from trainer_module.dataset import SPLITS, Dataset, Shard
 from trainer_module.errors import DataError, counted
@@ -101,6 +102,7 @@ class ExampleGen(CachedStage):
             total = len(self.survey.files)
             watcher().noted(f"Read {total - reused} of {total} files; the rest were cached.")
         write_inputs(folder / INPUTS_FILE, self.survey, self.digests)
+        SpanList(spans=self._spans(orders, read)).write(folder / SPANS_FILE)
         summary = " · ".join(f"{dataset.rows(split):,} {split}" for split in dataset.splits)
         test_files = sorted(self.digests[f.path] for f in self.survey.files if f.split == "test")
         details = {
@@ -188,7 +190,7 @@ class ExampleGen(CachedStage):
         shards = []
         for index, (order, part) in enumerate(zip(orders, read, strict=True)):
             for split, rows in sorted(part.rows.items()):
-                file = f"Split-{split}/data-{index:05d}.parquet"
+                file = _shard_file(split, index)
                 _link_or_copy(order.folder / f"{split}.parquet", folder / file)
                 is_newest = order.file.span == newest and split in SPLITS
                 shards.append(
@@ -202,6 +204,24 @@ class ExampleGen(CachedStage):
                     )
                 )
         return shards
+
+    def _spans(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[Span]:
+        """Without span marks each table counts as a span, and images have none."""
+        spans: dict[tuple[str, str | None, str], Span] = {}
+        for index, (order, part) in enumerate(zip(orders, read, strict=True)):
+            file = order.file
+            if part.rows and (file.span or order.layout.format == "table"):
+                name = file.span or path_on_record(file.path)
+                empty = Span(
+                    name=name, is_marked=bool(file.span), source=file.source, split=file.split
+                )
+                span = spans.setdefault((file.source, file.split, name), empty)
+                span.shards.extend(_shard_file(split, index) for split in part.rows)
+        return sorted(spans.values(), key=lambda span: span.position)
+
+
+def _shard_file(split: str, index: int) -> str:
+    return f"Split-{split}/data-{index:05d}.parquet"
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

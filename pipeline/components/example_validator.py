@@ -1,9 +1,11 @@
-"""Stops the run before Transform if the data is not what the schema expects."""
+"""Stops the run before Transform if the data breaks the schema, or a new span is corrupt."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx.types.standard_artifacts import (
     ExampleAnomalies,
     Examples,
@@ -14,15 +16,26 @@ from tfx.types.standard_artifacts import (
 
 from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
 from pipeline.components.code import own_code
+from pipeline.components.span_profiles import SpanHistory, SpanProfiles
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
-from pipeline.validation.anomalies import Expectation, Findings, check_columns, check_values
-from pipeline.validation.drift import Drift, drifts
+from pipeline.validation.anomalies import (
+    Expectation,
+    Findings,
+    check_columns,
+    check_values,
+    schema_for_span,
+    warn_of_empty_features,
+)
+from pipeline.validation.drift_check import DriftCheck
 from pipeline.validation.schemas import SCHEMA_FILE, read_schema
-from pipeline.validation.statistics import NEWEST_SPAN, Statistics, statistics_file
-from trainer_module.dataset import Dataset
-from trainer_module.errors import DataError, counted
+from pipeline.validation.span_review import Reviewer
+from pipeline.validation.statistics import Statistics, statistics_file
+from trainer_module.dataset import DEFAULT_SOURCE, Column, Dataset
+from trainer_module.errors import DataError, counted, listing
+
+_MOST_SHOWN_FAULTS = 20
 
 
 class ExampleValidator(CachedStage):
@@ -46,35 +59,62 @@ class ExampleValidator(CachedStage):
         }
 
     def make(self, outputs: dict[str, Path]) -> Made:
-        dataset = Dataset.of_examples(self.paths["examples"])
+        dataset, settings = Dataset.of_examples(self.paths["examples"]), self.config.validation
         live = self.live if self.live and self.live.record else None
-        expected, findings = self._expectation(live), Findings()
-        schema = check_columns(expected, dataset, self._deliberate_changes(live), findings)
-        statistics = self._statistics(dataset)
-        for split, own in statistics.items():
-            where = "the newest span" if split == NEWEST_SPAN else f"the {split} split"
-            anomalies = check_values(expected, schema, own, where, findings)
-            target = outputs["anomalies"] / f"Split-{split}" / "SchemaDiff.pb"
-            target.parent.mkdir()
-            target.write_bytes(anomalies.SerializeToString())
-        measured = self._drift(live, dataset, statistics, findings) if live else []
+        deliberate = self._deliberate_changes(live)
+        columns = [c for c in dataset.validated_columns if c.is_plain and c.name not in deliberate]
+        profiles = SpanProfiles(self, dataset)
+        history = profiles.history(live, deliberate)
+        reviewer = Reviewer(columns, settings.missing_jump)
+        reviews = list(reviewer.review(history.new, history.known, history.former))
 
-        faults, warnings = list(findings.faults.values()), list(findings.warnings.values())
-        if faults and not self.options.accept_data:
-            advice = "If the data is right, run again with --accept-data."
-            raise DataError("\n".join(["The data was refused.", *faults, advice]))
-        notes = [f"Accepted with --accept-data: {fault}" for fault in faults] + warnings
-        counts = [
-            counted(len(found), word)
-            for word, found in (("accepted fault", faults), ("warning", warnings))
-            if found
-        ]
+        expected, findings = self._expectation(live), Findings()
+        schema = check_columns(expected, dataset, deliberate, findings)
+        _name_spans_with_new_classes(dataset, history, findings)
+        warn_of_empty_features(dataset, self._statistics("train"), findings)
+        drift = self._drift_check(live, columns, history) if live else None
+        faults = list(findings.faults.values())
+
+        named: set[tuple[str, str]] = set()
+        for review in reviews:
+            faults += review.faults.values()
+            if not history.stands_alone(span := review.profile.span):
+                continue
+            statistics, own = profiles.statistics(span), Findings(warnings=findings.warnings)
+            is_newest = any(shard.is_newest_span for shard in profiles.shards_of(span))
+            is_plain = span.source == DEFAULT_SOURCE and not span.is_addition
+            where = f"the newest span ({span.name})" if is_newest and is_plain else str(span)
+            allowed = (
+                schema
+                if settings.schema_file
+                else schema_for_span(schema, review, settings.missing_jump)
+            )
+            check_values(
+                replace(expected, calendar=review.calendar), allowed, statistics, where, own
+            )
+            faults += own.faults.values()
+            named |= own.faults.keys()
+            if drift:
+                drift.measure_span(statistics, review)
+
+        calendar = set().union(*(review.calendar for review in reviews))
+        in_splits = self._check_splits(
+            replace(expected, calendar=calendar), schema, outputs["anomalies"]
+        )
+        # What went live has been judged, so the splits count only if they or the schema are new.
+        if history.is_all_new or self._has_new_curated_schema(live):
+            faults += [fault for key, fault in in_splits.faults.items() if key not in named]
+            findings.warnings = {**in_splits.warnings, **findings.warnings}
+        if drift and history.is_all_new and not any(r.profile.span.is_marked for r in reviews):
+            drift.measure_train_split(self._statistics("train"), reviews)
+        faults += drift.messages("block") if drift else []
+        warnings = [*findings.warnings.values(), *(drift.messages("warn") if drift else ())]
         details = {
-            "accepted": faults,
-            "warnings": warnings,
-            "drift": [d.model_dump() for d in measured],
+            "drift": [found.model_dump() for found in drift.largest()] if drift else [],
+            "spans": [p.model_dump(exclude={"span": {"shards"}}) for p in history.for_the_record()],
+            "parts": profiles.parts,
         }
-        return Made(", ".join(counts) or "no anomalies", notes, details)
+        return self._conclude(faults, warnings, details)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         splits = Dataset.of_examples(self.paths["examples"]).splits
@@ -121,29 +161,60 @@ class ExampleValidator(CachedStage):
     def _present_columns(self) -> set[str]:
         return {column.name for column in Dataset.of_examples(self.paths["examples"]).columns}
 
-    def _statistics(self, dataset: Dataset) -> dict[str, Statistics]:
-        paths = {
-            s: statistics_file(self.paths["statistics"], s) for s in (NEWEST_SPAN, *dataset.splits)
-        }
-        return {split: Statistics.read(path) for split, path in paths.items() if path.exists()}
+    def _statistics(self, split: str) -> Statistics:
+        return Statistics.read(statistics_file(self.paths["statistics"], split))
 
-    def _drift(
-        self, live: Version, dataset: Dataset, statistics: dict[str, Statistics], findings: Findings
-    ) -> list[Drift]:
-        settings = self.config.validation
-        if settings.drift == "off":
-            return []
+    def _drift_check(
+        self, live: Version, columns: list[Column], history: SpanHistory
+    ) -> DriftCheck:
         trained_on = Statistics.read(live.folder / versions.STATISTICS_FILE)
-        deliberate = self._deliberate_changes(live)
-        columns = [c for c in dataset.validated_columns if c.is_plain and c.name not in deliberate]
-        measured = list(
-            drifts(columns, trained_on, statistics.get(NEWEST_SPAN, statistics["train"]))
+        seen = [*history.former, *history.known]
+        return DriftCheck(self.config.validation, columns, live.number, trained_on, seen)
+
+    def _check_splits(
+        self, expected: Expectation, schema: schema_pb2.Schema, folder: Path
+    ) -> Findings:
+        findings = Findings()
+        for split in Dataset.of_examples(self.paths["examples"]).splits:
+            statistics = self._statistics(split)
+            anomalies = check_values(expected, schema, statistics, f"the {split} split", findings)
+            target = folder / f"Split-{split}" / "SchemaDiff.pb"
+            target.parent.mkdir()
+            target.write_bytes(anomalies.SerializeToString())
+        return findings
+
+    def _has_new_curated_schema(self, live: Version | None) -> bool:
+        before = live.record.stages["SchemaGen"].fingerprint if live and live.record else None
+        is_curated = bool(self.config.validation.schema_file)
+        return is_curated and before != self.record_of("schema").fingerprint
+
+    def _conclude(self, faults: list[str], warnings: list[str], details: dict[str, Any]) -> Made:
+        shown = faults[:_MOST_SHOWN_FAULTS]
+        if hidden := len(faults) - len(shown):
+            shown.append(f"And {counted(hidden, 'more fault')}.")
+        if faults and not self.options.accept_data:
+            advice = "If the data is right, run again with --accept-data."
+            raise DataError("\n".join(["The data was refused.", *shown, advice]))
+        notes = [f"Accepted with --accept-data: {fault}" for fault in shown] + warnings
+        counts = [
+            counted(len(found), word)
+            for word, found in (("accepted fault", faults), ("warning", warnings))
+            if found
+        ]
+        details = {"accepted": faults, "warnings": warnings, **details}
+        return Made(", ".join(counts) or "no anomalies", notes, details)
+
+
+def _name_spans_with_new_classes(
+    dataset: Dataset, history: SpanHistory, findings: Findings
+) -> None:
+    label = dataset.label.name
+    if (label, "classes") in findings.faults:
+        before, now = (
+            [p for p in spans if label in p.categories]
+            for spans in ([*history.known, *history.former], history.new)
         )
-        for drift in measured:
-            if drift.exceeds(settings.drift_threshold):
-                found = findings.faults if settings.drift == "block" else findings.warnings
-                found[drift.column, "drift"] = (
-                    f'The column "{drift.column}" shows drift from the training data of version '
-                    f"{live.number}: {drift.measure} distance {drift.distance:.2f}."
-                )
-        return measured
+        seen = set().union(*(profile.categories[label].counts for profile in before))
+        spans = [str(p.span) for p in now if p.categories[label].counts.keys() - seen]
+        if seen and spans:
+            findings.faults[label, "classes"] += f" They are in {listing(spans)}."

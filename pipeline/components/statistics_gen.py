@@ -14,7 +14,7 @@ from pipeline.components.code import own_code
 from pipeline.data.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
-from pipeline.validation.statistics import NEWEST_SPAN, statistics_file
+from pipeline.validation.statistics import statistics_file
 from trainer_module import atomic
 from trainer_module.dataset import Dataset, row_groups
 from trainer_module.errors import counted
@@ -35,8 +35,6 @@ class StatisticsGen(CachedStage):
         dataset = Dataset.of_examples(examples)
         columns = [column.name for column in dataset.validated_columns if column.is_plain]
         shards = {split: dataset.shards_of(split) for split in dataset.splits}
-        if newest := [shard for shard in dataset.shards if shard.is_newest_span]:
-            shards[NEWEST_SPAN] = newest
         recipe = [columns, own_code(__file__, "tensorflow-data-validation")]
         folders = {shard: self.part_folder([shard], recipe) for shard in dataset.shards}
         lacking = {folder: s for s, folder in folders.items() if not is_whole(folder, self.memo)}
@@ -51,7 +49,9 @@ class StatisticsGen(CachedStage):
                     | beam.MapTuple(_keep)
                 )
         for split, own in shards.items():
-            statistics = PartialStatistics().statistics(_kept(folders[shard]) for shard in own)
+            statistics = PartialStatistics().statistics(
+                kept_accumulators(folders[shard]) for shard in own
+            )
             target = statistics_file(outputs["statistics"], split)
             target.parent.mkdir()
             target.write_bytes(statistics.SerializeToString())
@@ -71,6 +71,6 @@ def _keep(name: str, accumulators: Accumulators) -> None:
     seal(folder)
 
 
-def _kept(folder: Path) -> Accumulators:
+def kept_accumulators(folder: Path) -> Accumulators:
     mirror.fetch(folder)
     return pickle.loads((folder / _ACCUMULATORS_FILE).read_bytes())

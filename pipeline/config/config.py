@@ -1,12 +1,10 @@
 """The whole config. It does no I/O: `loader` reads it, and `checks` holds it against the data."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
-    Field,
-    PositiveFloat,
     SerializeAsAny,
     ValidationInfo,
     model_validator,
@@ -15,27 +13,13 @@ from pydantic import (
 from pipeline.config.data import Data
 from pipeline.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
 from pipeline.config.gate import Gate
+from pipeline.config.validation import Validation
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.settings import ConfigPath, Name, Settings, from_config_folder
 from trainer_module.tasks.registry import BUILT_IN, parse_settings
 from trainer_module.tasks.settings import TaskSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.training.settings import TrainSettings
-
-
-class Validation(Settings):
-    model_config = {"validate_by_name": True, "serialize_by_alias": True}
-
-    schema_file: ConfigPath | None = Field(None, alias="schema")
-    """A curated TFDV schema. Without one, new data is held against the live model's."""
-    missing_jump: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """By how much a column's share of missing values may rise."""
-    new_categories: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """The share of a column's values that may be new categories. Fewer only warn."""
-    drift: Literal["warn", "block", "off"] = "warn"
-    """What happens when a column's distribution has moved from the live model's training data."""
-    drift_threshold: PositiveFloat = 0.1
-    """The distance, beyond what chance explains, that counts as drift."""
 
 
 class Push(Settings):

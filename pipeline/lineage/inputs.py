@@ -1,10 +1,12 @@
 """The exact files that examples were made from, one to a line."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pipeline.data.findings import Survey
+from pipeline.validation.spans import SpanKey
 from trainer_module.locations import portable
 from trainer_module.settings import Record
 
@@ -27,10 +29,37 @@ def write_inputs(target: Path, found: Survey, digests: Mapping[Path, str]) -> No
             place = (
                 {"source": owner.source, "split": owner.split, "span": owner.span} if owner else {}
             )
-            name = os.fsencode(portable(path)).decode(errors="replace")
-            lines.write(Input(path=name, sha256=digest, **place).model_dump_json() + "\n")
+            entry = Input(path=path_on_record(path), sha256=digest, **place)
+            lines.write(entry.model_dump_json() + "\n")
+
+
+def path_on_record(path: Path) -> str:
+    return os.fsencode(portable(path)).decode(errors="replace")
 
 
 def read_inputs(path: Path) -> Iterator[Input]:
     with path.open("rb") as lines:
         yield from map(Input.model_validate_json, lines)
+
+
+def unchanged_spans(earlier: Iterable[Input], now: Iterable[Input]) -> set[SpanKey]:
+    """The spans whose files are as they were. A file without span marks may have been moved."""
+    before, after = _digests_by_span(earlier), _digests_by_span(now)
+    unchanged = {key for key, digests in after.items() if before.get(key) == digests}
+    vacated = Counter(
+        digests for key, digests in before.items() if not key.is_marked and key not in unchanged
+    )
+    for key, digests in after.items():
+        if not key.is_marked and key not in unchanged and vacated[digests]:
+            vacated[digests] -= 1
+            unchanged.add(key)
+    return unchanged
+
+
+def _digests_by_span(inputs: Iterable[Input]) -> dict[SpanKey, tuple[str, ...]]:
+    digests = defaultdict(list)
+    for file in inputs:
+        if file.source:
+            key = SpanKey(file.source, file.split, file.span or file.path, bool(file.span))
+            digests[key].append(file.sha256)
+    return {key: tuple(sorted(own)) for key, own in digests.items()}

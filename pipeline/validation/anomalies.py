@@ -1,17 +1,20 @@
 """Holds statistics against a schema with TFDV, and sorts what it finds into faults and warnings."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import tensorflow_data_validation as tfdv
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2
 
 from pipeline.validation.schemas import type_of
+from pipeline.validation.span_review import Review
 from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import Dataset
 from trainer_module.errors import listing
 
 _Kind = anomalies_pb2.AnomalyInfo
+_FEWEST_VALUES_TO_REFUSE = 20
 _TOO_OFTEN_MISSING = (
     _Kind.FEATURE_TYPE_LOW_FRACTION_PRESENT,
     _Kind.FEATURE_TYPE_LOW_NUMBER_PRESENT,
@@ -35,6 +38,8 @@ class Expectation:
     new_categories: float
     allows_for_chance: bool
     """A curated schema is taken as it is written."""
+    calendar: Collection[str] = ()
+    """The columns in which new categories are to be expected."""
 
 
 def check_columns(
@@ -99,9 +104,17 @@ def check_values(
             elif reason.type == _Kind.ENUM_TYPE_UNEXPECTED_STRING_VALUES:
                 share, text = _new_categories(name, _domain(schema, features[name]), statistics)
                 is_own_limit = features[name].distribution_constraints.HasField("min_domain_mass")
-                is_fault = is_own_limit or share > expected.new_categories
-                found = findings.faults if is_fault else findings.warnings
-                found.setdefault((name, "categories"), f"{text} ({share:.1%} of {where}).")
+                is_calendar = name in expected.calendar
+                is_few = (
+                    expected.allows_for_chance
+                    and statistics.present(name) < _FEWEST_VALUES_TO_REFUSE
+                )
+                is_fault = is_own_limit or (
+                    share > expected.new_categories and not (is_calendar or is_few)
+                )
+                if is_fault or not is_calendar:
+                    found = findings.faults if is_fault else findings.warnings
+                    found.setdefault((name, "categories"), f"{text} ({share:.1%} of {where}).")
                 anomaly.severity = _Kind.ERROR if is_fault else _Kind.WARNING
             else:
                 message = f'The column "{name}" breaks {expected.origin} in {where}'
@@ -109,6 +122,33 @@ def check_values(
                     (name, str(reason.type)), f"{message}: {reason.description}"
                 )
     return anomalies
+
+
+def schema_for_span(
+    schema: schema_pb2.Schema, review: Review, missing_jump: float
+) -> schema_pb2.Schema:
+    """An inferred schema knows only the train split, of all sources together. This one also has
+    the categories and the missing values of the spans that the reviewed one is held against."""
+    adapted = schema_pb2.Schema.FromString(schema.SerializeToString())
+    for feature in adapted.feature:
+        name = feature.name
+        if (missing := review.usually_missing(name)) is not None:
+            feature.presence.min_fraction = max(1 - missing - missing_jump, 0)
+        if listed := feature.string_domain.value:
+            others = (r.categories[name].counts for r in review.references if name in r.categories)
+            listed.extend(sorted(set().union(*others) - set(listed)))
+    return adapted
+
+
+def warn_of_empty_features(dataset: Dataset, train: Statistics, findings: Findings) -> None:
+    names = [column.name for column in dataset.features() if column.is_plain]
+    if empty := [f'"{name}"' for name in names if not train.present(name)]:
+        subject = (
+            f"The column {empty[0]} is" if len(empty) == 1 else f"The columns {listing(empty)} are"
+        )
+        findings.warnings["", "empty"] = (
+            f"{subject} empty in the train split, so the model can learn nothing there."
+        )
 
 
 def _for_our_statistics(feature: schema_pb2.Feature) -> schema_pb2.Feature:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from tensorflow_metadata.proto.v0 import statistics_pb2
 
+from pipeline.validation.profiles import Profile
 from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import Column
+from trainer_module.errors import listing
 from trainer_module.settings import Record
 
 _FALSE_ALARM_RATE = 0.001
@@ -36,7 +37,7 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
         variance = 1 / earlier.present(name) + 1 / now.present(name)
         chance = math.sqrt(variance * math.log(2 / _FALSE_ALARM_RATE) / 2)
         if column.type in ("number", "boolean"):
-            distance = _largest_gap(_quantiles(earlier, name), _quantiles(now, name))
+            distance = _largest_gap(earlier.quantiles(name), now.quantiles(name))
             yield Drift(column=name, measure="Kolmogorov-Smirnov", distance=distance, chance=chance)
         elif column.type == "category":
             before, after = _shares(earlier, now, name)
@@ -47,13 +48,36 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
             yield Drift(column=name, measure="total variation", distance=distance, chance=chance)
 
 
-def _quantiles(statistics: Statistics, name: str) -> np.ndarray:
-    histograms = statistics.columns[name].num_stats.histograms
-    (buckets,) = (h.buckets for h in histograms if h.type == statistics_pb2.Histogram.QUANTILES)
-    return np.array([bucket.high_value for bucket in buckets])
+def was_seen(drift: Drift, threshold: float, profile: Profile, seen: Sequence[Profile]) -> bool:
+    """Whether one of the spans that went live was like this one, as last July is like this July."""
+    name = drift.column
+    return any(_distance(name, profile, other) <= drift.chance + threshold for other in seen)
 
 
-def _largest_gap(first: np.ndarray, second: np.ndarray) -> float:
+def describe(found: Sequence[Drift], where: str, version: int) -> str:
+    """One line for all columns, from the one that has moved furthest."""
+    origin = f"from the training data of version {version}{where and f' in {where}'}"
+    first, *others = sorted(found, key=lambda drift: -drift.distance)
+    if not others:
+        distance = f"{first.measure} distance {first.distance:.2f}"
+        return f'The column "{first.column}" shows drift {origin}: {distance}.'
+    columns = (f'"{drift.column}" {drift.distance:.2f}' for drift in (first, *others))
+    return f"{len(found)} columns show drift {origin}: {listing(columns, most=8)}."
+
+
+def _distance(name: str, first: Profile, second: Profile) -> float:
+    if name in first.numbers and name in second.numbers:
+        return _largest_gap(*(p.numbers[name].quantiles[1:] for p in (first, second)))
+    if name in first.categories and name in second.categories:
+        ours, theirs = first.categories[name], second.categories[name]
+        shared = ours.counts.keys() & theirs.counts.keys()
+        return 1 - sum(
+            min(ours.counts[v] / ours.count, theirs.counts[v] / theirs.count) for v in shared
+        )
+    return math.inf
+
+
+def _largest_gap(first: list[float], second: list[float]) -> float:
     points = np.concatenate([first, second])
     below = [np.searchsorted(edges, points, side="right") / len(edges) for edges in (first, second)]
     return float(abs(below[0] - below[1]).max())

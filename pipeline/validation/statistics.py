@@ -5,9 +5,6 @@ from typing import Self
 
 from tensorflow_metadata.proto.v0 import statistics_pb2
 
-NEWEST_SPAN = "newest_span"
-"""Has statistics like a split, so that one bad day does not hide in a long window."""
-
 
 def statistics_file(folder: Path, split: str) -> Path:
     return folder / f"Split-{split}" / "FeatureStats.pb"
@@ -34,3 +31,9 @@ class Statistics:
         """Of the commonest thousand."""
         buckets = self.columns[name].string_stats.rank_histogram.buckets
         return {bucket.label: bucket.sample_count for bucket in buckets}
+
+    def quantiles(self, name: str) -> list[float]:
+        """The upper ends of equal shares of the values."""
+        histograms = self.columns[name].num_stats.histograms
+        (buckets,) = (h.buckets for h in histograms if h.type == statistics_pb2.Histogram.QUANTILES)
+        return [bucket.high_value for bucket in buckets]

@@ -1,0 +1,192 @@
+"""The profiles of a run's spans, sorted into those that the live model knows and the new ones."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.components.code import own_code
+from pipeline.components.stage import Stage
+from pipeline.components.statistics_gen import kept_accumulators
+from pipeline.data.part_folders import is_whole, seal
+from pipeline.lineage.inputs import INPUTS_FILE, read_inputs, unchanged_spans
+from pipeline.registry import versions
+from pipeline.registry.versions import Version
+from pipeline.validation import profiles
+from pipeline.validation.partial_statistics import PartialStatistics
+from pipeline.validation.profiles import Profile, profile_of, profile_of_statistics
+from pipeline.validation.row_hashes import checksum, count_sorted_repeats, row_hashes
+from pipeline.validation.spans import SPANS_FILE, Span, SpanKey, SpanList
+from pipeline.validation.statistics import Statistics
+from trainer_module import atomic
+from trainer_module.dataset import SPLITS, Dataset, Shard, row_groups
+
+_PROFILE_FILE = "profile.json"
+_MOST_BYTES_ON_RECORD = 200_000
+
+
+@dataclass
+class SpanHistory:
+    new: list[Profile] = field(default_factory=list)
+    """A span that has grown is here twice: first its added rows, then all."""
+    known: list[Profile] = field(default_factory=list)
+    """In the data as they were in the live model's."""
+    former: list[Profile] = field(default_factory=list)
+    """From the live model's record, and since changed or gone."""
+
+    @cached_property
+    def is_all_new(self) -> bool:
+        return not (self.known or self._grown)
+
+    def stands_alone(self, span: Span) -> bool:
+        """Whether the schema is checked on this span by itself. Files that are all new are not,
+        because they may be cut by any column, and of a grown span only the added rows are."""
+        if span.key in self._grown:
+            return span.is_addition
+        return span.is_marked or not self.is_all_new
+
+    @cached_property
+    def _grown(self) -> set[SpanKey]:
+        return {profile.span.key for profile in self.new if profile.span.is_addition}
+
+    def for_the_record(self) -> list[Profile]:
+        """The latest spans, as many as fit and one of each series, for later runs to compare to."""
+        current = [p for p in (*self.known, *self.new) if not p.span.is_addition]
+        keys = {profile.span.key for profile in current}
+        former = [profile for profile in self.former if profile.span.key not in keys]
+        kept, series, size = [], set(), 0
+        for profile in [*sorted(current, key=lambda p: p.span.position, reverse=True), *former]:
+            size += len(profile.model_dump_json()) if size <= _MOST_BYTES_ON_RECORD else 0
+            if size <= _MOST_BYTES_ON_RECORD or profile.span.series not in series:
+                kept.append(profile)
+                series.add(profile.span.series)
+        return kept
+
+
+class SpanProfiles:
+    """Each profile is kept under `parts/`, so a span is read once."""
+
+    def __init__(self, stage: Stage, dataset: Dataset) -> None:
+        self._stage = stage
+        self._dataset = dataset
+        self._examples = stage.paths["examples"]
+        self._shards = {shard.file: shard for shard in dataset.shards}
+        self._skipped_rows: dict[SpanKey, dict[str, int]] = {}
+        self.spans = SpanList.read(self._examples / SPANS_FILE).spans
+        self.parts: list[str] = []
+        # An image is the same under any name, but a table's row is not with another id.
+        is_table = all(column.is_plain for column in dataset.columns)
+        self._columns = [
+            c.name for c in (dataset.columns if is_table else dataset.validated_columns)
+        ]
+        columns = [column.model_dump() for column in dataset.columns]
+        self._recipe = [columns, own_code(profiles.__file__, "pandas")]
+
+    def history(self, live: Version | None, changed_columns: Collection[str]) -> SpanHistory:
+        if not (live and live.record):
+            return SpanHistory(new=list(map(self._profile, self.spans)))
+        inputs = list(read_inputs(live.folder / versions.INPUTS_FILE))
+        unchanged = unchanged_spans(inputs, read_inputs(self._examples / INPUTS_FILE))
+        recorded = live.record.stages["ExampleValidator"].details.get("spans")
+        former = {p.span.key: p for p in map(Profile.model_validate, recorded or ())}
+        history = SpanHistory()
+        for profile in map(self._profile, self.spans):
+            key = profile.span.key
+            earlier = former.get(key)
+            # A file that was only saved again has other bytes, and the same rows.
+            if key in unchanged or (earlier and earlier.repeats == profile.repeats):
+                history.known.append(profile)
+                former.pop(key, None)
+                continue
+            if earlier and (addition := self._addition(profile, earlier)):
+                history.new.append(addition)
+            history.new.append(profile)
+        history.former = list(former.values())
+        sources = {file.source for file in inputs if file.source}
+        if recorded is None and not history.known and len(sources) == 1:
+            history.former = [_profile_of_training(live, sources.pop())]
+        history.former = [profile.without(changed_columns) for profile in history.former]
+        return history
+
+    def shards_of(self, span: Span) -> list[Shard]:
+        """In the order of the splits, which is that of time if the split is by time."""
+        order = self._splits
+        return sorted((self._shards[f] for f in span.shards), key=lambda s: order.index(s.split))
+
+    def statistics(self, span: Span) -> Statistics:
+        """Merged from StatisticsGen's parts, where there are parts for just these rows."""
+        combiner = PartialStatistics()
+        folders = [self._stage.root.parts / self._statistics_parts[file] for file in span.shards]
+        if not span.is_addition and all(is_whole(folder, self._stage.memo) for folder in folders):
+            return Statistics(combiner.statistics(map(kept_accumulators, folders)))
+        names = [column.name for column in self._dataset.validated_columns if column.is_plain]
+        total = combiner.create_accumulator()
+        for rows in self._batches(span):
+            total = combiner.add_input(total, rows.select(names))
+        return Statistics(combiner.statistics([total]))
+
+    @cached_property
+    def _splits(self) -> list[str]:
+        return self._dataset.splits
+
+    @cached_property
+    def _statistics_parts(self) -> dict[str, str]:
+        parts = self._stage.record_of("statistics").details["parts"]
+        return dict(zip(self._shards, parts, strict=True))
+
+    def _profile(self, span: Span) -> Profile:
+        shards = self.shards_of(span)
+        folder = self._stage.part_folder(shards, self._recipe)
+        self.parts.append(folder.name)
+        if not is_whole(folder, self._stage.memo):
+            atomic.remove_folder(folder)
+            with atomic.writing_folder(folder) as draft:
+                self._measure(span, sum(s.rows for s in shards)).write(draft / _PROFILE_FILE)
+            seal(folder)
+        split_rows = dict.fromkeys((shard.split for shard in shards), 0)
+        for shard in shards:
+            split_rows[shard.split] += shard.rows
+        facts = {"span": span, "split_rows": split_rows}
+        return Profile.read(folder / _PROFILE_FILE).model_copy(update=facts)
+
+    def _measure(self, span: Span, rows: int) -> Profile:
+        return profile_of(span, self._batches(span), rows, self._dataset.validated_columns)
+
+    def _addition(self, profile: Profile, earlier: Profile) -> Profile | None:
+        """The profile of the rows that were appended, if the earlier ones are all still there."""
+        if profile.rows <= earlier.rows:
+            return None
+        skipped = earlier.split_rows
+        if self._stage.config.data.split.time and not profile.span.split:
+            # The splits' borders have moved on, and the earlier rows are the oldest.
+            ends = np.cumsum([0, *(profile.split_rows.get(split, 0) for split in SPLITS)])
+            skipped = dict(zip(SPLITS, np.diff(ends.clip(max=earlier.rows)).tolist(), strict=True))
+        first = (row_hashes(rows[:count]) for rows, count in self._cut(profile.span, skipped))
+        if checksum(first) != earlier.repeats.checksum:
+            return None
+        self._skipped_rows[profile.span.key] = skipped
+        span = profile.span.model_copy(update={"is_addition": True})
+        return self._measure(span, profile.rows - earlier.rows)
+
+    def _batches(self, span: Span) -> Iterator[pa.RecordBatch]:
+        skipped = self._skipped_rows[span.key] if span.is_addition else {}
+        return (rows[count:] for rows, count in self._cut(span, skipped) if count < len(rows))
+
+    def _cut(self, span: Span, skipped: dict[str, int]) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """Each batch, and how many of its rows are among the skipped first rows of its split."""
+        left = dict(skipped)
+        for shard in self.shards_of(span):
+            for group in row_groups(self._examples, [shard]):
+                count = min(left.get(shard.split, 0), group.rows)
+                left[shard.split] = left.get(shard.split, 0) - count
+                yield group.load(self._columns), count
+
+
+def _profile_of_training(live: Version, source: str) -> Profile:
+    """Rows that repeat share a key, so the keys give a bound on the duplicates."""
+    keys = np.load(live.folder / versions.TRAIN_KEYS_FILE, mmap_mode="r")
+    span = Span(name="", is_marked=False, source=source)
+    statistics = Statistics.read(live.folder / versions.STATISTICS_FILE)
+    return profile_of_statistics(span, statistics, count_sorted_repeats(keys))
