@@ -17,6 +17,8 @@ from trainer_module.errors import ConfigError, counted
 if TYPE_CHECKING:
     from pipeline.config.loader import Loaded
 
+_NO_REASON = "no reason given"
+
 
 @click.command()
 @click.option(
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--run", "run_id", metavar="ID", help="The default is the latest that was judged.")
 @with_config
 def promote(terminal: Terminal, loaded: "Loaded", reason: str, run_id: str | None) -> None:
-    """Push a model that the gate rejected."""
+    """Push a model that the gate rejected, or restore one from its run."""
     from pipeline.lineage.runs import all_runs, run_named
     from pipeline.lineage.store import Store
     from pipeline.registry.versions import Registry
@@ -48,16 +50,27 @@ def promote(terminal: Terminal, loaded: "Loaded", reason: str, run_id: str | Non
 
 @click.command()
 @click.option("--to", metavar="N", help="The default is the model before the live one.")
-@click.option("--reason", default="no reason given", help="It goes on the record.")
+@click.option("--reason", default=_NO_REASON, help="It goes on the record.")
 @click.option("--hold", is_flag=True, help="Also stop all pushes until --lift.")
 @click.option("--lift", is_flag=True, help="End a hold, and roll nothing back.")
+@click.option(
+    "--abandon",
+    is_flag=True,
+    help="Give up a lost or damaged live version when no other is left to go back to.",
+)
 @with_config
 def rollback(
-    terminal: Terminal, loaded: "Loaded", to: str | None, reason: str, hold: bool, lift: bool
+    terminal: Terminal,
+    loaded: "Loaded",
+    to: str | None,
+    reason: str,
+    hold: bool,
+    lift: bool,
+    abandon: bool,
 ) -> None:
     """Make an earlier model live again, as a new version."""
     from pipeline.lineage.store import Store
-    from pipeline.registry.rollback import roll_back, rollback_target
+    from pipeline.registry.rollback import abandon_live, choose_target, roll_back
     from pipeline.registry.versions import Hold, Registry
     from pipeline.root import Root
 
@@ -65,25 +78,37 @@ def rollback(
     root, registry = Root.of(config), Registry.of(config)
     root.require_known_format()
     if lift:
-        if to or hold:
-            raise ConfigError("--lift takes neither --to nor --hold.")
-        terminal.result("Lifted the hold." if registry.hold else "There is no hold.")
-        registry.set_hold(None)
+        if to or hold or abandon:
+            raise ConfigError("--lift takes neither --to nor --hold nor --abandon.")
+        if was_held := registry.hold:
+            registry.set_hold(None)
+        terminal.result("Lifted the hold." if was_held else "There is no hold.")
         return
-    target = registry.named(to, "--to") if to else rollback_target(registry.versions())
-    if target is None:
-        raise ConfigError(f"{registry.folder} has no earlier model to roll back to.")
-    if hold:  # First, so that no push slips in between.
-        registry.set_hold(Hold(since=datetime.now(UTC), reason=reason))
-        terminal.say(f"Pushes are on hold until: headrace rollback {quoted(loaded)} --lift")
-    with _explaining_refusals(loaded):
+    if abandon:
+        if to or hold:
+            raise ConfigError("--abandon takes neither --to nor --hold.")
+        if reason == _NO_REASON or not reason.strip():
+            raise ConfigError("--reason: say why the live version is given up.")
+        number = abandon_live(registry, reason, _user())
+        terminal.result(
+            f"Abandoned version {number}. The next run has no live model to compare with."
+        )
+        return
+    target = choose_target(registry, to)
+    with _explaining_refusals(loaded), registry.locked():  # No push slips in before the hold.
         version = roll_back(registry, target, reason, _user())
+        if hold:
+            registry.set_hold(Hold(since=datetime.now(UTC), reason=reason))
+            terminal.say(f"Pushes are on hold until: headrace rollback {quoted(loaded)} --lift")
     terminal.result(
         f"Rolled back to the model of version {target.number}, now version {version.number}."
     )
-    if root.has_metadata:
-        Store(root).record_release(version)
-        root.store_records()
+    try:
+        if root.has_metadata:
+            Store(root).record_release(version)
+            root.store_records()
+    except ConfigError as error:  # Its exit code would say that nothing has changed.
+        terminal.say(f"The rollback stands, but only its version records it. {error}")
 
 
 @click.command()
@@ -130,6 +155,7 @@ def _user() -> str:
 
 @contextmanager
 def _explaining_refusals(loaded: "Loaded") -> Iterator[None]:
+    from pipeline.registry.claims import OvertakenError
     from pipeline.registry.versions import LiveVersionChangedError, OnHoldError
 
     try:
@@ -142,3 +168,5 @@ def _explaining_refusals(loaded: "Loaded") -> Iterator[None]:
         raise ConfigError(
             f"Version {number} has just gone live. Look at it, and try again."
         ) from None
+    except OvertakenError as error:
+        raise ConfigError(f"Nothing was published: {error}. Look at it, and try again.") from None

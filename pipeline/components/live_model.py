@@ -13,9 +13,11 @@ class LiveModel(Stage):
     is_shown = False
 
     def execute(self) -> Outcome:
-        live = Registry.of(self.config).live()
+        registry = Registry.of(self.config)
+        live = registry.live()
         if live is None:
             return Outcome("ran", "none", None, properties={LIVE_MODEL: {"live_version": 0}})
+        registry.remember(live)
         properties = {LIVE_MODEL: {"live_version": live.number}}
         return Outcome(
             "ran", f"version {live.number}", live.folder, {LIVE_MODEL: live.folder}, properties

@@ -7,8 +7,11 @@ from tfx.types import standard_artifacts as artifacts
 
 from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
 from pipeline.gate.verdict import VERDICT_FILE, Verdict
+from pipeline.registry.candidates import Candidate
+from pipeline.registry.claims import OvertakenError
 from pipeline.registry.release import release
 from pipeline.registry.versions import LiveVersionChangedError, OnHoldError, Registry, Version
+from pipeline.registry.withdrawals import is_withdrawn
 
 _MADE_BY = {
     "examples": "ExampleGen",
@@ -47,24 +50,26 @@ class Pusher(Stage):
         verdict = Verdict.read(self.paths["model_blessing"] / VERDICT_FILE)
         if not verdict.passed:
             return _not_pushed("rejected", "; ".join(verdict.reasons))
-        live, model = self.live, self.record_of("model").fingerprint
-        if live and live.record and model == live.record.model_fingerprint:
+        registry, live = Registry.of(self.config), self.live
+        registry.live()  # It may have been lost or damaged since the run began.
+        folders = {stage: self.paths[name].parent for name, stage in _MADE_BY.items()}
+        candidate = Candidate(self.run, folders)
+        config = self.config.model_dump(mode="json", exclude_unset=True)
+        if live and live.fingerprint == candidate.fingerprint:
             return _not_pushed(
                 "unchanged", f"this model is live as version {live.number}", live.folder
             )
-        if live and live.record and model in live.record.withdrawn:
+        if is_withdrawn(candidate, config, registry):
+            if not live:
+                why = "this model was rolled back; `headrace promote` pushes it all the same"
+                return _not_pushed("rejected", why)
             why = f"this model was rolled back, so version {live.number} stays live"
             return _not_pushed("unchanged", why, live.folder)
         try:
-            version = release(
-                Registry.of(self.config),
-                live,
-                {stage: self.paths[name].parent for name, stage in _MADE_BY.items()},
-                name=self.config.name,
-                run=self.run,
-                reason="; ".join(verdict.reasons),
-                config=self.config.model_dump(mode="json", exclude_unset=True),
-            )
+            replaces = live.number if live else 0
+            version = release(registry, candidate, replaces, config, "; ".join(verdict.reasons))
+        except OvertakenError as error:
+            return _not_pushed("rejected", f"{error}; run again to compare with its model")
         except LiveVersionChangedError as error:
             problem = f"version {error} went live while this model was judged"
             return _not_pushed("rejected", f"{problem}; run again to compare with it")

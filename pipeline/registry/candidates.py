@@ -77,6 +77,10 @@ def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
 def _is_whole(folder: Path, memo: DigestMemo) -> bool:
     fetch(folder)
     try:
-        return memo.is_intact(folder, StageRecord.read(folder / STAGE_FILE).digests)
+        digests = StageRecord.read(folder / STAGE_FILE).digests
     except (OSError, ValueError):
         return False
+    # The training's logs are no part of the model.
+    return memo.is_intact(
+        folder, {n: d for n, d in digests.items() if not n.startswith("model_run/")}
+    )

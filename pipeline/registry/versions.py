@@ -4,25 +4,31 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from pipeline.config.config import Config
 from pipeline.data.layout import Layout
-from pipeline.digests import folder_digests
+from pipeline.digests import input_digest
 from pipeline.lineage.records import StageRecord
+from pipeline.registry import claims, receipts
+from pipeline.registry.claims import GRAPH_FILE
+from pipeline.registry.receipts import Receipt
+from pipeline.registry.recipes import Recipe
+from pipeline.root import Root
 from pipeline.storage import mirror
 from trainer_module import atomic
-from trainer_module.errors import SettingError, suggestion
+from trainer_module.errors import ConfigError, HeadraceError, SettingError, listing, suggestion
 from trainer_module.locations import url_of
 from trainer_module.model_files import EXTRAS
 from trainer_module.settings import Record
 
-GRAPH_FILE = "saved_model.pb"
-"""On an object store, it makes a version visible."""
 HOLD_FILE = "hold.json"
+_UPLOAD = ".upload"
 VERSION_FILE = EXTRAS / "version.json"
 VERDICT_FILE = EXTRAS / "verdict.json"
 SCHEMA_FILE = EXTRAS / "schema.pbtxt"
@@ -41,6 +47,12 @@ STAGES_ON_RECORD = (
 )
 
 
+def _with_every_stage(stages: dict[str, StageRecord]) -> dict[str, StageRecord]:
+    if not stages.keys() >= set(STAGES_ON_RECORD):
+        raise ValueError("a stage is missing")
+    return stages
+
+
 class VersionRecord(Record):
     name: str
     run: str
@@ -49,13 +61,15 @@ class VersionRecord(Record):
     metrics: dict[str, float | None]
     layout: Layout
     config: dict[str, Any]
-    stages: dict[str, StageRecord]
+    stages: Annotated[dict[str, StageRecord], AfterValidator(_with_every_stage)]
     action: Literal["pushed", "promoted", "rollback"] = "pushed"
     user: str = ""
     """Who promoted it, or rolled back to it."""
     copy_of: int | None = None
     withdrawn: list[str] = []
     """The fingerprints of the models that were rolled back, which no run pushes again."""
+    recipes: dict[str, Recipe] = {}
+    """Of this model and of the withdrawn ones, by fingerprint."""
     digests: dict[str, str] = {}
     """Of its other files."""
 
@@ -94,8 +108,38 @@ class Version:
 
     @property
     def is_intact(self) -> bool:
-        record = self.whole().record
-        return record is not None and record.digests.items() <= folder_digests(self.folder).items()
+        return not self.damaged_files()
+
+    def damaged_files(self, checksum: str = "") -> list[str]:
+        """Those that are missing or changed. `checksum` is that of `version.json`, if known."""
+        stored = mirror.fetch(self.folder)
+        if self.record is None:
+            return [str(VERSION_FILE)]
+
+        def is_whole(name: str, digest: str) -> bool:
+            is_only_in_mirror = url_of(self.folder) and self.folder / name not in stored
+            return not is_only_in_mirror and input_digest(self.folder / name) == digest
+
+        if checksum and not is_whole(str(VERSION_FILE), checksum):
+            return [str(VERSION_FILE)]
+        return [name for name, digest in self.record.digests.items() if not is_whole(name, digest)]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it has none of the files that Headrace adds to a model when it pushes."""
+        added = (VERSION_FILE, VERDICT_FILE, TRAIN_KEYS_FILE)
+        return not any((self.folder / name).exists() for name in added)
+
+    @property
+    def receipt(self) -> Receipt | None:
+        return self.record and Receipt(
+            number=self.number,
+            run=self.record.run,
+            fingerprint=self.fingerprint,
+            checksum=input_digest(self.folder / VERSION_FILE),
+            withdrawn=self.record.withdrawn,
+            recipes=self.record.recipes,
+        )
 
     @property
     def identity(self) -> str:
@@ -103,8 +147,12 @@ class Version:
         return f"{self.number}:{self.fingerprint}"
 
 
-class LiveVersionChangedError(Exception):
+class LiveVersionChangedError(HeadraceError):
     """The version that a decision was made against is no longer the live one."""
+
+
+class BrokenVersionError(ConfigError):
+    """A version is lost or damaged."""
 
 
 class Hold(Record):
@@ -115,31 +163,22 @@ class Hold(Record):
         return f"pushes are on hold since {self.since:%Y-%m-%d %H:%M} UTC ({self.reason})"
 
 
-class OnHoldError(Exception):
+class OnHoldError(HeadraceError):
     """Takes the `Hold`."""
 
 
 class Registry:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, root: Root | None = None) -> None:
+        self.folder, self.root = folder, root
+        self._receipt_files = [receipts.in_serving_folder(folder)]
+        self._receipt_files += [receipts.in_root(root, folder)] if root else []
 
     @classmethod
     def of(cls, config: Config) -> "Registry":
-        return cls(config.serving_folder)
-
-    def named(self, name: str, key: str = "--version") -> Version:
-        """By its number, or as `live`."""
-        known = {str(version.number): version for version in self.versions()}
-        name = next(reversed(known), name) if name == "live" else name
-        if name not in known:
-            problem = f"there is no version {name}. {suggestion('', known)}"
-            raise SettingError(
-                key, problem if known else f"there is no model in {self.folder} yet."
-            )
-        return known[name].whole()
+        return cls(config.serving_folder, Root.of(config))
 
     def versions(self) -> list[Version]:
-        """From an object store, only their records are fetched."""
+        """Whole or not. From an object store, only their records are fetched."""
         found: Iterable[Path] = filter(Path.is_dir, self.folder.glob("[0-9]*"))
         if url_of(self.folder):
             stored = mirror.fetch(self.folder, only=lambda file: file.suffix in (".json", ".jsonl"))
@@ -153,12 +192,74 @@ class Registry:
         )
 
     def live(self) -> Version | None:
-        return next((version.whole() for version in self.versions()[-1:]), None)
+        """Raises `BrokenVersionError` if it is lost or damaged, until it has been abandoned."""
+        latest, versions = self._look()
+        number = _highest_number(latest, versions)
+        live = next((version for version in versions if version.number == number), None)
+        fault = self._fault(number, live, latest) if number else ""
+        if not fault:
+            return live
+        if latest and latest.number == number and latest.abandoned:
+            return None
+        raise BrokenVersionError(f"The live version {fault}\n{_remedies(number, latest, versions)}")
+
+    def named(self, name: str, key: str = "--version") -> Version:
+        """By its number, or as `live`. Raises `BrokenVersionError` if it is lost or damaged."""
+        latest, versions = self._look()
+        is_live = name in ("live", str(_highest_number(latest, versions)))
+        if is_live and (live := self.live()):
+            return live
+        known = {str(version.number): version for version in versions}
+        if name not in known:
+            problem = f"there is no version {name}. {suggestion('', known)}"
+            is_empty = name == "live" or not known
+            raise SettingError(
+                key, f"there is no model in {self.folder} yet." if is_empty else problem
+            )
+        if fault := self._fault(int(name), known[name], latest):
+            raise BrokenVersionError(
+                f"Version {fault} Put a copy of the folder back, or choose another with {key}."
+            )
+        return known[name]
+
+    def fault(self) -> BrokenVersionError | None:
+        """What `live` would raise."""
+        try:
+            self.live()
+        except BrokenVersionError as error:
+            return error
+        return None
+
+    def latest(self) -> Receipt | None:
+        """Of the last version that Headrace is known to have published here, lost or not."""
+        return self._look()[0]
+
+    def highest_number(self) -> int:
+        """That of the live version, also if it is lost. 0 before the first push."""
+        return _highest_number(*self._look())
+
+    def remember(self, version: Version) -> None:
+        """Tells the root of a version that another root, or an earlier release, has pushed."""
+        latest, receipt = self.latest(), version.receipt
+        if receipt and latest and latest.abandoned:  # Its folder has been put back after all.
+            self.store_receipt(receipt)
+        elif receipt and self.root:
+            receipt.store(receipts.in_root(self.root, self.folder))
+
+    def store_receipt(self, receipt: Receipt) -> None:
+        for file in self._receipt_files:
+            receipt.store(file)
 
     @property
     def hold(self) -> Hold | None:
         mirror.fetch(self.folder / HOLD_FILE, prune=True)
-        return Hold.read(self.folder / HOLD_FILE) if (self.folder / HOLD_FILE).exists() else None
+        try:
+            return Hold.read(self.folder / HOLD_FILE)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except ValueError:
+            since = datetime.fromtimestamp((self.folder / HOLD_FILE).stat().st_mtime, UTC)
+            return Hold(since=since, reason=f"{HOLD_FILE} is damaged")
 
     def set_hold(self, hold: Hold | None) -> None:
         with self.locked():
@@ -170,10 +271,8 @@ class Registry:
                 (self.folder / HOLD_FILE).unlink(missing_ok=True)
 
     def locked(self) -> AbstractContextManager[object]:
-        """Several roots may push to one folder. TF Serving ignores names that are not numbers."""
-        import filelock
-
-        return filelock.FileLock(self.folder / ".lock")
+        """Several roots may push to one folder. The thread that has the lock may take it again."""
+        return self._lock
 
     def publish(
         self,
@@ -186,20 +285,90 @@ class Registry:
 
         `replaces` is the number of the live version that the caller knows of, or 0.
         """
+        require_as_known = partial(self._require_as_known, replaces, despite_hold)
         with self.locked():
-            self._require_as_known(replaces, despite_hold)
+            require_as_known()
+            number = self.highest_number() + 1
+            # On an object store, the number is only known once it has been claimed.
+            folder = self.folder / (_UPLOAD if url_of(self.folder) else str(number))
             atomic.remove_drafts(self.folder)
-            version = Version(self.folder / str(replaces + 1))
-            atomic.remove_folder(version.folder)  # In a mirror, an upload that was cut off.
-            with atomic.writing_folder(version.folder) as draft:
+            atomic.remove_folder(self.folder / _UPLOAD)
+            with atomic.writing_folder(folder) as draft:
                 shutil.copytree(model, draft, dirs_exist_ok=True)
                 complete(draft)
-                self._require_as_known(replaces, despite_hold)  # No lock reaches other machines.
-            mirror.store(version.folder, last=GRAPH_FILE)
+                require_as_known()  # No lock reaches other machines.
+            if url_of(self.folder):
+                folder = claims.upload(folder, number, require_as_known)
+            version = Version(folder)
+            self.store_receipt(version.receipt or Receipt(number=version.number))
         return version
 
     def _require_as_known(self, live: int, despite_hold: bool) -> None:
         if not despite_hold and (hold := self.hold):
             raise OnHoldError(hold)
-        if (found := max((version.number for version in self.versions()), default=0)) != live:
+        latest, versions = self._look()
+        found = _highest_number(latest, versions)
+        is_abandoned = latest and latest.number == found and latest.abandoned
+        if found != live and not (is_abandoned and live == 0):
             raise LiveVersionChangedError(found)
+
+    def _look(self) -> tuple[Receipt | None, list[Version]]:
+        # A push writes its receipt last. Read first, it cannot be ahead of the list of versions.
+        stored = list(filter(None, map(Receipt.at, self._receipt_files)))
+        recalled = None if stored else self._receipt_from_history
+        versions = self.versions()
+        present = next((version.receipt for version in reversed(versions) if version.record), None)
+        known = filter(None, [*stored, present, recalled])
+        return max(known, key=lambda r: (r.number, bool(r.abandoned)), default=None), versions
+
+    def _fault(self, number: int, version: Version | None, latest: Receipt | None) -> str:
+        if version is None:
+            return f"{number} is lost: there is no model in {self.folder / str(number)}."
+        checksum = latest.checksum if latest and latest.number == number else ""
+        is_on_record = latest and latest.number == number and latest.run
+        damaged = version.damaged_files(checksum)
+        if not damaged or (version.is_foreign and not is_on_record):
+            return ""
+        return f"{number} is damaged. Missing or changed in {version.folder}: {listing(damaged)}."
+
+    @cached_property
+    def _receipt_from_history(self) -> Receipt | None:
+        if not (self.root and self.root.latest_layout()):  # No run has read any data here.
+            return None
+        from pipeline.registry.history import receipt_from_history
+
+        return receipt_from_history(self.root, self.folder)
+
+    @cached_property
+    def _lock(self) -> AbstractContextManager[object]:
+        import filelock
+
+        return filelock.FileLock(self.folder / ".lock")  # TF Serving ignores all but numbers.
+
+
+def _highest_number(latest: Receipt | None, versions: list[Version]) -> int:
+    return max(latest.number if latest else 0, versions[-1].number if versions else 0)
+
+
+def _remedies(number: int, latest: Receipt | None, versions: list[Version]) -> str:
+    """The commands that lead on from a live version that is lost or damaged."""
+    receipt = latest if latest and latest.number == number else Receipt(number=number)
+    earlier = (v for v in reversed(versions) if v.number < number and v.record and v.is_intact)
+    # Another copy of the same model comes first, and a model that was rolled back comes last.
+    target = min(
+        earlier,
+        key=lambda v: (v.fingerprint != receipt.fingerprint, v.fingerprint in receipt.withdrawn),
+        default=None,
+    )
+    ways = {}
+    if target and target.fingerprint == receipt.fingerprint:
+        ways["restore it from its copy"] = f"rollback CONFIG --to {target.number}"
+    else:
+        if receipt.run:
+            ways["restore it from its run"] = f"promote CONFIG --run {receipt.run} --reason restore"
+        if target:
+            ways["go back to an earlier model"] = f"rollback CONFIG --to {target.number}"
+        else:
+            ways["go on with no live model"] = "rollback CONFIG --abandon --reason TEXT"
+    lines = (f"  {way}: headrace {command}" for way, command in ways.items())
+    return "\n".join(["Put a copy of the folder back, or:", *lines])

@@ -24,6 +24,8 @@ class Shelf:
     def refresh(self) -> None:
         """The old model serves until the new one has loaded and warmed up."""
         for version in reversed(self._registry.versions()):
+            if self._would_fall_back_to(version):
+                return
             if servable := self._load(version):
                 earlier, self.current = self.current, servable
                 if earlier and earlier is not servable:
@@ -34,6 +36,11 @@ class Shelf:
     def pinned(self, number: int) -> Servable | None:
         found = (version for version in self._registry.versions() if version.number == number)
         return next(map(self._load, found), None)
+
+    def _would_fall_back_to(self, version: Version) -> bool:
+        """If the live version's folder is lost, the one below may be a model that was withdrawn."""
+        current = self.current.number if self.current else 0
+        return version.number < current and current <= self._registry.highest_number()
 
     def _load(self, version: Version) -> Servable | None:
         with self._loading:

@@ -1,0 +1,48 @@
+"""What is known of the latest version when its folder is gone or cannot be trusted."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.digests import value_digest
+from pipeline.registry.recipes import Recipe
+from pipeline.root import Root
+from pipeline.storage import mirror
+from trainer_module.locations import portable, url_of
+from trainer_module.settings import Record
+
+
+class Receipt(Record):
+    number: int
+    run: str = ""
+    fingerprint: str = ""
+    checksum: str = ""
+    """Of the version's `version.json`, which has the checksums of its other files."""
+    withdrawn: list[str] = []
+    recipes: dict[str, Recipe] = {}
+    abandoned: str = ""
+    """Who gave the version up as lost, when and why."""
+
+    @classmethod
+    def at(cls, path: Path) -> "Receipt | None":
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
+            if mirror.fetch(path) or not url_of(path):
+                return cls.read(path)
+        return None
+
+    def store(self, path: Path) -> None:
+        """A later receipt stays, which another machine may have written meanwhile."""
+        earlier = self.at(path)
+        if earlier != self and not (earlier and earlier.number > self.number):
+            self.write(path)
+            mirror.store(path)
+
+
+def in_serving_folder(folder: Path) -> Path:
+    """This copy tells every root that pushes to the folder."""
+    return folder / ".latest.json"
+
+
+def in_root(root: Root, folder: Path) -> Path:
+    """This copy outlives the serving folder. One inside the root is known after a move too."""
+    place = folder.relative_to(root.path) if folder.is_relative_to(root.path) else folder
+    return root.path / "pushed" / f"{value_digest(portable(place))}.json"
