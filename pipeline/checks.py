@@ -1,7 +1,9 @@
 """The problems that can be found without running. Built-in tasks need no TensorFlow for it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from pydantic import ValidationError
 
@@ -14,12 +16,13 @@ from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
 from pipeline.data.reading import read_files
 from pipeline.data.survey import survey
 from pipeline.gate.slices import column_of
+from pipeline.memory import memory_problems
 from pipeline.registry.versions import Registry, Version
 from pipeline.root import Root
 from pipeline.training.origins import find_origin
-from trainer_module.errors import DataError, SettingError, SettingErrors, suggestion
+from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from trainer_module.metrics import names
-from trainer_module.tasks.registry import loaded_settings, task_class
+from trainer_module.tasks.registry import BUILT_IN, loaded_settings, task_class
 from trainer_module.tasks.settings import TaskSettings
 from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
@@ -37,7 +40,8 @@ class Checked:
 def check(loaded: Loaded, accept_data: bool = False) -> Checked:
     """Raises one error with all problems of the config, or else the first that the data has."""
     config, problems = loaded.config, list(loaded.problems)
-    if misplaced := list(cluster_problems(config)):
+    misplaced = list(cluster_problems(config))
+    if misplaced or any(problem.key in ("root", "push.path") for problem in problems):
         raise loaded.error(problems + misplaced)
     Root.of(config).require_known_format()
     live = Registry.of(config).live()
@@ -54,12 +58,14 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
 
     for finder in (
         lambda: _task_problems(config, found),
+        lambda: _bound_problems(config),
         lambda: _slice_problems(config.gate, columns, found),
         lambda: _training_problems(config, found),
         lambda: _origin_problems(config, live),
+        lambda: memory_problems(config, found) if found else iter(()),
     ):
         try:
-            problems += finder()
+            problems += islice(finder(), MOST_PROBLEMS + 1)
         except SettingError as error:
             problems.append(error)
     if problems:
@@ -99,6 +105,28 @@ def _unknown_metrics(named: dict[str, str | None], known: Sequence[str]) -> Iter
             is_other_kind = name in (*names.for_classes(0), *names.for_classes(2))
             hint = f"It has: {', '.join(known)}." if is_other_kind else suggestion(name, known)
             yield SettingError(key, f'this task and label have no metric "{name}". {hint}')
+
+
+def _bound_problems(config: Config) -> Iterator[SettingError]:
+    """A user's task may give a familiar name to a metric with another range."""
+    gate, is_built_in = config.gate, config.task.type in BUILT_IN
+    for setting in ("floors", "ceilings", "slice_floors", "slice_ceilings"):
+        for name, bound in getattr(gate, setting).items():
+            least, most = names.range_of(name) if is_built_in else (-math.inf, math.inf)
+            if not least <= bound <= most:
+                limit = f"at most {most:.4g}" if bound > most else f"at least {least:.4g}"
+                always_met = (bound > most) == setting.endswith("ceilings")
+                result = "every model meets" if always_met else "no model can meet"
+                problem = f"{name} is {limit}, so {result} {bound:g}."
+                is_percentage = most == 1 and 10 <= bound <= 100
+                advice = f" For {bound:g}%, write {bound / 100:g}." if is_percentage else ""
+                yield SettingError(f"gate.{setting}.{name}", problem + advice)
+    for scope in ("", "slice_"):
+        ceilings = getattr(gate, f"{scope}ceilings")
+        for name, floor in getattr(gate, f"{scope}floors").items():
+            if floor > ceilings.get(name, math.inf):
+                problem = f"no model can meet both {floor:g} and the ceiling of {ceilings[name]:g}."
+                yield SettingError(f"gate.{scope}floors.{name}", problem)
 
 
 def _task_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:

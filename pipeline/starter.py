@@ -23,6 +23,7 @@ from pipeline.storage.staging import stage_in
 from pipeline.tables.formats import open_table
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, listing, suggestion
+from trainer_module.settings import require_possible_path
 from trainer_module.tasks.registry import BUILT_IN
 
 _LIKELY_LABELS = ("label", "target", "class", "y", "outcome")
@@ -45,6 +46,7 @@ def bundled(name: str) -> Path:
 
 
 def write_taxi_example(config: Path) -> Path:
+    require_possible_path(config, "-o")
     tfx = importlib.util.find_spec("tfx")  # Found, not imported: that would take seconds.
     assert tfx and tfx.origin
     copies = {
@@ -72,6 +74,8 @@ def write_config(
     """Returns where the config is, and what the user should know."""
     if task and task not in BUILT_IN:
         raise ConfigError(f'--task: there is no task "{task}". {suggestion(task, BUILT_IN)}')
+    require_possible_path(data, "DATA")
+    require_possible_path(output or "", "-o")
     name = _name_for(output.stem if output else data)
     output = output or Path(f"{name}.yaml")
     if output.exists():

@@ -44,6 +44,8 @@ class Column(Record):
     """Of an array."""
     shape: list[int | None] = []
     """Of an array, with None where rows may differ."""
+    offset: float = 0.0
+    """Of a number that float32 would blur. The model takes it as float64, and subtracts this."""
 
     @property
     def is_plain(self) -> bool:
@@ -81,6 +83,8 @@ class Dataset(Record):
     shards: list[Shard] = []
     largest: dict[str, list[int]] = {}
     """For each array column, the greatest length of each axis."""
+    empty_columns: list[str] = []
+    """The features that have no value in the train split. Transform tells `preprocess` of them."""
 
     @classmethod
     def of_examples(cls, examples: Path) -> Self:

@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+MOST_PROBLEMS = 50
+"""How many wrong settings one message lists."""
+
 
 class HeadraceError(Exception):
     exit_code = 1
@@ -66,6 +69,11 @@ def listing(items: Iterable[str], most: int = 5) -> str:
     names = list(items)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def shortened(text: str, most: int) -> str:
+    """Without its middle, if it is too long."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 
 
 def counted(count: int, noun: str) -> str:

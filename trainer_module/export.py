@@ -1,5 +1,6 @@
 """Writes the SavedModel: preprocessing, network and outputs, for TensorFlow alone to load."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from trainer_module.dataset import Column
+from trainer_module.literal_paths import literal_path
 from trainer_module.model_files import CHECKPOINT, DESCRIPTION, ModelDescription
 from trainer_module.tensors import (
     Tensors,
@@ -33,7 +35,9 @@ def export(setup: Setup, step: int, folder: Path) -> None:
     def serve(given: Tensors) -> Tensors:
         rows = tf.shape(given[features[0].name])[:1]
         absent = [column for column in task.dataset.used_columns if column.name not in given]
-        columns = given | {column.name: tf.fill(rows, missing_value(column)) for column in absent}
+        columns = given | {
+            c.name: tf.fill(rows, tf.constant(missing_value(c), dtype_of(c))) for c in absent
+        }
         batch = task.model_inputs(setup.preprocessor(columns), seeds=None)
         return task.outputs(batch, model(batch, training=False))
 
@@ -45,7 +49,7 @@ def export(setup: Setup, step: int, folder: Path) -> None:
     read = {id(v) for v in signatures["serving_default"].get_concrete_function().variables}
     module.weights = [variable.value for variable in model.variables if id(variable.value) in read]
     module.preprocessor = setup.preprocessor
-    tf.saved_model.save(module, str(folder), signatures=signatures)
+    tf.saved_model.save(module, literal_path(folder), signatures=signatures)
     _name_inputs_as_columns(folder / "saved_model.pb", features)
 
     arrays = {f"model/{name}": values for name, values in weights.items()}
@@ -77,10 +81,22 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
     def from_examples(examples: tf.Tensor) -> Tensors:
-        spec = {c.name: tf.io.FixedLenFeature([], dtype_of(c), missing_value(c)) for c in features}
-        return traced(tf.io.parse_example(examples, spec))
+        spec = {
+            c.name: tf.io.RaggedFeature(tf.float32)
+            if c.offset
+            else tf.io.FixedLenFeature([], dtype_of(c), missing_value(c))
+            for c in features
+        }
+        parsed = tf.io.parse_example(examples, spec)
+        return traced(parsed | {c.name: _summed(parsed[c.name]) for c in features if c.offset})
 
     return {"serving_default": from_columns if dense else traced, "examples": from_examples}
+
+
+def _summed(terms: tf.RaggedTensor) -> tf.Tensor:
+    """Undoes `as_float32_terms`. A row with no term is missing."""
+    sums = tf.reduce_sum(tf.cast(terms, tf.float64), axis=1)
+    return tf.where(terms.row_lengths() > 0, sums, tf.constant(math.nan, tf.float64))
 
 
 def _name_inputs_as_columns(path: Path, features: Sequence[Column]) -> None:

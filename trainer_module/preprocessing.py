@@ -7,6 +7,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from trainer_module.dataset import Dataset
+from trainer_module.literal_paths import literal_path
 from trainer_module.task import Task
 from trainer_module.tensors import Tensors, graph_names
 
@@ -21,9 +22,15 @@ class Preprocessor(tf.Module):
 
     def __init__(self, transform_graph: Path, dataset: Dataset) -> None:
         super().__init__()
-        self.analysis = tft.TFTransformOutput(str(transform_graph))
+        self.analysis = tft.TFTransformOutput(literal_path(transform_graph))
         self._layer = self.analysis.transform_features_layer()
-        self._names = tuple(graph_names(dataset.used_columns).items())
+        names = graph_names(dataset.used_columns)
+        self._inputs = tuple((c.name, names[c.name], c.offset) for c in dataset.used_columns)
 
     def __call__(self, columns: Tensors) -> Tensors:
-        return dict(self._layer({key: columns[name] for name, key in self._names}))
+        # tf.Transform takes no float64, so offsets are subtracted in front of its graph.
+        inputs = {
+            key: tf.cast(columns[name] - offset, tf.float32) if offset else columns[name]
+            for name, key, offset in self._inputs
+        }
+        return dict(self._layer(inputs))

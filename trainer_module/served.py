@@ -9,6 +9,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from trainer_module import arrays
+from trainer_module.literal_paths import literal_path
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.tensors import signature_names, to_tensors
@@ -19,7 +20,7 @@ class ServedModel:
         self.description = ModelDescription.read(folder / DESCRIPTION)
         self.features = self.description.dataset.features()
         self._keywords = signature_names(self.features)
-        self._loaded = tf.saved_model.load(str(folder))
+        self._loaded = tf.saved_model.load(literal_path(folder))
 
     def predict(self, rows: pa.RecordBatch) -> Outputs:
         size = self.description.batch_size

@@ -15,7 +15,11 @@ from pydantic import (
 )
 
 from trainer_module import atomic
+from trainer_module.errors import ConfigError
 from trainer_module.locations import portable, resolved
+
+_LONGEST_PATH = 4095
+_LONGEST_NAME = 255
 
 
 class Settings(BaseModel):
@@ -43,14 +47,36 @@ class Record(BaseModel):
         atomic.write_text(path, self.model_dump_json(indent=1))
 
 
+def path_problem(path: str | Path) -> str | None:
+    """Why no file can have this path. It does not repeat the path, which may be huge."""
+    encoded = str(path).encode(errors="replace")
+    if b"\0" in encoded:
+        return "a path cannot hold a NUL character"
+    if len(encoded) > _LONGEST_PATH:
+        return f"a path can have {_LONGEST_PATH:,} bytes, and this one has {len(encoded):,}"
+    if (longest := max(map(len, encoded.split(b"/")))) > _LONGEST_NAME:
+        return f"a name in a path can have {_LONGEST_NAME} bytes, and one here has {longest:,}"
+    return None
+
+
+def require_possible_path(path: str | Path, argument: str) -> None:
+    if problem := path_problem(path):
+        raise ConfigError(f"{argument}: {problem}.")
+
+
 def from_config_folder(path: str, info: ValidationInfo) -> str:
+    if problem := path_problem(path):
+        raise ValueError(problem)
     path = str(resolved(path)) if path.startswith(("gs://", "s3://")) else path
     if "://" in path:
         raise ValueError(
             f"expected a local path, gs:// or s3://, got {path.partition('://')[0]}://"
         )
     folder = (info.context or {}).get("folder", "")
-    return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+    whole = os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+    if problem := path_problem(whole):
+        raise ValueError(problem)
+    return whole
 
 
 ConfigPath = Annotated[

@@ -18,24 +18,35 @@ Tensors = dict[str, tf.Tensor]
 
 
 def dtype_of(column: Column) -> tf.DType:
-    return tf.float32 if column.type in ("number", "boolean") else tf.string
+    if column.type in ("number", "boolean"):
+        return tf.float64 if column.offset else tf.float32
+    return tf.string
 
 
 def missing_value(column: Column) -> float | str | bytes:
     if column.type == "array":
         return arrays.encode(np.zeros([size or 0 for size in column.shape], column.dtype))
-    return math.nan if dtype_of(column) == tf.float32 else ""
+    return math.nan if dtype_of(column).is_floating else ""
 
 
 def canonical(values: pa.Array, column: Column) -> pa.Array:
-    """Numbers and booleans as float32, the rest as strings, with no nulls. A list is its lines."""
-    if dtype_of(column) == tf.float32:
-        return pc.fill_null(values.cast(pa.float32(), safe=False), math.nan)
+    """Numbers and booleans as floats, the rest as strings, with no nulls. A list is its lines."""
+    if dtype_of(column).is_floating:
+        floats = pa.float64() if column.offset else pa.float32()
+        return pc.fill_null(values.cast(floats, safe=False), math.nan)
     if column.type in ("image", "array"):
         return pc.fill_null(values, missing_value(column) or b"")
     if column.type == "categories":
         values = pc.binary_join(values, "\n")
     return pc.fill_null(values.cast(pa.string()), "")
+
+
+def as_float32_terms(value: float) -> list[float]:
+    """Up to three float32 values whose sum is the value, because `tf.Example` has no float64."""
+    terms = [float(np.float32(value))]
+    while len(terms) < 3 and math.isfinite(rest := value - sum(terms)) and rest:
+        terms.append(float(np.float32(rest)))
+    return terms
 
 
 def parse_array(cell: tf.Tensor, column: Column) -> tf.Tensor:
@@ -82,17 +93,23 @@ def graph_names(columns: Sequence[Column]) -> dict[str, str]:
 
 def signature_names(columns: Sequence[Column]) -> dict[str, str]:
     """The keyword of each column in a signature that `tf.saved_model.load` returns."""
-    return {
-        name: word if word and word.isascii() and not keyword.iskeyword(word) else f"column_{i}_"
-        for i, (name, word) in enumerate(python_keywords(columns).items())
-    }
+    words = python_keywords(columns)
+    # The export lower-cases these names, so they must differ in more than case.
+    taken, names = Counter(word.lower() for word in words.values() if word), {}
+    for index, (name, word) in enumerate(words.items()):
+        if not (word and word.isascii()) or keyword.iskeyword(word) or taken[word.lower()] > 1:
+            word = f"column_{index}_"
+            while word in taken:
+                word += "_"
+        names[name] = word
+    return names
 
 
 def python_keywords(columns: Sequence[Column]) -> dict[str, str | None]:
-    """What TensorFlow makes of each name as a keyword argument; None where two become the same."""
+    """What TensorFlow makes of each name as a keyword argument; None where that is taken."""
     words = {}
     for column in columns:
         word = "".join(character if character.isalnum() else "_" for character in column.name)
         words[column.name] = word if word[0].isalpha() else f"arg_{word}"
-    uses = Counter(words.values())
+    uses = Counter([*words.values(), "self"])  # A signature is called as a method.
     return {name: word if uses[word] == 1 else None for name, word in words.items()}

@@ -12,6 +12,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from pipeline.config.deployment import Beam
 from pipeline.storage.mirror import fetch
 from trainer_module.dataset import RowGroup, Shard, row_groups
+from trainer_module.literal_paths import literal_path
 from trainer_module.locations import portable
 
 _MOST_THREADS = 4
@@ -50,7 +51,7 @@ def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
 
 def for_libraries(path: Path, settings: Beam) -> str:
     """Where tf.Transform's and TFMA's writers put their files, on whichever machine they run."""
-    return portable(path) if settings.options else str(path)
+    return portable(path) if settings.options else literal_path(path)
 
 
 @beam.ptransform_fn

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
@@ -26,7 +27,7 @@ from pipeline.data.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.dataset import Column, Dataset, Shard, row_groups
-from trainer_module.errors import counted
+from trainer_module.errors import counted, listing
 from trainer_module.preprocessing import preprocessing_fn
 from trainer_module.tasks.registry import create_task, loaded_settings
 from trainer_module.tensors import canonical, dtype_of, graph_names
@@ -66,9 +67,11 @@ class Transform(CachedStage):
             seal(folder)
         mirror.remove(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
-        return Made(
-            counted(len(dataset.features()), "feature"), details={"parts": [f.name for f in spans]}
-        )
+        notes = []
+        if empty := listing(f'"{name}"' for name in dataset.empty_columns):
+            notes.append(f"Empty in the train split, so nothing is learned from: {empty}.")
+        summary = counted(len(dataset.features()), "feature")
+        return Made(summary, notes, {"parts": [folder.name for folder in spans]})
 
     @cached_property
     def _recipe(self) -> dict[str, Any]:
@@ -80,14 +83,17 @@ class Transform(CachedStage):
 
     @cached_property
     def _dataset(self) -> Dataset:
-        return Dataset.of_examples(self.paths["examples"])
+        dataset = Dataset.of_examples(self.paths["examples"])
+        empty = _empty_features(self.paths["examples"], dataset)
+        return dataset.model_copy(update={"empty_columns": empty})
 
     def _spans(self) -> dict[Path, list[Shard]]:
         """The train shards of each span, under the folder of its analysis. Empty without spans."""
         by_span = defaultdict(list)
         for shard in self._dataset.shards_of("train"):
             by_span[shard.span].append(shard)
-        recipe = [self._recipe, [column.model_dump() for column in self._dataset.used_columns]]
+        columns = [column.model_dump() for column in self._dataset.used_columns]
+        recipe = [self._recipe, columns, self._dataset.empty_columns]
         # With the name, because two spans may have the same rows.
         folders = {self.part_folder(own, [recipe, span]): own for span, own in by_span.items()}
         return folders if 1 < len(folders) <= _MOST_CACHED_SPANS else {}
@@ -129,12 +135,32 @@ class Transform(CachedStage):
         return analysed
 
 
+def _empty_features(examples: Path, dataset: Dataset) -> list[str]:
+    """A column is read only until it shows a value, which most do in the first row group."""
+    empty = [column for column in dataset.features() if column.is_plain]
+    for group in row_groups(examples, dataset.shards_of("train")):
+        if not empty:
+            break
+        rows = group.load([column.name for column in empty])
+        empty = [c for c in empty if not _has_value(_graph_input(rows[c.name], c))]
+    return [column.name for column in empty]
+
+
+def _has_value(cells: pa.Array) -> bool:
+    is_number = cells.type == pa.float32()
+    return (pc.is_finite(cells) if is_number else pc.not_equal(cells, b"")).true_count > 0
+
+
+def _graph_input(values: pa.Array, column: Column) -> pa.Array:
+    """What `Preprocessor` gives the graph in training and in serving."""
+    cells = canonical(values, column)
+    cells = pc.subtract(cells, column.offset) if column.offset else cells
+    return cells.cast(_arrow_type(column), safe=False)
+
+
 def _as_graph_inputs(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
     offsets = pa.array(np.arange(len(rows) + 1))
-    lists = [
-        pa.LargeListArray.from_arrays(offsets, canonical(rows[c.name], c).cast(_arrow_type(c)))
-        for c in columns
-    ]
+    lists = [pa.LargeListArray.from_arrays(offsets, _graph_input(rows[c.name], c)) for c in columns]
     return pa.RecordBatch.from_arrays(lists, list(graph_names(columns).values()))
 
 
@@ -151,9 +177,10 @@ def _adapter(columns: Sequence[Column]) -> TensorAdapterConfig:
 
 def _raw_metadata(columns: Sequence[Column]) -> tft.DatasetMetadata:
     names = graph_names(columns)
-    spec = {names[column.name]: tf.io.FixedLenFeature([], dtype_of(column)) for column in columns}
+    dtypes = {c.name: tf.float32 if dtype_of(c).is_floating else tf.string for c in columns}
+    spec = {names[name]: tf.io.FixedLenFeature([], dtype) for name, dtype in dtypes.items()}
     return tft.DatasetMetadata.from_feature_spec(spec)
 
 
 def _arrow_type(column: Column) -> pa.DataType:
-    return pa.float32() if dtype_of(column) == tf.float32 else pa.large_binary()
+    return pa.float32() if dtype_of(column).is_floating else pa.large_binary()

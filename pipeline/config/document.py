@@ -16,10 +16,12 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pipeline.tables.encoding import guess_encoding
 from trainer_module.errors import ConfigError, SettingError
+from trainer_module.settings import require_possible_path
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+_LONGEST_KEY = 1_000  # Of those whose line is looked up, which takes a pass for each dot.
 
 Key = tuple[str, ...]
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
@@ -35,6 +37,7 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
+        require_possible_path(path, "CONFIG")
         document = cls(str(path))
         values = document._parse(_text_of(path), ())
         if not isinstance(values, dict):
@@ -48,7 +51,7 @@ class Document:
 
     def located(self, problem: SettingError) -> str:
         """The problem, after the place of its key, or else of the nearest block around it."""
-        key = problem.key
+        key = problem.key[:_LONGEST_KEY]
         if key.startswith("--"):
             return str(problem)
         while key and key not in self._places:

@@ -1,6 +1,7 @@
 """Turns a YAML document into a `Config`, and pydantic's complaints into plain ones."""
 
 import copy
+import itertools
 import json
 import os
 import typing
@@ -14,8 +15,11 @@ from pydantic_core import ErrorDetails
 
 from pipeline.config.config import Config
 from pipeline.config.document import Document, Key
-from trainer_module.errors import ConfigError, SettingError, suggestion
+from pipeline.config.placement import folder_problems
+from trainer_module.errors import MOST_PROBLEMS, ConfigError, SettingError, shortened, suggestion
 from trainer_module.tasks.registry import BUILT_IN
+
+_LONGEST_MESSAGE = 2_000
 
 
 @dataclass(frozen=True)
@@ -53,25 +57,27 @@ def load_document(document: Document, folder: Path) -> Loaded:
     values, problems = copy.deepcopy(document.values), list(document.problems)
     while True:
         try:
-            return Loaded(Config.model_validate(values, context=context), document, problems)
+            config = Config.model_validate(values, context=context)
+            return Loaded(config, document, [*problems, *folder_problems(config)])
         except ValidationError as error:
             found = explain(error, Config, values)
         for problem in found.values():
             # A setting that was dropped for one problem is not reported again as absent.
             if not any(f"{known.key}.".startswith(f"{problem.key}.") for known in problems):
                 problems.append(problem)
-        if not sum(_drop(values, key) for key in found):
+        if len(problems) > MOST_PROBLEMS or not sum(_drop(values, key) for key in found):
             raise _error(document, problems)
 
 
 def explain(
     error: ValidationError, model: type[BaseModel], values: dict[str, Any], prefix: Key = ()
 ) -> dict[Key, SettingError]:
+    """Stops at one more problem than a message lists."""
     by_key: dict[Key, list[ErrorDetails]] = {}
     for details in error.errors():
         by_key.setdefault(_key_of(details, values), []).append(details)
     problems = {}
-    for key, alternatives in by_key.items():
+    for key, alternatives in itertools.islice(by_key.items(), MOST_PROBLEMS + 1):
         cause = alternatives[0].get("ctx", {}).get("error")
         if cause and cause.args and isinstance(inner := cause.args[0], SettingError):
             problems[key] = SettingError(".".join((*prefix, *key, inner.key)), inner.problem)
@@ -160,4 +166,8 @@ def _error(document: Document, problems: Iterable[SettingError]) -> ConfigError:
         number = message.removeprefix(f"{document.name}:").partition(":")[0]
         return int(number) if number.isdigit() else 0
 
-    return ConfigError("\n".join(sorted(map(document.located, problems), key=line_number)))
+    messages = [document.located(p) for p in itertools.islice(problems, MOST_PROBLEMS + 1)]
+    lines = sorted(messages[:MOST_PROBLEMS], key=line_number)
+    if len(messages) > MOST_PROBLEMS:
+        lines.append(f"There are more problems than these {MOST_PROBLEMS}.")
+    return ConfigError("\n".join(shortened(line, _LONGEST_MESSAGE) for line in lines))

@@ -1,10 +1,35 @@
 """Whether the config's paths can be reached from where it is to run."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from pipeline.config.config import Config
 from trainer_module.errors import SettingError
+from trainer_module.literal_paths import has_glob_characters
 from trainer_module.locations import portable, url_of
+
+# SQLite opens no path over 512 bytes, and each folder needs room for the names inside it.
+_LONGEST_ROOT_WITH_SQLITE = 488
+_LONGEST_FOLDER = 3_800
+
+
+def folder_problems(config: Config) -> Iterator[SettingError]:
+    """Whether the folders that a run writes to are folders, or can be made."""
+    longest_root = _LONGEST_FOLDER if config.metadata else _LONGEST_ROOT_WITH_SQLITE
+    folders = [
+        ("root", Path(config.root), longest_root),
+        ("push.path" if config.push.path else "root", config.serving_folder, _LONGEST_FOLDER),
+    ]
+    problems: dict[str, str] = {}
+    for key, folder, longest in folders:
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if (length := len(os.fsencode(folder))) > longest:
+            problems.setdefault(key, f"its path can have {longest:,} bytes, and has {length:,}.")
+        elif not (url_of(folder) or os.path.isdir(nearest)):
+            kind = "a file" if os.path.exists(nearest) else "a link to nothing"
+            problems.setdefault(key, f"{nearest} is {kind}, and a folder is needed there.")
+    yield from (SettingError(key, problem) for key, problem in problems.items())
 
 
 def vertex_problems(config: Config) -> Iterator[SettingError]:
@@ -28,6 +53,8 @@ def cluster_problems(config: Config) -> Iterator[SettingError]:
         yield SettingError(
             "root", f"{problem}. Use gs://, or a file system that its workers share."
         )
+    elif runner and has_glob_characters(root):
+        yield SettingError("root", "on a cluster, Beam reads [, *, ? and \\ in it as a glob.")
     if url_of(config.root) and config.train.device == "multi_worker" and config.vertex is None:
         yield SettingError("root", "several workers need a file system that they share, or Vertex.")
 

@@ -1,6 +1,7 @@
 """A quick look at the input: which files there are, how they will be read, and what is amiss."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from pipeline.config.config import Config
@@ -10,6 +11,7 @@ from pipeline.data.files import InputFile, describe, files_at, input_files, matc
 from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
 from pipeline.data.layout import Layout
 from pipeline.data.leakage import leak_warnings
+from pipeline.data.offsets import with_offsets
 from pipeline.root import Root
 from pipeline.storage.staging import stage_in
 from pipeline.tables.formats import open_table
@@ -18,7 +20,7 @@ from pipeline.tables.sample import Sample, sample_of
 from pipeline.tables.spellings import spellings_in
 from pipeline.tables.survey import lay_out, typed_sample
 from pipeline.validation.schemas import curated_types
-from trainer_module.errors import DataError, SettingError
+from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError
 from trainer_module.tasks.registry import needs_of
 
 
@@ -60,7 +62,8 @@ def _survey_tables(config: Config, live: Layout | None, earlier: Layout | None) 
     files, notes = input_files(data, find)
     tables = [open_table(file.path, options) for file in files]
     names = list(dict.fromkeys(name for table in tables for name in table.names))
-    if names and (problems := list(_unknown_columns(data, names, describe(files), live))):
+    unknown = _unknown_columns(data, names, describe(files), live)
+    if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
         raise UnknownColumnsError(problems, names)
     sample = sample_with_rows(tables, describe(files))
 
@@ -73,6 +76,8 @@ def _survey_tables(config: Config, live: Layout | None, earlier: Layout | None) 
     if not any(column.role == "feature" for column in layout.columns):
         raise DataError("No column is left to learn from, besides identifiers and ignored ones.")
     rows = typed_sample(sample, layout)
+    # A user's task gets each number as it is in the data.
+    layout = with_offsets(layout, rows if config.task.type == "tabular" else None)
     earlier_keys = earlier.key_columns if earlier and not earlier.split.by else []
     layout = layout.model_copy(
         update={"key_columns": splits.key_columns(layout, rows, earlier_keys)}

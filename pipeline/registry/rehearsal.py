@@ -11,9 +11,10 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 from trainer_module import arrays
 from trainer_module.dataset import Column
 from trainer_module.errors import HeadraceError
+from trainer_module.literal_paths import literal_path
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import DESCRIPTION, WARM_UP, ModelDescription
-from trainer_module.tensors import canonical
+from trainer_module.tensors import as_float32_terms, canonical
 
 _MOST_ROWS = 8
 
@@ -31,7 +32,7 @@ def rehearse(folder: Path, rows: pa.RecordBatch, expected: Sequence[Outputs]) ->
     ]
     try:
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder))
+            graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], literal_path(folder))
             for requests, outputs in zip(by_row, expected, strict=False):
                 for name, inputs in requests.items():
                     signature = graph.signature_def[name]
@@ -57,8 +58,11 @@ def _requests(row: pa.RecordBatch, features: Sequence[Column]) -> dict[str, dict
         cells = canonical(row[column.name], column).to_numpy(zero_copy_only=False)
         columns[column.name] = arrays.decode(cells[0])[None] if column.type == "array" else cells
         feature = example.features.feature[column.name]
-        values = feature.bytes_list if cells.dtype == object else feature.float_list
-        values.value.append(cells[0].encode() if isinstance(cells[0], str) else cells[0])
+        if cells.dtype != object:
+            feature.float_list.value.extend(as_float32_terms(float(cells[0])))
+        else:
+            cell = cells[0]
+            feature.bytes_list.value.append(cell.encode() if isinstance(cell, str) else cell)
     serialized = np.array([example.SerializeToString()], object)
     return {"serving_default": columns, "examples": {"examples": serialized}}
 

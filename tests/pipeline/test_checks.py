@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support import Project, customers
+from pipeline.config.loader import load
+from tests.support import Project, customers, headrace
 from trainer_module.errors import ConfigError
 
 
@@ -34,11 +35,67 @@ def test_problems_of_the_config_and_against_the_data_come_together(tmp_path):
         ("train.optimizer=adamm", 'Keras has no "adamm". Did you mean "Adam'),
         ("train.init_from=7", "init_from: there is no model in"),
         ("validation.schema=data.csv", "is not a TFDV schema"),
+        ("gate.floors={auc: 1.8}", "floors.auc: auc is at most 1, so no model can meet 1.8"),
+        ("gate.slice_floors.pr_auc=85", "For 85%, write 0.85"),
+        ("gate.slice_ceilings.log_loss=-1", "log_loss is at least 0, so no model can meet -1"),
+        ("gate.ceilings.recall=5", "so every model meets 5"),
+        ("gate={floors: {f1: 0.9}, ceilings: {f1: 0.8}}", "both 0.9 and the ceiling of 0.8"),
+        ("root=data.csv", "root: .*data.csv is a file, and a folder is needed"),
+        ("push.path=data.csv", "push.path: .*data.csv is a file"),
+        ("push.path=data.csv/live/models", "push.path: .*data.csv is a file"),
+        ("root=" + "deep/" * 100, "root: its path can have 488 bytes"),
     ],
 )
 def test_a_setting_that_does_not_fit_is_caught_before_running(project, override, message):
     with pytest.raises(ConfigError, match=message):
         project.check(override)
+
+
+def test_bounds_at_the_ends_of_a_range_are_accepted(project):
+    project.check("gate.floors={auc: 1, f1: 0}", "gate.ceilings={log_loss: 40}")
+    project.check("data.label=spend", "gate.floors.r2=-3", "gate.ceilings.rmse=0")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "root",
+        "push.path",
+        "data.path",
+        "data.validation_sets.more",
+        "data.image_folder",
+        "validation.schema",
+        "train.init_from.checkpoint",
+        "task.type",
+    ],
+)
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [("~a\0b", "NUL"), ("a/" * 2_500, "4,095 bytes"), ("é" * 128, "255 bytes")],
+    ids=["nul", "long", "long name"],
+)
+def test_a_path_that_no_file_can_have_is_refused_briefly(project, key, path, cause):
+    with pytest.raises(ConfigError, match=f"{key.removesuffix('.type')}: .*{cause}") as raised:
+        project.check(f"{key}={path}.py:Task")
+    assert len(str(raised.value)) < 400
+    with pytest.raises(ConfigError, match=f"CONFIG: .*{cause}"):
+        load(project.folder / path)
+
+
+@pytest.mark.parametrize("arguments", [["x" * 5_000], ["data.csv", "-o", "x" * 300]])
+def test_init_refuses_such_a_path_too(project, arguments):
+    done = headrace("init", *arguments, cwd=project.folder)
+    assert (done.returncode, "bytes" in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("block", ["train", "gate.floors", "data.types"])
+def test_thousands_of_wrong_keys_give_a_short_message(project, block):
+    keys = ", ".join(f"key{number}: number" for number in range(2_000))
+    with pytest.raises(ConfigError) as raised:
+        project.check(f"{block}={{{keys.replace('number', '1') if 'gate' in block else keys}}}")
+    *listed, last = str(raised.value).splitlines()
+    assert (len(listed), last) == (50, "There are more problems than these 50.")
+    assert f"{block}.key0: " in listed[0]
 
 
 def test_a_root_from_a_newer_release_is_refused(project):

@@ -1,5 +1,6 @@
-"""The built-in metrics' names, for checks that must not import SciPy."""
+"""The built-in metrics' names and ranges, for checks that must not import SciPy."""
 
+import math
 from collections.abc import Sequence
 
 REGRESSION = ("rmse", "mae", "r2")
@@ -10,6 +11,19 @@ DETECTION = ("map", "map_50", "map_75")
 SEGMENTATION = ("miou", "accuracy", "f1", "kappa")
 SPREAD = ("spread",)
 FRAMES = ("psnr", "ssim")
+
+_RANGES = {
+    **dict.fromkeys(("rmse", "mae", "log_loss"), (0.0, math.inf)),
+    **dict.fromkeys((*RANKING, *DECISIONS, *DETECTION, *SPREAD, "miou", "ap"), (0.0, 1.0)),
+    **dict.fromkeys(("kappa", "ssim"), (-1.0, 1.0)),
+    "r2": (-math.inf, 1.0),
+    "psnr": (0.0, 10 * math.log10(255**2 * 12)),  # A perfect frame still has its rounding error.
+}
+
+
+def range_of(name: str) -> tuple[float, float]:
+    """The least and the most that a built-in metric can be, also for one class or one step."""
+    return _RANGES.get(name) or _RANGES.get(name.partition("_")[0], (-math.inf, math.inf))
 
 
 def for_classes(count: int) -> tuple[str, ...]:

@@ -33,14 +33,19 @@ def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
     "rank" is the value's place among the distinct quantiles, from 0 to 1, and "pieces" is how many
     intervals those make. "scaled" keeps the order of values beyond them. "missing" is 0 or 1.
     """
-    stack = [columns[column.name] for column in dataset.features("number", "boolean")]
-    for column in dataset.features("datetime"):
-        stack += datetime_parts(columns[column.name])
+    stack, is_learned = [], []
+    for column in dataset.features("number", "boolean") + dataset.features("datetime"):
+        cells = columns[column.name]
+        parts = datetime_parts(cells) if column.type == "datetime" else [cells]
+        stack += parts
+        is_learned += [column.name not in dataset.empty_columns] * len(parts)
     if not stack:
         return {}
     values = tf.stack(stack, axis=1)
-    present = tf.math.is_finite(values)
-    values = tf.where(present, values, float("nan"))  # The quantile sketch skips NaN.
+    # A column that training never saw stays missing, because its weights are still random.
+    present = tf.math.is_finite(values) & tf.constant(is_learned)
+    # The quantile sketch skips NaN, and fails on a column that has nothing else.
+    values = tf.where(present, values, tf.where(is_learned, float("nan"), 0.0))
     edges = tft.quantiles(values, _QUANTILES, epsilon=1 / _QUANTILES, reduce_instance_dims=False)
     edges = tf.where(tf.math.is_finite(edges), edges, 0.0)
 
@@ -60,6 +65,7 @@ def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
 
 def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings) -> Tensors:
     """Returns "tokens": an id for each category column, then `max_words` for each text column."""
+    columns = columns | {name: tf.zeros_like(columns[name]) for name in dataset.empty_columns}
     parts = [_tagged(c.name, columns[c.name])[:, None] for c in dataset.features("category")]
     parts += [_words(c.name, columns[c.name], settings.max_words) for c in dataset.features("text")]
     if not parts:

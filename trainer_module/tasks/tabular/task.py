@@ -1,6 +1,7 @@
 """The `tabular` task."""
 
 import keras
+import tensorflow as tf
 import tensorflow_transform as tft
 
 from trainer_module.tasks.supervised import SupervisedTask
@@ -33,6 +34,13 @@ class TabularTask(SupervisedTask):
             **self.preprocess_label(columns),
         }
 
+    def preprocess_label(self, columns: Tensors) -> Tensors:
+        encoded = super().preprocess_label(columns)
+        if offset := self.dataset.column(self.label.name).offset:
+            centred = columns[self.label.name] - (self.label.mean - offset)
+            encoded["label"] = centred / self.label.deviation
+        return encoded
+
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
         settings, size = self.settings, self.settings.embedding_size
         count = len(number_names(self.dataset))
@@ -44,6 +52,13 @@ class TabularTask(SupervisedTask):
             tokens = TokenEmbedding(vocabulary, categories, texts, settings.max_words, size)
         gates = ColumnGates(count + categories + texts, self.dataset.rows("train"))
         return TabularModel(settings, numbers, tokens, gates, self.constant_logits())
+
+    def outputs(self, batch: Tensors, predictions: tf.Tensor) -> Tensors:
+        outputs = super().outputs(batch, predictions)
+        if self.dataset.column(self.label.name).offset:
+            standardised = tf.reduce_mean(tf.cast(predictions[..., 0], tf.float64), axis=1)
+            outputs["prediction"] = standardised * self.label.deviation + self.label.mean
+        return outputs
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, TabularModel):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trainer_module.dataset import Kind
 from trainer_module.metrics import names
@@ -23,7 +23,7 @@ class VideoPredictionSettings(TaskSettings):
 
     context: Annotated[PositiveInt, AFTER_TRANSFORM] = 2
     """How many frames the model is shown."""
-    horizon: Annotated[PositiveInt, AFTER_TRANSFORM] = 8
+    horizon: Annotated[PositiveInt, Field(le=10_000), AFTER_TRANSFORM] = 8
     """How many frames it predicts after those."""
     widths: Annotated[tuple[PositiveInt, PositiveInt], AFTER_TRANSFORM] = (16, 32)
     """The channels of the ConvLSTMs, at a half and at a quarter of a frame's size."""
