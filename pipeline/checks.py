@@ -20,6 +20,7 @@ from pipeline.memory import memory_problems
 from pipeline.registry.versions import Registry, Version
 from pipeline.root import Root
 from pipeline.training.origins import find_origin
+from pipeline.validation.column_settings import unknown_validation_columns
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from trainer_module.metrics import names
 from trainer_module.tasks.registry import BUILT_IN, loaded_settings, task_class
@@ -60,6 +61,7 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
         lambda: _task_problems(config, found),
         lambda: _bound_problems(config),
         lambda: _slice_problems(config.gate, columns, found),
+        lambda: unknown_validation_columns(config.validation, columns),
         lambda: _training_problems(config, found),
         lambda: _origin_problems(config, live),
         lambda: memory_problems(config, found) if found else iter(()),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pipeline.cli.arguments import FiniteRange
 from pipeline.cli.command import json_option, quoted, with_config
 from pipeline.cli.terminal import Terminal
 from trainer_module.errors import ConfigError, counted
@@ -117,9 +118,7 @@ def rollback(
     "--keep-runs", type=click.IntRange(1), default=3, show_default=True, help="Whose outputs stay."
 )
 @click.option("--keep-versions", type=click.IntRange(1), default=5, show_default=True)
-@click.option(
-    "--keep-days", type=click.FloatRange(0), default=0, help="Also keep all that is newer."
-)
+@click.option("--keep-days", type=FiniteRange(0), default=0, help="Also keep all that is newer.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @with_config
 def gc(

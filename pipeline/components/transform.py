@@ -27,7 +27,7 @@ from pipeline.data.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.dataset import Column, Dataset, Shard, row_groups
-from trainer_module.errors import counted, listing
+from trainer_module.errors import counted
 from trainer_module.preprocessing import preprocessing_fn
 from trainer_module.tasks.registry import create_task, loaded_settings
 from trainer_module.tensors import canonical, dtype_of, graph_names
@@ -67,11 +67,8 @@ class Transform(CachedStage):
             seal(folder)
         mirror.remove(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
-        notes = []
-        if empty := listing(f'"{name}"' for name in dataset.empty_columns):
-            notes.append(f"Empty in the train split, so nothing is learned from: {empty}.")
         summary = counted(len(dataset.features()), "feature")
-        return Made(summary, notes, {"parts": [folder.name for folder in spans]})
+        return Made(summary, details={"parts": [folder.name for folder in spans]})
 
     @cached_property
     def _recipe(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """How the input is read and split. Each version stores its layout, and later runs start from it."""
 
 from pipeline.config.data import Format, MediaOptions, ReadOptions, Split
+from pipeline.tables.categories import CategorySpelling
 from trainer_module.dataset import Column, ColumnType
 from trainer_module.settings import Record
 from trainer_module.tasks.settings import Needs
@@ -43,10 +44,23 @@ class Layout(Record):
     needs: Needs = Needs()
     codes: dict[str, int] = {}
     """The number of each class, where the data comes with a list of them."""
+    spellings: dict[str, CategorySpelling] = {}
+    """The one spelling that each category or text column is given in the examples."""
 
     @property
     def by_name(self) -> dict[str, ColumnLayout]:
         return {column.name: column for column in self.columns}
+
+    @property
+    def spelled_columns(self) -> list[str]:
+        """Those whose values a model knows by their spelling."""
+        return [
+            column.name
+            for column in self.columns
+            if self.format == "table"
+            and column.role in ("feature", "label")
+            and column.read_as in ("category", "text")
+        ]
 
     @property
     def label(self) -> ColumnLayout:

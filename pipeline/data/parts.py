@@ -20,6 +20,7 @@ from pipeline.data.reading import Portion, read_ahead
 from pipeline.data.row_keys import row_keys
 from pipeline.digests import folder_digests, input_digest
 from pipeline.storage import mirror
+from pipeline.tables.categories import respelled
 from trainer_module import arrays, atomic
 from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
 from trainer_module.errors import DataError
@@ -150,11 +151,12 @@ class _Writer:
             self._omissions.update(chunk.omissions)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._order.tolerates_bad_rows:
                 return
-            rows = chunk.rows
+            # A key comes from the row as its file wrote it, so that no row changes its split.
+            keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
+            rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
             if layout.needs.label and (unlabelled := rows[self._label.name].null_count):
                 self._unlabelled += unlabelled
                 rows = rows.filter(rows[self._label.name].is_valid())
-            rows = rows.append_column(ROW_KEY, pa.array(row_keys(rows, layout.key_columns)))
             self._share_out(
                 rows.append_column(SOURCE, pa.repeat(self._order.file.source, len(rows)))
             )

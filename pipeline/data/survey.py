@@ -14,11 +14,12 @@ from pipeline.data.leakage import leak_warnings
 from pipeline.data.offsets import with_offsets
 from pipeline.root import Root
 from pipeline.storage.staging import stage_in
+from pipeline.tables.categories import respelled
 from pipeline.tables.formats import open_table
 from pipeline.tables.raw import TableFile
 from pipeline.tables.sample import Sample, sample_of
 from pipeline.tables.spellings import spellings_in
-from pipeline.tables.survey import lay_out, typed_sample
+from pipeline.tables.survey import lay_out, training_spellings, typed_sample
 from pipeline.validation.schemas import curated_types
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError
 from trainer_module.tasks.registry import needs_of
@@ -79,9 +80,10 @@ def _survey_tables(config: Config, live: Layout | None, earlier: Layout | None) 
     # A user's task gets each number as it is in the data.
     layout = with_offsets(layout, rows if config.task.type == "tabular" else None)
     earlier_keys = earlier.key_columns if earlier and not earlier.split.by else []
-    layout = layout.model_copy(
-        update={"key_columns": splits.key_columns(layout, rows, earlier_keys)}
-    )
+    keys = splits.key_columns(layout, rows, earlier_keys)
+    spellings = training_spellings(layout, rows, live.spellings if live else {})
+    layout = layout.model_copy(update={"key_columns": keys, "spellings": spellings})
+    rows = respelled(rows, spellings)
     labels = rows[data.label].drop_null().unique()
     classes = [] if layout.label.type == "number" else sorted(labels.to_pylist())
     notes += [*layout_notes, *leak_warnings(rows, layout)]

@@ -10,12 +10,13 @@ import tensorflow as tf
 
 from pipeline.config.gate import Slicing
 from pipeline.data.layout import ColumnLayout, Layout
-from pipeline.data.row_keys import row_keys
+from pipeline.data.row_keys import possible_keys
 from pipeline.gate.relabelling import remapped_labels
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.sample import Sample
 from pipeline.gate.tallier import LiveOutputs, Tallier
 from pipeline.gate.tally import Tally
+from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import TRAIN_KEYS_FILE, Version
 from pipeline.tables.cells import Spelling
 from pipeline.tables.reader import convert_column
@@ -50,18 +51,24 @@ class LiveModel:
             raise ValueError(change)
         is_unseen = np.ones(len(rows), bool)
         if self._may_have_seen_rows:
-            own_keys = row_keys(_as_read_by(layout, layout.key_columns, rows), layout.key_columns)
-            nearest = np.searchsorted(self._train_keys, own_keys) % len(self._train_keys)
-            is_unseen = self._train_keys[nearest] != own_keys
+            hashed = _as_read_by(layout, layout.key_columns, rows)
+            for keys in possible_keys(hashed, layout.key_columns):
+                nearest = np.searchsorted(self._train_keys, keys) % len(self._train_keys)
+                is_unseen &= self._train_keys[nearest] != keys
         if not is_unseen.any():
             return is_unseen, {}
         names = [column.name for column in self._model.features]
-        outputs = self._model.predict(_as_read_by(layout, names, rows.filter(is_unseen)))
+        features = _as_read_by(layout, names, rows.filter(is_unseen))
+        outputs = self._model.predict(self._categories.respelled(features))
         return is_unseen, task.comparable(outputs, self._model.description.dataset)
 
     @cached_property
     def _model(self) -> ServedModel:
         return ServedModel(self._version.folder)
+
+    @cached_property
+    def _categories(self) -> KnownCategories:
+        return KnownCategories.of(self._version)
 
     @cached_property
     def _train_keys(self) -> np.ndarray:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from pipeline.data.layout import Layout
 from pipeline.registry.versions import STATISTICS_FILE, Version
 from pipeline.tables.categories import (
-    CategorySpelling,
     UnicodeForm,
     comparable,
     form_counts,
@@ -33,7 +32,7 @@ class KnownCategories:
     @classmethod
     def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
         """The statistics list a column's commonest thousand, and a vocabulary may list more."""
-        names = _spelled_columns(layout)
+        names = layout.spelled_columns
         if not names:
             return cls(layout, {})
         train, vocabulary = Statistics.read(statistics), model / _VOCABULARY_FILE
@@ -93,33 +92,3 @@ class KnownCategories:
             shown = [form for form, count in counts.items() if count]
             forms[name] = shown[0] if len(shown) == 1 else None
         return forms
-
-
-def training_spellings(
-    layout: Layout,
-    sample: pa.RecordBatch,
-    recorded: Mapping[str, CategorySpelling],
-    live: KnownCategories | None,
-) -> dict[str, CategorySpelling]:
-    """As the live version has `recorded` them, else as it knows them, else as the sample has."""
-    spellings, columns = {}, layout.by_name
-    for name in _spelled_columns(layout):
-        is_text = columns[name].type == "text"
-        if name in recorded and (recorded[name].zeros is None) == is_text:
-            spellings[name] = recorded[name]
-            continue
-        counts = pa.table(sample[name].drop_null().value_counts().flatten(), ["value", "count"])
-        ordered = counts.sort_by([("count", "descending"), ("value", "ascending")])["value"]
-        known = live.values.get(name) if live else None
-        spellings[name] = CategorySpelling.shown_by(known or ordered.to_pylist(), is_text)
-    return spellings
-
-
-def _spelled_columns(layout: Layout) -> list[str]:
-    return [
-        column.name
-        for column in layout.columns
-        if layout.format == "table"
-        and column.role in ("feature", "label")
-        and column.read_as in ("category", "text")
-    ]

@@ -11,6 +11,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from pipeline.leases import in_use
+from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import GRAPH_FILE, Version
 from pipeline.serving.protocol import BadRequestError, Request, as_bytes
 from pipeline.serving.rows import as_batch
@@ -29,6 +30,7 @@ class Servable:
         if version.layout is None or not version.is_intact:
             raise ValueError("it was not written by Headrace, or is damaged")
         self._layout = version.layout
+        self._categories = KnownCategories.of(version)
         self._model = ServedModel(version.folder)
         self.features = [column.name for column in self._model.features]
         self.batch_size = self._model.description.batch_size
@@ -65,7 +67,7 @@ class Servable:
                 raise BadRequestError(
                     f"Row {min(problems)}: {problems[min(problems)].rstrip('.')}."
                 )
-            outputs = self._model.predict(batch)
+            outputs = self._model.predict(self._categories.respelled(batch))
         ends = np.cumsum([len(request.rows) for request in requests]).tolist()
         return [
             {name: values[end - len(request.rows) : end] for name, values in outputs.items()}

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from pipeline.config.data import Data, ReadOptions
 from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.tables import cells, inference
+from pipeline.tables.categories import CategorySpelling
 from pipeline.tables.cells import Spelling
 from pipeline.tables.raw import unnamed
 from pipeline.tables.reader import convert_column
@@ -188,3 +189,19 @@ def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:
         return False
     values = values.drop_null()
     return len(values) / 2 < inference.number_count(values) < len(values)
+
+
+def training_spellings(
+    layout: Layout, sample: pa.RecordBatch, recorded: Mapping[str, CategorySpelling]
+) -> dict[str, CategorySpelling]:
+    """As the live version has `recorded` them, or else as the sample has them."""
+    spellings, columns = {}, layout.by_name
+    for name in layout.spelled_columns:
+        is_text = columns[name].type == "text"
+        if name in recorded and (recorded[name].zeros is None) == is_text:
+            spellings[name] = recorded[name]
+            continue
+        counts = pa.table(sample[name].drop_null().value_counts().flatten(), ["value", "count"])
+        ordered = counts.sort_by([("count", "descending"), ("value", "ascending")])["value"]
+        spellings[name] = CategorySpelling.shown_by(ordered.to_pylist(), is_text)
+    return spellings

@@ -7,10 +7,12 @@ import pytest
 from pipeline.config.data import ReadOptions
 from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.data.row_keys import possible_keys, row_keys
-from pipeline.registry.known_categories import KnownCategories, training_spellings
+from pipeline.registry.known_categories import KnownCategories
 from pipeline.tables.categories import CategorySpelling, in_form, respelled
 from pipeline.tables.formats import open_table
 from pipeline.tables.reader import read
+from pipeline.tables.survey import training_spellings
+from tests.support import Project, customers
 
 WHOLE, APART = "Z\u00fcrich", "Zu\u0308rich"
 LAYOUT = Layout(
@@ -50,19 +52,13 @@ def test_a_text_gets_the_form_of_the_model_s_words():
 
 def test_training_keeps_the_spelling_of_the_first_data():
     first = rows_of(["8.0", "9", "10", "10", "10.0", APART, "2.1", "2.10", "007"], WHOLE)
-    spellings = training_spellings(LAYOUT, first, {}, None)
+    spellings = training_spellings(LAYOUT, first, {})
     assert respelled(first, spellings).equals(
         rows_of(["8.0", "9", "10", "10", "10", APART, "2.1", "2.10", "007"], WHOLE)
     )
     later = rows_of(["8", "9.0", "11.0", WHOLE, None], APART)
-    assert training_spellings(LAYOUT, later, spellings, None) == spellings
+    assert training_spellings(LAYOUT, later, spellings) == spellings
     assert respelled(later, spellings).equals(rows_of(["8.0", "9", "11", APART, None], WHOLE))
-
-
-def test_a_live_version_without_recorded_spellings_shows_them_by_its_categories():
-    live = KnownCategories(LAYOUT, {"shop": ["8.0", APART]})
-    spellings = training_spellings(LAYOUT, rows_of(["8", WHOLE]), {}, live)
-    assert spellings["shop"] == CategorySpelling(form="NFD", zeros=".0")
 
 
 def test_a_respelled_row_is_still_found_by_the_key_that_it_was_written_with():
@@ -107,3 +103,13 @@ def test_a_workbook_s_number_has_no_spelling_and_keeps_its_key(tmp_path, options
     chunk = read_after_decimal_commas(tmp_path / "t.xlsx", **options)
     assert chunk.rows["x"].to_pylist() == [2.375, 2.375]
     assert chunk.hashed["x"].to_pylist() == [2375, 2.375]
+
+
+def test_files_from_two_exporters_train_one_category(tmp_path):
+    project = Project(
+        tmp_path, data={"path": "in", "label": "churn", "types": {"shop": "category"}}
+    )
+    project.write(customers(300).assign(shop=["8", WHOLE] * 150), "in/a.csv")
+    project.write(customers(100, seed=1).assign(shop=["8.0", APART] * 50), "in/b.csv")
+    project.run(through="ExampleGen")
+    assert set(project.examples("train")["shop"]) == {"8", WHOLE}
