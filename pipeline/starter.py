@@ -118,7 +118,8 @@ def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, A
     settings = IMPORTERS[name].task
     if name == "image_folders" and not wanted:
         files = IMPORTERS[name](layout).listing(place).files
-        wanted = None if any((file.facts or {})["label"] for file in files) else "embedding"
+        classes = {(file.facts or {})["label"] for file in files} - {None}
+        wanted = None if len(classes) > 1 else "embedding"
     return name, settings if wanted in (None, settings["type"]) else {"type": wanted}
 
 

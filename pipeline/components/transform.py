@@ -133,9 +133,9 @@ class Transform(CachedStage):
 
 
 def _empty_features(examples: Path, dataset: Dataset) -> list[str]:
-    """A column is read only until it shows a value, which most do in the first row group."""
+    """A column is read only until it shows a value, which most do at once in the newest span."""
     empty = [column for column in dataset.features() if column.is_plain]
-    for group in row_groups(examples, dataset.shards_of("train")):
+    for group in row_groups(examples, dataset.shards_of("train")[::-1]):
         if not empty:
             break
         rows = group.load([column.name for column in empty])

@@ -44,6 +44,8 @@ class ImageFolders(ImageFiles):
         nested = [folders for _, _, folders in found if folders]
         levels = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*nested, strict=False))
         shared = len(list(levels))
+        if self.layout.needs.label and all(len(folders) == shared for folders in nested):
+            shared -= 1  # A span or a split may have only one class.
         files = []
         for image, split, folders in found:
             facts = {"file": place.name_of(image), self.label: next(iter(folders[shared:]), None)}

@@ -44,7 +44,7 @@ def test_it_is_whole_in_order_and_needs_nothing_else(rejected):
         "ROC",
         "Calibration",
     ]
-    parts += ["Confusion", "Drift", "data.ignore", "Lineage"]
+    parts += ["Confusion", "The train split", "data.ignore", "Lineage"]
     assert [page.index(part) for part in parts] == sorted(page.index(part) for part in parts)
     assert not re.search(r"https?:|<script|<link|<img src=x", page)
     assert "&lt;img src=x" in page

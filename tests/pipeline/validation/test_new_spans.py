@@ -78,6 +78,7 @@ def test_days_that_have_left_the_window_are_still_the_reference(project):
 
 def test_a_version_without_profiles_is_the_reference_by_its_statistics(project, tmp_path):
     shutil.copytree(project.root.path / "serving", tmp_path / "serving")
+    (tmp_path / "serving" / ".latest.json").unlink()  # It has the checksum of the record.
     path = tmp_path / "serving" / "1" / versions.VERSION_FILE
     record = json.loads(path.read_text())
     del record["stages"]["ExampleValidator"]["details"]["spans"]
