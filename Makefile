@@ -20,7 +20,7 @@ $(UV):
 	$(TOOLS)/python tools/host_requirements.py requirements.lock > .venv/requirements.txt
 	$(UV) pip sync --quiet --python $(BIN)/python --compile-bytecode .venv/requirements.txt
 	HEADRACE_PORTABLE_WHEEL=1 $(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
-	$(BIN)/python -m compileall -q pipeline trainer_module
+	$(BIN)/python -m compileall -q headrace pipeline trainer_module
 	touch $@
 
 demo: setup

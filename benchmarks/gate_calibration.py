@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,12 @@ from benchmarks.running import run, stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.config.gate import Gate
-from pipeline.gate.verdict import Verdict
-from pipeline.starter import write_taxi_example
+from pipeline.project.starter import write_taxi_example
+from pipeline.records.verdict import Verdict
 from trainer_module.dataset import Dataset, row_groups
 from trainer_module.metrics.base import Outputs
 
-SIMULATIONS = {
+SIMULATIONS: dict[str, tuple[Callable[..., Any], float]] = {
     "Is equally good, in 50 slices": (in_slices, 0.0),
     "Is 5 points worse in one of them": (in_slices, 0.05),
     "Is equally good, in 50 classes": (in_classes, 0.0),

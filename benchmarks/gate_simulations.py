@@ -10,7 +10,7 @@ from pipeline.config.gate import Gate
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.rules import judge
 from pipeline.gate.tallier import LiveOutputs, Tallier
-from pipeline.gate.verdict import Verdict
+from pipeline.records.verdict import Verdict
 from trainer_module.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Mean, Metric, Outputs, Scorecard
 from trainer_module.metrics.classification import Decisions

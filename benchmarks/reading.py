@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from pipeline.checks import check
 from pipeline.config.loader import load
-from pipeline.starter import write_taxi_example
+from pipeline.project.starter import write_taxi_example
 from pipeline.tables.formats import open_table
 from pipeline.tables.reader import read
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from pipeline.checks import check
 from pipeline.config.loader import load
-from pipeline.lineage.store import Store
-from pipeline.root import Root, new_run_id
+from pipeline.metadata.store import Store
+from pipeline.records.root import Root, new_run_id
+from pipeline.records.stages import RunOptions
 from pipeline.runners.results import RunResult
 from pipeline.runners.session import run_pipeline
 
@@ -18,8 +19,10 @@ def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> R
     path.write_text(json.dumps(settings))  # JSON is YAML.
     config = check(load(path)).config
     with Root.of(config).locked():
-        return run_pipeline(config, new_run_id(), last_stage)
+        return run_pipeline(config, new_run_id(), RunOptions(last_stage=last_stage))
 
 
 def stage_folder(settings: dict[str, Any], folder: Path, result: RunResult, stage: str) -> Path:
-    return Store(Root(folder / "runs" / settings["name"])).folder_of(result.run, stage)
+    found = Store(Root(folder / "runs" / settings["name"])).stages(result.run)[stage].folder
+    assert found
+    return found

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
-from pipeline.starter import write_taxi_example
+from pipeline.project.starter import write_taxi_example
+from pipeline.records.spans import Span
 from pipeline.validation.profiles import Profile, profile_of
 from pipeline.validation.span_review import Reviewer
-from pipeline.validation.spans import Span
 from trainer_module.dataset import Column
 
 LIVE_SPANS = (1, 3, 6, 12)
@@ -124,7 +124,7 @@ def measure(table: Table) -> tuple[Counter[str], Counter[str]]:
 @with_terminal
 def main(terminal: Terminal, data: Path) -> None:
     """DATA has bike_sharing/hour.csv, electricity/elec.csv and tables/credit.csv."""
-    lines = []
+    lines: list[str] = []
     for table in tables(data):
         tried, refused = measure(table)
         if not lines:

@@ -15,7 +15,7 @@ from PIL import Image
 from pyarrow import csv
 
 from benchmarks.processes import Measured, measure
-from pipeline.starter import write_taxi_example
+from pipeline.project.starter import write_taxi_example
 
 STEPS, BATCH_SIZE = 1_000, 40  # As the stock example has them. It gates on a third of the rows.
 SPLIT = {"train": 0.6, "eval": 0.4 - 1 / 3, "test": 1 / 3}

@@ -12,7 +12,7 @@ from sklearn import ensemble, metrics
 from benchmarks.running import run, stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
-from pipeline.starter import write_taxi_example
+from pipeline.project.starter import write_taxi_example
 from trainer_module.dataset import Dataset
 
 SEEDS = (0, 1, 2)

@@ -17,12 +17,12 @@ from benchmarks.running import run, stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.config.document import Document
-from pipeline.gate.verdict import VERDICT_FILE, Verdict
-from pipeline.starter import bundled
-from pipeline.training.jobs import job_of
+from pipeline.project.starter import bundled
+from pipeline.records.verdict import VERDICT_FILE, Verdict
+from pipeline.trainings.jobs import job_of
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
 from trainer_module.training.scoring import CheckpointScorer
-from trainer_module.training.settings import TrainSettings
 
 
 @dataclass(frozen=True)

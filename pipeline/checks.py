@@ -1,30 +1,32 @@
 """The problems that can be found without running. Built-in tasks need no TensorFlow for it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from pydantic import ValidationError
 
+from pipeline.config.columns import unknown_column
 from pipeline.config.config import Config
 from pipeline.config.gate import Gate
-from pipeline.config.loader import Loaded, explain
+from pipeline.config.loader import LoadedConfig, explain
 from pipeline.config.placement import cluster_problems
-from pipeline.data import bad_rows
-from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
-from pipeline.data.reading import read_files
-from pipeline.data.survey import survey
 from pipeline.gate.slices import column_of
+from pipeline.inputs import bad_rows
+from pipeline.inputs.source import Source
+from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.memory import memory_problems
+from pipeline.records.root import Root
 from pipeline.registry.versions import Registry, Version
-from pipeline.root import Root
-from pipeline.training.origins import find_origin
+from pipeline.sources import source_for, survey
+from pipeline.trainings.origins import find_origin
 from pipeline.validation.column_settings import unknown_validation_columns
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from trainer_module.metrics import names
-from trainer_module.tasks.registry import BUILT_IN, loaded_settings, task_class
-from trainer_module.tasks.settings import TaskSettings
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tasks.registry import BUILT_IN, loaded_settings, needs_of, task_class
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
 
@@ -35,20 +37,29 @@ _MOST_SLICES_OF_A_COLUMN = 1_000
 @dataclass(frozen=True)
 class Checked:
     config: Config
+    source: Source
     survey: Survey
 
+    @property
+    def heading(self) -> str:
+        task = self.config.task.type.rpartition(":")[2]
+        return f"{self.config.name}  {self.source.describe(self.survey, task)}"
 
-def check(loaded: Loaded, accept_data: bool = False) -> Checked:
+
+def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
     """Raises one error with all problems of the config, or else the first that the data has."""
     config, problems = loaded.config, list(loaded.problems)
     misplaced = list(cluster_problems(config))
     if misplaced or any(problem.key in ("root", "push.path") for problem in problems):
         raise loaded.error(problems + misplaced)
-    Root.of(config).require_known_format()
-    live = Registry.of(config).live()
-    found, columns, refusal = None, None, None
+    root, registry = Root.of(config), Registry.of(config)
+    root.require_known_format()
+    live, task, train = registry.live(), config.task, config.train
+    source, found, columns, refusal = None, None, None, None
     try:
-        found = survey(config, live.layout if live and not accept_data else None)
+        source = source_for(config.data, needs_of(task))
+        layout = live.layout if live and not accept_data else None
+        found = survey(source, root, layout, config.validation.schema_file)
         columns = list(found.layout.by_name)
     except UnknownColumnsError as error:
         problems, columns = problems + error.problems, error.columns
@@ -58,13 +69,13 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
         refusal = error
 
     for finder in (
-        lambda: _task_problems(config, found),
-        lambda: _bound_problems(config),
+        lambda: _task_problems(task, config.gate, train.monitor, found),
+        lambda: _bound_problems(config.gate, task.type in BUILT_IN),
         lambda: _slice_problems(config.gate, columns, found),
         lambda: unknown_validation_columns(config.validation, columns),
-        lambda: _training_problems(config, found),
-        lambda: _origin_problems(config, live),
-        lambda: memory_problems(config, found) if found else iter(()),
+        lambda: _training_problems(train, config.data.sources or (), found),
+        lambda: _origin_problems(train, root, registry, live),
+        lambda: memory_problems(task, train, found, bool(config.vertex)) if found else iter(()),
     ):
         try:
             problems += islice(finder(), MOST_PROBLEMS + 1)
@@ -72,19 +83,19 @@ def check(loaded: Loaded, accept_data: bool = False) -> Checked:
             problems.append(error)
     if problems:
         raise loaded.error({str(problem): problem for problem in problems}.values())
-    if found is None:
+    if source is None or found is None:
         raise refusal or AssertionError("A survey ends in a result or in an error.")
-    return Checked(config, found)
+    return Checked(config, source, found)
 
 
 def require_readable_start(checked: Checked) -> None:
     """Reads the first rows of some files as a run would. A run reads them all anyway."""
     layout = checked.survey.layout
     for file in checked.survey.files[-_FILES_TO_TRY:]:
-        first = next(read_files([file], layout), None)
+        first = next(checked.source.read([file], layout), None)
         if first and first.bad_rows and not checked.config.data.max_bad_rows:
             listed = bad_rows.describe(first.bad_rows, len(first.bad_rows))
-            raise DataError(f"{listed}\n{bad_rows.advice(layout.format)}")
+            raise DataError(f"{listed}\n{checked.source.bad_row_advice}")
 
 
 def require_known_metrics(gate: Gate, known: Sequence[str]) -> None:
@@ -109,9 +120,8 @@ def _unknown_metrics(named: dict[str, str | None], known: Sequence[str]) -> Iter
             yield SettingError(key, f'this task and label have no metric "{name}". {hint}')
 
 
-def _bound_problems(config: Config) -> Iterator[SettingError]:
+def _bound_problems(gate: Gate, is_built_in: bool) -> Iterator[SettingError]:
     """A user's task may give a familiar name to a metric with another range."""
-    gate, is_built_in = config.gate, config.task.type in BUILT_IN
     for setting in ("floors", "ceilings", "slice_floors", "slice_ceilings"):
         for name, bound in getattr(gate, setting).items():
             least, most = names.range_of(name) if is_built_in else (-math.inf, math.inf)
@@ -131,29 +141,31 @@ def _bound_problems(config: Config) -> Iterator[SettingError]:
                 yield SettingError(f"gate.{scope}floors.{name}", problem)
 
 
-def _task_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
+def _task_problems(
+    task: TaskSettings, gate: Gate, monitor: str | None, found: Survey | None
+) -> Iterator[SettingError]:
     try:
-        settings = loaded_settings(config.task)
+        settings = loaded_settings(task)
     except ValidationError as error:
-        model = task_class(config.task.type).settings_type
-        yield from explain(error, model, config.task.model_dump(), ("task",)).values()
+        model = task_class(task.type).settings_type
+        yield from explain(error, model, task.model_dump(), ("task",)).values()
         return
     if found:
         # The sample may lack classes that come later; the Trainer checks again with all of them.
         problems = settings.problems(found.classes)
         yield from (p for p in problems if found.is_whole or "no class" not in p.problem)
-    if known := _metric_names(config, settings, found):
-        named = _gate_metrics(config.gate)
+    if known := _metric_names(settings, found):
+        named = _gate_metrics(gate)
         if "map" in known and not (found and found.is_whole):
             known = [*known, *(name for name in named.values() if name and name.startswith("ap_"))]
         yield from _unknown_metrics(named, known)
-        monitored = config.train.monitor and config.train.monitor.rpartition("/")[2]
+        monitored = monitor and monitor.rpartition("/")[2]
         yield from _unknown_metrics({"train.monitor": monitored}, [*known, "loss"])
 
 
-def _metric_names(config: Config, settings: TaskSettings, found: Survey | None) -> Sequence[str]:
-    if settings is not config.task:  # The user's task, which is imported by now, can be asked.
-        task = task_class(config.task.type)
+def _metric_names(settings: TaskSettings, found: Survey | None) -> Sequence[str]:
+    if settings.type not in BUILT_IN:  # The user's task, which is imported by now, can be asked.
+        task = task_class(settings.type)
         return task(settings, found.dataset()).scorecard().names if found else ()
     if found:
         return settings.metric_names(found.classes) or ()
@@ -184,9 +196,10 @@ def _slice_problems(
             )
 
 
-def _training_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
-    train = config.train
-    sources = sorted({file.source for file in found.files} if found else config.data.sources or ())
+def _training_problems(
+    train: TrainSettings, named: Iterable[str], found: Survey | None
+) -> Iterator[SettingError]:
+    sources = sorted({file.source for file in found.files} if found else named)
     for name in train.shares(sources):
         if name not in sources and (found or sources):
             problem = f'there is no data source "{name}". {suggestion(name, sources)}'
@@ -198,8 +211,10 @@ def _training_problems(config: Config, found: Survey | None) -> Iterator[Setting
     batch_shares(train, sources)
 
 
-def _origin_problems(config: Config, live: Version | None) -> Iterator[SettingError]:
+def _origin_problems(
+    train: TrainSettings, root: Root, registry: Registry, live: Version | None
+) -> Iterator[SettingError]:
     try:
-        find_origin(config, live)
+        find_origin(train.init_from, root, registry, live)
     except SettingError as error:
         yield error

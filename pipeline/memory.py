@@ -6,20 +6,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.config.config import Config
-from pipeline.data.findings import Survey
+from pipeline.inputs.survey import Survey
+from trainer_module import arrays
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingError
+from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.footprints import training_bytes
+from trainer_module.train_settings import TrainSettings
 
 _LARGEST_MACHINE_BYTES = 16 * 2**40
 
 
-def memory_problems(config: Config, found: Survey) -> Iterator[SettingError]:
+def memory_problems(
+    task: TaskSettings, train: TrainSettings, found: Survey, is_on_vertex: bool
+) -> Iterator[SettingError]:
     """Names the setting whose default would save the most."""
-    task, dataset = config.task, _with_shapes(found)
-    train = config.train.with_defaults(task.defaults_for_training())
-    trains_elsewhere = config.vertex or train.device in ("tpu", "multi_worker")
+    dataset, train = _with_shapes(found), train.with_defaults(task.defaults_for_training())
+    trains_elsewhere = is_on_vertex or train.device in ("tpu", "multi_worker")
     limit, holder = (_LARGEST_MACHINE_BYTES, "a machine") if trains_elsewhere else memory_limit()
     if (needed := training_bytes(task, train, dataset)) <= limit:
         return
@@ -65,8 +68,6 @@ def _with_shapes(found: Survey) -> Dataset:
     """The first example's shapes stand in for the largest, which only ExampleGen finds."""
     dataset, shapes = found.dataset(), {}
     for column in dataset.features("array"):
-        from trainer_module import arrays  # It imports TensorBoard, which tables can do without.
-
         for first in arrays.of_column(found.sample[column.name].drop_null()[:1]):
             shapes[column.name] = list(first.shape)
     return dataset.model_copy(update={"largest": shapes})

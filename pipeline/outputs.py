@@ -3,28 +3,49 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeline.components.code import user_code
+from pipeline.code_digests import user_files, user_modules
 from pipeline.config.config import Config
-from pipeline.data.files import NOT_DATA, data_patterns
-from pipeline.data.patterns import would_read
+from pipeline.config.loader import LoadedConfig
+from pipeline.inputs.files import data_patterns
+from pipeline.inputs.patterns import would_read
 from pipeline.media.place import IMAGE_SUFFIXES
-from pipeline.root import LAYOUT_FILE, Root
+from pipeline.records.root import LAYOUT_FILE, Root
+from pipeline.sources import source_for
 from pipeline.storage import mirror
+from trainer_module import atomic
 from trainer_module.errors import ConfigError
 from trainer_module.locations import url_of
 from trainer_module.model_files import DESCRIPTION
-from trainer_module.tasks.registry import BUILT_IN, source_file
-
-# An importer of images goes by the whole folder, in which a table or a JSON file has a meaning.
-NOT_MEDIA = re.compile(r"\.|.*\.(html?|py|ya?ml|md)$", re.IGNORECASE)
+from trainer_module.settings import require_possible_path
+from trainer_module.task_settings import Needs
 
 _ADVICE = "Choose another output."
 
 
-def require_safe(output: Path, config: Config, config_file: Path, is_folder: bool = False) -> None:
+def safe_output(loaded: LoadedConfig, output: Path, is_folder: bool = False) -> Path:
+    """Returns the output, if writing it harms nothing that the config reads or keeps."""
+    require_possible_path(output, "--output")
+    require_safe(output, loaded.config, loaded.file, is_folder)
+    return output
+
+
+@contextmanager
+def writing_output(output: Path) -> Iterator[Path]:
+    """Gives a draft, which becomes the output, on its object store too."""
+    try:
+        with atomic.writing_file(output) as draft:
+            yield draft
+    except OSError as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+    mirror.store(output)
+
+
+def require_safe(
+    output: Path, config: Config, config_file: Path | None, is_folder: bool = False
+) -> None:
     require_writable(output, is_folder)
     for what, path in _inputs(config, config_file):
         if _is_within(output, path):
@@ -35,14 +56,14 @@ def require_safe(output: Path, config: Config, config_file: Path, is_folder: boo
     if any(_is_within(output, path) for path in _own_paths(Root.of(config))):
         raise ConfigError(f"{output} belongs to the root {config.root}. {_ADVICE}")
 
-    built_in = BUILT_IN.get(config.task.type)
-    reads_media = built_in is not None and built_in.settings.reads != "table"
+    # A user's task is not imported just to ask it, so its data counts as tables.
+    skipped = source_for(config.data, Needs(kind=config.task.reads)).skipped_names
     patterns = [(key, pattern) for key, pattern, _ in data_patterns(config.data)]
     if config.data.image_folder:
         patterns.append(("data.image_folder", config.data.image_folder))
     for key, pattern in patterns:
         what = f"training data, by {key}"
-        require_unread(output, pattern, what, NOT_MEDIA if reads_media else NOT_DATA, is_folder)
+        require_unread(output, pattern, what, skipped, is_folder)
     # A table or a COCO file may name images anywhere, and no output is itself an image.
     if output.suffix.lower() in IMAGE_SUFFIXES and _exists(output):
         raise ConfigError(f"{output} is an image, which may be training data. {_ADVICE}")
@@ -80,28 +101,29 @@ def require_empty(folder: Path) -> None:
         raise ConfigError(f"{folder} exists already. This model's output is a new folder.")
 
 
-def _inputs(config: Config, config_file: Path) -> Iterator[tuple[str, Path]]:
-    yield "the config", config_file
+def _inputs(config: Config, config_file: Path | None) -> Iterator[tuple[str, Path]]:
+    if config_file:
+        yield "the config", config_file
     if config.validation.schema_file:
         yield "the schema", Path(config.validation.schema_file)
     if config.train.init_from and config.train.init_from.checkpoint:
         yield "the checkpoint of train.init_from", Path(config.train.init_from.checkpoint)
     for file in config.task.files():
         yield "a file that the task reads", file
-    if config.task.type not in BUILT_IN:
-        yield "the task's code", source_file(config.task.type)
-        with suppress(OSError, SyntaxError):  # Whatever loads the task reports these.
-            for file in user_code(config.task.type):
-                yield "the task's code", file
+    for entry in user_files(config.task.type, config.components):
+        yield "your code", entry
+        with suppress(OSError, SyntaxError):  # Whatever loads the file reports these.
+            for file in user_modules(entry):
+                yield "your code", file
 
 
 def _own_paths(root: Root) -> list[Path]:
     """A root may also hold the user's files, as with `root: .`."""
-    names = ("runs", "bad_rows", "serving", ".tfx", ".lock", "format.json", LAYOUT_FILE)
+    names = ("runs", "bad_rows", "serving", "pushed", ".tfx", ".lock", "format.json", LAYOUT_FILE)
     journals = (Path(f"{root.metadata}-{kind}") for kind in ("journal", "wal", "shm"))
     return [
         *(root.metadata, *journals, root.digest_memo),
-        *(root.artifacts, root.parts, root.trainings, root.logs),
+        *(root.artifacts, root.parts, root.trainings, root.logs, root.frames),
         *(root.path / name for name in names),
     ]
 

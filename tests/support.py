@@ -14,12 +14,13 @@ import tensorflow as tf
 from pipeline.checks import check
 from pipeline.config.data import ReadOptions
 from pipeline.config.loader import load
-from pipeline.lineage.store import Store
+from pipeline.metadata.store import Store
 from pipeline.prediction.batch import predict_files
+from pipeline.records.root import Root, new_run_id
+from pipeline.records.stages import RunOptions
 from pipeline.registry.versions import Registry
-from pipeline.root import Root, new_run_id
 from pipeline.runners.session import run_pipeline
-from pipeline.training.jobs import job_for
+from pipeline.trainings.jobs import job_for
 from trainer_module.dataset import Dataset
 from trainer_module.progress import Watcher, watched_by
 from trainer_module.served import ServedModel
@@ -83,7 +84,9 @@ class Project:
         config = self.check(*overrides, accept_data=options.get("accept_data", False)).config
         self.notes = Notes()
         with watched_by(self.notes), Root.of(config).locked():
-            self.last = run_pipeline(config, new_run_id(), through, **options)
+            self.last = run_pipeline(
+                config, new_run_id(), RunOptions(last_stage=through, **options)
+            )
         self.last_root = Root.of(config)
         return self.last
 
@@ -107,7 +110,8 @@ class Project:
     def training(self, **train):
         """The last run's training, set up anew with other settings."""
         inputs = self.output("ExampleGen", "examples"), self.output("Transform", "transform_graph")
-        job = job_for(self.check().config, *inputs, None)
+        config = self.check().config
+        job = job_for(config.task, config.train, *inputs, None)
         return Setup(job.model_copy(update={"train": {**job.train, **train}}))
 
     def command(self, name, *arguments, **options):

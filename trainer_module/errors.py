@@ -47,6 +47,10 @@ class DivergedError(HeadraceError):
     """The loss or the weights stopped being finite."""
 
 
+class UserCodeError(HeadraceError):
+    """A user's task or component raised an exception. The message has its file and line."""
+
+
 class Interrupted(BaseException):
     """A signal ended the run. Like KeyboardInterrupt, it passes through `except Exception`."""
 

@@ -79,7 +79,9 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
         }
         return traced(given | serialized)
 
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")], autograph=False)
+    records = [tf.TensorSpec([None], tf.string, "examples")]
+
+    @tf.function(input_signature=records, autograph=False)
     def from_examples(examples: tf.Tensor) -> Tensors:
         spec = {
             c.name: tf.io.RaggedFeature(tf.float32)
@@ -90,11 +92,23 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
         parsed = tf.io.parse_example(examples, spec)
         return traced(parsed | {c.name: _summed(parsed[c.name]) for c in features if c.offset})
 
-    return {"serving_default": from_columns if dense else traced, "examples": from_examples}
+    @tf.function(input_signature=records, autograph=False)
+    def for_bulk_inferrer(examples: tf.Tensor) -> Tensors:
+        """TFX's BulkInferrer fails on one string a row, but takes a list of one."""
+        return {
+            name: output[:, None] if (output.dtype, output.shape.rank) == (tf.string, 1) else output
+            for name, output in from_examples(examples).items()
+        }
+
+    return {
+        "serving_default": from_columns if dense else traced,
+        "examples": from_examples,
+        "bulk_inference": for_bulk_inferrer,
+    }
 
 
 def _summed(terms: tf.RaggedTensor) -> tf.Tensor:
-    """Undoes `as_float32_terms`. A row with no term is missing."""
+    """A float64 comes as float32 terms, which `tf.Example` can hold. With none it is missing."""
     sums = tf.reduce_sum(tf.cast(terms, tf.float64), axis=1)
     return tf.where(terms.row_lengths() > 0, sums, tf.constant(math.nan, tf.float64))
 

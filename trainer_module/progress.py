@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class Watcher:
@@ -14,6 +15,13 @@ class Watcher:
 
     def noted(self, text: str) -> None:
         logging.warning("%s", text)
+
+    def told(self, text: str) -> None:
+        """Unlike a note, this does not wait for the stage's line."""
+        logging.info("%s", text)
+
+    def log_to(self, path: Path) -> None:
+        """Says where the log of the work belongs, for a watcher that keeps one."""
 
     def stage_ended(self, name: str, status: str, seconds: float, summary: str) -> None:
         logging.info("%s %s in %.1f s: %s", name, status, seconds, summary)

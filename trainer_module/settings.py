@@ -19,6 +19,8 @@ from trainer_module.errors import ConfigError
 from trainer_module.locations import portable, resolved
 
 _LONGEST_PATH = 4095
+_LONGEST_OUTPUT = 4000  # The name of its draft needs the rest.
+_LONGEST_URL = 1024
 _LONGEST_NAME = 255
 
 
@@ -47,20 +49,29 @@ class Record(BaseModel):
         atomic.write_text(path, self.model_dump_json(indent=1))
 
 
-def path_problem(path: str | Path) -> str | None:
+def path_problem(path: str | Path, most_bytes: int = _LONGEST_PATH) -> str | None:
     """Why no file can have this path. It does not repeat the path, which may be huge."""
     encoded = str(path).encode(errors="replace")
     if b"\0" in encoded:
         return "a path cannot hold a NUL character"
-    if len(encoded) > _LONGEST_PATH:
-        return f"a path can have {_LONGEST_PATH:,} bytes, and this one has {len(encoded):,}"
+    if len(encoded) > most_bytes:
+        return f"a path can have {most_bytes:,} bytes, and this one has {len(encoded):,}"
     if (longest := max(map(len, encoded.split(b"/")))) > _LONGEST_NAME:
         return f"a name in a path can have {_LONGEST_NAME} bytes, and one here has {longest:,}"
     return None
 
 
+def argument_problem(path: str | Path) -> str | None:
+    """Why a command cannot take this path, glob or URL."""
+    if not str(path):
+        return "the path is empty"
+    if "://" in str(path):
+        return path_problem(path, _LONGEST_URL)
+    return path_problem(os.path.join(os.getcwd(), path), _LONGEST_OUTPUT)
+
+
 def require_possible_path(path: str | Path, argument: str) -> None:
-    if problem := path_problem(path):
+    if problem := argument_problem(path):
         raise ConfigError(f"{argument}: {problem}.")
 
 

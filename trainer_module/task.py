@@ -13,10 +13,9 @@ import tensorflow_transform as tft
 
 from trainer_module.dataset import Dataset
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
-from trainer_module.tasks.settings import TaskSettings
-from trainer_module.tensors import Tensors
-from trainer_module.training.step import Step
-from trainer_module.training.weights import RowNames
+from trainer_module.step import Step
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tensors import RowNames, Tensors
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +17,14 @@ from trainer_module import arrays
 from trainer_module.dataset import Column
 
 Tensors = dict[str, tf.Tensor]
+
+
+class RowNames(NamedTuple):
+    """What each position along one axis of a weight stands for."""
+
+    weight: keras.Variable
+    axis: int
+    names: Sequence[str]
 
 
 def dtype_of(column: Column) -> tf.DType:
@@ -39,14 +49,6 @@ def canonical(values: pa.Array, column: Column) -> pa.Array:
     if column.type == "categories":
         values = pc.binary_join(values, "\n")
     return pc.fill_null(values.cast(pa.string()), "")
-
-
-def as_float32_terms(value: float) -> list[float]:
-    """Up to three float32 values whose sum is the value, because `tf.Example` has no float64."""
-    terms = [float(np.float32(value))]
-    while len(terms) < 3 and math.isfinite(rest := value - sum(terms)) and rest:
-        terms.append(float(np.float32(rest)))
-    return terms
 
 
 def parse_array(cell: tf.Tensor, column: Column) -> tf.Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.faults.commands import Action, Command, Trigger
-from pipeline.gate.verdict import Verdict
+from pipeline.records.verdict import Verdict
 from pipeline.registry.versions import STAGES_ON_RECORD, VERDICT_FILE, Registry
 
 CONFIG = {

@@ -1,1 +1,1 @@
-"""The `headrace` command. Each command imports what it needs when it is called."""
+"""The `headrace` command. It parses arguments and prints results."""

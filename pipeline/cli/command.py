@@ -1,27 +1,23 @@
 """What every command shares: its terminal, its config and how it ends."""
 
-import contextlib
 import functools
-import gc
 import os
-import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from pipeline.cli import failures
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.terminal import Terminal
-from trainer_module.errors import Interrupted, SettingError, SettingErrors
+from pipeline.config.loader import load
+from pipeline.project import process
+from trainer_module.errors import Interrupted
 from trainer_module.progress import watched_by
 
-if TYPE_CHECKING:
-    from pipeline.config.loader import Loaded
-
 REJECTED = 4
+_INTERRUPTED = "Interrupted. The same command resumes."
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 set_option = click.option(
@@ -34,25 +30,28 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
-        # Importing and tracing make millions of objects, which Python would scan again and again.
-        gc.set_threshold(200_000, 20, 100)
-        with Terminal() as terminal, watched_by(terminal):
-            failures.exit_on_signals(terminal)
-            try:
+        terminal = Terminal()
+        process.take_over(on_signal=lambda: terminal.told(_INTERRUPTED))
+        try:
+            with watched_by(terminal):
                 code = command(terminal, **arguments) or 0
-            except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-                os._exit(0)
-            except (Exception, Interrupted) as error:
-                code = failures.report(error, terminal)
-            terminal.clear()
-            # Unloading TensorFlow takes seconds, and writes to the terminal.
-            os._exit(code)
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os._exit(0)
+        except Interrupted as interruption:
+            terminal.told(_INTERRUPTED)
+            code = interruption.exit_code
+        except (Exception, SystemExit) as error:  # A user's task may call `sys.exit`.
+            failure = process.explained(error, terminal.log)
+            terminal.told(str(failure))
+            code = failure.exit_code
+        terminal.clear()
+        os._exit(code)  # Unloading TensorFlow takes seconds, and writes to the terminal.
 
     return wrapped
 
 
 def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
-    """Adds CONFIG and --set, and passes the `Terminal` and the `Loaded` config first."""
+    """Adds CONFIG and --set, and passes the `Terminal` and the `LoadedConfig` first."""
 
     @click.argument("config", type=CheckedPath(path_type=Path))
     @set_option
@@ -61,10 +60,8 @@ def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
     def wrapped(
         terminal: Terminal, config: Path, overrides: Sequence[str], **rest: Any
     ) -> int | None:
-        from pipeline.config.loader import load
-
         loaded = load(config, overrides)
-        with _locating_problems(loaded):
+        with loaded.locating_problems():
             return command(terminal, loaded, **rest)
 
     return wrapped
@@ -79,26 +76,3 @@ class _NoPandas:
 def do_without_pandas() -> None:
     """pyarrow imports pandas if it can, which would slow a quick command by half a second."""
     sys.meta_path.insert(0, _NoPandas())
-
-
-def quoted(loaded: "Loaded") -> str:
-    """The config's path, for a command that the user may copy."""
-    return shlex.quote(loaded.document.name)
-
-
-def safe_output(loaded: "Loaded", output: Path, is_folder: bool = False) -> Path:
-    """Returns the output, if writing it harms nothing that the config reads or keeps."""
-    from pipeline.outputs import require_safe
-
-    require_safe(output, loaded.config, Path(loaded.document.name), is_folder)
-    return output
-
-
-@contextlib.contextmanager
-def _locating_problems(loaded: "Loaded") -> Iterator[None]:
-    try:
-        yield
-    except SettingError as error:
-        raise loaded.error([error]) from None
-    except SettingErrors as error:
-        raise loaded.error(error.problems) from None

@@ -8,7 +8,7 @@ import click
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
-from trainer_module.errors import ConfigError
+from pipeline.project import starter
 
 
 @click.command()
@@ -34,17 +34,5 @@ def init(
 ) -> None:
     """Look at DATA and write a short, commented config."""
     do_without_pandas()
-    from pipeline import starter
-    from pipeline.outputs import require_writable
-
-    if output:
-        require_writable(output)
-    if data and not example:
-        written, notes = starter.write_config(data, label, ignore, overrides, output, task)
-    elif example and not data:
-        written, notes = starter.write_taxi_example(output or Path("taxi.yaml")), []
-    else:
-        raise ConfigError("Give either DATA or --example taxi.")
-    for note in notes:
-        terminal.say(note)
+    written = starter.init(data, label, ignore, task, output, example, overrides)
     terminal.result(f"Wrote {written}. Next: headrace run {shlex.quote(str(written))}")

@@ -1,37 +1,49 @@
 """The entry point."""
 
+import importlib
+
 import click
 
-from pipeline.cli import data, deploy, history, init, predict, releases, run, train
+_COMMANDS = {
+    "init": "init:init",
+    "inspect": "inspect:inspect",
+    "schema": "run:schema",
+    "check": "check:check",
+    "run": "run:run",
+    "train": "run:train",
+    "evaluate": "evaluate:evaluate",
+    "predict": "predict:predict",
+    "serve": "serve:serve",
+    "runs": "history:runs",
+    "versions": "history:versions",
+    "lineage": "history:lineage",
+    "report": "report:report",
+    "promote": "releases:promote",
+    "rollback": "releases:rollback",
+    "gc": "releases:gc",
+    "compile": "deploy:compile_config",
+    "stage": "deploy:stage",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    """Imports only the command that is asked for, so that a quick one starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        module, _, function = _COMMANDS[name].partition(":")
+        return getattr(importlib.import_module(f"pipeline.cli.{module}"), function)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="headrace")
 def main() -> None:
     """From raw data to a gated, served model, on TFX."""
 
-
-for command in (
-    init.init,
-    data.inspect,
-    data.schema,
-    run.check,
-    run.run,
-    train.train,
-    train.evaluate,
-    predict.predict,
-    predict.serve,
-    history.runs,
-    history.versions,
-    history.lineage,
-    history.report,
-    releases.promote,
-    releases.rollback,
-    releases.gc,
-    deploy.compile_config,
-    deploy.stage,
-):
-    main.add_command(command)
 
 if __name__ == "__main__":
     main()

@@ -1,24 +1,14 @@
 """`headrace promote`, `rollback` and `gc`."""
 
-import getpass
-import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
-
 import click
 
 from pipeline.cli.arguments import FiniteRange
-from pipeline.cli.command import json_option, quoted, with_config
+from pipeline.cli.command import json_option, with_config
 from pipeline.cli.terminal import Terminal
+from pipeline.config.loader import LoadedConfig
+from pipeline.project import releasing
+from pipeline.releases.retention import Rule
 from trainer_module.errors import ConfigError, counted
-
-if TYPE_CHECKING:
-    from pipeline.config.loader import Loaded
-
-_NO_REASON = "no reason given"
 
 
 @click.command()
@@ -27,31 +17,15 @@ _NO_REASON = "no reason given"
 )
 @click.option("--run", "run_id", metavar="ID", help="The default is the latest that was judged.")
 @with_config
-def promote(terminal: Terminal, loaded: "Loaded", reason: str, run_id: str | None) -> None:
+def promote(terminal: Terminal, loaded: LoadedConfig, reason: str, run_id: str | None) -> None:
     """Push a model that the gate rejected, or restore one from its run."""
-    from pipeline.lineage.runs import all_runs, run_named
-    from pipeline.lineage.store import Store
-    from pipeline.registry.versions import Registry
-    from pipeline.root import Root
-
-    config = loaded.require_valid()
-    if not reason.strip():
-        raise ConfigError("--reason: say why the verdict is overridden.")
-    root, runs = Root.of(config), all_runs(Root.of(config))
-    run = run_named(runs if run_id else [run for run in runs if run.metrics] or runs, run_id)
-    with root.locked(), _explaining_refusals(loaded):
-        terminal.stage_started("Promoting")
-        from pipeline.registry import promotion
-
-        version = promotion.promote(root, Registry.of(config), run, reason, _user())
-        Store(root).record_release(version, run.stages["Trainer"].folder)
-        root.store_records()
-    terminal.result(f"Promoted the model of the run {run.id} as version {version.number}.")
+    made = releasing.promote(loaded, reason, run_id)
+    terminal.result(f"Promoted the model of the run {made.run} as version {made.version}.")
 
 
 @click.command()
 @click.option("--to", metavar="N", help="The default is the model before the live one.")
-@click.option("--reason", default=_NO_REASON, help="It goes on the record.")
+@click.option("--reason", default=releasing.NO_REASON, help="It goes on the record.")
 @click.option("--hold", is_flag=True, help="Also stop all pushes until --lift.")
 @click.option("--lift", is_flag=True, help="End a hold, and roll nothing back.")
 @click.option(
@@ -62,7 +36,7 @@ def promote(terminal: Terminal, loaded: "Loaded", reason: str, run_id: str | Non
 @with_config
 def rollback(
     terminal: Terminal,
-    loaded: "Loaded",
+    loaded: LoadedConfig,
     to: str | None,
     reason: str,
     hold: bool,
@@ -70,46 +44,19 @@ def rollback(
     abandon: bool,
 ) -> None:
     """Make an earlier model live again, as a new version."""
-    from pipeline.lineage.store import Store
-    from pipeline.registry.rollback import abandon_live, choose_target, roll_back
-    from pipeline.registry.versions import Hold, Registry
-    from pipeline.root import Root
-
-    config = loaded.require_valid()
-    root, registry = Root.of(config), Registry.of(config)
-    root.require_known_format()
     if lift:
         if to or hold or abandon:
             raise ConfigError("--lift takes neither --to nor --hold nor --abandon.")
-        if was_held := registry.hold:
-            registry.set_hold(None)
-        terminal.result("Lifted the hold." if was_held else "There is no hold.")
-        return
-    if abandon:
+        text = "Lifted the hold." if releasing.lift_hold(loaded) else "There is no hold."
+    elif abandon:
         if to or hold:
             raise ConfigError("--abandon takes neither --to nor --hold.")
-        if reason == _NO_REASON or not reason.strip():
-            raise ConfigError("--reason: say why the live version is given up.")
-        number = abandon_live(registry, reason, _user())
-        terminal.result(
-            f"Abandoned version {number}. The next run has no live model to compare with."
-        )
-        return
-    target = choose_target(registry, to)
-    with _explaining_refusals(loaded), registry.locked():  # No push slips in before the hold.
-        version = roll_back(registry, target, reason, _user())
-        if hold:
-            registry.set_hold(Hold(since=datetime.now(UTC), reason=reason))
-            terminal.say(f"Pushes are on hold until: headrace rollback {quoted(loaded)} --lift")
-    terminal.result(
-        f"Rolled back to the model of version {target.number}, now version {version.number}."
-    )
-    try:
-        if root.has_metadata:
-            Store(root).record_release(version)
-            root.store_records()
-    except ConfigError as error:  # Its exit code would say that nothing has changed.
-        terminal.say(f"The rollback stands, but only its version records it. {error}")
+        number = releasing.abandon(loaded, reason)
+        text = f"Abandoned version {number}. The next run has no live model to compare with."
+    else:
+        made = releasing.rollback(loaded, to, reason, hold)
+        text = f"Rolled back to the model of version {made.copy_of}, now version {made.version}."
+    terminal.result(text)
 
 
 @click.command()
@@ -123,7 +70,7 @@ def rollback(
 @with_config
 def gc(
     terminal: Terminal,
-    loaded: "Loaded",
+    loaded: LoadedConfig,
     as_json: bool,
     keep_runs: int,
     keep_versions: int,
@@ -131,41 +78,7 @@ def gc(
     dry_run: bool,
 ) -> None:
     """Free disk. Lineage, reports and logs stay."""
-    from pipeline import retention
-    from pipeline.root import Root
-
-    config = loaded.require_valid()
-    with Root.of(config).locked():
-        rule = retention.Rule(keep_runs, keep_versions, keep_days)
-        removed, freed = retention.collect(config, rule, dry_run)
-    if as_json:
-        terminal.result(json.dumps({"dry_run": dry_run, "removed": removed, "bytes": freed}))
-        return
-    summary = f"{counted(len(removed), 'folder')}, {freed / 2**20:,.1f} MB"
-    terminal.result("\n".join([*removed, f"{'Would remove' if dry_run else 'Removed'} {summary}."]))
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return f"user {os.getuid()}"
-
-
-@contextmanager
-def _explaining_refusals(loaded: "Loaded") -> Iterator[None]:
-    from pipeline.registry.claims import OvertakenError
-    from pipeline.registry.versions import LiveVersionChangedError, OnHoldError
-
-    try:
-        yield
-    except OnHoldError as hold:
-        raise ConfigError(
-            f"The {hold}. End that with: headrace rollback {quoted(loaded)} --lift"
-        ) from None
-    except LiveVersionChangedError as number:
-        raise ConfigError(
-            f"Version {number} has just gone live. Look at it, and try again."
-        ) from None
-    except OvertakenError as error:
-        raise ConfigError(f"Nothing was published: {error}. Look at it, and try again.") from None
+    found = releasing.gc(loaded, Rule(keep_runs, keep_versions, keep_days), dry_run)
+    summary = f"{counted(len(found.removed), 'folder')}, {found.bytes / 2**20:,.1f} MB"
+    lines = [*found.removed, f"{'Would remove' if dry_run else 'Removed'} {summary}."]
+    terminal.result(found.model_dump_json() if as_json else "\n".join(lines))

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pipeline.components.stage import Outcome, Stage
-from pipeline.digests import folder_digests, value_digest
-from pipeline.lineage.records import STAGE_FILE, StageRecord, Status, changes
+from pipeline.records.stages import STAGE_FILE, StageRecord, Status, changes
 from pipeline.storage import mirror
+from pipeline.storage.digests import folder_digests, value_digest
 from trainer_module import atomic, damage
 from trainer_module.errors import listing
 from trainer_module.progress import watcher
@@ -22,7 +22,7 @@ LIVE = "the live model"
 
 
 @dataclass(frozen=True)
-class Made:
+class StageOutput:
     summary: str
     notes: list[str] = field(default_factory=list)
     """Shown again whenever the outputs are reused."""
@@ -39,7 +39,7 @@ class CachedStage(Stage):
         """JSON values, each under the name by which a user would know it."""
 
     @abstractmethod
-    def make(self, outputs: dict[str, Path]) -> Made: ...
+    def make(self, outputs: dict[str, Path]) -> StageOutput: ...
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {}
@@ -55,7 +55,11 @@ class CachedStage(Stage):
             (folder / STAGE_FILE).touch()  # The next run explains itself against the latest used.
             summary = record.summary
         else:
-            reason = "its cached output was damaged" if folder.exists() else self._news(ingredients)
+            reason = (
+                "its cached output was damaged"
+                if folder.exists()
+                else self._reason_to_run(ingredients)
+            )
             _discard(folder, record)
             record = self._make_in(folder, ingredients)
             summary = "; ".join(filter(None, [record.summary, reason and f"ran because {reason}"]))
@@ -70,7 +74,7 @@ class CachedStage(Stage):
         )
 
     def _settled(self, ingredients: dict[str, Any]) -> dict[str, Any]:
-        """If the live model came from these same ingredients, its own push is no news."""
+        """If the live model came from these same ingredients, its own push changes nothing."""
         earlier = self.live.record.stages.get(self.name) if self.live and self.live.record else None
         if earlier and changes(earlier.ingredients, ingredients) == [LIVE]:
             return earlier.ingredients
@@ -99,7 +103,7 @@ class CachedStage(Stage):
             record.write(draft / STAGE_FILE)
         return record
 
-    def _news(self, ingredients: dict[str, Any]) -> str:
+    def _reason_to_run(self, ingredients: dict[str, Any]) -> str:
         records = list((self.root.artifacts / self.name).glob(f"[!.]*/{STAGE_FILE}"))
         latest = max(records, key=lambda path: path.stat().st_mtime_ns, default=None)
         earlier = _read_record(latest.parent) if latest else None

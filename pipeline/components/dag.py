@@ -11,14 +11,17 @@ from pipeline.components.example_validator import ExampleValidator
 from pipeline.components.live_model import LiveModel
 from pipeline.components.pusher import Pusher
 from pipeline.components.schema_gen import SchemaGen
-from pipeline.components.stage import RunOptions, Stage
+from pipeline.components.stage import LIVE_MODEL, Stage
 from pipeline.components.statistics_gen import StatisticsGen
 from pipeline.components.tfx_layer import component
 from pipeline.components.trainer import Trainer
 from pipeline.components.transform import Transform
+from pipeline.components.user_components import user_components
 from pipeline.config.config import Config
 from pipeline.config.deployment import vertex_name
-from pipeline.root import Root
+from pipeline.metadata.connection import connection_config
+from pipeline.records.root import Root
+from pipeline.records.stages import RunOptions
 from trainer_module.locations import portable
 
 STAGES = (
@@ -34,28 +37,35 @@ STAGES = (
 )
 
 
-def stages_through(name: str) -> Sequence[type[Stage]]:
+def _stages_through(name: str) -> Sequence[type[Stage]]:
     return STAGES[: [stage.__name__ for stage in STAGES].index(name) + 1]
 
 
-def build_pipeline(
-    config: Config, options: RunOptions, stages: Sequence[type[Stage]] = STAGES
-) -> Pipeline:
-    """Each stage's inputs are the earlier stages' outputs of the same name."""
+def build_pipeline(config: Config, options: RunOptions, there: Config | None = None) -> Pipeline:
+    """Each stage's inputs are the earlier stages' outputs of the same name.
+
+    `there` is the config for the executors, if their machine has the user's files elsewhere.
+    """
     channels: dict[str, Channel] = {}
-    components = []
-    for stage in stages:
-        made = component(stage, config, options, **{name: channels[name] for name in stage.inputs})
-        components.append(made)
+    stages, there = {}, there or config
+    for stage in _stages_through(options.last_stage):
+        made = component(stage, there, options, **{name: channels[name] for name in stage.inputs})
+        stages[made.id] = made
         channels |= made.outputs
         if "blessing" in made.outputs:
             channels["model_blessing"] = made.outputs["blessing"]  # TFX has two names for it.
+    components = list(stages.values())
+    if config.components and "Pusher" in stages:
+        del channels[LIVE_MODEL]  # A version's folder lacks the layout of a stock Model.
+        components += user_components(config.components, stages, channels, there, options)
     name, scratch = config.name, Root.of(config).path / ".tfx"
     is_on_vertex = options.orchestrator == "vertex"
-    # Without the connection to ML Metadata, whose password would be compiled in.
+    # The other runners write the pipeline out, and with it they would write a password.
+    connection = connection_config(Root.of(config)) if options.orchestrator == "tfx" else None
     return Pipeline(
         pipeline_name=vertex_name(name) if is_on_vertex else name,
         pipeline_root=portable(scratch) if is_on_vertex else str(scratch),
         components=components,
+        metadata_connection_config=connection,
         enable_cache=False,  # See `cached_stage`.
     )

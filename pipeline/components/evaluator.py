@@ -11,24 +11,26 @@ from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
 from pipeline.checks import require_known_metrics
+from pipeline.code_digests import own_code, task_code
 from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
-from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
-from pipeline.components.code import own_code, task_code
+from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.config.config import Config
-from pipeline.data.layout import Layout
+from pipeline.config.gate import Gate
+from pipeline.gate.baseline import Baseline
 from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.rules import judge
-from pipeline.gate.scorer import LiveModel, Scorer
+from pipeline.gate.scorer import Scorer
 from pipeline.gate.tally import CANDIDATE, Tally
 from pipeline.gate.tally import LIVE as LIVE_SCORES
-from pipeline.gate.verdict import VERDICT_FILE, Verdict
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE
+from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Version
-from pipeline.root import LAYOUT_FILE
 from pipeline.storage import mirror
 from trainer_module.dataset import Dataset, row_groups
 from trainer_module.model_files import SERVING_FORMAT
+from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task
 
 _TALLY = "tally"
@@ -49,20 +51,23 @@ class Evaluator(CachedStage):
             **own_code(__file__),
         }
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, folder = self.paths["examples"], outputs["evaluation"]
         dataset = Dataset.of_examples(examples)
-        require_known_metrics(
-            self.config.gate, create_task(self.config.task, dataset).scorecard().names
-        )
-        rival = self._rival()
+        task, gate = self.config.task, self.config.gate
+        require_known_metrics(gate, create_task(task, dataset).scorecard().names)
+        baseline = self._baseline()
         model = self.paths["model"] / SERVING_FORMAT
         layout = Layout.read(examples / LAYOUT_FILE)
-        live = LiveModel(rival, self._may_have_seen_rows(rival, layout), layout) if rival else None
+        live = (
+            Baseline(baseline, self._may_have_seen_rows(baseline, layout), layout)
+            if baseline
+            else None
+        )
         resampling = Resampling.of(self.config.gate.groups, layout.split.time, examples)
-        score = _Score(self.config.to_json(), dataset, model, rival, live, resampling)
-        decide = _decide(self.config.to_json(), dataset, rival and rival.number, folder)
-        writers = _writers(for_libraries(folder, self.config.beam), examples, model, rival)
+        score = _Score(task, gate, dataset, model, baseline, live, resampling)
+        decide = _decide(task, gate, dataset, baseline and baseline.number, folder)
+        writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
         pieces = len(list(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, pieces) as pipeline:
             _ = (
@@ -79,27 +84,30 @@ class Evaluator(CachedStage):
         verdict = Verdict.read(folder / VERDICT_FILE)
         verdict.write(outputs["blessing"] / VERDICT_FILE)
         (outputs["blessing"] / ("BLESSED" if verdict.passed else "NOT_BLESSED")).touch()
-        return Made(verdict.summary, verdict.notes, {"metrics": verdict.metrics})
+        return StageOutput(verdict.summary, verdict.notes, {"metrics": verdict.metrics})
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {"blessing": {"blessed": int((folder / "blessing" / "BLESSED").exists())}}
 
-    def _rival(self) -> Version | None:
+    def _baseline(self) -> Version | None:
         """The live version, unless it is the candidate itself."""
         record = self.live and self.live.record
         is_candidate = record and record.model_fingerprint == self.record_of("model").fingerprint
         return None if is_candidate else self.live
 
-    def _may_have_seen_rows(self, rival: Version, layout: Layout) -> bool:
+    def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
         """False where the split rule itself keeps the live model's training rows out of `test`."""
-        if not rival.record:
+        if not baseline.record:
             return False
-        ours, theirs = self.record_of("examples").details, rival.record.stages["ExampleGen"].details
-        if layout.format != "table":
+        ours, theirs = (
+            self.record_of("examples").details,
+            baseline.record.stages["ExampleGen"].details,
+        )
+        if not self.source.splits_by_rule_alone:
             return True
         if ours["test_files"] or theirs["test_files"]:
             return ours["test_files"] != theirs["test_files"]
-        return bool(layout.split.time) or _hash_rule(layout) != _hash_rule(rival.record.layout)
+        return bool(layout.split.time) or _hash_rule(layout) != _hash_rule(baseline.record.layout)
 
 
 def _hash_rule(layout: Layout) -> object:
@@ -110,23 +118,23 @@ def _hash_rule(layout: Layout) -> object:
 class _Score(beam.DoFn):
     def __init__(
         self,
-        config: str,
+        task: TaskSettings,
+        gate: Gate,
         dataset: Dataset,
         model: Path,
-        rival: Version | None,
-        live: LiveModel | None,
+        baseline: Version | None,
+        live: Baseline | None,
         resampling: Resampling,
     ) -> None:
-        self._config, self._dataset, self._model = config, dataset, model
-        self._rival, self._live, self._resampling = rival, live, resampling
+        self._task, self._gate, self._dataset, self._model = task, gate, dataset, model
+        self._baseline, self._live, self._resampling = baseline, live, resampling
 
     def setup(self) -> None:
-        config = Config.from_json(self._config)
         mirror.fetch(self._model)
-        if self._rival:
-            self._rival.whole()
-        task = create_task(config.task, self._dataset)
-        self._scorer = Scorer(task, self._model, self._live, config.gate.slices, self._resampling)
+        if self._baseline:
+            self._baseline.whole()
+        task = create_task(self._task, self._dataset)
+        self._scorer = Scorer(task, self._model, self._live, self._gate.slices, self._resampling)
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}
@@ -135,15 +143,15 @@ class _Score(beam.DoFn):
 @beam.ptransform_fn
 def _decide(
     extracts: beam.PCollection,
-    config: str,
+    settings: TaskSettings,
+    gate: Gate,
     dataset: Dataset,
     live_version: int | None,
     folder: Path,
 ) -> dict[str, beam.PCollection]:
     def to_verdict(tally: Tally) -> Verdict:
-        decoded = Config.from_json(config)
-        task = create_task(decoded.task, dataset)
-        verdict = judge(tally, decoded.gate, task.scorecard(), live_version)
+        task = create_task(settings, dataset)
+        verdict = judge(tally, gate, task.scorecard(), live_version)
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task)
         for name in (VERDICT_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
@@ -169,8 +177,8 @@ def _as_tfma_metrics(verdict: Verdict) -> Iterator[tuple[Any, dict[Any, float]]]
         yield scores.key, metrics
 
 
-def _writers(folder: str, examples: Path, model: Path, rival: Version | None) -> list[Any]:
-    locations = {CANDIDATE: str(model), **({LIVE_SCORES: str(rival.folder)} if rival else {})}
+def _writers(folder: str, examples: Path, model: Path, baseline: Version | None) -> list[Any]:
+    locations = {CANDIDATE: str(model), **({LIVE_SCORES: str(baseline.folder)} if baseline else {})}
     specs = [tfma.ModelSpec(name=name, is_baseline=name == LIVE_SCORES) for name in locations]
     config = tfma.EvalConfig(model_specs=specs)
 

@@ -14,24 +14,25 @@ import apache_beam as beam
 import numpy as np
 from tfx.types.standard_artifacts import Examples, Model
 
+from pipeline.code_digests import own_code
 from pipeline.components.beam_pipelines import PIECES_A_THREAD, data_pipeline
-from pipeline.components.cached_stage import CachedStage, Made, prefixed
-from pipeline.components.code import own_code
+from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.data import parts, refusals, splits
-from pipeline.data.files import InputFile, describe
-from pipeline.data.findings import Survey
-from pipeline.data.labels import summarise_label
-from pipeline.data.part_folders import is_whole
-from pipeline.data.parts import BAD_ROWS_FILE, UNSPLIT, Part, PartOrder
-from pipeline.data.reading import Portion, portions
-from pipeline.data.survey import survey
-from pipeline.digests import input_digest, value_digest
-from pipeline.lineage.inputs import INPUTS_FILE, path_on_record, write_inputs
-from pipeline.media.pins import with_pins
-from pipeline.root import LAYOUT_FILE
+from pipeline.examples import parts, refusals
+from pipeline.examples.labels import summarise_label
+from pipeline.examples.part_writer import PartSpec, write_part
+from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
+from pipeline.inputs import splits
+from pipeline.inputs.files import InputFile, describe
+from pipeline.inputs.source import FileGroup
+from pipeline.inputs.survey import Survey
+from pipeline.records.inputs import INPUTS_FILE, path_on_record, write_inputs
+from pipeline.records.part_folders import is_whole
+from pipeline.records.root import LAYOUT_FILE
+from pipeline.records.spans import SPANS_FILE, Span, SpanList
+from pipeline.sources import survey
 from pipeline.storage import mirror
-from pipeline.validation.spans import SPANS_FILE, Span, SpanList
+from pipeline.storage.digests import value_digest
 from trainer_module import atomic
 from trainer_module.dataset import SPLITS, Dataset, Shard
 from trainer_module.errors import DataError, counted
@@ -48,15 +49,13 @@ class ExampleGen(CachedStage):
 
     @cached_property
     def survey(self) -> Survey:
-        keeps_types = self.live and not self.options.accept_data
-        return with_pins(
-            survey(self.config, self.live.layout if self.live and keeps_types else None)
-        )
+        live = self.live.layout if self.live and not self.options.accept_data else None
+        found = survey(self.source, self.root, live, self.config.validation.schema_file)
+        return self.source.settle(found)
 
     @cached_property
     def digests(self) -> dict[Path, str]:
-        paths = [path for file in self.survey.files for path in file.paths] + self.survey.indexes
-        return {path: input_digest(path, self.memo) for path in paths}
+        return self.source.fingerprints(self.survey, self.memo)
 
     def ingredients(self) -> dict[str, Any]:
         data = self.config.data.model_dump(
@@ -70,23 +69,23 @@ class ExampleGen(CachedStage):
             **own_code(__file__, "pyarrow"),
         }
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         data, layout, folder = self.config.data, self.survey.layout, outputs["examples"]
         atomic.remove_drafts(self.root.parts)
-        orders = [self._order(portion) for portion in portions(self.survey.files, layout)]
-        read, reused = self._parts(orders)
-        notes = self.survey.notes + self._notes_on_rows(orders, read)
-        starts, parts_used = None, [order.folder.name for order in orders]
+        specs = [self._spec(group) for group in self.source.groups(self.survey.files)]
+        read, reused = self._parts(specs)
+        notes = self.survey.notes + self._notes_on_rows(specs, read)
+        starts, parts_used = None, [spec.folder.name for spec in specs]
         if layout.split.time:
-            starts = self._time_starts(orders, layout.split.time)
-            orders = [self._split_by_time(order, starts) for order in orders]
-            read, _ = self._parts(orders)
-            parts_used += [order.folder.name for order in orders]
+            starts = self._time_starts(specs, layout.split.time)
+            specs = [self._split_by_time(spec, starts) for spec in specs]
+            read, _ = self._parts(specs)
+            parts_used += [spec.folder.name for spec in specs]
 
-        shards = self._link_shards(orders, read, folder)
+        shards = self._link_shards(specs, read, folder)
         refusals.require_rows_in_every_split(shards, data, layout)
         label = summarise_label(
-            layout, {str(o.file.path): p for o, p in zip(orders, read, strict=True)}
+            layout, {str(o.file.path): p for o, p in zip(specs, read, strict=True)}
         )
         dataset = Dataset(
             columns=[c.as_column() for c in layout.columns],
@@ -101,8 +100,8 @@ class ExampleGen(CachedStage):
         if reused:
             total = len(self.survey.files)
             watcher().noted(f"Read {total - reused} of {total} files; the rest were cached.")
-        write_inputs(folder / INPUTS_FILE, self.survey, self.digests)
-        SpanList(spans=self._spans(orders, read)).write(folder / SPANS_FILE)
+        write_inputs(folder / INPUTS_FILE, self.survey.inputs(self.digests))
+        SpanList(spans=self._spans(specs, read)).write(folder / SPANS_FILE)
         summary = " · ".join(f"{dataset.rows(split):,} {split}" for split in dataset.splits)
         test_files = sorted(self.digests[f.path] for f in self.survey.files if f.split == "test")
         details = {
@@ -110,11 +109,11 @@ class ExampleGen(CachedStage):
             "time_starts": starts,
             "parts": parts_used,
         }
-        return Made(f"{summary}, from {describe(self.survey.files)}", notes, details)
+        return StageOutput(f"{summary}, from {describe(self.survey.files)}", notes, details)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         split_names = json.dumps(Dataset.of_examples(folder / "examples").splits)
-        formats = {"payload_format": "FORMAT_PARQUET", "file_format": "parquet"}
+        formats = {"payload_format": "FORMAT_PARQUET", "file_format": "FILE_FORMAT_PARQUET"}
         return {"examples": {"split_names": split_names, **formats}}
 
     def _how_to_read(self) -> dict[str, Any]:
@@ -124,42 +123,41 @@ class ExampleGen(CachedStage):
         content = [[portable(path), self.digests[path]] for path in file.paths]
         return [content, file.source, file.split, file.facts]
 
-    def _order(self, portion: Portion) -> PartOrder:
+    def _spec(self, group: FileGroup) -> PartSpec:
         given, tolerates = self.survey.given_splits, self.config.data.max_bad_rows > 0
-        key = [list(map(self._identity, portion)), given, tolerates, self._recipe]
-        digests = {path: self.digests[path] for file in portion for path in file.paths}
+        key = [list(map(self._identity, group)), given, tolerates, self._recipe]
+        digests = {path: self.digests[path] for file in group for path in file.paths}
         folder = self.root.parts / value_digest(key)
-        return PartOrder(portion, digests, self.survey.layout, folder, given, tolerates)
+        return PartSpec(self.source, group, digests, self.survey.layout, folder, given, tolerates)
 
     @cached_property
     def _recipe(self) -> str:
         return value_digest([self._how_to_read(), own_code(__file__, "pyarrow")])
 
-    def _split_by_time(self, order: PartOrder, starts: tuple[float, float]) -> PartOrder:
-        if order.file.split:
-            return order
-        folder = self.root.parts / value_digest([order.folder.name, starts])
-        return dataclasses.replace(order, folder=folder, unsplit=order.folder, time_starts=starts)
+    def _split_by_time(self, spec: PartSpec, starts: tuple[float, float]) -> PartSpec:
+        if spec.file.split:
+            return spec
+        folder = self.root.parts / value_digest([spec.folder.name, starts])
+        return dataclasses.replace(spec, folder=folder, unsplit=spec.folder, time_starts=starts)
 
-    def _parts(self, orders: Sequence[PartOrder]) -> tuple[list[Part], int]:
+    def _parts(self, specs: Sequence[PartSpec]) -> tuple[list[Part], int]:
         """Returns the parts, and how many files were cached."""
-        lacking = [order for order in orders if not is_whole(order.folder, self.memo)]
+        lacking = [spec for spec in specs if not is_whole(spec.folder, self.memo)]
         if lacking:
             size = sum(path.stat().st_size for o in lacking for path in o.digests if path.exists())
             pieces = min(PIECES_A_THREAD * len(lacking), max(size // _BYTES_A_PIECE, len(lacking)))
             with data_pipeline(self.config.beam, pieces) as pipeline:
-                _ = pipeline | beam.Create(lacking) | beam.Map(parts.write_part)
-            for order in lacking:
-                mirror.fetch(order.folder, prune=True)
-        cached = sum(len(order.files) for order in orders) - sum(len(o.files) for o in lacking)
-        return [parts.read_part(order.folder) for order in orders], cached
+                _ = pipeline | beam.Create(lacking) | beam.Map(write_part)
+            for spec in lacking:
+                mirror.fetch(spec.folder, prune=True)
+        cached = sum(len(spec.files) for spec in specs) - sum(len(o.files) for o in lacking)
+        return [parts.read_part(spec.folder) for spec in specs], cached
 
-    def _notes_on_rows(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[str]:
+    def _notes_on_rows(self, specs: Sequence[PartSpec], read: Sequence[Part]) -> list[str]:
         notes = []
-        allowed = self.config.data.max_bad_rows
-        if bad := refusals.count_tolerated_bad_rows(read, allowed, self.survey.layout):
+        if bad := refusals.count_tolerated_bad_rows(read, self.source):
             kept = self.root.bad_rows(self.run)
-            lists = (order.folder / BAD_ROWS_FILE for order in orders)
+            lists = (spec.folder / BAD_ROWS_FILE for spec in specs)
             with atomic.writing_file(kept) as draft, draft.open("wb") as file:
                 for listed in filter(Path.exists, lists):
                     with listed.open("rb") as rows:
@@ -173,44 +171,43 @@ class ExampleGen(CachedStage):
             raise DataError(f"No usable row is left in {describe(self.survey.files)}.")
         return notes
 
-    def _time_starts(self, orders: Sequence[PartOrder], column: str) -> tuple[float, float]:
-        paths = [order.folder / f"{UNSPLIT}.parquet" for order in orders]
+    def _time_starts(self, specs: Sequence[PartSpec], column: str) -> tuple[float, float]:
+        paths = [spec.folder / f"{UNSPLIT}.parquet" for spec in specs]
         times = [
             splits.as_times(rows[column]) for p in paths for rows in parts.batches_of(p, [column])
         ]
         return splits.time_starts(np.concatenate(times), self.config.data.split)
 
     def _link_shards(
-        self, orders: Sequence[PartOrder], read: Sequence[Part], folder: Path
+        self, specs: Sequence[PartSpec], read: Sequence[Part], folder: Path
     ) -> list[Shard]:
-        spans = {order.file.span for order in orders if order.file.span and not order.file.split}
+        spans = {spec.file.span for spec in specs if spec.file.span and not spec.file.split}
         newest = (
             max(spans, key=lambda span: [int(n) for n in span.split("-")]) if len(spans) > 1 else ""
         )
         shards = []
-        for index, (order, part) in enumerate(zip(orders, read, strict=True)):
+        for index, (spec, part) in enumerate(zip(specs, read, strict=True)):
             for split, rows in sorted(part.rows.items()):
                 file = _shard_file(split, index)
-                _link_or_copy(order.folder / f"{split}.parquet", folder / file)
-                is_newest = order.file.span == newest and split in SPLITS
+                _link_or_copy(spec.folder / f"{split}.parquet", folder / file)
+                is_newest = spec.file.span == newest and split in SPLITS
                 shards.append(
                     Shard(
                         split=split,
-                        source=order.file.source,
+                        source=spec.file.source,
                         file=file,
                         rows=rows,
-                        span=order.file.span,
+                        span=spec.file.span,
                         is_newest_span=is_newest,
                     )
                 )
         return shards
 
-    def _spans(self, orders: Sequence[PartOrder], read: Sequence[Part]) -> list[Span]:
-        """Without span marks each table counts as a span, and images have none."""
+    def _spans(self, specs: Sequence[PartSpec], read: Sequence[Part]) -> list[Span]:
         spans: dict[tuple[str, str | None, str], Span] = {}
-        for index, (order, part) in enumerate(zip(orders, read, strict=True)):
-            file = order.file
-            if part.rows and (file.span or order.layout.format == "table"):
+        for index, (spec, part) in enumerate(zip(specs, read, strict=True)):
+            file = spec.file
+            if part.rows and (file.span or self.source.files_are_spans):
                 name = file.span or path_on_record(file.path)
                 empty = Span(
                     name=name, is_marked=bool(file.span), source=file.source, split=file.split

@@ -14,8 +14,8 @@ from tfx.types.standard_artifacts import (
     Schema,
 )
 
-from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
-from pipeline.components.code import own_code
+from pipeline.code_digests import own_code
+from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.span_profiles import SpanHistory, SpanProfiles
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.registry import versions
@@ -58,7 +58,7 @@ class ExampleValidator(CachedStage):
             **own_code(__file__),
         }
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         dataset, settings = Dataset.of_examples(self.paths["examples"]), self.config.validation
         live = self.live if self.live and self.live.record else None
         deliberate = self._deliberate_changes(live)
@@ -188,7 +188,9 @@ class ExampleValidator(CachedStage):
         is_curated = bool(self.config.validation.schema_file)
         return is_curated and before != self.record_of("schema").fingerprint
 
-    def _conclude(self, faults: list[str], warnings: list[str], details: dict[str, Any]) -> Made:
+    def _conclude(
+        self, faults: list[str], warnings: list[str], details: dict[str, Any]
+    ) -> StageOutput:
         shown = faults[:_MOST_SHOWN_FAULTS]
         if hidden := len(faults) - len(shown):
             shown.append(f"And {counted(hidden, 'more fault')}.")
@@ -202,7 +204,7 @@ class ExampleValidator(CachedStage):
             if found
         ]
         details = {"accepted": faults, "warnings": warnings, **details}
-        return Made(", ".join(counts) or "no anomalies", notes, details)
+        return StageOutput(", ".join(counts) or "no anomalies", notes, details)
 
 
 def _name_spans_with_new_classes(

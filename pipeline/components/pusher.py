@@ -6,12 +6,12 @@ from typing import ClassVar
 from tfx.types import standard_artifacts as artifacts
 
 from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
-from pipeline.gate.verdict import VERDICT_FILE, Verdict
+from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.claims import OvertakenError
-from pipeline.registry.release import release
 from pipeline.registry.versions import LiveVersionChangedError, OnHoldError, Registry, Version
-from pipeline.registry.withdrawals import is_withdrawn
+from pipeline.releases.release import release
+from pipeline.releases.withdrawals import is_withdrawn
 
 _MADE_BY = {
     "examples": "ExampleGen",
@@ -48,8 +48,8 @@ class Pusher(Stage):
 
     def _push(self) -> Outcome:
         verdict = Verdict.read(self.paths["model_blessing"] / VERDICT_FILE)
-        if not verdict.passed:
-            return _not_pushed("rejected", "; ".join(verdict.reasons))
+        if objections := [*(() if verdict.passed else verdict.reasons), *self.vetoes]:
+            return _not_pushed("rejected", "; ".join(objections))
         registry, live = Registry.of(self.config), self.live
         registry.live()  # It may have been lost or damaged since the run began.
         folders = {stage: self.paths[name].parent for name, stage in _MADE_BY.items()}

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from tfx.types.standard_artifacts import Examples, ExampleStatistics, Schema
 
-from pipeline.components.cached_stage import CachedStage, Made
-from pipeline.components.code import own_code
+from pipeline.code_digests import own_code
+from pipeline.components.cached_stage import CachedStage, StageOutput
 from pipeline.storage.mirror import fetch
 from pipeline.validation.inference import infer_schema
 from pipeline.validation.schemas import SCHEMA_FILE, schema_text
@@ -30,13 +30,13 @@ class SchemaGen(CachedStage):
             **own_code(__file__),
         }
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         target = outputs["schema"] / SCHEMA_FILE
         if curated := self.config.validation.schema_file:
             shutil.copyfile(curated, target)
-            return Made(f"curated, from {Path(curated).name}")
+            return StageOutput(f"curated, from {Path(curated).name}")
         statistics = Statistics.read(statistics_file(self.paths["statistics"], "train"))
         dataset = Dataset.of_examples(self.paths["examples"])
         schema = infer_schema(statistics, dataset, self.config.validation.missing_jump)
         target.write_text(schema_text(schema), encoding="utf-8")
-        return Made("inferred")
+        return StageOutput("inferred")

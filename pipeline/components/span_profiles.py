@@ -7,18 +7,18 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from pipeline.components.code import own_code
+from pipeline.code_digests import own_code
 from pipeline.components.stage import Stage
 from pipeline.components.statistics_gen import kept_accumulators
-from pipeline.data.part_folders import is_whole, seal
-from pipeline.lineage.inputs import INPUTS_FILE, read_inputs, unchanged_spans
+from pipeline.records.inputs import INPUTS_FILE, read_inputs, unchanged_spans
+from pipeline.records.part_folders import is_whole, seal
+from pipeline.records.spans import SPANS_FILE, Span, SpanKey, SpanList
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
 from pipeline.validation import profiles
 from pipeline.validation.partial_statistics import PartialStatistics
 from pipeline.validation.profiles import Profile, profile_of, profile_of_statistics
 from pipeline.validation.row_hashes import checksum, count_sorted_repeats, row_hashes
-from pipeline.validation.spans import SPANS_FILE, Span, SpanKey, SpanList
 from pipeline.validation.statistics import Statistics
 from trainer_module import atomic
 from trainer_module.dataset import SPLITS, Dataset, Shard, row_groups

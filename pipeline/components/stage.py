@@ -5,31 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from tfx.types import Artifact
 
 from pipeline.config.config import Config
-from pipeline.digests import DigestMemo, value_digest
-from pipeline.lineage.records import STAGE_FILE, StageRecord, Status
+from pipeline.inputs.source import Source
+from pipeline.records.root import Root
+from pipeline.records.stages import STAGE_FILE, RunOptions, StageRecord, Status
 from pipeline.registry.versions import Version
-from pipeline.root import Root
+from pipeline.sources import source_for
+from pipeline.storage.digests import DigestMemo, value_digest
 from trainer_module.dataset import Shard
-from trainer_module.settings import Record
+from trainer_module.tasks.registry import needs_of
 
 LIVE_MODEL = "live_model"
 """The input through which a stage gets the live version."""
-
-
-class RunOptions(Record):
-    """What the command line adds to the config for one run."""
-
-    resume: bool = False
-    accept_data: bool = False
-    last_stage: str = "Pusher"
-    orchestrator: Literal["beam", "airflow", "vertex"] = "beam"
-    run: str | None = None
-    """The run's id, for an orchestrator that does not tell an executor."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +52,15 @@ class Stage(ABC):
         run: str,
         paths: dict[str, Path],
         live: Version | None,
+        vetoes: Sequence[str] = (),
     ) -> None:
         self.config = config
         self.options = options
         self.run = run
         self.paths = paths
         self.live = live
+        self.vetoes = vetoes
+        """The objections of the user's components, which only the Pusher gets."""
         self.root = Root.of(config)
         self.name = type(self).__name__
 
@@ -85,6 +79,10 @@ class Stage(ABC):
     @cached_property
     def _examples_record(self) -> StageRecord:
         return self.record_of("examples")
+
+    @cached_property
+    def source(self) -> Source:
+        return source_for(self.config.data, needs_of(self.config.task))
 
     @cached_property
     def memo(self) -> DigestMemo:

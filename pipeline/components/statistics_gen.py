@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
+from pipeline.code_digests import own_code
 from pipeline.components.beam_pipelines import data_pipeline, load_group
-from pipeline.components.cached_stage import CachedStage, Made
-from pipeline.components.code import own_code
-from pipeline.data.part_folders import is_whole, seal
+from pipeline.components.cached_stage import CachedStage, StageOutput
+from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
 from pipeline.validation.statistics import statistics_file
@@ -30,7 +30,7 @@ class StatisticsGen(CachedStage):
         examples = self.record_of("examples").fingerprint
         return {"the examples": examples, **own_code(__file__, "tensorflow-data-validation")}
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples = self.paths["examples"]
         dataset = Dataset.of_examples(examples)
         columns = [column.name for column in dataset.validated_columns if column.is_plain]
@@ -55,7 +55,7 @@ class StatisticsGen(CachedStage):
             target = statistics_file(outputs["statistics"], split)
             target.parent.mkdir()
             target.write_bytes(statistics.SerializeToString())
-        return Made(
+        return StageOutput(
             counted(len(columns), "column"), details={"parts": [f.name for f in folders.values()]}
         )
 
@@ -67,7 +67,8 @@ class StatisticsGen(CachedStage):
 def _keep(name: str, accumulators: Accumulators) -> None:
     atomic.remove_folder(folder := Path(name))
     with atomic.writing_folder(folder) as draft:
-        (draft / _ACCUMULATORS_FILE).write_bytes(pickle.dumps(accumulators))  # Their only form.
+        # TFDV offers no other form in which to store its accumulators.
+        (draft / _ACCUMULATORS_FILE).write_bytes(pickle.dumps(accumulators))
     seal(folder)
 
 

@@ -8,24 +8,25 @@ from typing import Any, ClassVar
 
 from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
 
-from pipeline.components.cached_stage import LIVE, CachedStage, Made, prefixed
-from pipeline.components.code import own_code, task_code
+from pipeline.code_digests import own_code, task_code
+from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.lineage.records import STAGE_FILE, StageRecord
+from pipeline.records.stages import STAGE_FILE, StageRecord
+from pipeline.registry.versions import Registry
 from pipeline.storage import mirror
-from pipeline.training import cluster
-from pipeline.training.folders import Trainings
-from pipeline.training.jobs import job_for, train_settings
-from pipeline.training.origins import Origin, find_origin
+from pipeline.trainings import cluster
+from pipeline.trainings.folders import Trainings
+from pipeline.trainings.jobs import job_for, train_settings
+from pipeline.trainings.origins import Origin, find_origin
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingErrors
 from trainer_module.locations import portable
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.run_fn import run_fn
 from trainer_module.tasks.registry import loaded_settings
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
-from trainer_module.training.settings import TrainSettings
 
 
 class Trainer(CachedStage):
@@ -34,11 +35,11 @@ class Trainer(CachedStage):
 
     @cached_property
     def settings(self) -> TrainSettings:
-        return train_settings(self.config)
+        return train_settings(self.config.task, self.config.train)
 
     @cached_property
     def origin(self) -> Origin | None:
-        return find_origin(self.config, self.live)
+        return find_origin(self.settings.init_from, self.root, Registry.of(self.config), self.live)
 
     def ingredients(self) -> dict[str, Any]:
         settings = loaded_settings(self.config.task)
@@ -57,13 +58,17 @@ class Trainer(CachedStage):
             ingredients[name] = self.origin and self.origin.digest
         return ingredients
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         classes = Dataset.of_examples(self.paths["examples"]).label.classes
         if problems := list(loaded_settings(self.config.task).problems(classes)):
             raise SettingErrors(problems)
         training = Trainings(self.root).choose(self.ingredients(), self.run, self.options.resume)
         job = job_for(
-            self.config, self.paths["examples"], self.paths["transform_graph"], self.origin
+            self.config.task,
+            self.config.train,
+            self.paths["examples"],
+            self.paths["transform_graph"],
+            self.origin,
         )
         job = job.model_copy(update={"carry_on_from": training.carried_on_from})
         mirror.remove(training.folder / RESULT_FILE)
@@ -99,7 +104,7 @@ class Trainer(CachedStage):
             "carried_on_from": training.carried_on_from and portable(training.carried_on_from),
             **result.model_dump(),
         }
-        return Made(summary, details=details)
+        return StageOutput(summary, details=details)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         details = StageRecord.read(folder / STAGE_FILE).details

@@ -20,10 +20,10 @@ from tensorflow_transform.beam.analysis_graph_builder import get_analysis_datase
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
 from tfx_bsl.public.tfxio import TensorAdapter, TensorAdapterConfig
 
+from pipeline.code_digests import own_code, task_code
 from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
-from pipeline.components.cached_stage import CachedStage, Made, prefixed
-from pipeline.components.code import own_code, task_code
-from pipeline.data.part_folders import is_whole, seal
+from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
+from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from trainer_module import atomic
 from trainer_module.dataset import Column, Dataset, Shard, row_groups
@@ -43,7 +43,7 @@ class Transform(CachedStage):
     def ingredients(self) -> dict[str, Any]:
         return {"the examples": self.record_of("examples").fingerprint, **self._recipe}
 
-    def make(self, outputs: dict[str, Path]) -> Made:
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
         graph, dataset, settings = outputs["transform_graph"], self._dataset, self.config.beam
         scratch, target = graph.with_name("scratch"), for_libraries(graph, settings)
         spans = self._spans()
@@ -68,7 +68,7 @@ class Transform(CachedStage):
         mirror.remove(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
         summary = counted(len(dataset.features()), "feature")
-        return Made(summary, details={"parts": [folder.name for folder in spans]})
+        return StageOutput(summary, details={"parts": [folder.name for folder in spans]})
 
     @cached_property
     def _recipe(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Scalars stay text until a typed setting converts them. So a column may be called
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from pipeline.tables.encoding import guess_encoding
+from pipeline.storage.encoding import guess_encoding
 from trainer_module.errors import ConfigError, SettingError
 from trainer_module.settings import require_possible_path
 
@@ -63,19 +63,27 @@ class Document:
         dotted, equals, text = override.partition("=")
         if not (dotted and equals):
             raise ConfigError(f'--set takes key.path=value, not "{override}".')
-        *parents, last = key = tuple(dotted.split("."))
-        block = self.values
+        key = tuple(dotted.split("."))
+        is_yaml = text.startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
+        self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
+        self._put(key, self._parse(text, key) if is_yaml else self._expanded(text, key), "--set")
+
+    def set(self, dotted: str, value: Any) -> None:
+        """An override from Python, whose value is not YAML."""
+        self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
+        self._put(tuple(dotted.split(".")), as_document_value(value), "")
+
+    def _put(self, key: Key, value: Any, place: str) -> None:
+        (*parents, last), dotted, block = key, ".".join(key), self.values
         for name in parents:
             if not isinstance(block.get(name), dict):
                 block[name] = {}
             block = block[name]
-        is_yaml = text.startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
-        self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
-        block[last] = self._parse(text, key) if is_yaml else self._expanded(text, key)
-        if block[last] is None:
+        block[last] = value
+        if value is None:
             del block[last]
         self._places = {k: v for k, v in self._places.items() if not k.startswith(f"{dotted}.")}
-        self._places[dotted] = "--set"
+        self._places[dotted] = place
 
     def _parse(self, text: str, key: Key) -> Any:
         origin = f"--set {'.'.join(key)}" if key else self.name
@@ -146,6 +154,20 @@ class Document:
             return os.environ.get(name, found[0] if default is None else default)
 
         return _VARIABLE.sub(value_of, text)
+
+
+def as_document_value(value: Any, depth: int = 0) -> Any:
+    """A Python value as YAML would have given it, so that both are read by the same rules."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"The config is nested more than {MAX_DEPTH} levels deep.")
+    if isinstance(value, Mapping):
+        items = ((key, item) for key, item in value.items() if item is not None)
+        return {as_document_value(key): as_document_value(item, depth + 1) for key, item in items}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [as_document_value(item, depth + 1) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if value is None else str(value)
 
 
 def _text_of(path: Path) -> str:

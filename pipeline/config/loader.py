@@ -4,8 +4,10 @@ import copy
 import itertools
 import json
 import os
+import shlex
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,14 +18,21 @@ from pydantic_core import ErrorDetails
 from pipeline.config.config import Config
 from pipeline.config.document import Document, Key
 from pipeline.config.placement import folder_problems
-from trainer_module.errors import MOST_PROBLEMS, ConfigError, SettingError, shortened, suggestion
+from trainer_module.errors import (
+    MOST_PROBLEMS,
+    ConfigError,
+    SettingError,
+    SettingErrors,
+    shortened,
+    suggestion,
+)
 from trainer_module.tasks.registry import BUILT_IN
 
 _LONGEST_MESSAGE = 2_000
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedConfig:
     config: Config
     """Without the settings that have problems, so that the rest can be checked too."""
     document: Document
@@ -32,8 +41,26 @@ class Loaded:
     def error(self, problems: Iterable[SettingError]) -> ConfigError:
         return _error(self.document, problems)
 
-    def with_config(self, **changes: Any) -> "Loaded":
-        return Loaded(self.config.model_copy(update=changes), self.document, self.problems)
+    def with_config(self, **changes: Any) -> "LoadedConfig":
+        return LoadedConfig(self.config.model_copy(update=changes), self.document, self.problems)
+
+    @contextmanager
+    def locating_problems(self) -> Iterator[None]:
+        """Adds the file and line to what the block finds wrong with a setting."""
+        try:
+            yield
+        except SettingError as error:
+            raise self.error([error]) from None
+        except SettingErrors as error:
+            raise self.error(error.problems) from None
+
+    def command(self, name: str) -> str:
+        """A command for this config that the user may copy."""
+        return f"headrace {name} {shlex.quote(self.document.name or 'CONFIG')}"
+
+    @property
+    def file(self) -> Path | None:
+        return Path(self.document.name) if self.document.name else None
 
     def require_valid(self) -> Config:
         if self.problems:
@@ -41,24 +68,24 @@ class Loaded:
         return self.config
 
 
-def load(path: Path, overrides: Sequence[str] = ()) -> Loaded:
+def load(path: Path, overrides: Sequence[str] = ()) -> LoadedConfig:
     document = Document.read(path)
     document.override(overrides)
     return load_document(document, path.parent)
 
 
-def load_json(text: str) -> Loaded:
+def load_json(text: str) -> LoadedConfig:
     """A config as `Config.to_json` gave it to an orchestrator."""
     return load_document(Document("", json.loads(text)), Path())
 
 
-def load_document(document: Document, folder: Path) -> Loaded:
+def load_document(document: Document, folder: Path) -> LoadedConfig:
     context = {"folder": os.path.abspath(folder)}
     values, problems = copy.deepcopy(document.values), list(document.problems)
     while True:
         try:
             config = Config.model_validate(values, context=context)
-            return Loaded(config, document, [*problems, *folder_problems(config)])
+            return LoadedConfig(config, document, [*problems, *folder_problems(config)])
         except ValidationError as error:
             found = explain(error, Config, values)
         for problem in found.values():

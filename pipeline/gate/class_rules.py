@@ -10,7 +10,7 @@ from pipeline.config.gate import Gate
 from pipeline.gate.comparison import compare_classes
 from pipeline.gate.slices import OVERALL
 from pipeline.gate.tally import CANDIDATE, LIVE, Tally
-from pipeline.gate.verdict import Check, ClassScore, finding_of, what_was_shown
+from pipeline.records.verdict import Check, ClassScore, finding_of, what_was_shown
 from trainer_module.errors import listing
 from trainer_module.metrics.base import ClassScores, Scorecard
 

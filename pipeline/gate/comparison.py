@@ -10,7 +10,7 @@ from scipy import special
 
 from pipeline.gate.slices import OVERALL, SliceKey
 from pipeline.gate.tally import Tally
-from pipeline.gate.verdict import Difference
+from pipeline.records.verdict import Difference
 from trainer_module.metrics.base import ClassScores, Scorecard
 from trainer_module.metrics.sums import Sums
 

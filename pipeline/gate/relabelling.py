@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pipeline.data.layout import Layout
 from pipeline.gate.comparison import compare
 from pipeline.gate.slices import OVERALL
 from pipeline.gate.tally import LIVE, PAIRED, Tally
+from pipeline.records.layout import Layout
 from trainer_module.dataset import Label
 from trainer_module.errors import listing
 from trainer_module.metrics.base import Scorecard

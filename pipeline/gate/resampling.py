@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.row_keys import row_keys
-from pipeline.data.splits import as_times
+from pipeline.inputs.splits import as_times
+from pipeline.tables.row_keys import row_keys
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
 
 # Long blocks hold more of the dependence, and many give a steadier interval.

@@ -9,7 +9,7 @@ from pipeline.gate.comparison import compare
 from pipeline.gate.relabelling import swapped_labels
 from pipeline.gate.slices import OVERALL, SliceKey, slice_name
 from pipeline.gate.tally import CANDIDATE, CONSTANT, LIVE, PAIRED, Tally
-from pipeline.gate.verdict import (
+from pipeline.records.verdict import (
     Check,
     Difference,
     Finding,
@@ -126,9 +126,9 @@ class _Judge:
             )
             passed = found.gain - found.margin(self._risk) > 0
             relation = "beats" if passed else "is not shown to beat"
-            rival = f"the constant predictor's {found.other:.4g} on {counted(rows, 'row')}"
+            baseline = f"the constant predictor's {found.other:.4g} on {counted(rows, 'row')}"
             yield Check(
-                passed=passed, reason=f"{self._metric} {found.score:.4g} {relation} {rival}"
+                passed=passed, reason=f"{self._metric} {found.score:.4g} {relation} {baseline}"
             )
 
     def _against_live(self, overall: SliceScores) -> Check:

@@ -1,78 +1,20 @@
 """Scores one batch of test rows with the candidate, the constant predictor and the live model."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
 from pipeline.config.gate import Slicing
-from pipeline.data.layout import ColumnLayout, Layout
-from pipeline.data.row_keys import possible_keys
-from pipeline.gate.relabelling import remapped_labels
+from pipeline.gate.baseline import Baseline
 from pipeline.gate.resampling import Resampling
-from pipeline.gate.sample import Sample
 from pipeline.gate.tallier import LiveOutputs, Tallier
 from pipeline.gate.tally import Tally
-from pipeline.registry.known_categories import KnownCategories
-from pipeline.registry.versions import TRAIN_KEYS_FILE, Version
-from pipeline.tables.cells import Spelling
-from pipeline.tables.reader import convert_column
-from trainer_module.dataset import ARROW_TYPES, SOURCE, Label
-from trainer_module.metrics.base import Outputs
+from pipeline.records.evaluated_rows import EvaluatedRows
+from trainer_module.dataset import SOURCE
 from trainer_module.served import ServedModel
 from trainer_module.task import Task
-
-
-class LiveModel:
-    """The live version, given rows that were read and split for the candidate."""
-
-    def __init__(
-        self, version: Version, may_have_seen_rows: bool, rows_layout: Layout | None = None
-    ) -> None:
-        self._version = version
-        self._may_have_seen_rows = may_have_seen_rows
-        self._rows_layout = rows_layout
-
-    @property
-    def label(self) -> Label:
-        return self._model.description.dataset.label
-
-    def score(self, rows: pa.RecordBatch, task: Task) -> tuple[np.ndarray, Outputs]:
-        """Returns which rows it was not trained on, and its outputs for those."""
-        layout = self._version.layout
-        if layout is None:
-            raise ValueError(f"{self._version.folder} has no Headrace record")
-        if self._rows_layout and (
-            change := remapped_labels(layout, self.label, self._rows_layout, task.dataset.label)
-        ):
-            raise ValueError(change)
-        is_unseen = np.ones(len(rows), bool)
-        if self._may_have_seen_rows:
-            hashed = _as_read_by(layout, layout.key_columns, rows)
-            for keys in possible_keys(hashed, layout.key_columns):
-                nearest = np.searchsorted(self._train_keys, keys) % len(self._train_keys)
-                is_unseen &= self._train_keys[nearest] != keys
-        if not is_unseen.any():
-            return is_unseen, {}
-        names = [column.name for column in self._model.features]
-        features = _as_read_by(layout, names, rows.filter(is_unseen))
-        outputs = self._model.predict(self._categories.respelled(features))
-        return is_unseen, task.comparable(outputs, self._model.description.dataset)
-
-    @cached_property
-    def _model(self) -> ServedModel:
-        return ServedModel(self._version.folder)
-
-    @cached_property
-    def _categories(self) -> KnownCategories:
-        return KnownCategories.of(self._version)
-
-    @cached_property
-    def _train_keys(self) -> np.ndarray:
-        return np.load(self._version.folder / TRAIN_KEYS_FILE, mmap_mode="r")
 
 
 class Scorer:
@@ -80,7 +22,7 @@ class Scorer:
         self,
         task: Task,
         candidate: Path,
-        live: LiveModel | None,
+        live: Baseline | None,
         slices: Sequence[Slicing],
         resampling: Resampling,
     ) -> None:
@@ -98,24 +40,5 @@ class Scorer:
             except (ValueError, KeyError, OSError, tf.errors.OpError) as error:
                 failure = str(error).strip().splitlines()[0].rstrip(".")
         tally = self._tallier.tally(rows, outputs, self._task.constant_outputs(rows), live)
-        tally.sample, tally.live_failure = Sample.first_of(rows, outputs), failure
+        tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
         return tally
-
-
-def _as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
-    columns = layout.by_name
-    return pa.RecordBatch.from_pydict(
-        {name: _as_column(columns[name], layout, rows) for name in names}
-    )
-
-
-def _as_column(column: ColumnLayout, layout: Layout, rows: pa.RecordBatch) -> pa.Array:
-    if column.name not in rows.schema.names:
-        raise ValueError(f'it needs the column "{column.name}", which the data lacks')
-    if rows[column.name].type == ARROW_TYPES[column.type] != pa.string():
-        return rows[column.name]
-    spelling = Spelling(column.decimal or ".", column.day_first)
-    values, is_bad = convert_column(rows[column.name], column, layout, spelling)
-    if is_bad.true_count > len(rows) / 2:
-        raise ValueError(f'it needs "{column.name}" to be a {column.type}, which it no longer is')
-    return values

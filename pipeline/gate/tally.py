@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config.gate import Slicing
-from pipeline.gate.sample import Sample
 from pipeline.gate.slices import OVERALL, SliceKey, slicings
+from pipeline.records.evaluated_rows import EvaluatedRows
 from trainer_module.dataset import ROW_KEY
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.sums import Sums
@@ -40,7 +40,7 @@ class Tally:
     """Those that the live model never learned."""
     not_finite: int = 0
     """The rows for which the candidate returned NaN or infinity."""
-    sample: Sample | None = None
+    sample: EvaluatedRows | None = None
 
     def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
         buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)

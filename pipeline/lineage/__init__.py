@@ -1,1 +1,1 @@
-"""What happened, as ML Metadata recorded it. No TensorFlow here."""
+"""What a version was made from, and how two runs differ. No TensorFlow here."""

@@ -6,17 +6,19 @@ import re
 import shutil
 from importlib.metadata import Distribution, distributions
 
-from pipeline.components.code import user_code
+from pipeline.code_digests import user_files, user_modules
 from pipeline.config.config import Config
-from pipeline.root import Root
-from pipeline.training.jobs import train_settings
+from pipeline.records.root import Root
+from pipeline.trainings.jobs import train_settings
 from trainer_module import atomic
-from trainer_module.tasks.registry import loaded_settings, source_file
+from trainer_module.tasks.registry import loaded_settings
 
 
 def archive(config: Config, run: str) -> None:
     task = loaded_settings(config.task)
-    resolved = config.model_copy(update={"task": task, "train": train_settings(config)})
+    resolved = config.model_copy(
+        update={"task": task, "train": train_settings(config.task, config.train)}
+    )
     packages = sorted(set(map(_requirement, distributions())), key=str.lower)
     with atomic.writing_folder(Root.of(config).archive(run)) as folder:
         settings = json.dumps(resolved.model_dump(mode="json"), indent=1, ensure_ascii=False)
@@ -24,10 +26,11 @@ def archive(config: Config, run: str) -> None:
         (folder / "packages.txt").write_text(
             "\n".join([f"# Python {platform.python_version()}", *packages, ""])
         )
-        for file in user_code(config.task.type):
-            copy = folder / "code" / file.relative_to(source_file(config.task.type).parent)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+        for entry in user_files(config.task.type, config.components):
+            for file in user_modules(entry):
+                copy = folder / "code" / file.relative_to(entry.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
 
 
 def _requirement(package: Distribution) -> str:

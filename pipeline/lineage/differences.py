@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.lineage.inputs import INPUTS_FILE, read_inputs
-from pipeline.lineage.records import StageRecord, changes
-from pipeline.lineage.runs import Run
+from pipeline.metadata.runs import Run
+from pipeline.records.inputs import INPUTS_FILE, read_inputs
+from pipeline.records.stages import StageRecord, changes
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
 from pipeline.storage.mirror import fetch

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pipeline.digests import input_digest
-from pipeline.gate.verdict import Verdict
 from pipeline.lineage.differences import Provenance
-from pipeline.lineage.inputs import read_inputs
-from pipeline.lineage.runs import Run
+from pipeline.metadata.runs import Run
+from pipeline.records.inputs import read_inputs
+from pipeline.records.root import Root
+from pipeline.records.verdict import Verdict
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
-from pipeline.root import Root
+from pipeline.storage.digests import input_digest
 from pipeline.storage.mirror import fetch
 from trainer_module.errors import ConfigError
 from trainer_module.locations import portable
@@ -52,7 +52,7 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
         "inputs": [
             file.model_dump() for file in read_inputs(version.folder / versions.INPUTS_FILE)
         ],
-        "stages": run.as_json()["stages"] if run else [],
+        "stages": [stage.model_dump() for stage in run.stage_results] if run else [],
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter
 from pipeline.media.images import image_in
 from pipeline.media.importer import Example, Listing, OneExampleAFile, text_of

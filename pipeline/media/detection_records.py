@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter
 from pipeline.media.images import checked_image
 from pipeline.media.importer import Entry, Example, FaultyExampleError, Listing, text_of

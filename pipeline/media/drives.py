@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pipeline.data.files import InputFile
-from pipeline.data.findings import unknown_column
+from pipeline.config.columns import unknown_column
+from pipeline.inputs.files import InputFile
 from pipeline.media.images import as_png, checked_image, image_in
 from pipeline.media.importer import Entry, Example, FaultyExampleError, Importer, Listing, text_of
 from pipeline.media.npz import Npz, require_shape

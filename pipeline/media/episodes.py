@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.images import pixels_of
 from pipeline.media.importer import Entry, Example, FaultyExampleError, Importer, Listing, text_of
 from pipeline.media.npz import Npz, any_npz_has, npz_files, require_shape

@@ -1,7 +1,6 @@
 """Picks the importer for the files at a place."""
 
 from pipeline.config.data import Format
-from pipeline.data.layout import Layout
 from pipeline.media.coco import Coco
 from pipeline.media.detection_records import DetectionRecords
 from pipeline.media.drives import DonkeyTubs, DrivingFolders
@@ -12,6 +11,7 @@ from pipeline.media.mtlcc import Mtlcc
 from pipeline.media.place import Place
 from pipeline.media.tiles import MaskFolders, NpzTiles
 from pipeline.media.voc import Voc
+from pipeline.records.layout import Layout
 from trainer_module.dataset import Kind
 
 _MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pipeline.config.data import Format
-from pipeline.data.files import InputFile
-from pipeline.data.layout import Layout
+from pipeline.inputs.files import InputFile
 from pipeline.media.place import Place
+from pipeline.records.layout import Layout
 from trainer_module.dataset import Kind
 from trainer_module.errors import DataError
 

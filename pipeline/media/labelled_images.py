@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from pipeline.data.files import InputFile
-from pipeline.data.findings import unknown_column
+from pipeline.config.columns import unknown_column
+from pipeline.inputs.files import InputFile
 from pipeline.media.images import checked_image, image_in
 from pipeline.media.importer import Entry, Example, Importer, Listing, OneExampleAFile
 from pipeline.media.place import IMAGE_SUFFIXES, Place

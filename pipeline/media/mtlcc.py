@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.importer import Example, FaultyExampleError, Listing, text_of
 from pipeline.media.npz import require_shape
 from pipeline.media.place import Place

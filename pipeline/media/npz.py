@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.importer import FaultyExampleError
 from pipeline.media.place import Place
 from trainer_module.dataset import DEFAULT_SOURCE

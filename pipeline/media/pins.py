@@ -4,17 +4,16 @@ import dataclasses
 
 import pyarrow as pa
 
-from pipeline.data import splits
-from pipeline.data.findings import Survey
-from pipeline.data.row_keys import row_keys
+from pipeline.inputs import splits
+from pipeline.inputs.survey import Survey
 from pipeline.media.drives import Drives
 from pipeline.media.formats import importer_of
+from pipeline.tables.row_keys import row_keys
 
 
 def with_pins(found: Survey) -> Survey:
-    """Apart from the survey, because hashing needs pandas, which `check` does without."""
     layout = found.layout
-    if layout.key_columns not in (["drive"], ["block"]) or layout.format == "table":
+    if layout.key_columns not in (["drive"], ["block"]):
         return found
     importer, (column,) = importer_of(layout), layout.key_columns
     if not isinstance(importer, Drives):

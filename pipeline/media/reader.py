@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.bad_rows import BadRow
-from pipeline.data.files import InputFile
-from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.inputs.bad_rows import BadRow
+from pipeline.inputs.files import InputFile
+from pipeline.inputs.source import Chunk
 from pipeline.media.formats import importer_of
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
 from pipeline.media.npz import require_shape
-from pipeline.tables.reader import Chunk
+from pipeline.records.layout import ColumnLayout, Layout
 from trainer_module import arrays
 from trainer_module.dataset import ARROW_TYPES
 from trainer_module.errors import DataError

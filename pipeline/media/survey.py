@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.config.columns import unknown_column
 from pipeline.config.data import Data
-from pipeline.data import bad_rows
-from pipeline.data.bad_rows import BadRow
-from pipeline.data.classes import class_counts
-from pipeline.data.files import InputFile, describe, input_files
-from pipeline.data.findings import Survey, UnknownColumnsError, unknown_column
-from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.inputs import bad_rows
+from pipeline.inputs.bad_rows import BadRow
+from pipeline.inputs.classes import class_counts
+from pipeline.inputs.files import InputFile, describe, input_files
+from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.media.formats import IMPORTERS, expectation, recognised
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError, Importer, Listing
 from pipeline.media.place import Place
 from pipeline.media.reader import CONTENT, as_chunk, as_row, examples_in
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import inference, numbers
 from trainer_module.dataset import ColumnType, Role
 from trainer_module.errors import DataError, SettingError
-from trainer_module.tasks.settings import Needs
+from trainer_module.task_settings import Needs
 
 _SAMPLE_FILES = 12
 _SAMPLE_EXAMPLES = 24

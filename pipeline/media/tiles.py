@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.images import content_of, opened, pixels_of
 from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
 from pipeline.media.npz import Npz, any_npz_has, npz_files, require_shape

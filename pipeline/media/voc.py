@@ -3,7 +3,7 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from pipeline.data.files import InputFile
+from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter
 from pipeline.media.images import content_of, image_in
 from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of

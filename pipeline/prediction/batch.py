@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.config.data import ReadOptions
+from pipeline.prediction.media import predict_media
 from pipeline.prediction.model import Model
 from pipeline.prediction.tables import predict_tables
 from pipeline.registry.candidates import Candidate
@@ -25,11 +26,9 @@ def predict_files(
     Input that is unlike the training data is noted, or refused if `strict`.
     """
     model = Model.of(version)
-    if model.layout.format == "table":
+    if model.layout.needs.kind == "table":
         written = predict_tables(model, source, output, options, strict, with_version)
     else:
-        from pipeline.prediction.media import predict_media
-
         if strict:
             watcher().noted("--strict has no effect: only tables are held against training data.")
         written = predict_media(model, source, output, with_version)

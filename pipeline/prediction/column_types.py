@@ -11,7 +11,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import cells, dates, numbers
 from pipeline.tables.cells import Spelling
 from pipeline.tables.inference import infer_type

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.layout import Layout
 from pipeline.prediction.model import VERSION_COLUMN, Model
+from pipeline.records.layout import Layout
 from pipeline.tables import cells
 
 Outputs = dict[str, np.ndarray]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.tables import cells
 from pipeline.validation.statistics import Statistics

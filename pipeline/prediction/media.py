@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.data import bad_rows
-from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.inputs import bad_rows
 from pipeline.media.formats import expectation, importer_of, recognised
 from pipeline.media.place import Place
 from pipeline.media.reader import read_media
-from pipeline.outputs import NOT_MEDIA, require_unread, require_writable
+from pipeline.media.source import MediaSource
+from pipeline.outputs import require_unread, require_writable
 from pipeline.prediction.columns import with_version_of
 from pipeline.prediction.media_writers import writer_of_kind
 from pipeline.prediction.model import Model
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.storage.staging import stage_in
 from trainer_module.errors import ConfigError, DataError
 from trainer_module.locations import resolved
 from trainer_module.model_files import DESCRIPTION, ModelDescription
-from trainer_module.tasks.settings import Needs
+from trainer_module.task_settings import Needs
 
 _NAMES = ("file", "place", "image_id", "source_id")
 
@@ -24,7 +25,9 @@ _NAMES = ("file", "place", "image_id", "source_id")
 def predict_media(model: Model, source: str, output: Path, with_version: bool) -> Iterator[int]:
     layout = model.layout
     require_writable(output, model.writes_a_folder)
-    require_unread(output, str(resolved(source)), "INPUT", NOT_MEDIA, model.writes_a_folder)
+    require_unread(
+        output, str(resolved(source)), "INPUT", MediaSource.skipped_names, model.writes_a_folder
+    )
     stage_in(str(resolved(source)))
     kind, place = layout.needs.kind, Place.at(resolved(source))
     columns = [column for column in layout.columns if column.role == "feature"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pipeline.data.layout import Layout
+from pipeline.records.layout import Layout
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from trainer_module.errors import ConfigError

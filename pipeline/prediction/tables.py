@@ -9,19 +9,20 @@ from pathlib import Path
 import pyarrow as pa
 
 from pipeline.config.data import ReadOptions
-from pipeline.data import bad_rows
-from pipeline.data.files import NOT_DATA, files_at_argument
-from pipeline.data.layout import Layout
+from pipeline.inputs import bad_rows
+from pipeline.inputs.files import NOT_DATA, files_at_argument
+from pipeline.inputs.source import Chunk
 from pipeline.outputs import require_unread, require_writable
 from pipeline.prediction.column_types import TypedColumns, output_schema
 from pipeline.prediction.columns import with_predictions, with_version_of
 from pipeline.prediction.input_check import InputCheck
 from pipeline.prediction.model import Model
 from pipeline.prediction.writers import keeps_types, writer_for
+from pipeline.records.layout import Layout
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.tables.formats import open_table
 from pipeline.tables.raw import RawBatch, TableFile
-from pipeline.tables.reader import Chunk, read, require_columns
+from pipeline.tables.reader import read, require_columns
 from pipeline.validation.schemas import read_schema
 from pipeline.validation.statistics import Statistics
 from trainer_module import atomic

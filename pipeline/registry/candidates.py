@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.data.layout import Layout
-from pipeline.digests import DigestMemo
-from pipeline.lineage.records import STAGE_FILE, StageRecord
-from pipeline.lineage.runs import Run
+from pipeline.metadata.runs import Run
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE
+from pipeline.records.stages import STAGE_FILE, StageRecord
 from pipeline.registry.versions import STAGES_ON_RECORD
-from pipeline.root import LAYOUT_FILE
+from pipeline.storage.digests import DigestMemo
 from pipeline.storage.mirror import fetch
 from pipeline.validation.schemas import SCHEMA_FILE
 from pipeline.validation.statistics import statistics_file

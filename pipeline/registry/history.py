@@ -7,10 +7,10 @@ from typing import NamedTuple
 import ml_metadata
 from ml_metadata.proto.metadata_store_pb2 import Event
 
-from pipeline.lineage.connection import connection_config
-from pipeline.lineage.runs import Run, all_runs
+from pipeline.metadata.connection import connection_config
+from pipeline.metadata.runs import Run, all_runs
+from pipeline.records.root import Root
 from pipeline.registry.receipts import Receipt
-from pipeline.root import Root
 from trainer_module.errors import ConfigError
 from trainer_module.locations import resolved
 
@@ -32,7 +32,7 @@ def receipt_from_history(root: Root, serving: Path) -> Receipt | None:
     if serving.is_relative_to(root.path):
         places |= {former / serving.relative_to(root.path) for former in former_roots}
 
-    receipt, models, withdrawn = None, [], set[str]()
+    receipt, models, withdrawn = None, list[str](), set[str]()
     for release in sorted([*_pushes(runs), *_releases_by_hand(root)]):
         if release.folder.parent not in places:
             continue
@@ -51,8 +51,9 @@ def receipt_from_history(root: Root, serving: Path) -> Receipt | None:
 
 def _pushes(runs: dict[str, Run]) -> Iterator[_Release]:
     for run in runs.values():
-        if run.last.verdict == "pushed" and run.last.folder:
-            yield _Release(run.last.started.timestamp(), run.last.folder, run.id, "pushed")
+        pusher = run.stages.get("Pusher")
+        if pusher and pusher.verdict == "pushed" and pusher.folder:
+            yield _Release(pusher.started.timestamp(), pusher.folder, run.id, "pushed")
 
 
 def _releases_by_hand(root: Root) -> Iterator[_Release]:

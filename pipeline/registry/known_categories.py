@@ -9,14 +9,9 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.layout import Layout
+from pipeline.records.category_spelling import UnicodeForm, comparable, form_counts, in_form
+from pipeline.records.layout import Layout
 from pipeline.registry.versions import STATISTICS_FILE, Version
-from pipeline.tables.categories import (
-    UnicodeForm,
-    comparable,
-    form_counts,
-    in_form,
-)
 from pipeline.validation.statistics import Statistics
 
 _VOCABULARY_FILE = Path("assets", "tokens")
@@ -32,7 +27,7 @@ class KnownCategories:
     @classmethod
     def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
         """The statistics list a column's commonest thousand, and a vocabulary may list more."""
-        names = layout.spelled_columns
+        names = [name for name in layout.spelled_columns if name != layout.label.name]
         if not names:
             return cls(layout, {})
         train, vocabulary = Statistics.read(statistics), model / _VOCABULARY_FILE

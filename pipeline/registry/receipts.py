@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.digests import value_digest
+from pipeline.records.root import Root
 from pipeline.registry.recipes import Recipe
-from pipeline.root import Root
 from pipeline.storage import mirror
+from pipeline.storage.digests import value_digest
 from trainer_module.locations import portable, url_of
 from trainer_module.settings import Record
 

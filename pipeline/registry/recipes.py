@@ -9,14 +9,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from pipeline.digests import value_digest
-from pipeline.lineage.records import StageRecord
+from pipeline.records.inputs import Input
+from pipeline.records.stages import StageRecord
+from pipeline.storage.digests import value_digest
 from trainer_module.settings import Record
-
-if TYPE_CHECKING:
-    from pipeline.lineage.inputs import Input
 
 Move = Callable[[Any], Any]
 """Gives the path that a file had before its project was moved. Other values pass unchanged."""
@@ -47,7 +45,7 @@ class Recipe(Record):
         cls,
         config: Mapping[str, Any],
         stages: Mapping[str, StageRecord],
-        inputs: "list[Input] | None",
+        inputs: list[Input] | None,
     ) -> Self:
         reading, training = stages["ExampleGen"].ingredients, stages["Trainer"].ingredients
         code = {name: value for name, value in training.items() if _is_module(name)}
@@ -117,7 +115,7 @@ def _leaves(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{key}", value
 
 
-def _inputs_digest(inputs: "list[Input]") -> str:
+def _inputs_digest(inputs: list[Input]) -> str:
     """Names below a source's folder count, because an image's own folder is its label."""
     groups = defaultdict(list)
     for file in inputs:

@@ -9,18 +9,20 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import filelock
 from pydantic import AfterValidator
 
 from pipeline.config.config import Config
-from pipeline.data.layout import Layout
-from pipeline.digests import input_digest
-from pipeline.lineage.records import StageRecord
+from pipeline.records.layout import Layout
+from pipeline.records.root import Root
+from pipeline.records.stages import StageRecord
 from pipeline.registry import claims, receipts
 from pipeline.registry.claims import GRAPH_FILE
+from pipeline.registry.history import receipt_from_history
 from pipeline.registry.receipts import Receipt
 from pipeline.registry.recipes import Recipe
-from pipeline.root import Root
 from pipeline.storage import mirror
+from pipeline.storage.digests import input_digest
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, HeadraceError, SettingError, listing, suggestion
 from trainer_module.locations import url_of
@@ -132,7 +134,9 @@ class Version:
 
     @property
     def receipt(self) -> Receipt | None:
-        return self.record and Receipt(
+        if self.record is None:
+            return None
+        return Receipt(
             number=self.number,
             run=self.record.run,
             fingerprint=self.fingerprint,
@@ -335,14 +339,10 @@ class Registry:
     def _receipt_from_history(self) -> Receipt | None:
         if not (self.root and self.root.latest_layout()):  # No run has read any data here.
             return None
-        from pipeline.registry.history import receipt_from_history
-
         return receipt_from_history(self.root, self.folder)
 
     @cached_property
     def _lock(self) -> AbstractContextManager[object]:
-        import filelock
-
         return filelock.FileLock(self.folder / ".lock")  # TF Serving ignores all but numbers.
 
 

@@ -1,22 +1,23 @@
 """Puts a run's report together."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from pipeline.config.config import Config
 from pipeline.gate.exhibits import EXHIBITS_FILE, Exhibits
 from pipeline.gate.slices import slice_name
-from pipeline.gate.verdict import VERDICT_FILE, Verdict
 from pipeline.lineage.differences import Provenance, differences, shown
-from pipeline.lineage.runs import Run
+from pipeline.metadata.runs import Run
+from pipeline.records.root import Root
+from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Registry
 from pipeline.report import plots, sections
-from pipeline.root import Root
 from pipeline.storage.mirror import fetch, store
 from pipeline.validation.statistics import Statistics, statistics_file
 from trainer_module import atomic
+from trainer_module.progress import watcher
 from trainer_module.training.job import read_log
 
 _HEADLINES = {
@@ -31,7 +32,16 @@ _HEADLINES = {
 }
 
 
-def write_report(config: Config, run: Run) -> Path:
+def try_writing_report(root: Root, registry: Registry, run: Run) -> None:
+    """What a run did stands, and is told, also if its report cannot be written."""
+    try:
+        write_report(root, registry, run)
+    except Exception as error:
+        logging.getLogger(__name__).exception("No report")
+        watcher().noted(f"The report could not be written: {error}")
+
+
+def write_report(root: Root, registry: Registry, run: Run) -> Path:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -40,15 +50,15 @@ def write_report(config: Config, run: Run) -> Path:
         lstrip_blocks=True,
     )
     templates.filters |= {"score": _score, "slice_name": slice_name, "shown": shown}
-    path = Root.of(config).report(run.id)
+    path = root.report(run.id)
     atomic.write_text(
-        path, templates.get_template("report.html.jinja").render(_content(config, run))
+        path, templates.get_template("report.html.jinja").render(_content(registry, run))
     )
     store(path)
     return path
 
 
-def _content(config: Config, run: Run) -> dict[str, Any]:
+def _content(registry: Registry, run: Run) -> dict[str, Any]:
     ours = Provenance.of_run(run)
     return {
         "name": run.config["name"],
@@ -57,7 +67,7 @@ def _content(config: Config, run: Run) -> dict[str, Any]:
         "files": list((ours.files() or {}).items()),
         **_on_the_model(run),
         **_on_the_data(run, ours),
-        **_on_changes(config, run, ours),
+        **_on_changes(registry, run, ours),
     }
 
 
@@ -92,9 +102,9 @@ def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
     return {"columns": columns, "data_notes": notes}
 
 
-def _on_changes(config: Config, run: Run, ours: Provenance) -> dict[str, Any]:
+def _on_changes(registry: Registry, run: Run, ours: Provenance) -> dict[str, Any]:
     was_live = run.stages["LiveModel"].folder
-    recorded = (version for version in Registry.of(config).versions() if version.record)
+    recorded = (version for version in registry.versions() if version.record)
     live = next((version for version in recorded if version.folder == was_live), None)
     changes = differences(Provenance.of_version(live), ours) if live else []
     return {"live": live, "changes": [change for change in changes if change.kind != "metric"]}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from pipeline.gate.slices import slice_name
-from pipeline.gate.verdict import SliceScores
+from pipeline.records.verdict import SliceScores
 from trainer_module.metrics.charts import Chart
 
 # Matplotlib writes these stand-ins, and each is then replaced by a CSS variable.

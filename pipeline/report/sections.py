@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.gate.exhibits import Exhibits
-from pipeline.gate.verdict import SliceScores, Verdict
+from pipeline.records.verdict import SliceScores, Verdict
 from pipeline.validation.statistics import Statistics
 from trainer_module.metrics.charts import Chart, Series
 

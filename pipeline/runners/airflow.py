@@ -6,8 +6,8 @@ from pprint import pformat
 from string import Template
 
 from pipeline.components.dag import build_pipeline
-from pipeline.components.stage import RunOptions
 from pipeline.config.config import Config
+from pipeline.records.stages import RunOptions
 
 
 def airflow_dag(config: Config) -> str:

@@ -4,32 +4,28 @@ That is how TFX's `BeamDagRunner` works too, but it cannot be told which Beam ru
 default one reaches for the network.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import apache_beam as beam
+from tfx.orchestration.pipeline import Pipeline
 
 from pipeline.components.beam_pipelines import local_pipeline
-from pipeline.components.dag import build_pipeline
-from pipeline.components.stage import RunOptions, Stage
-from pipeline.config.config import Config
-from pipeline.root import Root
+from pipeline.records.root import Root
 from pipeline.runners.nodes import compile_for_run, launch
 
 # Beam would rewrap an exception and lose its type, so a step leaves it here, under its run's id.
 _failures: dict[str, BaseException] = {}
 
 
-def run_on_beam(
-    config: Config, options: RunOptions, stages: Sequence[type[Stage]], run: str
-) -> None:
-    compiled = compile_for_run(build_pipeline(config, options, stages), run)
+def run_on_beam(tfx_pipeline: Pipeline, root: Root, run: str) -> None:
+    compiled = compile_for_run(tfx_pipeline, run)
     with local_pipeline() as pipeline:
         start = pipeline | beam.Create([compiled], reshuffle=False)
         finished: dict[str, beam.PCollection] = {}
         for node in (entry.pipeline_node for entry in compiled.nodes):
             name = node.node_info.id
             upstream = [beam.pvalue.AsIter(finished[other]) for other in node.upstream_nodes]
-            finished[name] = start | name >> beam.Map(_step, name, Root.of(config), run, *upstream)
+            finished[name] = start | name >> beam.Map(_step, name, root, run, *upstream)
     if run in _failures:
         raise _failures.pop(run)
 

@@ -10,10 +10,10 @@ from tfx.orchestration.pipeline import Pipeline
 from tfx.orchestration.portable import launcher, runtime_parameter_utils
 from tfx.proto.orchestration import pipeline_pb2
 
-from pipeline.lineage.connection import connection_config
-from pipeline.lineage.records import failure_properties
-from pipeline.lineage.store import Store
-from pipeline.root import Root
+from pipeline.metadata.connection import connection_config
+from pipeline.metadata.store import Store
+from pipeline.records.root import Root
+from pipeline.records.stages import failure_properties
 from trainer_module.errors import Interrupted
 
 
@@ -35,6 +35,7 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
             pipeline_info=compiled.pipeline_info,
             pipeline_runtime_spec=compiled.runtime_spec,
             executor_spec=runner_utils.extract_executor_spec(deployment, name),
+            custom_driver_spec=runner_utils.extract_custom_driver_spec(deployment, name),
         ).launch()
     except Interrupted:
         Store(root).set_state(run, name, Execution.CANCELED)
@@ -44,5 +45,5 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
             Store(root).set_state(run, name, Execution.FAILED, **failure_properties(error))
         raise
     store = Store(root)
-    if store.stages(run)[name].status == "cached":
+    if (stage := store.stages(run).get(name)) and stage.status == "cached":
         store.set_state(run, name, Execution.CACHED)

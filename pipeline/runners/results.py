@@ -1,26 +1,22 @@
 """The result of a run, as `--json` prints it."""
 
+import html
 from pathlib import Path
 from typing import Self
 
-from pipeline.gate.verdict import VERDICT_FILE, Verdict
-from pipeline.lineage.records import StageRun
+from pipeline.metadata.runs import Run, StageResult
+from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.storage.mirror import fetch
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.settings import Record
 
 
-class StageResult(Record):
-    name: str
-    status: str
-    seconds: float
-    summary: str
-
-
 class RunResult(Record):
+    """How a run ended."""
+
     run: str
     verdict: str | None
-    """None for a run that stops before the gate."""
+    """pushed, rejected or unchanged. None for a run that stops before the gate."""
     version: int | None
     model_dir: Path | None
     metrics: dict[str, float | None]
@@ -29,9 +25,9 @@ class RunResult(Record):
     report: Path
 
     @classmethod
-    def of(cls, run: str, stages: dict[str, StageRun], report: Path) -> Self:
+    def of(cls, run: Run, report: Path) -> Self:
         pusher, evaluator, trainer = (
-            stages.get(name) for name in ("Pusher", "Evaluator", "Trainer")
+            run.stages.get(name) for name in ("Pusher", "Evaluator", "Trainer")
         )
         gate = None
         if evaluator and evaluator.folder:
@@ -39,21 +35,27 @@ class RunResult(Record):
             gate = Verdict.read(evaluator.folder / "blessing" / VERDICT_FILE)
         trained = trainer.folder / "model" / SERVING_FORMAT if trainer and trainer.folder else None
         reasons = gate.reasons if gate else []
-        if pusher and pusher.verdict != "pushed" and gate and gate.passed:
-            reasons = [pusher.summary]
+        if pusher and pusher.verdict != "pushed" and gate:
+            # The Pusher repeats the gate's objections, and adds its own.
+            objections = [] if gate.passed else gate.reasons
+            own = pusher.summary.removeprefix("; ".join(objections)).removeprefix("; ")
+            reasons = [*objections, *filter(None, [own])]
         return cls(
-            run=run,
+            run=run.id,
             report=report,
             verdict=pusher and pusher.verdict,
             version=int(pusher.folder.name) if pusher and pusher.folder else None,
             model_dir=pusher.folder if pusher else trained,
             metrics=gate.metrics if gate else {},
             reasons=reasons,
-            stages=[
-                StageResult(
-                    name=s.name, status=s.status, seconds=round(s.seconds, 2), summary=s.summary
-                )
-                for s in stages.values()
-                if s.name != "LiveModel"
-            ],
+            stages=run.stage_results,
+        )
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the run's report, in a frame that keeps the two styles apart."""
+        if not self.report.exists():
+            return None
+        page = html.escape(self.report.read_text(encoding="utf-8"))
+        return (
+            f'<iframe sandbox srcdoc="{page}" width="100%" height="720" frameborder="0"></iframe>'
         )

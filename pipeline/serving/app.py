@@ -13,14 +13,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from pipeline.serving.batcher import Batcher
+from pipeline.serving.loaded_versions import LoadedVersions
 from pipeline.serving.protocol import BadRequestError, parse_request, response_body
 from pipeline.serving.servable import Servable
-from pipeline.serving.shelf import Shelf
 
 
 class Api:
-    def __init__(self, name: str, shelf: Shelf, max_batch: int | None, max_body_bytes: int) -> None:
-        self._name, self._shelf, self._max_body_bytes = name, shelf, max_body_bytes
+    def __init__(
+        self, name: str, versions: LoadedVersions, max_batch: int | None, max_body_bytes: int
+    ) -> None:
+        self._name, self._versions, self._max_body_bytes = name, versions, max_body_bytes
         self._metrics = prometheus.CollectorRegistry()
         own: dict[str, Any] = {"namespace": "headrace", "registry": self._metrics}
         self._requests = prometheus.Counter("requests", "Predict requests.", ["status"], **own)
@@ -29,9 +31,9 @@ class Api:
             "batch_rows", "Rows in a model call.", buckets=[4**n for n in range(7)], **own
         )
         live = prometheus.Gauge("served_version", "The version that serves by default.", **own)
-        live.set_function(lambda: shelf.current.number if shelf.current else 0)
+        live.set_function(lambda: versions.current.number if versions.current else 0)
         failed = prometheus.Gauge("failed_versions", "Versions that do not load.", **own)
-        failed.set_function(lambda: len(shelf.failures))
+        failed.set_function(lambda: len(versions.failures))
         self._batcher = Batcher(max_batch, sizes.observe)
 
     def app(self) -> Starlette:
@@ -65,10 +67,10 @@ class Api:
         return response
 
     async def _status(self, request: Request) -> Response:
-        pinned, failures = request.path_params.get("version"), self._shelf.failures
+        pinned, failures = request.path_params.get("version"), self._versions.failures
         if pinned not in failures or request.path_params["name"] != self._name:
             await self._servable(request)
-        states = dict.fromkeys(self._shelf.loaded, ("AVAILABLE", "OK", ""))
+        states = dict.fromkeys(self._versions.loaded, ("AVAILABLE", "OK", ""))
         states |= {n: ("END", "UNKNOWN", cause) for n, cause in failures.items()}
         listed = [
             {
@@ -88,8 +90,10 @@ class Api:
         return JSONResponse({"model_spec": spec, "metadata": metadata})
 
     async def _health(self, _request: Request) -> Response:
-        assert self._shelf.current, "The server starts with a model, and never lets go of its last."
-        return JSONResponse({"status": "ok", "version": self._shelf.current.number})
+        assert self._versions.current, (
+            "The server starts with a model, and never lets go of its last."
+        )
+        return JSONResponse({"status": "ok", "version": self._versions.current.number})
 
     async def _prometheus(self, _request: Request) -> Response:
         return Response(
@@ -98,9 +102,9 @@ class Api:
 
     async def _servable(self, request: Request) -> Servable:
         name, pinned = request.path_params["name"], request.path_params.get("version")
-        found = self._shelf.current if pinned is None else self._shelf.loaded.get(pinned)
+        found = self._versions.current if pinned is None else self._versions.loaded.get(pinned)
         if name == self._name and pinned is not None and not found:
-            found = await run_in_threadpool(self._shelf.pinned, pinned)
+            found = await run_in_threadpool(self._versions.pinned, pinned)
         if name != self._name or not found:
             wanted = f"Latest({name})" if pinned is None else f"Specific({name}, {pinned})"
             raise BadRequestError(f"Servable not found for request: {wanted}", 404)

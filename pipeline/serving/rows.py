@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.media.images import checked_image
 from pipeline.media.importer import FaultyExampleError
 from pipeline.media.npz import require_shape
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.serving.protocol import BadRequestError, Row, as_bytes, is_base64
 from pipeline.tables.cells import Spelling
 from pipeline.tables.reader import convert_column

@@ -10,11 +10,11 @@ from google.protobuf.json_format import MessageToDict
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from pipeline.leases import in_use
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import GRAPH_FILE, Version
 from pipeline.serving.protocol import BadRequestError, Request, as_bytes
 from pipeline.serving.rows import as_batch
+from pipeline.storage.leases import in_use
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import WARM_UP
 from trainer_module.served import ServedModel

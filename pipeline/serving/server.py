@@ -4,11 +4,14 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+
+import uvicorn
 
 from pipeline.registry.versions import Registry
 from trainer_module.errors import ConfigError
 from trainer_module.locations import url_of
+from trainer_module.progress import watcher
 
 _POLL_SECONDS = 0.5
 _REMOTE_POLL_SECONDS = 5
@@ -34,32 +37,30 @@ def run_server(
     listener: socket.socket,
     max_batch: int | None,
     max_body_bytes: int,
-    announce: Callable[[str], None],
-) -> None:
-    import uvicorn
-
+) -> Iterator[str]:
+    """Yields the model's URL just before it starts to answer."""
     from pipeline.serving.app import Api
-    from pipeline.serving.shelf import Shelf
+    from pipeline.serving.loaded_versions import LoadedVersions
 
-    shelf = Shelf(registry, announce)
-    shelf.refresh()
-    if shelf.current is None:
+    versions = LoadedVersions(registry, watcher().told)
+    versions.refresh()
+    if versions.current is None:
         raise ConfigError(f"No version in {registry.folder} loads.")
 
     def follow() -> None:
         while True:
             time.sleep(_REMOTE_POLL_SECONDS if url_of(registry.folder) else _POLL_SECONDS)
             try:
-                shelf.refresh()
+                versions.refresh()
             except Exception:
                 logging.exception("Cannot look for a new version")
 
     threading.Thread(target=follow, daemon=True).start()
-    app = Api(name, shelf, max_batch, max_body_bytes).app()
+    app = Api(name, versions, max_batch, max_body_bytes).app()
     listener.listen(2048)
     host, port = listener.getsockname()[:2]
-    announce(
-        f"Serving version {shelf.current.number} at http://{host}:{port}/v1/models/{name}:predict"
-    )
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1/models/{name}"
+    watcher().told(f"Serving version {versions.current.number} at {url}:predict")
+    yield url
     settings = uvicorn.Config(app, access_log=False, lifespan="off", timeout_graceful_shutdown=10)
     uvicorn.Server(settings).run([listener])

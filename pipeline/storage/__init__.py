@@ -1,1 +1,1 @@
-"""Object stores, worked on through a local mirror."""
+"""Files: their digests and leases, and object stores through a local mirror."""

@@ -18,6 +18,7 @@ from trainer_module import atomic
 from trainer_module.errors import HeadraceError
 from trainer_module.locations import url_of
 from trainer_module.progress import watcher
+from trainer_module.training.checkpoints import CHECKPOINT_FILES, Checkpoints
 
 __all__ = ["StorageError", "fetch", "fetch_log", "mirrored", "remote_files", "remove", "store"]
 
@@ -122,8 +123,6 @@ def mirrored(folder: Path, last: str) -> Iterator[None]:
 @contextmanager
 def _uploading_training(folder: Path, last: str) -> Iterator[Callable[[], None]]:
     """Yields a function that uploads the folder, and deletes what this process has pruned."""
-    from trainer_module.training.checkpoints import CHECKPOINT_FILES, Checkpoints
-
     folder.mkdir(parents=True, exist_ok=True)
     started_with = _local_files(folder)
     descriptor = os.open(folder, os.O_RDONLY)  # It keeps a new folder from getting this inode.

@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
+
+from pyarrow import fs
 
 from pipeline.storage import stores
 from trainer_module.errors import HeadraceError
 from trainer_module.locations import url_of
 from trainer_module.progress import watcher
-
-if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
 
 SECONDS_BETWEEN_TRIES = 2
 
@@ -32,8 +31,6 @@ def remote_files(path: Path) -> dict[Path, str]:
     """The mirror path of each object at or under `path`, and a stamp that changes with it."""
     if not url_of(path):
         return {}
-    from pyarrow import fs
-
     with _opened(path) as (system, key):
         found = [system.get_file_info(key)]
         if found[0].type != fs.FileType.File:
@@ -81,8 +78,6 @@ def delete(file: Path) -> None:
 
 def delete_if_empty(folder: Path) -> None:
     """Deleting an object leaves an empty marker for its folder, which readers take for content."""
-    from pyarrow import fs
-
     with _opened(folder) as (system, key), suppress(FileNotFoundError):
         entries = system.get_file_info(fs.FileSelector(key, recursive=True))
         if not any(entry.is_file for entry in entries):
@@ -103,7 +98,7 @@ def wait_out_outage(action: Callable[[], None], path: Path, patience: float) -> 
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple["FileSystem", str]]:
+def _opened(path: Path) -> Iterator[tuple[fs.FileSystem, str]]:
     url = url_of(path) or ""
     try:
         yield stores.opened(url)

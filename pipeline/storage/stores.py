@@ -1,28 +1,23 @@
 """The file systems behind `gs://` and `s3://`, which are Arrow's."""
 
 import os
+from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-if TYPE_CHECKING:
-    from pyarrow.fs import FileSystem
+from pyarrow import fs
 
 _SECONDS_OF_RETRIES = 15
 
 
-def opened(url: str) -> tuple["FileSystem", str]:
+def opened(url: str) -> tuple[fs.FileSystem, str]:
     """The file system, and the URL's path in it."""
     scheme, _, path = url.partition("://")
     return _google() if scheme == "gs" else _amazon(path.partition("/")[0]), path
 
 
 @cache
-def _google() -> "FileSystem":
-    from datetime import timedelta
-
-    from pyarrow import fs
-
+def _google() -> fs.FileSystem:
     limit = timedelta(seconds=_SECONDS_OF_RETRIES)
     if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
         scheme, host, *_ = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
@@ -33,9 +28,7 @@ def _google() -> "FileSystem":
 
 
 @cache
-def _amazon(bucket: str) -> "FileSystem":
-    from pyarrow import fs
-
+def _amazon(bucket: str) -> fs.FileSystem:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.layout import ColumnLayout
+from pipeline.records.layout import ColumnLayout
 from pipeline.tables import dates, numbers
 from trainer_module.dataset import ARROW_TYPES
 

@@ -10,6 +10,7 @@ from pipeline.tables.parquet import ParquetFile
 from pipeline.tables.raw import TableFile
 from pipeline.tables.streams import COMPRESSED_SUFFIXES, blocks
 from pipeline.tables.tfrecords import ExampleFile, starts_a_record
+from pipeline.tables.workbook import WorkbookFile
 from trainer_module.errors import DataError
 
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
@@ -18,8 +19,6 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 def open_table(path: Path, options: ReadOptions) -> TableFile:
     suffix = Path(path.stem if path.suffix in COMPRESSED_SUFFIXES else path).suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
-        from pipeline.tables.workbook import WorkbookFile  # openpyxl is slow to import.
-
         return WorkbookFile(path, options)
     start = next(blocks(path), b"")
     if start.startswith(_OLD_EXCEL):

@@ -1,29 +1,29 @@
 """A table as the pipeline reads it, for `headrace inspect`."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.data import Data
-from pipeline.data import bad_rows
-from pipeline.data.bad_rows import BadRow
-from pipeline.data.layout import ColumnLayout, Layout
-from pipeline.data.survey import sample_with_rows
-from pipeline.tables.formats import open_table
-from pipeline.tables.raw import unnamed
+from pipeline.inputs import bad_rows
+from pipeline.inputs.bad_rows import BadRow
+from pipeline.records.layout import ColumnLayout, Layout
+from pipeline.tables.layouts import infer_column, with_spellings
+from pipeline.tables.raw import TableFile, unnamed
 from pipeline.tables.reader import read
-from pipeline.tables.survey import infer_column, with_spellings
+from pipeline.tables.source import TableSource, sample_with_rows
 from trainer_module.errors import DataError, counted
 from trainer_module.progress import watcher
 
 
 class Inspection:
-    def __init__(self, paths: Sequence[Path], data: Data, layout: Layout | None = None) -> None:
+    def __init__(
+        self, files: Sequence[TableFile], data: Data, layout: Layout | None = None
+    ) -> None:
         """Without the layout of a config's run, no column is taken for the label."""
-        self._files = [open_table(path, data.read_options) for path in paths]
+        self._files = files
         self._allowed_share = data.max_bad_rows
         self.layout = layout or self._inferred_layout(data)
 
@@ -37,7 +37,7 @@ class Inspection:
                 break
             yield chunk.rows
         if bad > self._allowed_share * (good + bad):
-            raise DataError(f"{bad_rows.describe(examples, bad)}\n{bad_rows.ADVICE}")
+            raise DataError(f"{bad_rows.describe(examples, bad)}\n{TableSource.bad_row_advice}")
         if bad:
             watcher().noted(f"Left out {counted(bad, 'bad row')}.")
 

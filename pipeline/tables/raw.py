@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pipeline.config.data import ReadOptions
-from pipeline.data.bad_rows import BadRow
+from pipeline.inputs.bad_rows import BadRow
 from pipeline.tables import limits
 from trainer_module.dataset import ROW_KEY, SOURCE
 from trainer_module.errors import DataError

@@ -2,35 +2,20 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.bad_rows import BadRow
-from pipeline.data.layout import ColumnLayout, Layout
+from pipeline.inputs.source import Chunk
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import cells, numbers
 from pipeline.tables.cells import Converted, Spelling
 from pipeline.tables.raw import RawBatch, TableFile, text_batch
 from pipeline.tables.sample import plain_or_refuse
 from pipeline.tables.spellings import FileSpellings
 from trainer_module.errors import DataError, suggestion
-
-
-@dataclass(frozen=True)
-class Chunk:
-    rows: pa.RecordBatch
-    bad_rows: list[BadRow]
-    raw: pa.RecordBatch
-    """The same rows as the file has them."""
-    omissions: Sequence[str] = ()
-    """Something that was left out of a row that is kept, once for each time."""
-    hashed: pa.RecordBatch | None = None
-    """The same rows with the values that their keys are made from, where those differ."""
-    records: Sequence[Sequence[str | None]] = ()
-    """Those of the `RawBatch`, unless rows were dropped."""
 
 
 def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Iterator[Chunk]:

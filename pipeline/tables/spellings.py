@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.data import ReadOptions
-from pipeline.data.layout import ColumnLayout
+from pipeline.records.layout import ColumnLayout
 from pipeline.tables import cells, dates, numbers
 from pipeline.tables.cells import Spelling
 from pipeline.tables.raw import RawBatch, TableFile

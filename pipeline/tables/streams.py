@@ -13,8 +13,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.storage.encoding import guess_encoding
 from pipeline.tables import limits
-from pipeline.tables.encoding import guess_encoding
 from trainer_module.errors import DataError
 
 FIRST_BLOCK_BYTES = 2**20

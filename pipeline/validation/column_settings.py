@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from pipeline.config.columns import unknown_column
 from pipeline.config.validation import Validation
-from pipeline.data.findings import unknown_column
 from trainer_module.errors import SettingError
 
 

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from pipeline.records.spans import Span
 from pipeline.validation.row_hashes import Repeats, count_repeats, row_hashes
-from pipeline.validation.spans import Span
 from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import Column
 from trainer_module.settings import Record

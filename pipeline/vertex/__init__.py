@@ -1,1 +1,1 @@
-"""Vertex AI: the pipeline spec, its submission, custom training jobs and the model registry."""
+"""What a stage asks of Vertex AI: custom training jobs and the model registry."""

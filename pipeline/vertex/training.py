@@ -13,13 +13,13 @@ from typing import Any
 
 from pipeline.config.deployment import Vertex
 from pipeline.storage import mirror
-from pipeline.training.jobs import fetch_inputs
+from pipeline.trainings.jobs import fetch_inputs
 from trainer_module import atomic
 from trainer_module.errors import HeadraceError, Interrupted
 from trainer_module.locations import portable, resolved
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, Job
-from trainer_module.training.settings import TrainSettings
 
 _EXPORT = "export"
 _SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets|assets\.extra)/.+")

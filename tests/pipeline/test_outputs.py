@@ -73,8 +73,8 @@ def check(project, output, *overrides, is_folder=False):
         ("hard.csv", "data.validation_sets.held"),
         ("m.yaml", "is the config"),
         ("schema.pbtxt", "is the schema"),
-        ("task.py", "is the task's code"),
-        ("helper.py", "is the task's code"),
+        ("task.py", "is your code"),
+        ("helper.py", "is your code"),
         ("metadata.sqlite", "belongs to the root"),
         ("artifacts/Trainer/x.csv", "belongs to the root"),
         ("models/3/saved_model.pb", "belongs to the served versions"),
@@ -158,5 +158,5 @@ def test_a_number_must_be_finite(option, value):
 def assert_refused(arguments):
     """Only parses: a command that ran would end this process."""
     with pytest.raises(click.BadParameter) as refusal:
-        main.commands[arguments[0]].make_context(arguments[0], arguments[1:])
+        main.get_command(None, arguments[0]).make_context(arguments[0], arguments[1:])
     assert refusal.value.exit_code == 2 and len(refusal.value.format_message()) < 200

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pipeline.lineage.runs import all_runs
+from pipeline.metadata.runs import all_runs
 from tests.services.programs import SERVICES
 from tests.support import REPOSITORY, Project, customers
 
@@ -86,6 +86,17 @@ def test_a_rejected_model_is_a_skipped_push(airflow, project):
     assert (tasks["Evaluator"], tasks["Pusher"]) == (("success", 1), ("skipped", 1)), printed[
         -4000:
     ]
+
+
+def test_a_users_component_is_a_task_that_can_veto(airflow, project):
+    own = f"components={REPOSITORY}/tests/pipeline/components/own_components.py:own"
+    tasks, printed = airflow.run(project, own, AUDIT="no")
+    states = [tasks[name][0] for name in ("Audit", "Smoke", "Pusher", "Announce")]
+    assert states == ["success", "success", "skipped", "success"], printed[-4000:]
+    assert (
+        "Audit vetoed the push: legal said no"
+        in all_runs(project.root)[-1].stages["Pusher"].summary
+    )
 
 
 def test_refused_data_is_not_tried_again(airflow, project):

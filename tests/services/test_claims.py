@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from pyarrow import fs
 
+from pipeline.records.root import Root
 from pipeline.registry import claims
 from pipeline.registry.versions import BrokenVersionError, LiveVersionChangedError, Registry
-from pipeline.root import Root
 from pipeline.storage import conditional, mirror, stores
 from trainer_module.locations import MIRROR
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from pyarrow import fs
 
-from pipeline.lineage.runs import all_runs
-from pipeline.root import Root
+from pipeline.metadata.runs import all_runs
+from pipeline.records.root import Root
 from pipeline.storage import mirror, objects
 from tests.files import write
 from tests.services.programs import upload

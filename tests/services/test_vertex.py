@@ -10,7 +10,7 @@ from kfp.pipeline_spec import pipeline_spec_pb2
 from pipeline.config.config import Config
 from pipeline.config.deployment import Vertex as Settings
 from pipeline.config.loader import load
-from pipeline.vertex.spec import pipeline_job
+from pipeline.runners.vertex_spec import pipeline_job
 from pipeline.vertex.training import worker_pools
 from tests.services.programs import upload
 from tests.services.vertex_stand_in import Vertex
@@ -31,6 +31,7 @@ def project(gcs, vertex, tmp_path_factory):
     folder, image = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("image")
     for place in (folder, image):
         shutil.copy(REPOSITORY / "tests/trainer_module/training/probe_task.py", place)
+        shutil.copy(REPOSITORY / "tests/pipeline/components/own_components.py", place)
     own = {
         "endpoint": vertex.endpoint,
         "code_folder": str(image),
@@ -98,6 +99,8 @@ def test_run_submits_follows_and_trains_on_two_machines(project, vertex):
         "vertex.trainer.workers=2",
         "--set",
         "train.seed=1",
+        "--set",
+        "components=own_components.py:own",
     )
     assert (result["verdict"], result["model_dir"]) == ("pushed", "gs://bucket/root/serving/4")
     stages = {stage["name"]: stage for stage in result["stages"]}
@@ -105,6 +108,7 @@ def test_run_submits_follows_and_trains_on_two_machines(project, vertex):
         "cached",
         True,
     )
+    assert (stages["Audit"]["summary"], "Announce" in stages) == ("blessed the model", True)
     assert told(project, "runs")[-1]["run"] == result["run"]
 
 

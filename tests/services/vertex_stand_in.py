@@ -99,7 +99,9 @@ class Vertex:
                     "type": given["artifactType"],
                     "uri": f"{run}/{name}/{key}",
                 }
-                for key, given in component["outputDefinitions"]["artifacts"].items()
+                for key, given in component.get("outputDefinitions", {})
+                .get("artifacts", {})
+                .items()
             }
             executor_input = {
                 "inputs": {
@@ -125,7 +127,7 @@ class Vertex:
                 for w in container["command"] + container["args"]
             ]
             self._wait([self._start(words)])
-            for key, told in json.loads(output_file.read_text())["artifacts"].items():
+            for key, told in json.loads(output_file.read_text()).get("artifacts", {}).items():
                 made[name, key] = outputs[key] | {
                     "metadata": told["artifacts"][0].get("metadata", {})
                 }

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.data import part_folders
-from pipeline.digests import DigestMemo
+from pipeline.records import part_folders
+from pipeline.storage.digests import DigestMemo
 from tests.files import save_checkpoint, write
 from trainer_module.damage import UnreadableError
 from trainer_module.training.checkpoints import CHECKPOINT_FILES, Checkpoints

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import singledispatch
 
 from trainer_module.dataset import Dataset
+from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.detection.settings import DetectionSettings
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
 from trainer_module.tasks.registry import BUILT_IN
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
-from trainer_module.tasks.settings import TaskSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
-from trainer_module.training.settings import TrainSettings
+from trainer_module.train_settings import TrainSettings
 from trainer_module.vision.settings import ImageSettings
 
 _COPIES_OF_A_WEIGHT = 6  # Itself, its gradient, the optimizer's slots, a checkpoint, the export.

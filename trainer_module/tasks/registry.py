@@ -1,8 +1,6 @@
 """From `task.type` to a task: a built-in one, or a class in the user's file."""
 
 import importlib
-import importlib.util
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,13 +8,14 @@ from pydantic import ValidationError
 
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingError, suggestion
+from trainer_module.task_settings import Needs, TaskSettings, UnloadedSettings
 from trainer_module.tasks.detection.settings import DetectionSettings
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
-from trainer_module.tasks.settings import Needs, TaskSettings, UnloadedSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
+from trainer_module.user_code import module_at
 
 if TYPE_CHECKING:
     from trainer_module.task import Task
@@ -87,7 +86,7 @@ def task_class(task_type: str) -> type["Task"]:
         raise SettingError("task.type", f"there is no file {path}.")
     from trainer_module.task import Task
 
-    members = _import_file(path)
+    members = vars(module_at(path))
     tasks = {n: c for n, c in members.items() if isinstance(c, type) and issubclass(c, Task)}
     if class_name not in tasks:
         problem = f'{path.name} has no subclass of Task named "{class_name}".'
@@ -95,22 +94,3 @@ def task_class(task_type: str) -> type["Task"]:
     if lacking := sorted(tasks[class_name].__abstractmethods__):
         raise SettingError("task.type", f"{class_name} must define {', '.join(lacking)}.")
     return tasks[class_name]
-
-
-def _import_file(path: Path) -> dict[str, object]:
-    # A name of its own, because the user's file may be called `task.py` or `random.py`.
-    name = f"headrace_task_{path.stem}"
-    if name in sys.modules and sys.modules[name].__file__ == str(path):
-        return vars(sys.modules[name])
-    specification = importlib.util.spec_from_file_location(name, path)
-    assert specification and specification.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(specification)
-    sys.path.append(str(path.parent))
-    # Python takes bytecode for current if size and whole-second time match, so it can miss an edit.
-    sys.dont_write_bytecode = True
-    try:
-        specification.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return vars(module)

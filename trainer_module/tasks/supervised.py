@@ -13,7 +13,7 @@ from trainer_module.metrics.classification import Decisions, Ranking, log_loss
 from trainer_module.metrics.regression import Errors
 from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
-from trainer_module.tasks.settings import SupervisedSettings
+from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tensors import Tensors
 
 _POSITIVE_WORDS = ("1", "true", "yes", "y", "t")

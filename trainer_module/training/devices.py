@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from trainer_module.errors import ConfigError, SettingError, counted
 from trainer_module.tensors import Tensors
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training import tpu
-from trainer_module.training.settings import TrainSettings
 
 
 @dataclass(frozen=True)

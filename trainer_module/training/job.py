@@ -35,3 +35,13 @@ def read_log(folder: Path) -> list[dict[str, Any]]:
     path = folder / LOG_FILE
     text = path.read_text(encoding="utf-8") if path.exists() else ""
     return [json.loads(line) for line in text.split("\n")[:-1]]  # A kill may cut the last line.
+
+
+class Overfit(Record):
+    """How the loss went on a few batches that were learned again and again."""
+
+    batches: int
+    steps: int
+    initial_loss: float
+    final_loss: float
+    collapsed: bool

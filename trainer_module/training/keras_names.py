@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trainer_module.errors import SettingError, suggestion
-from trainer_module.training.settings import TrainSettings
+from trainer_module.train_settings import TrainSettings
 
 _MODULES = {"optimizer": "optimizers", "loss": "losses", "schedule": "optimizers/schedules"}
 

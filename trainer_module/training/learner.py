@@ -9,15 +9,15 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.step import Step, as_named
 from trainer_module.task import Task
 from trainer_module.tensors import Tensors
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training import recipe
 from trainer_module.training.checkpoints import Checkpoint
 from trainer_module.training.devices import Devices
 from trainer_module.training.examples import SOURCE_ID, Arrays, Examples
 from trainer_module.training.models import build_model, meanings_of
-from trainer_module.training.settings import TrainSettings
-from trainer_module.training.step import Step, as_named
 from trainer_module.training.weights import by_name, choose_trainable
 
 ROWS = "__rows__"

@@ -4,21 +4,12 @@ import numpy as np
 import tensorflow as tf
 
 from trainer_module.progress import watcher
-from trainer_module.settings import Record
-from trainer_module.training.job import Job
+from trainer_module.training.job import Job, Overfit
 from trainer_module.training.setup import Setup
 from trainer_module.training.starting import fine_tune
 
 _DEFAULT_STEPS = 1_000
 _COLLAPSED_SHARE = 0.05
-
-
-class Overfit(Record):
-    batches: int
-    steps: int
-    initial_loss: float
-    final_loss: float
-    collapsed: bool
 
 
 def overfit(job: Job, batches: int) -> Overfit:

@@ -7,7 +7,7 @@ from typing import Self
 
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingError, suggestion
-from trainer_module.training.settings import TrainSettings
+from trainer_module.train_settings import TrainSettings
 
 _DEFAULT_PATIENCE = 12
 

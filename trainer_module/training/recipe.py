@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
 from trainer_module.errors import SettingError, suggestion
+from trainer_module.train_settings import KerasObject, TrainSettings
 from trainer_module.training.keras_names import class_named
-from trainer_module.training.settings import KerasObject, TrainSettings
 
 
 class LearningRate(LearningRateSchedule):

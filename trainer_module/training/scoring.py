@@ -6,9 +6,9 @@ from pathlib import Path
 
 from trainer_module.errors import ConfigError, suggestion
 from trainer_module.progress import watcher
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, TornCheckpointError
 from trainer_module.training.job import RESULT_FILE, Job, Result
-from trainer_module.training.settings import TrainSettings
 from trainer_module.training.setup import Setup
 from trainer_module.training.validation import Scores
 

@@ -3,13 +3,13 @@
 from trainer_module.dataset import Dataset
 from trainer_module.preprocessing import Preprocessor
 from trainer_module.tasks.registry import create_task, parse_settings
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.devices import connect
 from trainer_module.training.examples import Examples
 from trainer_module.training.feed import Feed
 from trainer_module.training.job import Job
 from trainer_module.training.learner import Learner
 from trainer_module.training.plan import Plan
-from trainer_module.training.settings import TrainSettings
 from trainer_module.training.validation import Validator
 
 

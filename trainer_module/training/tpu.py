@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from trainer_module.errors import SettingError
-from trainer_module.training.settings import Tpu
+from trainer_module.train_settings import Tpu
 
 _GKE_ENDPOINTS = "KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS"
 

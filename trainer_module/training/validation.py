@@ -13,9 +13,9 @@ from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.examples import Examples
 from trainer_module.training.learner import Learner
-from trainer_module.training.settings import TrainSettings
 
 Scores = dict[str, float]
 

@@ -4,21 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from trainer_module.errors import SettingError, listing
 from trainer_module.training.checkpoints import Axis, Meanings
-
-
-class RowNames(NamedTuple):
-    """What each position along one axis of a weight stands for."""
-
-    weight: keras.Variable
-    axis: int
-    names: Sequence[str]
 
 
 @dataclass

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 from trainer_module.dataset import Kind
 from trainer_module.errors import SettingError
 from trainer_module.settings import from_config_folder
-from trainer_module.tasks.settings import AFTER_TRANSFORM, TaskSettings
+from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 
 MAX_PIXELS = 64_000_000
 """Of one decoded image, in training and in serving."""

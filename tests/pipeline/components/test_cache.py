@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pipeline.components import code
+from pipeline import code_digests
 from tests.support import Project, customers, ran, summary
 
 
@@ -80,6 +80,6 @@ def test_code_counts_through_imports_but_comments_do_not(tmp_path):
     digests = []
     for text in ("x = 1\n", "x = 1  # One.\n", "x = 2\n"):
         (tmp_path / "deep" / "more.py").write_text(text)
-        digests.append(code.task_code(f"{tmp_path}/task.py:T"))
+        digests.append(code_digests.task_code(f"{tmp_path}/task.py:T"))
     assert digests[0] == digests[1] != digests[2]
     assert "unrelated.py" not in digests[0]

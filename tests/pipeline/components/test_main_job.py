@@ -20,11 +20,11 @@ from tfx.types import standard_component_specs as specs
 
 from pipeline.components.dag import STAGES
 from pipeline.config.data import ReadOptions
-from pipeline.digests import DigestMemo
-from pipeline.lineage.connection import connection_config
-from pipeline.lineage.runs import all_runs
+from pipeline.metadata.connection import connection_config
+from pipeline.metadata.runs import all_runs
 from pipeline.prediction.batch import predict_files
 from pipeline.registry.candidates import candidate_of
+from pipeline.storage.digests import DigestMemo
 from tests.support import TINY_TRAIN, Notes, Project, customers
 from trainer_module.errors import ConfigError, DataError
 from trainer_module.progress import watched_by

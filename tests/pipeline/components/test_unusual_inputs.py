@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.support import TINY_TRAIN, Project, batch, customers, in_a_session
 from trainer_module.literal_paths import literal_path
-from trainer_module.tensors import as_float32_terms
+from trainer_module.tf_examples import to_tf_examples
 
 START = 1_900_000_000_000
 NAMES = ["self", "class", "column_1_", "None", "kwargs", "name", "unknown", "inputs", "examples"]
@@ -80,12 +80,9 @@ def test_milliseconds_are_learned_and_predicted_exactly_enough(tmp_path):
     served = in_a_session(folder, "serving_default", {"sent": times, "load": [0, 0, 0]})
     assert served["prediction"][:2] == pytest.approx(np.add(times[:2], 250), abs=300)
 
-    def example(time):
-        terms = {"load": [0], **({"sent": as_float32_terms(time)} if time > 0 else {})}
-        features = {name: {"float_list": {"value": value}} for name, value in terms.items()}
-        return tf.train.Example(features={"feature": features}).SerializeToString()
-
-    parsed = in_a_session(folder, "examples", {"examples": list(map(example, times))})
+    columns = [c for c in project.served().description.dataset.columns if c.name != "churn"]
+    records = to_tf_examples(batch(sent=[*times[:2], None], load=[0.0] * 3), columns)
+    parsed = in_a_session(folder, "examples", {"examples": records})
     assert parsed["prediction"] == pytest.approx(served["prediction"], abs=0.01)
     written = pd.read_csv(project.predict(tmp_path / "data.csv", "out.csv"))
     assert (written["prediction"] - written["churn"]).abs().mean() < 150

@@ -6,11 +6,11 @@ import pytest
 from benchmarks.gate_simulations import in_classes, verdict_of
 from pipeline.config.data import MediaOptions
 from pipeline.config.gate import Gate
-from pipeline.data.layout import Layout
 from pipeline.gate.relabelling import remapped_labels
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.rules import judge
 from pipeline.gate.tallier import LiveOutputs, Tallier
+from pipeline.records.layout import Layout
 from tests.support import batch
 from trainer_module import arrays
 from trainer_module.dataset import ROW_KEY, Column, Dataset, Label

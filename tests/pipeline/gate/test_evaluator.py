@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.gate.verdict import Verdict
+from pipeline.records.verdict import Verdict
 from tests.support import Project, customers
 
 

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from benchmarks.layouts import encoded, write_mtlcc, write_mtlcc_tile, write_records, write_robonet
-from pipeline import starter
 from pipeline.config.loader import load
 from pipeline.media.images import pixels_of
+from pipeline.project import starter
 from tests import media
 from tests.support import REPOSITORY, Project
 from trainer_module import arrays
@@ -36,7 +36,7 @@ def imported(folder, task, *overrides):
     """With the config that `init` writes."""
     project = Project(folder.parent)
     project.path.unlink()
-    starter.write_config(str(folder), None, (), overrides, project.path)
+    starter.init(str(folder), None, (), None, project.path, None, overrides)
     assert load(project.path).config.task.type == task
     project.run(through="ExampleGen")
     return project, pd.concat([project.examples(split).assign(split=split) for split in SPLITS])

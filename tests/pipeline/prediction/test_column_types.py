@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.config.data import ReadOptions
-from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.prediction.column_types import TypedColumns, output_schema
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables.formats import open_table
 
 LAYOUT = Layout(columns=[ColumnLayout(name="shop", type="category")])

@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from pipeline.data.layout import ColumnLayout, Layout
 from pipeline.prediction.input_check import InputCheck
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.validation.partial_statistics import PartialStatistics
 from pipeline.validation.statistics import Statistics

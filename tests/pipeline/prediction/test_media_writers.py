@@ -8,13 +8,13 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from pipeline.data.layout import Layout
 from pipeline.prediction.columns import with_version_of
 from pipeline.prediction.media_writers import writer_of_kind
 from pipeline.prediction.model import Model
+from pipeline.records.layout import Layout
 from trainer_module.dataset import Label
 from trainer_module.errors import ConfigError
-from trainer_module.tasks.settings import Needs
+from trainer_module.task_settings import Needs
 
 ROWS = pa.RecordBatch.from_pylist(
     [{"file": "a.png", "image": b"", "place": None, "image_id": None, "source_id": None}]

@@ -7,13 +7,14 @@ import shutil
 
 import pytest
 
-from pipeline.lineage.runs import all_runs
-from pipeline.lineage.store import Store
+from pipeline.config.loader import load
+from pipeline.metadata.runs import all_runs
+from pipeline.project import releasing
+from pipeline.records.root import Root
 from pipeline.registry.receipts import in_serving_folder
-from pipeline.registry.rollback import abandon_live, choose_target, roll_back
 from pipeline.registry.versions import VERSION_FILE, BrokenVersionError, Registry
-from pipeline.root import Root
-from pipeline.serving.shelf import Shelf
+from pipeline.releases.rollback import abandon_live, choose_target, roll_back
+from pipeline.serving.loaded_versions import LoadedVersions
 from trainer_module.errors import ConfigError
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
@@ -127,11 +128,10 @@ def test_without_receipts_ml_metadata_tells_what_was_live_and_withdrawn(released
     registry = released.registry
     second = released.run("train.seed=1", "gate.tolerance=0.5")
     withdrawn = registry.live().fingerprint
-    third = roll_back(registry, registry.named("1"), "complaints", "ann")
-    Store(released.root).record_release(third)
+    releasing.rollback(load(released.path), "1", "complaints", hold=False)
     in_serving_folder(registry.folder).unlink()
     shutil.rmtree(released.root.path / "pushed")
-    shutil.rmtree(third.folder)
+    shutil.rmtree(registry.live().folder)
     assert second.version == 2
     assert "3 is lost" in str(anew(released).fault())
     assert anew(released).latest().withdrawn == [withdrawn]
@@ -169,7 +169,10 @@ def test_a_version_that_someone_else_put_there_is_live_and_may_go_again(released
 
 
 def test_a_server_keeps_the_model_whose_folder_is_lost_or_damaged(released):
-    second, shelf = push_another(released.registry, "second"), Shelf(released.registry, print)
+    second, shelf = (
+        push_another(released.registry, "second"),
+        LoadedVersions(released.registry, print),
+    )
     shelf.refresh()
     for damage in (lambda: cut(second.folder / VERSION_FILE), lambda: shutil.rmtree(second.folder)):
         damage()

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 from pipeline.components import pusher
-from pipeline.leases import in_use
-from pipeline.lineage.store import Store
-from pipeline.registry.rollback import roll_back
+from pipeline.metadata.store import Store
+from pipeline.releases.rollback import roll_back
+from pipeline.storage.leases import in_use
 from tests.serving import serving
 from tests.support import REPOSITORY, Project, customers, ran
 from trainer_module.errors import DataError

@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from pipeline.lineage.inputs import Input
-from pipeline.lineage.records import StageRecord
+from pipeline.records.inputs import Input
+from pipeline.records.stages import StageRecord
 from pipeline.registry.recipes import Recipe
 
 PHOTOS = {"cats/1.png": "aa", "cats/2.png": "bb", "dogs/3.png": "cc"}

@@ -3,12 +3,13 @@
 import json
 import shutil
 
-from pipeline.components import code, example_gen, trainer
-from pipeline.lineage.runs import all_runs
-from pipeline.registry.promotion import promote
+from pipeline import code_digests
+from pipeline.components import example_gen, trainer
+from pipeline.metadata.runs import all_runs
 from pipeline.registry.receipts import in_serving_folder
-from pipeline.registry.rollback import roll_back
 from pipeline.registry.versions import VERSION_FILE, Registry
+from pipeline.releases.promotion import promote
+from pipeline.releases.rollback import roll_back
 from tests import media
 from tests.support import Project, ran
 from trainer_module.tasks.tabular.settings import TabularSettings
@@ -20,7 +21,7 @@ def upgrade(monkeypatch, release):
     """Other code, which writes other bytes for the same examples."""
 
     def later_code(*arguments):
-        return {**code.own_code(*arguments), "Headrace's code": release}
+        return {**code_digests.own_code(*arguments), "Headrace's code": release}
 
     monkeypatch.setattr(example_gen, "own_code", later_code)
     monkeypatch.setattr(trainer, "own_code", later_code)

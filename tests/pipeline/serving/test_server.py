@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from pipeline.gate.sample import read_sample
-from pipeline.registry.rehearsal import BrokenExportError, rehearse
+from pipeline.records.evaluated_rows import read_sample
+from pipeline.releases.export_check import BrokenExportError, verify_export
 from tests.serving import serving, wait_until
 from tests.support import Project, customers
 
@@ -169,4 +169,4 @@ def test_an_export_that_predicts_otherwise_is_not_pushed(pushed):
     rows, evaluated = read_sample(pushed.output("Evaluator", "evaluation/sample"))
     evaluated[2]["probabilities"] += 0.01
     with pytest.raises(BrokenExportError, match='another "probabilities"'):
-        rehearse(pushed.last.model_dir, rows, evaluated)
+        verify_export(pushed.last.model_dir, rows, evaluated)

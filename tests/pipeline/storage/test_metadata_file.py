@@ -18,10 +18,10 @@ from ml_metadata.proto.metadata_store_pb2 import (
     Value,
 )
 
-from pipeline.lineage.connection import connection_config
-from pipeline.lineage.runs import all_runs
-from pipeline.lineage.store import Store
-from pipeline.root import Root
+from pipeline.metadata.connection import connection_config
+from pipeline.metadata.runs import all_runs
+from pipeline.metadata.store import Store
+from pipeline.records.root import Root
 from tests.files import write
 from trainer_module.errors import ConfigError
 

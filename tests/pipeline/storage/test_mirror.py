@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from pipeline.data import part_folders
-from pipeline.root import Root
+from pipeline.records import part_folders
+from pipeline.records.root import Root
 from pipeline.storage import mirror, objects
-from pipeline.training.folders import Trainings
+from pipeline.trainings.folders import Trainings
 from tests.files import save_checkpoint, write
 from trainer_module.errors import HeadraceError
 from trainer_module.training.checkpoints import STATE_FILE, Checkpoints

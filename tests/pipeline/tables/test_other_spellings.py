@@ -5,13 +5,13 @@ import pyarrow as pa
 import pytest
 
 from pipeline.config.data import ReadOptions
-from pipeline.data.layout import ColumnLayout, Layout
-from pipeline.data.row_keys import possible_keys, row_keys
+from pipeline.records.category_spelling import CategorySpelling, in_form, respelled
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.tables.categories import CategorySpelling, in_form, respelled
 from pipeline.tables.formats import open_table
+from pipeline.tables.layouts import training_spellings
 from pipeline.tables.reader import read
-from pipeline.tables.survey import training_spellings
+from pipeline.tables.row_keys import possible_keys, row_keys
 from tests.support import Project, customers
 
 WHOLE, APART = "Z\u00fcrich", "Zu\u0308rich"

@@ -17,8 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.config.data import Data
-from pipeline.data.files import files_at_argument
+from pipeline.inputs.files import files_at_argument
 from pipeline.tables import limits, streams
+from pipeline.tables.formats import open_table
 from pipeline.tables.inspection import Inspection
 from trainer_module.errors import DataError, SettingError
 
@@ -27,7 +28,10 @@ CLEAN_ROWS = {"name": ["José", "Zoë €"], "size": [1.5, 0]}
 
 
 def inspect(path, **options):
-    return Inspection(files_at_argument(str(path)), Data(path=str(path), label="", **options))
+    data = Data(path=str(path), label="", **options)
+    return Inspection(
+        [open_table(f, data.read_options) for f in files_at_argument(str(path))], data
+    )
 
 
 def columns_of(path, **options):

@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 
 from pipeline.config.validation import Validation
-from pipeline.lineage.inputs import Input, unchanged_spans
+from pipeline.records.inputs import Input, unchanged_spans
+from pipeline.records.spans import Span
 from pipeline.validation.column_settings import unknown_validation_columns
 from pipeline.validation.profiles import profile_of
 from pipeline.validation.row_hashes import count_repeats, row_hashes
 from pipeline.validation.span_review import Reviewer
-from pipeline.validation.spans import Span
 from trainer_module.dataset import Column
 
 

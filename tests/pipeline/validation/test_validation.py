@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import tensorflow_data_validation as tfdv
 
-from pipeline.gate.verdict import Verdict
+from pipeline.records.verdict import Verdict
 from pipeline.validation.drift import drifts
 from pipeline.validation.statistics import Statistics
 from tests import support

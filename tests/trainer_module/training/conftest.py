@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.training.jobs import job_for
+from pipeline.trainings.jobs import job_for
 from tests.support import Notes, Project, customers
 from trainer_module.progress import watched_by
 from trainer_module.training.job import read_log
@@ -43,7 +43,8 @@ class Bench:
         self._numbers = itertools.count()
 
     def job(self, task=None, **train):
-        job = job_for(self.project.check().config, *self._inputs, None)
+        config = self.project.check().config
+        job = job_for(config.task, config.train, *self._inputs, None)
         return job.model_copy(
             update={"task": {**job.task, **(task or {})}, "train": {**job.train, **train}}
         )

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from trainer_module.errors import SettingError
+from trainer_module.train_settings import Tpu, TrainSettings
 from trainer_module.training import tpu
 from trainer_module.training.devices import connect, detect
-from trainer_module.training.settings import Tpu, TrainSettings
 
 TWO_WORKERS = json.dumps({"cluster": {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}})
 

@@ -15,8 +15,7 @@ from trainer_module.task import Task
 from trainer_module.tasks.detection.loss import detection_loss
 from trainer_module.tasks.detection.model import Detector
 from trainer_module.tasks.detection.settings import DetectionSettings
-from trainer_module.tensors import Tensors, padded_to, parse_array
-from trainer_module.training.weights import RowNames
+from trainer_module.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.decoding import decode_images, fitting, unpack
 

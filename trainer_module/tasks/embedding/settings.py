@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trainer_module.metrics import names
-from trainer_module.tasks.settings import AFTER_TRANSFORM, Needs
+from trainer_module.task_settings import AFTER_TRANSFORM, Needs
 from trainer_module.vision.settings import RECIPE, ImageSettings, Size
 
 

@@ -8,16 +8,17 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
+from sklearn.cluster import KMeans
 
 from trainer_module.dataset import Dataset
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.classification import Decisions, class_ids
 from trainer_module.metrics.embedding import Spread
+from trainer_module.step import Step
 from trainer_module.task import Hook, Task
 from trainer_module.tasks.embedding.model import Embedder
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
 from trainer_module.tensors import Tensors
-from trainer_module.training.step import Step
 from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.decoding import decode_images, unpack
 
@@ -128,8 +129,6 @@ class EmbeddingTask(Task):
         return self.settings.size[0] * 3 // 2, self.settings.size[1] * 3 // 2
 
     def _cluster(self, step: int, model: keras.Model, _state: dict[str, Any]) -> dict[str, float]:
-        from sklearn.cluster import KMeans
-
         settings, rows = self.settings, self.dataset.rows("train")
         if step * self.batch_size < settings.instance_epochs * rows:
             return {}

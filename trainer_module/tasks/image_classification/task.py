@@ -12,8 +12,7 @@ import tensorflow_transform as tft
 from trainer_module.metrics.base import Outputs
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.supervised import SupervisedTask
-from trainer_module.tensors import Tensors
-from trainer_module.training.weights import RowNames
+from trainer_module.tensors import RowNames, Tensors
 from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.backbones import Backbone, pooled
 from trainer_module.vision.decoding import decode_images, unpack

@@ -17,8 +17,7 @@ from trainer_module.metrics.segmentation import Pixels
 from trainer_module.task import Task
 from trainer_module.tasks.segmentation.series import Series
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
-from trainer_module.tensors import Tensors, padded_to, parse_array
-from trainer_module.training.weights import RowNames
+from trainer_module.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.vision import pictures
 from trainer_module.vision.recurrent import Cell, last_output
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from trainer_module.tasks.settings import AFTER_TRANSFORM, SupervisedSettings
+from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings
 
 
 class TabularSettings(SupervisedSettings):
@@ -30,3 +30,7 @@ class TabularSettings(SupervisedSettings):
     """The size of the ensemble. Its members share all but their first layer."""
     dropout: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.2
     """The share of embedded values dropped in training."""
+
+    def needs(self) -> Needs:
+        # A user's task that builds on these settings gets each number as it is in the data.
+        return Needs(offsets=self.type == "tabular")

@@ -18,8 +18,7 @@ from trainer_module.tasks.tabular.preprocessing import (
     number_names,
 )
 from trainer_module.tasks.tabular.settings import TabularSettings
-from trainer_module.tensors import Tensors
-from trainer_module.training.weights import RowNames
+from trainer_module.tensors import RowNames, Tensors
 
 
 class TabularTask(SupervisedTask):

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trainer_module.dataset import Kind
 from trainer_module.metrics import names
-from trainer_module.tasks.settings import AFTER_TRANSFORM, Needs, TaskSettings
+from trainer_module.task_settings import AFTER_TRANSFORM, Needs, TaskSettings
 from trainer_module.vision.settings import RECIPE
 
 

@@ -1,0 +1,18 @@
+"""`headrace check`."""
+
+import click
+
+from pipeline.cli.command import do_without_pandas, with_config
+from pipeline.cli.terminal import Terminal
+from pipeline.config.loader import LoadedConfig
+from pipeline.project import checking
+from trainer_module.tasks.registry import BUILT_IN
+
+
+@click.command()
+@with_config
+def check(terminal: Terminal, loaded: LoadedConfig) -> None:
+    """Report every problem that can be found without running."""
+    if loaded.config.task.type in BUILT_IN and not loaded.config.components:
+        do_without_pandas()
+    terminal.result(f"{checking.check(loaded)}\nNo problems. Next: {loaded.command('run')}")

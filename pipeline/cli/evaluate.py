@@ -1,0 +1,58 @@
+"""`headrace evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pipeline.cli.arguments import SECONDS, CheckedPath
+from pipeline.cli.command import json_option, with_config
+from pipeline.cli.terminal import Terminal
+from pipeline.config.loader import LoadedConfig
+from pipeline.project import evaluating
+from pipeline.project.results import Scores
+
+
+@click.command()
+@json_option
+@click.option("--version", metavar="N|live", help="Score a version, by default on the test split.")
+@click.option("--run", metavar="ID", help="Whose checkpoints to score. The default is the latest.")
+@click.option("--step", type=int, help="Which checkpoint. The default is the best.")
+@click.option(
+    "--checkpoint", type=CheckedPath(exists=True, path_type=Path), help="A checkpoint's folder."
+)
+@click.option("--split", "splits", multiple=True, help="The default is every validation set.")
+@click.option("--watch", is_flag=True, help="Follow a running training to its final step.")
+@click.option(
+    "--interval",
+    type=SECONDS,
+    default=10.0,
+    show_default=True,
+    help="The fewest seconds between two scores.",
+)
+@click.option(
+    "--timeout",
+    type=SECONDS,
+    default=3600.0,
+    show_default=True,
+    help="The most seconds to wait for a checkpoint.",
+)
+@with_config
+def evaluate(terminal: Terminal, loaded: LoadedConfig, as_json: bool, **options: Any) -> None:
+    """Score a checkpoint or a version."""
+    for found in evaluating.evaluate(loaded, **options):
+        terminal.result(found.model_dump_json(exclude_unset=True) if as_json else _lines(found))
+
+
+def _lines(found: Scores) -> str:
+    heading = f"version {found.version}" if found.version else f"step {found.step}"
+    return "\n".join(
+        "  ".join([heading, split, *(f"{name} {_shown(value)}" for name, value in own.items())])
+        for split, own in found.scores.items()
+    )
+
+
+def _shown(value: float | None) -> str:
+    if value is None:
+        return "nan"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"

@@ -1,0 +1,27 @@
+"""`headrace report`."""
+
+import click
+
+from pipeline.cli.arguments import CheckedPath
+from pipeline.cli.command import with_config
+from pipeline.cli.terminal import Terminal
+from pipeline.config.loader import LoadedConfig
+from pipeline.project import reporting
+
+
+@click.command()
+@click.option("--run", "run_id", metavar="ID", help="The default is the latest.")
+@click.option("--version", metavar="N", help="The run that made this version.")
+@click.option("--rebuild", is_flag=True, help="Write it again although it exists.")
+@click.option("-o", "--output", "destination", type=CheckedPath(), help="Copy it there.")
+@with_config
+def report(
+    terminal: Terminal,
+    loaded: LoadedConfig,
+    run_id: str | None,
+    version: str | None,
+    rebuild: bool,
+    destination: str | None,
+) -> None:
+    """Find or rebuild a run's report, and print its path."""
+    terminal.result(str(reporting.report(loaded, run_id, version, rebuild, destination)))

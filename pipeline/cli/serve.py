@@ -1,0 +1,31 @@
+"""`headrace serve`."""
+
+from typing import Any
+
+import click
+
+from pipeline.cli.arguments import FiniteRange
+from pipeline.cli.command import with_config
+from pipeline.cli.terminal import Terminal
+from pipeline.config.loader import LoadedConfig
+from pipeline.project import serving
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65_535), default=8501, show_default=True)
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="0.0.0.0 opens it to the network."
+)
+@click.option(
+    "--max-batch",
+    type=click.IntRange(1),
+    help="The most rows in one model call. 1 turns batching off.",
+)
+@click.option(
+    "--max-body-mb", type=FiniteRange(0, 2**20, min_open=True), default=32, show_default=True
+)
+@with_config
+def serve(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
+    """Serve the live model with TF Serving's REST API, and follow pushes and rollbacks."""
+    for _url in serving.serve(loaded, **options):
+        terminal.clear()

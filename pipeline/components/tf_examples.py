@@ -1,0 +1,43 @@
+"""Copies the examples as `tf.Example` records, in the runs whose own components read those."""
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar
+
+import apache_beam as beam
+from tfx.types.standard_artifacts import Examples
+
+from pipeline.code_digests import own_code
+from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
+from pipeline.components.cached_stage import CachedStage, StageOutput
+from trainer_module.dataset import Dataset, row_groups
+from trainer_module.errors import counted
+from trainer_module.tf_examples import to_tf_examples
+
+
+class TfExamples(CachedStage):
+    inputs: ClassVar = {"examples": Examples}
+    outputs: ClassVar = {"tf_examples": Examples}
+
+    def ingredients(self) -> dict[str, Any]:
+        return {"the examples": self.record_of("examples").fingerprint, **own_code(__file__)}
+
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
+        examples, settings = self.paths["examples"], self.config.beam
+        dataset, folder = Dataset.of_examples(examples), outputs["tf_examples"]
+        with data_pipeline(settings, len(list(row_groups(examples, dataset.shards)))) as pipeline:
+            for split in dataset.splits:
+                prefix = f"{for_libraries(folder, settings)}/Split-{split}/data_tfrecord"
+                _ = (
+                    pipeline
+                    | f"Read {split}" >> read_shards(examples, dataset.shards_of(split))
+                    | f"Encode {split}"
+                    >> beam.FlatMap(to_tf_examples, dataset.columns, dataset.label)
+                    | f"Write {split}" >> beam.io.WriteToTFRecord(prefix, file_name_suffix=".gz")
+                )
+        return StageOutput(counted(sum(shard.rows for shard in dataset.shards), "record"))
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        split_names = json.dumps(Dataset.of_examples(self.paths["examples"]).splits)
+        formats = {"payload_format": "FORMAT_TF_EXAMPLE", "file_format": "tfrecords_gzip"}
+        return {"tf_examples": {"split_names": split_names, **formats}}

@@ -1,1 +1,0 @@
-"""From input files to split examples, whatever the files hold."""

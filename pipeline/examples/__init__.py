@@ -1,0 +1,1 @@
+"""Writes the input as split Parquet, in parts that later runs reuse."""

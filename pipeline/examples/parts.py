@@ -1,0 +1,59 @@
+"""A group of input files as split Parquet. Parts are cached, so only new files are read."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.inputs.bad_rows import BadRow
+from pipeline.records.part_folders import PART_FILE, REFUSAL_FILE, Sealed
+from trainer_module.dataset import as_batch
+from trainer_module.errors import DataError
+
+BAD_ROWS_FILE = "bad_rows.jsonl"
+UNSPLIT = "__unsplit__"
+
+
+class Part(Sealed):
+    rows: dict[str, int] = {}
+    """By split."""
+    class_counts: dict[str, dict[str, int]] = {}
+    """By split."""
+    label_moments: tuple[float, float] = (0.0, 0.0)
+    """The mean of a numeric label in `train`, and the sum of its squared deviations."""
+    largest: dict[str, list[int]] = {}
+    omissions: dict[str, int] = {}
+    unlabelled: int = 0
+    bad_count: int = 0
+    first_bad_rows: list[BadRow] = []
+
+
+def read_part(folder: Path) -> Part:
+    if (folder / REFUSAL_FILE).exists():
+        raise DataError((folder / REFUSAL_FILE).read_text(encoding="utf-8"))
+    return Part.read(folder / PART_FILE)
+
+
+def batches_of(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    if path.exists():
+        with pq.ParquetFile(path) as file:
+            for index in range(file.num_row_groups):
+                yield as_batch(file.read_row_group(index, columns))
+
+
+def merged_moments(
+    count: int, moments: tuple[float, float], more: int, other: tuple[float, float]
+) -> tuple[float, float]:
+    if not more:
+        return moments
+    shift, total = other[0] - moments[0], count + more
+    squares = moments[1] + other[1] + shift**2 * count * more / total
+    return moments[0] + shift * more / total, squares
+
+
+def larger_shapes(shapes: Iterable[Mapping[str, Sequence[int]]]) -> dict[str, list[int]]:
+    largest: dict[str, list[int]] = {}
+    for name, shape in (entry for by_name in shapes for entry in by_name.items()):
+        largest[name] = list(map(max, shape, largest.get(name, shape)))
+    return largest

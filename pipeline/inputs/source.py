@@ -1,0 +1,90 @@
+"""The seam behind which each kind of data is found, fingerprinted, surveyed and read."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+import pyarrow as pa
+
+from pipeline.config.data import Data
+from pipeline.inputs.bad_rows import BadRow
+from pipeline.inputs.files import InputFile
+from pipeline.inputs.survey import Survey
+from pipeline.records.layout import Layout
+from pipeline.storage.digests import DigestMemo, input_digest
+from trainer_module.dataset import ColumnType
+from trainer_module.task_settings import Needs
+
+FileGroup = tuple[InputFile, ...]
+"""Files of one data source, split and span, which are read and cached as one part."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: pa.RecordBatch
+    bad_rows: list[BadRow]
+    raw: pa.RecordBatch
+    """The same rows as the file has them."""
+    omissions: Sequence[str] = ()
+    """Something that was left out of a row that is kept, once for each time."""
+    hashed: pa.RecordBatch | None = None
+    """The same rows with the values that their keys are made from, where those differ."""
+    records: Sequence[Sequence[str | None]] = ()
+    """Those of the `RawBatch`, unless rows were dropped."""
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """What has been decided about the data before this look at it."""
+
+    live: Layout | None = None
+    """The live model's layout, whose types hold."""
+    latest: Layout | None = None
+    """The layout of the live model or else of the latest run, whose split rule holds."""
+    curated_types: Mapping[str, ColumnType] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """One kind of data. It is sent to Beam's workers, so it holds only settings."""
+
+    data: Data
+    needs: Needs
+
+    row_group_size: ClassVar[int]
+    skipped_names: ClassVar[re.Pattern[str]]
+    """Matches the names in a data folder that are never read."""
+    bad_row_advice: ClassVar[str]
+    files_are_spans: ClassVar[bool]
+    """Whether, without span marks, each file is validated by itself."""
+    splits_by_rule_alone: ClassVar[bool]
+    """Whether only the config decides a row's split, and no name of a file or a folder does."""
+
+    @abstractmethod
+    def survey(self, precedent: Precedent) -> Survey:
+        """Finds the files, and works out their layout from a sample. It must be quick."""
+
+    def settle(self, found: Survey) -> Survey:
+        """Adds to the survey what only a run needs, and takes longer."""
+        return found
+
+    def fingerprints(self, found: Survey, memo: DigestMemo) -> dict[Path, str]:
+        paths = [path for file in found.files for path in file.paths] + found.indexes
+        return {path: input_digest(path, memo) for path in paths}
+
+    @abstractmethod
+    def groups(self, files: Sequence[InputFile]) -> list[FileGroup]: ...
+
+    @abstractmethod
+    def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]: ...
+
+    @abstractmethod
+    def describe(self, found: Survey, task: str) -> str:
+        """What is learned from what, for the first line of a run."""
+
+    @abstractmethod
+    def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
+        """For `headrace init`: a remark beside some `data` keys, and lines to end the config."""

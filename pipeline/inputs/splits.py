@@ -1,0 +1,75 @@
+"""Which split each row goes to."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.config.data import Split
+from pipeline.records.layout import Layout
+from trainer_module.dataset import SPLITS
+
+TRAIN, EVAL, TEST = range(len(SPLITS))
+
+
+def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.ndarray:
+    """Positions in `SPLITS`. A split that has its own files gets no rows from here."""
+    place = (keys >> np.uint64(11)) / 2.0**53
+    is_test = place >= 1 - split.test
+    if split.folds and split.fold:
+        is_eval = (keys >> np.uint64(8)) % np.uint64(split.folds) == split.fold - 1
+    else:
+        is_eval = (place >= split.train) & ~is_test
+    is_test, is_eval = is_test & ("test" not in given), is_eval & ("eval" not in given)
+    return np.select([is_test, is_eval], [TEST, EVAL], TRAIN)
+
+
+def pins(
+    chosen: Mapping[str, int], earlier: Mapping[str, str], given: Collection[str]
+) -> dict[str, str]:
+    """Moves groups from the fullest split to any that the hash leaves empty. Earlier moves stay."""
+    pinned = {group: split for group, split in earlier.items() if group in chosen}
+    for wanted in (split for split in SPLITS if split not in given):
+        now = {group: pinned.get(group, SPLITS[index]) for group, index in chosen.items()}
+        fullest, count = Counter(now.values()).most_common(1)[0]
+        if wanted not in now.values() and count > 1:
+            pinned[max(group for group, split in now.items() if split == fullest)] = wanted
+    return pinned
+
+
+def by_time(times: np.ndarray, starts: tuple[float, float]) -> np.ndarray:
+    return np.searchsorted(starts, times, side="right")
+
+
+def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:
+    """The first moment of `eval` and of `test`. Rows of one moment stay together."""
+    moments, counts = np.unique(times, return_counts=True)
+    share_before = (counts.cumsum() - counts) / len(times)
+    test = max(int(abs(share_before - (1 - split.test)).argmin()), min(2, len(moments) - 1))
+    evaluation = max(min(int(abs(share_before - split.train).argmin()), test - 1), min(1, test))
+    return float(moments[evaluation]), float(moments[test])
+
+
+def as_times(values: pa.Array) -> np.ndarray:
+    values = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
+    return values.to_numpy(zero_copy_only=False).astype(np.float64)
+
+
+def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) -> list[str]:
+    """The columns to hash: the configured ones, else the earlier runs', else the features.
+
+    The label stays out, so that correcting it moves no row. Identifiers stay out, so that copies of
+    a row share a split, unless the features alone cannot tell rows apart.
+    """
+    if layout.split.by:
+        return sorted(layout.split.by)
+    if earlier and set(earlier) <= set(layout.by_name) - {layout.label.name}:
+        return list(earlier)
+    features = [
+        c.name for c in layout.columns if c.role == "feature" or c.name == layout.split.time
+    ]
+    distinct = pa.table(sample.select(features)).group_by(features).aggregate([]).num_rows
+    if distinct < len(sample) / 2:
+        features = [column.name for column in layout.columns if column.role != "label"]
+    return sorted(features)

@@ -1,0 +1,1 @@
+"""The runs that ML Metadata has recorded. No TensorFlow here."""

@@ -1,0 +1,108 @@
+"""Reads the runs of one root from ML Metadata."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import ml_metadata
+from ml_metadata.proto.metadata_store_pb2 import (
+    Artifact,
+    ArtifactType,
+    Event,
+    Execution,
+    ExecutionType,
+    Value,
+)
+
+from pipeline.config.deployment import PASSWORD_VARIABLE
+from pipeline.metadata.connection import connection_config, without_password
+from pipeline.records.root import Root
+from pipeline.records.root_format import foreign_file_error
+from pipeline.records.stages import StageRun, prefix_in
+from pipeline.storage import metadata_file
+from trainer_module.errors import ConfigError
+from trainer_module.locations import portable, resolved
+
+_UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
+_RUN = "pipeline_run"
+
+
+class Store:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        if not root.database and metadata_file.is_foreign(root.metadata):
+            raise foreign_file_error(root.metadata)  # ML Metadata would add its tables to it.
+        try:
+            self._store = ml_metadata.MetadataStore(connection_config(root))
+        except RuntimeError as error:
+            cause = without_password(str(error)).strip().partition("\n")[0]
+            if root.database:  # The driver's own reason does not come through.
+                cause += f". Check the address, the user and ${PASSWORD_VARIABLE}."
+            raise ConfigError(
+                f"Cannot open the metadata at {root.database or root.metadata}: {cause}"
+            ) from None
+
+    def run_ids(self) -> list[str]:
+        """Oldest first."""
+        contexts = self._store.get_contexts_by_type(_RUN)
+        in_order = sorted(contexts, key=lambda run: (run.create_time_since_epoch, run.id))
+        return [context.name for context in in_order]
+
+    def stages(self, run: str) -> dict[str, StageRun]:
+        """Of a stage that was tried again, the last try. TFX's importers are no stages."""
+        stages = map(_stage_run, self._executions(run))
+        return {stage.name: self._in_this_root(stage) for stage in stages if stage.name}
+
+    def set_state(self, run: str, stage: str, state: int, **properties: str) -> None:
+        for execution in [e for e in self._executions(run) if _stage_run(e).name == stage][-1:]:
+            execution.last_known_state = state
+            prefix = prefix_in(execution.custom_properties)
+            for name, value in properties.items():
+                execution.custom_properties[prefix + name].string_value = value
+            self._store.put_executions([execution])
+
+    def record_release(self, action: str, model: Path, version: Path, **facts: str) -> None:
+        """Records a promotion or a rollback as an execution from the model to the new version."""
+        store = self._store
+        execution = Execution(
+            type_id=store.put_execution_type(ExecutionType(name=f"headrace.{action}")),
+            last_known_state=Execution.COMPLETE,
+            custom_properties={name: Value(string_value=text) for name, text in facts.items()},
+        )
+        types = {kind.name: kind.id for kind in store.get_artifact_types()}
+        made = Artifact(
+            type_id=types.get("PushedModel")
+            or store.put_artifact_type(ArtifactType(name="PushedModel")),
+            uri=portable(version),
+            state=Artifact.LIVE,
+            custom_properties={
+                "pushed": Value(int_value=1),
+                "pushed_version": Value(string_value=version.name),
+            },
+        )
+        used = [
+            (a, Event(type=Event.INPUT)) for a in store.get_artifacts_by_uri(portable(model))[:1]
+        ]
+        store.put_execution(execution, [*used, (made, Event(type=Event.OUTPUT))], [])
+
+    def _in_this_root(self, stage: StageRun) -> StageRun:
+        """The root may have been moved, or restored elsewhere, since the stage ran."""
+        then = resolved(stage.config.get("root", self._root.path))
+        if stage.folder is None or not stage.folder.is_relative_to(then):
+            return stage
+        return stage.model_copy(update={"folder": self._root.path / stage.folder.relative_to(then)})
+
+    def _executions(self, run: str) -> list[Execution]:
+        context = self._store.get_context_by_type_and_name(_RUN, run)
+        found = self._store.get_executions_by_context(context.id) if context else []
+        return sorted(found, key=lambda execution: execution.id)
+
+
+def _stage_run(execution: Execution) -> StageRun:
+    properties = {
+        name: value.string_value or value.double_value
+        for name, value in execution.custom_properties.items()
+    }
+    started = datetime.fromtimestamp(execution.create_time_since_epoch / 1000, UTC)
+    return StageRun.of(
+        properties, started, _UNFINISHED.get(execution.last_known_state, "unfinished")
+    )

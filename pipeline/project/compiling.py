@@ -1,0 +1,67 @@
+"""`compile`, and the `stage` command that a compiled DAG calls."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline import checks
+from pipeline.config.loader import LoadedConfig, load_json
+from pipeline.config.placement import cluster_problems, vertex_problems
+from pipeline.outputs import safe_output, writing_output
+from pipeline.records.root import Root
+from pipeline.records.stages import RunOptions
+from pipeline.runners.session import run_one_stage
+from pipeline.runners.vertex_spec import pipeline_job
+from trainer_module.errors import SettingError
+from trainer_module.locations import resolved, url_of
+from trainer_module.progress import watcher
+
+if TYPE_CHECKING:
+    from tfx.orchestration.pipeline import Pipeline
+
+
+def compile_config(loaded: LoadedConfig, target: str, destination: str) -> Path:
+    config = loaded.require_valid()
+    if problems := list(cluster_problems(config)):
+        raise loaded.error(problems)
+    output = safe_output(loaded, resolved(destination))
+    watcher().stage_started("Compiling")
+    if target == "airflow":
+        from pipeline.runners.airflow import airflow_dag
+
+        text = airflow_dag(config)
+    else:
+        job = pipeline_job(config)
+        is_spec_alone = output.suffix in (".yaml", ".yml")
+        text = json.dumps(job["pipelineSpec"] if is_spec_alone else job, indent=1)
+        if problems := list(vertex_problems(config)):
+            watcher().told(f"It will not run on Vertex as it is:\n{loaded.error(problems)}")
+    with writing_output(output) as draft:
+        draft.write_text(text, encoding="utf-8")
+    return output
+
+
+def run_stage(config_json: str, orchestrator_run: str, name: str) -> str:
+    """Returns the stage's verdict."""
+    loaded = load_json(config_json)
+    config = checks.check(loaded).config if name == "LiveModel" else loaded.require_valid()
+    # Two DAGs on one schedule have the same run ids, and may share a database.
+    root, run = Root.of(config), re.sub(r"[^\w.-]", "-", f"{config.name}-{orchestrator_run}")
+    with root.locked(wait_seconds=3600), loaded.locating_problems():
+        watcher().log_to(root.logs / f"{run}.log")
+        return run_one_stage(config, run, name)
+
+
+def tfx_pipeline(loaded: LoadedConfig, resume: bool, accept_data: bool) -> "Pipeline":
+    """For one of TFX's own runners, on this machine."""
+    config = checks.check(loaded, accept_data).config
+    root = Root.of(config)
+    if url_of(root.path) and not root.database:
+        problem = "TFX's runners cannot keep SQLite on an object store. Name a database."
+        raise SettingError("metadata", problem)
+    from pipeline.components.dag import build_pipeline
+
+    with root.locked():  # This makes the folder, in which the runner opens ML Metadata.
+        options = RunOptions(orchestrator="tfx", resume=resume, accept_data=accept_data)
+        return build_pipeline(config, options)

@@ -1,0 +1,57 @@
+"""`runs`, `versions` and `lineage`."""
+
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.loader import LoadedConfig
+from pipeline.lineage import trace
+from pipeline.lineage.differences import Change, Provenance, differences
+from pipeline.metadata.runs import all_runs, run_named
+from pipeline.project.results import RunSummary, VersionSummary
+from pipeline.records.root import Root
+from pipeline.registry.versions import Registry, Version
+from trainer_module.progress import watcher
+
+
+def runs(loaded: LoadedConfig) -> list[RunSummary]:
+    return [
+        RunSummary(
+            run=run.id,
+            started=run.started.isoformat(),
+            status=run.status,
+            version=run.version,
+            metrics=run.metrics,
+            summary=run.last.summary,
+            stages=run.stage_results,
+        )
+        for run in all_runs(Root.of(loaded.require_valid()))
+    ]
+
+
+def diff(loaded: LoadedConfig, before: str, after: str) -> list[Change]:
+    found = all_runs(Root.of(loaded.require_valid()))
+    return differences(*(Provenance.of_run(run_named(found, name)) for name in (before, after)))
+
+
+def versions(loaded: LoadedConfig) -> list[VersionSummary]:
+    Root.of(loaded.require_valid()).require_known_format()
+    registry = Registry.of(loaded.config)
+    found = registry.versions()
+    if hold := registry.hold:
+        watcher().told(f"The {hold}.")
+    return [summary_of(version, is_live=version is found[-1]) for version in found]
+
+
+def summary_of(version: Version, is_live: bool = True) -> VersionSummary:
+    return VersionSummary(**trace.listed(version), live=is_live)
+
+
+def lineage_of_version(loaded: LoadedConfig, version: str) -> dict[str, Any]:
+    config = loaded.require_valid()
+    root = Root.of(config)
+    return trace.backward(Registry.of(config).named(version), root, all_runs(root))
+
+
+def lineage_of_file(loaded: LoadedConfig, file: Path) -> dict[str, Any]:
+    config = loaded.require_valid()
+    return trace.forward(file, Registry.of(config).versions(), all_runs(Root.of(config)))

@@ -1,0 +1,58 @@
+"""`predict`: the predictions of a version, or of a run's candidate, for files."""
+
+from contextlib import ExitStack
+
+from pipeline.config.loader import LoadedConfig
+from pipeline.metadata.runs import all_runs, run_named
+from pipeline.outputs import safe_output
+from pipeline.prediction.batch import predict_files
+from pipeline.prediction.model import Model
+from pipeline.project.results import Predictions
+from pipeline.records.root import Root
+from pipeline.registry.candidates import Candidate, candidate_of
+from pipeline.registry.versions import Registry, Version
+from pipeline.storage.digests import DigestMemo
+from pipeline.storage.leases import in_use
+from pipeline.storage.mirror import store
+from trainer_module.errors import ConfigError
+from trainer_module.locations import resolved
+from trainer_module.progress import watcher
+
+
+def predict(
+    loaded: LoadedConfig,
+    source: str,
+    output: str,
+    version: str | None = None,
+    run: str | None = None,
+    **options: bool,
+) -> Predictions:
+    """`options` are those of `predict_files`."""
+    config = loaded.require_valid()
+    chosen = _chosen(loaded, version, run)
+    model = Model.of(chosen)
+    path = safe_output(loaded, resolved(output), model.writes_a_folder)
+    watcher().stage_started("Predicting")
+    with ExitStack() as leases:
+        for folder in model.sources:
+            leases.enter_context(in_use(folder))
+        rows = predict_files(chosen, source, path, config.data.read_options, **options)
+    store(path)
+    return Predictions(rows=rows, output=output, model=str(model))
+
+
+def require_live(loaded: LoadedConfig) -> Version:
+    registry = Registry.of(loaded.config)
+    if live := registry.live():
+        return live
+    raise ConfigError(f"There is no model in {registry.folder} yet. Run: {loaded.command('run')}")
+
+
+def _chosen(loaded: LoadedConfig, version: str | None, run: str | None) -> Version | Candidate:
+    """Only the one that is asked for is looked up: the live version may be lost or damaged."""
+    if run is None:
+        return Registry.of(loaded.config).named(version) if version else require_live(loaded)
+    if version:
+        raise ConfigError("Give only one of --version and --run.")
+    root = Root.of(loaded.config)
+    return candidate_of(run_named(all_runs(root), run), DigestMemo(root.digest_memo))

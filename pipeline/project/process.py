@@ -1,0 +1,114 @@
+"""For a process that runs one command: its log, its signals, and the message for its failure."""
+
+import errno
+import gc
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from trainer_module.errors import DataError, HeadraceError, UserCodeError
+from trainer_module.user_code import last_line, user_traceback
+
+
+class Log:
+    """Takes over the process's standard output and error.
+
+    That catches what C++ libraries and child processes write too.
+    """
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._redirect()
+        logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
+
+    def move_to(self, path: Path) -> None:
+        """Moves the log, with what it has so far, now that its place is known."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+b")
+        with self._file as early:
+            self._file = file
+            _flush()
+            early.seek(0)
+            shutil.copyfileobj(early, file)
+        file.flush()
+        self._redirect()
+        self.path = path
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):  # The log's disk may be full.
+            print(text, file=sys.stderr)
+
+    def _redirect(self) -> None:
+        _flush()
+        for descriptor in (1, 2):
+            os.dup2(self._file.fileno(), descriptor)
+
+
+def take_over(on_signal: Callable[[], None]) -> None:
+    """Makes a signal end the process at once, since everything is written whole or not at all.
+
+    The training loop holds a signal back until it has saved.
+    """
+
+    def stop(number: int, _frame: object) -> None:
+        on_signal()
+        os._exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    # Importing and tracing make millions of objects, which Python would scan again and again.
+    gc.set_threshold(200_000, 20, 100)
+
+
+def explained(error: BaseException, log: Log) -> HeadraceError:
+    """The error as the user should read it. The traceback of an unexpected one goes to the log."""
+    if not isinstance(error, DataError) and (cause := _lack_of_room(error, log.path)):
+        advice = "Free some, and run the same command again."
+        return HeadraceError(f"There is no room to write: {cause}. {advice}")
+    if isinstance(error, HeadraceError) and not isinstance(error, UserCodeError):
+        return error
+    if log.path is None:
+        log.move_to(Path(tempfile.mkdtemp(prefix="headrace-"), "error.log"))
+    log.write("".join(traceback.format_exception(error)))
+    where = f"The whole traceback is in {log.path}."
+    if isinstance(error, UserCodeError):
+        return UserCodeError(f"{error}\n{where}")
+    if frames := user_traceback(error):
+        return UserCodeError(f"Your task raised an exception:\n{frames}{last_line(error)}\n{where}")
+    return HeadraceError(f"Headrace failed: {last_line(error)}\n{where}")
+
+
+def _lack_of_room(error: BaseException, log: Path | None) -> str | None:
+    """SQLite and TensorFlow do not always say so, and a trial write beside the log then tells."""
+    told = "".join(map(str, _chain(error)))
+    try:
+        if log:
+            with tempfile.TemporaryFile(dir=log.parent, buffering=0) as trial:
+                trial.write(bytes(2**16))
+    except OSError as refusal:
+        told += str(refusal)
+    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    is_full = "database or disk is full" in told
+    return next(
+        (cause for cause in causes if cause in told), "The disk is full" if is_full else None
+    )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _flush() -> None:
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()

@@ -1,0 +1,118 @@
+"""`promote`, `rollback` and `gc`."""
+
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pipeline.config.loader import LoadedConfig
+from pipeline.metadata.runs import all_runs, run_named
+from pipeline.metadata.store import Store
+from pipeline.project.history import summary_of
+from pipeline.project.results import Collected, VersionSummary
+from pipeline.records.root import Root
+from pipeline.registry.claims import OvertakenError
+from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldError, Registry, Version
+from pipeline.releases import retention
+from pipeline.releases.rollback import abandon_live, choose_target, roll_back
+from trainer_module.errors import ConfigError
+from trainer_module.progress import watcher
+
+NO_REASON = "no reason given"
+
+
+def promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSummary:
+    config = loaded.require_valid()
+    if not reason.strip():
+        raise ConfigError("--reason: say why the verdict is overridden.")
+    root = Root.of(config)
+    runs = all_runs(root)
+    chosen = run_named(runs if run else [each for each in runs if each.metrics] or runs, run)
+    with root.locked(), _explaining_refusals(loaded):
+        watcher().stage_started("Promoting")
+        from pipeline.releases import promotion
+
+        version = promotion.promote(root, Registry.of(config), chosen, reason, _user())
+        trained = chosen.stages["Trainer"].folder
+        assert trained, "A run without a model has been refused by now."
+        _record(root, version, trained / "model")
+    return summary_of(version)
+
+
+def rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> VersionSummary:
+    registry = _registry(loaded)
+    target = choose_target(registry, to)
+    with _explaining_refusals(loaded), registry.locked():  # No push slips in before the hold.
+        version = roll_back(registry, target, reason, _user())
+        if hold:
+            registry.set_hold(Hold(since=datetime.now(UTC), reason=reason))
+            watcher().told(f"Pushes are on hold until: {loaded.command('rollback')} --lift")
+    root = Root.of(loaded.config)
+    try:
+        if root.has_metadata:
+            _record(root, version, target.folder)
+    except ConfigError as error:  # Its exit code would say that nothing has changed.
+        watcher().told(f"The rollback stands, but only its version records it. {error}")
+    return summary_of(version)
+
+
+def lift_hold(loaded: LoadedConfig) -> bool:
+    """Returns whether there was one."""
+    registry = _registry(loaded)
+    if was_held := registry.hold is not None:
+        registry.set_hold(None)
+    return was_held
+
+
+def abandon(loaded: LoadedConfig, reason: str) -> int:
+    """Returns the number of the version that was given up."""
+    registry = _registry(loaded)
+    if reason == NO_REASON or not reason.strip():
+        raise ConfigError("--reason: say why the live version is given up.")
+    return abandon_live(registry, reason, _user())
+
+
+def gc(loaded: LoadedConfig, rule: retention.Rule, dry_run: bool) -> Collected:
+    config = loaded.require_valid()
+    root, settings = Root.of(config), config.model_dump(mode="json")
+    with root.locked():
+        removed, freed = retention.collect(root, Registry.of(config), settings, rule, dry_run)
+    return Collected(dry_run=dry_run, removed=removed, bytes=freed)
+
+
+def _registry(loaded: LoadedConfig) -> Registry:
+    Root.of(loaded.require_valid()).require_known_format()
+    return Registry.of(loaded.config)
+
+
+def _record(root: Root, version: Version, model: Path) -> None:
+    record = version.record
+    assert record, "Headrace has just written it."
+    facts = {"reason": record.reason, "user": record.user or "", "run": record.run}
+    Store(root).record_release(record.action, model, version.folder, **facts)
+    root.store_records()
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"
+
+
+@contextmanager
+def _explaining_refusals(loaded: LoadedConfig) -> Iterator[None]:
+    try:
+        yield
+    except OnHoldError as hold:
+        raise ConfigError(
+            f"The {hold}. End that with: {loaded.command('rollback')} --lift"
+        ) from None
+    except LiveVersionChangedError as number:
+        raise ConfigError(
+            f"Version {number} has just gone live. Look at it, and try again."
+        ) from None
+    except OvertakenError as error:
+        raise ConfigError(f"Nothing was published: {error}. Look at it, and try again.") from None

@@ -1,0 +1,61 @@
+"""What the commands give back. Where one has `--json`, it prints these fields."""
+
+from pathlib import Path
+
+from pipeline.metadata.runs import StageResult
+from trainer_module.settings import Record
+
+
+class RunSummary(Record):
+    """A line of `headrace runs`."""
+
+    run: str
+    started: str
+    """In ISO 8601."""
+    status: str
+    """pushed, rejected, unchanged, done, running, refused, failed or interrupted."""
+    version: int | None
+    metrics: dict[str, float | None]
+    summary: str
+    stages: list[StageResult]
+
+
+class VersionSummary(Record):
+    """A version in the serving folder. Of one that Headrace did not write, little is known."""
+
+    version: int
+    model_dir: Path
+    action: str | None
+    """pushed, promoted or rollback."""
+    copy_of: int | None
+    created: str | None
+    metrics: dict[str, float | None] | None
+    reason: str | None
+    run: str | None
+    user: str | None
+    live: bool
+
+
+class Scores(Record):
+    """The metrics of a version or of a checkpoint, for each split."""
+
+    version: int | None = None
+    step: int | None = None
+    scores: dict[str, dict[str, int | float | None]]
+
+
+class Predictions(Record):
+    """What `predict` wrote."""
+
+    rows: int
+    output: str
+    model: str
+    """Which version, or whose candidate, made them."""
+
+
+class Collected(Record):
+    """What `gc` removed, or would remove."""
+
+    dry_run: bool
+    removed: list[str]
+    bytes: int

@@ -1,0 +1,96 @@
+"""The commands that run stages: `run`, `train` and `schema`."""
+
+import os
+from pathlib import Path
+
+from pipeline import checks
+from pipeline.config.loader import LoadedConfig
+from pipeline.metadata.store import Store
+from pipeline.outputs import safe_output
+from pipeline.project.checking import require_fit_for_vertex
+from pipeline.records.root import Root, new_run_id
+from pipeline.records.stages import RunOptions
+from pipeline.registry import versions
+from pipeline.registry.versions import Registry
+from pipeline.runners.results import RunResult
+from pipeline.runners.session import run_pipeline
+from pipeline.trainings.cluster import is_follower, work_for_chief
+from pipeline.trainings.jobs import job_for
+from pipeline.trainings.origins import find_origin
+from pipeline.validation.schemas import SCHEMA_FILE
+from trainer_module import atomic
+from trainer_module.errors import ConfigError
+from trainer_module.progress import watcher
+from trainer_module.training.job import Overfit
+
+
+def run(loaded: LoadedConfig, on: str, resume: bool, accept_data: bool) -> RunResult | None:
+    """Returns None on every worker of a cluster but the chief."""
+    if on == "local":
+        return _run_stages(loaded, RunOptions(resume=resume, accept_data=accept_data))
+    require_fit_for_vertex(loaded)
+    from pipeline.runners.vertex_job import run_on_vertex
+
+    return run_on_vertex(loaded.require_valid(), resume=resume, accept_data=accept_data)
+
+
+def train(loaded: LoadedConfig, resume: bool, accept_data: bool) -> RunResult | None:
+    options = RunOptions(last_stage="Trainer", resume=resume, accept_data=accept_data)
+    return _run_stages(loaded, options)
+
+
+def overfit(loaded: LoadedConfig, batches: int, accept_data: bool) -> Overfit:
+    if os.environ.get("TF_CONFIG"):
+        raise ConfigError("--overfit runs on one machine. Unset $TF_CONFIG.")
+    config, folders = loaded.config, outputs_through(loaded, "Transform", accept_data)
+    examples, graph = folders["ExampleGen"] / "examples", folders["Transform"] / "transform_graph"
+    registry = Registry.of(config)
+    origin = find_origin(config.train.init_from, Root.of(config), registry, registry.live())
+
+    from trainer_module.training.overfit import overfit
+
+    watcher().stage_started("Overfitting")
+    return overfit(job_for(config.task, config.train, examples, graph, origin), batches)
+
+
+def schema(loaded: LoadedConfig, output: Path | None) -> str:
+    """Returns the schema that new data is held against, as text."""
+    config = loaded.require_valid()
+    if output and safe_output(loaded, output).exists():
+        raise ConfigError(f"{output} exists already, and may hold your edits. Choose another name.")
+    live = Registry.of(config).live()
+    if config.validation.schema_file and Path(config.validation.schema_file).exists():
+        source = Path(config.validation.schema_file)
+    elif live and live.record:
+        source = live.folder / versions.SCHEMA_FILE
+    else:
+        inferring = config.validation.model_copy(update={"schema_file": None})
+        folders = outputs_through(loaded.with_config(validation=inferring), "SchemaGen")
+        source = folders["SchemaGen"] / "schema" / SCHEMA_FILE
+    text = source.read_text(encoding="utf-8")
+    if output:
+        atomic.write_text(output, text)
+    return text
+
+
+def outputs_through(loaded: LoadedConfig, stage: str, accept_data: bool = False) -> dict[str, Path]:
+    """Runs the pipeline as far as that stage. Returns the folder of each stage."""
+    result = _run_stages(loaded, RunOptions(last_stage=stage, accept_data=accept_data))
+    assert result, "Only a worker of a cluster has no result."
+    stages = Store(Root.of(loaded.config)).stages(result.run)
+    return {name: stage.folder for name, stage in stages.items() if stage.folder}
+
+
+def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
+    checked = checks.check(loaded, options.accept_data)
+    config, root, run_id = checked.config, Root.of(checked.config), new_run_id()
+    if is_follower(config.train):
+        watcher().log_to(root.logs / f"{run_id}-worker.log")
+        watcher().stage_started("Worker")
+        work_for_chief(config.train)
+        return None
+    with root.locked():
+        watcher().log_to(root.logs / f"{run_id}.log")
+        watcher().told(checked.heading)
+        watcher().stage_started("Loading TFX")
+        return run_pipeline(config, run_id, options)

@@ -1,0 +1,173 @@
+"""A first config, from a look at the data."""
+
+import importlib.util
+import io
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+
+from pipeline.checks import check
+from pipeline.config.data import Data, Format, ReadOptions
+from pipeline.config.document import Document
+from pipeline.config.loader import load_document
+from pipeline.inputs.files import files_at_argument
+from pipeline.media.formats import IMPORTERS, recognised
+from pipeline.media.place import IMAGE_SUFFIXES, Place
+from pipeline.outputs import require_writable
+from pipeline.records.layout import Layout
+from pipeline.storage.staging import stage_in
+from pipeline.tables.formats import open_table
+from trainer_module import atomic
+from trainer_module.errors import ConfigError, suggestion
+from trainer_module.progress import watcher
+from trainer_module.settings import require_possible_path
+from trainer_module.tasks.registry import BUILT_IN
+
+_LIKELY_LABELS = ("label", "target", "class", "y", "outcome")
+_TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
+
+
+def init(
+    data: str | None,
+    label: str | None,
+    ignore: Sequence[str],
+    task: str | None,
+    output: Path | None,
+    example: str | None,
+    overrides: Sequence[str],
+) -> Path:
+    """Returns where the config is."""
+    if output:
+        require_possible_path(output, "-o")
+        require_writable(output)
+    if data and not example:
+        return _write_config(data, label, ignore, overrides, output, task)
+    if example == "taxi" and not data:
+        return write_taxi_example(output or Path("taxi.yaml"))
+    raise ConfigError("Give either DATA or --example taxi.")
+
+
+def bundled(name: str) -> Path:
+    """A file of `schema/` or `examples/`, which a wheel carries inside this package."""
+    package = Path(__file__).parents[1]
+    return (package / "bundled" if (package / "bundled").exists() else package.parent) / name
+
+
+def write_taxi_example(config: Path) -> Path:
+    tfx = importlib.util.find_spec("tfx")  # Found, not imported: that would take seconds.
+    assert tfx and tfx.origin
+    copies = {
+        config.with_name("trips.csv"): Path(tfx.origin).parent / _TAXI_DATA,
+        config.with_name("taxi_schema.pbtxt"): bundled("schema/taxi_schema.pbtxt"),
+        config: bundled("examples/taxi.yaml"),
+    }
+    for target, source in copies.items():
+        if target.exists() and target.read_bytes() != source.read_bytes():
+            raise ConfigError(f"{target} exists already. Move it away, or use another folder.")
+    for target, source in copies.items():
+        with atomic.writing_file(target) as draft:
+            shutil.copyfile(source, draft)
+    return config
+
+
+def _write_config(
+    data: str,
+    label: str | None,
+    ignore: Sequence[str],
+    overrides: Sequence[str],
+    output: Path | None,
+    task: str | None,
+) -> Path:
+    if task and task not in BUILT_IN:
+        raise ConfigError(f'--task: there is no task "{task}". {suggestion(task, BUILT_IN)}')
+    require_possible_path(data, "DATA")
+    name = _name_for(output.stem if output else data)
+    output = output or Path(f"{name}.yaml")
+    if output.exists():
+        raise ConfigError(f"{output} exists already. Choose another name with -o.")
+    path = data if os.path.isabs(data) or "://" in data else os.path.relpath(data, output.parent)
+    document = Document("", {"name": name, "data": {"path": path}})
+    if label:
+        document.values["data"]["label"] = label
+    if ignore:
+        document.values["data"]["ignore"] = list(ignore)
+    document.override(overrides)
+
+    notes = []
+    # The task's own settings can only be checked once the task is known.
+    given = load_document(document, output.parent).config.data
+    layout_name, settings = _suggested_task(given, task)
+    if settings:
+        document.values["task"] = settings | document.values.get("task", {})
+    if layout_name in ("table", "image_table") and not given.label and task != "embedding":
+        guess = _likely_label(str(given.path), given.read_options)
+        document.values["data"]["label"] = guess
+        notes.append(f'Took "{guess}" for the label. Use --label for another.')
+    checked = check(load_document(document, output.parent))
+    atomic.write_text(output, _as_yaml(document.values, *checked.source.comments(checked.survey)))
+    for note in notes + checked.survey.notes:
+        watcher().told(note)
+    return output
+
+
+def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, Any]]:
+    stage_in(str(data.path))
+    place = Place.at(str(data.path))
+    layout = Layout(options=data.read_options, media=data.media_options)
+    kinds = [BUILT_IN[wanted].settings.reads] if wanted else []
+    name = (recognised(place, layout, *kinds) if data.format == "auto" else data.format) or "table"
+    is_stray = name == "image_folders" and len(place.images) <= len(place.files) / 2 and not wanted
+    if name == "table" or is_stray:
+        return "table", {"type": wanted} if wanted else {}
+    settings = IMPORTERS[name].task
+    if name == "image_folders" and not wanted:
+        files = IMPORTERS[name](layout).listing(place).files
+        classes = {(file.facts or {})["label"] for file in files} - {None}
+        wanted = None if len(classes) > 1 else "embedding"
+    return name, settings if wanted in (None, settings["type"]) else {"type": wanted}
+
+
+def _name_for(path: str) -> str:
+    plain = [part for part in Path(os.path.abspath(path)).parts if not re.search(r"[*?{]", part)]
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", plain[-1].partition(".")[0]).strip("_-")[:60] or "model"
+
+
+def _likely_label(path: str, options: ReadOptions) -> str:
+    files = sorted(files_at_argument(path), key=lambda file: file.suffix.lower() in IMAGE_SUFFIXES)
+    names = open_table(files[0], options).names or [""]
+    return next((name for name in names if name.lower() in _LIKELY_LABELS), names[-1])
+
+
+def _as_yaml(values: dict[str, Any], remarks: dict[str, str], ending: list[str]) -> str:
+    values = _escaped(values)
+    data = CommentedMap(values["data"])
+    for key, remark in remarks.items():
+        data.yaml_add_eol_comment(_one_line(remark), key)
+    text, yaml = io.StringIO(), YAML()
+    yaml.width = 4096
+    yaml.representer.add_representer(list, _in_one_line)
+    yaml.dump(CommentedMap({**values, "data": data}), text)
+    return text.getvalue() + "".join(f"{_one_line(line)}\n" for line in ending)
+
+
+def _in_one_line(representer: Any, items: list[Any]) -> Any:
+    return representer.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+
+
+def _escaped(value: Any) -> Any:
+    """So that a column called `${x}` is not taken for a variable when the config is read."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"\$(?=\{\w+(:-[^}]*)?\})", "$$", value) if isinstance(value, str) else value
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

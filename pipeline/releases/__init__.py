@@ -1,0 +1,1 @@
+"""Changes what a serving folder holds: pushes, promotions, rollbacks and `gc`."""

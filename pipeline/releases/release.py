@@ -1,0 +1,74 @@
+"""Makes a version of a run's model: its records, its warm-up requests, and a last check."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.gate.exhibits import SAMPLE_FOLDER
+from pipeline.records.evaluated_rows import read_sample
+from pipeline.records.inputs import INPUTS_FILE
+from pipeline.records.verdict import VERDICT_FILE, Verdict
+from pipeline.registry import versions
+from pipeline.registry.candidates import Candidate
+from pipeline.registry.receipts import Receipt
+from pipeline.registry.versions import Registry, Version, VersionRecord
+from pipeline.releases.export_check import verify_export
+from pipeline.releases.withdrawals import recipe_of, recipes_of, repeated_by
+from pipeline.storage.digests import folder_digests
+from trainer_module.dataset import ROW_KEY, Dataset, row_groups
+
+
+def release(
+    registry: Registry,
+    candidate: Candidate,
+    replaces: int,
+    config: dict[str, Any],
+    reason: str,
+    despite_hold: bool = False,
+    **facts: Any,
+) -> Version:
+    """`replaces` is the live version's number, or 0. `facts` are more fields of the record."""
+    examples, evaluation = candidate.examples, candidate.evaluation
+    stages = {
+        name: record.model_copy(update={"digests": {}})
+        for name, record in candidate.records.items()
+    }
+    copies = {
+        versions.SCHEMA_FILE: candidate.schema,
+        versions.STATISTICS_FILE: candidate.statistics,
+        versions.INPUTS_FILE: examples / INPUTS_FILE,
+        versions.VERDICT_FILE: evaluation / VERDICT_FILE,
+    }
+
+    def complete(draft: Path) -> None:
+        verify_export(draft, *read_sample(evaluation / SAMPLE_FOLDER))
+        for target, source in copies.items():
+            shutil.copyfile(source, draft / target)
+        groups = row_groups(examples, Dataset.of_examples(examples).shards_of("train"))
+        keys = np.concatenate([group.load([ROW_KEY])[ROW_KEY].to_numpy() for group in groups])
+        keys.sort()
+        np.save(draft / versions.TRAIN_KEYS_FILE, keys)
+
+        latest = registry.latest() or Receipt(number=0)
+        recipes = recipes_of(latest.withdrawn, registry)
+        withdrawn = set(latest.withdrawn) - repeated_by(candidate, config, recipes)
+        recipes = {model: recipe for model, recipe in recipes.items() if model in withdrawn}
+        VersionRecord(
+            name=config["name"],
+            run=candidate.run,
+            created=datetime.now(UTC),
+            reason="; ".join(filter(None, [reason, latest.abandoned])),
+            metrics=Verdict.read(evaluation / VERDICT_FILE).metrics,
+            layout=candidate.layout,
+            config=config,
+            stages=stages,
+            withdrawn=sorted(withdrawn),
+            recipes=recipes | {candidate.fingerprint: recipe_of(candidate, config)},
+            digests=folder_digests(draft),
+            **facts,
+        ).write(draft / versions.VERSION_FILE)
+
+    return registry.publish(candidate.model, complete, replaces, despite_hold)

@@ -1,0 +1,44 @@
+"""Submits the pipeline to Vertex, and follows it."""
+
+import json
+
+from google.cloud import aiplatform_v1
+
+from pipeline.config.config import Config
+from pipeline.config.deployment import vertex_name
+from pipeline.metadata.runs import Run, journalled_runs
+from pipeline.records.root import Root, new_run_id
+from pipeline.runners.results import RunResult
+from pipeline.runners.vertex_spec import pipeline_job
+from pipeline.vertex.clients import client_of, parent, states
+from trainer_module.errors import DataError, HeadraceError
+from trainer_module.progress import watcher
+
+
+def run_on_vertex(config: Config, **options: bool) -> RunResult:
+    vertex, root, run_id = config.vertex, Root.of(config), new_run_id()
+    assert vertex
+    spec = pipeline_job(config, run=run_id, **options) | {"serviceAccount": vertex.service_account}
+    run, shown = Run(run_id, {}), {"LiveModel"}
+    with client_of(aiplatform_v1.PipelineServiceClient, vertex) as client:
+        job = client.create_pipeline_job(
+            parent=parent(vertex),
+            pipeline_job=aiplatform_v1.PipelineJob.from_json(json.dumps(spec)),
+            pipeline_job_id=f"run-{vertex_name(config.name)}-{run_id}",
+        )
+        name = job.name
+        watcher().told(f"Submitted {name}. It goes on if this command is interrupted.")
+        for job in states(lambda: client.get_pipeline_job(name=name)):  # noqa: B007
+            run = next(journalled_runs(root, run_id), run)
+            for stage in run.stages.values():
+                if stage.name not in shown and stage.status in ("ran", "cached", "skipped"):
+                    shown.add(stage.name)
+                    for note in stage.record.notes if stage.record else ():
+                        watcher().noted(note)
+                    watcher().stage_ended(stage.name, stage.status, stage.seconds, stage.summary)
+    if run.stages and run.status == "refused":
+        raise DataError(run.last.summary)
+    if not (run.stages and job.state.name.endswith("SUCCEEDED")):
+        cause = run.last.summary if run.stages and run.status == "failed" else job.error.message
+        raise HeadraceError(f"The job ended as {job.state.name}: {cause}")
+    return RunResult.of(run, root.report(run_id))

@@ -1,0 +1,52 @@
+"""The pipeline as TFX's Kubeflow v2 runner compiles it."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.config import Config
+from pipeline.config.deployment import Beam
+from pipeline.records.stages import RunOptions
+from trainer_module.errors import ConfigError
+from trainer_module.locations import portable
+from trainer_module.tasks.registry import BUILT_IN
+
+_IMAGE_WITHOUT_A_REGISTRY = "headrace:latest"
+
+
+def pipeline_job(config: Config, **options: Any) -> dict[str, Any]:
+    """`options` are those of `RunOptions`."""
+    if not importlib.util.find_spec("kfp"):
+        raise ConfigError('Vertex needs: pip install "headrace[vertex]"')
+    from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner as kubeflow
+
+    from pipeline.components.dag import build_pipeline
+
+    image = config.vertex.image if config.vertex else _IMAGE_WITHOUT_A_REGISTRY
+    settings = kubeflow.KubeflowV2DagRunnerConfig(config.name, image, use_pipeline_spec_2_1=True)
+    pipeline = build_pipeline(
+        config, RunOptions(orchestrator="vertex", **options), _in_the_image(config)
+    )
+    return kubeflow.KubeflowV2DagRunner(settings).run(pipeline, write_out=False)
+
+
+def _in_the_image(config: Config) -> Config:
+    vertex, changes = config.vertex, dict[str, Any]()
+    if vertex and config.task.type not in BUILT_IN:
+        moved = f"{vertex.code_folder}/{Path(config.task.type).name}"
+        changes["task"] = config.task.model_copy(update={"type": moved})
+    if vertex and config.components:
+        changes["components"] = f"{vertex.code_folder}/{Path(config.components).name}"
+    if vertex and vertex.dataflow:
+        options = {
+            "runner": "DataflowRunner",
+            "project": vertex.project,
+            "region": vertex.region,
+            "temp_location": f"{portable(config.root)}/.dataflow",
+            "sdk_container_image": vertex.image,
+            "sdk_location": "container",
+            "disk_size_gb": "100",
+            **({"service_account_email": vertex.service_account} if vertex.service_account else {}),
+        }
+        changes["beam"] = Beam(options={**options, **config.beam.options})
+    return config.model_copy(update=changes)

@@ -1,0 +1,207 @@
+"""Decides from the config and a sample how a table is read: its layout."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config.data import Data, ReadOptions
+from pipeline.records.category_spelling import CategorySpelling
+from pipeline.records.layout import ColumnLayout, Layout
+from pipeline.tables import cells, inference
+from pipeline.tables.cells import Spelling
+from pipeline.tables.raw import unnamed
+from pipeline.tables.reader import convert_column
+from pipeline.tables.sample import Sample
+from pipeline.tables.spellings import shown_spellings
+from trainer_module.dataset import ColumnType, Role
+from trainer_module.errors import DataError, listing
+
+
+def lay_out(
+    sample: Sample, data: Data, known: Mapping[str, ColumnLayout], schema: Mapping[str, ColumnType]
+) -> tuple[Layout, list[str]]:
+    """Returns the layout, without its split rule, and what the user should know about it.
+
+    A column's type comes from the config, else the curated `schema`, else the live model (`known`),
+    and only then from the sample.
+    """
+    notes: list[str] = []
+    columns = []
+    for index, name in enumerate(sample.columns):
+        earlier = known.get(name)
+        column = _column(name, sample, data, earlier, data.types.get(name) or schema.get(name))
+        if column is not None:
+            columns.append(column)
+        elif name != unnamed(index):
+            notes.append(f'The column "{name}" is empty, so it is left out.')
+            columns.append(ColumnLayout(name=name, type="category", role="ignored"))
+    columns = with_spellings(columns, sample, data.read_options)
+    layout = Layout(columns=columns, options=data.read_options, label_map=data.label_map)
+
+    rows = typed_sample(sample, layout)
+    for index, column in enumerate(columns):
+        name, earlier = column.name, known.get(column.name)
+        if column.role == "label":
+            columns[index] = _as_label(column, rows[name], sample, data, earlier, schema)
+        elif column.role == "feature" and name not in data.types:
+            if _is_identifier(column, rows[name], earlier):
+                columns[index] = column.model_copy(update={"role": "identifier"})
+            elif not (earlier or column.is_declared) and _is_mostly_numbers(column, rows[name]):
+                notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
+    if identifiers := [f'"{column.name}"' for column in columns if column.role == "identifier"]:
+        notes.append(
+            f"Left out as identifiers: {listing(identifiers)}. data.types brings one back."
+        )
+    return layout.model_copy(update={"columns": columns}), notes
+
+
+def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayout | None:
+    if name in sample.unreadable:
+        problem = f"holds {sample.unreadable[name]}, which a table cannot use."
+        raise DataError(f'The column "{name}" {problem} List it in data.ignore.')
+    kind = inference.infer_type(sample.evidence(name), options.missing)
+    return None if kind is None else ColumnLayout(name=name, type=kind)
+
+
+def with_spellings(
+    columns: Sequence[ColumnLayout], sample: Sample, options: ReadOptions
+) -> list[ColumnLayout]:
+    evidence = {name: sample.evidence(name) for name in sample.columns}
+
+    def has_na(column: ColumnLayout) -> bool:
+        values = evidence[column.name]
+        return values.type == pa.string() and pc.equal(cells.as_text(values), "NA").true_count > 0
+
+    # R writes NA for every missing value, which shows in the columns where it can be nothing else.
+    uses_na = any(has_na(c) for c in columns if c.read_as not in ("category", "text"))
+    return [
+        column.model_copy(update={"na_is_missing": True})
+        if uses_na
+        and column.read_as in ("category", "text")
+        and inference.na_is_missing(evidence[column.name])
+        else column
+        for column in shown_spellings(evidence, columns, options)
+    ]
+
+
+def typed_sample(sample: Sample, layout: Layout) -> pa.RecordBatch:
+    """The sample by the layout. Bad cells are null here: the full read reports them."""
+    return pa.RecordBatch.from_pydict(
+        {
+            column.name: convert_column(
+                sample.columns[column.name],
+                column,
+                layout,
+                Spelling(column.decimal or ".", column.day_first),
+            ).values
+            for column in layout.columns
+        }
+    )
+
+
+def _column(
+    name: str, sample: Sample, data: Data, earlier: ColumnLayout | None, declared: ColumnType | None
+) -> ColumnLayout | None:
+    roles: dict[str | None, Role] = dict.fromkeys(data.ignore, "ignored")
+    role = (roles | {data.weight: "weight", data.label: "label"}).get(name, "feature")
+    if role == "weight":
+        declared = "number"
+    if role == "label" and declared != "number":
+        declared = None  # Classes are still read by what they look like, so that 1.0 is 1.
+    if declared:
+        same = earlier if earlier and earlier.read_as == declared == earlier.type else None
+        base = same or ColumnLayout(name=name, type=declared)
+        return base.model_copy(update={"role": role, "is_declared": True})
+    if role == "ignored" and name != data.split.time:
+        # As text, so that nothing in an ignored column can stop a run.
+        return ColumnLayout(name=name, type="category", role=role)
+    if earlier and not earlier.is_declared and earlier.role != "ignored":
+        update = {"role": role, "type": earlier.read_as, "spelled_as": None, "boolean_words": None}
+        if not (role == "label" and data.label_map):
+            return earlier.model_copy(update=update)
+    if role == "label" and data.label_map:
+        as_text = ColumnLayout(name=name, type="category", role=role)
+        mapped = convert_column(
+            sample.evidence(name), as_text, Layout(label_map=data.label_map), Spelling()
+        )
+        sample = Sample(sample.rows, columns={name: mapped.values})
+    inferred = infer_column(name, sample, data.read_options)
+    if inferred is None and role == "label":
+        raise DataError(f'The label "{name}" has no values.')
+    if inferred and role == "label" and data.types.get(name) and inferred.type == "number":
+        typed = cells.convert(sample.evidence(name), inferred, Spelling())
+        inferred = (
+            inferred.model_copy(update={"type": "category"})
+            if typed.is_bad.true_count
+            else inferred
+        )
+    return inferred and inferred.model_copy(update={"role": role})
+
+
+def _as_label(
+    column: ColumnLayout,
+    values: pa.Array,
+    sample: Sample,
+    data: Data,
+    earlier: ColumnLayout | None,
+    schema: Mapping[str, ColumnType],
+) -> ColumnLayout:
+    """A label is a number, or else a category that keeps the user's spelling."""
+    declared = data.types.get(column.name) or schema.get(column.name)
+    earlier = earlier if earlier and earlier.role == "label" else None
+    update: dict[str, object] = {"type": "category", "is_declared": declared is not None}
+    if column.type == "number":
+        if declared:
+            has_classes = declared != "number"
+        elif earlier and not earlier.is_declared:
+            has_classes = earlier.type == "category"
+        else:
+            has_classes = inference.are_numbered_classes(values)
+        if not has_classes:
+            return column
+        update["spelled_as"] = "number"
+    elif column.type == "boolean":
+        update["spelled_as"] = "boolean"
+        words = _boolean_words(cells.as_text(sample.columns[column.name]))
+        update["boolean_words"] = (earlier and earlier.boolean_words) or words
+    return column.model_copy(update=update)
+
+
+def _boolean_words(texts: pa.Array) -> tuple[str, str]:
+    """The commonest spelling of false and of true."""
+    by_count = sorted(texts.drop_null().value_counts().to_pylist(), key=lambda e: -e["counts"])
+    spellings = [entry["values"] for entry in by_count]
+    false = next((word for word in spellings if word.lower() in cells.FALSE_WORDS), None)
+    true = next((word for word in spellings if word.lower() in cells.TRUE_WORDS), None)
+    is_yes_no = (false or true or "").lower() in ("yes", "no")
+    return false or ("no" if is_yes_no else "false"), true or ("yes" if is_yes_no else "true")
+
+
+def _is_identifier(column: ColumnLayout, values: pa.Array, earlier: ColumnLayout | None) -> bool:
+    if earlier and earlier.role in ("feature", "identifier") and not earlier.is_declared:
+        return earlier.role == "identifier"
+    return inference.is_identifier(column.name, values, column.type)
+
+
+def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:
+    if column.type != "category":
+        return False
+    values = values.drop_null()
+    return len(values) / 2 < inference.number_count(values) < len(values)
+
+
+def training_spellings(
+    layout: Layout, sample: pa.RecordBatch, recorded: Mapping[str, CategorySpelling]
+) -> dict[str, CategorySpelling]:
+    """As the live version has `recorded` them, or else as the sample has them."""
+    spellings, columns = {}, layout.by_name
+    for name in layout.spelled_columns:
+        is_text = columns[name].type == "text"
+        if name in recorded and (recorded[name].zeros is None) == is_text:
+            spellings[name] = recorded[name]
+            continue
+        counts = pa.table(sample[name].drop_null().value_counts().flatten(), ["value", "count"])
+        ordered = counts.sort_by([("count", "descending"), ("value", "ascending")])["value"]
+        spellings[name] = CategorySpelling.shown_by(ordered.to_pylist(), is_text)
+    return spellings

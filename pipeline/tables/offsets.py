@@ -1,0 +1,34 @@
+"""Finds the number columns that lie so far from zero that float32 would blur them."""
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.records.layout import Layout
+
+_FEWEST_STEPS = 512  # Across the middle half of a column's values: twice the model's quantiles.
+_ROUNDING_NOISE = 2.0**-45  # Values that differ by a smaller share of their size are one value.
+
+
+def with_offsets(layout: Layout, sample: pa.RecordBatch | None) -> Layout:
+    """Without a sample, no column has an offset. The live model's stays as long as it serves."""
+    columns = []
+    for column in layout.columns:
+        offset = 0.0
+        if sample is not None and column.type == "number" and column.role in ("feature", "label"):
+            offset = offset_for(sample[column.name].to_numpy(zero_copy_only=False), column.offset)
+        columns.append(column.model_copy(update={"offset": offset}))
+    return layout.model_copy(update={"columns": columns})
+
+
+def offset_for(values: np.ndarray, current: float = 0.0) -> float:
+    """`current`, unless float32 is too coarse for the values' distances from it."""
+    # Distinct values, so that a common placeholder such as 0 does not count as spread.
+    distinct = np.unique(values[abs(values) < np.finfo(np.float32).max / 4])
+    rounded = (distinct - current).astype(np.float32)
+    if len(np.unique(rounded)) == len(distinct):
+        return current
+    lower, middle, upper = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")
+    spread = upper - lower or distinct[-1] - distinct[0]
+    step = np.spacing(np.float32(abs(middle - current)))
+    is_blurred = _ROUNDING_NOISE * abs(middle) < spread < _FEWEST_STEPS * step
+    return float(middle) if is_blurred else current

@@ -1,0 +1,157 @@
+"""Tables in files, as a source."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from pipeline.config.columns import unknown_column
+from pipeline.config.data import Data, MediaOptions
+from pipeline.inputs import splits
+from pipeline.inputs.files import (
+    NOT_DATA,
+    InputFile,
+    describe,
+    files_at,
+    input_files,
+    matching_files,
+)
+from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
+from pipeline.inputs.survey import Survey, UnknownColumnsError
+from pipeline.records.category_spelling import respelled
+from pipeline.records.layout import Layout
+from pipeline.tables.formats import open_table
+from pipeline.tables.layouts import lay_out, training_spellings, typed_sample
+from pipeline.tables.leakage import leak_warnings
+from pipeline.tables.offsets import with_offsets
+from pipeline.tables.raw import TableFile
+from pipeline.tables.reader import read
+from pipeline.tables.sample import Sample, sample_of
+from pipeline.tables.spellings import spellings_in
+from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
+
+
+class TableSource(Source):
+    row_group_size = 65_536
+    skipped_names = NOT_DATA
+    bad_row_advice = (
+        "Correct the file, state a type in data.types, or name a missing value in data.missing."
+    )
+    files_are_spans = True
+    splits_by_rule_alone = True
+
+    def survey(self, precedent: Precedent) -> Survey:
+        data, live, latest = self.data, precedent.live, precedent.latest
+        _require_table_settings(data)
+        files, notes = self.find_files()
+        tables = list(map(self.open, files))
+        names = list(dict.fromkeys(name for table in tables for name in table.names))
+        unknown = _unknown_columns(data, names, describe(files), live)
+        if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
+            raise UnknownColumnsError(problems, names)
+        sample = sample_with_rows(tables, describe(files))
+
+        known = live.by_name if live else {}
+        layout, layout_notes = lay_out(sample, data, known, precedent.curated_types)
+        # What is ambiguous in the first file is asked about now, and not in the middle of a run.
+        spellings_in(tables[0], sample_of(tables[:1]).columns, layout.columns)
+        layout = layout.model_copy(update={"split": data.split})
+        if not any(column.role == "feature" for column in layout.columns):
+            raise DataError(
+                "No column is left to learn from, besides identifiers and ignored ones."
+            )
+        rows = typed_sample(sample, layout)
+        layout = with_offsets(layout, rows if self.needs.offsets else None)
+        earlier_keys = latest.key_columns if latest and not latest.split.by else []
+        keys = splits.key_columns(layout, rows, earlier_keys)
+        spellings = training_spellings(layout, rows, live.spellings if live else {})
+        layout = layout.model_copy(update={"key_columns": keys, "spellings": spellings})
+        rows = respelled(rows, spellings)
+        labels = rows[data.label].drop_null().unique()
+        classes = [] if layout.label.type == "number" else sorted(labels.to_pylist())
+        notes += [*layout_notes, *leak_warnings(rows, layout)]
+        return Survey(files, layout, rows, classes, notes, sample.is_whole)
+
+    def find_files(self) -> tuple[list[InputFile], list[str]]:
+        """Returns the files, and what the user should know about them."""
+
+        def has_rows(path: Path) -> bool:
+            return any(len(b.rows) or b.malformed for b in self.open(InputFile(path)).batches())
+
+        def find(pattern: str, key: str, is_span: bool) -> list[InputFile]:
+            paths = filter(has_rows, files_at(pattern)) if is_span else matching_files(pattern, key)
+            return [InputFile(path) for path in paths]
+
+        return input_files(self.data, find)
+
+    def open(self, file: InputFile) -> TableFile:
+        return open_table(file.path, self.data.read_options)
+
+    def groups(self, files: Sequence[InputFile]) -> list[FileGroup]:
+        return [(file,) for file in files]
+
+    def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
+        for file in files:
+            yield from read(self.open(file), layout)
+
+    def describe(self, found: Survey, task: str) -> str:
+        goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
+        features = counted(len(found.dataset().features()), "column")
+        return f'predicts "{self.data.label}", {goal}, from {features} of {describe(found.files)}'
+
+    def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
+        groups: dict[str, list[str]] = {}
+        for column in found.layout.columns:
+            if column.role in ("feature", "identifier"):
+                group = column.type if column.role == "feature" else "left out as identifiers"
+                groups.setdefault(group, []).append(column.name)
+        classes = listing(found.classes)
+        goal = f"classes: {classes}" if classes else "a number, so this is regression"
+        return {"label": goal}, [
+            "",
+            "# The columns are read as follows. data.types and data.ignore change that.",
+            *(f"#   {group}: {listing(names, most=12)}" for group, names in groups.items()),
+            "",
+            "# train:",
+            "#   steps: 2000           # by default, until the eval split stops improving",
+            "# gate:",
+            "#   floors: {accuracy: 0.9}" if classes else "#   ceilings: {rmse: 10}",
+            "#   slices: [some_column]",
+        ]
+
+
+def _require_table_settings(data: Data) -> None:
+    if data.format not in ("auto", "table"):
+        raise SettingError("data.format", "this task reads tables. Set task.type.")
+    if not data.label:
+        raise SettingError("data.label", "is required.")
+    for name in sorted(data.model_fields_set & set(MediaOptions.model_fields)):
+        raise SettingError(f"data.{name}", "applies to images, but this task reads tables.")
+
+
+def sample_with_rows(tables: Sequence[TableFile], where: str) -> Sample:
+    tables = [table for table in tables if table.names]
+    if not tables:
+        raise DataError(f"There is no data in {where}.")
+    sample = sample_of(tables)
+    if not sample.rows:
+        malformed = (
+            row for table in tables for batch in table.batches() for row in batch.malformed
+        )
+        raise DataError(str(next(malformed, f"There is only a header in {where}, and no rows.")))
+    return sample
+
+
+def _unknown_columns(
+    data: Data, names: list[str], where: str, live: Layout | None
+) -> Iterator[SettingError]:
+    named = [("data.label", data.label), ("data.weight", data.weight)]
+    named += [("data.split.time", data.split.time), *(("data.split.by", n) for n in data.split.by)]
+    # Ignoring a column that the live model knows is how one accepts that it is gone.
+    known = live.by_name if live else {}
+    named += [("data.ignore", name) for name in data.ignore if name not in known]
+    named += [(f"data.types.{name}", name) for name in data.types if name not in known]
+    for key, name in named:
+        if name is not None and name not in names:
+            yield unknown_column(key, name, names, where)
+    if data.label in (*data.ignore, data.weight):
+        yield SettingError("data.label", f'"{data.label}" cannot also be ignored or be the weight.')

@@ -1,0 +1,94 @@
+"""The `task` block of the config. Nothing here imports TensorFlow."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import ConfigDict, PositiveFloat
+
+from trainer_module.dataset import Kind
+from trainer_module.errors import SettingError, suggestion
+from trainer_module.metrics import names
+from trainer_module.settings import Record, Settings, Share
+
+AFTER_TRANSFORM = "after Transform"
+"""Annotates a setting that `Task.preprocess` does not read, so that Transform stays cached."""
+
+
+class Needs(Record):
+    """What a task asks of ExampleGen."""
+
+    kind: Kind = "table"
+    label: bool = True
+    """Whether rows without a label are left out."""
+    fewest_frames: int = 0
+    offsets: bool = False
+    """Whether a number that float32 would blur is given as its distance from a typical value."""
+
+
+class TaskSettings(Settings):
+    reads: ClassVar[Kind] = "table"
+    train_defaults: ClassVar[dict[str, Any]] = {}
+    """The `train` settings that suit this task, where they differ from the general defaults."""
+
+    type: str = "tabular"
+    """A built-in task, or your own as `my_task.py:MyTask`."""
+
+    def needs(self) -> Needs:
+        return Needs(kind=self.reads)
+
+    def defaults_for_training(self) -> dict[str, Any]:
+        return self.train_defaults
+
+    def files(self) -> Sequence[Path]:
+        """The files that the model is built from, so that a change in one trains it again."""
+        return ()
+
+    def for_transform(self) -> dict[str, Any]:
+        fields = self.__class__.model_fields.items()
+        later = {name for name, field in fields if AFTER_TRANSFORM in field.metadata}
+        return self.model_dump(mode="json", exclude={"type", *later})
+
+    def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
+        """The names that the gate may use, or None if only the task itself can tell."""
+        return None
+
+    def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
+        """The settings that do not fit a label with these classes. A number has none."""
+        yield from ()
+
+
+class UnloadedSettings(TaskSettings):
+    """The settings of a user's task, which are checked once its file is imported."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class SupervisedSettings(TaskSettings):
+    """The settings of a task that predicts one class or one number for each example."""
+
+    positive: Annotated[str | None, AFTER_TRANSFORM] = None
+    """Of two classes, the one that precision, recall and the threshold refer to."""
+    class_weights: Annotated[
+        Literal["balanced"] | dict[str, PositiveFloat] | None, AFTER_TRANSFORM
+    ] = None
+    """How much each class counts in the loss; `balanced` makes all count the same in total."""
+    threshold: Annotated[Share | Literal["auto", "best_f1"], AFTER_TRANSFORM] = "auto"
+    """The probability from which the positive class is predicted. `auto` is 0.5, or `best_f1`
+    on the eval split when under a tenth of the rows are positive."""
+
+    def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
+        return names.for_classes(len(classes))
+
+    def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
+        if self.class_weights and not classes:
+            yield SettingError("task.class_weights", "needs classes, but the label is a number.")
+        if self.threshold != "auto" and len(classes) not in (1, 2):
+            yield SettingError("task.threshold", "needs a label with two classes.")
+        if self.positive is not None and len(classes) not in (1, 2):
+            yield SettingError("task.positive", "needs a label with two classes.")
+        weighted = self.class_weights if isinstance(self.class_weights, dict) else {}
+        named = [("task.positive", self.positive), *(("task.class_weights", c) for c in weighted)]
+        for key, name in named:
+            if name is not None and classes and name not in classes:
+                yield SettingError(key, f'there is no class "{name}". {suggestion(name, classes)}')
