@@ -12,7 +12,7 @@ FRAMEWORKS = {"tensorflow", "keras", "apache_beam", "tfx", "tfx_bsl", "ml_metada
 FRAMEWORKS |= {f"tensorflow_{name}" for name in ("transform", "data_validation", "model_analysis")}
 # Each takes a good part of a second, or belongs to an extra.
 LIBRARIES = {"boto3", "botocore", "google", "pandas", "matplotlib", "sklearn", "scipy", "openpyxl"}
-LIBRARIES |= {"IPython", "keras_hub", "huggingface_hub", "kfp"}
+LIBRARIES |= {"chardet", "deltalake", "duckdb", "IPython", "keras_hub", "huggingface_hub", "kfp"}
 
 
 @cache

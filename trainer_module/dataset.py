@@ -46,6 +46,8 @@ class Column(Record):
     """Of an array, with None where rows may differ."""
     offset: float = 0.0
     """Of a number that float32 would blur. The model takes it as float64, and subtracts this."""
+    levels: tuple[float, float] | None = None
+    """Of an image with 16 bits: the values for black and for white."""
 
     @property
     def is_plain(self) -> bool:
@@ -133,6 +135,8 @@ class RowGroup(Record):
     index: int
     rows: int
     size_bytes: int
+    start: int = 0
+    """The position of its first row in the file."""
 
     def load(self, columns: list[str] | None = None) -> pa.RecordBatch:
         with pq.ParquetFile(self.path) as file:
@@ -142,12 +146,17 @@ class RowGroup(Record):
 def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
     for shard in shards:
         path = examples / shard.file
-        metadata = pq.read_metadata(path)
+        metadata, start = pq.read_metadata(path), 0
         for index in range(metadata.num_row_groups):
             group = metadata.row_group(index)
             yield RowGroup(
-                path=path, index=index, rows=group.num_rows, size_bytes=group.total_byte_size
+                path=path,
+                index=index,
+                rows=group.num_rows,
+                size_bytes=group.total_byte_size,
+                start=start,
             )
+            start += group.num_rows
 
 
 def as_batch(table: pa.Table) -> pa.RecordBatch:

@@ -23,6 +23,7 @@ from pipeline.project import (
     evaluating,
     history,
     inspecting,
+    mistakes,
     predicting,
     releasing,
     reporting,
@@ -203,6 +204,13 @@ class Project:
             return self._predict_frame(data, options)
         source, target = os.fspath(data), os.fspath(output)
         return call(self._display(), predicting.predict, self._loaded, source, target, **options)
+
+    def errors(
+        self, output: PathLike, *, run: str | None = None, splits: Sequence[str] = ()
+    ) -> Predictions:
+        """Writes the held-out rows of a run, worst first, with label, prediction and loss."""
+        chosen = (os.fspath(output), run, _listed(splits))
+        return call(self._display(), mistakes.errors, self._loaded, *chosen)
 
     @contextmanager
     def serve(

@@ -13,6 +13,7 @@ _COMMANDS = {
     "train": "run:train",
     "evaluate": "evaluate:evaluate",
     "predict": "predict:predict",
+    "errors": "predict:errors",
     "serve": "serve:serve",
     "runs": "history:runs",
     "versions": "history:versions",

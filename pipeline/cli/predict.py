@@ -1,4 +1,4 @@
-"""`headrace predict`."""
+"""`headrace predict` and `errors`."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import with_config
 from pipeline.cli.terminal import Terminal
 from pipeline.config.loader import LoadedConfig
-from pipeline.project import predicting
+from pipeline.project import mistakes, predicting
 from trainer_module.errors import counted
 
 
@@ -31,3 +31,20 @@ def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     """Write the live model's predictions for INPUT."""
     made = predicting.predict(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'prediction')} of {made.model} to {made.output}.")
+
+
+@click.command()
+@with_config
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=CheckedPath(),
+    help="A .csv, .tsv, .jsonl or .parquet file.",
+)
+@click.option("--run", metavar="ID", help="The default is the latest that reached a verdict.")
+@click.option("--split", "splits", multiple=True, help="The default is eval and test.")
+def errors(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
+    """Write the held-out rows, worst first, with their label, prediction and loss."""
+    made = mistakes.errors(loaded, **options)
+    terminal.result(f"Wrote {counted(made.rows, 'row')}, worst first, to {made.output}.")

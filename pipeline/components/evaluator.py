@@ -6,18 +6,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import apache_beam as beam
+import numpy as np
+import pyarrow as pa
 import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
 from pipeline.checks import require_known_metrics
 from pipeline.code_digests import own_code, task_code
-from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
+from pipeline.components.beam_pipelines import data_pipeline, for_libraries, load_group
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.config.gate import Gate
 from pipeline.gate.baseline import Baseline
 from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
+from pipeline.gate.mistakes import POSITION, SHARD, time_column
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.rules import judge
 from pipeline.gate.scorer import Scorer
@@ -28,7 +31,7 @@ from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Version
 from pipeline.storage import mirror
-from trainer_module.dataset import Dataset, row_groups
+from trainer_module.dataset import Dataset, RowGroup, row_groups
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task
@@ -65,14 +68,16 @@ class Evaluator(CachedStage):
             else None
         )
         resampling = Resampling.of(self.config.gate.groups, layout.split.time, examples)
-        score = _Score(task, gate, dataset, model, baseline, live, resampling)
-        decide = _decide(task, gate, dataset, baseline and baseline.number, folder)
+        time = time_column(dataset, layout.split.time)
+        score = _Score(task, gate, dataset, model, baseline, live, resampling, time)
+        decide = _decide(task, gate, dataset, baseline and baseline.number, folder, time)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
-        pieces = len(list(row_groups(examples, dataset.shards_of("test"))))
-        with data_pipeline(self.config.beam, pieces) as pipeline:
+        groups = list(row_groups(examples, dataset.shards_of("test")))
+        with data_pipeline(self.config.beam, len(groups)) as pipeline:
             _ = (
                 pipeline
-                | read_shards(examples, dataset.shards_of("test"))
+                | beam.Create(groups)
+                | beam.Map(_located_rows)
                 | tfma.BatchedInputsToExtracts()
                 | tfma.ExtractAndEvaluate(
                     extractors=[tfma.extractors.Extractor("Score", beam.ParDo(score))],
@@ -115,6 +120,12 @@ def _hash_rule(layout: Layout) -> object:
     return layout.split.test, layout.split.time, layout.options.missing, keys
 
 
+def _located_rows(group: RowGroup) -> pa.RecordBatch:
+    shard = pa.repeat("/".join(group.path.parts[-2:]), group.rows)
+    rows = load_group(group, None).append_column(SHARD, shard)
+    return rows.append_column(POSITION, pa.array(group.start + np.arange(group.rows)))
+
+
 class _Score(beam.DoFn):
     def __init__(
         self,
@@ -125,7 +136,9 @@ class _Score(beam.DoFn):
         baseline: Version | None,
         live: Baseline | None,
         resampling: Resampling,
+        time: str | None,
     ) -> None:
+        self._time = time
         self._task, self._gate, self._dataset, self._model = task, gate, dataset, model
         self._baseline, self._live, self._resampling = baseline, live, resampling
 
@@ -134,7 +147,9 @@ class _Score(beam.DoFn):
         if self._baseline:
             self._baseline.whole()
         task = create_task(self._task, self._dataset)
-        self._scorer = Scorer(task, self._model, self._live, self._gate.slices, self._resampling)
+        self._scorer = Scorer(
+            task, self._model, self._live, self._gate.slices, self._resampling, self._time
+        )
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}
@@ -148,12 +163,13 @@ def _decide(
     dataset: Dataset,
     live_version: int | None,
     folder: Path,
+    time: str | None,
 ) -> dict[str, beam.PCollection]:
     def to_verdict(tally: Tally) -> Verdict:
         task = create_task(settings, dataset)
         verdict = judge(tally, gate, task.scorecard(), live_version)
         verdict.write(folder / VERDICT_FILE)
-        write_exhibits(folder, tally, task)
+        write_exhibits(folder, tally, task, time)
         for name in (VERDICT_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
             mirror.store(folder / name)
         return verdict

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import shutil
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,9 +23,11 @@ from pipeline.examples.part_writer import PartSpec, write_part
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
 from pipeline.inputs import splits
 from pipeline.inputs.files import InputFile, describe
+from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import FileGroup
 from pipeline.inputs.survey import Survey
 from pipeline.records.inputs import INPUTS_FILE, path_on_record, write_inputs
+from pipeline.records.origins import ORIGINS_FOLDER
 from pipeline.records.part_folders import is_whole
 from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.spans import SPANS_FILE, Span, SpanList
@@ -95,6 +96,7 @@ class ExampleGen(CachedStage):
         )
         dataset.write(folder / "dataset.json")
         layout.write(folder / LAYOUT_FILE)
+        notes += self.source.review(folder, dataset)
         self.root.remember_layout(layout)
 
         if reused:
@@ -165,8 +167,10 @@ class ExampleGen(CachedStage):
             notes.append(f"Left out {counted(bad, 'bad row')}, kept with the reasons in {kept}.")
         if unlabelled := sum(part.unlabelled for part in read):
             notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
-        omissions: Counter[str] = sum((Counter(part.omissions) for part in read), Counter())
-        notes += [f"Left out {what}: {count:,}." for what, count in omissions.items()]
+        remarks = Remarks()
+        for part in read:
+            remarks.add(part.remarks)
+        notes += [line for line in remarks.lines() if line not in self.survey.notes]
         if not any(part.rows for part in read):
             raise DataError(f"No usable row is left in {describe(self.survey.files)}.")
         return notes
@@ -190,6 +194,8 @@ class ExampleGen(CachedStage):
             for split, rows in sorted(part.rows.items()):
                 file = _shard_file(split, index)
                 _link_or_copy(spec.folder / f"{split}.parquet", folder / file)
+                if (origins := spec.folder / ORIGINS_FOLDER / f"{split}.parquet").exists():
+                    _link_or_copy(origins, folder / ORIGINS_FOLDER / file)
                 is_newest = spec.file.span == newest and split in SPLITS
                 shards.append(
                     Shard(
@@ -222,7 +228,7 @@ def _shard_file(split: str, index: int) -> str:
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
     except OSError:

@@ -28,6 +28,8 @@ def adapt(component: BaseComponent, channels: Mapping[str, Channel], label: str 
     is_given_parquet = inputs.get("examples") is channels["examples"]
     if is_given_parquet and _is_from(type(component), *_READERS_OF_RECORDS):
         inputs["examples"] = channels["tf_examples"]
+    if is_given_parquet and _is_from(type(component), "tfx.components.statistics_gen"):
+        inputs["examples"] = channels["list_examples"]
     if inputs.get("model") is not channels["model"]:
         return
     if _is_from(type(component), _BULK_INFERRER):

@@ -11,8 +11,8 @@ from tfx.dsl.components.base.executor_spec import ExecutorClassSpec
 from tfx.types import Channel
 
 from pipeline.components import blessings, stock
+from pipeline.components.example_copies import ListExamples, TfExamples
 from pipeline.components.executions import parameters
-from pipeline.components.tf_examples import TfExamples
 from pipeline.components.tfx_layer import add_input, component
 from pipeline.components.user_executor import UserExecutor
 from pipeline.config.config import Config
@@ -56,21 +56,25 @@ def user_components(
     options: RunOptions,
 ) -> list[BaseNode]:
     """`config` is the one that the executors get, in which `function` may have another path."""
-    records = component(TfExamples, config, options, examples=channels["examples"])
-    offered = Channels({**channels, **records.outputs})
+    copies = [
+        component(stage, config, options, examples=channels["examples"])
+        for stage in (TfExamples, ListExamples)
+    ]
+    offered = Channels({**channels, **copies[0].outputs, **copies[1].outputs})
     nodes = _returned_by(function, offered)
-    _name_apart(nodes, taken={*stages, records.id})
+    _name_apart(nodes, taken={*stages, *(copy.id for copy in copies)})
     for node in nodes:
         if isinstance(node, BaseComponent):
             stock.adapt(node, offered, config.data.label)
             _wrap_executor(node, config, options)
-    by_id = {node.id: node for node in (*stages.values(), records, *nodes)}
+    by_id = {node.id: node for node in (*stages.values(), *copies, *nodes)}
     upstream = {node.id: _upstream_of(node, by_id) for node in nodes}
     for node in nodes:
         _place(node, stages["Pusher"], is_after_push="Pusher" in upstream[node.id])
         if not node.inputs:  # The first stage opens the run, and on Vertex gives it its id.
             node.add_upstream_node(stages["LiveModel"])
-    return [records, *nodes] if any(records.id in ids for ids in upstream.values()) else nodes
+    needed = set[str]().union(*upstream.values())
+    return [*(copy for copy in copies if copy.id in needed), *nodes]
 
 
 def _returned_by(function: str, channels: Channels) -> list[BaseNode]:

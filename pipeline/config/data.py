@@ -51,11 +51,13 @@ class ReadOptions(Settings):
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     """Any that Python knows, for files that are not in UTF-8, UTF-16 or Windows-1252."""
     sheet: str | None = None
-    """The sheet of a workbook."""
+    """The sheet of a workbook, or the key of the records in a JSON document."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark."""
     dates: Literal["day_first", "month_first"] | None = None
     """How to read 03/04/2024."""
+    last_year: Annotated[int, Field(ge=1100, le=9999)] | None = None
+    """The latest year that two digits can mean: with 2030, 55 is 1955."""
     missing: Names = ()
     """More spellings of a missing value."""
 
@@ -73,6 +75,8 @@ Format = Literal[
     "detection_records",
     "mtlcc",
     "mask_folders",
+    "voc_masks",
+    "yolo",
     "npz_tiles",
     "robonet",
     "npz_episodes",
@@ -98,6 +102,10 @@ class MediaOptions(Settings):
     """Which of MTLCC's lists of tiles to use."""
     unknown: tuple[int, ...] = (255,)
     """The ids in a mask that mean no class, besides negative ones."""
+    binary_masks: bool | None = None
+    """Whether masks are black and white, so that 255 is a class. The default is as they look."""
+    levels: tuple[float, float] | None = None
+    """The values for black and white in 16-bit and float images. The default is from a sample."""
     cameras: tuple[NonNegativeInt, ...] = ()
     """The cameras of an episode to read. The default is all."""
 
@@ -175,6 +183,8 @@ class Data(ReadOptions, MediaOptions):
             raise ValueError("files cannot be combined with a split by time or into folds")
         if (self.cuts or self.classes) and len(self.classes) != len(self.cuts) + 1:
             raise ValueError("give one more of classes than of cuts")
+        if self.levels and not self.levels[0] < self.levels[1]:
+            raise ValueError("levels must rise")
         if list(self.cuts) != sorted(set(self.cuts)):
             raise ValueError("cuts must rise")
         return self

@@ -14,7 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from pipeline.storage.encoding import guess_encoding
+from pipeline.storage.encoding import encoding_of
 from trainer_module.errors import ConfigError, SettingError
 from trainer_module.settings import require_possible_path
 
@@ -180,6 +180,6 @@ def _text_of(path: Path) -> str:
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 2**20} MB, too large for a config.")
     try:
-        return content.decode(guess_encoding(content, is_whole=True)).removeprefix("\ufeff")
+        return content.decode(encoding_of(content))
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.") from None

@@ -23,9 +23,11 @@ from pipeline.inputs import bad_rows, splits
 from pipeline.inputs.bad_rows import BadRow
 from pipeline.inputs.classes import class_counts
 from pipeline.inputs.files import InputFile
+from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk, FileGroup, Source
 from pipeline.records.category_spelling import respelled
 from pipeline.records.layout import Layout
+from pipeline.records.origins import ORIGINS_FOLDER, PLACE, origins_writer
 from pipeline.records.part_folders import PART_FILE, REFUSAL_FILE, discard
 from pipeline.storage import mirror
 from pipeline.storage.digests import folder_digests, input_digest
@@ -110,7 +112,8 @@ class _Writer:
         self._classes: dict[str, Counter[str]] = {}
         self._moments = (0.0, 0.0)
         self._largest: dict[str, list[int]] = {}
-        self._omissions: Counter[str] = Counter()
+        self._remarks = Remarks()
+        self._origins: dict[str, pq.ParquetWriter] = {}
         self._group_rows = spec.source.row_group_size
         self._unlabelled = self._bad_count = 0
         self._first_bad_rows: list[BadRow] = []
@@ -119,12 +122,14 @@ class _Writer:
         layout = self._spec.layout
         for chunk in _read_ahead(self._spec.source.read(self._spec.files, layout)):
             self._keep(chunk.bad_rows)
-            self._omissions.update(chunk.omissions)
+            self._remarks.add(chunk.remarks)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._spec.tolerates_bad_rows:
                 return
             # A key comes from the row as its file wrote it, so that no row changes its split.
             keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
             rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
+            if chunk.places:
+                rows = rows.append_column(PLACE, pa.array(np.asarray(chunk.places(), np.int64)))
             if layout.needs.label and (unlabelled := rows[self._label.name].null_count):
                 self._unlabelled += unlabelled
                 rows = rows.filter(rows[self._label.name].is_valid())
@@ -145,7 +150,7 @@ class _Writer:
             class_counts={split: dict(counts) for split, counts in self._classes.items()},
             label_moments=self._moments,
             largest=self._largest,
-            omissions=self._omissions,
+            remarks=self._remarks,
             unlabelled=self._unlabelled,
             bad_count=self._bad_count,
             first_bad_rows=self._first_bad_rows,
@@ -183,6 +188,13 @@ class _Writer:
 
     def _write(self, split: str, table: pa.Table) -> None:
         rows = as_batch(table)
+        if PLACE in rows.schema.names and split != UNSPLIT:
+            if split not in self._origins:
+                path = self._folder / ORIGINS_FOLDER / f"{split}.parquet"
+                writer = origins_writer(path, self._spec.file.path)
+                self._origins[split] = self._files.enter_context(writer)
+            self._origins[split].write_batch(rows.select([PLACE]))
+            rows = rows.drop_columns(PLACE)
         if split not in self._writers:
             path = self._folder / f"{split}.parquet"
             self._writers[split] = self._files.enter_context(pq.ParquetWriter(path, rows.schema))

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import Field
 
 from pipeline.inputs.bad_rows import BadRow
+from pipeline.inputs.remarks import Remarks
 from pipeline.records.part_folders import PART_FILE, REFUSAL_FILE, Sealed
 from trainer_module.dataset import as_batch
 from trainer_module.errors import DataError
@@ -23,7 +25,7 @@ class Part(Sealed):
     label_moments: tuple[float, float] = (0.0, 0.0)
     """The mean of a numeric label in `train`, and the sum of its squared deviations."""
     largest: dict[str, list[int]] = {}
-    omissions: dict[str, int] = {}
+    remarks: Remarks = Field(default_factory=Remarks)
     unlabelled: int = 0
     bad_count: int = 0
     first_bad_rows: list[BadRow] = []

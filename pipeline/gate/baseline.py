@@ -81,7 +81,7 @@ def _as_column(column: ColumnLayout, layout: Layout, rows: pa.RecordBatch) -> pa
     if rows[column.name].type == ARROW_TYPES[column.type] != pa.string():
         return rows[column.name]
     spelling = Spelling(column.decimal or ".", column.day_first)
-    values, is_bad = convert_column(rows[column.name], column, layout, spelling)
+    values, is_bad, _ = convert_column(rows[column.name], column, layout, spelling)
     if is_bad.true_count > len(rows) / 2:
         raise ValueError(f'it needs "{column.name}" to be a {column.type}, which it no longer is')
     return values

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from pipeline.config.gate import Slicing
 from pipeline.gate.baseline import Baseline
+from pipeline.gate.mistakes import POSITION, SHARD, Mistakes
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.tallier import LiveOutputs, Tallier
 from pipeline.gate.tally import Tally
@@ -25,14 +26,16 @@ class Scorer:
         live: Baseline | None,
         slices: Sequence[Slicing],
         resampling: Resampling,
+        time: str | None,
     ) -> None:
-        self._task = task
+        self._task, self._time = task, time
         self._candidate = ServedModel(candidate)
         self._live = live
         by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
         self._tallier = Tallier(task.dataset, task.scorecard(), [*slices, *by_source], resampling)
 
-    def tally(self, rows: pa.RecordBatch) -> Tally:
+    def tally(self, located: pa.RecordBatch) -> Tally:
+        rows = located.drop_columns([SHARD, POSITION])
         outputs, live, failure = self._candidate.predict(rows), None, None
         if self._live:
             try:
@@ -41,4 +44,6 @@ class Scorer:
                 failure = str(error).strip().splitlines()[0].rstrip(".")
         tally = self._tallier.tally(rows, outputs, self._task.constant_outputs(rows), live)
         tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
+        losses = self._task.scorecard().row_losses(rows, outputs)
+        tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._time)
         return tally

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config.gate import Slicing
+from pipeline.gate.mistakes import Mistakes
 from pipeline.gate.slices import OVERALL, SliceKey, slicings
 from pipeline.records.evaluated_rows import EvaluatedRows
 from trainer_module.dataset import ROW_KEY
@@ -41,6 +42,7 @@ class Tally:
     not_finite: int = 0
     """The rows for which the candidate returned NaN or infinity."""
     sample: EvaluatedRows | None = None
+    mistakes: Mistakes = field(default_factory=Mistakes)
 
     def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
         buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)
@@ -90,6 +92,7 @@ class Tally:
             total.not_finite += tally.not_finite
             samples = filter(None, [total.sample, tally.sample])
             total.sample = min(samples, key=lambda sample: sample.rank, default=None)
+            total.mistakes.add(tally.mistakes)
             total.counts += tally.counts
             for key, sums in tally.sums.items():
                 total._add_sums(key, sums)

@@ -2,20 +2,22 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from pipeline.config.data import Data
 from pipeline.inputs.bad_rows import BadRow
 from pipeline.inputs.files import InputFile
+from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.survey import Survey
 from pipeline.records.layout import Layout
 from pipeline.storage.digests import DigestMemo, input_digest
-from trainer_module.dataset import ColumnType
+from trainer_module.dataset import ColumnType, Dataset
 from trainer_module.task_settings import Needs
 
 FileGroup = tuple[InputFile, ...]
@@ -28,12 +30,13 @@ class Chunk:
     bad_rows: list[BadRow]
     raw: pa.RecordBatch
     """The same rows as the file has them."""
-    omissions: Sequence[str] = ()
-    """Something that was left out of a row that is kept, once for each time."""
+    remarks: Remarks = field(default_factory=Remarks)
     hashed: pa.RecordBatch | None = None
     """The same rows with the values that their keys are made from, where those differ."""
-    records: Sequence[Sequence[str | None]] = ()
-    """Those of the `RawBatch`, unless rows were dropped."""
+    kinds: pa.RecordBatch | None = None
+    """Of the cells in `raw`, as a `RawBatch` has them."""
+    places: Callable[[], Sequence[int] | np.ndarray] | None = None
+    """Each row's line in its file, unless the rows name their origin themselves."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]: ...
+
+    def review(self, examples: Path, dataset: Dataset) -> list[str]:
+        """What the user should know that only shows in all the examples together."""
+        return []
 
     @abstractmethod
     def describe(self, found: Survey, task: str) -> str:

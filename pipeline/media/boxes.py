@@ -8,6 +8,9 @@ import numpy as np
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
 
 _SLACK = 0.01  # Of a side, and at least two pixels: labelling tools overshoot an edge slightly.
+_NO_AREA = "boxes without an area"
+_TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+"""The EXIF orientations that swap the sides, and how each mirrors after that."""
 
 
 class Box(NamedTuple):
@@ -28,7 +31,10 @@ class BoxImporter(Importer):
         self, image: Example, boxes: Sequence[Box], stated_size: Sequence[float] = (0, 0)
     ) -> Example:
         size = [image["width"], image["height"]]
-        if all(stated_size) and list(stated_size) != size:
+        if image["_turn"] in _TURNS and list(stated_size) == size[::-1] != size:
+            # The tool that drew them did not turn the photo.
+            boxes = [box._replace(corners=_turned(box.corners, image)) for box in boxes]
+        elif all(stated_size) and list(stated_size) != size:
             stated = " x ".join(f"{side:g}" for side in stated_size)
             raise FaultyExampleError(
                 f"the image is {size[0]} x {size[1]}, but its boxes are for {stated}"
@@ -53,5 +59,15 @@ class BoxImporter(Importer):
             "boxes": np.array([row for _, row in kept], np.float32).reshape(-1, 5),
             self.label: [name for name, _ in kept],
             "box_count": len(kept),
-            OMISSIONS: ["boxes without an area"] * (len(boxes) - len(kept)),
+            OMISSIONS: [*image.get(OMISSIONS, ()), *[_NO_AREA] * (len(boxes) - len(kept))],
         }
+
+
+def _turned(corners: Sequence[float], image: Example) -> list[float]:
+    top, left, bottom, right = corners
+    mirrors_across, mirrors_down = _TURNS[image["_turn"]]
+    if mirrors_across:
+        left, right = image["width"] - right, image["width"] - left
+    if mirrors_down:
+        top, bottom = image["height"] - bottom, image["height"] - top
+    return [left, top, right, bottom]

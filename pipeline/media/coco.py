@@ -42,7 +42,7 @@ class Coco(BoxImporter, OneExampleAFile):
     def load(self, file: InputFile) -> Example:
         facts = file.facts or {}
         boxes = [Box(*box) for box in facts["_boxes"]]
-        return self.with_boxes(image_in(file.path), boxes, facts["_size"])
+        return self.with_boxes(image_in(file.path, self.options.levels), boxes, facts["_size"])
 
     def _indexes(self, place: Place) -> list[Path]:
         def is_coco(path: Path) -> bool:

@@ -43,7 +43,7 @@ class DetectionRecords(BoxImporter):
         return record_entries(file.path, lambda features: self._example(features, names))
 
     def _example(self, features: Features, shown: dict[str, str]) -> Example:
-        image = checked_image(features.one("image/encoded"))
+        image = checked_image(features.one("image/encoded"), self.options.levels)
         sides = [features[f"{_OBJECT}/bbox/{side}"] for side in ("xmin", "ymin", "xmax", "ymax")]
         names = self._names(features, shown)
         if {len(side) for side in sides} != {len(names)}:

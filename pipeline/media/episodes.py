@@ -115,7 +115,7 @@ class RoboNet(EpisodeImporter):
 
 def _episode(features: Features, shape: list[int]) -> Example:
     steps, cameras, height, width, actions, states = shape
-    stacked = pixels_of(features.one("images"))
+    stacked = pixels_of(features.one("images"))["pixels"]
     require_shape("images", stacked.shape, steps * cameras * height, width, 3)
     episode = {"frames": stacked.reshape(steps, cameras, height, width, 3)}
     for name, count, size in (("actions", steps - 1, actions), ("states", steps, states)):

@@ -1,5 +1,7 @@
 """Picks the importer for the files at a place."""
 
+from collections.abc import Iterator
+
 from pipeline.config.data import Format
 from pipeline.media.coco import Coco
 from pipeline.media.detection_records import DetectionRecords
@@ -7,10 +9,12 @@ from pipeline.media.drives import DonkeyTubs, DrivingFolders
 from pipeline.media.episodes import NpzEpisodes, RoboNet
 from pipeline.media.importer import Importer
 from pipeline.media.labelled_images import AggregationRecords, ImageFolders, ImageTable
+from pipeline.media.masks import MaskFolders, VocMasks
 from pipeline.media.mtlcc import Mtlcc
 from pipeline.media.place import Place
-from pipeline.media.tiles import MaskFolders, NpzTiles
+from pipeline.media.tiles import NpzTiles
 from pipeline.media.voc import Voc
+from pipeline.media.yolo import Yolo
 from pipeline.records.layout import Layout
 from trainer_module.dataset import Kind
 
@@ -23,6 +27,8 @@ _MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (
     DetectionRecords,
     Voc,
     Coco,
+    Yolo,
+    VocMasks,
     NpzEpisodes,
     NpzTiles,
     MaskFolders,
@@ -37,9 +43,13 @@ def importer_of(layout: Layout) -> Importer:
 
 
 def recognised(place: Place, layout: Layout, *kinds: Kind) -> Format | None:
+    return next(all_recognised(place, layout, *kinds), None)
+
+
+def all_recognised(place: Place, layout: Layout, *kinds: Kind) -> Iterator[Format]:
     """Among the formats of these kinds, or of all."""
     fitting = (kind for kind in IMPORTERS.values() if not kinds or kind.kind in kinds)
-    return next((kind.name for kind in fitting if kind(layout).recognises(place)), None)
+    return (kind.name for kind in fitting if kind(layout).recognises(place))
 
 
 def expectation(kind: Kind) -> str:

@@ -1,7 +1,7 @@
 """What an importer is: it lists files, and reads each into examples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,15 @@ from pipeline.config.data import Format
 from pipeline.inputs.files import InputFile
 from pipeline.media.place import Place
 from pipeline.records.layout import Layout
+from pipeline.storage.encoding import encoding_of
 from trainer_module.dataset import Kind
 from trainer_module.errors import DataError
 
 Example = dict[str, Any]
-"""By column: an image's bytes, an array, a text, a number or a list of texts."""
+"""By column: an image's bytes, an array, a text, a number or a list of texts.
+
+A name that starts with an underscore is no column.
+"""
 
 Entry = tuple[str, Callable[[], Example]]
 """Where in its file an example is, and the function that reads it."""
@@ -62,6 +66,14 @@ class Importer(ABC):
     @abstractmethod
     def listing(self, place: Place) -> Listing: ...
 
+    def doubt(self, files: Sequence[InputFile]) -> str | None:
+        """Why these files may be in another layout, which matters unless the config names it."""
+        return None
+
+    def options_for(self, files: Sequence[InputFile]) -> dict[str, Any]:
+        """The `MediaOptions` that some of the files call for, where the config is silent."""
+        return {}
+
     @abstractmethod
     def entries(self, file: InputFile) -> Iterator[Entry]:
         """The file's facts are added to each example, unless they start with an underscore."""
@@ -77,6 +89,6 @@ class OneExampleAFile(Importer):
 
 def text_of(index: Path) -> str:
     try:
-        return index.read_text(encoding="utf-8-sig")
+        return (content := index.read_bytes()).decode(encoding_of(content))
     except (OSError, UnicodeDecodeError) as error:
         raise DataError(f"Cannot read {index}: {getattr(error, 'strerror', error)}.") from None

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,14 +13,23 @@ from pipeline.config.columns import unknown_column
 from pipeline.inputs.files import InputFile
 from pipeline.media.images import checked_image, image_in
 from pipeline.media.importer import Entry, Example, Importer, Listing, OneExampleAFile
+from pipeline.media.masks import looks_like_a_mask
 from pipeline.media.place import IMAGE_SUFFIXES, Place
 from pipeline.media.records import Features, first_record_has, record_entries
 from pipeline.tables import cells
 from pipeline.tables.formats import open_table
 from pipeline.tables.raw import TableFile
-from trainer_module.errors import DataError, SettingError
+from trainer_module.errors import DataError, SettingError, listing
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+_NO_CLASSES = {
+    r"(jpeg|png)?(images?|imgs?)|masks|labels?|annotations?|segmentation\w*|gt\w*|ground_?truth"
+    r"|left_?img\w*|rgb|depth|thumb(nail)?s|originals?|resized|raw|processed|inputs?|targets?": (
+        "parts of one dataset"
+    ),
+    r"(\w+=)?(19|20)\d\d([-_.]\d\d?){1,2}|(19|20)\d{6}": "dates",
+    r"(batch|part|shard|chunk|fold|split|session|export|images)[-_ ]?\d+|1\d\d[a-z_]{5}": "batches",
+}
 
 
 class ImageFiles(OneExampleAFile):
@@ -27,7 +37,7 @@ class ImageFiles(OneExampleAFile):
     task: ClassVar[dict[str, Any]] = {"type": "image_classification"}
 
     def load(self, file: InputFile) -> Example:
-        return image_in(file.path)
+        return image_in(file.path, self.options.levels)
 
 
 class ImageFolders(ImageFiles):
@@ -51,6 +61,23 @@ class ImageFolders(ImageFiles):
             facts = {"file": place.name_of(image), self.label: next(iter(folders[shared:]), None)}
             files.append(InputFile(image, split=split, facts=facts))
         return Listing(files)
+
+    def doubt(self, files: Sequence[InputFile]) -> str | None:
+        by_class = defaultdict(list)
+        for file in files:
+            if name := (file.facts or {}).get(self.label):
+                by_class[name].append(file.path)
+        names = listing(sorted(by_class))
+        for pattern, what in _NO_CLASSES.items():
+            if sum(bool(re.fullmatch(pattern, n, re.I)) for n in by_class) > len(by_class) * 0.6:
+                return f"the folders {names} look like {what}, not like classes"
+        firsts = {name: paths[0] for name, paths in by_class.items() if len(by_class) <= 4}
+        masks = [name for name, path in firsts.items() if looks_like_a_mask(path)]
+        stems = {name: {path.stem for path in by_class[name]} for name in firsts}
+        for mask, other in itertools.product(masks, stems.keys() - masks):
+            if len(stems[mask] & stems[other]) > 0.9 * len(stems[mask]) > 2:
+                return f"{mask} seems to hold the masks of {other}; name it masks"
+        return None
 
 
 class ImageTable(ImageFiles):
@@ -120,7 +147,7 @@ class AggregationRecords(Importer):
 
     def _example(self, features: Features) -> Example:
         label = next((str(number) for number in features["labels"] if number >= 0), None)
-        return {**checked_image(features.one("images")), self.label: label}
+        return {**checked_image(features.one("images"), self.options.levels), self.label: label}
 
     def _records(self, place: Place) -> list[Path]:
         return [path for path in place.files if re.match("(train|validation)-", path.name)]

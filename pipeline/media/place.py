@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,10 +47,29 @@ class Place:
 
     def folders_of(self, file: Path) -> tuple[str | None, list[str]]:
         """The split that a folder above the file is named for, and the names of the other ones."""
-        folders = self.name_of(file).split("/")[:-1]
-        splits = [_SPLIT_WORDS[name.lower()] for name in folders if name.lower() in _SPLIT_WORDS]
-        others = [name for name in folders if name.lower() not in _SPLIT_WORDS]
-        return next(iter(splits), None), others
+        split, others, parent = None, [], self.root
+        for name in self.name_of(file).split("/")[:-1]:
+            parent /= name
+            if split is None and parent in self._split_folders:
+                split = _SPLIT_WORDS[name.lower()]
+            else:
+                others.append(name)
+        return split, others
+
+    @cached_property
+    def _split_folders(self) -> set[Path]:
+        """Beside `bus` and `tram`, a folder `train` is a class."""
+        inside = defaultdict(set)
+        for folder in {file.parent for file in self.images or self.files}:
+            for path in (folder, *folder.parents):
+                if path.is_relative_to(self.root) and path != self.root:
+                    inside[path.parent].add(path)
+        found = set()
+        for folders in list(inside.values()):
+            named = {folder for folder in folders if folder.name.lower() in _SPLIT_WORDS}
+            if named == folders or len(named) > 1 or all(folder in inside for folder in named):
+                found |= named
+        return found
 
     def split_named_in(self, file: Path) -> str | None:
         """As in `instances_val2017.json`. A file that is given alone is split by the rule."""

@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from pipeline.inputs.bad_rows import BadRow
 from pipeline.inputs.files import InputFile
+from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.media.formats import importer_of
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
@@ -77,7 +79,8 @@ def as_row(example: Example, layout: Layout) -> Example:
 def as_chunk(rows: Sequence[Example], bad_rows: list[BadRow], layout: Layout) -> Chunk:
     schema = pa.schema({column.name: ARROW_TYPES[column.type] for column in layout.columns})
     batch = pa.RecordBatch.from_pylist(rows, schema)
-    return Chunk(batch, bad_rows, batch, [what for row in rows for what in row[OMISSIONS]])
+    omissions = Counter(what for row in rows for what in row[OMISSIONS])
+    return Chunk(batch, bad_rows, batch, Remarks(omissions))
 
 
 def label_value(value: Any, layout: Layout) -> Any:

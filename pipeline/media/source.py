@@ -5,15 +5,18 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from pipeline.inputs.files import InputFile, describe
 from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey
+from pipeline.media.copies import notes_on_copies
 from pipeline.media.pins import with_pins
 from pipeline.media.reader import read_media
 from pipeline.media.survey import survey_media
 from pipeline.records.layout import Layout
 from pipeline.storage.staging import stage_in
+from trainer_module.dataset import Dataset
 from trainer_module.errors import listing
 
 _FILES_A_GROUP = 512
@@ -56,6 +59,9 @@ class MediaSource(Source):
 
     def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
         return read_media(files, layout)
+
+    def review(self, examples: Path, dataset: Dataset) -> list[str]:
+        return list(notes_on_copies(examples, dataset))
 
     def describe(self, found: Survey, task: str) -> str:
         return f"{task}, from {found.layout.format}: {describe(found.files)}"

@@ -1,6 +1,7 @@
 """A quick look at images or sequences: their files, and from a few examples their columns."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +20,8 @@ from pipeline.inputs.classes import class_counts
 from pipeline.inputs.files import InputFile, describe, input_files
 from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.media.formats import IMPORTERS, expectation, recognised
-from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError, Importer, Listing
+from pipeline.media.images import levels_for
+from pipeline.media.importer import Example, FaultyExampleError, Importer, Listing
 from pipeline.media.place import Place
 from pipeline.media.reader import CONTENT, as_chunk, as_row, examples_in
 from pipeline.records.layout import ColumnLayout, Layout
@@ -29,7 +31,7 @@ from trainer_module.errors import DataError, SettingError
 from trainer_module.task_settings import Needs
 
 _SAMPLE_FILES = 12
-_SAMPLE_EXAMPLES = 24
+_FILES_FOR_OPTIONS = 64
 _MEASURES = ("width", "height", "brightness", "box_count")
 _FEWEST_DRIVES = 3
 
@@ -38,10 +40,16 @@ def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout 
     lister = _Lister(data, needs)
     files, notes = input_files(data, lister.find)
     layout = lister.layout.model_copy(update={"codes": lister.codes})
+    live = live if live and live.format == layout.format else None
     importer = IMPORTERS[layout.format](layout, data.label)
+    if needs.label and data.format == "auto" and not live and (doubt := importer.doubt(files)):
+        advice = f"If they are classes, set data.format to {layout.format}."
+        raise DataError(f"There may be no labels in {describe(files)}: {doubt}. {advice}")
+    layout, decided = _with_options(importer, files, data, live)
+    importer, notes = IMPORTERS[layout.format](layout, data.label), notes + decided
     examples = _sample(files, importer)
     labels = [v for file in files if (v := (file.facts or {}).get(importer.label)) is not None]
-    known = live.by_name if live and live.format == layout.format else {}
+    known = live.by_name if live else {}
     columns = list(_columns(examples, labels, importer, data, known))
     if needs.label and importer.label not in (column.name for column in columns):
         raise DataError(f"There are no labels in {describe(files)}. {expectation(needs.kind)}")
@@ -106,9 +114,31 @@ def _with_our_splits(files: list[InputFile]) -> list[InputFile]:
     return [replace(file, split=ours.get(file.split)) for file in files]
 
 
-def _sample(files: Sequence[InputFile], importer: Importer) -> list[Example]:
-    chosen = files[:: -(-len(files) // _SAMPLE_FILES)]
-    each = _SAMPLE_EXAMPLES // len(chosen)
+def _with_options(
+    importer: Importer, files: Sequence[InputFile], data: Data, live: Layout | None
+) -> tuple[Layout, list[str]]:
+    """What the config leaves open is as the live model has it, or else as the files show it."""
+    layout, notes = importer.layout, []
+    decided = {name: getattr(live.media, name) for name in ("levels", "binary_masks") if live}
+    if not decided.get("levels") and any("_range" in e for e in _sample(files, importer, 3)):
+        deep = (e for e in _sample(files, importer, _FILES_FOR_OPTIONS) if "_range" in e)
+        decided["levels"] = levels_for([example["_range"] for example in deep])
+    if not (live or "unknown" in data.model_fields_set):
+        decided |= importer.options_for(files[:: math.ceil(len(files) / _FILES_FOR_OPTIONS)])
+    decided = {name: v for name, v in decided.items() if v and getattr(data, name) is None}
+    if levels := decided.get("levels"):
+        shown = f"{levels[0]:.6g} is black and {levels[1]:.6g} is white"
+        notes.append(f"In images of over eight bits, {shown}. data.levels changes that.")
+    if decided.get("binary_masks"):
+        notes.append("The masks are black and white, so 0 and 255 are the classes.")
+    return layout.model_copy(update={"media": layout.media.model_copy(update=decided)}), notes
+
+
+def _sample(
+    files: Sequence[InputFile], importer: Importer, most: int = _SAMPLE_FILES
+) -> list[Example]:
+    chosen = files[:: math.ceil(len(files) / most)]
+    each = 2 * most // len(chosen)
     found = [e for file in chosen for e in itertools.islice(examples_in(file, importer), each)]
     if examples := [example for example in found if not isinstance(example, BadRow)]:
         return examples
@@ -123,7 +153,7 @@ def _columns(
     data: Data,
     known: dict[str, ColumnLayout],
 ) -> Iterator[ColumnLayout]:
-    names = dict.fromkeys(name for example in examples for name in example if name != OMISSIONS)
+    names = dict.fromkeys(name for example in examples for name in example if name[:1] != "_")
     names |= dict.fromkeys([CONTENT, "brightness"] + [importer.label] * bool(labels))
     for name in names:
         values = [example[name] for example in examples if example.get(name) is not None]
@@ -134,7 +164,7 @@ def _columns(
             if labels or values:
                 yield _label_column(name, labels or values, importer, data)
         elif name == "image":
-            yield ColumnLayout(name=name, type="image")
+            yield ColumnLayout(name=name, type="image", levels=importer.options.levels)
         elif name in _MEASURES:
             yield ColumnLayout(name=name, type="number", role="measure")
         else:

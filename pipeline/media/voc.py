@@ -26,13 +26,7 @@ class Voc(BoxImporter, OneExampleAFile):
         images = [i for i in place.images if i.parent.name == "JPEGImages"] or place.images
         stems = {image.stem for image in images}
         images = images + [xml.with_suffix(".jpg") for xml in xmls if xml.stem not in stems]
-        lists = [p for p in place.ending(".txt") if p.parent.name == "Main"]
-        lists = [path for path in lists if path.stem in ("train", "val", "test", "trainval")]
-        listed = {
-            stem: "train" if path.stem == "trainval" else path.stem
-            for path in sorted(lists, key=lambda path: path.stem != "trainval")
-            for stem in map(str.strip, text_of(path).splitlines())
-        }
+        listed, lists = image_sets(place, "Main")
         files = []
         for image in images:
             own = image.with_suffix(".xml")
@@ -49,8 +43,20 @@ class Voc(BoxImporter, OneExampleAFile):
         return Listing(files, indexes=lists)
 
     def load(self, file: InputFile) -> Example:
-        image = image_in(file.path)
+        image = image_in(file.path, self.options.levels)
         return self.with_boxes(image, *_annotation(file.beside[0])) if file.beside else image
+
+
+def image_sets(place: Place, folder: str) -> tuple[dict[str, str], list[Path]]:
+    """The split of each image that the lists in that folder name, and those lists."""
+    lists = [p for p in place.ending(".txt") if p.parent.name == folder]
+    lists = [path for path in lists if path.stem in ("train", "val", "test", "trainval")]
+    listed = {
+        stem: "train" if path.stem == "trainval" else path.stem
+        for path in sorted(lists, key=lambda path: path.stem != "trainval")
+        for stem in map(str.strip, text_of(path).splitlines())
+    }
+    return listed, lists
 
 
 def _annotation(path: Path) -> tuple[list[Box], list[float]]:

@@ -18,7 +18,7 @@ from pipeline.tables.inference import infer_type
 from pipeline.tables.raw import RawBatch, TableFile
 from pipeline.tables.reader import convert_column
 from pipeline.tables.sample import sample_of
-from pipeline.tables.spellings import FileSpellings, spellings_in
+from pipeline.tables.spellings import FileSpellings, last_year_of, spellings_in
 from trainer_module.dataset import ARROW_TYPES
 from trainer_module.errors import DataError
 
@@ -78,6 +78,9 @@ class TypedColumns:
                 column = column.model_copy(update={**as_read, "role": "feature"})
                 with suppress(DataError):  # What is ambiguous stays text.
                     spellings_in(self._file, {name: evidence}, [column])
+                    if name not in self._used and column.type == "datetime":
+                        year = self._file.options.last_year or last_year_of(name, evidence)
+                        column = column.model_copy(update={"last_year": year})
                     columns[name] = column
         return columns
 
@@ -100,7 +103,7 @@ class TypedColumns:
         if column.type == "number":
             values = self._numbers(texts, batch, column)
         elif column.type == "datetime":
-            values = _times(texts, self._spellings.by_column[name].day_first)
+            values = _times(texts, self._spellings.by_column[name].day_first, column.last_year)
         else:
             values = convert_column(texts, column, Layout(), Spelling()).values
         return values if values is not None and values.null_count == texts.null_count else raw
@@ -151,7 +154,7 @@ def _has_versions(distinct: pa.Array) -> bool:
     return pc.is_in(pc.utf8_rtrim(padded, "0"), distinct).true_count > 0
 
 
-def _times(texts: pa.Array, day_first: bool | None) -> pa.Array | None:
+def _times(texts: pa.Array, day_first: bool | None, last_year: int | None) -> pa.Array | None:
     """Dates, or times to their last digit. Those with an offset are in UTC."""
     distinct = texts.unique().drop_null()
     has_zone = pc.match_substring_regex(distinct, _ZONE)
@@ -164,7 +167,7 @@ def _times(texts: pa.Array, day_first: bool | None) -> pa.Array | None:
                 return texts.cast(pa.timestamp(unit, zone))
         return None
     has_time = pc.match_substring(distinct, ":").true_count
-    times = dates.parse_dates(texts, day_first)
+    times = dates.parse_dates(texts, day_first, last_year)
     if not has_time and times.equals(pc.floor_temporal(times, unit="day")):
         return times.cast(pa.date32())
     return times.cast(pa.timestamp("ms", zone))

@@ -40,7 +40,7 @@ def predict_media(model: Model, source: str, output: Path, with_version: bool) -
         codes=layout.codes,
     )
     name = recognised(place, reading, kind)
-    if kind == "boxes" and name in (None, "voc"):  # The images are enough.
+    if kind == "boxes" and name in (None, "voc", "yolo"):  # The images are enough.
         name = recognised(place, reading, "images")
     if name is None:
         raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from pipeline.config.data import ReadOptions
 from pipeline.inputs import bad_rows
-from pipeline.inputs.files import NOT_DATA, files_at_argument
+from pipeline.inputs.files import NOT_DATA, InputFile
+from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.outputs import require_unread, require_writable
 from pipeline.prediction.column_types import TypedColumns, output_schema
@@ -20,7 +21,8 @@ from pipeline.prediction.model import Model
 from pipeline.prediction.writers import keeps_types, writer_for
 from pipeline.records.layout import Layout
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.tables.formats import open_table
+from pipeline.tables.formats import open_input
+from pipeline.tables.partitions import tables_at_argument, values_in
 from pipeline.tables.raw import RawBatch, TableFile
 from pipeline.tables.reader import read, require_columns
 from pipeline.validation.schemas import read_schema
@@ -50,8 +52,11 @@ def predict_tables(
         if lines := _report(check, model):
             raise DataError("\n".join([*lines, "Nothing was written, because of --strict."]))
 
+    remarks = Remarks()
+
     def checked() -> Iterator[tuple[TableFile, Chunk]]:
         for file, chunk in _chunks(files, model.layout, known):
+            remarks.add(chunk.remarks)
             if not strict:
                 check.add(chunk.rows)
             yield file, chunk
@@ -60,6 +65,8 @@ def predict_tables(
         for rows in _predicted(model, files, checked(), keeps_types(output), with_version):
             write(rows)
             yield len(rows)
+    for line in remarks.lines():
+        watcher().noted(line)
     if lines := _report(check, model):
         for line in [*lines, "The predictions may be poor. --strict refuses such input."]:
             watcher().noted(line)
@@ -67,10 +74,10 @@ def predict_tables(
 
 def _input_files(source: str, layout: Layout, options: ReadOptions) -> list[TableFile]:
     try:
-        paths = files_at_argument(source)
+        found = tables_at_argument(source)
     except SettingError as error:
         raise ConfigError(f"INPUT: {error.problem}") from None
-    files = [file for path in paths if (file := _open(path, layout, options)).names]
+    files = [file for each in found if (file := _open(each, layout, options)).names]
     if not files:
         raise DataError(f"There is no data in {source}.")
     for file in files:
@@ -78,15 +85,18 @@ def _input_files(source: str, layout: Layout, options: ReadOptions) -> list[Tabl
     return files
 
 
-def _open(path: Path, layout: Layout, options: ReadOptions) -> TableFile:
+def _open(file: InputFile, layout: Layout, options: ReadOptions) -> TableFile:
+    # INPUT may be one partition, whose own folders the model needs as columns.
+    above = {name: value for name, value in values_in(file.path).items() if name in layout.by_name}
+    file = dataclasses.replace(file, facts=above | (file.facts or {}))
     try:
-        return open_table(path, options)
+        return open_input(file, options)
     except SettingError:
         if not options.columns:
             raise
     # A file with no header may also lack the label.
     unlabelled = tuple(name for name in options.columns if name != layout.label.name)
-    return open_table(path, options.model_copy(update={"columns": unlabelled}))
+    return open_input(file, options.model_copy(update={"columns": unlabelled}))
 
 
 def _chunks(
@@ -119,7 +129,7 @@ def _predicted(
 
     def predicted(file: TableFile, chunk: Chunk) -> pa.RecordBatch:
         if is_typed:
-            batch = RawBatch(chunk.raw, list, records=chunk.records)
+            batch = RawBatch(chunk.raw, list, kinds=chunk.kinds)
             kept = typed[file].cast(batch, schema.result())
         else:
             kept = {name: _column(chunk.raw, name) for name in names}

@@ -7,9 +7,9 @@ from typing import Any
 from pipeline.checks import check
 from pipeline.config.document import Document
 from pipeline.config.loader import LoadedConfig, load, load_document
-from pipeline.inputs.files import files_at_argument
-from pipeline.tables.formats import open_table
+from pipeline.tables.formats import open_input
 from pipeline.tables.inspection import Inspection
+from pipeline.tables.partitions import tables_at_argument
 from pipeline.tables.source import TableSource
 from trainer_module.errors import ConfigError
 
@@ -36,6 +36,6 @@ def inspection_of(data: str, overrides: Sequence[str]) -> Inspection:
         return inspection_of_config(load(Path(data), overrides))
     document = Document("", {"name": "inspect", "data": {"path": data}})
     document.override(overrides)
-    paths = files_at_argument(data)
+    files = tables_at_argument(data)
     settings = load_document(document, Path()).require_valid().data
-    return Inspection([open_table(path, settings.read_options) for path in paths], settings)
+    return Inspection([open_input(file, settings.read_options) for file in files], settings)

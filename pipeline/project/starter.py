@@ -16,8 +16,9 @@ from pipeline.checks import check
 from pipeline.config.data import Data, Format, ReadOptions
 from pipeline.config.document import Document
 from pipeline.config.loader import load_document
-from pipeline.inputs.files import files_at_argument
-from pipeline.media.formats import IMPORTERS, recognised
+from pipeline.inputs.dated_folders import span_pattern
+from pipeline.inputs.files import files_at, files_at_argument
+from pipeline.media.formats import IMPORTERS, all_recognised
 from pipeline.media.place import IMAGE_SUFFIXES, Place
 from pipeline.outputs import require_writable
 from pipeline.records.layout import Layout
@@ -102,7 +103,15 @@ def _write_config(
     notes = []
     # The task's own settings can only be checked once the task is known.
     given = load_document(document, output.parent).config.data
-    layout_name, settings = _suggested_task(given, task)
+    if spans := _spans_in(str(given.path)):
+        document.values["data"]["path"] = os.path.join(path, spans)
+        notes.append(f"Took the dates in {spans} for spans. data.window keeps only the latest.")
+    layout_name, settings, others = _suggested_task(given, task)
+    if layout_name != "table":
+        notes.append(f"Saw the layout {layout_name}: {IMPORTERS[layout_name].expects}.")
+        notes += [
+            f"It also fits {n}, which --task {IMPORTERS[n].task['type']} takes." for n in others
+        ]
     if settings:
         document.values["task"] = settings | document.values.get("task", {})
     if layout_name in ("table", "image_table") and not given.label and task != "embedding":
@@ -116,21 +125,35 @@ def _write_config(
     return output
 
 
-def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, Any]]:
-    stage_in(str(data.path))
+def _spans_in(path: str) -> str | None:
+    stage_in(path)
+    files = files_at(path) if os.path.isdir(path) else []
+    pattern = span_pattern([os.path.relpath(file, path) for file in files])
+    # Dated folders that hold the images themselves would be taken for classes, and are refused.
+    depth = len(Path(path, pattern or "").parts) + 1
+    is_flat = any(f.suffix.lower() in IMAGE_SUFFIXES and len(f.parts) <= depth for f in files)
+    return None if is_flat else pattern
+
+
+def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, Any], list[Format]]:
+    """The layout, its task's settings, and the layouts of other tasks that fit too."""
     place = Place.at(str(data.path))
     layout = Layout(options=data.read_options, media=data.media_options)
     kinds = [BUILT_IN[wanted].settings.reads] if wanted else []
-    name = (recognised(place, layout, *kinds) if data.format == "auto" else data.format) or "table"
+    fitting: list[Format] = (
+        list(all_recognised(place, layout, *kinds)) if data.format == "auto" else [data.format]
+    )
+    name: Format = next(iter(fitting), "table")
     is_stray = name == "image_folders" and len(place.images) <= len(place.files) / 2 and not wanted
     if name == "table" or is_stray:
-        return "table", {"type": wanted} if wanted else {}
+        return "table", {"type": wanted} if wanted else {}, []
     settings = IMPORTERS[name].task
     if name == "image_folders" and not wanted:
         files = IMPORTERS[name](layout).listing(place).files
         classes = {(file.facts or {})["label"] for file in files} - {None}
         wanted = None if len(classes) > 1 else "embedding"
-    return name, settings if wanted in (None, settings["type"]) else {"type": wanted}
+    others = [n for n in fitting if IMPORTERS[n].kind not in ("images", IMPORTERS[name].kind)]
+    return name, settings if wanted in (None, settings["type"]) else {"type": wanted}, others
 
 
 def _name_for(path: str) -> str:
@@ -140,7 +163,10 @@ def _name_for(path: str) -> str:
 
 def _likely_label(path: str, options: ReadOptions) -> str:
     files = sorted(files_at_argument(path), key=lambda file: file.suffix.lower() in IMAGE_SUFFIXES)
-    names = open_table(files[0], options).names or [""]
+    largest = max(
+        files[:20], key=lambda f: (f.suffix.lower() not in IMAGE_SUFFIXES, f.stat().st_size)
+    )
+    names = open_table(largest, options).names or [""]
     return next((name for name in names if name.lower() in _LIKELY_LABELS), names[-1])
 
 

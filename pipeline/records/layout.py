@@ -12,6 +12,9 @@ class ColumnLayout(Column):
     """Whether the config or a curated schema gave the type."""
     decimal: str | None = None
     day_first: bool | None = None
+    last_year: int | None = None
+    unit: str | None = None
+    """The sign beside its numbers, such as $. With %, 12% is 12 in a workbook too."""
     na_is_missing: bool = False
     spelled_as: ColumnType | None = None
     """For a label whose classes are written as numbers or as booleans."""

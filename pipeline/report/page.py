@@ -10,7 +10,8 @@ from pipeline.gate.exhibits import EXHIBITS_FILE, Exhibits
 from pipeline.gate.slices import slice_name
 from pipeline.lineage.differences import Provenance, differences, shown
 from pipeline.metadata.runs import Run
-from pipeline.records.root import Root
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE, Root
 from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Registry
 from pipeline.report import plots, sections
@@ -74,11 +75,12 @@ def _content(registry: Registry, run: Run) -> dict[str, Any]:
 def _on_the_model(run: Run) -> dict[str, Any]:
     evaluation = _output(run, "Evaluator", "evaluation")
     training = _output(run, "Trainer", "model_run")
-    verdict, exhibits, pictures, intervals = None, Exhibits(), {}, None
+    verdict, exhibits, pictures, intervals, worst = None, Exhibits(), {}, None, []
     if evaluation:
         verdict = Verdict.read(evaluation / VERDICT_FILE)
         exhibits = Exhibits.read(evaluation / EXHIBITS_FILE)
         pictures = sections.pictures(exhibits, evaluation)
+        worst = list(sections.worst_rows(exhibits, evaluation, _examples(run)))
         if compared := sections.plotted_slices(verdict):
             intervals = plots.intervals_svg(compared, verdict.metric, verdict.lower_is_better)
     log = read_log(training) if training else []
@@ -89,6 +91,9 @@ def _on_the_model(run: Run) -> dict[str, Any]:
         "curves": [(chart.title, plots.chart_svg(chart)) for chart in curves],
         "charts": [(chart.title, plots.chart_svg(chart)) for chart in exhibits.charts],
         "pictures": pictures,
+        "worst": worst,
+        "confused": exhibits.confused,
+        "bias": exhibits.bias,
     }
 
 
@@ -97,7 +102,8 @@ def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
     columns = []
     if statistics := _output(run, "StatisticsGen", "statistics"):
         train = Statistics.read(statistics_file(statistics, "train"))
-        columns = list(sections.column_rows(train, validated.details["drift"] if validated else []))
+        drift = validated.details["drift"] if validated else []
+        columns = list(sections.column_rows(train, drift, _datetimes(run)))
     notes = [note for stage in (read, validated) if stage for note in stage.notes]
     return {"columns": columns, "data_notes": notes}
 
@@ -108,6 +114,20 @@ def _on_changes(registry: Registry, run: Run, ours: Provenance) -> dict[str, Any
     live = next((version for version in recorded if version.folder == was_live), None)
     changes = differences(Provenance.of_version(live), ours) if live else []
     return {"live": live, "changes": [change for change in changes if change.kind != "metric"]}
+
+
+def _examples(run: Run) -> Path | None:
+    """Not fetched, because the examples are large."""
+    folder = run.stages["ExampleGen"].folder if "ExampleGen" in run.stages else None
+    return folder and folder / "examples"
+
+
+def _datetimes(run: Run) -> list[str]:
+    if not (examples := _examples(run)):
+        return []
+    fetch(path := examples / LAYOUT_FILE)
+    columns = Layout.read(path).columns if path.exists() else []
+    return [column.name for column in columns if column.type == "datetime"]
 
 
 def _output(run: Run, stage: str, name: str) -> Path | None:

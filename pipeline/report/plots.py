@@ -102,6 +102,13 @@ def _lines(axes: Axes, chart: Chart) -> None:
         axes.legend(lines, [f" {_short(own.name)}" for own in chart.series], fontsize=8)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.locator_params(nbins=5)
+    if chart.x_is_time:
+        ticks = np.linspace(min(chart.series[0].x), max(chart.series[0].x), 4)[:3]
+        unit = "D" if np.ptp(ticks) > 3 * 86_400_000 else "m"
+        moments = np.datetime_as_string(
+            ticks.astype("datetime64[ms]").astype(f"datetime64[{unit}]")
+        )
+        axes.set_xticks(ticks, [moment.replace("T", " ") for moment in moments])
 
 
 def _matrix(axes: Axes, chart: Chart) -> None:

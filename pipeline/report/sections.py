@@ -3,11 +3,14 @@
 import base64
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pipeline.gate.exhibits import Exhibits
+from pipeline.records.origins import origins_of
 from pipeline.records.verdict import SliceScores, Verdict
 from pipeline.validation.statistics import Statistics
 from trainer_module.metrics.charts import Chart, Series
@@ -52,12 +55,23 @@ def pictures(exhibits: Exhibits, folder: Path) -> dict[str, list[str]]:
     }
 
 
-def column_rows(statistics: Statistics, drift: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def worst_rows(exhibits: Exhibits, folder: Path, examples: Path | None) -> Iterator[dict[str, Any]]:
+    for row in exhibits.worst:
+        origin = origins_of(examples, row.shard, row.position, 1) if examples else {}
+        name = f"{Path(origin['file'][0].as_py()).name}:{origin['line'][0]}" if origin else row.name
+        picture = row.picture and base64.b64encode((folder / row.picture).read_bytes()).decode()
+        yield row.model_dump() | {"name": name, "picture": picture}
+
+
+def column_rows(
+    statistics: Statistics, drift: list[dict[str, Any]], datetimes: Collection[str]
+) -> Iterator[dict[str, Any]]:
     drift_of = {entry["column"]: entry for entry in drift}
     for name, column in sorted(statistics.columns.items()):
         numbers, texts = column.num_stats, column.string_stats
         if column.HasField("num_stats"):
-            least, most, mean = map(_figure, (numbers.min, numbers.max, numbers.mean))
+            shown = _date if name in datetimes else _figure
+            least, most, mean = map(shown, (numbers.min, numbers.max, numbers.mean))
             values = f"{least} to {most}, mean {mean}"
         else:
             commonest = ", ".join(entry.value[:30] for entry in texts.top_values[:3])
@@ -68,6 +82,11 @@ def column_rows(statistics: Statistics, drift: list[dict[str, Any]]) -> Iterator
             "summary": values if statistics.present(name) else "",
             "drift": drift_of.get(name),
         }
+
+
+def _date(milliseconds: float) -> str:
+    moment = np.datetime64(round(milliseconds / 60_000) if math.isfinite(milliseconds) else 0, "m")
+    return str(moment).replace("T", " ").removesuffix(" 00:00")
 
 
 def _figure(value: float) -> str:

@@ -51,12 +51,12 @@ def _column(
         parts.append(each(_text, pa.string()))
     spelling = Spelling(column.decimal or ".", column.day_first)
     converted = [convert_column(part, column, layout, spelling) for part in parts]
-    for _, is_bad in converted:
+    for _, is_bad, _ in converted:
         for index in np.flatnonzero(is_bad.to_numpy(False)).tolist() if is_bad.true_count else ():
             problems.setdefault(
                 index, f'"{column.name}": {str(given[index])[:60]} is not a {column.type}'
             )
-    return pc.coalesce(*(values for values, _ in converted)) if parts[1:] else converted[0].values
+    return pc.coalesce(*(part.values for part in converted)) if parts[1:] else converted[0].values
 
 
 def _is_number(value: Any) -> bool:
@@ -83,7 +83,7 @@ def _text(value: Any, column: ColumnLayout) -> str | None:
 
 
 def _image(value: Any, column: ColumnLayout) -> bytes:
-    return checked_image(as_bytes(value, column.name))["image"]
+    return checked_image(as_bytes(value, column.name), column.levels)["image"]
 
 
 def _array(value: Any, column: ColumnLayout) -> bytes:

@@ -14,6 +14,11 @@ MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<N
 _WORDS_FOR_NOTHING = ("NA", "na", "N.A.", "n.a.", "NAN", "Null", "None", "none", "NaT")
 MISSING_VALUE = (*MISSING_TEXT, *_WORDS_FOR_NOTHING, "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")
 """In a category, these could be real values: NA is also Namibia."""
+_NO_VALUE = (
+    r"(?i)^(?:[-+]?(?:inf|infinity|∞)|#(?:DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?|NV|WERT!)"
+    r"|unknown|missing|undefined|not (?:available|applicable|known|given)|no data|n\.?[dk]\.?|n/a"
+    r"|tb[acd]|k\. ?a\.|nil|null|none|0000-00-00(?: 00:00:00)?)$"
+)
 
 TRUE_WORDS, FALSE_WORDS = ("true", "yes"), ("false", "no")
 
@@ -29,6 +34,8 @@ class Converted(NamedTuple):
     values: pa.Array
     is_bad: pa.Array
     """True for each cell that has a value which does not fit the type. Its result is null."""
+    without_value: int = 0
+    """How many cells became missing because they are infinite, or say that they have no value."""
 
 
 def convert(
@@ -44,6 +51,7 @@ def convert(
         values = present(as_text(cells), tokens)
         return Converted(values, pa.repeat(False, len(values)))
 
+    without_value = 0
     if column.type == "number" and (cells.type == pa.float64() or pa.types.is_integer(cells.type)):
         sentinels = numbers.parse_numbers(pa.array(missing, pa.string()), ".").drop_null()
         cells = cells.cast(pa.float64(), safe=False)
@@ -60,8 +68,17 @@ def convert(
         elif column.type == "boolean":
             values = parse_booleans(cells, ("y", "t", "1", "1.0"), ("n", "f", "0", "0.0"))
         else:
-            values = dates.parse_dates(cells, spelling.day_first)
-    return Converted(values, pc.and_(cells.is_valid(), values.is_null()))
+            values = dates.parse_dates(cells, spelling.day_first, column.last_year)
+    is_bad = pc.and_(cells.is_valid(), values.is_null())
+    if is_bad.true_count and column.type != "boolean":
+        is_excused = pc.and_kleene(is_bad, have_no_value(cells.cast(pa.string())))
+        is_bad, without_value = pc.and_not(is_bad, is_excused), is_excused.true_count
+    return Converted(values, is_bad, without_value)
+
+
+def have_no_value(texts: pa.Array) -> pa.Array:
+    """Among numbers and dates: infinity, a spreadsheet's error, or a word such as "unknown"."""
+    return pc.match_substring_regex(texts, _NO_VALUE)
 
 
 def plain(cells: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ from trainer_module.dataset import ARROW_TYPES
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _ZONE = r"(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
 _TIME = rf"(?P<time>(?:(?:T|,? +)\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?{_ZONE})?)"
 _YEAR_FIRST = r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
@@ -19,17 +20,43 @@ _WITH_NAMES = (
     rf"(?P<day>\d\d?)[- ](?P<month>{_MONTH})[- ](?P<year>\d{{4}}|\d\d)",
     rf"(?P<month>{_MONTH}) (?P<day>\d\d?),? (?P<year>\d{{4}})",
 )
+_MORE_FORMS = (
+    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+    r"(?P<day>\d\d?)\. (?P<month>\d\d?)\. (?P<year>\d{4})",
+    rf"{_WEEKDAY}(?P<day>\d\d?)(?:st|nd|rd|th|\.)? (?P<month>{_MONTH}),? (?P<year>\d{{4}})",
+    rf"{_WEEKDAY}(?P<month>{_MONTH}) (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{{4}})",
+    r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
+)
+USUAL_LAST_YEAR = 2068
+"""The latest that two digits mean, as in POSIX."""
 
 
-def parse_dates(texts: pa.Array, day_first: bool | None) -> pa.Array:
-    """Timestamps, with null for every text that is not a date or whose order is not known."""
+def parse_dates(
+    texts: pa.Array, day_first: bool | None, last_year: int | None = None, for_keys: bool = False
+) -> pa.Array:
+    """Timestamps, with null for every text that is not a date or whose order is not known.
+
+    Row keys never change, so `for_keys` knows only the forms that it knew from the start.
+    """
     with contextlib.suppress(pa.ArrowInvalid):
         return texts.cast(ARROW_TYPES["datetime"])
     encoded = texts.dictionary_encode()
     patterns = [_YEAR_FIRST, _ALWAYS_DAY_FIRST, *_WITH_NAMES]
     patterns += [] if day_first is None else [_DAY_FIRST if day_first else _MONTH_FIRST]
-    parsed = pc.coalesce(*(_parse_as(encoded.dictionary, pattern) for pattern in patterns))
+    parsed = pa.nulls(len(encoded.dictionary), ARROW_TYPES["datetime"])
+    for pattern in (*patterns, *(() if for_keys else _MORE_FORMS)):
+        if parsed.null_count:
+            parsed = pc.coalesce(parsed, _parse_as(encoded.dictionary, pattern, last_year))
     return parsed.take(encoded.indices)
+
+
+def two_digit_years(texts: pa.Array) -> list[int]:
+    """Those that the texts have, as they are usually read."""
+    usual, later = (
+        pc.coalesce(*(parse_dates(texts, order, last) for order in (True, False)))
+        for last in (USUAL_LAST_YEAR, USUAL_LAST_YEAR + 400)
+    )
+    return sorted(pc.year(usual.filter(pc.not_equal(usual, later))).unique().to_pylist())
 
 
 def day_first_of(texts: pa.Array) -> bool | None:
@@ -43,15 +70,16 @@ def first_needing_order(texts: pa.Array) -> str | None:
     return next(iter(needing[:1].to_pylist()), None)
 
 
-def _parse_as(texts: pa.Array, pattern: str) -> pa.Array:
+def _parse_as(texts: pa.Array, pattern: str, last_year: int | None = None) -> pa.Array:
     found = pc.extract_regex(texts, f"(?i)^{pattern}{_TIME}$")
     if found.null_count == len(found):
         return pa.nulls(len(found), ARROW_TYPES["datetime"])
     year, month, day, time = (pc.struct_field(found, n) for n in ("year", "month", "day", "time"))
     named = pc.index_in(pc.utf8_lower(pc.utf8_slice_codeunits(month, 0, 3)), pa.array(_MONTHS))
     month = pc.coalesce(pc.add(named, 1).cast(pa.string()), month)
-    year = pc.replace_substring_regex(year, r"^([0-5]\d|6[0-8])$", r"20\1")
-    year = pc.replace_substring_regex(year, r"^(\d\d)$", r"19\1")
+    century = [str((last_year or USUAL_LAST_YEAR) - back) for back in range(100)]
+    short = pc.index_in(year, pa.array([whole[2:] for whole in century]))
+    year = pc.coalesce(pa.array(century).take(short), year)
     day = pc.utf8_lpad(day, 2, "0")
     iso = pc.binary_join_element_wise(year, pc.utf8_lpad(month, 2, "0"), day, "-")
     date = pc.strptime(iso, "%Y-%m-%d", "ms", error_is_null=True)

@@ -5,10 +5,12 @@ which can say on which line the trouble is.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -16,9 +18,10 @@ import pyarrow.csv
 from pipeline.config.data import ReadOptions
 from pipeline.tables import limits
 from pipeline.tables.dialect import lines_of, sniff
+from pipeline.tables.extra_rows import kind_of_line, without_extra_rows
 from pipeline.tables.header import find_header
 from pipeline.tables.raw import RawBatch, TableFile, text_batch
-from pipeline.tables.streams import require_sane_row, text_blocks
+from pipeline.tables.streams import require_sane_row, text_blocks, windows
 from trainer_module.dataset import as_batch
 
 _HEADER_ROWS = 200
@@ -30,7 +33,7 @@ class DelimitedFile(TableFile):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         head = b""
-        for block in text_blocks(path, options.encoding):
+        for block in text_blocks(path, options.encoding, self.assumptions):
             head += block
             if _line_count(head) > 2:
                 break
@@ -43,6 +46,7 @@ class DelimitedFile(TableFile):
         header = find_header(path, [row.cells for row in rows], options)
         self.names = self.checked_names(header.names)
         self.decimal_hint = "." if self._dialect.separator == "," else None
+        self.may_group_with_points = self._dialect.separator == ";"
         self._lines_before = rows[header.rows_before_data - 1].end if header.rows_before_data else 0
         self._bytes_before = len("".join(lines[: self._lines_before]).encode())
 
@@ -50,7 +54,8 @@ class DelimitedFile(TableFile):
         if not self.names:
             return
         line, pending, to_skip = self._lines_before + 1, b"", self._bytes_before
-        for block in itertools.chain(text_blocks(self.path, self.options.encoding), [None]):
+        blocks = text_blocks(self.path, self.options.encoding, self.assumptions)
+        for block in itertools.chain(blocks, [None]):
             is_last = block is None
             if block is None:
                 pending += b"\n"
@@ -62,10 +67,22 @@ class DelimitedFile(TableFile):
                 # A quote that stays open for longer than any row may be is a stray one.
                 gives_up = is_last or end > limits.MAX_ROW_BYTES
                 batch, used = self._parse(pending[:end], line, gives_up)
+                yield without_extra_rows(self, batch, is_first=line == self._lines_before + 1)
                 line, pending = line + _line_count(pending[:used]), pending[used:]
-                yield batch
             else:
                 require_sane_row(self.path, line, len(pending))
+
+    def spread(self) -> tuple[Iterable[RawBatch], float]:
+        if not (texts := windows(self.path, self.options.encoding)):
+            return super().spread()
+        # A window may hold the header or a total, or be cut inside a quoted line break.
+        skipped = [self._lines_before + 1, *[1] * (len(texts) - 1)]
+        parsed = (self._parse(text, 1, is_last=True)[0] for text in texts)
+        inner = [
+            batch.taken(np.arange(count, len(batch.rows) - 1))
+            for batch, count in zip(parsed, skipped, strict=True)
+        ]
+        return inner, sum(map(len, texts)) / self.path.stat().st_size
 
     def _parse(self, text: bytes, line: int, is_last: bool) -> tuple[RawBatch, int]:
         """Returns the rows and how many bytes they took."""
@@ -78,7 +95,7 @@ class DelimitedFile(TableFile):
             shorter = text[: text.rfind(b"\n", 0, opening + 1) + 1]
             regular = shorter if shorter and self._is_regular(shorter) else None
         if regular and (rows := self._parse_with_arrow(regular)) is not None:
-            return RawBatch(rows, partial(self._places, regular, line)), len(regular)
+            return RawBatch(rows, partial(self._places, regular, line, rows)), len(regular)
         return self._parse_by_line(text, line, is_last)
 
     def _is_regular(self, text: bytes) -> bool:
@@ -109,24 +126,33 @@ class DelimitedFile(TableFile):
 
     def _parse_by_line(self, text: bytes, first_line: int, is_last: bool) -> tuple[RawBatch, int]:
         lines = lines_of(text)
-        records, places, malformed, used = [], [], [], 0
+        records, places, malformed, omissions, used = [], [], [], Counter[str](), 0
         for row in self._dialect.split(lines, is_last):
             used = row.end
             if len(row.cells) == len(self.names):
                 records.append(row.cells)
                 places.append(first_line + row.start)
+            elif row.cells and (kind := kind_of_line(row.cells)):
+                omissions[kind] += 1
             elif any(cell.strip() for cell in row.cells):
                 content = "".join(lines[row.start : row.end]).rstrip("\r\n")
                 reason = f"expected {len(self.names)} cells, found {len(row.cells)}"
                 reason += "; a quote is not closed" if row.has_stray_quote else ""
                 lacking = self.names[len(row.cells)] if len(row.cells) < len(self.names) else None
                 malformed.append(self.bad_row(first_line + row.start, reason, content, lacking))
-        batch = RawBatch(text_batch(records, self.names), lambda: places, malformed)
+        batch = RawBatch(
+            text_batch(records, self.names), lambda: places, malformed, None, omissions
+        )
         return batch, len("".join(lines[:used]).encode())
 
-    def _places(self, text: bytes, first_line: int) -> list[int]:
-        rows = self._dialect.split(lines_of(text), is_last=True)
-        return [first_line + row.start for row in rows if row.cells]
+    def _places(self, text: bytes, first_line: int, rows: pa.RecordBatch) -> np.ndarray:
+        heights, lines = np.ones(len(rows), np.int64), _line_count(text)
+        for column in rows.columns if lines != len(rows) else ():
+            heights += pc.count_substring(column, "\n").to_numpy()
+        if heights.sum() == lines:
+            return first_line + heights.cumsum() - heights
+        found = self._dialect.split(lines_of(text), is_last=True)  # There are empty lines.
+        return np.array([first_line + row.start for row in found if row.cells], np.int64)
 
 
 def _line_count(text: bytes) -> int:

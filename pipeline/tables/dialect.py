@@ -1,4 +1,8 @@
-"""How a delimited file separates and quotes its cells, and the careful way to split its lines."""
+"""How a delimited file separates and quotes its cells, and the careful way to split its lines.
+
+Arrow and `csv` do the parsing. `csv.Sniffer` is not used, because a title or a decimal comma
+misleads it.
+"""
 
 import csv
 import io
@@ -76,6 +80,7 @@ def lines_of(text: bytes) -> list[str]:
 
 def sniff(lines: list[str], options: ReadOptions) -> Dialect:
     """The dialect under which most rows have the same number of cells."""
+    lines = [line for line in lines if not line.startswith(("# ", "##"))] or lines
 
     def fit(dialect: Dialect) -> tuple[float, int]:
         found = itertools.islice(dialect.split(lines, is_last=True), _SAMPLE_ROWS)

@@ -4,16 +4,25 @@ import re
 from pathlib import Path
 
 from pipeline.config.data import ReadOptions
+from pipeline.inputs.files import InputFile
 from pipeline.tables.delimited import DelimitedFile
+from pipeline.tables.json_documents import JsonDocument, is_a_document
 from pipeline.tables.json_lines import JsonLinesFile
 from pipeline.tables.parquet import ParquetFile
+from pipeline.tables.partitions import Partition
 from pipeline.tables.raw import TableFile
-from pipeline.tables.streams import COMPRESSED_SUFFIXES, blocks
+from pipeline.tables.streams import COMPRESSED_SUFFIXES, blocks, text_blocks
 from pipeline.tables.tfrecords import ExampleFile, starts_a_record
 from pipeline.tables.workbook import WorkbookFile
 from trainer_module.errors import DataError
 
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+
+
+def open_input(file: InputFile, options: ReadOptions) -> TableFile:
+    """With the columns that its folders give it."""
+    table = open_table(file.path, options)
+    return Partition(table, file.facts) if file.facts and table.names else table
 
 
 def open_table(path: Path, options: ReadOptions) -> TableFile:
@@ -27,6 +36,9 @@ def open_table(path: Path, options: ReadOptions) -> TableFile:
         return ParquetFile(path, options)
     if starts_a_record(start):
         return ExampleFile(path, options)
-    if suffix in (".jsonl", ".ndjson", ".json") or re.match(rb'\s*\{\s*"', start):
-        return JsonLinesFile(path, options)
+    if suffix in (".jsonl", ".ndjson", ".json") or re.match(rb'\s*(\[\s*)?\{\s*"', start):
+        text = next(text_blocks(path, options.encoding, {}), b"")
+        has_lines = suffix in (".jsonl", ".ndjson") and not text.lstrip().startswith(b"[")
+        is_document = not has_lines and is_a_document(text)
+        return (JsonDocument if is_document else JsonLinesFile)(path, options)
     return (ParquetFile if start.startswith(b"PAR1\x15") else DelimitedFile)(path, options)

@@ -20,6 +20,8 @@ class Header(NamedTuple):
 
 def find_header(path: Path, rows: Sequence[Cells], options: ReadOptions) -> Header:
     rows = [[cell.strip() for cell in row] for row in rows]
+    comments = _leading_comments(rows)
+    rows = [*[()] * comments, *rows[comments:]]
     width = usual_width(rows)
     first = next((i for i, row in enumerate(rows) if _could_be_header(row, width)), None)
     if first is None:
@@ -65,6 +67,22 @@ def usual_width(rows: Sequence[Cells]) -> int:
     if len(widths) > 1 and widths[1] <= widths.total() / 2 + 1:
         del widths[1]  # Titles and notes.
     return max(widths, key=widths.__getitem__, default=0)
+
+
+def _leading_comments(rows: Sequence[Cells]) -> int:
+    """How many rows are comments. NumPy and others put the header behind a `#` too."""
+    count = next((i for i, row in enumerate(rows) if any(row) and row[0][:1] != "#"), 0)
+    marked = [index for index in range(count) if any(rows[index])]
+    if not marked:
+        return 0
+    last, first, below = rows[marked[-1]], rows[count], rows[count + 1 :]
+    if not all(re.match(r"#(\s|#|$)", rows[index][0]) for index in marked[1:-1] or marked[:1]):
+        # Such as `#id` or the colour `#ff0000`, unless the width says otherwise.
+        return count if all(len(rows[index]) != len(first) for index in marked) else 0
+    has_numbers = any(_NUMBER.fullmatch(cell) for row in below for cell in row)
+    is_header = not any(map(_NUMBER.fullmatch, first)) and not _looks_like_data(first, below)
+    is_comment = len(last) != len(first) or (is_header and (has_numbers or len(marked) > 1))
+    return count if is_comment else marked[-1]
 
 
 def _could_be_header(row: Cells, width: int) -> bool:

@@ -31,9 +31,16 @@ def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> TableType | N
         return None
     if cells.parse_booleans(values).null_count <= len(values) // 1000:
         return "boolean"
-    if _nearly_all(number_count(values), values):
-        return "category" if numbers.are_codes(values).true_count else "number"
-    if _nearly_all(_date_count(values), values):
+    # Beside a few codes "unknown" is one more code, and beside quantities it is their absence.
+    stated = values.filter(pc.invert(cells.have_no_value(values)))
+    is_absence = len(stated) >= len(values) * 0.9 or len(stated.unique()) > _MOST_NUMBERED_CLASSES
+    is_absence |= (
+        len(stated) > 0 and pc.match_substring_regex(values, r"(?i)inf|#|\d\.").true_count > 0
+    )
+    stated = stated if is_absence else values
+    if _nearly_all(number_count(stated), stated):
+        return "category" if numbers.look_like_codes(stated).true_count else "number"
+    if _nearly_all(_date_count(stated), stated):
         return "datetime"
     words = pc.mean(pc.count_substring(values, " ")).as_py() + 1
     is_long = words >= 4 or pc.mean(pc.binary_length(values)).as_py() >= 80
@@ -48,7 +55,8 @@ def number_count(values: pa.Array) -> int:
     return max(count, len(values) - numbers.parse_numbers(values, ",").null_count)
 
 
-def is_identifier(name: str, values: pa.Array, kind: ColumnType) -> bool:
+def is_identifier(name: str, values: pa.Array, kind: ColumnType, share: float = 1.0) -> bool:
+    """`share` is that of all rows which the values are drawn from."""
     values = values.drop_null()
     if len(values) < _FEWEST_ROWS_FOR_IDENTIFIERS or kind not in ("number", "category"):
         return False
@@ -61,6 +69,9 @@ def is_identifier(name: str, values: pa.Array, kind: ColumnType) -> bool:
         return False
     extremes = pc.min_max(values).as_py()
     counts_rows = extremes["min"] in (0, 1) and extremes["max"] < 1.02 * distinct + 1
+    if share < 1:
+        rows, gap = distinct / share, 0.01 * extremes["max"]
+        counts_rows = 0 <= extremes["min"] <= gap and 0.7 * rows < extremes["max"] < 1.1 * rows
     return counts_rows or bool(_IDENTIFIER_NAME.search(name))
 
 

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from pipeline.config.data import Data
 from pipeline.inputs import bad_rows
 from pipeline.inputs.bad_rows import BadRow
+from pipeline.inputs.remarks import Remarks
 from pipeline.records.layout import ColumnLayout, Layout
-from pipeline.tables.layouts import infer_column, with_spellings
+from pipeline.tables.layouts import infer_column, notes_on_years, with_spellings
 from pipeline.tables.raw import TableFile, unnamed
-from pipeline.tables.reader import read
+from pipeline.tables.reader import read, require_alike
 from pipeline.tables.source import TableSource, sample_with_rows
 from trainer_module.errors import DataError, counted
 from trainer_module.progress import watcher
@@ -30,7 +31,9 @@ class Inspection:
     def batches(self) -> Iterator[pa.RecordBatch]:
         good = bad = 0
         examples: list[BadRow] = []
+        remarks = Remarks()
         for chunk in (chunk for file in self._files for chunk in read(file, self.layout)):
+            remarks.add(chunk.remarks)
             good, bad = good + len(chunk.rows), bad + len(chunk.bad_rows)
             examples = [*examples, *chunk.bad_rows][: bad_rows.SHOWN]
             if bad and not self._allowed_share:
@@ -38,6 +41,8 @@ class Inspection:
             yield chunk.rows
         if bad > self._allowed_share * (good + bad):
             raise DataError(f"{bad_rows.describe(examples, bad)}\n{TableSource.bad_row_advice}")
+        for line in [*notes_on_years(self.layout.columns, self.layout.options), *remarks.lines()]:
+            watcher().noted(line)
         if bad:
             watcher().noted(f"Left out {counted(bad, 'bad row')}.")
 
@@ -67,6 +72,7 @@ class Inspection:
         return {"rows": count, "columns": described}
 
     def _inferred_layout(self, data: Data) -> Layout:
+        require_alike(self._files)
         sample = sample_with_rows(
             self._files, ", ".join(file.path.name for file in self._files[:3])
         )
@@ -81,4 +87,4 @@ class Inspection:
             elif name != unnamed(index):
                 columns.append(ColumnLayout(name=name, type="category", role="ignored"))
         options = data.read_options
-        return Layout(columns=with_spellings(columns, sample, options), options=options)
+        return Layout(columns=with_spellings(columns, sample, options, ()), options=options)

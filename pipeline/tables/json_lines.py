@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.json
 
 from pipeline.config.data import ReadOptions
-from pipeline.tables.raw import RawBatch, StoredNumber, TableFile, text_batch
-from pipeline.tables.streams import require_sane_row, text_blocks
+from pipeline.inputs.bad_rows import BadRow
+from pipeline.tables.raw import CellKind, RawBatch, TableFile, kind_batch, text_batch
+from pipeline.tables.streams import require_sane_row, text_blocks, windows
 from trainer_module.dataset import as_batch
 from trainer_module.errors import DataError
 
@@ -35,31 +36,46 @@ class JsonLinesFile(TableFile):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         _, head = next(self._blocks(), (1, b""))
-        if head.lstrip().startswith(b"["):
-            raise DataError(f"{path} is one JSON array. Write it with one object on each line.")
-        kinds: dict[str, set[type]] = {}
-        for row in filter(None, map(_object_in, head.split(b"\n")[:_SAMPLE_LINES])):
-            for key, value in row.items():
-                kinds.setdefault(key, set()).update([] if value is None else [type(value)])
-        if head.strip() and not kinds:
+        self._kinds: dict[str, set[type]] = {}
+        self._learn_keys(head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+        if head.strip() and not self._kinds:
             raise DataError(f"{path}, line 1: expected one JSON object on each line.")
-        types = {key: _TYPES_BY_KINDS.get(frozenset(found)) for key, found in kinds.items()}
+        # Writers leave out the keys that have no value, so the first lines may lack some.
+        for text in self._windows or (text for _, text in itertools.islice(self._blocks(), 2)):
+            if self._parse_with_arrow(text) is None:
+                self._learn_keys(text.split(b"\n"))
+        self.names = self.checked_names(list(self._kinds))
+
+    def spread(self) -> tuple[Iterable[RawBatch], float]:
+        if not self._windows:
+            return super().spread()
+        share = sum(map(len, self._windows)) / self.path.stat().st_size
+        return [self._parse(text, 1) for text in self._windows], share
+
+    @property
+    def _windows(self) -> list[bytes]:
+        return windows(self.path, self.options.encoding)
+
+    def _learn_keys(self, lines: list[bytes]) -> None:
+        for row in filter(None, map(_object_in, lines)):
+            for key, value in row.items():
+                self._kinds.setdefault(key, set()).update([] if value is None else [type(value)])
+        types = {key: _TYPES_BY_KINDS.get(frozenset(found)) for key, found in self._kinds.items()}
         # Stated, because Arrow would make timestamps of text and floats of long whole numbers.
         self._schema = pa.schema(types) if all(t is not None for t in types.values()) else None
-        self._keys = list(kinds)
-        self.names = self.checked_names(self._keys)
 
     def batches(self) -> Iterator[RawBatch]:
-        for line, text in self._blocks():
-            rows = self._parse_with_arrow(text)
-            if rows is None:
-                yield self._parse_by_line(text, line)
-            else:
-                yield RawBatch(rows.rename_columns(self.names), partial(_places, text, line))
+        return (self._parse(text, line) for line, text in self._blocks())
+
+    def _parse(self, text: bytes, line: int) -> RawBatch:
+        if (rows := self._parse_with_arrow(text)) is None:
+            return self._parse_by_line(text, line)
+        return RawBatch(rows.rename_columns(self.names), partial(_places, text, line, len(rows)))
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
         line, pending = 1, b""
-        for block in itertools.chain(text_blocks(self.path, self.options.encoding), [b"\n"]):
+        blocks = text_blocks(self.path, self.options.encoding, self.assumptions)
+        for block in itertools.chain(blocks, [b"\n"]):
             pending += block if b"\n" in block else block.replace(b"\r", b"\n")
             whole, line_end, pending = pending.rpartition(b"\n")
             if whole.strip():
@@ -81,17 +97,23 @@ class JsonLinesFile(TableFile):
         records, places, malformed = [], [], []
         for line, content in enumerate(text.split(b"\n"), first_line):
             row = _object_in(content)
-            if row is not None and (late := row.keys() - self._keys):
-                reason = (
-                    f"this key is not in the first {_SAMPLE_LINES:,} lines; give it there as null"
-                )
+            if row is not None and (late := row.keys() - self._kinds):
+                reason = "this key is too rare to be found; give it in the first line, as null"
                 malformed.append(self.bad_row(line, reason, content.decode(), min(late)))
             elif row is not None:
-                records.append([_as_cell(row.get(key)) for key in self._keys])
+                records.append([row.get(key) for key in self._kinds])
                 places.append(line)
             elif content.strip():
                 malformed.append(self.bad_row(line, "expected one JSON object", content.decode()))
-        return RawBatch(text_batch(records, self.names), lambda: places, malformed, records)
+        return json_batch(records, self.names, places, malformed)
+
+
+def json_batch(
+    records: list[list[Any]], names: list[str], places: Sequence[int], malformed: list[BadRow]
+) -> RawBatch:
+    texts = [list(map(_as_cell, record)) for record in records]
+    kinds = [[CellKind(type(value) in (int, float)) for value in record] for record in records]
+    return RawBatch(text_batch(texts, names), lambda: places, malformed, kind_batch(kinds, names))
 
 
 def _object_in(line: bytes) -> dict[str, Any] | None:
@@ -103,13 +125,13 @@ def _object_in(line: bytes) -> dict[str, Any] | None:
 
 
 def _as_cell(value: Any) -> str | None:
-    if type(value) in (int, float):
-        return StoredNumber(json.dumps(value))
     text = (
         value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     )
     return text and text.encode(errors="replace").decode()  # JSON allows half a surrogate pair.
 
 
-def _places(text: bytes, first_line: int) -> list[int]:
+def _places(text: bytes, first_line: int, rows: int) -> Sequence[int]:
+    if text.count(b"\n") == rows:
+        return range(first_line, first_line + rows)
     return [line for line, content in enumerate(text.split(b"\n"), first_line) if content.strip()]

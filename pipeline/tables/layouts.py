@@ -1,6 +1,6 @@
 """Decides from the config and a sample how a table is read: its layout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,8 @@ from pipeline.tables.cells import Spelling
 from pipeline.tables.raw import unnamed
 from pipeline.tables.reader import convert_column
 from pipeline.tables.sample import Sample
-from pipeline.tables.spellings import shown_spellings
+from pipeline.tables.spellings import last_year_of, shown_spellings
+from pipeline.tables.units import unit_of
 from trainer_module.dataset import ColumnType, Role
 from trainer_module.errors import DataError, listing
 
@@ -36,7 +37,8 @@ def lay_out(
         elif name != unnamed(index):
             notes.append(f'The column "{name}" is empty, so it is left out.')
             columns.append(ColumnLayout(name=name, type="category", role="ignored"))
-    columns = with_spellings(columns, sample, data.read_options)
+    columns = with_spellings(columns, sample, data.read_options, known)
+    notes += notes_on_years(columns, data.read_options)
     layout = Layout(columns=columns, options=data.read_options, label_map=data.label_map)
 
     rows = typed_sample(sample, layout)
@@ -45,7 +47,7 @@ def lay_out(
         if column.role == "label":
             columns[index] = _as_label(column, rows[name], sample, data, earlier, schema)
         elif column.role == "feature" and name not in data.types:
-            if _is_identifier(column, rows[name], earlier):
+            if _is_identifier(column, rows[name], earlier, sample.share):
                 columns[index] = column.model_copy(update={"role": "identifier"})
             elif not (earlier or column.is_declared) and _is_mostly_numbers(column, rows[name]):
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
@@ -58,16 +60,17 @@ def lay_out(
 
 def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayout | None:
     if name in sample.unreadable:
-        problem = f"holds {sample.unreadable[name]}, which a table cannot use."
-        raise DataError(f'The column "{name}" {problem} List it in data.ignore.')
+        raise DataError(f'The column "{name}" {sample.unreadable[name]}')
     kind = inference.infer_type(sample.evidence(name), options.missing)
     return None if kind is None else ColumnLayout(name=name, type=kind)
 
 
 def with_spellings(
-    columns: Sequence[ColumnLayout], sample: Sample, options: ReadOptions
+    columns: Sequence[ColumnLayout], sample: Sample, options: ReadOptions, known: Collection[str]
 ) -> list[ColumnLayout]:
+    """The `known` columns are the live model's, whose values must keep their meaning."""
     evidence = {name: sample.evidence(name) for name in sample.columns}
+    columns = [_with_scale(column, sample, options, column.name in known) for column in columns]
 
     def has_na(column: ColumnLayout) -> bool:
         values = evidence[column.name]
@@ -83,6 +86,27 @@ def with_spellings(
         else column
         for column in shown_spellings(evidence, columns, options)
     ]
+
+
+def notes_on_years(columns: Sequence[ColumnLayout], options: ReadOptions) -> list[str]:
+    return [
+        f'Two-digit years in "{c.name}" are read as up to {c.last_year}; see data.last_year.'
+        for c in columns
+        if c.last_year and not options.last_year
+    ]
+
+
+def _with_scale(
+    column: ColumnLayout, sample: Sample, options: ReadOptions, is_known: bool
+) -> ColumnLayout:
+    name, is_stored = column.name, column.name in sample.stored_percents
+    if column.read_as == "number" and not (is_known and (column.unit or is_stored)):
+        unit = unit_of(name, sample.evidence(name), is_stored, column.is_declared)
+        return column.model_copy(update={"unit": unit})
+    if column.read_as == "datetime" and (options.last_year or not is_known):
+        year = options.last_year or last_year_of(name, sample.evidence(name))
+        return column.model_copy(update={"last_year": year})
+    return column
 
 
 def typed_sample(sample: Sample, layout: Layout) -> pa.RecordBatch:
@@ -178,10 +202,12 @@ def _boolean_words(texts: pa.Array) -> tuple[str, str]:
     return false or ("no" if is_yes_no else "false"), true or ("yes" if is_yes_no else "true")
 
 
-def _is_identifier(column: ColumnLayout, values: pa.Array, earlier: ColumnLayout | None) -> bool:
+def _is_identifier(
+    column: ColumnLayout, values: pa.Array, earlier: ColumnLayout | None, share: float
+) -> bool:
     if earlier and earlier.role in ("feature", "identifier") and not earlier.is_declared:
         return earlier.role == "identifier"
-    return inference.is_identifier(column.name, values, column.type)
+    return inference.is_identifier(column.name, values, column.type, share)
 
 
 def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:

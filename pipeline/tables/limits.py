@@ -2,6 +2,8 @@
 
 MAX_COLUMNS = 10_000
 MAX_ROW_BYTES = 16 * 2**20
+MAX_DOCUMENT_BYTES = 128 * 2**20
+"""Of a JSON document, which is held in memory."""
 MAX_EXPANSION = 500
 """How many times its own size a compressed file may unpack to, beyond `FREE_EXPANSION_BYTES`."""
 FREE_EXPANSION_BYTES = 64 * 2**20

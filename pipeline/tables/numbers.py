@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 _UNIT = r"(?:\p{Sc}|%|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)\b)"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
+_SIGNS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _LARGEST = 3e38  # Models compute in float32.
 
 
@@ -31,10 +32,15 @@ def are_codes(texts: pa.Array) -> pa.Array:
     return pc.match_substring_regex(texts, r"^(?:0\d+|[-+]?\d{16,})$")
 
 
+def look_like_codes(texts: pa.Array) -> pa.Array:
+    """As `are_codes`, which row keys depend on, and also such as 038.9."""
+    return pc.or_(are_codes(texts), pc.match_substring_regex(texts, r"^0\d+\.\d+$"))
+
+
 def units_in(texts: pa.Array) -> list[str]:
     marked = texts.filter(pc.match_substring_regex(texts, r"[^-\d.,]"))
     found = pc.extract_regex(marked, f"(?P<unit>{_UNIT})").drop_null()
-    return sorted(found.field("unit").unique().to_pylist())
+    return sorted({_SIGNS.get(unit, unit) for unit in found.field("unit").unique().to_pylist()})
 
 
 def decimal_mark_of(texts: pa.Array) -> str | None:
@@ -53,6 +59,19 @@ def first_ambiguous(texts: pa.Array) -> str | None:
     texts = texts.filter(pc.match_substring(texts, ","))
     differs = pc.not_equal(parse_numbers(texts, "."), parse_numbers(texts, ","))
     return next(iter(texts.filter(differs)[:1].to_pylist()), None)
+
+
+def first_grouped_by_points(texts: pa.Array, is_likely: bool) -> str | None:
+    """Such as 1.200 beside 950: a writer that pads to three decimals would have written 950.000."""
+    texts = _without_decoration(texts)
+    pointed = texts.filter(pc.match_substring(texts, "."))
+    is_grouped = pc.match_substring_regex(pointed, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+    if not len(pointed) or is_grouped.false_count:
+        return None
+    has_whole = pc.match_substring_regex(texts, r"^[-+]?[1-9]\d{0,2}$").true_count
+    is_padded = pc.ends_with(pointed, "0").true_count
+    is_in_doubt = (has_whole or is_padded) if is_likely else has_whole and is_padded
+    return pointed[0].as_py() if is_in_doubt else None
 
 
 def _without_decoration(texts: pa.Array) -> pa.Array:

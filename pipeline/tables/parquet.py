@@ -1,9 +1,11 @@
 """Parquet files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -12,6 +14,7 @@ from pipeline.tables.raw import RawBatch, TableFile
 from trainer_module.errors import DataError
 
 _BATCH_ROWS = 65_536
+_SPREAD_GROUPS = 8
 
 
 class ParquetFile(TableFile):
@@ -28,15 +31,28 @@ class ParquetFile(TableFile):
         self.names = self.checked_names([stored[index] for index in self._kept])
 
     def batches(self) -> Iterator[RawBatch]:
+        return self._batches(None, _BATCH_ROWS)
+
+    def spread(self) -> tuple[Iterable[RawBatch], float]:
+        metadata = pq.read_metadata(self.path)
+        if (count := metadata.num_row_groups) < _SPREAD_GROUPS or metadata.num_rows < 2**18:
+            return super().spread()
+        groups = [index * (count - 1) // (_SPREAD_GROUPS - 1) for index in range(_SPREAD_GROUPS)]
+        starts = [b for group in groups for b in islice(self._batches([group], 2**13), 1)]
+        return starts, sum(len(batch.rows) for batch in starts) / metadata.num_rows
+
+    def _batches(self, groups: list[int] | None, size: int) -> Iterator[RawBatch]:
         first = 1
         try:
-            with pq.ParquetFile(self.path, buffer_size=2**20) as file:
-                batches = file.iter_batches(_BATCH_ROWS, use_threads=False)
+            # Spark's timestamps would overflow as nanoseconds, where 9999-12-31 means "never".
+            options = {"buffer_size": 2**20, "coerce_int96_timestamp_unit": "us"}
+            with pq.ParquetFile(self.path, **options) as file:
+                batches = file.iter_batches(size, groups, use_threads=False)
                 if not file.metadata.num_rows:  # Its columns still have their types.
                     batches = [pa.RecordBatch.from_pylist([], file.schema_arrow)]
                 for batch in batches:
                     rows = batch.select(self._kept).rename_columns(self.names)
-                    yield RawBatch(rows, partial(range, first, first + len(rows)))
+                    yield RawBatch(rows, partial(np.arange, first, first + len(rows)))
                     first += len(rows)
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None

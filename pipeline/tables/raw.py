@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from pathlib import Path
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.config.data import ReadOptions
 from pipeline.inputs.bad_rows import BadRow
@@ -15,27 +19,43 @@ from trainer_module.dataset import ROW_KEY, SOURCE
 from trainer_module.errors import DataError
 
 
-class StoredNumber(str):
-    """The text of a cell that a workbook or JSON stores as a number. It has no spelling."""
+class CellKind(IntEnum):
+    """What a workbook or JSON says of a cell, besides its text."""
 
-    __slots__ = ()
+    WRITTEN = 0
+    NUMBER = 1
+    """It has no spelling, so its point is a decimal point."""
+    PERCENT = 2
+    """A number that the sheet shows a hundred times as large, with a percent sign."""
+    UNCOMPUTED = 3
+    """A formula whose value the file lacks."""
 
 
 @dataclass(frozen=True)
 class RawBatch:
     rows: pa.RecordBatch
-    places: Callable[[], Sequence[int]]
-    """The line or row number of each row. It can be slow, and is only needed for errors."""
+    places: Callable[[], Sequence[int] | np.ndarray]
+    """The line or row number of each row."""
     malformed: list[BadRow] = field(default_factory=list)
-    records: Sequence[Sequence[str | None]] = ()
-    """The rows' cells, where some may be a `StoredNumber`."""
+    kinds: pa.RecordBatch | None = None
+    """The `CellKind` of each cell, where columns of text may hold other cells."""
+    omissions: Counter[str] = field(default_factory=Counter)
+
+    def are(self, name: str, *wanted: CellKind) -> pa.Array:
+        if self.kinds is None or name not in self.kinds.schema.names:
+            return pa.repeat(False, len(self.rows))
+        return pc.is_in(self.kinds[name], pa.array(wanted, pa.int8()))
 
     def stored_numbers(self, name: str) -> pa.Array:
-        """Whether each cell of a column of text is a number in the file."""
-        if not self.records:
-            return pa.repeat(False, len(self.rows))
-        index = self.rows.schema.get_field_index(name)
-        return pa.array([type(record[index]) is StoredNumber for record in self.records])
+        return self.are(name, CellKind.NUMBER, CellKind.PERCENT)
+
+    def taken(self, indices: np.ndarray) -> Self:
+        return replace(
+            self,
+            rows=self.rows.take(indices),
+            places=lambda: np.asarray(self.places())[indices],
+            kinds=None if self.kinds is None else self.kinds.take(indices),
+        )
 
 
 class TableFile(ABC):
@@ -47,15 +67,23 @@ class TableFile(ABC):
     """The decimal mark, where the format itself suggests one."""
     stores_numbers = False
     """Whether the format tells a number from a text, cell by cell."""
+    may_group_with_points = False
+    """Whether the format is one in which `1.200` is as likely twelve hundred."""
     has_types = False
     """Whether the format gives each column one type for the whole file."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
         self.options = options
+        self.assumptions: dict[str, str] = {}
+        """What reading has assumed so far, as in `Remarks`."""
 
     @abstractmethod
     def batches(self) -> Iterator[RawBatch]: ...
+
+    def spread(self) -> tuple[Iterable[RawBatch], float]:
+        """Rows from all over the file, and their share of it. A format that can seek skips some."""
+        return self.batches(), 1.0
 
     def bad_row(self, place: int, reason: str, content: str, column: str | None = None) -> BadRow:
         where = f"{self.unit} {place:,}"
@@ -84,3 +112,16 @@ def unnamed(index: int) -> str:
 def text_batch(records: Sequence[Sequence[str | None]], names: list[str]) -> pa.RecordBatch:
     columns = list(zip(*records, strict=True)) or [()] * len(names)
     return pa.RecordBatch.from_arrays([pa.array(cells, pa.string()) for cells in columns], names)
+
+
+def kind_batch(kinds: Sequence[Sequence[CellKind]], names: list[str]) -> pa.RecordBatch:
+    by_column = np.array(kinds, np.int8).reshape(len(kinds), len(names)).T
+    return pa.RecordBatch.from_arrays(list(map(pa.array, by_column)), names)
+
+
+def bytes_of(texts: pa.Array) -> np.ndarray:
+    """All the cells' text, for a look that is much quicker than a kernel on each cell."""
+    if not len(texts) or texts.buffers()[2] is None:
+        return np.zeros(0, np.uint8)
+    ends = np.frombuffer(texts.buffers()[1], np.int32)[[texts.offset, texts.offset + len(texts)]]
+    return np.frombuffer(texts.buffers()[2], np.uint8)[ends[0] : ends[1]]

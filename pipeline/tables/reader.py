@@ -1,6 +1,7 @@
 """Reads one file by a layout: typed rows, and the rows that do not fit it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -8,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import cells, numbers
 from pipeline.tables.cells import Converted, Spelling
-from pipeline.tables.raw import RawBatch, TableFile, text_batch
-from pipeline.tables.sample import plain_or_refuse
+from pipeline.tables.raw import CellKind, RawBatch, TableFile, text_batch
+from pipeline.tables.sample import plain_or_refuse, uncomputed
 from pipeline.tables.spellings import FileSpellings
-from trainer_module.errors import DataError, suggestion
+from pipeline.tables.units import with_percent_signs
+from trainer_module.errors import DataError, listing, suggestion
 
 
 def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Iterator[Chunk]:
@@ -30,12 +33,32 @@ def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Itera
         yield _convert(file, batch, layout, columns, spellings, for_prediction)
 
 
+def require_alike(files: Sequence[TableFile]) -> None:
+    """Refuses a file that is another table, such as a list of the columns' meanings."""
+    headers = Counter(frozenset(file.names) for file in files if file.names)
+    sizes = {frozenset(file.names): file.path.stat().st_size for file in files}
+    usual = max(headers, key=lambda names: (headers[names], sizes[names]), default=frozenset())
+    for file in files:
+        if (
+            file.names
+            and len(usual.intersection(file.names)) < min(len(usual), len(file.names)) / 2
+        ):
+            theirs = listing(next(f.names for f in files if frozenset(f.names) == usual))
+            raise DataError(
+                f"{file.path} differs from the other files: it has the columns "
+                f"{listing(file.names)}, and they have {theirs}. To leave it out, start its name "
+                "with _, or make data.path a pattern that only they match, such as part-*.csv."
+            )
+
+
 def require_columns(file: TableFile, layout: Layout, for_prediction: bool) -> list[ColumnLayout]:
     columns = [c for c in layout.columns if c.role == "feature" or not for_prediction]
     for column in columns:
         if file.names and column.name not in file.names and not column.is_optional:
             others = sorted(set(file.names) - set(layout.by_name))
             hint = f" {suggestion(column.name, others)}" if others else ""
+            if not for_prediction and column.role == "feature":
+                hint += " If only some files have it, list it in data.ignore."
             raise DataError(f'{file.path} has no column "{column.name}".{hint}')
     return columns
 
@@ -47,7 +70,8 @@ def convert_column(
         raw = _mapped(cells.as_text(cells.plain(raw)), layout.label_map)
     refuse_codes = strict and not column.is_declared
     as_read = column.model_copy(update={"type": column.read_as})
-    values, is_bad = cells.convert(raw, as_read, spelling, layout.options.missing, refuse_codes)
+    done = cells.convert(raw, as_read, spelling, layout.options.missing, refuse_codes)
+    values, is_bad = done.values, done.is_bad
     if column.boolean_words:
         values = pc.if_else(values, column.boolean_words[1], column.boolean_words[0])
     elif column.read_as != column.type:
@@ -55,7 +79,7 @@ def convert_column(
     elif column.role == "weight" or column.name == layout.split.time:
         is_negative = pc.less(values, 0) if column.role == "weight" else False
         is_bad = pc.or_kleene(values.is_null(), is_negative)
-    return Converted(values, is_bad)
+    return Converted(values, is_bad, done.without_value)
 
 
 def _convert(
@@ -66,14 +90,21 @@ def _convert(
     spellings: FileSpellings,
     for_prediction: bool,
 ) -> Chunk:
-    converted, for_keys = {}, {}
+    converted, for_keys, remarks = {}, {}, Remarks(batch.omissions.copy(), dict(file.assumptions))
     for column in columns:
-        name, raw = column.name, _raw_column(file, batch.rows, column)
+        name, raw = column.name, _raw_column(file, batch, column)
+        spellings.review(column, raw)
         convert = partial(convert_column, raw, column, layout, strict=not for_prediction)
         done, has_point = convert(spellings.by_column[name]), spellings.with_a_point(batch, name)
         if has_point is not None:
-            pairs = zip(convert(Spelling(".")), done, strict=True)
-            done = Converted(*(pc.if_else(has_point, *pair) for pair in pairs))
+            pointed = convert(Spelling("."))
+            done = done._replace(
+                values=pc.if_else(has_point, pointed.values, done.values),
+                is_bad=pc.if_else(has_point, pointed.is_bad, done.is_bad),
+            )
+        if done.without_value:
+            what = f'infinities, errors and words for "missing" in the column "{name}"'
+            remarks.omissions[what] += done.without_value
         converted[name] = done
         is_respelled = (
             has_point is not None or spellings.for_keys[name] != spellings.by_column[name]
@@ -94,17 +125,21 @@ def _convert(
         for index, row in zip(indices.tolist(), batch.rows.take(indices).to_pylist(), strict=True):
             content = json.dumps(row, default=str, ensure_ascii=False)
             reason = _reason(row[column.name], column, spellings.by_column[column.name])
-            bad_rows.append(file.bad_row(places[index], reason, content, column.name))
-    if not dropped.any():
-        return Chunk(rows, bad_rows, batch.rows, hashed=hashed, records=batch.records)
-    hashed = hashed.filter(~dropped) if hashed else None
-    return Chunk(rows.filter(~dropped), bad_rows, batch.rows.filter(~dropped), hashed=hashed)
+            bad_rows.append(file.bad_row(int(places[index]), reason, content, column.name))
+    if dropped.any():
+        kept = np.flatnonzero(~dropped)
+        rows, batch, hashed = rows.take(kept), batch.taken(kept), hashed and hashed.take(kept)
+    return Chunk(rows, bad_rows, batch.rows, remarks, hashed, batch.kinds, batch.places)
 
 
-def _raw_column(file: TableFile, rows: pa.RecordBatch, column: ColumnLayout) -> pa.Array:
+def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Array:
+    rows = batch.rows
     try:
+        if batch.kinds and batch.are(column.name, CellKind.UNCOMPUTED).true_count:
+            raise DataError(f'The column "{column.name}" {uncomputed(file)}')
         if column.name in rows.schema.names:
-            return plain_or_refuse(file, column.name, rows[column.name])
+            shown = with_percent_signs(batch, column.name) if column.unit == "%" else None
+            return shown or plain_or_refuse(file, column.name, rows[column.name])
     except DataError:
         if column.role != "ignored":
             raise

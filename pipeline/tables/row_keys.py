@@ -49,7 +49,7 @@ def _text_bits(values: pa.Array) -> np.ndarray:
     texts = cells.present(encoded.dictionary, cells.MISSING_VALUE)
     exact = pc.if_else(numbers.are_codes(texts), None, texts)
     readings = (numbers.parse_numbers(exact, "."), cells.parse_booleans(texts))
-    times = dates.parse_dates(texts, day_first=None).cast(pa.int64())
+    times = dates.parse_dates(texts, day_first=None, for_keys=True).cast(pa.int64())
     as_number = pc.coalesce(*(r.cast(pa.float64(), safe=False) for r in (*readings, times)))
     is_word = pc.and_(as_number.is_null(), texts.is_valid()).to_numpy(zero_copy_only=False)
     words = pc.fill_null(texts, "").to_numpy(zero_copy_only=False)

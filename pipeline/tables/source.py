@@ -9,7 +9,9 @@ from pipeline.config.data import Data, MediaOptions
 from pipeline.inputs import splits
 from pipeline.inputs.files import (
     NOT_DATA,
+    SPAN_MARK,
     InputFile,
+    data_patterns,
     describe,
     files_at,
     input_files,
@@ -19,13 +21,14 @@ from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.records.category_spelling import respelled
 from pipeline.records.layout import Layout
-from pipeline.tables.formats import open_table
+from pipeline.tables.formats import open_input
 from pipeline.tables.layouts import lay_out, training_spellings, typed_sample
 from pipeline.tables.leakage import leak_warnings
 from pipeline.tables.offsets import with_offsets
+from pipeline.tables.partitions import partitioned, values_in
 from pipeline.tables.raw import TableFile
-from pipeline.tables.reader import read
-from pipeline.tables.sample import Sample, sample_of
+from pipeline.tables.reader import read, require_alike
+from pipeline.tables.sample import Sample, first_texts, sample_of
 from pipeline.tables.spellings import spellings_in
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
 
@@ -44,6 +47,7 @@ class TableSource(Source):
         _require_table_settings(data)
         files, notes = self.find_files()
         tables = list(map(self.open, files))
+        require_alike(tables)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
         unknown = _unknown_columns(data, names, describe(files), live)
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
@@ -51,9 +55,17 @@ class TableSource(Source):
         sample = sample_with_rows(tables, describe(files))
 
         known = live.by_name if live else {}
-        layout, layout_notes = lay_out(sample, data, known, precedent.curated_types)
+        unused = _partitions_to_ignore(data, files, live)
+        ignoring = data.model_copy(update={"ignore": (*data.ignore, *unused)})
+        layout, layout_notes = lay_out(sample, ignoring, known, precedent.curated_types)
+        layout_notes += [
+            f'The folders "{name}=…" are no feature. data.types makes them one.' for name in unused
+        ]
+        layout_notes += {
+            k: v for table in tables[::-1] for k, v in table.assumptions.items()
+        }.values()
         # What is ambiguous in the first file is asked about now, and not in the middle of a run.
-        spellings_in(tables[0], sample_of(tables[:1]).columns, layout.columns)
+        spellings_in(tables[0], first_texts(tables[0]), layout.columns)
         layout = layout.model_copy(update={"split": data.split})
         if not any(column.role == "feature" for column in layout.columns):
             raise DataError(
@@ -74,17 +86,20 @@ class TableSource(Source):
     def find_files(self) -> tuple[list[InputFile], list[str]]:
         """Returns the files, and what the user should know about them."""
 
-        def has_rows(path: Path) -> bool:
-            return any(len(b.rows) or b.malformed for b in self.open(InputFile(path)).batches())
+        patterns = {key: pattern for key, pattern, _ in data_patterns(self.data)}
+
+        def has_rows(file: InputFile) -> bool:
+            return any(len(batch.rows) or batch.malformed for batch in self.open(file).batches())
 
         def find(pattern: str, key: str, is_span: bool) -> list[InputFile]:
-            paths = filter(has_rows, files_at(pattern)) if is_span else matching_files(pattern, key)
-            return [InputFile(path) for path in paths]
+            if is_span:
+                return list(filter(has_rows, partitioned(files_at(pattern), patterns[key])))
+            return partitioned(matching_files(pattern, key), pattern)
 
         return input_files(self.data, find)
 
     def open(self, file: InputFile) -> TableFile:
-        return open_table(file.path, self.data.read_options)
+        return open_input(file, self.data.read_options)
 
     def groups(self, files: Sequence[InputFile]) -> list[FileGroup]:
         return [(file,) for file in files]
@@ -117,6 +132,20 @@ class TableSource(Source):
             "#   floors: {accuracy: 0.9}" if classes else "#   ceilings: {rmse: 10}",
             "#   slices: [some_column]",
         ]
+
+
+def _partitions_to_ignore(data: Data, files: Sequence[InputFile], live: Layout | None) -> list[str]:
+    """A span's own folder, and any that the live model's callers do not know to supply."""
+    folders = (values_in(Path(pattern, "file")) for _, pattern, _ in data_patterns(data))
+    spans = {name for some in folders for name, v in some.items() if SPAN_MARK.search(v or "")}
+    is_used = {c.name: c.role != "ignored" for c in live.columns} if live else {}
+    return [
+        name
+        for name in values_in(files[0].path)
+        if name in (files[0].facts or ())
+        if not is_used.get(name, not (live or name in spans))
+        if name not in (*data.types, *data.ignore, data.label, data.weight)
+    ]
 
 
 def _require_table_settings(data: Data) -> None:

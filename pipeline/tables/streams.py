@@ -3,7 +3,9 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.storage.encoding import guess_encoding
+from pipeline.storage.encoding import encoding_of
 from pipeline.tables import limits
 from trainer_module.errors import DataError
 
@@ -21,6 +23,10 @@ FIRST_BLOCK_BYTES = 2**20
 """Small, because `check` and `init` read no further."""
 BLOCK_BYTES = 8 * 2**20
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+_LARGE_BYTES = 8 * 2**20
+_WINDOWS = 48
+_WINDOW_BYTES = 2**16
 
 
 def blocks(path: Path) -> Iterator[bytes]:
@@ -35,14 +41,15 @@ def blocks(path: Path) -> Iterator[bytes]:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', '') or error}.") from None
 
 
-def text_blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
+def text_blocks(path: Path, encoding: str | None, assumptions: dict[str, str]) -> Iterator[bytes]:
     """Blocks of UTF-8 without a byte order mark. They end between characters, not between lines."""
     decoder, lines = None, 0
     for block in blocks(path):
-        # The first character beyond ASCII may come late, and only that tells the encoding.
+        # ASCII is the same in every candidate, and the first other character may come late.
         if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4096]):
-            is_whole = len(block) not in (FIRST_BLOCK_BYTES, BLOCK_BYTES)
-            encoding = encoding or guess_encoding(block, is_whole)
+            is_stated, encoding = bool(encoding), encoding or encoding_of(block)
+            if encoding == "cp1252" and not is_stated:
+                assumptions["encoding"] = _assumed_western(path, block)
             decoder = codecs.getincrementaldecoder(encoding)()
         if decoder:
             try:
@@ -59,6 +66,27 @@ def text_blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
         raise _not_text(path, lines + 1, encoding)
 
 
+def windows(path: Path, encoding: str | None) -> list[bytes]:
+    """Whole lines of UTF-8 from all over a large file. None of a small, packed or wide one."""
+    size = path.stat().st_size
+    with _opened(path) as file:
+        is_plain = isinstance(file, io.BufferedReader) and b"\0" not in file.read(4096)
+        if size <= _LARGE_BYTES or not is_plain:
+            return []
+        found = []
+        for index in range(_WINDOWS):
+            file.seek((size - _WINDOW_BYTES) * index // (_WINDOWS - 1))
+            lines = file.read(_WINDOW_BYTES).partition(b"\n")[2]
+            lines = lines[: lines.rfind(b"\n") + 1]
+            if lines.count(b"\n") < 20:
+                return []
+            found.append(lines)
+    if all(map(bytes.isascii, found)):
+        return found
+    encoding = encoding or encoding_of(b"".join(found))
+    return [lines.decode(encoding, "replace").encode() for lines in found]
+
+
 def require_sane_expansion(path: Path, unpacked_bytes: int) -> None:
     if limits.is_over_expanded(unpacked_bytes, path.stat().st_size):
         raise DataError(
@@ -71,6 +99,17 @@ def require_sane_row(path: Path, line: int, size_bytes: int) -> None:
     if size_bytes > limits.MAX_ROW_BYTES:
         limit = limits.MAX_ROW_BYTES // 2**20
         raise DataError(f"{path}, line {line:,}: the row is over the limit of {limit} MB.")
+
+
+def _assumed_western(path: Path, block: bytes) -> str:
+    found = re.search(rb"[\x80-\xff][\w\x80-\xff]{0,20}", block)
+    assert found, "ASCII is taken for UTF-8."
+    before = re.split(rb"\W", block[max(found.start() - 20, 0) : found.start()])[-1]
+    word = (before + found[0]).decode("cp1252", "replace")
+    return (
+        f'{path.name} is not UTF-8, and is read as Windows-1252, which gives "{word}". '
+        "If that is wrong, set data.encoding, such as cp1250 or cp1251."
+    )
 
 
 def _not_text(path: Path, line: int, encoding: str | None) -> DataError:

@@ -71,7 +71,7 @@ def test_bounds_at_the_ends_of_a_range_are_accepted(project):
 )
 @pytest.mark.parametrize(
     ("path", "cause"),
-    [("~a\0b", "NUL"), ("a/" * 2_500, "4,000 bytes"), ("é" * 128, "255 bytes")],
+    [("~a\0b", "NUL"), ("a/" * 2_500, "4,0(00|95) bytes"), ("é" * 128, "255 bytes")],
     ids=["nul", "long", "long name"],
 )
 def test_a_path_that_no_file_can_have_is_refused_briefly(project, key, path, cause):

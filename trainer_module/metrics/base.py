@@ -46,6 +46,20 @@ class Metric(ABC):
     def values_of(self, totals: Totals) -> Sequence[float]:
         return self.values(totals.dense(self.width))
 
+    def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+        """How wrong each row is: by default, from the first score of that row alone."""
+        terms = sparse.csr_array(self.terms(rows, outputs))
+        terms.sum_duplicates()
+        each = (slice(*ends) for ends in itertools.pairwise(terms.indptr))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scores = [self.values_of(Totals(terms.indices[at], terms.data[at]))[0] for at in each]
+        return self._as_losses(np.array(scores, float))
+
+    def _as_losses(self, scores: np.ndarray) -> np.ndarray:
+        if self.names[0] in self.lower_is_better:
+            return scores
+        return -scores if self.names[0] in self.unbounded else 1 - scores
+
     def by_class(self, totals: Totals) -> ClassScores | None:
         """The scores by which the gate watches each class."""
         return None
@@ -91,6 +105,9 @@ class Mean(Metric):
     def values(self, sums: np.ndarray) -> Sequence[float]:
         return [sums[0] / sums[1]]
 
+    def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+        return self._as_losses(np.asarray(self._of(rows, outputs), float))
+
 
 class Scorecard:
     """Several metrics, with their sums side by side in one vector."""
@@ -115,6 +132,11 @@ class Scorecard:
             entries.append((own.row, own.col.astype(np.int64) + start, own.data * weights[own.row]))
         places, columns, values = map(np.concatenate, zip(*entries, strict=True))
         return Sums.of(places, columns, values, len(rows))
+
+    def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+        """By the first metric that is an error, or else by the first. NaN where it has no value."""
+        errors = (metric for metric in self._metrics if metric.names[0] in metric.lower_is_better)
+        return next(errors, self._metrics[0]).row_losses(rows, outputs)
 
     def rows(self, totals: Totals) -> int:
         return round(totals.part(self._row_column, 1).values.sum())

@@ -21,3 +21,5 @@ class Chart(Record):
     names: list[str] = []
     """Of a matrix's columns."""
     has_diagonal: bool = False
+    x_is_time: bool = False
+    """Whether x is in milliseconds since 1970."""

@@ -35,6 +35,9 @@ class Errors(Metric):
         variance = mean_square - mean**2
         return [np.sqrt(squared), absolute, 1 - squared / variance if variance > 0 else np.nan]
 
+    def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+        return abs(outputs["prediction"].astype(np.float64) - rows[self._label.name].to_numpy())
+
     def charts(self, totals: Totals) -> Sequence[Chart]:
         counts = totals.dense(self.width)[5:]
         centres = (self._EDGES[1:] + self._EDGES[:-1]) / 2 * self._label.deviation

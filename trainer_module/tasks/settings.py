@@ -1,5 +1,11 @@
 """Where users' tasks import the base classes of their settings from."""
 
-from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings, TaskSettings
+from trainer_module.task_settings import (
+    AFTER_TRANSFORM,
+    Needs,
+    SupervisedSettings,
+    TaskSettings,
+    UnloadedSettings,
+)
 
-__all__ = ["AFTER_TRANSFORM", "Needs", "SupervisedSettings", "TaskSettings"]
+__all__ = ["AFTER_TRANSFORM", "Needs", "SupervisedSettings", "TaskSettings", "UnloadedSettings"]

@@ -7,22 +7,29 @@ import tensorflow as tf
 from trainer_module.tensors import Tensors, padded_to
 from trainer_module.vision.settings import MAX_PIXELS
 
-_HEADER_BYTES = 2**12
 _EXIF_MARK = b"Exif\0\0"
+_XMP_MARK = b"http://ns.adobe.com/xap/1.0/\0"
+_XMP_ORIENTATION = r'(?s)\C*?tiff:Orientation(?:="|>)([1-8])\C*'
 _ORIENTATION_TAG = 0x0112
+_LONG = 4
 _JPEG_RATIOS = (1, 2, 4, 8)
 
 
 def decode_images(
-    encoded: tf.Tensor, size: tuple[int, int], keep_proportions: bool, equalize: bool
+    encoded: tf.Tensor,
+    size: tuple[int, int],
+    keep_proportions: bool,
+    equalize: bool,
+    levels: tuple[float, float] | None = None,
 ) -> Tensors:
     """Returns "pixels", for `unpack`, and each upright image's "original_size".
 
-    An image that keeps its proportions lies in the top left corner, on black.
+    An image that keeps its proportions lies in the top left corner, on black. `levels` are the
+    values for black and for white in a PNG of 16 bits.
     """
 
     def decode(one: tf.Tensor) -> Tensors:
-        image, original = _upright(one, at_least=max(size))
+        image, original = _upright(one, max(size), levels)
         target = tf.constant(size)
         if keep_proportions:
             target = tf.cast(tf.maximum(tf.round(original * fitting(original, size)), 1), tf.int32)
@@ -55,9 +62,11 @@ def _words(size: tuple[int, int]) -> int:
     return -(-size[0] * size[1] * 3 // 8)
 
 
-def _upright(encoded: tf.Tensor, at_least: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _upright(
+    encoded: tf.Tensor, at_least: int, levels: tuple[float, float] | None
+) -> tuple[tf.Tensor, tf.Tensor]:
     """A large JPEG is decoded at a half, a quarter or an eighth of its size."""
-    header = tf.io.decode_raw(encoded, tf.uint8, fixed_length=_HEADER_BYTES)
+    header = tf.io.decode_raw(encoded, tf.uint8, fixed_length=32)
     header, is_jpeg = tf.cast(header, tf.int64), tf.io.is_jpeg(encoded)
     is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
     with tf.control_dependencies([tf.Assert(is_jpeg | is_png, ["An image is not JPEG or PNG."])]):
@@ -75,10 +84,14 @@ def _upright(encoded: tf.Tensor, at_least: int) -> tuple[tf.Tensor, tf.Tensor]:
             for ratio in _JPEG_RATIOS
         ]
         chosen = tf.where(is_jpeg, tf.reduce_sum(tf.cast(is_enough, tf.int32)), len(decoders))
-        image = tf.switch_case(chosen, [*decoders, partial(tf.io.decode_png, encoded, 3)])
+        decoders.append(partial(tf.io.decode_png, encoded, 3))
+        if levels:
+            chosen += tf.cast(is_png & (header[24] == 16), tf.int32)
+            decoders.append(partial(_eight_bits, encoded, *levels))
+        image = tf.switch_case(chosen, decoders)
 
     # Orientations 5 to 8 are 1 to 4 after a transposition.
-    turn = tf.where(is_jpeg, _orientation(header) - 1, 0)
+    turn = tf.cond(is_jpeg, lambda: _orientation(encoded) - 1, lambda: tf.zeros([], tf.int64))
     image, size = tf.cond(
         turn >= 4, lambda: (tf.transpose(image, [1, 0, 2]), size[::-1]), lambda: (image, size)
     )
@@ -86,23 +99,59 @@ def _upright(encoded: tf.Tensor, at_least: int) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.ensure_shape(tf.reverse(image, axes), [None, None, 3]), size
 
 
-def _orientation(header: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8, as the first directory of the EXIF block gives it."""
-    windows = [header[index : index - len(_EXIF_MARK)] == b for index, b in enumerate(_EXIF_MARK)]
-    is_mark = tf.reduce_all(windows, axis=0)
-    start = tf.argmax(tf.cast(is_mark, tf.int32)) + len(_EXIF_MARK)
-    is_big_endian = header[start] == ord("M")
-    directory = start + _numbers(header, start + 4, 4, is_big_endian)
-    count = tf.minimum(_numbers(header, directory, 2, is_big_endian), 64)
+def _eight_bits(encoded: tf.Tensor, black: float, white: float) -> tf.Tensor:
+    values = tf.cast(tf.io.decode_png(encoded, 3, tf.uint16), tf.float32)
+    return tf.saturate_cast(tf.round(255 * (values - black) / (white - black)), tf.uint8)
+
+
+def _orientation(jpeg: tf.Tensor) -> tf.Tensor:
+    """From 1 to 8, as the first directory of the EXIF block gives it, or else XMP."""
+    exif, xmp = _metadata(jpeg)
+    block = tf.cast(tf.io.decode_raw(exif + b"\0", tf.uint8), tf.int64)
+    is_big_endian = block[0] == ord("M")
+    directory = _numbers(block, tf.constant(4, tf.int64), 4, is_big_endian)
+    count = tf.minimum(_numbers(block, directory, 2, is_big_endian), 1024)
     entries = directory + 2 + 12 * tf.range(count)
-    is_tag = _numbers(header, entries, 2, is_big_endian) == _ORIENTATION_TAG
-    found = tf.reduce_sum(tf.where(is_tag, _numbers(header, entries + 8, 2, is_big_endian), 0))
-    return tf.where(tf.reduce_any(is_mark) & (found >= 1) & (found <= 8), found, 1)
+    tags, kinds, shorts = (_numbers(block, entries + at, 2, is_big_endian) for at in (0, 2, 8))
+    values = tf.where(kinds == _LONG, _numbers(block, entries + 8, 4, is_big_endian), shorts)
+    digit = tf.strings.regex_replace(xmp, _XMP_ORIENTATION, r"\1")
+    in_xmp = tf.strings.to_number(tf.where(digit == xmp, "1", digit), tf.int64)
+    found = tf.concat([values[tags == _ORIENTATION_TAG], [in_xmp]], axis=0)[0]
+    return tf.where((found >= 1) & (found <= 8), found, 1)
 
 
-def _numbers(header: tf.Tensor, at: tf.Tensor, width: int, is_big_endian: tf.Tensor) -> tf.Tensor:
+def _metadata(jpeg: tf.Tensor) -> list[tf.Tensor]:
+    """The EXIF and the XMP block, from a walk over the segments in front of the pixels."""
+
+    def has_more(at: tf.Tensor, *_blocks: tf.Tensor) -> tf.Tensor:
+        marker = _part(jpeg, at, 2)
+        return (_part(marker, 0, 1) == b"\xff") & (marker != b"\xff\xda")
+
+    def step(at: tf.Tensor, *blocks: tf.Tensor) -> list[tf.Tensor]:
+        head = tf.cast(tf.io.decode_raw(_part(jpeg, at, 4), tf.uint8, fixed_length=4), tf.int32)
+        length = tf.maximum(256 * head[2] + head[3], 2)
+        body = _part(jpeg, at + 4, tf.where(head[1] == 0xE1, length - 2, 0))
+        found = [
+            tf.where(
+                (_part(body, 0, len(mark)) == mark) & (block == ""),
+                _part(body, len(mark), -1),
+                block,
+            )
+            for mark, block in zip((_EXIF_MARK, _XMP_MARK), blocks, strict=True)
+        ]
+        return [tf.ensure_shape(value, []) for value in (at + 2 + length, *found)]
+
+    return tf.while_loop(has_more, step, [2, "", ""], maximum_iterations=256)[1:]
+
+
+def _part(text: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
+    """Empty past the end, where `substr` would fail."""
+    return tf.strings.substr(text, tf.minimum(start, tf.strings.length(text)), length)
+
+
+def _numbers(block: tf.Tensor, at: tf.Tensor, width: int, is_big_endian: tf.Tensor) -> tf.Tensor:
     places = tf.range(width, dtype=tf.int64)
-    found = tf.gather(header, tf.minimum(at[..., None] + places, _HEADER_BYTES - 1))
+    found = tf.gather(block, tf.minimum(at[..., None] + places, tf.size(block, tf.int64) - 1))
     return tf.reduce_sum(found * 256 ** tf.where(is_big_endian, places[::-1], places), axis=-1)
 
 

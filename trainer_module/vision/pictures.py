@@ -47,4 +47,8 @@ def side_by_side(pictures: Sequence[np.ndarray], least_height: int = 0) -> np.nd
 
 
 def _opened(encoded: bytes) -> Image.Image:
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(encoded))).convert("RGB")
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded)))
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits, and not scale them.
+        values = np.asarray(image, np.float32)
+        image = Image.fromarray(255 * (values - values.min()) / max(np.ptp(values), 1))
+    return image.convert("RGB")

@@ -18,7 +18,7 @@ class Cell(keras.layers.Layer):
         self.kernel = self.add_weight((3, 3, inputs + width, gates * width), name=f"{name}_kernel")
         self.bias = self.add_weight((gates * width,), "zeros", name=f"{name}_bias")
         if kind == "gru":
-            self.news = self.add_weight((3, 3, inputs + width, width), name=f"{name}_reason_to_run")
+            self.news = self.add_weight((3, 3, inputs + width, width), name=f"{name}_news")
             self.news_bias = self.add_weight((width,), "zeros", name=f"{name}_news_bias")
         self.built = True
 

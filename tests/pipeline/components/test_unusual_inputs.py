@@ -45,7 +45,7 @@ def odd_paths(tmp_path_factory):
 
 
 def test_columns_that_are_empty_in_the_train_split_are_named_and_never_used(odd_paths):
-    assert 'nothing is learned from: "score", "seen", "shop"' in odd_paths.first_notes
+    assert '"score", "seen", "shop" are empty in the train split' in odd_paths.first_notes
     usual = {"spend": [0.1] * 2, "plan": ["plus"] * 2, "visits": [3.0] * 2}
     rows = batch(**usual, score=[None, 9.5], seen=[None, "2024-05-06"], shop=[None, "north"])
     absent, present = odd_paths.first_model.predict(rows)["probabilities"]

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tensorflow_data_validation as tfdv
 import tensorflow_model_analysis as tfma
 from ml_metadata import MetadataStore
+from tensorflow_metadata.proto.v0.anomalies_pb2 import Anomalies
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 
@@ -72,7 +73,9 @@ def test_stock_components_take_our_channels(trained):
     file = trained.output("StatisticsGen_2", "statistics/Split-test/FeatureStats.pb")
     assert tfdv.load_stats_binary(str(file)).datasets[0].num_examples == rows
     for name in ("ExampleValidator_2", "ExampleValidator_3"):
-        assert trained.output(name, "anomalies/Split-test/SchemaDiff.pb").exists()
+        found = trained.output(name, "anomalies/Split-test/SchemaDiff.pb").read_bytes()
+        anomalies = Anomalies.FromString(found)
+        assert (len(anomalies.baseline.feature), dict(anomalies.anomaly_info)) == (4, {})
 
     files = list(map(str, trained.output("BulkInferrer", "inference_result").glob("*.gz")))
     logs = [PredictionLog.FromString(r.numpy()) for r in tf.data.TFRecordDataset(files, "GZIP")]

@@ -17,10 +17,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.config.data import Data
-from pipeline.inputs.files import files_at_argument
 from pipeline.tables import limits, streams
-from pipeline.tables.formats import open_table
+from pipeline.tables.formats import open_input
 from pipeline.tables.inspection import Inspection
+from pipeline.tables.partitions import tables_at_argument
 from trainer_module.errors import DataError, SettingError
 
 CLEAN = "name,size\nJosé,1.5\nZoë €,0\n"
@@ -30,7 +30,7 @@ CLEAN_ROWS = {"name": ["José", "Zoë €"], "size": [1.5, 0]}
 def inspect(path, **options):
     data = Data(path=str(path), label="", **options)
     return Inspection(
-        [open_table(f, data.read_options) for f in files_at_argument(str(path))], data
+        [open_input(file, data.read_options) for file in tables_at_argument(str(path))], data
     )
 
 
@@ -165,9 +165,9 @@ def test_na_is_missing_among_words_where_the_numbers_use_it_too(read):
         ("x;n\n1,234;1\n5,678;1\n", "Set data.decimal", {"decimal": ","}, 1.234),
         ("x;n\n$1;1\n€2;1\n", "mixes the units", {"types": {"x": "category"}}, "$1"),
         (
-            "x;n\nunknown;1\n1;1\n2;1\n",
+            "x;n\nsecret;1\n1;1\n2;1\n",
             'line 2, column "x".*\n.*data.missing',
-            {"missing": ["unknown"]},
+            {"missing": ["secret"]},
             None,
         ),
     ],
@@ -186,9 +186,9 @@ def test_an_ambiguous_file_names_the_setting_that_settles_it(read, text, message
         ("", "no data"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4: expected 2 cells, found 3"),
         ("a,b,c\n1,2\n3,4\n", 'line 2, column "c": expected 3 cells, found 2'),
-        ("a,b\n1,2\n3,inf\n4,5\n", '"inf" is not a number'),
+        ("a,b\n1,2\n3,1e40\n4,5\n", '"1e40" is not a number'),
         ("a,b\n30/01/2024,2\n30/02/2024,2\n15/03/2024,2\n", '"30/02/2024" is not a date'),
-        ("a,b\né,1\n".encode() + b"\xff,2\n", "line 3: this is not valid utf-8"),
+        ("a,b\né,1\n".encode("utf-8-sig") + b"\xff,2\n", "line 3: this is not valid utf-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "Cannot read"),
         (gzip.compress(b"a,b\n" + b"1" * 2**25, mtime=0), "over the limit of 16 MB"),
         (",".join(f"c{i}" for i in range(10_001)) + "\n", "the limit is 10,000"),

@@ -26,7 +26,7 @@ def decoded(content, equalize=False):
 
 
 def assert_as_pillow_sees_it(content):
-    checked, expected = checked_image(content), pixels_of(content)
+    checked, expected = checked_image(content), pixels_of(content)["pixels"]
     pixels, size = decoded(checked["image"])
     assert size == [checked["height"], checked["width"]] == list(expected.shape[:2])
     assert abs(pixels - tf.image.resize(expected, SIZE, antialias=True).numpy()).mean() < 4

@@ -31,7 +31,8 @@ class DetectionTask(Task):
 
     def preprocess(self, columns: Tensors) -> Tensors:
         settings, label, most = self.settings, self.dataset.label, self.settings.max_boxes
-        decoded = decode_images(columns["image"], settings.size, True, settings.equalize)
+        levels = self.dataset.column("image").levels
+        decoded = decode_images(columns["image"], settings.size, True, settings.equalize, levels)
         boxes = tf.map_fn(
             lambda cell: padded_to(parse_array(cell, self.dataset.column("boxes")), [most]),
             columns["boxes"],

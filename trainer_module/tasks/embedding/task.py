@@ -31,7 +31,8 @@ class EmbeddingTask(Task):
     needs_row_index = True
 
     def preprocess(self, columns: Tensors) -> Tensors:
-        decoded = decode_images(columns["image"], self._stored_size, False, self.settings.equalize)
+        size, levels = self._stored_size, self.dataset.column("image").levels
+        decoded = decode_images(columns["image"], size, False, self.settings.equalize, levels)
         return {"pixels": decoded["pixels"]}
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:

@@ -43,7 +43,8 @@ class ImageClassificationTask(SupervisedTask):
     inference_batch_size = 32
 
     def preprocess(self, columns: Tensors) -> Tensors:
-        decoded = decode_images(columns["image"], self.settings.size, False, self.settings.equalize)
+        settings, levels = self.settings, self.dataset.column("image").levels
+        decoded = decode_images(columns["image"], settings.size, False, settings.equalize, levels)
         return {"pixels": decoded["pixels"], **self.preprocess_label(columns)}
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:

@@ -1,15 +1,18 @@
-"""Copies the examples as `tf.Example` records, in the runs whose own components read those."""
+"""The examples in the forms that stock components read, made only in the runs that have those."""
 
 import json
 from pathlib import Path
 from typing import Any, ClassVar
 
 import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
 from tfx.types.standard_artifacts import Examples
 
 from pipeline.code_digests import own_code
 from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
 from pipeline.components.cached_stage import CachedStage, StageOutput
+from pipeline.validation.partial_statistics import as_lists
 from trainer_module.dataset import Dataset, row_groups
 from trainer_module.errors import counted
 from trainer_module.tf_examples import to_tf_examples
@@ -41,3 +44,29 @@ class TfExamples(CachedStage):
         split_names = json.dumps(Dataset.of_examples(self.paths["examples"]).splits)
         formats = {"payload_format": "FORMAT_TF_EXAMPLE", "file_format": "tfrecords_gzip"}
         return {"tf_examples": {"split_names": split_names, **formats}}
+
+
+class ListExamples(CachedStage):
+    """Parquet in which each cell is a list, without which the stock StatisticsGen fails."""
+
+    inputs: ClassVar = {"examples": Examples}
+    outputs: ClassVar = {"list_examples": Examples}
+
+    def ingredients(self) -> dict[str, Any]:
+        return {"the examples": self.record_of("examples").fingerprint, **own_code(__file__)}
+
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
+        dataset = Dataset.of_examples(self.paths["examples"])
+        columns = [column.name for column in dataset.validated_columns if column.is_plain]
+        for split in dataset.splits:
+            (folder := outputs["list_examples"] / f"Split-{split}").mkdir()
+            groups = row_groups(self.paths["examples"], dataset.shards_of(split))
+            for index, group in enumerate(groups):
+                lists = pa.table(as_lists(group.load(columns)))
+                pq.write_table(lists, folder / f"data-{index:05d}.parquet")
+        return StageOutput(counted(len(columns), "column"))
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        split_names = json.dumps(Dataset.of_examples(self.paths["examples"]).splits)
+        formats = {"payload_format": "FORMAT_PARQUET", "file_format": "FILE_FORMAT_PARQUET"}
+        return {"list_examples": {"split_names": split_names, **formats}}

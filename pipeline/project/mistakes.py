@@ -1,0 +1,94 @@
+"""`errors`: the held-out rows of a run, worst first."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import pyarrow as pa
+
+from pipeline.config.config import Config
+from pipeline.config.loader import LoadedConfig
+from pipeline.gate.mistakes import labels_of, predictions_of
+from pipeline.metadata.runs import Run, all_runs, run_named
+from pipeline.outputs import safe_output, writing_output
+from pipeline.prediction.model import Model
+from pipeline.prediction.sorting import descending
+from pipeline.prediction.writers import writer_for
+from pipeline.project.results import Predictions
+from pipeline.records.origins import origins_of
+from pipeline.records.root import Root
+from pipeline.registry.candidates import Candidate, candidate_of
+from pipeline.storage.digests import DigestMemo
+from pipeline.storage.leases import in_use
+from trainer_module.dataset import Dataset, row_groups
+from trainer_module.errors import ConfigError, suggestion
+from trainer_module.locations import resolved
+from trainer_module.progress import watcher
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tasks.registry import create_task
+
+HELD_OUT = ("eval", "test")
+
+
+def errors(
+    loaded: LoadedConfig, output: str, run: str | None, splits: Sequence[str]
+) -> Predictions:
+    chosen, candidate = judged_run(loaded, run)
+    dataset, model = Dataset.of_examples(candidate.examples), Model.of(candidate)
+    for split in set(splits) - set(dataset.splits):
+        hint = suggestion(split, dataset.splits)
+        raise ConfigError(f'--split: there is no split "{split}". {hint}')
+    if not dataset.label.name and candidate.layout.needs.kind != "episodes":
+        raise ConfigError("The data has no labels, so no row is wrong.")
+    path = safe_output(loaded, resolved(output))
+    writer, count = writer_for(path, model.metadata), 0
+    watcher().stage_started("Scoring")
+    with ExitStack() as leases, writing_output(path) as draft, writer(draft) as write:
+        for folder in model.sources:
+            leases.enter_context(in_use(folder))
+        scored = _scored(candidate, task_of(chosen, loaded), dataset, splits or HELD_OUT)
+        for rows in descending(scored, "loss"):
+            write(rows)
+            count += len(rows)
+    return Predictions(rows=count, output=output, model=str(model))
+
+
+def judged_run(loaded: LoadedConfig, run: str | None) -> tuple[Run, Candidate]:
+    """By default the latest that reached a verdict."""
+    root = Root.of(loaded.require_valid())
+    runs = all_runs(root)
+    chosen = run_named(runs if run else [each for each in runs if each.metrics] or runs, run)
+    return chosen, candidate_of(chosen, DigestMemo(root.digest_memo))
+
+
+def task_of(run: Run, loaded: LoadedConfig) -> TaskSettings:
+    """The run's own settings. A user's file is taken from where the config has it now."""
+    theirs, ours = Config.model_validate(run.config).task, loaded.config.task
+    is_same_class = theirs.type.rpartition("/")[2] == ours.type.rpartition("/")[2]
+    return theirs.model_copy(update={"type": ours.type}) if is_same_class else theirs
+
+
+def _scored(
+    candidate: Candidate, settings: TaskSettings, dataset: Dataset, splits: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    from trainer_module.served import ServedModel
+
+    model, scorecard = ServedModel(candidate.model), create_task(settings, dataset).scorecard()
+    is_table = all(column.is_plain for column in dataset.columns)
+    others = [c.name for c in dataset.columns if is_table and c.role != "label"]
+    for shard in (shard for shard in dataset.shards if shard.split in splits):
+        for group in row_groups(candidate.examples, [shard]):
+            rows = group.load()
+            outputs = model.predict(rows)
+            names = [
+                name for name in ("file", "place") if name in rows.schema.names and not is_table
+            ]
+            columns = {
+                **{name: rows[name] for name in names},
+                **origins_of(candidate.examples, shard.file, group.start, len(rows)),
+                "split": pa.repeat(shard.split, len(rows)),
+                "label": labels_of(rows, dataset),
+                "prediction": predictions_of(rows, outputs, dataset),
+                "loss": pa.array(scorecard.row_losses(rows, outputs), from_pandas=True),
+            }
+            kept = {f"{name}_input" if name in columns else name: rows[name] for name in others}
+            yield pa.RecordBatch.from_pydict(columns | kept)
