@@ -1,10 +1,11 @@
 """The problems that can be found without running. Built-in tasks need no TensorFlow for it."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import pyarrow as pa
 from pydantic import ValidationError
 
 from pipeline.config.columns import unknown_column
@@ -71,7 +72,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
     for finder in (
         lambda: _task_problems(task, config.gate, train.monitor, found),
         lambda: _bound_problems(config.gate, task.type in BUILT_IN),
-        lambda: _slice_problems(config.gate, columns, found),
+        lambda: _slice_problems(config.gate, columns and [*columns, *task.derived_columns()], found),
         lambda: unknown_validation_columns(config.validation, columns),
         lambda: _training_problems(train, config.data.sources or (), found),
         lambda: _origin_problems(train, root, registry, live),
@@ -101,6 +102,23 @@ def require_readable_start(checked: Checked) -> None:
 def require_known_metrics(gate: Gate, known: Sequence[str]) -> None:
     if problems := list(_unknown_metrics(_gate_metrics(gate), known)):
         raise SettingErrors(problems)
+
+
+def require_few_slices(gate: Gate, derived: Mapping[str, pa.Array]) -> None:
+    """A derived column has values only once TensorFlow has computed it."""
+    for index, part in ((i, part) for i, spec in enumerate(gate.slices) for part in spec):
+        key, values = f"gate.slices.{index}", derived.get(name := column_of(part))
+        if values is not None and isinstance(part, str):
+            for problem in _too_many_slices(key, name, values):
+                raise problem
+        elif values is not None and values.type != pa.float64():
+            raise SettingError(key, f'ranges need a number, and "{name}" is none.')
+
+
+def _too_many_slices(key: str, name: str, values: pa.Array) -> Iterator[SettingError]:
+    if len(values.unique()) > _MOST_SLICES_OF_A_COLUMN:
+        advice = f"For ranges, write {{column: {name}, edges: [10, 20]}}."
+        yield SettingError(key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values. {advice}')
 
 
 def _gate_metrics(gate: Gate) -> dict[str, str | None]:
@@ -151,6 +169,9 @@ def _task_problems(
         yield from explain(error, model, task.model_dump(), ("task",)).values()
         return
     if found:
+        yield from settings.column_problems(found.layout.by_name)
+    found = found if found and found.is_representative else None
+    if found:
         # The sample may lack classes that come later; the Trainer checks again with all of them.
         problems = settings.problems(found.classes)
         yield from (p for p in problems if found.is_whole or "no class" not in p.problem)
@@ -189,11 +210,8 @@ def _slice_problems(
         elif not isinstance(part, str):
             if column.type != "number" and column.role != "ignored":
                 yield SettingError(key, f'ranges need a number, and "{name}" is a {column.type}.')
-        elif key != "gate.groups" and len(found.sample[name].unique()) > _MOST_SLICES_OF_A_COLUMN:
-            advice = f"For ranges, write {{column: {name}, edges: [10, 20]}}."
-            yield SettingError(
-                key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values. {advice}'
-            )
+        elif key != "gate.groups":
+            yield from _too_many_slices(key, name, found.sample[name])
 
 
 def _training_problems(

@@ -23,14 +23,18 @@ def own_code(stage_file: str, *libraries: str) -> dict[str, object]:
     return {"Headrace's code": value_digest(digests), **{name: version(name) for name in libraries}}
 
 
-def task_code(task_type: str) -> dict[str, object]:
+def task_code(task_type: str, *functions: str) -> dict[str, object]:
     file, is_built_in = source_file(task_type), task_type in BUILT_IN
     modules = [] if is_built_in else user_modules(file)
     own = _closure(file, None if is_built_in else file.parent) - set(modules)
     return {
         "task.type": task_type.rpartition("/")[2],
         "the task's code": value_digest(sorted(map(_digest, own))),
-        **{path.relative_to(file.parent).as_posix(): _digest(path) for path in modules},
+        **{
+            path.relative_to(entry.parent).as_posix(): _digest(path)
+            for entry in user_files(task_type, *functions)
+            for path in user_modules(entry)
+        },
     }
 
 

@@ -57,13 +57,12 @@ def require_safe(
         raise ConfigError(f"{output} belongs to the root {config.root}. {_ADVICE}")
 
     # A user's task is not imported just to ask it, so its data counts as tables.
-    skipped = source_for(config.data, Needs(kind=config.task.reads)).skipped_names
-    patterns = [(key, pattern) for key, pattern, _ in data_patterns(config.data)]
-    if config.data.image_folder:
-        patterns.append(("data.image_folder", config.data.image_folder))
-    for key, pattern in patterns:
+    source = source_for(config.data, Needs(kind=config.task.reads))
+    for key, pattern in source.patterns():
         what = f"training data, by {key}"
-        require_unread(output, pattern, what, skipped, is_folder)
+        require_unread(output, pattern, what, source.skipped_names, is_folder)
+    if output.suffix == ".sql":
+        raise ConfigError(f"{output} is named like a query. {_ADVICE}")
     # A table or a COCO file may name images anywhere, and no output is itself an image.
     if output.suffix.lower() in IMAGE_SUFFIXES and _exists(output):
         raise ConfigError(f"{output} is an image, which may be training data. {_ADVICE}")
@@ -110,7 +109,7 @@ def _inputs(config: Config, config_file: Path | None) -> Iterator[tuple[str, Pat
         yield "the checkpoint of train.init_from", Path(config.train.init_from.checkpoint)
     for file in config.task.files():
         yield "a file that the task reads", file
-    for entry in user_files(config.task.type, config.components):
+    for entry in user_files(*config.task.user_code(), config.components):
         yield "your code", entry
         with suppress(OSError, SyntaxError):  # Whatever loads the file reports these.
             for file in user_modules(entry):

@@ -48,3 +48,13 @@ def serving(project, *options):
             yield Client(re.search(r"http://127\.0\.0\.1:\d+", line)[0])
         finally:
             server.terminate()
+
+
+def certificate_in(folder):
+    """A certificate for loopback that signs itself, and its key."""
+    certificate, key = folder / "server.crt", folder / "server.key"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext"
+    names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), names, *files], check=True, capture_output=True)
+    return certificate, key

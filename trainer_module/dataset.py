@@ -18,6 +18,8 @@ Kind = Literal["table", "images", "boxes", "tiles", "episodes"]
 """The kinds of data that a task can read."""
 
 SPLITS = ("train", "eval", "test")
+GAP = "gap"
+"""The split of the rows just before `test`, which only a refit learns from."""
 DEFAULT_SOURCE = "data"
 ROW_KEY = "__row_key__"
 """The column with each row's 64-bit hash. Duplicates, and rows of one group, share it."""
@@ -46,6 +48,10 @@ class Column(Record):
     """Of an array, with None where rows may differ."""
     offset: float = 0.0
     """Of a number that float32 would blur. The model takes it as float64, and subtracts this."""
+    is_exact: bool = False
+    """Of such a number: whether Transform also gets what the rounding to float32 left over."""
+    is_hidden: bool = False
+    """Of a feature that only derived columns are made from. The model does not see it."""
     levels: tuple[float, float] | None = None
     """Of an image with 16 bits: the values for black and for white."""
 

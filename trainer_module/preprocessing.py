@@ -9,11 +9,11 @@ import tensorflow_transform as tft
 from trainer_module.dataset import Dataset
 from trainer_module.literal_paths import literal_path
 from trainer_module.task import Task
-from trainer_module.tensors import Tensors, graph_names
+from trainer_module.tensors import Tensors, graph_columns, graph_names, rest_name
 
 
 def preprocessing_fn(task: Task) -> Callable[[Tensors], Tensors]:
-    names = graph_names(task.dataset.used_columns)
+    names = graph_names(graph_columns(task.dataset.used_columns))
     return lambda inputs: task.preprocess({name: inputs[key] for name, key in names.items()})
 
 
@@ -24,13 +24,18 @@ class Preprocessor(tf.Module):
         super().__init__()
         self.analysis = tft.TFTransformOutput(literal_path(transform_graph))
         self._layer = self.analysis.transform_features_layer()
-        names = graph_names(dataset.used_columns)
-        self._inputs = tuple((c.name, names[c.name], c.offset) for c in dataset.used_columns)
+        names = graph_names(graph_columns(dataset.used_columns))
+        self._inputs = tuple(
+            (c.name, names[c.name], c.offset, names.get(rest_name(c), ""))
+            for c in dataset.used_columns
+        )
 
     def __call__(self, columns: Tensors) -> Tensors:
         # tf.Transform takes no float64, so offsets are subtracted in front of its graph.
-        inputs = {
-            key: tf.cast(columns[name] - offset, tf.float32) if offset else columns[name]
-            for name, key, offset in self._inputs
-        }
+        inputs = {}
+        for name, key, offset, rest in self._inputs:
+            inputs[key] = tf.cast(columns[name] - offset, tf.float32) if offset else columns[name]
+            if rest:
+                left = columns[name] - offset - tf.cast(inputs[key], tf.float64)
+                inputs[rest] = tf.cast(left, tf.float32)
         return dict(self._layer(inputs))

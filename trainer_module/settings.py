@@ -90,6 +90,14 @@ def from_config_folder(path: str, info: ValidationInfo) -> str:
     return whole
 
 
+def _function_in_file(given: str, info: ValidationInfo) -> str:
+    file, _, function = given.rpartition(":")
+    if not (file.endswith(".py") and function.isidentifier()):
+        raise ValueError(f"expected a file and a function, as in extra.py:{info.field_name}")
+    return f"{from_config_folder(file, info)}:{function}"
+
+
+FunctionInFile = Annotated[str, AfterValidator(_function_in_file)]
 ConfigPath = Annotated[
     str, Field(min_length=1), AfterValidator(from_config_folder), PlainSerializer(portable, str)
 ]

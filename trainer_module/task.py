@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, final
 
 import keras
@@ -11,7 +12,7 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module.dataset import Dataset
+from trainer_module.dataset import Column, Dataset
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
 from trainer_module.step import Step
 from trainer_module.task_settings import TaskSettings
@@ -52,6 +53,14 @@ class Task(ABC):
     @abstractmethod
     def preprocess(self, columns: Tensors) -> Tensors:
         """The tf.Transform `preprocessing_fn`. In serving, the label and weight are missing."""
+
+    def after_analysis(self, transform_graph: Path) -> Sequence[Column]:
+        """May add files to Transform's output. Returns the features that `preprocess` has used."""
+        return self.dataset.features()
+
+    def derived_columns(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        """The values of the columns that the settings' `derived_columns` names."""
+        return {}
 
     @abstractmethod
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:

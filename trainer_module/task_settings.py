@@ -1,12 +1,12 @@
 """The `task` block of the config. Nothing here imports TensorFlow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, PositiveFloat
 
-from trainer_module.dataset import Kind
+from trainer_module.dataset import Column, Kind
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics import names
 from trainer_module.settings import Record, Settings, Share
@@ -24,6 +24,8 @@ class Needs(Record):
     fewest_frames: int = 0
     offsets: bool = False
     """Whether a number that float32 would blur is given as its distance from a typical value."""
+    inputs: list[str] = []
+    """The columns that derived ones are made from, which are read even if they are ignored."""
 
 
 class TaskSettings(Settings):
@@ -43,6 +45,18 @@ class TaskSettings(Settings):
     def files(self) -> Sequence[Path]:
         """The files that the model is built from, so that a change in one trains it again."""
         return ()
+
+    def user_code(self) -> Sequence[str]:
+        """The task's type, then any of the user's functions, as `file.py:name`."""
+        return [self.type]
+
+    def derived_columns(self) -> Mapping[str, str]:
+        """The expression of each column that the task computes, by which the gate may slice."""
+        return {}
+
+    def column_problems(self, columns: Mapping[str, Column]) -> Iterator[SettingError]:
+        """The settings that do not fit a table with these columns."""
+        yield from ()
 
     def for_transform(self) -> dict[str, Any]:
         fields = self.__class__.model_fields.items()

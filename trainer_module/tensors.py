@@ -80,6 +80,16 @@ def to_tensors(rows: pa.RecordBatch, columns: Sequence[Column]) -> Tensors:
     }
 
 
+def rest_name(column: Column) -> str:
+    return f"{column.name}\0rest"
+
+
+def graph_columns(columns: Sequence[Column]) -> list[Column]:
+    """The inputs of the Transform graph, which takes an exact number as two float32 terms."""
+    rests = [Column(name=rest_name(c), type="number") for c in columns if c.is_exact]
+    return [*columns, *rests]
+
+
 def graph_names(columns: Sequence[Column]) -> dict[str, str]:
     """A name for each column that TensorFlow accepts: its own, where that is possible."""
     # TensorFlow's node names ignore case.

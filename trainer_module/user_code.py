@@ -1,5 +1,6 @@
 """Imports a user's Python file, and finds that file's lines in an exception."""
 
+import ast
 import importlib
 import importlib.util
 import re
@@ -50,6 +51,19 @@ def module_at(path: Path) -> ModuleType:
             if file.startswith(str(path.parent)) and not file.startswith(_LIBRARY_FOLDERS):
                 _imported[new] = Path(file), Path(file).read_bytes()
     return module
+
+
+def function_problem(reference: str) -> str | None:
+    """What shows of `file.py:name` without importing the file, which may load TensorFlow."""
+    file, _, name = reference.rpartition(":")
+    try:
+        ast.parse(source := Path(file).read_bytes())
+    except OSError:
+        return f"there is no file {file}."
+    except SyntaxError as error:
+        return f"{file}:{error.lineno}: {error.msg}."
+    is_named = re.search(rf"\b{name}\b".encode(), source)
+    return None if is_named else f'{file} has no function "{name}".'
 
 
 def user_traceback(error: BaseException) -> str:

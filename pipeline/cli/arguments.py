@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from pipeline.config.document import is_query
 from trainer_module.settings import argument_problem
 
 
@@ -15,6 +16,11 @@ class CheckedPath(click.Path):
         if problem := argument_problem(value):
             self.fail(f"{problem}.", param, ctx)
         return super().convert(value, param, ctx)
+
+
+class PathOrQuery(CheckedPath):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if is_query(value) else super().convert(value, param, ctx)
 
 
 class FiniteRange(click.FloatRange):

@@ -125,6 +125,7 @@ def _history(found: dict[str, Any]) -> str:
         "config": [
             f"{key}: {json.dumps(v, ensure_ascii=False)}" for key, v in found["config"].items()
         ],
+        "query": (found["query"] or "").splitlines(),
         "inputs": [f"{file['sha256'][:12]}  {file['path']}" for file in inputs[:_MOST_FILES_SHOWN]],
     }
     if len(inputs) > _MOST_FILES_SHOWN:

@@ -1,18 +1,20 @@
 """`headrace init`."""
 
+import json
 import shlex
 from pathlib import Path
 
 import click
 
-from pipeline.cli.arguments import CheckedPath
+from pipeline.cli.arguments import CheckedPath, PathOrQuery
 from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.project import starter
 
 
 @click.command()
-@click.argument("data", type=CheckedPath(), required=False)
+@click.argument("data", type=PathOrQuery(), required=False)
+@click.option("--database", metavar="URL", help="Where DATA runs, if it is a query.")
 @click.option("--label", metavar="COL", help="The column to predict.")
 @click.option(
     "--ignore", metavar="COL", multiple=True, help="A column that the model must not see."
@@ -25,6 +27,7 @@ from pipeline.project import starter
 def init(
     terminal: Terminal,
     data: str | None,
+    database: str | None,
     label: str | None,
     ignore: tuple[str, ...],
     task: str | None,
@@ -32,7 +35,8 @@ def init(
     example: str | None,
     overrides: tuple[str, ...],
 ) -> None:
-    """Look at DATA and write a short, commented config."""
+    """Look at DATA, which is files or a query, and write a short, commented config."""
     do_without_pandas()
+    overrides += (f"data.database={json.dumps(database)}",) if database else ()
     written = starter.init(data, label, ignore, task, output, example, overrides)
     terminal.result(f"Wrote {written}. Next: headrace run {shlex.quote(str(written))}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.arguments import CheckedPath
+from pipeline.cli.arguments import PathOrQuery
 from pipeline.cli.command import (
     do_without_pandas,
     json_option,
@@ -14,13 +14,14 @@ from pipeline.cli.command import (
 )
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
+from pipeline.config.document import is_query
 from pipeline.prediction.writers import json_lines
 from pipeline.project.inspecting import inspection_of
 from trainer_module.errors import counted
 
 
 @click.command()
-@click.argument("data", type=CheckedPath())
+@click.argument("data", type=PathOrQuery())
 @json_option
 @click.option("--rows", "as_rows", is_flag=True, help="Print the rows as JSON Lines.")
 @set_option
@@ -28,16 +29,16 @@ from trainer_module.errors import counted
 def inspect(
     terminal: Terminal, data: str, as_json: bool, as_rows: bool, overrides: tuple[str, ...]
 ) -> None:
-    """Show a table as the pipeline reads it. DATA may also be a config."""
-    do_without_pandas()
-    inspection = inspection_of(data, overrides)
-    if as_rows:
-        for rows in inspection.batches():
-            if len(rows):
+    """Show a table as the pipeline reads it. DATA may also be a query or a config."""
+    if not is_query(data) and not data.lower().endswith((".yaml", ".yml")):
+        do_without_pandas()
+    with inspection_of(data, overrides) as inspection:
+        if as_rows:
+            for rows in filter(len, inspection.batches()):
                 terminal.result("\n".join(json_lines(rows)))
-    else:
+            return
         summary = inspection.summary()
-        terminal.result(json.dumps(summary, ensure_ascii=False) if as_json else _as_table(summary))
+    terminal.result(json.dumps(summary, ensure_ascii=False) if as_json else _as_table(summary))
 
 
 def _as_table(summary: dict[str, Any]) -> str:

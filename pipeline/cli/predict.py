@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pipeline.cli.arguments import CheckedPath
+from pipeline.cli.arguments import CheckedPath, PathOrQuery
 from pipeline.cli.command import with_config
 from pipeline.cli.terminal import Terminal
 from pipeline.config.loader import LoadedConfig
@@ -14,7 +14,7 @@ from trainer_module.errors import counted
 
 @click.command()
 @with_config
-@click.argument("source", type=CheckedPath(), metavar="INPUT")
+@click.argument("source", type=PathOrQuery(), metavar="INPUT")
 @click.option(
     "-o",
     "--output",
@@ -28,7 +28,7 @@ from trainer_module.errors import counted
 @click.option("--strict", is_flag=True, help="Refuse input that is unlike the training data.")
 @click.option("--with-version", is_flag=True, help="Add model_version to every prediction.")
 def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
-    """Write the live model's predictions for INPUT."""
+    """Write the live model's predictions for INPUT: files, a query, or a .sql file."""
     made = predicting.predict(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'prediction')} of {made.model} to {made.output}.")
 

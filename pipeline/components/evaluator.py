@@ -12,7 +12,7 @@ import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
-from pipeline.checks import require_known_metrics
+from pipeline.checks import require_few_slices, require_known_metrics
 from pipeline.code_digests import own_code, task_code
 from pipeline.components.beam_pipelines import data_pipeline, for_libraries, load_group
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
@@ -50,7 +50,7 @@ class Evaluator(CachedStage):
             "data.label_map": self.config.data.label_map,
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
             LIVE: self.live and self.live.identity,
-            **task_code(self.config.task.type),
+            **task_code(*self.config.task.user_code()),
             **own_code(__file__),
         }
 
@@ -58,7 +58,11 @@ class Evaluator(CachedStage):
         examples, folder = self.paths["examples"], outputs["evaluation"]
         dataset = Dataset.of_examples(examples)
         task, gate = self.config.task, self.config.gate
-        require_known_metrics(gate, create_task(task, dataset).scorecard().names)
+        made = create_task(task, dataset)
+        require_known_metrics(gate, made.scorecard().names)
+        if gate.slices and made.settings.derived_columns():
+            first = next(row_groups(examples, dataset.shards_of("test"))).load()
+            require_few_slices(gate, made.derived_columns(first))
         baseline = self._baseline()
         model = self.paths["model"] / SERVING_FORMAT
         layout = Layout.read(examples / LAYOUT_FILE)

@@ -21,10 +21,11 @@ from pipeline.examples import parts, refusals
 from pipeline.examples.labels import summarise_label
 from pipeline.examples.part_writer import PartSpec, write_part
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
-from pipeline.inputs import splits
+from pipeline.examples.periods import borders_of, described, periods_of
+from pipeline.inputs.splits import Borders
 from pipeline.inputs.files import InputFile, describe
 from pipeline.inputs.remarks import Remarks
-from pipeline.inputs.source import FileGroup
+from pipeline.inputs.source import FileGroup, Source
 from pipeline.inputs.survey import Survey
 from pipeline.records.inputs import INPUTS_FILE, path_on_record, write_inputs
 from pipeline.records.origins import ORIGINS_FOLDER
@@ -41,12 +42,19 @@ from trainer_module.locations import portable
 from trainer_module.progress import watcher
 
 _BYTES_A_PIECE = 2**23
+_PLACES = {"path", "files", "sources", "window", "validation_sets"}
+_PLACES |= {"query", "database", "query_folder", "spans"}
+"""The settings that say where the rows are. The cache follows the rows themselves."""
 
 
 class ExampleGen(CachedStage):
     inputs: ClassVar = {LIVE_MODEL: Model}
     outputs: ClassVar = {"examples": Examples}
     identifying_files = ("examples/Split-", "examples/dataset.json")
+
+    @cached_property
+    def source(self) -> Source:
+        return super().source.captured(self.root.parts, self.memo)
 
     @cached_property
     def survey(self) -> Survey:
@@ -59,13 +67,11 @@ class ExampleGen(CachedStage):
         return self.source.fingerprints(self.survey, self.memo)
 
     def ingredients(self) -> dict[str, Any]:
-        data = self.config.data.model_dump(
-            mode="json", exclude={"path", "files", "sources", "window", "validation_sets"}
-        )
+        data = self.config.data.model_dump(mode="json", exclude=_PLACES)
         files = [[self._identity(file), file.span] for file in self.survey.files]
         return {
             "the input files": value_digest(files),
-            **prefixed("data", data),
+            **prefixed("data", data | {"window": self.config.data.time_window}),
             "the columns' types": value_digest(self._how_to_read()),
             **own_code(__file__, "pyarrow"),
         }
@@ -76,11 +82,12 @@ class ExampleGen(CachedStage):
         specs = [self._spec(group) for group in self.source.groups(self.survey.files)]
         read, reused = self._parts(specs)
         notes = self.survey.notes + self._notes_on_rows(specs, read)
-        starts, parts_used = None, [spec.folder.name for spec in specs]
-        if layout.split.time:
-            starts = self._time_starts(specs, layout.split.time)
-            specs = [self._split_by_time(spec, starts) for spec in specs]
+        borders, parts_used = None, [spec.folder.name for spec in specs]
+        if time := layout.split.time:
+            borders = borders_of({s.folder: part for s, part in zip(specs, read, strict=True)}, data)
+            specs = [self._split_by_time(*pair, borders) for pair in zip(specs, read, strict=True)]
             read, _ = self._parts(specs)
+            notes.insert(0, described(periods_of(read), layout.by_name[time].type == "datetime"))
             parts_used += [spec.folder.name for spec in specs]
 
         shards = self._link_shards(specs, read, folder)
@@ -106,12 +113,15 @@ class ExampleGen(CachedStage):
         SpanList(spans=self._spans(specs, read)).write(folder / SPANS_FILE)
         summary = " · ".join(f"{dataset.rows(split):,} {split}" for split in dataset.splits)
         test_files = sorted(self.digests[f.path] for f in self.survey.files if f.split == "test")
+        lineage = self.source.lineage()
         details = {
+            **lineage,
             "test_files": test_files and value_digest(test_files),
-            "time_starts": starts,
-            "parts": parts_used,
+            "time_starts": borders and (borders.eval, borders.test),
+            "periods": periods_of(read),
+            "parts": [*parts_used, *lineage.get("parts", ())],
         }
-        return StageOutput(f"{summary}, from {describe(self.survey.files)}", notes, details)
+        return StageOutput(f"{summary}, from {self.source.where(self.survey.files)}", notes, details)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         split_names = json.dumps(Dataset.of_examples(folder / "examples").splits)
@@ -136,11 +146,12 @@ class ExampleGen(CachedStage):
     def _recipe(self) -> str:
         return value_digest([self._how_to_read(), own_code(__file__, "pyarrow")])
 
-    def _split_by_time(self, spec: PartSpec, starts: tuple[float, float]) -> PartSpec:
-        if spec.file.split:
+    def _split_by_time(self, spec: PartSpec, part: Part, borders: Borders) -> PartSpec:
+        if UNSPLIT not in part.periods:
             return spec
-        folder = self.root.parts / value_digest([spec.folder.name, starts])
-        return dataclasses.replace(spec, folder=folder, unsplit=spec.folder, time_starts=starts)
+        borders = borders.as_seen_from(*part.periods[UNSPLIT])
+        folder = self.root.parts / value_digest([spec.folder.name, borders])
+        return dataclasses.replace(spec, folder=folder, unsplit=spec.folder, borders=borders)
 
     def _parts(self, specs: Sequence[PartSpec]) -> tuple[list[Part], int]:
         """Returns the parts, and how many files were cached."""
@@ -172,15 +183,8 @@ class ExampleGen(CachedStage):
             remarks.add(part.remarks)
         notes += [line for line in remarks.lines() if line not in self.survey.notes]
         if not any(part.rows for part in read):
-            raise DataError(f"No usable row is left in {describe(self.survey.files)}.")
+            raise DataError(f"No usable row is left in {self.source.where(self.survey.files)}.")
         return notes
-
-    def _time_starts(self, specs: Sequence[PartSpec], column: str) -> tuple[float, float]:
-        paths = [spec.folder / f"{UNSPLIT}.parquet" for spec in specs]
-        times = [
-            splits.as_times(rows[column]) for p in paths for rows in parts.batches_of(p, [column])
-        ]
-        return splits.time_starts(np.concatenate(times), self.config.data.split)
 
     def _link_shards(
         self, specs: Sequence[PartSpec], read: Sequence[Part], folder: Path

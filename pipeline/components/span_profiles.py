@@ -21,7 +21,7 @@ from pipeline.validation.profiles import Profile, profile_of, profile_of_statist
 from pipeline.validation.row_hashes import checksum, count_sorted_repeats, row_hashes
 from pipeline.validation.statistics import Statistics
 from trainer_module import atomic
-from trainer_module.dataset import SPLITS, Dataset, Shard, row_groups
+from trainer_module.dataset import GAP, Dataset, Shard, row_groups
 
 _PROFILE_FILE = "profile.json"
 _MOST_BYTES_ON_RECORD = 200_000
@@ -161,8 +161,9 @@ class SpanProfiles:
         skipped = earlier.split_rows
         if self._stage.config.data.split.time and not profile.span.split:
             # The splits' borders have moved on, and the earlier rows are the oldest.
-            ends = np.cumsum([0, *(profile.split_rows.get(split, 0) for split in SPLITS)])
-            skipped = dict(zip(SPLITS, np.diff(ends.clip(max=earlier.rows)).tolist(), strict=True))
+            order = ("train", "eval", GAP, "test")
+            ends = np.cumsum([0, *(profile.split_rows.get(split, 0) for split in order)])
+            skipped = dict(zip(order, np.diff(ends.clip(max=earlier.rows)).tolist(), strict=True))
         first = (row_hashes(rows[:count]) for rows, count in self._cut(profile.span, skipped))
         if checksum(first) != earlier.repeats.checksum:
             return None

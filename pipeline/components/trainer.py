@@ -47,7 +47,7 @@ class Trainer(CachedStage):
         ingredients = {
             **prefixed("train", self.settings.affecting_weights()),
             **prefixed("task", task),
-            **task_code(self.config.task.type),
+            **task_code(*self.config.task.user_code()),
             **{str(path): self.memo.of(path) for path in settings.files()},
             "the examples": self.record_of("examples").fingerprint,
             "the preprocessing": self.record_of("transform_graph").fingerprint,

@@ -29,8 +29,9 @@ from trainer_module import atomic
 from trainer_module.dataset import Column, Dataset, Shard, row_groups
 from trainer_module.errors import counted
 from trainer_module.preprocessing import preprocessing_fn
+from trainer_module.task import Task
 from trainer_module.tasks.registry import create_task, loaded_settings
-from trainer_module.tensors import canonical, dtype_of, graph_names
+from trainer_module.tensors import canonical, dtype_of, graph_columns, graph_names, rest_name
 
 _MOST_CACHED_SPANS = 60  # Each adds steps to Beam's graph.
 
@@ -67,14 +68,26 @@ class Transform(CachedStage):
             seal(folder)
         mirror.remove(scratch)
         shutil.rmtree(scratch, ignore_errors=True)
-        summary = counted(len(dataset.features()), "feature")
-        return StageOutput(summary, details={"parts": [folder.name for folder in spans]})
+        features = self._task.after_analysis(graph)
+        details = {"parts": [folder.name for folder in spans], "derived": self._derived()}
+        return StageOutput(counted(len(features), "feature"), details=details)
+
+    def _derived(self) -> list[dict[str, str]]:
+        """For the report: each derived column, as the last rows of the train split have it."""
+        *_, group = row_groups(self.paths["examples"], self._dataset.shards_of("train"))
+        texts = self._task.settings.derived_columns()
+        found = self._task.derived_columns(group.load()) if texts else {}
+        return [{"name": n, "expression": texts[n], **_summary(v)} for n, v in found.items()]
+
+    @cached_property
+    def _task(self) -> Task:
+        return create_task(self.config.task, self._dataset)
 
     @cached_property
     def _recipe(self) -> dict[str, Any]:
         return {
             **prefixed("task", loaded_settings(self.config.task).for_transform()),
-            **task_code(self.config.task.type),
+            **task_code(*self.config.task.user_code()),
             **own_code(__file__, "tensorflow", "tensorflow-transform"),
         }
 
@@ -106,14 +119,14 @@ class Transform(CachedStage):
 
     def _analyse(self, pipeline: beam.Pipeline) -> Any:
         batches = self._batches(pipeline, self._dataset.shards_of("train"), "")
-        function = preprocessing_fn(create_task(self.config.task, self._dataset))
+        function = preprocessing_fn(self._task)
         return (batches, _adapter(self._dataset.used_columns)) | tft_beam.AnalyzeDataset(function)
 
     def _analyse_by_span(
         self, pipeline: beam.Pipeline, spans: dict[Path, list[Shard]], lacking: list[Path]
     ) -> Any:
         """With tf.Transform's analyzer cache, so that only new spans are read."""
-        function = preprocessing_fn(create_task(self.config.task, self._dataset))
+        function = preprocessing_fn(self._task)
         adapter = _adapter(self._dataset.used_columns)
         base = for_libraries(self.root.parts, self.config.beam)
         keys = {analyzer_cache.DatasetKey(folder.name): folder for folder in spans}
@@ -130,6 +143,15 @@ class Transform(CachedStage):
         if news := {key: own for key, own in (news or {}).items() if key not in kept}:
             _ = news | analyzer_cache.WriteAnalysisCacheToFS(pipeline, base)
         return analysed
+
+
+def _summary(values: pa.Array) -> dict[str, str]:
+    known = values.drop_null()
+    if values.type == pa.float64() and len(known):
+        seen = "{min:.4g} to {max:.4g}".format(**pc.min_max(known).as_py())
+    else:
+        seen = counted(len(known.unique()), "value")
+    return {"missing": f"{values.null_count / len(values):.1%}", "summary": seen}
 
 
 def _empty_features(examples: Path, dataset: Dataset) -> list[str]:
@@ -157,12 +179,16 @@ def _graph_input(values: pa.Array, column: Column) -> pa.Array:
 
 def _as_graph_inputs(rows: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
     offsets = pa.array(np.arange(len(rows) + 1))
-    lists = [pa.LargeListArray.from_arrays(offsets, _graph_input(rows[c.name], c)) for c in columns]
-    return pa.RecordBatch.from_arrays(lists, list(graph_names(columns).values()))
+    cells = {column.name: _graph_input(rows[column.name], column) for column in columns}
+    for column in (column for column in columns if column.is_exact):
+        whole = canonical(rows[column.name], column).to_numpy() - column.offset
+        cells[rest_name(column)] = pa.array((whole - cells[column.name].to_numpy()).astype("f"))
+    lists = [pa.LargeListArray.from_arrays(offsets, values) for values in cells.values()]
+    return pa.RecordBatch.from_arrays(lists, list(graph_names(graph_columns(columns)).values()))
 
 
 def _adapter(columns: Sequence[Column]) -> TensorAdapterConfig:
-    names = graph_names(columns)
+    names = graph_names(columns := graph_columns(columns))
     schema = pa.schema([(names[c.name], pa.large_list(_arrow_type(c))) for c in columns])
     dense = schema_pb2.TensorRepresentation.DenseTensor
     scalars = {
@@ -173,7 +199,7 @@ def _adapter(columns: Sequence[Column]) -> TensorAdapterConfig:
 
 
 def _raw_metadata(columns: Sequence[Column]) -> tft.DatasetMetadata:
-    names = graph_names(columns)
+    names = graph_names(columns := graph_columns(columns))
     dtypes = {c.name: tf.float32 if dtype_of(c).is_floating else tf.string for c in columns}
     spec = {names[name]: tf.io.FixedLenFeature([], dtype) for name, dtype in dtypes.items()}
     return tft.DatasetMetadata.from_feature_spec(spec)

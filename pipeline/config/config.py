@@ -16,7 +16,7 @@ from pipeline.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
 from pipeline.config.gate import Gate
 from pipeline.config.validation import Validation
 from trainer_module.errors import SettingError, suggestion
-from trainer_module.settings import ConfigPath, Name, Settings, from_config_folder
+from trainer_module.settings import ConfigPath, FunctionInFile, Name, Settings, from_config_folder
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import BUILT_IN, parse_settings
 from trainer_module.tasks.tabular.settings import TabularSettings
@@ -42,13 +42,6 @@ def _task_settings(given: Any, info: ValidationInfo) -> Any:
     return parse_settings({**given, "type": kind}, info.context)
 
 
-def _function_in_file(given: str, info: ValidationInfo) -> str:
-    file, _, function = given.rpartition(":")
-    if not (file.endswith(".py") and function.isidentifier()):
-        raise ValueError("expected a file and a function, as in extra.py:components")
-    return f"{from_config_folder(file, info)}:{function}"
-
-
 AnyTask = Annotated[SerializeAsAny[TaskSettings], BeforeValidator(_task_settings)]
 
 
@@ -63,7 +56,7 @@ class Config(Settings):
     train: TrainSettings = TrainSettings()
     gate: Gate = Gate()
     push: Push = Push()
-    components: Annotated[str, AfterValidator(_function_in_file)] | None = None
+    components: FunctionInFile | None = None
     """A function that adds your own TFX components, as `extra.py:components`."""
     metadata: DatabaseUrl | None = None
     """A PostgreSQL or MySQL URL for ML Metadata. The default is SQLite, under the root."""

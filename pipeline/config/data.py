@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,7 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_module.dataset import SPLITS, TableType
+from pipeline.config.database import DataUrl
+from trainer_module.dataset import GAP, SPLITS, TableType
+from trainer_module.durations import Duration, Length, Moment
 from trainer_module.settings import ConfigPath, Name, Settings, Share
 
 
@@ -112,10 +115,12 @@ class MediaOptions(Settings):
 
 class Split(Settings):
     train: Share = 0.7
-    eval: Share = 0.1
-    """Watched during training."""
-    test: Share = 0.2
-    """Seen only by the gate."""
+    eval: Length = 0.1
+    """Watched during training. A share; or with `time`, a duration such as `7d`."""
+    test: Length = 0.2
+    """Seen only by the gate. A share; or with `time`, a duration such as `7d`."""
+    gap: Length | None = None
+    """With `time`: how long before `test` the judged model's rows end, as labels come late."""
     by: Names = ()
     """Rows that agree in these columns stay together. The default is the first run's features."""
     time: str | None = None
@@ -125,11 +130,21 @@ class Split(Settings):
     fold: PositiveInt | None = None
     """Which of those parts, from 1, is `eval`. The others are `train`."""
 
+    @property
+    def lengths(self) -> tuple[str | float, str | float] | None:
+        """Of `eval` and `test`, unless they are shares. One that is given stands for both."""
+        given = [n for n in (self.eval, self.test) if isinstance(n, str) or n >= 1]
+        return (given[0], given[-1]) if given else None
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        total = self.train + self.eval + self.test
-        if not (self.folds or math.isclose(total, 1, abs_tol=1e-6)):
-            raise ValueError(f"train, eval and test add up to {total:g}, not to 1")
+        if (self.lengths or self.gap) and not self.time:
+            raise ValueError("without time, eval and test are shares under 1, and there is no gap")
+        shares = [n for n in (self.train, self.eval, self.test) if not isinstance(n, str) and n < 1]
+        if self.lengths and not set(shares) <= {0.7, 0.1, 0.2}:
+            raise ValueError("give either shares or durations")
+        if not (self.folds or self.lengths or math.isclose(sum(shares), 1, abs_tol=1e-6)):
+            raise ValueError(f"train, eval and test add up to {sum(shares):g}, not to 1")
         if (self.fold is None) != (self.folds is None) or (self.fold or 0) > (self.folds or 0):
             raise ValueError("give both fold and folds, with fold from 1 to folds")
         if self.time and (self.by or self.folds):
@@ -148,6 +163,14 @@ class SplitFiles(Settings):
 class Data(ReadOptions, MediaOptions):
     path: ConfigPath | None = None
     """A file, folder or glob. `{YYYY}`, `{MM}`, `{DD}` and `{SPAN}` in it mark spans."""
+    query: Annotated[str, Field(min_length=1)] | None = None
+    """Instead of `path`: SQL, or a `.sql` file. It may have the same span marks."""
+    database: DataUrl | None = None
+    """Where the query runs. The default is DuckDB, on files."""
+    query_folder: ConfigPath | None = None
+    """Where the paths in a query on files start. The default is beside the config."""
+    spans: str | None = None
+    """A query for the dates or numbers of the spans. The default is the last `window` periods."""
     format: Format = "auto"
     """The layout on disk, if it is not recognised."""
     files: SplitFiles | None = None
@@ -156,8 +179,10 @@ class Data(ReadOptions, MediaOptions):
     """Instead of `path`: several named data sources, which are scored apart."""
     validation_sets: dict[Name, ConfigPath] = {}
     """More named data to score during training."""
-    window: PositiveInt | None = None
-    """How many of the latest spans to use. The default is all."""
+    window: PositiveInt | Duration | None = None
+    """How many of the latest spans to use, or a duration such as `8w`. The default is all."""
+    until: Moment | None = None
+    """Leaves out the rows from this date on, by `split.time` or by their spans."""
 
     label: str = ""
     """The column to predict. A table needs one; other layouts have their own."""
@@ -173,11 +198,21 @@ class Data(ReadOptions, MediaOptions):
     max_bad_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of rows that may be unreadable. They are left out, and kept in a file."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_query_folder(cls, given: Any) -> Any:
+        is_on_files = isinstance(given, dict) and given.get("query") and not given.get("database")
+        return {"query_folder": ".", **given} if is_on_files else given
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if [self.path, self.files, self.sources].count(None) != 2:
-            raise ValueError("give exactly one of path, files and sources")
-        if taken := set(self.validation_sets) & set(SPLITS):
+        if [self.path, self.query, self.files, self.sources].count(None) != 3:
+            raise ValueError("give exactly one of path, query, files and sources")
+        if self.spans and not self.query:
+            raise ValueError("spans needs a query")
+        if self.query and self.validation_sets:
+            raise ValueError("a query takes no validation_sets")
+        if taken := set(self.validation_sets) & {*SPLITS, *[GAP] * bool(self.split.gap)}:
             raise ValueError(f'a validation set cannot be called "{taken.pop()}"')
         if self.files and (self.split.time or self.split.folds):
             raise ValueError("files cannot be combined with a split by time or into folds")
@@ -188,6 +223,21 @@ class Data(ReadOptions, MediaOptions):
         if list(self.cuts) != sorted(set(self.cuts)):
             raise ValueError("cuts must rise")
         return self
+
+    @property
+    def has_span_marks(self) -> bool:
+        places = [self.path, self.query, *(self.sources or {}).values(), *self.validation_sets.values()]
+        places += [path for _, path in self.files or ()]
+        return any(re.search(r"\{(YYYY|MM|DD|SPAN)\}", place or "") for place in places)
+
+    @property
+    def span_count(self) -> int | None:
+        return self.window if isinstance(self.window, int) and self.has_span_marks else None
+
+    @property
+    def time_window(self) -> str | int | None:
+        """The window as a length in `split.time`."""
+        return self.window if self.split.time and not self.span_count else None
 
     @property
     def media_options(self) -> MediaOptions:

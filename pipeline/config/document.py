@@ -14,6 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from pipeline.config.database import has_password
 from pipeline.storage.encoding import encoding_of
 from trainer_module.errors import ConfigError, SettingError
 from trainer_module.settings import require_possible_path
@@ -24,6 +25,7 @@ MAX_VALUES = 100_000
 _LONGEST_KEY = 1_000  # Of those whose line is looked up, which takes a pass for each dot.
 
 Key = tuple[str, ...]
+_SQL = re.compile(r"\s*(select|with|from)\s", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -39,7 +41,7 @@ class Document:
     def read(cls, path: Path) -> "Document":
         require_possible_path(path, "CONFIG")
         document = cls(str(path))
-        values = document._parse(_text_of(path), ())
+        values = document._parse(text_of(path, "config"), ())
         if not isinstance(values, dict):
             raise ConfigError(f"{path}:1: expected settings such as `name:` and `data:`.")
         document.values = values
@@ -144,16 +146,24 @@ class Document:
         self._places[".".join(key)] = f"{self.name}:{node.start_mark.line + 1}"
 
     def _expanded(self, text: str, key: Key) -> str:
-        def value_of(found: re.Match[str]) -> str:
-            escape, name, default = found.groups()
-            if escape:
-                return found[0][1:]
-            if name not in os.environ and default is None:
-                problem = f"${{{name}}} is not set. Set it, or write ${{{name}:-default}}."
-                self.problems.append(SettingError(".".join(key), problem))
-            return os.environ.get(name, found[0] if default is None else default)
+        whole, problems = expanded(text, ".".join(key))
+        self.problems += problems
+        return text if key == ("data", "database") and has_password(whole) else whole
 
-        return _VARIABLE.sub(value_of, text)
+
+def expanded(text: str, key: str) -> tuple[str, list[SettingError]]:
+    problems = []
+
+    def value_of(found: re.Match[str]) -> str:
+        escape, name, default = found.groups()
+        if escape:
+            return found[0][1:]
+        if name not in os.environ and default is None:
+            problem = f"${{{name}}} is not set. Set it, or write ${{{name}:-default}}."
+            problems.append(SettingError(key, problem))
+        return os.environ.get(name, found[0] if default is None else default)
+
+    return _VARIABLE.sub(value_of, text), problems
 
 
 def as_document_value(value: Any, depth: int = 0) -> Any:
@@ -170,16 +180,29 @@ def as_document_value(value: Any, depth: int = 0) -> Any:
     return value if value is None else str(value)
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path, kind: str) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        advice = " `headrace init` writes one." if isinstance(error, FileNotFoundError) else ""
-        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.{advice}") from None
+        is_wanted = kind == "config" and isinstance(error, FileNotFoundError)
+        advice = " `headrace init` writes one." if is_wanted else ""
+        raise ConfigError(f"Cannot read the {kind} {path}: {error.strerror}.{advice}") from None
     if len(content) > MAX_BYTES:
-        raise ConfigError(f"{path} is over {MAX_BYTES // 2**20} MB, too large for a config.")
+        raise ConfigError(f"{path} is over {MAX_BYTES // 2**20} MB, too large for a {kind}.")
     try:
         return content.decode(encoding_of(content))
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.") from None
+
+
+def is_query(argument: str) -> bool:
+    """Whether a command's argument for data is SQL, or a file of it."""
+    is_sql = _SQL.match(argument) and not os.path.exists(argument)
+    return bool(is_sql) or argument.lower().endswith(".sql")
+
+
+def query_text(given: str, folder: Path) -> str:
+    """The query itself, or the content of the `.sql` file that it names."""
+    is_file = given.lower().endswith(".sql") and not _SQL.match(given) and "\n" not in given
+    return text_of(folder / given, "query") if is_file else given

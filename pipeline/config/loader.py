@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.config.config import Config
-from pipeline.config.document import Document, Key
+from pipeline.config.document import Document, Key, query_text
 from pipeline.config.placement import folder_problems
 from trainer_module.errors import (
     MOST_PROBLEMS,
@@ -82,6 +82,7 @@ def load_json(text: str) -> LoadedConfig:
 def load_document(document: Document, folder: Path) -> LoadedConfig:
     context = {"folder": os.path.abspath(folder)}
     values, problems = copy.deepcopy(document.values), list(document.problems)
+    problems += _read_queries(values, folder)
     while True:
         try:
             config = Config.model_validate(values, context=context)
@@ -94,6 +95,16 @@ def load_document(document: Document, folder: Path) -> LoadedConfig:
                 problems.append(problem)
         if len(problems) > MOST_PROBLEMS or not sum(_drop(values, key) for key in found):
             raise _error(document, problems)
+
+
+def _read_queries(values: dict[str, Any], folder: Path) -> Iterator[SettingError]:
+    """A config holds a query's text, so that lineage and compiled pipelines have it."""
+    for block, name in (("data", "query"), ("data", "spans"), ("monitor", "labels_query")):
+        if isinstance(own := values.get(block), dict) and isinstance(own.get(name), str):
+            try:
+                own[name] = query_text(own[name], folder)
+            except ConfigError as error:
+                yield SettingError(f"{block}.{name}", str(error))
 
 
 def explain(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.config.config import Config
+from pipeline.config.database import file_of
 from trainer_module.errors import SettingError
 from trainer_module.literal_paths import has_glob_characters
 from trainer_module.locations import portable, url_of
@@ -66,6 +67,8 @@ def _paths(config: Config) -> dict[str, str]:
         "root": config.root,
         "push.path": config.push.path,
         "data.path": data.path,
+        "data.database": file_of(data.database),
+        "data.query_folder": data.query_folder,
         "data.image_folder": data.image_folder,
         **{f"data.files.{split}": path for split, path in data.files or ()},
         **{f"data.sources.{name}": path for name, path in (data.sources or {}).items()},

@@ -53,7 +53,7 @@ class PartSpec:
     folder: Path
     given_splits: Collection[str] = ()
     tolerates_bad_rows: bool = False
-    time_starts: tuple[float, float] | None = None
+    borders: splits.Borders | None = None
     unsplit: Path | None = None
     """A split by time needs all times first, so it starts from a part that is not yet split."""
 
@@ -113,6 +113,7 @@ class _Writer:
         self._moments = (0.0, 0.0)
         self._largest: dict[str, list[int]] = {}
         self._remarks = Remarks()
+        self._periods: dict[str, tuple[float, float]] = {}
         self._origins: dict[str, pq.ParquetWriter] = {}
         self._group_rows = spec.source.row_group_size
         self._unlabelled = self._bad_count = 0
@@ -151,6 +152,7 @@ class _Writer:
             label_moments=self._moments,
             largest=self._largest,
             remarks=self._remarks,
+            periods=self._periods,
             unlabelled=self._unlabelled,
             bad_count=self._bad_count,
             first_bad_rows=self._first_bad_rows,
@@ -165,13 +167,14 @@ class _Writer:
 
     def _share_out(self, rows: pa.RecordBatch) -> None:
         spec, rule = self._spec, self._spec.layout.split
-        if spec.file.split or (rule.time and not spec.time_starts):
+        if spec.file.split or (rule.time and not spec.borders):
             self._add(spec.file.split or UNSPLIT, rows)
             return
-        if rule.time and spec.time_starts:
-            chosen = splits.by_time(splits.as_times(rows[rule.time]), spec.time_starts)
-        else:
-            chosen = splits.by_hash(rows[ROW_KEY].to_numpy(), rule, spec.given_splits)
+        if rule.time and spec.borders:
+            for split, own in splits.by_time(splits.as_times(rows[rule.time]), spec.borders).items():
+                self._add(split, rows.filter(own))
+            return
+        chosen = splits.by_hash(rows[ROW_KEY].to_numpy(), rule, spec.given_splits)
         for group, split in spec.layout.pinned.items():
             chosen[rows[spec.layout.key_columns[0]].to_numpy(False) == group] = SPLITS.index(split)
         for index, split in enumerate(SPLITS):
@@ -205,6 +208,9 @@ class _Writer:
                 self._largest = larger_shapes([self._largest, *({column.name: s} for s in shapes)])
         if self._label.name:
             self._count_labels(split, rows[self._label.name])
+        if (time := self._spec.layout.split.time) and not self._spec.file.split:
+            times = np.r_[splits.as_times(rows[time]), self._periods.get(split, ())]
+            self._periods[split] = (float(times.min()), float(times.max()))
         self._rows[split] += len(rows)
 
     def _count_labels(self, split: str, labels: pa.Array) -> None:

@@ -24,6 +24,8 @@ class Part(Sealed):
     """By split."""
     label_moments: tuple[float, float] = (0.0, 0.0)
     """The mean of a numeric label in `train`, and the sum of its squared deviations."""
+    periods: dict[str, tuple[float, float]] = {}
+    """By split: the first and the last value of `data.split.time`."""
     largest: dict[str, list[int]] = {}
     remarks: Remarks = Field(default_factory=Remarks)
     unlabelled: int = 0

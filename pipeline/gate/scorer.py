@@ -42,7 +42,10 @@ class Scorer:
                 live = LiveOutputs(*self._live.score(rows, self._task), self._live.label)
             except (ValueError, KeyError, OSError, tf.errors.OpError) as error:
                 failure = str(error).strip().splitlines()[0].rstrip(".")
-        tally = self._tallier.tally(rows, outputs, self._task.constant_outputs(rows), live)
+        sliced = rows
+        for name, values in self._task.derived_columns(rows).items():
+            sliced = sliced.append_column(name, values)
+        tally = self._tallier.tally(sliced, outputs, self._task.constant_outputs(rows), live)
         tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
         losses = self._task.scorecard().row_losses(rows, outputs)
         tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._time)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.data import Data
+from pipeline.inputs.windows import spans_in_window
 from pipeline.storage.staging import remote_matches, stage_in
 from trainer_module.dataset import DEFAULT_SOURCE
 from trainer_module.errors import SettingError, listing, suggestion
@@ -54,11 +55,11 @@ def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
             stage_in(pattern)
             files += [replace(file, **given) for file in find(pattern, key, False)]
             continue
-        used = 0
-        for span, span_pattern in _spans_latest_first(pattern):
-            if used == data.window:
+        used, spans = 0, dict(_spans_latest_first(pattern))
+        for span in spans_in_window(list(spans), data):
+            if used == data.span_count:
                 break
-            stage_in(span_pattern)
+            stage_in(span_pattern := spans[span])
             if found := find(span_pattern, key, True):
                 files += [replace(file, **given, span=span) for file in found]
                 used += 1
@@ -66,8 +67,6 @@ def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
                 notes.append(f"The span {span} has no data, so it is not used.")
         if not used:
             raise SettingError(key, f"no span with data matches {pattern}.")
-    if data.window and not any(file.span for file in files):
-        raise SettingError("data.window", "needs {SPAN}, or {YYYY}, {MM} and {DD}, in the path.")
     return sorted(files, key=lambda file: (file.source, file.split or "", file.path)), notes
 
 

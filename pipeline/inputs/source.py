@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.config.data import Data
 from pipeline.inputs.bad_rows import BadRow
-from pipeline.inputs.files import InputFile
+from pipeline.inputs.files import InputFile, data_patterns, describe
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.survey import Survey
 from pipeline.records.layout import Layout
@@ -65,6 +65,24 @@ class Source(ABC):
     """Whether, without span marks, each file is validated by itself."""
     splits_by_rule_alone: ClassVar[bool]
     """Whether only the config decides a row's split, and no name of a file or a folder does."""
+
+    def captured(self, parts: Path, memo: DigestMemo) -> Self:
+        """This source with its rows held still, under `parts`. Files are that already."""
+        return self
+
+    def lineage(self) -> dict[str, Any]:
+        """What ExampleGen records besides the files, such as the parts that `gc` must keep."""
+        return {}
+
+    def patterns(self) -> list[tuple[str, str]]:
+        """The key of each setting that names files, and their pattern."""
+        named = [(key, pattern) for key, pattern, _ in data_patterns(self.data)]
+        folder = self.data.image_folder
+        return [*named, *([("data.image_folder", folder)] if folder else [])]
+
+    def where(self, files: Sequence[InputFile]) -> str:
+        """What messages call these files."""
+        return describe(list(files))
 
     @abstractmethod
     def survey(self, precedent: Precedent) -> Survey:

@@ -1,14 +1,19 @@
 """Which split each row goes to."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.config.data import Split
+from pipeline.config.data import Data, Split
 from pipeline.records.layout import Layout
-from trainer_module.dataset import SPLITS
+from trainer_module.dataset import GAP, SPLITS
+from trainer_module.durations import length_of, moment_of
+from trainer_module.errors import SettingError
 
 TRAIN, EVAL, TEST = range(len(SPLITS))
 
@@ -16,7 +21,7 @@ TRAIN, EVAL, TEST = range(len(SPLITS))
 def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.ndarray:
     """Positions in `SPLITS`. A split that has its own files gets no rows from here."""
     place = (keys >> np.uint64(11)) / 2.0**53
-    is_test = place >= 1 - split.test
+    is_test = place >= 1 - float(split.test)
     if split.folds and split.fold:
         is_eval = (keys >> np.uint64(8)) % np.uint64(split.folds) == split.fold - 1
     else:
@@ -38,15 +43,48 @@ def pins(
     return pinned
 
 
-def by_time(times: np.ndarray, starts: tuple[float, float]) -> np.ndarray:
-    return np.searchsorted(starts, times, side="right")
+class Borders(NamedTuple):
+    """The first moment of each part of a split by time, and the first after them."""
+
+    train: float
+    eval: float
+    gap: float
+    test: float
+    end: float
+
+    def as_seen_from(self, first: float, last: float) -> "Borders":
+        """Borders outside a span make no difference to it, so its cached split still holds."""
+        return Borders(*(-math.inf if b <= first else math.inf if b > last else b for b in self))
+
+
+def by_time(times: np.ndarray, borders: Borders) -> dict[str, np.ndarray]:
+    """Which rows each split has. Those outside the window are in none."""
+    place = np.searchsorted(borders, times, side="right") - 1
+    return {split: place == index for index, split in enumerate(("train", "eval", GAP, "test"))}
+
+
+def time_borders(times: np.ndarray, data: Data) -> Borders:
+    split, end = data.split, moment_of(data.until) if data.until else math.inf
+    if not len(times := times[times < end]):
+        raise SettingError("data.until", "no row is earlier than that.")
+    # Lengths count back from just after the last row, so that 7d of dates are seven dates.
+    after = float(times.max()) + 1e-3
+    start = after - length_of(data.time_window) if data.time_window else -math.inf
+    gap = length_of(split.gap or 0)
+    if split.lengths:
+        test = after - length_of(split.lengths[1])
+        evaluation = test - gap - length_of(split.lengths[0])
+    else:
+        evaluation, test = time_starts(times[times >= start], split)
+        evaluation -= gap
+    return Borders(start, *(max(b, start) for b in (evaluation, test - gap, test)), end)
 
 
 def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:
     """The first moment of `eval` and of `test`. Rows of one moment stay together."""
     moments, counts = np.unique(times, return_counts=True)
     share_before = (counts.cumsum() - counts) / len(times)
-    test = max(int(abs(share_before - (1 - split.test)).argmin()), min(2, len(moments) - 1))
+    test = max(int(abs(share_before - (1 - float(split.test))).argmin()), min(2, len(moments) - 1))
     evaluation = max(min(int(abs(share_before - split.train).argmin()), test - 1), min(1, test))
     return float(moments[evaluation]), float(moments[test])
 

@@ -26,6 +26,8 @@ class Survey:
     """Whether the sample has every row."""
     indexes: list[Path] = field(default_factory=list)
     """The files that the listing was read from, such as a COCO file."""
+    is_representative: bool = True
+    """False if the sample is only the first rows, which may be sorted by the label."""
 
     @cached_property
     def given_splits(self) -> list[str]:

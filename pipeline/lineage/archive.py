@@ -26,7 +26,7 @@ def archive(config: Config, run: str) -> None:
         (folder / "packages.txt").write_text(
             "\n".join([f"# Python {platform.python_version()}", *packages, ""])
         )
-        for entry in user_files(config.task.type, config.components):
+        for entry in user_files(*config.task.user_code(), config.components):
             for file in user_modules(entry):
                 copy = folder / "code" / file.relative_to(entry.parent)
                 copy.parent.mkdir(parents=True, exist_ok=True)

@@ -49,6 +49,7 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
         "code": Provenance.of_version(version).code({"Trainer"}),
         "archive": str(archive) if archive.exists() else None,
         "config": record.config,
+        "query": record.config["data"].get("query"),
         "inputs": [
             file.model_dump() for file in read_inputs(version.folder / versions.INPUTS_FILE)
         ],

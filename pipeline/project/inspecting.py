@@ -1,41 +1,68 @@
 """`inspect`: a table as the pipeline reads it."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pipeline.checks import check
-from pipeline.config.document import Document
+from pipeline.config.document import Document, is_query
 from pipeline.config.loader import LoadedConfig, load, load_document
 from pipeline.tables.formats import open_input
 from pipeline.tables.inspection import Inspection
 from pipeline.tables.partitions import tables_at_argument
-from pipeline.tables.source import TableSource
+from pipeline.tables.source import TableSource, sample_with_rows
 from trainer_module.errors import ConfigError
+from trainer_module.task_settings import Needs
+from pipeline.records.root import Root
+from pipeline.sources import survey
+from pipeline.sql.source import QuerySource
+from pipeline.storage.digests import DigestMemo
 
 
-def inspection_of_config(loaded: LoadedConfig) -> Inspection:
+@contextmanager
+def inspection_of_config(loaded: LoadedConfig) -> Iterator[Inspection]:
     checked = check(loaded)
     if not isinstance(checked.source, TableSource):
         raise ConfigError("inspect shows tables. For images, use: headrace check")
-    tables = list(map(checked.source.open, checked.survey.files))
-    return Inspection(tables, checked.config.data, checked.survey.layout)
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        source = checked.source.captured(Path(scratch), DigestMemo(Path(scratch, "memo")))
+        found = checked.survey
+        if source is not checked.source:
+            found = survey(source, Root.of(checked.config), None, None)
+        yield Inspection(list(map(source.open, found.files)), checked.config.data, found.layout)
 
 
 def summary_of_config(loaded: LoadedConfig) -> dict[str, Any]:
-    return inspection_of_config(loaded).summary()
+    with inspection_of_config(loaded) as inspection:
+        return inspection.summary()
 
 
 def summary_of(data: str, overrides: Sequence[str]) -> dict[str, Any]:
-    return inspection_of(data, overrides).summary()
+    with inspection_of(data, overrides) as inspection:
+        return inspection.summary()
 
 
-def inspection_of(data: str, overrides: Sequence[str]) -> Inspection:
-    """`data` names tables, or a config."""
+@contextmanager
+def inspection_of(data: str, overrides: Sequence[str]) -> Iterator[Inspection]:
+    """`data` names tables, a query or a config."""
     if data.lower().endswith((".yaml", ".yml")):
-        return inspection_of_config(load(Path(data), overrides))
-    document = Document("", {"name": "inspect", "data": {"path": data}})
+        loaded = load(Path(data), overrides)
+        with loaded.locating_problems(), inspection_of_config(loaded) as inspection:
+            yield inspection
+        return
+    key = "query" if is_query(data) else "path"
+    document = Document("", {"name": "inspect", "data": {key: data}})
     document.override(overrides)
-    files = tables_at_argument(data)
+    files = [] if is_query(data) else tables_at_argument(data)
     settings = load_document(document, Path()).require_valid().data
-    return Inspection([open_input(file, settings.read_options) for file in files], settings)
+    if not settings.query:
+        yield Inspection([open_input(file, settings.read_options) for file in files], settings)
+        return
+    with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        memo = DigestMemo(Path(scratch, "memo"))
+        source = QuerySource(settings, Needs()).captured(Path(scratch), memo)
+        tables = list(map(source.open, source.snapshots))
+        types = source.stated_types(sample_with_rows(tables, "the query"), {}) | settings.types
+        yield Inspection(tables, settings.model_copy(update={"types": types}))

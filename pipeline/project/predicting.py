@@ -1,7 +1,13 @@
 """`predict`: the predictions of a version, or of a run's candidate, for files."""
 
-from contextlib import ExitStack
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
+from pipeline.config.document import is_query, query_text
+from pipeline.sql.connection import QueryError
+from pipeline.sql.snapshots import rows_of
 from pipeline.config.loader import LoadedConfig
 from pipeline.metadata.runs import all_runs, run_named
 from pipeline.outputs import safe_output
@@ -36,9 +42,20 @@ def predict(
     with ExitStack() as leases:
         for folder in model.sources:
             leases.enter_context(in_use(folder))
+        if is_query(source):
+            source = str(leases.enter_context(_rows_for(source, loaded)))
         rows = predict_files(chosen, source, path, config.data.read_options, **options)
     store(path)
     return Predictions(rows=rows, output=output, model=str(model))
+
+
+@contextmanager
+def _rows_for(query: str, loaded: LoadedConfig) -> Iterator[Path]:
+    try:
+        with rows_of(query_text(query, Path()), loaded.config.data, os.getcwd()) as file:
+            yield file
+    except QueryError as error:
+        raise ConfigError(f"INPUT: {error.problem}") from None
 
 
 def require_live(loaded: LoadedConfig) -> Version:

@@ -14,7 +14,7 @@ from ruamel.yaml.comments import CommentedMap
 
 from pipeline.checks import check
 from pipeline.config.data import Data, Format, ReadOptions
-from pipeline.config.document import Document
+from pipeline.config.document import Document, is_query
 from pipeline.config.loader import load_document
 from pipeline.inputs.dated_folders import span_pattern
 from pipeline.inputs.files import files_at, files_at_argument
@@ -87,24 +87,40 @@ def _write_config(
 ) -> Path:
     if task and task not in BUILT_IN:
         raise ConfigError(f'--task: there is no task "{task}". {suggestion(task, BUILT_IN)}')
-    require_possible_path(data, "DATA")
-    name = _name_for(output.stem if output else data)
+    key = "query" if is_query(data) else "path"
+    is_inline = key == "query" and not data.lower().endswith(".sql")
+    if not is_inline:
+        require_possible_path(data, "DATA")
+    name = _name_for(output.stem if output else "model" if is_inline else data)
     output = output or Path(f"{name}.yaml")
     if output.exists():
         raise ConfigError(f"{output} exists already. Choose another name with -o.")
-    path = data if os.path.isabs(data) or "://" in data else os.path.relpath(data, output.parent)
-    document = Document("", {"name": name, "data": {"path": path}})
+    is_whole = is_inline or os.path.isabs(data) or "://" in data
+    path = data if is_whole else os.path.relpath(data, output.parent)
+    document = Document("", {"name": name, "data": {key: path}})
     if label:
         document.values["data"]["label"] = label
     if ignore:
         document.values["data"]["ignore"] = list(ignore)
     document.override(overrides)
 
-    notes = []
     # The task's own settings can only be checked once the task is known.
     given = load_document(document, output.parent).config.data
+    if given.query and not given.label:
+        raise ConfigError("Name the column of the query that is to be predicted, with --label.")
+    notes = [] if given.query else _complete(document, given, task)
+    checked = check(load_document(document, output.parent))
+    atomic.write_text(output, _as_yaml(document.values, *checked.source.comments(checked.survey)))
+    for note in notes + checked.survey.notes:
+        watcher().told(note)
+    return output
+
+
+def _complete(document: Document, given: Data, task: str | None) -> list[str]:
+    """Adds the spans, the task and the label that the files suggest. Returns what it assumed."""
+    notes = []
     if spans := _spans_in(str(given.path)):
-        document.values["data"]["path"] = os.path.join(path, spans)
+        document.values["data"]["path"] = os.path.join(document.values["data"]["path"], spans)
         notes.append(f"Took the dates in {spans} for spans. data.window keeps only the latest.")
     layout_name, settings, others = _suggested_task(given, task)
     if layout_name != "table":
@@ -118,11 +134,7 @@ def _write_config(
         guess = _likely_label(str(given.path), given.read_options)
         document.values["data"]["label"] = guess
         notes.append(f'Took "{guess}" for the label. Use --label for another.')
-    checked = check(load_document(document, output.parent))
-    atomic.write_text(output, _as_yaml(document.values, *checked.source.comments(checked.survey)))
-    for note in notes + checked.survey.notes:
-        watcher().told(note)
-    return output
+    return notes
 
 
 def _spans_in(path: str) -> str | None:

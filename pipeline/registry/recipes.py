@@ -20,7 +20,7 @@ Move = Callable[[Any], Any]
 """Gives the path that a file had before its project was moved. Other values pass unchanged."""
 
 _SETTING = re.compile(r"\w+\.")
-_PLACES = re.compile(r"root|task\.type|data\.(path|image_folder|(files|sources)\..+)")
+_PLACES = re.compile(r"root|task\.type|data\.(path|image_folder|query_folder|(files|sources)\..+)")
 
 
 class Recipe(Record):

@@ -105,7 +105,8 @@ def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
         drift = validated.details["drift"] if validated else []
         columns = list(sections.column_rows(train, drift, _datetimes(run)))
     notes = [note for stage in (read, validated) if stage for note in stage.notes]
-    return {"columns": columns, "data_notes": notes}
+    derived = ours.stages["Transform"].details.get("derived") if "Transform" in ours.stages else []
+    return {"columns": columns, "data_notes": notes, "derived": derived}
 
 
 def _on_changes(registry: Registry, run: Run, ours: Provenance) -> dict[str, Any]:

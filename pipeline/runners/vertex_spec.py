@@ -35,6 +35,9 @@ def _in_the_image(config: Config) -> Config:
     if vertex and config.task.type not in BUILT_IN:
         moved = f"{vertex.code_folder}/{Path(config.task.type).name}"
         changes["task"] = config.task.model_copy(update={"type": moved})
+    if vertex and (function := getattr(config.task, "preprocessing", None)):
+        update = {"preprocessing": f"{vertex.code_folder}/{Path(function).name}"}
+        changes["task"] = changes.get("task", config.task).model_copy(update=update)
     if vertex and config.components:
         changes["components"] = f"{vertex.code_folder}/{Path(config.components).name}"
     if vertex and vertex.dataflow:

@@ -17,10 +17,15 @@ from pipeline.tables.spellings import last_year_of, shown_spellings
 from pipeline.tables.units import unit_of
 from trainer_module.dataset import ColumnType, Role
 from trainer_module.errors import DataError, listing
+from trainer_module.task_settings import Needs
 
 
 def lay_out(
-    sample: Sample, data: Data, known: Mapping[str, ColumnLayout], schema: Mapping[str, ColumnType]
+    sample: Sample,
+    data: Data,
+    known: Mapping[str, ColumnLayout],
+    schema: Mapping[str, ColumnType],
+    needs: Needs,
 ) -> tuple[Layout, list[str]]:
     """Returns the layout, without its split rule, and what the user should know about it.
 
@@ -28,7 +33,8 @@ def lay_out(
     and only then from the sample.
     """
     notes: list[str] = []
-    columns = []
+    columns, hidden = [], set(data.ignore).intersection(needs.inputs)
+    data = data.model_copy(update={"ignore": tuple(set(data.ignore) - hidden)})
     for index, name in enumerate(sample.columns):
         earlier = known.get(name)
         column = _column(name, sample, data, earlier, data.types.get(name) or schema.get(name))
@@ -51,10 +57,16 @@ def lay_out(
                 columns[index] = column.model_copy(update={"role": "identifier"})
             elif not (earlier or column.is_declared) and _is_mostly_numbers(column, rows[name]):
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
-    if identifiers := [f'"{column.name}"' for column in columns if column.role == "identifier"]:
-        notes.append(
-            f"Left out as identifiers: {listing(identifiers)}. data.types brings one back."
-        )
+    if identifiers := [c.name for c in columns if c.role == "identifier" and c.name not in hidden]:
+        names = listing(f'"{name}"' for name in identifiers)
+        notes.append(f"Left out as identifiers: {names}. data.types brings one back.")
+    hidden |= set(identifiers).intersection(needs.inputs)
+    columns = [
+        c.model_copy(update={"role": "feature", "is_hidden": True})
+        if c.name in hidden and c.role in ("feature", "identifier")
+        else c.model_copy(update={"is_hidden": False})
+        for c in columns
+    ]
     return layout.model_copy(update={"columns": columns}), notes
 
 
@@ -205,7 +217,8 @@ def _boolean_words(texts: pa.Array) -> tuple[str, str]:
 def _is_identifier(
     column: ColumnLayout, values: pa.Array, earlier: ColumnLayout | None, share: float
 ) -> bool:
-    if earlier and earlier.role in ("feature", "identifier") and not earlier.is_declared:
+    is_decided = earlier and not (earlier.is_declared or earlier.is_hidden)
+    if earlier and is_decided and earlier.role in ("feature", "identifier"):
         return earlier.role == "identifier"
     return inference.is_identifier(column.name, values, column.type, share)
 

@@ -1,22 +1,35 @@
 """Finds the number columns that lie so far from zero that float32 would blur them."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
 from pipeline.records.layout import Layout
 
 _FEWEST_STEPS = 512  # Across the middle half of a column's values: twice the model's quantiles.
+_LARGE = 2**17  # From here on, float32 has no cents.
 _ROUNDING_NOISE = 2.0**-45  # Values that differ by a smaller share of their size are one value.
 
 
-def with_offsets(layout: Layout, sample: pa.RecordBatch | None) -> Layout:
-    """Without a sample, no column has an offset. The live model's stays as long as it serves."""
+def with_offsets(
+    layout: Layout, sample: pa.RecordBatch | None, inputs: Collection[str] = ()
+) -> Layout:
+    """Without a sample, no column has an offset. The live model's stays as long as it serves.
+
+    The `inputs` of derived columns need all their digits: two large numbers may differ by little.
+    """
     columns = []
     for column in layout.columns:
-        offset = 0.0
+        offset, is_input = 0.0, column.name in inputs
         if sample is not None and column.type == "number" and column.role in ("feature", "label"):
-            offset = offset_for(sample[column.name].to_numpy(zero_copy_only=False), column.offset)
-        columns.append(column.model_copy(update={"offset": offset}))
+            values = sample[column.name].to_numpy(zero_copy_only=False)
+            offset = offset_for(values, column.offset)
+            large = values[(abs(values) >= _LARGE) & (values != values.astype(np.float32))]
+            if is_input and len(large):
+                offset = offset or float(np.nanmedian(values)) or 1.0
+        update = {"offset": offset, "is_exact": is_input and bool(offset)}
+        columns.append(column.model_copy(update=update))
     return layout.model_copy(update={"columns": columns})
 
 

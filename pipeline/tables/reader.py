@@ -35,6 +35,8 @@ def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Itera
 
 def require_alike(files: Sequence[TableFile]) -> None:
     """Refuses a file that is another table, such as a list of the columns' meanings."""
+    if len({frozenset(file.names) for file in files}) < 2:
+        return
     headers = Counter(frozenset(file.names) for file in files if file.names)
     sizes = {frozenset(file.names): file.path.stat().st_size for file in files}
     usual = max(headers, key=lambda names: (headers[names], sizes[names]), default=frozenset())

@@ -19,8 +19,8 @@ def row_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
     total = np.zeros(len(rows), np.uint64)
     for name in columns:
         salt = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
-        total += _mixed(_value_bits(rows[name]) ^ np.uint64(salt))
-    return _mixed(total)
+        total += mixed(_value_bits(rows[name]) ^ np.uint64(salt))
+    return mixed(total)
 
 
 def possible_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> list[np.ndarray]:
@@ -57,7 +57,7 @@ def _text_bits(values: pa.Array) -> np.ndarray:
     return bits[encoded.indices.to_numpy()]
 
 
-def _mixed(bits: np.ndarray) -> np.ndarray:
+def mixed(bits: np.ndarray) -> np.ndarray:
     """The finaliser of SplitMix64."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -1,6 +1,6 @@
 """Tables in files, as a source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from pipeline.inputs.files import (
 from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.records.category_spelling import respelled
-from pipeline.records.layout import Layout
+from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables.formats import open_input
 from pipeline.tables.layouts import lay_out, training_spellings, typed_sample
 from pipeline.tables.leakage import leak_warnings
@@ -30,6 +30,7 @@ from pipeline.tables.raw import TableFile
 from pipeline.tables.reader import read, require_alike
 from pipeline.tables.sample import Sample, first_texts, sample_of
 from pipeline.tables.spellings import spellings_in
+from trainer_module.dataset import ColumnType
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
 
 
@@ -49,15 +50,16 @@ class TableSource(Source):
         tables = list(map(self.open, files))
         require_alike(tables)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
-        unknown = _unknown_columns(data, names, describe(files), live)
+        unknown = _unknown_columns(data, names, self.where(files), live)
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
             raise UnknownColumnsError(problems, names)
-        sample = sample_with_rows(tables, describe(files))
+        sample = sample_with_rows(tables, self.where(files))
 
         known = live.by_name if live else {}
         unused = _partitions_to_ignore(data, files, live)
         ignoring = data.model_copy(update={"ignore": (*data.ignore, *unused)})
-        layout, layout_notes = lay_out(sample, ignoring, known, precedent.curated_types)
+        stated = self.stated_types(sample, known) | dict(precedent.curated_types)
+        layout, layout_notes = lay_out(sample, ignoring, known, stated, self.needs)
         layout_notes += [
             f'The folders "{name}=…" are no feature. data.types makes them one.' for name in unused
         ]
@@ -72,7 +74,7 @@ class TableSource(Source):
                 "No column is left to learn from, besides identifiers and ignored ones."
             )
         rows = typed_sample(sample, layout)
-        layout = with_offsets(layout, rows if self.needs.offsets else None)
+        layout = with_offsets(layout, rows if self.needs.offsets else None, self.needs.inputs)
         earlier_keys = latest.key_columns if latest and not latest.split.by else []
         keys = splits.key_columns(layout, rows, earlier_keys)
         spellings = training_spellings(layout, rows, live.spellings if live else {})
@@ -101,6 +103,12 @@ class TableSource(Source):
     def open(self, file: InputFile) -> TableFile:
         return open_input(file, self.data.read_options)
 
+    def stated_types(
+        self, sample: Sample, known: Mapping[str, ColumnLayout]
+    ) -> dict[str, ColumnType]:
+        """The types that the data itself states, and that its values would not show."""
+        return {}
+
     def groups(self, files: Sequence[InputFile]) -> list[FileGroup]:
         return [(file,) for file in files]
 
@@ -110,8 +118,9 @@ class TableSource(Source):
 
     def describe(self, found: Survey, task: str) -> str:
         goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
+        goal = f", {goal}," if found.is_representative else ""
         features = counted(len(found.dataset().features()), "column")
-        return f'predicts "{self.data.label}", {goal}, from {features} of {describe(found.files)}'
+        return f'predicts "{self.data.label}"{goal} from {features} of {self.where(found.files)}'
 
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         groups: dict[str, list[str]] = {}

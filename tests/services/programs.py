@@ -1,5 +1,6 @@
 """Starting and stopping the programs that the tests need."""
 
+import math
 import os
 import signal
 import socket
@@ -51,9 +52,10 @@ class Server:
 
 
 class Relay:
-    """Passes connections on to a server, or while `is_down` drops them."""
+    """Passes connections on to a server, and drops them while `is_down` or past `most_bytes`."""
 
-    def __init__(self, target):
+    def __init__(self, target, most_bytes=math.inf):
+        self._most_bytes = most_bytes
         self._listener, self._target = socket.create_server(("127.0.0.1", 0)), target
         self.port, self.is_down, self.dropped = self._listener.getsockname()[1], False, 0
         threading.Thread(target=self._accept, daemon=True).start()
@@ -73,9 +75,11 @@ class Relay:
                     threading.Thread(target=self._copy, args=pair, daemon=True).start()
 
     def _copy(self, source, target):
+        left = self._most_bytes
         with suppress(OSError):
-            while (data := source.recv(2**16)) and not self.is_down:
+            while (data := source.recv(2**16)) and not self.is_down and left > 0:
                 target.sendall(data)
+                left -= len(data)
         self.dropped += self.is_down
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)

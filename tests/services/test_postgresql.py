@@ -1,47 +1,44 @@
 import json
-import os
 import shutil
-import subprocess
-import tempfile
 from contextlib import closing
-from pathlib import Path
+from urllib.parse import quote
 
+import pyarrow as pa
 import pytest
 
+from pipeline.config.database import DATA_PASSWORD_VARIABLE
 from pipeline.config.deployment import PASSWORD_VARIABLE
-from tests.services.programs import Server, free_port
-from tests.serving import wait_until
-from tests.support import Project, customers
-
-PASSWORD = "it's a s3cret"
+from pipeline.sql.databases import connect
+from pipeline.sql.queries import run_query
+from tests.pipeline.sql.test_queries import rows_of
+from tests.services.postgresql import PASSWORD, cursor_on, postgresql
+from tests.services.programs import Relay, free_port
+from tests.support import REPOSITORY, Project, customers, headrace
+from trainer_module.errors import ConfigError
 
 
 @pytest.fixture(scope="module")
-def url(environment):
-    programs, port = max(Path("/usr/lib/postgresql").glob("*/bin")), free_port()
-    owner = {"user": "postgres"} if os.getuid() == 0 else {}  # It refuses to run as root.
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        (folder / "password").write_text(PASSWORD)
-        if owner:
-            shutil.chown(folder, **owner)
-        initdb = [
-            programs / "initdb",
-            "-D",
-            "data",
-            "-U",
-            "ml",
-            "-A",
-            "scram-sha-256",
-            "--pwfile=password",
-        ]
-        subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **owner)
-        command = [programs / "postgres", "-D", "data", "-p", port, "-h", "127.0.0.1", "-k", folder]
-        with closing(Server(command, port, folder, **owner)):
-            ready = [programs / "pg_isready", "-h", "127.0.0.1", "-p", str(port)]
-            wait_until(lambda: subprocess.run(ready, capture_output=True).returncode == 0)
-            environment.setenv(PASSWORD_VARIABLE, PASSWORD)
-            yield f"postgresql://ml@127.0.0.1:{port}/lineage"
+def port(environment):
+    with postgresql() as port:
+        environment.setenv(PASSWORD_VARIABLE, PASSWORD)
+        environment.setenv(DATA_PASSWORD_VARIABLE, PASSWORD)
+        with cursor_on(port) as cursor:
+            cursor.adbc_ingest("people", pa.table(customers()))
+        yield port
+
+
+@pytest.fixture
+def url(port):
+    return f"postgresql://ml@127.0.0.1:{port}/lineage?sslmode=require"
+
+
+@pytest.fixture
+def shop(port):
+    return f"postgresql://ml@127.0.0.1:{port}/postgres"
+
+
+def files_with_the_password(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
 
 def test_two_pipelines_share_a_server_and_no_file_has_its_password(url, tmp_path):
@@ -57,9 +54,7 @@ def test_two_pipelines_share_a_server_and_no_file_has_its_password(url, tmp_path
     assert len(json.loads(project.command("lineage", "--json").stdout)["stages"]) == 8
     assert project.command("compile", "--to", "airflow", "-o", "dag.py").returncode == 0
     assert not project.root.metadata.exists()
-    assert not [
-        path for path in tmp_path.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()
-    ]
+    assert not files_with_the_password(tmp_path)
 
 
 def test_a_wrong_or_misplaced_password_is_named_and_not_repeated(url, tmp_path):
@@ -70,3 +65,63 @@ def test_a_wrong_or_misplaced_password_is_named_and_not_repeated(url, tmp_path):
     assert f"Check the address, the user and ${PASSWORD_VARIABLE}" in wrong.stderr
     assert PASSWORD_VARIABLE in misplaced.stderr
     assert "s3cret" not in wrong.stderr + misplaced.stderr
+
+
+def test_the_databases_types_count(shop):
+    key = "5b1f0c1e-0000-4000-8000-000000000001"
+    query = f"""select '90210' as zip, 1.200::numeric as price, 0.1::real as rate, '{key}'::uuid as key,
+        true as paid, timestamptz '2024-01-01 12:00+02' as seen, interval '2 min' as took,
+        'infinity'::date as ends, null::int as absent, 12345678901234567890 as "Long id"; -- end"""
+    found = {name: values[0] for name, values in rows_of(query, shop).items()}
+    assert found.pop("seen").hour == 10
+    assert list(found.values()) == ["90210", 1.2, 0.1, key, True, 120, None, None, "12345678901234567890"]
+
+
+@pytest.mark.parametrize(
+    ("query", "problem"),
+    [
+        ("select\nspnd from people", 'column "spnd" does not exist\nLINE 2'),
+        ("select * from people a, people b", '2 columns named "spend"'),
+        ("select lo_create(0)", "read-only"),
+        ("select 1 / (900000 - n) from generate_series(1, 900000) n", "division by zero"),
+    ],
+)
+def test_a_bad_query_has_the_databases_words(shop, query, problem):
+    with pytest.raises(ConfigError, match=problem):
+        rows_of(query, shop)
+
+
+def test_one_connection_sees_one_snapshot_with_bound_spans(shop, port):
+    query = "select count(*) from people where date '{YYYY}-{MM}-{DD}' + {SPAN} = '2031-05-03'"
+    span = {"YYYY": "2031", "MM": "05", "DD": "01", "SPAN": "2"}
+    with connect(shop, None) as connection, cursor_on(port) as cursor:
+        before = list(run_query(connection, query, span))[-1][0][0].as_py()
+        cursor.execute("insert into people select * from people limit 1")
+        assert list(run_query(connection, query, span))[-1][0][0].as_py() == before >= 600
+
+
+def test_a_lost_connection_is_exit_1_and_leaves_nothing(port, tmp_path):
+    query = "select people.*, n from generate_series(1, 5000) n, people"
+    with closing(Relay(port, most_bytes=60 * 2**20)) as relay:
+        data = {"database": f"postgresql://ml@127.0.0.1:{relay.port}/postgres", "query": query}
+        project = Project(tmp_path, data=data | {"label": "churn"})
+        lost = project.command("run")
+    assert (lost.returncode, "cannot be reached" in lost.stderr) == (1, True), lost.stderr
+    assert not list(project.root.parts.iterdir())
+    away = f"data.database=postgresql://ml@127.0.0.1:{free_port()}/postgres"
+    assert project.command("check", "--set", away).returncode == 1
+
+
+def test_the_example_goes_from_two_tables_to_a_served_model(port, tmp_path):
+    folder = shutil.copytree(REPOSITORY / "examples/shop", tmp_path / "shop")
+    with cursor_on(port) as cursor:
+        for statement in filter(str.strip, (folder / "tables.sql").read_text().split(";")):
+            cursor.execute(statement)
+    login = f"ml:{quote(PASSWORD)}@127.0.0.1:{port}"
+    env = {"SHOP_DATABASE": f"postgresql://{login}/postgres", DATA_PASSWORD_VARIABLE: ""}
+    quick = ["--set", "task.learners=[trees]"]
+    for arguments in (["run", *quick], ["compile", "--to", "airflow", "-o", "dag.py"]):
+        done = headrace(*arguments, "returns.yaml", cwd=folder, env=env)
+        assert done.returncode == 0, done.stderr
+    assert (folder / "runs/returns/serving/1/saved_model.pb").exists()
+    assert not files_with_the_password(folder)

@@ -52,7 +52,7 @@ def fine_tune(source: Path, learner: Learner) -> None:
         raise SettingError("train.init_from", f"no weight fits: {listing(match.skipped)}.")
     learner.restart_average()
     count = len(match.loaded) + len(match.rearranged)
-    watcher().noted(f"LoadedConfig {count} of {len(learner.weights)} weights from {source}.")
+    watcher().noted(f"Loaded {count} of {len(learner.weights)} weights from {source}.")
     for heading, names in (("Matched by name", match.rearranged), ("Skipped", match.skipped)):
         if names:
             watcher().noted(f"{heading}: {', '.join(names)}.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from trainer_module.dataset import SOURCE, SPLITS, RowGroup
+from trainer_module.dataset import GAP, SOURCE, SPLITS, RowGroup
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.sums import Sums
@@ -49,7 +49,7 @@ class Validator:
         self._learner = learner
         self._replicas = replicas
         self.scorecard = task.scorecard()
-        self.sets = ["eval", *(split for split in task.dataset.splits if split not in SPLITS)]
+        self.sets = ["eval", *(split for split in task.dataset.splits if split not in (*SPLITS, GAP))]
         if isinstance(settings.validation_batches, dict):
             for name in settings.validation_batches:
                 _require("train.validation_batches", "validation set", name, self.sets)

@@ -326,3 +326,53 @@ def test_a_folder_of_something_else_says_what_was_expected(folder):
 )
 def test_every_example_config_is_valid(path):
     assert load(path).problems == []
+
+
+def test_a_class_may_be_called_train(folder, random):
+    for name in ("ferry", "train", "plane"):
+        for index in range(12):
+            media.save(folder / name / f"{index}.png", media.noise(random))
+    (folder / "plane/0.png").write_bytes((folder / "ferry/0.png").read_bytes())
+    project, rows = imported(folder, "image_classification")
+    assert rows["label"].value_counts().to_dict() == {"ferry": 12, "train": 12, "plane": 12}
+    assert "Found 1 image under several labels" in str(project.notes)
+
+
+def test_yolo_boxes_are_shares_around_a_centre(folder, random):
+    (folder / "labels").mkdir()
+    (folder / "data.yaml").write_text("names: [oak, elm]\n")
+    for index in range(30):
+        media.save(folder / f"images/{index}.png", media.noise(random, 40, 80))
+        (folder / f"labels/{index}.txt").write_text(f"{index % 2} 0.5 0.25 0.5 0.25\r\n")
+    _, rows = imported(folder, "detection")
+    row = rows.set_index("file").loc["images/1.png"]
+    assert list(row["label"]) == ["elm"]
+    assert arrays.decode(row["boxes"])[0, :4].tolist() == [20, 5, 60, 15]
+
+
+@pytest.mark.parametrize(
+    ("images", "masks", "ids", "classes"),
+    [
+        ("images", "masks", [0, 255], {0, 255}),
+        ("JPEGImages", "SegmentationClass", [0, 4, 255], {0, 4, -1}),
+    ],
+)
+def test_255_is_a_class_only_in_black_and_white_masks(folder, random, images, masks, ids, classes):
+    for index in range(30):
+        media.save(folder / images / f"{index}.jpg", media.noise(random))
+        media.save(folder / masks / f"{index}.png", random.choice(ids, (24, 24)).astype(np.uint8))
+    _, rows = imported(folder, "segmentation")
+    assert set(np.unique(arrays.decode(rows["mask"].iloc[0]))) == classes
+
+
+def test_coco_boxes_turn_with_their_photo(folder, random):
+    (exif := Image.Exif())[0x0112] = 6
+    images, boxes = [], []
+    for index in range(30):
+        media.save(folder / f"{index}.jpg", media.noise(random, 40, 80), exif=exif)
+        images.append({"id": index, "file_name": f"{index}.jpg", "width": 80, "height": 40})
+        boxes.append({"id": index, "image_id": index, "category_id": 1, "bbox": [60, 0, 20, 10]})
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "gull"}]}
+    (folder / "boxes.json").write_text(json.dumps(content))
+    _, rows = imported(folder, "detection")
+    assert arrays.decode(rows["boxes"].iloc[0])[0, :4].tolist() == [30, 60, 40, 80]

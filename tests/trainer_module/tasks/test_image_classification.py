@@ -113,3 +113,20 @@ def test_a_mirrored_frame_steers_the_other_way(label, value, mirrored):
     is_mirrored = batch["image"].numpy()[:, 12, -1, 0] > 128
     assert 10 < is_mirrored.sum() < 30
     assert batch["label"].numpy() == pytest.approx(np.where(is_mirrored, mirrored, plain["label"]))
+
+
+@pytest.mark.parametrize(("suffix", "kind", "unit"), [("png", np.uint16, 1), ("tif", "f", 0.001)])
+def test_dim_images_of_many_bits_are_told_apart(tmp_path, suffix, kind, unit):
+    random = np.random.default_rng(0)
+    for name, level in (("dim", 600), ("less_dim", 680)):
+        for index in range(40):
+            pixels = unit * (level + random.normal(0, 8, (24, 24)))
+            media.save(tmp_path / f"scans/{name}/{index}.{suffix}", pixels.astype(kind))
+    project = Project(tmp_path, data={"path": "scans"}, task={**TASK, "jitter": 0}, train=TRAIN)
+    assert project.run().metrics["auc"] > 0.95
+    found = pd.read_csv(project.predict(tmp_path / "scans", "out.csv"))
+    assert (found["file"].str.split("/").str[0] == found["prediction"]).mean() > 0.9
+    if suffix == "png":
+        image = (tmp_path / "scans" / found["file"][0]).read_bytes()
+        served = in_a_session(project.last.model_dir, "serving_default", {"image": [image]})
+        assert served["probabilities"][0, 0] == pytest.approx(found["probability_dim"][0], abs=0.01)

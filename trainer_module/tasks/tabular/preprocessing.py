@@ -45,7 +45,9 @@ def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
     # A column that training never saw stays missing, because its weights are still random.
     present = tf.math.is_finite(values) & tf.constant(is_learned)
     # The quantile sketch skips NaN, and fails on a column that has nothing else.
-    values = tf.where(present, values, tf.where(is_learned, float("nan"), 0.0))
+    is_first = tf.range(tf.shape(values)[0])[:, None] == 0
+    needs_a_value = is_first & ~tf.reduce_any(present, axis=0)
+    values = tf.where(present, values, tf.where(needs_a_value, 0.0, float("nan")))
     edges = tft.quantiles(values, _QUANTILES, epsilon=1 / _QUANTILES, reduce_instance_dims=False)
     edges = tf.where(tf.math.is_finite(edges), edges, 0.0)
 

@@ -1,9 +1,15 @@
 """The `tabular` task."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import keras
+import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.dataset import Column, Dataset
+from trainer_module.tasks.tabular.features import Features
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.tasks.tabular.model import (
     ColumnGates,
@@ -20,18 +26,36 @@ from trainer_module.tasks.tabular.preprocessing import (
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tensors import RowNames, Tensors
 
+_FEATURES_FILE = "features.json"
+
 
 class TabularTask(SupervisedTask):
     settings_type = TabularSettings
     settings: TabularSettings
     inference_batch_size = 2048
+    _traced: Dataset | None = None
 
     def preprocess(self, columns: Tensors) -> Tensors:
+        cells, self._traced = Features(self.settings, self.dataset).computed(columns)
         return {
-            **encode_numbers(columns, self.dataset),
-            **encode_tokens(columns, self.dataset, self.settings),
+            **encode_numbers(cells, self._traced),
+            **encode_tokens(cells, self._traced, self.settings),
             **self.preprocess_label(columns),
         }
+
+    def after_analysis(self, transform_graph: Path) -> Sequence[Column]:
+        if self._traced is None:
+            return super().after_analysis(transform_graph)
+        self._traced.write(transform_graph / _FEATURES_FILE)
+        return self._traced.features()
+
+    def learned_from(self, analysis: tft.TFTransformOutput) -> Dataset:
+        """Only the traced graph knows what a user's function returns, so Transform has noted it."""
+        path = Path(analysis.transform_savedmodel_dir).with_name(_FEATURES_FILE)
+        return Dataset.read(path) if path.exists() else self.dataset
+
+    def derived_columns(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        return Features(self.settings, self.dataset).derived_from(rows)
 
     def preprocess_label(self, columns: Tensors) -> Tensors:
         encoded = super().preprocess_label(columns)
@@ -42,8 +66,8 @@ class TabularTask(SupervisedTask):
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
         settings, size = self.settings, self.settings.embedding_size
-        count = len(number_names(self.dataset))
-        categories, texts = (len(self.dataset.features(kind)) for kind in ("category", "text"))
+        count = len(number_names(learned := self.learned_from(analysis)))
+        categories, texts = (len(learned.features(kind)) for kind in ("category", "text"))
         numbers = NumberEmbedding(count, settings.bins, size) if count else None
         tokens = None
         if categories or texts:
@@ -62,8 +86,8 @@ class TabularTask(SupervisedTask):
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, TabularModel):
             return super().row_names(model, analysis)
-        numbers = number_names(self.dataset)
-        others = self.dataset.features("category") + self.dataset.features("text")
+        numbers = number_names(learned := self.learned_from(analysis))
+        others = learned.features("category") + learned.features("text")
         columns = numbers + [f"{column.name}:{column.type}" for column in others]
         features = [f"{c}:{i}" for c in columns for i in range(self.settings.embedding_size)]
         outputs = self.classes or [self.label.name]

@@ -1,0 +1,1 @@
+"""Queries as a source: the databases, and the snapshots of their rows."""

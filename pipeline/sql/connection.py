@@ -1,0 +1,55 @@
+"""What every database has in common."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from datetime import date
+
+import pyarrow as pa
+
+from trainer_module.errors import HeadraceError, SettingError
+
+BATCH_ROWS = 65_536
+AS_WRITTEN = {b"headrace": b"as written"}
+"""Marks a text field whose cells the database does not hold to be text, such as decimals."""
+
+Value = date | int | str
+Batches = Generator[pa.RecordBatch, None, None]
+
+
+class ConnectionLostError(HeadraceError):
+    """The database could not be reached, or went away. Trying again may help."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The database cannot be reached: {cause}")
+
+
+class QueryError(SettingError):
+    def __init__(self, problem: str) -> None:
+        super().__init__("data.query", problem)
+
+
+class Connection(ABC):
+    """It only reads, and all its queries see the data as the first one did."""
+
+    @abstractmethod
+    def placeholder(self, name: str, value: Value) -> str:
+        """What stands in a query for this bound value."""
+
+    @abstractmethod
+    def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
+        """At least one, so that a result without rows has its columns too."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def require_distinct(names: Sequence[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            advice = "Rename one with AS, or join with USING."
+            raise QueryError(f'it gives {count} columns named "{name}". {advice}')
+
+
+def no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pylist([], schema)
