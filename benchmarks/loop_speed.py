@@ -22,7 +22,7 @@ _ROUNDS = 7
 class Fitted(keras.Model):
     def __init__(self, setup: Setup) -> None:
         network = build_model(
-            setup.task, setup.preprocessor.analysis, setup.learner.sample, 0, "float32"
+            setup.task, setup.preprocessor.analysis, setup.network.sample, 0, "float32"
         )
         super().__init__()
         self.network, self.task_loss = network, setup.task.loss
@@ -53,7 +53,7 @@ def main(training: str, steps_a_round: str) -> None:
             range(start, start + each) for start in itertools.islice(starts, steps // each)
         )
         for stretch, batches in setup.feed.ahead(stretches):
-            setup.learner.train(stretch, batches)
+            setup.network.train(stretch, batches)
 
     fits: dict[bool, Callable[[], object]] = {}
     for xla in (False, True):

@@ -1,95 +1,134 @@
-"""The default tabular model beside scikit-learn's histogram gradient boosting, on equal splits."""
+"""Headrace with its defaults and `refit`, beside AutoGluon and LightGBM on the same rows."""
 
+import csv
+import json
 import statistics
-import tempfile
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
 import pandas as pd
-from sklearn import ensemble, metrics
+from sklearn import metrics
 
-from benchmarks.running import run, stage_folder
-from pipeline.cli.command import with_terminal
-from pipeline.cli.terminal import Terminal
+from benchmarks.processes import measure
 from pipeline.project.starter import write_taxi_example
-from trainer_module.dataset import Dataset
 
-SEEDS = (0, 1, 2)
 ADULT_COLUMNS = (
     "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
     "capital_gain capital_loss hours_per_week native_country income"
 )
 
 
-def tables(data: Path, work: Path) -> dict[str, dict[str, Any]]:
-    trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
-    return {
-        "taxi": {"path": str(trips), "label": "big_tipper", "ignore": ["tips"]},
-        "adult": {
-            "files": {"train": f"{data}/adult/adult.data", "test": f"{data}/adult/adult.test"},
-            "columns": ADULT_COLUMNS.split(),
-            "label": "income",
-            "label_map": {">50K.": ">50K", "<=50K.": "<=50K"},
-        },
-        "bank_marketing": {"path": f"{data}/bank_marketing/bank.csv", "label": "y"},
-        "bike_sharing": {
-            "path": f"{data}/bike_sharing/hour.csv",
-            "label": "cnt",
-            "ignore": ["casual", "registered", "instant", "dteday"],
-        },
-    }
+class Table(NamedTuple):
+    name: str
+    rows: pd.DataFrame
+    label: str
+    kind: str = "binary"
+    held_out: pd.DataFrame | None = None
+    """The default is every fifth row."""
 
 
-def boosting_score(examples: Path, seed: int) -> float:
-    """At its defaults, fitted on `train` and scored on `test`."""
-    dataset = Dataset.of_examples(examples)
-    frames = [pd.read_parquet(examples / s.file).assign(__split__=s.split) for s in dataset.shards]
-    table = pd.concat(frames, ignore_index=True)
-    features = table[[column.name for column in dataset.features()]].copy()
-    for column in dataset.features():
-        features[column.name] = features[column.name].astype(
-            "category" if column.type == "category" else float
-        )
-    label, is_test = table[dataset.label.name], table["__split__"] == "test"
-    classes = dataset.label.classes
-    kind = (
-        ensemble.HistGradientBoostingClassifier
-        if classes
-        else ensemble.HistGradientBoostingRegressor
+def tables(data: Path, work: Path) -> Iterator[Table]:
+    def read(name: str, **options: object) -> pd.DataFrame:
+        return pd.read_csv(data / name, **options).rename(columns=str.strip)
+
+    trips = pd.read_csv(write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv"))
+    hours = read("bike_sharing/hour.csv").drop(
+        columns=["casual", "registered", "instant", "dteday"]
     )
-    model = kind(categorical_features="from_dtype", random_state=seed)
-    is_train = table["__split__"] == "train"
-    model.fit(features[is_train], label[is_train])
-    if not classes:
-        return metrics.root_mean_squared_error(label[is_test], model.predict(features[is_test]))
-    if len(classes) > 2:
-        return model.score(features[is_test], label[is_test])
-    return metrics.roc_auc_score(label[is_test], model.predict_proba(features[is_test])[:, 1])
+    concrete = read("tables/concrete.csv")
+    yield Table("concrete", concrete, concrete.columns[-1], "regression")
+    yield Table("bank_marketing", read("bank_marketing/bank.csv", sep=";"), "y")
+    yield Table("diamond", read("tables/diamond.csv"), "Price", "regression")
+    yield Table("satellite", read("tables/satellite.csv"), "Class", "multiclass")
+    yield Table("electrical_grid", read("tables/electrical_grid.csv"), "stabf")
+    yield Table("employee", read("tables/employee.csv"), "left")
+    yield Table("taxi", trips.drop(columns="tips"), "big_tipper")
+    yield Table("bike_sharing", hours, "cnt", "regression")
+    yield Table("credit", read("tables/credit.csv"), "default")
+    adult = read("adult/adult.data", names=ADULT_COLUMNS.split(), skipinitialspace=True)
+    yield Table("adult", adult, "income")
+    messages = {"sep": "\t", "names": ["label", "text"], "quoting": csv.QUOTE_NONE}
+    yield Table("sms_spam", read("sms_spam/SMSSpamCollection", **messages), "label")
+    questions = read("banking77/train.csv"), read("banking77/test.csv")
+    yield Table("banking77", questions[0], "category", "multiclass", questions[1])
+
+
+def written(table: Table, folder: Path) -> pd.Series:
+    """Returns the held-out rows' labels."""
+    is_held = (table.rows.index % 5 == 4) & (table.held_out is None)
+    held = table.rows[is_held] if table.held_out is None else table.held_out
+    folder.mkdir(parents=True, exist_ok=True)
+    table.rows[~is_held].to_csv(folder / "train.csv", index=False)
+    held.drop(columns=table.label).to_csv(folder / "new.csv", index=False)
+    return held[table.label]
+
+
+def error_of(truth: pd.Series, output: Path, kind: str) -> float:
+    predicted = pd.read_csv(output)
+    if kind == "binary":
+        return 1 - metrics.roc_auc_score(truth, predicted.iloc[:, -1])
+    if kind == "multiclass":
+        return 1 - metrics.accuracy_score(truth, predicted["prediction"])
+    return metrics.root_mean_squared_error(truth, predicted["prediction"])
+
+
+def seconds_of(learner: str, python: str, table: Table, folder: Path) -> float:
+    """Of the whole process. A result that the folder has already is kept."""
+    if (record := folder / f"{learner}.seconds").exists():
+        return float(record.read_text())
+    if learner == "headrace":
+        settings = {"data": {"path": "train.csv", "label": table.label}, "train": {"refit": True}}
+        (folder / "model.yaml").write_text(json.dumps({"name": "model", **settings}))
+        seconds = measure("pipeline.cli.main", "run", "model.yaml", cwd=folder).seconds
+        measure(
+            "pipeline.cli.main",
+            "predict",
+            "model.yaml",
+            "new.csv",
+            "-o",
+            "headrace.csv",
+            cwd=folder,
+        )
+    else:
+        started, script = time.perf_counter(), Path(__file__).with_name("other_learners.py")
+        subprocess.run([python, "-I", script, learner, folder, table.label, table.kind], check=True)
+        seconds = time.perf_counter() - started
+    record.write_text(str(seconds))
+    return seconds
 
 
 @click.command()
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
-@with_terminal
-def main(terminal: Terminal, data: Path) -> None:
-    """DATA has the folders adult, bank_marketing and bike_sharing, as UCI publishes them."""
-    lines = ["| Table | Metric | Headrace | Range | Boosting | Difference |", "|---" * 6 + "|"]
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch)
-        for name, table in tables(data, work).items():
-            ours, theirs = [], []
-            for seed in SEEDS:
-                settings = {"name": name, "data": table, "train": {"seed": seed}}
-                result = run(settings, work, last_stage="Evaluator")
-                metric = "auc" if "auc" in result.metrics else "rmse"
-                ours.append(result.metrics[metric] or float("nan"))
-                examples = stage_folder(settings, work, result, "ExampleGen") / "examples"
-                theirs.append(boosting_score(examples, seed))
-            mean, reference = statistics.mean(ours), statistics.mean(theirs)
-            gap = f"{mean - reference:+.4f}" if metric == "auc" else f"{mean / reference - 1:+.1%}"
-            spread = f"{min(ours):.4g} to {max(ours):.4g}"
-            lines.append(f"| {name} | {metric} | {mean:.4g} | {spread} | {reference:.4g} | {gap} |")
-    terminal.result("\n".join(lines))
+@click.argument("work", type=click.Path(resolve_path=True, path_type=Path))
+@click.option(
+    "--autogluon", required=True, help="A Python with autogluon.tabular[lightgbm,catboost]."
+)
+def main(data: Path, work: Path, autogluon: str) -> None:
+    """DATA has a folder for each public table. In WORK, an interrupted benchmark goes on."""
+    print(
+        "| Table | Rows | Headrace | AutoGluon | LightGBM | Ratio | Seconds |\n" + "|---" * 7 + "|"
+    )
+    ratios = []
+    for table in tables(data, work):
+        truth, is_text = written(table, folder := work / table.name), "text" in table.rows
+        others = (
+            {"tfidf": sys.executable}
+            if is_text
+            else {"autogluon": autogluon, "lightgbm": sys.executable}
+        )
+        learners = {"headrace": sys.executable, **others}
+        seconds = [seconds_of(name, python, table, folder) for name, python in learners.items()]
+        errors = [error_of(truth, folder / f"{name}.csv", table.kind) for name in learners]
+        ratios += [] if is_text else [errors[0] / errors[1]]
+        shown = [f"{error:.4g}" for error in errors] + [""] * is_text
+        cells = [table.name, f"{len(table.rows):,}", *shown, f"{errors[0] / errors[1]:.3f}"]
+        print(f"| {' | '.join(cells)} | {seconds[0]:.0f} against {seconds[1]:.0f} |", flush=True)
+    print(f"Geometric mean, without the texts: {statistics.geometric_mean(ratios):.3f}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from pipeline.config.config import Config
 from pipeline.config.gate import Gate
 from pipeline.config.loader import LoadedConfig, explain
 from pipeline.config.placement import cluster_problems
+from pipeline.gate.outside import baseline_problems
 from pipeline.gate.slices import column_of
 from pipeline.inputs import bad_rows
 from pipeline.inputs.source import Source
@@ -20,13 +21,14 @@ from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.memory import memory_problems
 from pipeline.records.root import Root
 from pipeline.registry.versions import Registry, Version
-from pipeline.sources import source_for, survey
+from pipeline.sources import require_unit_of_time, source_of, survey
 from pipeline.trainings.origins import find_origin
+from pipeline.trainings.search_space import space_problems
 from pipeline.validation.column_settings import unknown_validation_columns
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from trainer_module.metrics import names
 from trainer_module.task_settings import TaskSettings
-from trainer_module.tasks.registry import BUILT_IN, loaded_settings, needs_of, task_class
+from trainer_module.tasks.registry import BUILT_IN, loaded_settings, task_class
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
@@ -58,7 +60,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
     live, task, train = registry.live(), config.task, config.train
     source, found, columns, refusal = None, None, None, None
     try:
-        source = source_for(config.data, needs_of(task))
+        source = source_of(config)
         layout = live.layout if live and not accept_data else None
         found = survey(source, root, layout, config.validation.schema_file)
         columns = list(found.layout.by_name)
@@ -72,9 +74,14 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
     for finder in (
         lambda: _task_problems(task, config.gate, train.monitor, found),
         lambda: _bound_problems(config.gate, task.type in BUILT_IN),
-        lambda: _slice_problems(config.gate, columns and [*columns, *task.derived_columns()], found),
+        lambda: _slice_problems(
+            config.gate, columns and [*columns, *task.derived_columns()], found
+        ),
         lambda: unknown_validation_columns(config.validation, columns),
         lambda: _training_problems(train, config.data.sources or (), found),
+        lambda: _lifecycle_problems(config, found),
+        lambda: baseline_problems(config.gate.baseline, found),
+        lambda: space_problems(config),
         lambda: _origin_problems(train, root, registry, live),
         lambda: memory_problems(task, train, found, bool(config.vertex)) if found else iter(()),
     ):
@@ -227,6 +234,16 @@ def _training_problems(
         yield SettingError("train.batch_size", problem)
     yield from keras_names.problems(train)
     batch_shares(train, sources)
+
+
+def _lifecycle_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
+    if found:
+        require_unit_of_time("train.half_life", config.train.half_life, found.layout)
+    if config.monitor and config.task.reads != "table":
+        yield SettingError("monitor", "is for tasks that read tables.")
+    for name in config.monitor.exclude if config.monitor and found else ():
+        if found and name not in found.layout.by_name:
+            yield unknown_column("monitor.exclude", name, list(found.layout.by_name), "the data")
 
 
 def _origin_problems(

@@ -9,7 +9,6 @@ from pathlib import Path
 from pipeline.code_digests import user_files, user_modules
 from pipeline.config.config import Config
 from pipeline.config.loader import LoadedConfig
-from pipeline.inputs.files import data_patterns
 from pipeline.inputs.patterns import would_read
 from pipeline.media.place import IMAGE_SUFFIXES
 from pipeline.records.root import LAYOUT_FILE, Root
@@ -123,6 +122,7 @@ def _own_paths(root: Root) -> list[Path]:
     return [
         *(root.metadata, *journals, root.digest_memo),
         *(root.artifacts, root.parts, root.trainings, root.logs, root.frames),
+        *(root.predictions, root.monitoring),
         *(root.path / name for name in names),
     ]
 

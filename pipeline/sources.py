@@ -1,5 +1,6 @@
 """Picks the source for a config's data. This is the one place that lists the kinds of data."""
 
+from pipeline.config.config import Config
 from pipeline.config.data import Data
 from pipeline.inputs.source import Precedent, Source
 from pipeline.inputs.survey import Survey
@@ -12,6 +13,12 @@ from pipeline.tables.source import TableSource
 from pipeline.validation.schemas import curated_types
 from trainer_module.errors import SettingError
 from trainer_module.task_settings import Needs
+from trainer_module.tasks.registry import needs_of
+
+
+def source_of(config: Config) -> Source:
+    measures = list(filter(None, [config.gate.baseline]))
+    return source_for(config.data, needs_of(config.task).model_copy(update={"measures": measures}))
 
 
 def source_for(data: Data, needs: Needs) -> Source:

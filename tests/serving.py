@@ -2,6 +2,8 @@
 
 import json
 import re
+import resource
+import subprocess
 import time
 import urllib.error
 import urllib.request
@@ -9,8 +11,9 @@ from contextlib import contextmanager
 
 
 class Client:
-    def __init__(self, address):
-        self.address = address
+    def __init__(self, line, process):
+        self.address, self.process = re.search(r"https?://127\.0\.0\.1:\d+", line)[0], process
+        self.grpc = line.partition("gRPC at ")[2].strip()
 
     def ask(self, path="/v1/models/model:predict", body=None):
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
@@ -20,7 +23,7 @@ class Client:
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:
-            text = response.read().decode()
+            text, self.headers = response.read().decode(), response.headers
             return response.status, json.loads(text) if text.startswith("{") else text
 
     def predictions(self, rows, path="/v1/models/model:predict"):
@@ -40,12 +43,14 @@ def wait_until(condition, seconds=120):
 
 
 @contextmanager
-def serving(project, *options):
-    with project.command("serve", "--port", 0, *options, start_only=True) as server:
+def serving(project, *options, env=None, descriptors=None):
+    with project.command("serve", "--port", 0, *options, env=env, start_only=True) as server:
         try:
+            if descriptors:
+                resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (descriptors, descriptors))
             line = server.stderr.readline()
             assert "Serving version" in line, line + server.stderr.read()
-            yield Client(re.search(r"http://127\.0\.0\.1:\d+", line)[0])
+            yield Client(line, server)
         finally:
             server.terminate()
 

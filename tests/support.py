@@ -28,7 +28,7 @@ from trainer_module.training.setup import Setup
 
 REPOSITORY = Path(__file__).parents[1]
 HEADRACE = [sys.executable, "-m", "pipeline.cli.main"]
-TINY_TASK = {"layers": [16], "members": 2, "embedding_size": 4, "bins": 4}
+TINY_TASK = {"learners": ["network"], "layers": [16], "members": 2, "embedding_size": 4, "bins": 4}
 TINY_TRAIN = {"steps": 60, "batch_size": 64, "learning_rate": 0.02, "validate_every": 20}
 
 
@@ -139,7 +139,7 @@ def batch(**columns):
 
 
 def first_loss(setup):
-    return setup.learner.train(range(1), setup.feed.batches(range(1)))["loss"].sum()
+    return setup.network.train(range(1), setup.feed.batches(range(1)))["loss"].sum()
 
 
 def in_a_session(folder, signature, inputs):

@@ -1,6 +1,6 @@
 """What ExampleGen tells the later stages about the examples that it wrote."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -25,6 +25,8 @@ ROW_KEY = "__row_key__"
 """The column with each row's 64-bit hash. Duplicates, and rows of one group, share it."""
 SOURCE = "__source__"
 """The column with the name of each row's data source."""
+
+_BUNDLE_ROWS, _BUNDLE_BYTES = 65_536, 8 * 2**20
 
 ARROW_TYPES: dict[ColumnType, pa.DataType] = {
     "number": pa.float64(),
@@ -124,6 +126,13 @@ class Dataset(Record):
         """The three splits, then the named validation sets."""
         return list(dict.fromkeys([*SPLITS, *(shard.split for shard in self.shards)]))
 
+    def with_all_rows(self) -> Self:
+        """For a refit. The eval split stays, but only to be logged: nothing is chosen by it."""
+        moved = [s for s in self.shards if s.split in ("eval", GAP, "test")]
+        kept = [s for s in self.shards if s.split not in (GAP, "test")]
+        shards = kept + [shard.model_copy(update={"split": "train"}) for shard in moved]
+        return self.model_copy(update={"shards": shards})
+
     def sources(self, split: str) -> list[str]:
         return sorted({shard.source for shard in self.shards_of(split)})
 
@@ -163,6 +172,42 @@ def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
                 start=start,
             )
             start += group.num_rows
+
+
+class Bundle(Record):
+    """Row groups that are worked on together, so that costs follow the rows and not the files."""
+
+    groups: tuple[RowGroup, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(group.rows for group in self.groups)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(group.size_bytes for group in self.groups)
+
+    def load(self, columns: list[str] | None = None) -> pa.RecordBatch:
+        return joined([group.load(columns) for group in self.groups])
+
+
+def bundles(groups: Iterable[RowGroup]) -> Iterator[Bundle]:
+    waiting: list[RowGroup] = []
+    rows = size = 0
+    for group in groups:
+        if waiting and (
+            rows + group.rows > _BUNDLE_ROWS or size + group.size_bytes > _BUNDLE_BYTES
+        ):
+            yield Bundle(groups=tuple(waiting))
+            waiting, rows, size = [], 0, 0
+        waiting.append(group)
+        rows, size = rows + group.rows, size + group.size_bytes
+    if waiting:
+        yield Bundle(groups=tuple(waiting))
+
+
+def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else as_batch(pa.Table.from_batches(batches))
 
 
 def as_batch(table: pa.Table) -> pa.RecordBatch:

@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime
 from typing import Annotated
 
+import numpy as np
+import pyarrow as pa
 from pydantic import AfterValidator, PositiveFloat
 
 DAY = 86_400_000
@@ -50,3 +52,8 @@ def shown(moment: float, is_datetime: bool = True) -> str:
         return f"{moment:.15g}"
     text = datetime.fromtimestamp(moment / 1000, UTC).replace(tzinfo=None).isoformat(" ", "seconds")
     return text.removesuffix(":00").removesuffix(" 00:00")
+
+
+def as_times(values: pa.Array) -> np.ndarray:
+    values = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
+    return values.to_numpy(zero_copy_only=False).astype(np.float64)

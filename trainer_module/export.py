@@ -1,4 +1,4 @@
-"""Writes the SavedModel: preprocessing, network and outputs, for TensorFlow alone to load."""
+"""Writes the SavedModel: preprocessing, learners and outputs, for TensorFlow alone to load."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from trainer_module.dataset import Column
+from trainer_module.learners.fitting import Fitted
 from trainer_module.literal_paths import literal_path
 from trainer_module.model_files import CHECKPOINT, DESCRIPTION, ModelDescription
 from trainer_module.tensors import (
@@ -17,20 +18,11 @@ from trainer_module.tensors import (
     python_keywords,
     signature_names,
 )
-from trainer_module.training.checkpoints import Checkpoint, State
-from trainer_module.training.models import build_model
 from trainer_module.training.setup import Setup
-from trainer_module.training.weights import by_name
 
 
-def export(setup: Setup, step: int, folder: Path) -> None:
+def export(setup: Setup, fitted: Fitted, folder: Path) -> None:
     task, features = setup.task, setup.task.dataset.features()
-    weights = {name: weight.numpy() for name, weight in setup.learner.weights.items()}
-    # A copy outside the strategy, so that the export has no trace of devices or mixed precision.
-    analysis, sample = setup.preprocessor.analysis, setup.learner.sample
-    model = build_model(task, analysis, sample, setup.settings.seed, "float32")
-    for name, weight in by_name(model.weights).items():
-        weight.assign(weights[name])
 
     def serve(given: Tensors) -> Tensors:
         rows = tf.shape(given[features[0].name])[:1]
@@ -38,22 +30,20 @@ def export(setup: Setup, step: int, folder: Path) -> None:
         columns = given | {
             c.name: tf.fill(rows, tf.constant(missing_value(c), dtype_of(c))) for c in absent
         }
-        batch = task.model_inputs(setup.preprocessor(columns), seeds=None)
-        return task.outputs(batch, model(batch, training=False))
+        return fitted.outputs(setup.preprocessor(columns))
 
     module = tf.Module()
     # TensorFlow's variables, not the Keras model: its wrappers are saved twice, and a session
     # restores only one of each.
     signatures = _signatures(task.for_tracing(serve), features)
     # Only those that serving reads: a memory bank can be larger than the network.
-    read = {id(v) for v in signatures["serving_default"].get_concrete_function().variables}
-    module.weights = [variable.value for variable in model.variables if id(variable.value) in read]
+    module.weights = list(signatures["serving_default"].get_concrete_function().variables)
     module.preprocessor = setup.preprocessor
     tf.saved_model.save(module, literal_path(folder), signatures=signatures)
     _name_inputs_as_columns(folder / "saved_model.pb", features)
 
-    arrays = {f"model/{name}": values for name, values in weights.items()}
-    Checkpoint(State(step=step), setup.learner.meanings, arrays).save(folder / CHECKPOINT)
+    if fitted.network:
+        fitted.network.checkpoint.save(folder / CHECKPOINT)
     ModelDescription(
         dataset=task.dataset.model_copy(update={"shards": []}),
         batch_size=task.inference_batch_size,

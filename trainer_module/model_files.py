@@ -10,6 +10,8 @@ EXTRAS = Path("assets.extra")
 DESCRIPTION = EXTRAS / "model.json"
 WARM_UP = EXTRAS / "tf_serving_warmup_requests"
 CHECKPOINT = EXTRAS / "checkpoint"
+JUDGED_MODEL = EXTRAS / "judged"
+"""In a refitted model: the one that the gate judged, which has not seen the held-out rows."""
 
 
 class ModelDescription(Record):

@@ -1,5 +1,6 @@
 """An exported model, called on Arrow rows. It needs none of the task's code."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,6 +23,12 @@ class ServedModel:
         self._keywords = signature_names(self.features)
         self._loaded = tf.saved_model.load(literal_path(folder))
 
+    @staticmethod
+    def at(folder: Path) -> "ServedModel":
+        """Loading takes about a second, and several stages of a run want the same models."""
+        status = (folder / DESCRIPTION).stat()
+        return _loaded(folder, status.st_ino, status.st_ctime_ns)
+
     def predict(self, rows: pa.RecordBatch) -> Outputs:
         size = self.description.batch_size
         parts = [
@@ -30,6 +37,12 @@ class ServedModel:
             for outputs in self._by_shape(rows.slice(start, size))
         ]
         return {name: _joined([part[name] for part in parts]) for name in parts[0]} if parts else {}
+
+    def predict_canonical(self, columns: Mapping[str, np.ndarray]) -> Outputs:
+        """For columns that are in their canonical form already, and few enough for one call."""
+        if any(column.type == "array" for column in self.features):
+            return self.predict(pa.record_batch({n: pa.array(v) for n, v in columns.items()}))
+        return self.call(columns)
 
     def call(
         self, columns: Mapping[str, np.ndarray | tf.Tensor], signature: str = "serving_default"
@@ -50,6 +63,11 @@ class ServedModel:
             own = list(run)
             stacks = {name: np.stack([cells[i] for i in own]) for name, cells in dense.items()}
             yield self.call(to_tensors(rows.slice(own[0], len(own)), plain) | stacks)
+
+
+@functools.lru_cache(maxsize=2)
+def _loaded(folder: Path, *_identity: int) -> ServedModel:
+    return ServedModel(folder)
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, PositiveFloat
 
-from trainer_module.dataset import Column, Kind
+from trainer_module.dataset import Column, Kind, Label
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics import names
 from trainer_module.settings import Record, Settings, Share
 
+if TYPE_CHECKING:
+    from trainer_module.metrics.base import Metric
+
+_POSITIVE_WORDS = ("1", "true", "yes", "y", "t")
 AFTER_TRANSFORM = "after Transform"
 """Annotates a setting that `Task.preprocess` does not read, so that Transform stays cached."""
 
@@ -24,6 +28,11 @@ class Needs(Record):
     fewest_frames: int = 0
     offsets: bool = False
     """Whether a number that float32 would blur is given as its distance from a typical value."""
+    numeric_label: bool = False
+    """Whether the label is a number even if it has only a few whole values."""
+    least_label: float | None = None
+    measures: list[str] = []
+    """The columns that are read in their own types, but must never reach the model."""
     inputs: list[str] = []
     """The columns that derived ones are made from, which are read even if they are ignored."""
 
@@ -90,6 +99,24 @@ class SupervisedSettings(TaskSettings):
     threshold: Annotated[Share | Literal["auto", "best_f1"], AFTER_TRANSFORM] = "auto"
     """The probability from which the positive class is predicted. `auto` is 0.5, or `best_f1`
     on the eval split when under a tenth of the rows are positive."""
+
+    def positive_class(self, label: Label) -> str | None:
+        if len(label.classes) != 2:
+            return None
+        affirmative = [name for name in label.classes if name.lower() in _POSITIVE_WORDS]
+        rarer = min(reversed(label.classes), key=label.class_counts.__getitem__)
+        return self.positive or (affirmative[0] if len(affirmative) == 1 else rarer)
+
+    def metrics(self, label: Label) -> Sequence["Metric"]:
+        """Here, so that `monitor` can score predictions without TensorFlow."""
+        from trainer_module.metrics.classification import Decisions, Ranking, log_loss
+        from trainer_module.metrics.regression import Errors
+
+        if not label.classes:
+            return [Errors(label)]
+        positive = self.positive_class(label)
+        ranking = [Ranking(label, positive)] if positive is not None else []
+        return [*ranking, Decisions(label, positive), log_loss(label)]
 
     def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
         return names.for_classes(len(classes))

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from trainer_module.durations import Length
 from trainer_module.settings import ConfigPath, Name, Settings, Share
 
 
@@ -135,6 +136,11 @@ class TrainSettings(Settings):
     ] = "pooled"
     """The data sources to train on, each with its share of a batch; or all, in one of two ways."""
 
+    half_life: Length | None = None
+    """With a split by time: how much older a row is that counts half as much, such as `30d`."""
+    refit: bool = False
+    """After the gate, fits the passing recipe again on all rows, and serves that."""
+
     validate_every: PositiveInt | None = None
     """In steps. The default is about one pass over the train split, within limits."""
     validation_batches: PositiveInt | dict[Name, PositiveInt] | None = None
@@ -205,5 +211,12 @@ class TrainSettings(Settings):
     def affecting_weights(self) -> dict[str, Any]:
         """The settings whose change calls for another training."""
         incidental = {"checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
-        incidental |= {"keep_every_hours", "steps_per_loop", "memory_growth", "tpu", "gpus"}
+        incidental |= {
+            "keep_every_hours",
+            "steps_per_loop",
+            "memory_growth",
+            "tpu",
+            "gpus",
+            "refit",
+        }
         return self.model_dump(mode="json", exclude=incidental)

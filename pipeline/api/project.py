@@ -1,5 +1,6 @@
 """`Project`: a config, with a method for each command."""
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,12 +19,15 @@ from pipeline.config.config import Config
 from pipeline.config.loader import LoadedConfig
 from pipeline.lineage.differences import Change
 from pipeline.project import (
+    backtesting,
     checking,
     compiling,
     evaluating,
+    explaining,
     history,
     inspecting,
     mistakes,
+    monitoring,
     predicting,
     releasing,
     reporting,
@@ -32,9 +36,19 @@ from pipeline.project import (
     starter,
 )
 from pipeline.project.display import Display
-from pipeline.project.results import Collected, Predictions, RunSummary, Scores, VersionSummary
+from pipeline.project.results import (
+    Backtest,
+    Collected,
+    Explanation,
+    Predictions,
+    RunSummary,
+    Scores,
+    VersionSummary,
+)
+from pipeline.records.monitoring import Monitoring
 from pipeline.releases.retention import Rule
 from pipeline.runners.results import RunResult
+from pipeline.serving.options import ServerOptions
 from trainer_module.errors import ConfigError, DataError, HeadraceError, suggestion
 from trainer_module.locations import resolved
 from trainer_module.training.job import Overfit
@@ -193,10 +207,11 @@ class Project:
         more columns. For files, `output` names the file to write.
 
         The options are `version` or `run`, to choose another model; `strict`, to refuse input that
-        is unlike the training data; and `with_version`, to add the column `model_version`.
+        is unlike the training data; `with_version`, to add the column `model_version`; and
+        `explain`, to add each row's main reasons.
         """
         for name in options:
-            _require_among("predict", name, ["version", "run", "strict", "with_version"])
+            _require_among("predict", name, ["version", "run", "strict", "with_version", "explain"])
         options["version"] = _text(options.get("version"))
         if frames.is_frame(data) == (output is not None):
             raise ConfigError("Give predict either a table in memory, or files and an output.")
@@ -212,6 +227,22 @@ class Project:
         chosen = (os.fspath(output), run, _listed(splits))
         return call(self._display(), mistakes.errors, self._loaded, *chosen)
 
+    def explain(self, *, version: int | None = None) -> Explanation:
+        """Ranks the columns by what the live model, or that version, loses without them."""
+        return call(self._display(), explaining.explain, self._loaded, _text(version))
+
+    def backtest(self, periods: int = 4, *, every: str | float | None = None) -> Backtest:
+        """Replays the pipeline over past periods. Nothing that is served changes."""
+        _require_at_least(1, periods=periods)
+        length = None if every is None else str(every)
+        return call(self._display(), backtesting.backtest, self._loaded, periods, length)
+
+    def monitor(self, labels: Frame | PathLike | None = None, *, act: bool = False) -> Monitoring:
+        """Checks what the live version has served. An alert is a result, in `alerts`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            given = frames.keep(labels, Path(scratch)) if frames.is_frame(labels) else labels
+            return call(self._display(), monitoring.monitor, self._loaded, _text(given), act)
+
     @contextmanager
     def serve(
         self,
@@ -220,15 +251,21 @@ class Project:
         host: str = "127.0.0.1",
         max_batch: int | None = None,
         max_body_mb: float = 32,
+        **options: Any,
     ) -> Iterator[str]:
         """Serves the live model while the block runs. The default port is any free one.
 
-        Gives the model's URL, to which `:predict` is added for a request.
+        Gives the model's URL, to which `:predict` is added for a request. The other options
+        are those of the command, such as `workers`, `grpc_port` and `tls_cert`.
         """
         _require_at_least(0, port=port, max_body_mb=max_body_mb)
         _require_at_least(1, max_batch=1 if max_batch is None else max_batch)
-        settings = (host, port, max_batch, max_body_mb)
-        with closing(stream(self._display(), serving.serve, self._loaded, *settings)) as urls:
+        for name in options:
+            _require_among(
+                "serve", name, [field.name for field in dataclasses.fields(ServerOptions)]
+            )
+        settings = ServerOptions(host, port, max_batch, max_body_mb, **options)
+        with closing(stream(self._display(), serving.serve, self._loaded, settings)) as urls:
             yield next(urls)
 
     def runs(self) -> list[RunSummary]:

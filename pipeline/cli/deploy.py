@@ -6,6 +6,7 @@ from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import REJECTED, with_config, with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.config.loader import LoadedConfig
+from pipeline.config.monitor import MONITOR_TASK
 from pipeline.project import compiling
 
 
@@ -25,4 +26,11 @@ def compile_config(terminal: Terminal, loaded: LoadedConfig, target: str, destin
 @with_terminal
 def stage(terminal: Terminal, name: str, given_id: str, config_json: str) -> int:
     """Run one stage of a run."""
+    if name == MONITOR_TASK:
+        from pipeline.cli.monitor import ALERTED, as_text
+        from pipeline.project.monitoring import monitor_for_dag
+
+        found = monitor_for_dag(config_json)
+        terminal.result(as_text(found) if found else "There is no model to monitor yet.")
+        return ALERTED if found and found.alerts else 0
     return REJECTED if compiling.run_stage(config_json, given_id, name) == "rejected" else 0

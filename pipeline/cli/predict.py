@@ -1,14 +1,15 @@
-"""`headrace predict` and `errors`."""
+"""`headrace predict`, `errors` and `explain`."""
 
 from typing import Any
 
 import click
 
 from pipeline.cli.arguments import CheckedPath, PathOrQuery
-from pipeline.cli.command import with_config
+from pipeline.cli.command import json_option, with_config
+from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
 from pipeline.config.loader import LoadedConfig
-from pipeline.project import mistakes, predicting
+from pipeline.project import explaining, mistakes, predicting
 from trainer_module.errors import counted
 
 
@@ -27,6 +28,7 @@ from trainer_module.errors import counted
 @click.option("--run", metavar="ID", help="Use this run's candidate, even if it was rejected.")
 @click.option("--strict", is_flag=True, help="Refuse input that is unlike the training data.")
 @click.option("--with-version", is_flag=True, help="Add model_version to every prediction.")
+@click.option("--explain", is_flag=True, help="Add the main reasons for each prediction.")
 def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     """Write the live model's predictions for INPUT: files, a query, or a .sql file."""
     made = predicting.predict(loaded, **options)
@@ -48,3 +50,15 @@ def errors(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     """Write the held-out rows, worst first, with their label, prediction and loss."""
     made = mistakes.errors(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'row')}, worst first, to {made.output}.")
+
+
+@click.command()
+@json_option
+@click.option("--version", metavar="N", help="The default is the live one.")
+@with_config
+def explain(terminal: Terminal, loaded: LoadedConfig, as_json: bool, version: str | None) -> None:
+    """Rank the columns by what the model loses without them."""
+    found = explaining.explain(loaded, version)
+    heading = f"What version {found.version} loses in {found.metric}, on {found.rows:,} test rows:"
+    lines = as_table(["", own.column, f"{own.importance:.4f}"] for own in found.columns)
+    terminal.result(found.model_dump_json() if as_json else f"{heading}\n{lines}")

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
-from pipeline.cli.arguments import FiniteRange
+from pipeline.cli.arguments import CheckedPath, FiniteRange
 from pipeline.cli.command import with_config
 from pipeline.cli.terminal import Terminal
 from pipeline.config.loader import LoadedConfig
 from pipeline.project import serving
+from pipeline.serving.options import ServerOptions
 
 
 @click.command()
@@ -24,8 +25,21 @@ from pipeline.project import serving
 @click.option(
     "--max-body-mb", type=FiniteRange(0, 2**20, min_open=True), default=32, show_default=True
 )
+@click.option(
+    "--memory-mb",
+    type=click.IntRange(16),
+    default=1024,
+    show_default=True,
+    help="For requests in progress, in each worker.",
+)
+@click.option(
+    "--grpc-port", type=click.IntRange(0, 65_535), help="Also serve gRPC, usually on 8500."
+)
+@click.option("--tls-cert", type=CheckedPath(exists=True, dir_okay=False), help="A PEM chain.")
+@click.option("--tls-key", type=CheckedPath(exists=True, dir_okay=False), help="Its PEM key.")
+@click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True)
 @with_config
 def serve(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
-    """Serve the live model with TF Serving's REST API, and follow pushes and rollbacks."""
-    for _url in serving.serve(loaded, **options):
+    """Serve the live model as TF Serving does, and follow pushes and rollbacks."""
+    for _url in serving.serve(loaded, ServerOptions(**options)):
         terminal.clear()

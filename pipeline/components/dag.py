@@ -10,12 +10,14 @@ from pipeline.components.example_gen import ExampleGen
 from pipeline.components.example_validator import ExampleValidator
 from pipeline.components.live_model import LiveModel
 from pipeline.components.pusher import Pusher
+from pipeline.components.refitter import Refitter
 from pipeline.components.schema_gen import SchemaGen
 from pipeline.components.stage import LIVE_MODEL, Stage
 from pipeline.components.statistics_gen import StatisticsGen
-from pipeline.components.tfx_layer import component
+from pipeline.components.tfx_layer import add_input, component
 from pipeline.components.trainer import Trainer
 from pipeline.components.transform import Transform
+from pipeline.components.tuner import Tuner
 from pipeline.components.user_components import user_components
 from pipeline.config.config import Config
 from pipeline.config.deployment import vertex_name
@@ -31,14 +33,18 @@ STAGES = (
     SchemaGen,
     ExampleValidator,
     Transform,
+    Tuner,
     Trainer,
     Evaluator,
+    Refitter,
     Pusher,
 )
 
 
-def _stages_through(name: str) -> Sequence[type[Stage]]:
-    return STAGES[: [stage.__name__ for stage in STAGES].index(name) + 1]
+def _stages_through(name: str, config: Config) -> Sequence[type[Stage]]:
+    is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: config.train.refit}
+    stages = STAGES[: [stage.__name__ for stage in STAGES].index(name) + 1]
+    return [stage for stage in stages if is_wanted.get(stage, True)]
 
 
 def build_pipeline(config: Config, options: RunOptions, there: Config | None = None) -> Pipeline:
@@ -48,8 +54,10 @@ def build_pipeline(config: Config, options: RunOptions, there: Config | None = N
     """
     channels: dict[str, Channel] = {}
     stages, there = {}, there or config
-    for stage in _stages_through(options.last_stage):
+    for stage in _stages_through(options.last_stage, config):
         made = component(stage, there, options, **{name: channels[name] for name in stage.inputs})
+        for name in channels.keys() & set(stage.optional_inputs):
+            add_input(made, name, channels[name])
         stages[made.id] = made
         channels |= made.outputs
         if "blessing" in made.outputs:

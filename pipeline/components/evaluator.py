@@ -23,15 +23,16 @@ from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
 from pipeline.gate.mistakes import POSITION, SHARD, time_column
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.rules import judge
-from pipeline.gate.scorer import Scorer
+from pipeline.gate.scorer import Scorer, Scoring
 from pipeline.gate.tally import CANDIDATE, Tally
 from pipeline.gate.tally import LIVE as LIVE_SCORES
 from pipeline.records.layout import Layout
+from pipeline.records.reference import REFERENCE_FILE, Reference
 from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Version
 from pipeline.storage import mirror
-from trainer_module.dataset import Dataset, RowGroup, row_groups
+from trainer_module.dataset import Bundle, Dataset, bundles, joined, row_groups
 from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task
@@ -73,10 +74,11 @@ class Evaluator(CachedStage):
         )
         resampling = Resampling.of(self.config.gate.groups, layout.split.time, examples)
         time = time_column(dataset, layout.split.time)
-        score = _Score(task, gate, dataset, model, baseline, live, resampling, time)
+        plan = Scoring(gate, layout, resampling, time, dataset.shards_of("test")[0].file)
+        score = _Score(task, dataset, model, baseline, live, plan)
         decide = _decide(task, gate, dataset, baseline and baseline.number, folder, time)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
-        groups = list(row_groups(examples, dataset.shards_of("test")))
+        groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
             _ = (
                 pipeline
@@ -101,7 +103,8 @@ class Evaluator(CachedStage):
     def _baseline(self) -> Version | None:
         """The live version, unless it is the candidate itself."""
         record = self.live and self.live.record
-        is_candidate = record and record.model_fingerprint == self.record_of("model").fingerprint
+        judged = record and record.stages["Trainer"].fingerprint
+        is_candidate = judged == self.record_of("model").fingerprint
         return None if is_candidate else self.live
 
     def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
@@ -124,36 +127,34 @@ def _hash_rule(layout: Layout) -> object:
     return layout.split.test, layout.split.time, layout.options.missing, keys
 
 
-def _located_rows(group: RowGroup) -> pa.RecordBatch:
-    shard = pa.repeat("/".join(group.path.parts[-2:]), group.rows)
-    rows = load_group(group, None).append_column(SHARD, shard)
-    return rows.append_column(POSITION, pa.array(group.start + np.arange(group.rows)))
+def _located_rows(bundle: Bundle) -> pa.RecordBatch:
+    located = []
+    for group in bundle.groups:
+        shard = pa.repeat("/".join(group.path.parts[-2:]), group.rows)
+        rows = load_group(group, None).append_column(SHARD, shard)
+        located.append(rows.append_column(POSITION, pa.array(group.start + np.arange(group.rows))))
+    return joined(located)
 
 
 class _Score(beam.DoFn):
     def __init__(
         self,
         task: TaskSettings,
-        gate: Gate,
         dataset: Dataset,
         model: Path,
         baseline: Version | None,
         live: Baseline | None,
-        resampling: Resampling,
-        time: str | None,
+        plan: Scoring,
     ) -> None:
-        self._time = time
-        self._task, self._gate, self._dataset, self._model = task, gate, dataset, model
-        self._baseline, self._live, self._resampling = baseline, live, resampling
+        self._task, self._dataset, self._model = task, dataset, model
+        self._baseline, self._live, self._plan = baseline, live, plan
 
     def setup(self) -> None:
         mirror.fetch(self._model)
         if self._baseline:
             self._baseline.whole()
         task = create_task(self._task, self._dataset)
-        self._scorer = Scorer(
-            task, self._model, self._live, self._gate.slices, self._resampling, self._time
-        )
+        self._scorer = Scorer(task, self._model, self._live, self._plan)
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}
@@ -174,7 +175,8 @@ def _decide(
         verdict = judge(tally, gate, task.scorecard(), live_version)
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task, time)
-        for name in (VERDICT_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
+        (tally.reference or Reference()).write(folder / REFERENCE_FILE)
+        for name in (VERDICT_FILE, REFERENCE_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
             mirror.store(folder / name)
         return verdict
 

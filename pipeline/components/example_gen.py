@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import apache_beam as beam
-import numpy as np
 from tfx.types.standard_artifacts import Examples, Model
 
 from pipeline.code_digests import own_code
@@ -22,10 +21,10 @@ from pipeline.examples.labels import summarise_label
 from pipeline.examples.part_writer import PartSpec, write_part
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
 from pipeline.examples.periods import borders_of, described, periods_of
-from pipeline.inputs.splits import Borders
-from pipeline.inputs.files import InputFile, describe
+from pipeline.inputs.files import InputFile
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import FileGroup, Source
+from pipeline.inputs.splits import Borders
 from pipeline.inputs.survey import Survey
 from pipeline.records.inputs import INPUTS_FILE, path_on_record, write_inputs
 from pipeline.records.origins import ORIGINS_FOLDER
@@ -84,7 +83,9 @@ class ExampleGen(CachedStage):
         notes = self.survey.notes + self._notes_on_rows(specs, read)
         borders, parts_used = None, [spec.folder.name for spec in specs]
         if time := layout.split.time:
-            borders = borders_of({s.folder: part for s, part in zip(specs, read, strict=True)}, data)
+            borders = borders_of(
+                {s.folder: part for s, part in zip(specs, read, strict=True)}, data
+            )
             specs = [self._split_by_time(*pair, borders) for pair in zip(specs, read, strict=True)]
             read, _ = self._parts(specs)
             notes.insert(0, described(periods_of(read), layout.by_name[time].type == "datetime"))
@@ -121,7 +122,9 @@ class ExampleGen(CachedStage):
             "periods": periods_of(read),
             "parts": [*parts_used, *lineage.get("parts", ())],
         }
-        return StageOutput(f"{summary}, from {self.source.where(self.survey.files)}", notes, details)
+        return StageOutput(
+            f"{summary}, from {self.source.where(self.survey.files)}", notes, details
+        )
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         split_names = json.dumps(Dataset.of_examples(folder / "examples").splits)

@@ -21,6 +21,7 @@ _MADE_BY = {
     "transform_graph": "Transform",
     "model": "Trainer",
     "model_blessing": "Evaluator",
+    "refitted_model": "Refitter",
 }
 
 
@@ -35,6 +36,7 @@ class Pusher(Stage):
         "model_blessing": artifacts.ModelBlessing,
         LIVE_MODEL: artifacts.Model,
     }
+    optional_inputs = ("refitted_model",)
     outputs: ClassVar = {"pushed_model": artifacts.PushedModel}
 
     def execute(self) -> Outcome:
@@ -52,8 +54,12 @@ class Pusher(Stage):
             return _not_pushed("rejected", "; ".join(objections))
         registry, live = Registry.of(self.config), self.live
         registry.live()  # It may have been lost or damaged since the run began.
-        folders = {stage: self.paths[name].parent for name, stage in _MADE_BY.items()}
+        folders = {
+            stage: self.paths[name].parent for name, stage in _MADE_BY.items() if name in self.paths
+        }
         candidate = Candidate(self.run, folders)
+        if objection := candidate.refit_objection:
+            return _not_pushed("rejected", objection)
         config = self.config.model_dump(mode="json", exclude_unset=True)
         if live and live.fingerprint == candidate.fingerprint:
             return _not_pushed(

@@ -14,10 +14,9 @@ from pipeline.inputs.source import Source
 from pipeline.records.root import Root
 from pipeline.records.stages import STAGE_FILE, RunOptions, StageRecord, Status
 from pipeline.registry.versions import Version
-from pipeline.sources import source_for
+from pipeline.sources import source_of
 from pipeline.storage.digests import DigestMemo, value_digest
 from trainer_module.dataset import Shard
-from trainer_module.tasks.registry import needs_of
 
 LIVE_MODEL = "live_model"
 """The input through which a stage gets the live version."""
@@ -42,6 +41,8 @@ class Stage(ABC):
     """One TFX component. Its inputs and outputs have TFX's names and artifact types."""
 
     inputs: ClassVar[dict[str, type[Artifact]]] = {}
+    optional_inputs: ClassVar[tuple[str, ...]] = ()
+    """Those that it gets only if the pipeline has a stage which makes them."""
     outputs: ClassVar[dict[str, type[Artifact]]]
     is_shown: ClassVar[bool] = True
 
@@ -82,7 +83,7 @@ class Stage(ABC):
 
     @cached_property
     def source(self) -> Source:
-        return source_for(self.config.data, needs_of(self.config.task))
+        return source_of(self.config)
 
     @cached_property
     def memo(self) -> DigestMemo:

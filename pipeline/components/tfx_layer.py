@@ -22,7 +22,8 @@ class StageExecutor(BaseExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:  # noqa: N802
         execution = Execution.of(properties, inputs, self._context.pipeline_run_id)
         kind: type[Stage] = import_class_by_path(properties["stage"])
-        paths = {name: path for name in kind.inputs if (path := fetched(inputs[name][0], name))}
+        given = [*kind.inputs, *(name for name in kind.optional_inputs if name in inputs)]
+        paths = {name: path for name in given if (path := fetched(inputs[name][0], name))}
         live = Version(paths[LIVE_MODEL]) if LIVE_MODEL in paths else None
         vetoes = objections(inputs)
         stage = kind(execution.config, execution.options, execution.run, paths, live, vetoes)

@@ -3,7 +3,6 @@
 import shutil
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
@@ -11,38 +10,44 @@ from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGra
 from pipeline.code_digests import own_code, task_code
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
+from pipeline.components.training import carry_out, summary_of
+from pipeline.config.config import Config
 from pipeline.records.stages import STAGE_FILE, StageRecord
 from pipeline.registry.versions import Registry
-from pipeline.storage import mirror
-from pipeline.trainings import cluster
 from pipeline.trainings.folders import Trainings
 from pipeline.trainings.jobs import job_for, train_settings
 from pipeline.trainings.origins import Origin, find_origin
+from pipeline.trainings.search_space import with_values
+from pipeline.trainings.trials import read_best
 from trainer_module.dataset import Dataset
 from trainer_module.errors import SettingErrors
 from trainer_module.locations import portable
 from trainer_module.model_files import SERVING_FORMAT
-from trainer_module.run_fn import run_fn
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
-from trainer_module.training.checkpoints import STATE_FILE
-from trainer_module.training.job import JOB_FILE, RESULT_FILE, Result
 
 
 class Trainer(CachedStage):
     inputs: ClassVar = {"examples": Examples, "transform_graph": TransformGraph, LIVE_MODEL: Model}
     outputs: ClassVar = {"model": Model, "model_run": ModelRun}
 
+    optional_inputs = ("best_hyperparameters",)
+
+    @cached_property
+    def tuned(self) -> Config:
+        best = self.paths.get("best_hyperparameters")
+        return with_values(self.config, read_best(best)) if best else self.config
+
     @cached_property
     def settings(self) -> TrainSettings:
-        return train_settings(self.config.task, self.config.train)
+        return train_settings(self.tuned.task, self.tuned.train)
 
     @cached_property
     def origin(self) -> Origin | None:
         return find_origin(self.settings.init_from, self.root, Registry.of(self.config), self.live)
 
     def ingredients(self) -> dict[str, Any]:
-        settings = loaded_settings(self.config.task)
+        settings = loaded_settings(self.tuned.task)
         task = settings.model_dump(mode="json", exclude={"type"})
         ingredients = {
             **prefixed("train", self.settings.affecting_weights()),
@@ -64,40 +69,17 @@ class Trainer(CachedStage):
             raise SettingErrors(problems)
         training = Trainings(self.root).choose(self.ingredients(), self.run, self.options.resume)
         job = job_for(
-            self.config.task,
-            self.config.train,
+            self.tuned.task,
+            self.tuned.train,
             self.paths["examples"],
             self.paths["transform_graph"],
             self.origin,
         )
         job = job.model_copy(update={"carry_on_from": training.carried_on_from})
-        mirror.remove(training.folder / RESULT_FILE)
-        (training.folder / RESULT_FILE).unlink(missing_ok=True)
-        job.write(training.folder / JOB_FILE)
-        export, vertex = outputs["model"] / SERVING_FORMAT, self.config.vertex
-        if self.options.orchestrator == "vertex" and vertex and vertex.trainer:
-            from pipeline.vertex.training import train_in_custom_job
-
-            train_in_custom_job(vertex, self.config.name, training.folder, export)
-        else:
-            # The fields of TFX's `FnArgs`, whose import would load every stock component.
-            fn_args = SimpleNamespace(
-                working_dir=str(training.folder),
-                serving_model_dir=str(export),
-                custom_config=job.model_dump(mode="json"),
-            )
-            cluster.invite_workers(self.settings, fn_args)
-            with mirror.mirrored(training.folder, last=STATE_FILE):
-                run_fn(fn_args)
-
-        skipped = shutil.ignore_patterns("checkpoints", ".*")
+        result = carry_out(self, job, training.folder, outputs["model"] / SERVING_FORMAT)
+        skipped = shutil.ignore_patterns("checkpoints", "trees", ".*")
         shutil.copytree(training.folder, outputs["model_run"], ignore=skipped, dirs_exist_ok=True)
-        result = Result.read(training.folder / RESULT_FILE)
-        summary = f"{result.steps:,} steps on {result.device}"
-        if self.settings.export == "best":
-            summary += f", best at {result.exported_step:,}"
-        if result.calibration.get("threshold", 0.5) != 0.5:
-            summary += f", threshold {result.calibration['threshold']:.3g}"
+        summary = summary_of(result, self.settings.export == "best")
         details = {
             "training": portable(training.folder),
             "initial_weights": self.origin and self.origin.description,

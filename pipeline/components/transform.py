@@ -91,9 +91,12 @@ class Transform(CachedStage):
             **own_code(__file__, "tensorflow", "tensorflow-transform"),
         }
 
+    def rows_to_analyse(self) -> Dataset:
+        return Dataset.of_examples(self.paths["examples"])
+
     @cached_property
     def _dataset(self) -> Dataset:
-        dataset = Dataset.of_examples(self.paths["examples"])
+        dataset = self.rows_to_analyse()
         empty = _empty_features(self.paths["examples"], dataset)
         return dataset.model_copy(update={"empty_columns": empty})
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     SerializeAsAny,
     ValidationInfo,
@@ -14,6 +13,8 @@ from pydantic import (
 from pipeline.config.data import Data
 from pipeline.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
 from pipeline.config.gate import Gate
+from pipeline.config.monitor import Monitor
+from pipeline.config.tune import Tune
 from pipeline.config.validation import Validation
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.settings import ConfigPath, FunctionInFile, Name, Settings, from_config_folder
@@ -54,7 +55,11 @@ class Config(Settings):
     validation: Validation = Validation()
     task: AnyTask = TabularSettings()
     train: TrainSettings = TrainSettings()
+    tune: Tune | None = None
+    """Searches for better settings before training."""
     gate: Gate = Gate()
+    monitor: Monitor | None = None
+    """Logs what is served, for `headrace monitor`."""
     push: Push = Push()
     components: FunctionInFile | None = None
     """A function that adds your own TFX components, as `extra.py:components`."""
@@ -74,6 +79,12 @@ class Config(Settings):
     @property
     def serving_folder(self) -> Path:
         return Path(self.push.path) if self.push.path else Path(self.root, "serving")
+
+    @property
+    def logged_fields(self) -> list[str]:
+        """What the prediction log keeps of an input besides the model's own columns."""
+        parts = (part for spec in self.gate.slices for part in spec)
+        return list(dict.fromkeys(p if isinstance(p, str) else p.column for p in parts))
 
     def to_json(self) -> str:
         """Only what was set, because a task has its own defaults for `train`."""

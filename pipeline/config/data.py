@@ -226,7 +226,12 @@ class Data(ReadOptions, MediaOptions):
 
     @property
     def has_span_marks(self) -> bool:
-        places = [self.path, self.query, *(self.sources or {}).values(), *self.validation_sets.values()]
+        places = [
+            self.path,
+            self.query,
+            *(self.sources or {}).values(),
+            *self.validation_sets.values(),
+        ]
         places += [path for _, path in self.files or ()]
         return any(re.search(r"\{(YYYY|MM|DD|SPAN)\}", place or "") for place in places)
 

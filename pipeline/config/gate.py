@@ -44,6 +44,8 @@ class Gate(Settings):
     """A slice with fewer rows is too small to judge."""
     metric: str | None = None
     """The metric by which models are compared. The default is the task's first."""
+    baseline: str | None = None
+    """A column with an outside model's predictions, which the candidate must hold up against."""
     require: Literal["not_worse", "better"] = "not_worse"
     """`better` demands a gain over the live model that chance does not explain."""
     tolerance: NonNegativeFloat = 0.01

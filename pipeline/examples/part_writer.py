@@ -34,6 +34,7 @@ from pipeline.storage.digests import folder_digests, input_digest
 from pipeline.tables.row_keys import row_keys
 from trainer_module import arrays, atomic
 from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
+from trainer_module.durations import as_times
 from trainer_module.errors import DataError
 
 MOST_CLASSES = 10_000
@@ -171,7 +172,7 @@ class _Writer:
             self._add(spec.file.split or UNSPLIT, rows)
             return
         if rule.time and spec.borders:
-            for split, own in splits.by_time(splits.as_times(rows[rule.time]), spec.borders).items():
+            for split, own in splits.by_time(as_times(rows[rule.time]), spec.borders).items():
                 self._add(split, rows.filter(own))
             return
         chosen = splits.by_hash(rows[ROW_KEY].to_numpy(), rule, spec.given_splits)
@@ -209,7 +210,7 @@ class _Writer:
         if self._label.name:
             self._count_labels(split, rows[self._label.name])
         if (time := self._spec.layout.split.time) and not self._spec.file.split:
-            times = np.r_[splits.as_times(rows[time]), self._periods.get(split, ())]
+            times = np.r_[as_times(rows[time]), self._periods.get(split, ())]
             self._periods[split] = (float(times.min()), float(times.max()))
         self._rows[split] += len(rows)
 

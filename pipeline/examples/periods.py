@@ -7,9 +7,9 @@ import numpy as np
 
 from pipeline.config.data import Data
 from pipeline.examples.parts import UNSPLIT, Part, batches_of
-from pipeline.inputs.splits import Borders, as_times, time_borders
+from pipeline.inputs.splits import Borders, time_borders
 from trainer_module.dataset import GAP
-from trainer_module.durations import moment_of, shown
+from trainer_module.durations import as_times, moment_of, shown
 
 _MOST_TIMES = 20_000_000
 

@@ -41,7 +41,9 @@ def require_rows_in_every_split(shards: Sequence[Shard], data: Data, layout: Lay
         rows = counted(sum(shard.rows for shard in shards), "row")
         if data.split.lengths or data.split.gap:
             advice = "Use a longer window, or shorter durations in data.split."
-            raise DataError(f"The {split} split came out empty: {rows} cover too little time. {advice}")
+            raise DataError(
+                f"The {split} split came out empty: {rows} cover too little time. {advice}"
+            )
         rule = data.split.time or listing(layout.key_columns)
         raise DataError(
             f"The {split} split came out empty: {rows} have too few distinct values of {rule}. "

@@ -23,8 +23,14 @@ class Baseline:
     """The live version, given rows that were read and split for the candidate."""
 
     def __init__(
-        self, version: Version, may_have_seen_rows: bool, rows_layout: Layout | None = None
+        self,
+        version: Version,
+        may_have_seen_rows: bool,
+        rows_layout: Layout | None = None,
+        as_served: bool = False,
     ) -> None:
+        """Of a refitted version, the judged model is scored unless `as_served`."""
+        self._folder = version.folder if as_served else version.judged_model
         self._version = version
         self._may_have_seen_rows = may_have_seen_rows
         self._rows_layout = rows_layout
@@ -57,7 +63,7 @@ class Baseline:
 
     @cached_property
     def _model(self) -> ServedModel:
-        return ServedModel(self._version.folder)
+        return ServedModel.at(self._folder)
 
     @cached_property
     def _categories(self) -> KnownCategories:

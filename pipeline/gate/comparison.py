@@ -45,7 +45,7 @@ def compare(
         for name in (model, other)
     )
     gain = scorecard.gain(metric, score, other_score)
-    return Comparison(score, other_score, gain, _standard_error(ours - theirs), len(ours))
+    return Comparison(score, other_score, gain, standard_error(ours - theirs), len(ours))
 
 
 def compare_classes(
@@ -59,7 +59,7 @@ def compare_classes(
     buckets = sum(rest.support < whole.support * (1 - 1e-9) for rest in ours)
     scores = zip(whole.classes, whole.values.tolist(), other_whole.values.tolist(), strict=True)
     return {
-        name: Comparison(a, b, a - b, _standard_error(differences[:, index]), int(count))
+        name: Comparison(a, b, a - b, standard_error(differences[:, index]), int(count))
         for index, ((name, a, b), count) in enumerate(zip(scores, np.array(buckets), strict=True))
         if count
     }
@@ -70,5 +70,5 @@ def _class_scores(sums: Sums, scorecard: Scorecard) -> Iterator[ClassScores]:
     return filter(None, map(scorecard.by_class, chain([sums.total()], sums.leaving_one_out())))
 
 
-def _standard_error(leaving_one_out: np.ndarray) -> float:
+def standard_error(leaving_one_out: np.ndarray) -> float:
     return math.sqrt((len(leaving_one_out) - 1) * np.var(leaving_one_out))

@@ -14,6 +14,7 @@ from pipeline.gate.tally import CANDIDATE, Tally
 from pipeline.tables.cells import as_text
 from trainer_module.metrics.charts import Chart
 from trainer_module.settings import Record
+from trainer_module.tasks.registry import BUILT_IN
 
 if TYPE_CHECKING:
     from trainer_module.task import Task
@@ -73,7 +74,9 @@ def write_exhibits(folder: Path, tally: Tally, task: "Task", time: str | None) -
 
 def _described(mistake: Mistake, task: "Task", folder: Path, number: int) -> WorstRow:
     row, dataset = mistake.row, task.dataset
-    drawn = [pixels for some in task.images(row, mistake.outputs).values() for pixels in some]
+    # A user's `images` may count on having several rows.
+    pictures = task.images(row, mistake.outputs) if task.settings.type in BUILT_IN else {}
+    drawn = [pixels for some in pictures.values() for pixels in some]
     features = [column.name for column in dataset.features() if column.is_plain]
     names = [] if features else [name for name in ("file", "place") if name in row.schema.names]
     return WorstRow(

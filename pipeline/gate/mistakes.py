@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from pipeline.inputs.splits import as_times
 from trainer_module import arrays
 from trainer_module.dataset import Column, Dataset
+from trainer_module.durations import as_times
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.charts import Chart, Series
 
@@ -101,12 +101,13 @@ def labels_of(rows: pa.RecordBatch, dataset: Dataset) -> pa.Array:
 
 def predictions_of(rows: pa.RecordBatch, outputs: Outputs, dataset: Dataset) -> pa.Array:
     predicted, label = outputs["prediction"], dataset.label.name
-    if predicted.ndim == 1:
+    is_mask = bool(label) and dataset.column(label).type == "array"
+    if predicted.ndim == 1 and not (len(predicted) and np.ndim(predicted[0])):
         return pa.array(predicted, pa.string() if predicted.dtype == object else None)
     if "scores" in outputs and predicted.dtype == object:
         pairs = zip(predicted, outputs["scores"] >= _LEAST_SCORE_NAMED, strict=True)
         return pa.array([_counts(n.decode() for n in names[is_sure]) for names, is_sure in pairs])
-    if label and dataset.column(label).type == "array":
+    if is_mask:
         sizes = (mask.shape for mask in arrays.of_column(rows[label]))
         masks = (mask[tuple(map(slice, size))] for mask, size in zip(predicted, sizes, strict=True))
         return pa.array([_shares(mask, dataset) for mask in masks])
@@ -134,6 +135,6 @@ def _in_periods(lines: np.ndarray, count: int) -> np.ndarray:
     starts = np.unique(np.quantile(known, np.arange(count) / count)) if len(known) else known
     period = np.where(np.isnan(times), 0, np.searchsorted(starts, times, side="right"))
     every = np.column_stack([np.bincount(period, v) for v in (times * counts, errors, counts)])
-    sums = every[every[:, 2] > 0]
+    sums = every[every[:, 2] > 0].astype(float)
     sums[:, 0] /= sums[:, 2]
     return sums

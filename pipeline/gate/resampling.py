@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from pipeline.inputs.splits import as_times
 from pipeline.tables.row_keys import row_keys
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
+from trainer_module.durations import as_times
 
 # Long blocks hold more of the dependence, and many give a steadier interval.
 _TIME_BLOCKS = 24

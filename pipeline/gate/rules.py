@@ -30,13 +30,30 @@ _WORST_CASE_OVER_TIME = 3
 
 
 def judge(tally: Tally, gate: Gate, scorecard: Scorecard, live_version: int | None) -> Verdict:
-    return _Judge(tally, gate, scorecard, live_version).verdict()
+    verdict = _Judge(tally, gate, scorecard, live_version).verdict()
+    if not tally.outside:
+        return verdict
+    # Classes alone rank nothing, so they are compared by what they decide.
+    metric = gate.metric or scorecard.names[0]
+    if not tally.outside.has_scores and metric in (*RANKING, *LOG_LOSS):
+        metric = "f1" if RANKING[0] in scorecard.names else "accuracy"
+    unbounded = gate.model_copy(update={"metric": metric, "slice_floors": {}, "slice_ceilings": {}})
+    checks, slices = _Judge(tally.outside, unbounded, scorecard, None, "the baseline").comparison()
+    summary = verdict.summary + (f", baseline {d.live:.4g}" if (d := slices[0].difference) else "")
+    update = {"checks": [*verdict.checks, *checks], "outside": slices, "summary": summary}
+    return verdict.model_copy(update=update | {"outside_metric": metric})
 
 
 class _Judge:
     def __init__(
-        self, tally: Tally, gate: Gate, scorecard: Scorecard, live_version: int | None
+        self,
+        tally: Tally,
+        gate: Gate,
+        scorecard: Scorecard,
+        live_version: int | None,
+        other: str = "the live model",
     ) -> None:
+        self._other = other
         self._tally, self._gate, self._scorecard = tally, gate, scorecard
         self._live_version = live_version
         self._metric = gate.metric or scorecard.names[0]
@@ -45,12 +62,7 @@ class _Judge:
 
     def verdict(self) -> Verdict:
         tally, gate, metric = self._tally, self._gate, self._metric
-        keys = tally.slices()[1:]
-        compared = sum(tally.rows(LIVE, key) >= gate.min_slice_rows for key in keys)
-        overall = self._scores(OVERALL, self._risk)
-        # Bonferroni: the slices share one risk of a false alarm.
-        slices = [self._scores(key, self._risk / max(compared, 1)) for key in keys]
-
+        overall, *slices = self._all_scores()
         checks = list(_bounds(overall, gate.floors, gate.ceilings)) or list(self._beats_constant())
         if tally.not_finite:
             problem = f"the model returns NaN or infinity for {counted(tally.not_finite, 'row')}"
@@ -85,6 +97,17 @@ class _Judge:
             notes=[*self._notes(slices), *classes.notes],
             constant=storable(constant),
         )
+
+    def comparison(self) -> tuple[list[Check], list[SliceScores]]:
+        overall, *slices = scores = self._all_scores()
+        return [self._against_live(overall), *self._slice_checks(slices)], scores
+
+    def _all_scores(self) -> list[SliceScores]:
+        keys = self._tally.slices()[1:]
+        compared = sum(self._tally.rows(LIVE, key) >= self._gate.min_slice_rows for key in keys)
+        # Bonferroni: the slices share one risk of a false alarm.
+        slices = [self._scores(key, self._risk / max(compared, 1)) for key in keys]
+        return [self._scores(OVERALL, self._risk), *slices]
 
     def _scores(self, key: SliceKey, risk: float) -> SliceScores:
         tally, scorecard = self._tally, self._scorecard
@@ -134,13 +157,15 @@ class _Judge:
     def _against_live(self, overall: SliceScores) -> Check:
         found = overall.difference
         if found is None:
-            cause = self._tally.live_failure or "it was trained on every test row that it knows"
-            return Check(passed=False, reason=f"the live model cannot be scored: {cause}")
+            unscored = "it was trained on every test row that it knows"
+            unscored = unscored if self._live_version else "its column is empty in the test split"
+            cause = self._tally.live_failure or unscored
+            return Check(passed=False, reason=f"{self._other} cannot be scored: {cause}")
         gain = self._scorecard.gain(self._metric, found.candidate, found.live)
         needs_gain, finding = self._gate.require == "better", overall.finding
         is_close = finding == "no worse" or gain >= 0 or self._is_close_over_time(gain, found)
         passed = finding == "better" or (is_close and not needs_gain)
-        ours, theirs = f"{self._metric} {found.candidate:.4g}", f"the live model's {found.live:.4g}"
+        ours, theirs = f"{self._metric} {found.candidate:.4g}", f"{self._other}'s {found.live:.4g}"
         if self._tally.new_classes:
             ours = f"on the classes that both know, {ours}"
         if finding == "undefined":
@@ -196,7 +221,7 @@ class _Judge:
         for own in slices:
             where = f"in {slice_name(own.key)}"
             if own.finding == "worse" and (found := own.difference):
-                scores = f"{found.candidate:.4g} is worse than the live model's {found.live:.4g}"
+                scores = f"{found.candidate:.4g} is worse than {self._other}'s {found.live:.4g}"
                 failed.append(f"{where}, {self._metric} {scores}, {found}")
             if own.rows >= gate.min_slice_rows:
                 # A slice with one class has no AUC. NaN from the model fails overall.
@@ -216,7 +241,9 @@ class _Judge:
             passed.append(Check(passed=True, reason=reason, is_conclusive=bounded == len(slices)))
         if self._is_compared and slices:
             passed.append(
-                what_was_shown([s.finding for s in slices], counted(len(slices), "slice"))
+                what_was_shown(
+                    [s.finding for s in slices], counted(len(slices), "slice"), self._other
+                )
             )
         return passed
 

@@ -1,52 +1,95 @@
 """Scores one batch of test rows with the candidate, the constant predictor and the live model."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from pipeline.config.gate import Slicing
+from pipeline.config.gate import Gate
 from pipeline.gate.baseline import Baseline
+from pipeline.gate.importance import importances, summary_of
 from pipeline.gate.mistakes import POSITION, SHARD, Mistakes
+from pipeline.gate.outside import outside_outputs
 from pipeline.gate.resampling import Resampling
 from pipeline.gate.tallier import LiveOutputs, Tallier
 from pipeline.gate.tally import Tally
 from pipeline.records.evaluated_rows import EvaluatedRows
+from pipeline.records.layout import Layout
+from pipeline.records.reference import Reference
 from trainer_module.dataset import SOURCE
+from trainer_module.metrics.base import Outputs
 from trainer_module.served import ServedModel
 from trainer_module.task import Task
 
+_MOST_EXPLAINED_COLUMNS = 100
+_PREDICTIONS_FOR_IMPORTANCE = 16_000
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a worker needs to know besides the models."""
+
+    gate: Gate
+    layout: Layout
+    resampling: Resampling
+    time: str | None
+    first_shard: str
+
 
 class Scorer:
-    def __init__(
-        self,
-        task: Task,
-        candidate: Path,
-        live: Baseline | None,
-        slices: Sequence[Slicing],
-        resampling: Resampling,
-        time: str | None,
-    ) -> None:
-        self._task, self._time = task, time
-        self._candidate = ServedModel(candidate)
-        self._live = live
+    def __init__(self, task: Task, candidate: Path, live: Baseline | None, plan: Scoring) -> None:
+        self._task, self._plan, self._live = task, plan, live
+        self._candidate, self._scorecard = ServedModel.at(candidate), task.scorecard()
         by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
-        self._tallier = Tallier(task.dataset, task.scorecard(), [*slices, *by_source], resampling)
+        slices = [*plan.gate.slices, *by_source]
+        self._tallier = Tallier(task.dataset, self._scorecard, slices, plan.resampling)
 
     def tally(self, located: pa.RecordBatch) -> Tally:
-        rows = located.drop_columns([SHARD, POSITION])
+        rows = sliced = located.drop_columns([SHARD, POSITION])
         outputs, live, failure = self._candidate.predict(rows), None, None
         if self._live:
             try:
                 live = LiveOutputs(*self._live.score(rows, self._task), self._live.label)
             except (ValueError, KeyError, OSError, tf.errors.OpError) as error:
                 failure = str(error).strip().splitlines()[0].rstrip(".")
-        sliced = rows
         for name, values in self._task.derived_columns(rows).items():
             sliced = sliced.append_column(name, values)
         tally = self._tallier.tally(sliced, outputs, self._task.constant_outputs(rows), live)
         tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
-        losses = self._task.scorecard().row_losses(rows, outputs)
-        tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._time)
+        losses = self._scorecard.row_losses(rows, outputs)
+        tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._plan.time)
+        if self._plan.gate.baseline:
+            tally.outside = self._against_outside(sliced, outputs, self._plan.gate.baseline)
+        if (located[SHARD][0].as_py(), located[POSITION][0].as_py()) == (self._plan.first_shard, 0):
+            tally.reference = self._reference(rows, outputs)
         return tally
+
+    def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
+        label, positive = self._task.dataset.label, getattr(self._task, "positive", None)
+        is_given, theirs, has_scores = outside_outputs(
+            rows[column], self._plan.layout, label, positive
+        )
+        tally = self._tallier.tally(rows, outputs, None, LiveOutputs(is_given, theirs, label))
+        tally.has_scores = has_scores
+        return tally
+
+    def _reference(self, rows: pa.RecordBatch, outputs: Outputs) -> Reference:
+        features, found = self._task.dataset.features(), Reference()
+        if all(column.is_plain for column in features) and len(features) <= _MOST_EXPLAINED_COLUMNS:
+            names, metric = (
+                [c.name for c in features],
+                self._plan.gate.metric or self._scorecard.names[0],
+            )
+            found = importances(
+                self._candidate.predict,
+                rows,
+                names,
+                self._scorecard,
+                metric,
+                _PREDICTIONS_FOR_IMPORTANCE,
+            )
+        values = summary_of(outputs)
+        percentiles = [] if values is None else np.percentile(values, range(101)).tolist()
+        return found.model_copy(update={"predictions": percentiles})

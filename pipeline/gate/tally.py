@@ -14,6 +14,7 @@ from pipeline.config.gate import Slicing
 from pipeline.gate.mistakes import Mistakes
 from pipeline.gate.slices import OVERALL, SliceKey, slicings
 from pipeline.records.evaluated_rows import EvaluatedRows
+from pipeline.records.reference import Reference
 from trainer_module.dataset import ROW_KEY
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.sums import Sums
@@ -43,6 +44,11 @@ class Tally:
     """The rows for which the candidate returned NaN or infinity."""
     sample: EvaluatedRows | None = None
     mistakes: Mistakes = field(default_factory=Mistakes)
+    reference: Reference | None = None
+    outside: "Tally | None" = None
+    """The same rows, with `gate.baseline` in the live model's place."""
+    has_scores: bool = False
+    """Of such a tally: whether that column has more than classes."""
 
     def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
         buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)
@@ -92,6 +98,10 @@ class Tally:
             total.not_finite += tally.not_finite
             samples = filter(None, [total.sample, tally.sample])
             total.sample = min(samples, key=lambda sample: sample.rank, default=None)
+            total.reference = total.reference or tally.reference
+            total.has_scores |= tally.has_scores
+            if tally.outside:
+                total.outside = cls.merged(filter(None, [total.outside, tally.outside]))
             total.mistakes.add(tally.mistakes)
             total.counts += tally.counts
             for key, sums in tally.sums.items():

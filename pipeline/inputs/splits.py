@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ def time_borders(times: np.ndarray, data: Data) -> Borders:
     else:
         evaluation, test = time_starts(times[times >= start], split)
         evaluation -= gap
-    return Borders(start, *(max(b, start) for b in (evaluation, test - gap, test)), end)
+    return Borders(*(max(border, start) for border in (start, evaluation, test - gap, test, end)))
 
 
 def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:
@@ -87,11 +86,6 @@ def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:
     test = max(int(abs(share_before - (1 - float(split.test))).argmin()), min(2, len(moments) - 1))
     evaluation = max(min(int(abs(share_before - split.train).argmin()), test - 1), min(1, test))
     return float(moments[evaluation]), float(moments[test])
-
-
-def as_times(values: pa.Array) -> np.ndarray:
-    values = values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values
-    return values.to_numpy(zero_copy_only=False).astype(np.float64)
 
 
 def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) -> list[str]:

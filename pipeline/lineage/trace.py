@@ -39,6 +39,7 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
     run = next((run for run in runs if run.id == record.run), None)
     return {
         **listed(version),
+        "metrics_of": record.metrics_of,
         "verdict": {
             "passed": verdict.passed,
             "reasons": verdict.reasons,

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from pipeline.config.data import ReadOptions
+from pipeline.prediction.logs import OnPredicted
 from pipeline.prediction.media import predict_media
 from pipeline.prediction.model import Model
-from pipeline.prediction.tables import predict_tables
+from pipeline.prediction.tables import Extras, predict_tables
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.versions import Version
 from trainer_module.errors import ConfigError
@@ -20,6 +21,8 @@ def predict_files(
     *,
     strict: bool = False,
     with_version: bool = False,
+    explain: bool = False,
+    on_predicted: OnPredicted | None = None,
 ) -> int:
     """Returns the number of rows. The output appears only when all of them are written.
 
@@ -27,7 +30,10 @@ def predict_files(
     """
     model = Model.of(version)
     if model.layout.needs.kind == "table":
-        written = predict_tables(model, source, output, options, strict, with_version)
+        extras = Extras(with_version, explain, on_predicted)
+        written = predict_tables(model, source, output, options, strict, extras)
+    elif explain:
+        raise ConfigError("--explain is for models of tables.")
     else:
         if strict:
             watcher().noted("--strict has no effect: only tables are held against training data.")

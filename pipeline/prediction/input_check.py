@@ -60,9 +60,10 @@ class InputCheck:
             tally.add(rows[name].drop_null())
 
     def findings(self) -> list[str]:
-        return [f'The column "{name}" {problem}' for name, problem in self._problems()]
+        return [f'The column "{name}" {problem}' for name, problem in self.problems()]
 
-    def _problems(self) -> Iterator[tuple[str, str]]:
+    def problems(self) -> Iterator[tuple[str, str]]:
+        """Each column with what is off, which completes "The column …"."""
         for name, missing in self._missing.items():
             usual = self._train.missing_share(name)
             # A schema may allow more than the training data had.

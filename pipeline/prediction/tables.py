@@ -17,7 +17,9 @@ from pipeline.outputs import require_unread, require_writable
 from pipeline.prediction.column_types import TypedColumns, output_schema
 from pipeline.prediction.columns import with_predictions, with_version_of
 from pipeline.prediction.input_check import InputCheck
+from pipeline.prediction.logs import OnPredicted
 from pipeline.prediction.model import Model
+from pipeline.prediction.reasons import Explainer
 from pipeline.prediction.writers import keeps_types, writer_for
 from pipeline.records.layout import Layout
 from pipeline.registry.known_categories import KnownCategories
@@ -36,8 +38,17 @@ _THREADS = 2
 _MOST_FINDINGS = 20
 
 
+@dataclasses.dataclass(frozen=True)
+class Extras:
+    """What is asked for besides the predictions."""
+
+    with_version: bool = False
+    explain: bool = False
+    on_predicted: OnPredicted | None = None
+
+
 def predict_tables(
-    model: Model, source: str, output: Path, options: ReadOptions, strict: bool, with_version: bool
+    model: Model, source: str, output: Path, options: ReadOptions, strict: bool, extras: Extras
 ) -> Iterator[int]:
     require_writable(output)
     require_unread(output, str(resolved(source)), "INPUT", NOT_DATA)
@@ -62,7 +73,7 @@ def predict_tables(
             yield file, chunk
 
     with atomic.writing_file(output) as draft, writer(draft) as write:
-        for rows in _predicted(model, files, checked(), keeps_types(output), with_version):
+        for rows in _predicted(model, files, checked(), keeps_types(output), extras):
             write(rows)
             yield len(rows)
     for line in remarks.lines():
@@ -121,7 +132,7 @@ def _predicted(
     files: Sequence[TableFile],
     chunks: Iterator[tuple[TableFile, Chunk]],
     is_typed: bool,
-    with_version: bool,
+    extras: Extras,
 ) -> Iterator[pa.RecordBatch]:
     layout = model.layout
     names = list(dict.fromkeys(name for file in files for name in file.names))
@@ -134,8 +145,14 @@ def _predicted(
         else:
             kept = {name: _column(chunk.raw, name) for name in names}
         outputs = served.predict(chunk.rows)
-        outputs = with_version_of(model, outputs) if with_version else outputs
-        return with_predictions(kept, outputs, layout, served.description.dataset.label.classes)
+        classes = served.description.dataset.label.classes
+        if extras.on_predicted:
+            extras.on_predicted(chunk, outputs)
+        if extras.explain:
+            explainer = Explainer(served.predict, layout, Statistics.read(model.statistics))
+            outputs = outputs | explainer.reasons(chunk.rows, outputs, classes)
+        outputs = with_version_of(model, outputs) if extras.with_version else outputs
+        return with_predictions(kept, outputs, layout, classes)
 
     with ThreadPoolExecutor(_THREADS) as pool:
         # A type must fit the last cell too. The input is read for that while TensorFlow loads.

@@ -9,16 +9,16 @@ from typing import Any
 from pipeline.checks import check
 from pipeline.config.document import Document, is_query
 from pipeline.config.loader import LoadedConfig, load, load_document
+from pipeline.records.root import Root
+from pipeline.sources import survey
+from pipeline.sql.source import QuerySource
+from pipeline.storage.digests import DigestMemo
 from pipeline.tables.formats import open_input
 from pipeline.tables.inspection import Inspection
 from pipeline.tables.partitions import tables_at_argument
 from pipeline.tables.source import TableSource, sample_with_rows
 from trainer_module.errors import ConfigError
 from trainer_module.task_settings import Needs
-from pipeline.records.root import Root
-from pipeline.sources import survey
-from pipeline.sql.source import QuerySource
-from pipeline.storage.digests import DigestMemo
 
 
 @contextmanager

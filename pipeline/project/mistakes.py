@@ -72,7 +72,10 @@ def _scored(
 ) -> Iterator[pa.RecordBatch]:
     from trainer_module.served import ServedModel
 
-    model, scorecard = ServedModel(candidate.model), create_task(settings, dataset).scorecard()
+    model, scorecard = (
+        ServedModel(candidate.judged_model),
+        create_task(settings, dataset).scorecard(),
+    )
     is_table = all(column.is_plain for column in dataset.columns)
     others = [c.name for c in dataset.columns if is_table and c.role != "label"]
     for shard in (shard for shard in dataset.shards if shard.split in splits):

@@ -6,17 +6,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pipeline.config.document import is_query, query_text
-from pipeline.sql.connection import QueryError
-from pipeline.sql.snapshots import rows_of
 from pipeline.config.loader import LoadedConfig
 from pipeline.metadata.runs import all_runs, run_named
 from pipeline.outputs import safe_output
 from pipeline.prediction.batch import predict_files
+from pipeline.prediction.logs import logging_predictions
 from pipeline.prediction.model import Model
 from pipeline.project.results import Predictions
 from pipeline.records.root import Root
 from pipeline.registry.candidates import Candidate, candidate_of
 from pipeline.registry.versions import Registry, Version
+from pipeline.sql.connection import QueryError
+from pipeline.sql.snapshots import rows_of
 from pipeline.storage.digests import DigestMemo
 from pipeline.storage.leases import in_use
 from pipeline.storage.mirror import store
@@ -44,7 +45,9 @@ def predict(
             leases.enter_context(in_use(folder))
         if is_query(source):
             source = str(leases.enter_context(_rows_for(source, loaded)))
-        rows = predict_files(chosen, source, path, config.data.read_options, **options)
+        log = leases.enter_context(logging_predictions(config, model.number))
+        reading = config.data.read_options
+        rows = predict_files(chosen, source, path, reading, on_predicted=log, **options)
     store(path)
     return Predictions(rows=rows, output=output, model=str(model))
 

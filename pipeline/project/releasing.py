@@ -12,11 +12,13 @@ from pipeline.metadata.runs import all_runs, run_named
 from pipeline.metadata.store import Store
 from pipeline.project.history import summary_of
 from pipeline.project.results import Collected, VersionSummary
+from pipeline.records.prediction_log import expired_files
 from pipeline.records.root import Root
 from pipeline.registry.claims import OvertakenError
 from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldError, Registry, Version
 from pipeline.releases import retention
 from pipeline.releases.rollback import abandon_live, choose_target, roll_back
+from pipeline.storage import mirror
 from trainer_module.errors import ConfigError
 from trainer_module.progress import watcher
 
@@ -79,6 +81,14 @@ def gc(loaded: LoadedConfig, rule: retention.Rule, dry_run: bool) -> Collected:
     root, settings = Root.of(config), config.model_dump(mode="json")
     with root.locked():
         removed, freed = retention.collect(root, Registry.of(config), settings, rule, dry_run)
+        for file in (
+            expired_files(root.predictions, config.monitor.keep_days) if config.monitor else ()
+        ):
+            removed.append(str(file))
+            freed += file.stat().st_size
+            if not dry_run:
+                mirror.remove(file)
+                file.unlink()
     return Collected(dry_run=dry_run, removed=removed, bytes=freed)
 
 

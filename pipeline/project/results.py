@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.metadata.runs import StageResult
+from pipeline.records.reference import Importance
 from trainer_module.settings import Record
 
 
@@ -59,3 +60,32 @@ class Collected(Record):
     dry_run: bool
     removed: list[str]
     bytes: int
+
+
+class Explanation(Record):
+    """The columns of a version, the most important first."""
+
+    version: int
+    metric: str
+    score: float | None
+    rows: int
+    columns: list[Importance]
+
+
+class BacktestPeriod(Record):
+    start: str
+    """The run used the rows before this moment, and the period's own rows follow it."""
+    verdict: str
+    """pushed, rejected, unchanged or refused."""
+    reasons: list[str]
+    version: int | None
+    """The one that would have been live in the period."""
+    rows: int
+    metrics: dict[str, float | None]
+
+
+class Backtest(Record):
+    periods: list[BacktestPeriod]
+    pushed: int
+    metrics: dict[str, float | None]
+    """The means over the periods that had a live model."""

@@ -23,6 +23,7 @@ from pipeline.media.place import IMAGE_SUFFIXES, Place
 from pipeline.outputs import require_writable
 from pipeline.records.layout import Layout
 from pipeline.storage.staging import stage_in
+from pipeline.tables import inference
 from pipeline.tables.formats import open_table
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, suggestion
@@ -31,6 +32,10 @@ from trainer_module.settings import require_possible_path
 from trainer_module.tasks.registry import BUILT_IN
 
 _LIKELY_LABELS = ("label", "target", "class", "y", "outcome")
+_ALTERNATIVES = {
+    "number": "the label looks like a score; if its values are classes, write category",
+    "category": "the label looks like classes; if it is a score or a count, write number",
+}
 _TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
 
 
@@ -110,7 +115,15 @@ def _write_config(
         raise ConfigError("Name the column of the query that is to be predicted, with --label.")
     notes = [] if given.query else _complete(document, given, task)
     checked = check(load_document(document, output.parent))
-    atomic.write_text(output, _as_yaml(document.values, *checked.source.comments(checked.survey)))
+    remarks = {}
+    target = checked.survey.layout.label
+    is_open = target.spelled_as == "number" and not given.types
+    if kind := is_open and inference.likely_type_of_label(checked.survey.sample[target.name]):
+        document.values["data"]["types"] = {target.name: kind}
+        remarks["types"] = _ALTERNATIVES[kind]
+        checked = check(load_document(document, output.parent))
+    comments, ending = checked.source.comments(checked.survey)
+    atomic.write_text(output, _as_yaml(document.values, comments | remarks, ending))
     for note in notes + checked.survey.notes:
         watcher().told(note)
     return output

@@ -39,6 +39,8 @@ class Root:
         self.trainings = self.path / "training"
         self.logs = self.path / "logs"
         self.frames = self.path / "frames"
+        self.predictions = self.path / "predictions"
+        self.monitoring = self.path / "monitoring"
         self.digest_memo = self.path / "digests.json"
         self._lock = self.path / ".lock"
         self._format = self.path / "format.json"

@@ -68,6 +68,9 @@ class Verdict(Record):
     slices: list[SliceScores]
     """The first is the whole test split."""
     classes: list[ClassScore] = []
+    outside: list[SliceScores] = []
+    """As `slices`, with `gate.baseline` in the live model's place."""
+    outside_metric: str = ""
     summary: str
     notes: list[str] = []
     constant: dict[str, float | None] = {}
@@ -97,11 +100,11 @@ def finding_of(gain: float, found: Difference) -> Finding:
     return "worse" if gain + found.margin < -found.tolerance else "inconclusive"
 
 
-def what_was_shown(findings: Sequence[Finding], parts: str) -> Check:
+def what_was_shown(findings: Sequence[Finding], parts: str, other: str = "the live model") -> Check:
     """The passed check of some slices or classes, of which none is shown to be worse."""
     shown = sum(finding in ("no worse", "better") for finding in findings)
     if shown == len(findings):
-        return Check(passed=True, reason=f"no worse than the live model in all {parts}")
+        return Check(passed=True, reason=f"no worse than {other} in all {parts}")
     counts = {
         "shown to be no worse": shown,
         "inconclusive": findings.count("inconclusive"),

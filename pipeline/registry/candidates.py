@@ -26,18 +26,34 @@ class Candidate:
 
     @cached_property
     def records(self) -> dict[str, StageRecord]:
-        return {
-            name: StageRecord.read(self.folders[name] / STAGE_FILE) for name in STAGES_ON_RECORD
-        }
+        return {name: StageRecord.read(path / STAGE_FILE) for name, path in self.folders.items()}
 
     @property
     def fingerprint(self) -> str:
-        return self.records["Trainer"].fingerprint
+        return self.records.get("Refitter", self.records["Trainer"]).fingerprint
 
     @property
     def model(self) -> Path:
-        """The folder of the SavedModel."""
+        """The folder of the SavedModel that would be served."""
+        return self._refit / SERVING_FORMAT if self._refit else self.judged_model
+
+    @property
+    def judged_model(self) -> Path:
         return self.folders["Trainer"] / "model" / SERVING_FORMAT
+
+    @property
+    def scored_in(self) -> Path:
+        """The output that has a sample of `model`'s predictions."""
+        return self._refit or self.evaluation
+
+    @property
+    def refit_objection(self) -> str | None:
+        check = self.records["Refitter"].details["check"] if self._refit else None
+        return check["reason"] if check and not check["passed"] else None
+
+    @property
+    def _refit(self) -> Path | None:
+        return self.folders["Refitter"] / "refitted_model" if "Refitter" in self.folders else None
 
     @property
     def examples(self) -> Path:
@@ -71,7 +87,11 @@ def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
             raise ConfigError(
                 f"What {name} made in the run {run.id} is gone or damaged. Run again."
             )
-    return Candidate(run.id, {name: folders[name] for name in STAGES_ON_RECORD})
+    judged = Candidate(run.id, {name: folders[name] for name in STAGES_ON_RECORD})
+    if "Refitter" not in folders or not _is_whole(folders["Refitter"], memo):
+        return judged
+    refitted = Candidate(run.id, {**judged.folders, "Refitter": folders["Refitter"]})
+    return judged if refitted.refit_objection else refitted
 
 
 def _is_whole(folder: Path, memo: DigestMemo) -> bool:

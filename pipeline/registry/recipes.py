@@ -58,7 +58,7 @@ class Recipe(Record):
         files += [training.get("the initial weights"), training.get("the live model")]
         return cls(
             given=dict(_leaves(config)),
-            used=dict(_leaves(settings)),
+            used=dict(_leaves(settings), **{"train.refit": "Refitter" in stages}),
             code=code,
             files=sorted(filter(None, files)),
             schema_file=stages["SchemaGen"].ingredients.get("validation.schema"),

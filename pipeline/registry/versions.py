@@ -14,6 +14,7 @@ from pydantic import AfterValidator
 
 from pipeline.config.config import Config
 from pipeline.records.layout import Layout
+from pipeline.records.reference import REFERENCE_FILE, Reference
 from pipeline.records.root import Root
 from pipeline.records.stages import StageRecord
 from pipeline.registry import claims, receipts
@@ -26,7 +27,7 @@ from pipeline.storage.digests import input_digest
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, HeadraceError, SettingError, listing, suggestion
 from trainer_module.locations import url_of
-from trainer_module.model_files import EXTRAS
+from trainer_module.model_files import EXTRAS, JUDGED_MODEL
 from trainer_module.settings import Record
 
 HOLD_FILE = "hold.json"
@@ -61,6 +62,8 @@ class VersionRecord(Record):
     created: datetime
     reason: str
     metrics: dict[str, float | None]
+    metrics_of: str = "this model"
+    """Or "the judged model", if this one was then refitted on all rows."""
     layout: Layout
     config: dict[str, Any]
     stages: Annotated[dict[str, StageRecord], AfterValidator(_with_every_stage)]
@@ -77,7 +80,7 @@ class VersionRecord(Record):
 
     @property
     def model_fingerprint(self) -> str:
-        return self.stages["Trainer"].fingerprint
+        return self.stages.get("Refitter", self.stages["Trainer"]).fingerprint
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,17 @@ class Version:
     @property
     def layout(self) -> Layout | None:
         return self.record.layout if self.record else None
+
+    @property
+    def judged_model(self) -> Path:
+        """The SavedModel that has not seen the held-out rows, and that the metrics are of."""
+        is_refitted = self.record and "Refitter" in self.record.stages
+        return self.folder / JUDGED_MODEL if is_refitted else self.folder
+
+    @cached_property
+    def reference(self) -> Reference:
+        path = self.whole().folder / EXTRAS / REFERENCE_FILE
+        return Reference.read(path) if path.exists() else Reference()
 
     def whole(self) -> "Version":
         mirror.fetch(self.folder)

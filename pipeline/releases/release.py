@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.gate.exhibits import SAMPLE_FOLDER
 from pipeline.records.evaluated_rows import read_sample
 from pipeline.records.inputs import INPUTS_FILE
+from pipeline.records.reference import REFERENCE_FILE
 from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry import versions
 from pipeline.registry.candidates import Candidate
@@ -19,6 +20,7 @@ from pipeline.releases.export_check import verify_export
 from pipeline.releases.withdrawals import recipe_of, recipes_of, repeated_by
 from pipeline.storage.digests import folder_digests
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
+from trainer_module.model_files import EXTRAS
 
 
 def release(
@@ -44,9 +46,11 @@ def release(
     }
 
     def complete(draft: Path) -> None:
-        verify_export(draft, *read_sample(evaluation / SAMPLE_FOLDER))
+        verify_export(draft, *read_sample(candidate.scored_in / SAMPLE_FOLDER))
         for target, source in copies.items():
             shutil.copyfile(source, draft / target)
+        if (evaluation / REFERENCE_FILE).exists():
+            shutil.copyfile(evaluation / REFERENCE_FILE, draft / EXTRAS / REFERENCE_FILE)
         groups = row_groups(examples, Dataset.of_examples(examples).shards_of("train"))
         keys = np.concatenate([group.load([ROW_KEY])[ROW_KEY].to_numpy() for group in groups])
         keys.sort()
@@ -62,6 +66,7 @@ def release(
             created=datetime.now(UTC),
             reason="; ".join(filter(None, [reason, latest.abandoned])),
             metrics=Verdict.read(evaluation / VERDICT_FILE).metrics,
+            metrics_of="the judged model" if "Refitter" in stages else "this model",
             layout=candidate.layout,
             config=config,
             stages=stages,

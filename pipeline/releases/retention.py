@@ -73,7 +73,7 @@ def collect(
 def _dispensable(
     root: Root, registry: Registry, settings: dict[str, Any], rule: Rule
 ) -> list[OwnFolder]:
-    pipelines, trainings = pipelines_of(root), Trainings(root).latest_first()
+    pipelines, trainings = pipelines_of(root), Trainings(root).latest_first(refits=True)
     needs = _needs(root, Pipeline(root.name, registry.folder, []), settings, pipelines, rule)
     accounts = _Accounts([run for pipeline in pipelines for run in pipeline.runs], needs)
     dispensable, unaccounted = [], []

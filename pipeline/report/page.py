@@ -1,6 +1,7 @@
 """Puts a run's report together."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from pipeline.gate.slices import slice_name
 from pipeline.lineage.differences import Provenance, differences, shown
 from pipeline.metadata.runs import Run
 from pipeline.records.layout import Layout
+from pipeline.records.monitoring import CHECK_FILE, Monitoring
+from pipeline.records.reference import REFERENCE_FILE
 from pipeline.records.root import LAYOUT_FILE, Root
 from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Registry
 from pipeline.report import plots, sections
 from pipeline.storage.mirror import fetch, store
 from pipeline.validation.statistics import Statistics, statistics_file
-from trainer_module import atomic
+from trainer_module import atomic, damage
+from trainer_module.metrics.charts import Chart
 from trainer_module.progress import watcher
 from trainer_module.training.job import read_log
 
@@ -43,6 +47,16 @@ def try_writing_report(root: Root, registry: Registry, run: Run) -> None:
 
 
 def write_report(root: Root, registry: Registry, run: Run) -> Path:
+    content = _content(registry, run) | {"trends": _drawn(_trends(root, registry))}
+    return _write(root.report(run.id), "report.html.jinja", content)
+
+
+def write_monitoring_page(path: Path, name: str, found: Monitoring) -> None:
+    charts = {"trends": _drawn(sections.real_trend(found)), "drifts": _drawn(found.pictures)}
+    _write(path, "monitoring.html.jinja", {"name": name, "found": found, **charts})
+
+
+def _write(path: Path, template: str, content: dict[str, Any]) -> Path:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -51,12 +65,22 @@ def write_report(root: Root, registry: Registry, run: Run) -> Path:
         lstrip_blocks=True,
     )
     templates.filters |= {"score": _score, "slice_name": slice_name, "shown": shown}
-    path = root.report(run.id)
-    atomic.write_text(
-        path, templates.get_template("report.html.jinja").render(_content(registry, run))
-    )
+    atomic.write_text(path, templates.get_template(template).render(content))
     store(path)
     return path
+
+
+def _drawn(charts: Iterable[Chart]) -> list[tuple[str, str]]:
+    return [(chart.title, plots.chart_svg(chart)) for chart in charts]
+
+
+def _trends(root: Root, registry: Registry) -> list[Chart]:
+    fetch(path := root.monitoring / CHECK_FILE)
+    checked = damage.read_record(Monitoring, path)
+    return [
+        *sections.version_trend(registry.versions()),
+        *(sections.real_trend(checked) if checked else ()),
+    ]
 
 
 def _content(registry: Registry, run: Run) -> dict[str, Any]:
@@ -66,6 +90,7 @@ def _content(registry: Registry, run: Run) -> dict[str, Any]:
         "run": run,
         "headline": _HEADLINES[run.status].format(run=run),
         "files": list((ours.files() or {}).items()),
+        "tuning": sections.tuning(ours.stages["Tuner"].details) if "Tuner" in ours.stages else None,
         **_on_the_model(run),
         **_on_the_data(run, ours),
         **_on_changes(registry, run, ours),
@@ -88,8 +113,11 @@ def _on_the_model(run: Run) -> dict[str, Any]:
     return {
         "verdict": verdict,
         "intervals": intervals,
-        "curves": [(chart.title, plots.chart_svg(chart)) for chart in curves],
-        "charts": [(chart.title, plots.chart_svg(chart)) for chart in exhibits.charts],
+        "curves": _drawn(curves),
+        "charts": _drawn(exhibits.charts),
+        "importance": _drawn(
+            sections.importance(evaluation / REFERENCE_FILE) if evaluation else ()
+        ),
         "pictures": pictures,
         "worst": worst,
         "confused": exhibits.confused,
@@ -99,14 +127,14 @@ def _on_the_model(run: Run) -> dict[str, Any]:
 
 def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
     read, validated = ours.stages.get("ExampleGen"), ours.stages.get("ExampleValidator")
-    columns = []
+    columns, drift = [], validated.details["drift"] if validated else []
     if statistics := _output(run, "StatisticsGen", "statistics"):
         train = Statistics.read(statistics_file(statistics, "train"))
-        drift = validated.details["drift"] if validated else []
         columns = list(sections.column_rows(train, drift, _datetimes(run)))
     notes = [note for stage in (read, validated) if stage for note in stage.notes]
     derived = ours.stages["Transform"].details.get("derived") if "Transform" in ours.stages else []
-    return {"columns": columns, "data_notes": notes, "derived": derived}
+    moved = [Chart(**own["picture"]) for own in drift[::-1] if own.get("picture")][:12]
+    return {"columns": columns, "data_notes": notes, "derived": derived, "drifts": _drawn(moved)}
 
 
 def _on_changes(registry: Registry, run: Run, ours: Provenance) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from matplotlib.patches import Rectangle
 
 from pipeline.gate.slices import slice_name
 from pipeline.records.verdict import SliceScores
+from trainer_module.durations import DAY
 from trainer_module.metrics.charts import Chart
 
 # Matplotlib writes these stand-ins, and each is then replaced by a CSS variable.
@@ -46,6 +47,11 @@ def chart_svg(chart: Chart) -> Markup:
         height = 1.6 + 0.2 * len(chart.names)
         return _svg(
             lambda axes: _matrix(axes, chart), chart.title, height, _room_for(chart.names), 0.9
+        )
+    if chart.kind == "bars":
+        height = 0.8 + 0.16 * len(chart.names) * (0.5 + len(chart.series))
+        return _svg(
+            lambda axes: _bars(axes, chart), chart.title, height, _room_for(chart.names), 0.5
         )
     return _svg(lambda axes: _lines(axes, chart), chart.title, 2.7, 0.65, 0.5)
 
@@ -98,17 +104,33 @@ def _lines(axes: Axes, chart: Chart) -> None:
         )[0]
         for n, own in enumerate(chart.series)
     ]
+    for line, own in zip(lines, chart.series, strict=True):
+        if own.margins:
+            axes.errorbar(own.x, own.y, own.margins, fmt="none", color=line.get_color(), alpha=0.5)
     if len(lines) > 1:
         axes.legend(lines, [f" {_short(own.name)}" for own in chart.series], fontsize=8)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.locator_params(nbins=5)
     if chart.x_is_time:
-        ticks = np.linspace(min(chart.series[0].x), max(chart.series[0].x), 4)[:3]
-        unit = "D" if np.ptp(ticks) > 3 * 86_400_000 else "m"
+        times = [x for own in chart.series for x in own.x]
+        ticks = np.unique(np.linspace(min(times), max(times), 4)[:3])
+        unit = "D" if np.ptp(ticks) > 3 * DAY or not np.any(np.mod(times, DAY)) else "m"
         moments = np.datetime_as_string(
             ticks.astype("datetime64[ms]").astype(f"datetime64[{unit}]")
         )
         axes.set_xticks(ticks, [moment.replace("T", " ") for moment in moments])
+
+
+def _bars(axes: Axes, chart: Chart) -> None:
+    places, height = np.arange(len(chart.names)), 0.8 / len(chart.series)
+    for n, own in enumerate(chart.series):
+        shift = (n + 0.5) * height - 0.4
+        axes.barh(places + shift, own.y, height, color=_LINES[n % len(_LINES)], label=own.name)
+    if len(chart.series) > 1:
+        axes.legend(fontsize=8)
+    axes.set_yticks(places, map(_short, chart.names))
+    axes.set(xlabel=chart.x_label, ylim=(len(places) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=4)
 
 
 def _matrix(axes: Axes, chart: Chart) -> None:

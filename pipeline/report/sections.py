@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 
 from pipeline.gate.exhibits import Exhibits
+from pipeline.records.monitoring import Monitoring
 from pipeline.records.origins import origins_of
+from pipeline.records.reference import Reference
 from pipeline.records.verdict import SliceScores, Verdict
+from pipeline.registry.versions import Version
+from pipeline.trainings.trials import as_yaml
 from pipeline.validation.statistics import Statistics
+from trainer_module.durations import moment_of
 from trainer_module.metrics.charts import Chart, Series
 
 _MOST_POINTS = 300
@@ -46,6 +51,54 @@ def learning_curves(log: list[dict[str, Any]], metric: str | None) -> Iterator[C
             series.append(Series(name=title, x=list(steps), y=list(values)))
         if series:
             yield Chart(title=f"{name} in training", x_label="Step", y_label=name, series=series)
+
+
+def importance(path: Path) -> Iterator[Chart]:
+    reference = Reference.read(path) if path.exists() else Reference()
+    if top := reference.columns[:15]:
+        yield Chart(
+            title="What the model loses without each column",
+            kind="bars",
+            names=[own.column for own in top],
+            series=[Series(y=[own.importance for own in top])],
+            x_label=f"{reference.metric} lost when it is shuffled",
+        )
+
+
+def tuning(details: dict[str, Any]) -> dict[str, Any]:
+    return details | {"settings": as_yaml(details["trials"][details["best"]]["values"])}
+
+
+def version_trend(versions: list[Version]) -> Iterator[Chart]:
+    scores = {v.number: v.record.metrics for v in versions[-100:] if v.record and v.record.metrics}
+    metric = next(iter(scores[max(scores)])) if scores else ""
+    points = {
+        number: value for number, own in scores.items() if (value := own.get(metric)) is not None
+    }
+    if len(points) > 1:
+        series = [Series(x=list(points), y=list(points.values()))]
+        yield Chart(title=f"{metric} at the gate", series=series, x_label="Version", y_label=metric)
+
+
+def real_trend(found: Monitoring) -> Iterator[Chart]:
+    by_version = defaultdict(list)
+    for own in found.by_period:
+        if own.period and own.interval:
+            low, high = own.interval
+            by_version[own.version].append(
+                (moment_of(own.period), (low + high) / 2, (high - low) / 2)
+            )
+    series = []
+    for version, points in list(by_version.items())[-7:]:
+        x, y, margins = map(list, zip(*points, strict=True))
+        series.append(Series(name=f"version {version}", x=x, y=y, margins=margins))
+    if series:
+        yield Chart(
+            title=f"{found.metric} in production, by day",
+            series=series,
+            y_label=found.metric,
+            x_is_time=True,
+        )
 
 
 def pictures(exhibits: Exhibits, folder: Path) -> dict[str, list[str]]:

@@ -7,12 +7,14 @@ from string import Template
 
 from pipeline.components.dag import build_pipeline
 from pipeline.config.config import Config
+from pipeline.config.monitor import MONITOR_TASK
 from pipeline.records.stages import RunOptions
 
 
 def airflow_dag(config: Config) -> str:
     components = build_pipeline(config, RunOptions(orchestrator="airflow")).components
     settings = config.airflow
+    upstream = {c.id: sorted(node.id for node in c.upstream_nodes) for c in components}
     values = {
         "name": config.name,
         # -I, because Airflow's PYTHONPATH would bring its own packages along.
@@ -21,8 +23,11 @@ def airflow_dag(config: Config) -> str:
         "schedule": settings.schedule,
         "retries": settings.retries,
         "retry_seconds": 60 * settings.retry_minutes,
-        "upstream": {c.id: sorted(node.id for node in c.upstream_nodes) for c in components},
+        "upstream": upstream,
     }
+    if config.monitor:
+        # It judges the version that has served so far, so it comes first. An alert stops nothing.
+        values["upstream"] = {**upstream, MONITOR_TASK: [], "LiveModel": [MONITOR_TASK]}
     template = Template(
         Path(__file__).with_name("airflow_dag.template").read_text(encoding="utf-8")
     )

@@ -1,131 +1,178 @@
-"""The routes."""
+"""The REST routes. `:predict` goes round Starlette's routing, which costs more than a row does."""
 
-import logging
+import asyncio
+import re
 import time
-from typing import Any
+from collections.abc import Iterable
+from urllib.parse import parse_qsl
 
 import prometheus_client as prometheus
+from google.protobuf.json_format import MessageToDict
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
-from pipeline.serving.batcher import Batcher
-from pipeline.serving.loaded_versions import LoadedVersions
-from pipeline.serving.protocol import BadRequestError, parse_request, response_body
-from pipeline.serving.servable import Servable
+from pipeline.serving.connections import Connections, Peer
+from pipeline.serving.openapi import openapi
+from pipeline.serving.options import SMALL_BYTES, TRANSFER_SECONDS
+from pipeline.serving.protocol import parse_request
+from pipeline.serving.requests import BadRequestError
+from pipeline.serving.service import CLIENT_LEFT, Call, Service
+
+_PREDICT = re.compile(r"/v1/models/([^/]+)(?:/versions/([0-9]{1,18}))?:predict")
+_LIVENESS, _READINESS = ("/health", "/healthz", "/live", "/livez"), ("/ready", "/readyz")
+_BYTES_A_BYTE = 12  # About what JSON takes once it is parsed.
+_SENT_AT_ONCE = 2**18
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 
 
 class Api:
-    def __init__(
-        self, name: str, versions: LoadedVersions, max_batch: int | None, max_body_bytes: int
-    ) -> None:
-        self._name, self._versions, self._max_body_bytes = name, versions, max_body_bytes
-        self._metrics = prometheus.CollectorRegistry()
-        own: dict[str, Any] = {"namespace": "headrace", "registry": self._metrics}
-        self._requests = prometheus.Counter("requests", "Predict requests.", ["status"], **own)
-        self._seconds = prometheus.Histogram("request_seconds", "Time of a predict request.", **own)
-        sizes = prometheus.Histogram(
-            "batch_rows", "Rows in a model call.", buckets=[4**n for n in range(7)], **own
-        )
-        live = prometheus.Gauge("served_version", "The version that serves by default.", **own)
-        live.set_function(lambda: versions.current.number if versions.current else 0)
-        failed = prometheus.Gauge("failed_versions", "Versions that do not load.", **own)
-        failed.set_function(lambda: len(versions.failures))
-        self._batcher = Batcher(max_batch, sizes.observe)
-
-    def app(self) -> Starlette:
-        routes = []
+    def __init__(self, service: Service, connections: Connections) -> None:
+        self._service, self._connections, self._parsing = service, connections, asyncio.Lock()
+        routes = [Route("/openapi.json", self._openapi)]
         for base in ("/v1/models/{name}/versions/{version:int}", "/v1/models/{name}"):
             routes += [
-                Route(f"{base}:predict", self._predict, methods=["POST"]),
+                Route(f"{base}:predict", _wants_post),
                 Route(f"{base}/metadata", self._metadata),
                 Route(base, self._status),
             ]
-        routes += [Route(path, self._health) for path in ("/health", "/healthz")]
+        routes += [Route(path, self._health) for path in (*_LIVENESS, *_READINESS)]
         routes += [
-            Route(path, self._prometheus) for path in ("/metrics", "/monitoring/prometheus/metrics")
+            Route(p, self._prometheus) for p in ("/metrics", "/monitoring/prometheus/metrics")
         ]
         handlers = dict.fromkeys((BadRequestError, HTTPException), _error)
-        return Starlette(routes=routes, exception_handlers=handlers)
+        self._routed = Starlette(routes=routes, exception_handlers=handlers)
 
-    async def _predict(self, request: Request) -> Response:
-        started = time.perf_counter()
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        peer, headers = tuple(scope["client"] or ("", 0)), dict(scope["headers"])
         try:
-            servable = await self._servable(request)
-            given = parse_request(await self._body(request), servable.features)
-            body = response_body(await self._batcher.predict(servable, given), given.is_columnar)
-            response = Response(
-                body, 200, {"x-model-version": str(servable.number)}, "application/json"
+            if scope["method"] == "POST" and (path := _PREDICT.fullmatch(scope["path"])):
+                with Call(self._service) as call:
+                    await self._predict(call, path, headers, peer, scope, receive, send)
+                return
+            self._connections.works_for(peer, lambda: None)
+            if scope["path"] not in (*_LIVENESS, *_READINESS):
+                self._service.authorise(headers.get(b"authorization", b""))
+            await self._routed(scope, receive, send)
+        except BadRequestError as error:
+            await (await _error(None, error))(scope, receive, send)
+        finally:
+            self._connections.waits_for(peer)
+
+    async def _predict(
+        self,
+        call: Call,
+        path: re.Match[str],
+        headers: dict[bytes, bytes],
+        peer: Peer,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        try:
+            self._service.authorise(headers.get(b"authorization", b""))
+            call.admit()
+            body = await self._body(call, int(headers.get(b"content-length", 0)), peer, receive)
+            self._connections.works_for(peer, lambda: call.fail(BadRequestError("", CLIENT_LEFT)))
+            servable = await self._service.servable(path[1], int(path[2]) if path[2] else None)
+            query = (
+                dict(parse_qsl(scope["query_string"].decode("latin-1")))
+                if scope["query_string"]
+                else {}
             )
+            if len(body) <= SMALL_BYTES:
+                request, answer = parse_request(body, query, servable.inputs, servable.classes)
+            else:
+                # Parsing holds up everything else, so as much time is then left to the others.
+                await self._parsing.acquire()
+                started = time.monotonic()
+                try:
+                    request, answer = parse_request(body, query, servable.inputs, servable.classes)
+                finally:
+                    asyncio.get_running_loop().call_later(
+                        time.monotonic() - started, self._parsing.release
+                    )
+            del body
+            pieces = await call.predict(servable, request, answer.encoded)
         except Exception as error:
-            response = await _error(request, error)
-        self._requests.labels(response.status_code).inc()
-        self._seconds.observe(time.perf_counter() - started)
-        return response
+            if (refusal := call.refusal(error)).status != CLIENT_LEFT:
+                await (await _error(None, refusal))(scope, receive, send)
+            return
+        await self._send(list(answer.body(pieces)), servable.number, peer, send)
+
+    async def _body(self, call: Call, announced: int, peer: Peer, receive: Receive) -> bytes:
+        parts, size, most = [], 0, self._service.options.max_body_bytes
+        deadline = time.monotonic() + TRANSFER_SECONDS
+        while True:
+            message = await receive()
+            if message["type"] == "http.disconnect" or time.monotonic() > deadline:
+                self._connections.abort(peer)
+                raise BadRequestError("", CLIENT_LEFT)
+            self._connections.waits_for(peer)
+            parts.append(message["body"])
+            if max(size := size + len(parts[-1]), announced) > most:
+                raise BadRequestError(f"The body is over the limit of {most:,} bytes.", 413)
+            call.hold(_BYTES_A_BYTE * len(parts[-1]))
+            if not message["more_body"]:
+                return b"".join(parts)
+
+    async def _send(self, texts: list[str], version: int, peer: Peer, send: Send) -> None:
+        size = sum(map(len, texts))  # JSON is written in ASCII.
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % size)]
+        headers.append((b"x-model-version", b"%d" % version))
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        many: Iterable[str] = texts[:-1] if size > _SENT_AT_ONCE else ()
+        for text in many:
+            self._connections.waits_for(peer)  # A client that stops reading is dropped too.
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+            await asyncio.sleep(0)
+        await send(
+            {"type": "http.response.body", "body": (texts[-1] if many else "".join(texts)).encode()}
+        )
 
     async def _status(self, request: Request) -> Response:
-        pinned, failures = request.path_params.get("version"), self._versions.failures
-        if pinned not in failures or request.path_params["name"] != self._name:
-            await self._servable(request)
-        states = dict.fromkeys(self._versions.loaded, ("AVAILABLE", "OK", ""))
-        states |= {n: ("END", "UNKNOWN", cause) for n, cause in failures.items()}
-        listed = [
-            {
-                "version": str(n),
-                "state": state,
-                "status": {"error_code": code, "error_message": text},
-            }
-            for n, (state, code, text) in sorted(states.items(), reverse=True)
-            if pinned in (None, n)
-        ]
-        return JSONResponse({"model_version_status": listed})
+        states = await self._service.states(
+            request.path_params["name"], request.path_params.get("version")
+        )
+        return JSONResponse({"model_version_status": states})
 
     async def _metadata(self, request: Request) -> Response:
-        servable = await self._servable(request)
-        spec = {"name": self._name, "signature_name": "", "version": str(servable.number)}
-        metadata = {"signature_def": {"signature_def": servable.signatures}}
+        servable = await self._service.servable(
+            request.path_params["name"], request.path_params.get("version")
+        )
+        spec = {"name": self._service.name, "signature_name": "", "version": str(servable.number)}
+        signatures = {
+            name: MessageToDict(signature, True, preserving_proto_field_name=True)
+            for name, signature in servable.signatures.items()
+        }
+        metadata = {"signature_def": {"signature_def": signatures}, "classes": servable.classes}
         return JSONResponse({"model_spec": spec, "metadata": metadata})
 
-    async def _health(self, _request: Request) -> Response:
-        assert self._versions.current, (
-            "The server starts with a model, and never lets go of its last."
+    async def _openapi(self, _request: Request) -> Response:
+        service = self._service
+        return JSONResponse(
+            openapi(service.name, await service.servable(service.name, None), bool(service.token))
         )
-        return JSONResponse({"status": "ok", "version": self._versions.current.number})
+
+    async def _health(self, request: Request) -> Response:
+        if request.url.path in _READINESS and not self._service.is_ready:
+            raise BadRequestError("The server is stopping.", 503)
+        live = await self._service.servable(self._service.name, None)
+        return JSONResponse({"status": "ok", "version": live.number})
 
     async def _prometheus(self, _request: Request) -> Response:
-        return Response(
-            prometheus.generate_latest(self._metrics), media_type=prometheus.CONTENT_TYPE_LATEST
-        )
-
-    async def _servable(self, request: Request) -> Servable:
-        name, pinned = request.path_params["name"], request.path_params.get("version")
-        found = self._versions.current if pinned is None else self._versions.loaded.get(pinned)
-        if name == self._name and pinned is not None and not found:
-            found = await run_in_threadpool(self._versions.pinned, pinned)
-        if name != self._name or not found:
-            wanted = f"Latest({name})" if pinned is None else f"Specific({name}, {pinned})"
-            raise BadRequestError(f"Servable not found for request: {wanted}", 404)
-        return found
-
-    async def _body(self, request: Request) -> bytes:
-        parts, size = [], 0
-        async for part in request.stream():
-            size += len(part)
-            if size > self._max_body_bytes:
-                raise BadRequestError(
-                    f"The body is over the limit of {self._max_body_bytes:,} bytes.", 413
-                )
-            parts.append(part)
-        return b"".join(parts)
+        return Response(self._service.metrics.text(), media_type=prometheus.CONTENT_TYPE_LATEST)
 
 
-async def _error(_request: Request, error: Exception) -> Response:
+async def _wants_post(_request: Request) -> Response:
+    raise BadRequestError("The page was not found. :predict takes a POST.", 404)
+
+
+async def _error(_request: Request | None, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code)
-    if isinstance(error, BadRequestError):
-        return JSONResponse({"error": str(error).encode(errors="replace").decode()}, error.status)
-    logging.error("A request failed", exc_info=error)
-    return JSONResponse({"error": f"The server failed: {type(error).__name__}"}, 500)
+    assert isinstance(error, BadRequestError)
+    return JSONResponse({"error": str(error)}, error.status, _HEADERS.get(error.status))

@@ -6,14 +6,17 @@ import time
 from collections.abc import Callable
 
 from pipeline.registry.versions import Registry, Version
-from pipeline.serving.servable import Servable
+from pipeline.serving.servable import Observers, Servable
 
 _MOST_LOADED = 3
 _SECONDS_BEFORE_RETRY = 10
 
 
 class LoadedVersions:
-    def __init__(self, registry: Registry, announce: Callable[[str], None]) -> None:
+    def __init__(
+        self, registry: Registry, announce: Callable[[str], None], observers: Observers
+    ) -> None:
+        self._observers = observers
         self._registry, self._announce = registry, announce
         self._loading = threading.Lock()
         self._next_try: dict[str, float] = {}
@@ -23,6 +26,11 @@ class LoadedVersions:
 
     def refresh(self) -> None:
         """The old model serves until the new one has loaded and warmed up."""
+        self._take_the_newest()
+        self._observers.metrics.version.set(self.current.number if self.current else 0)
+        self._observers.metrics.failed.set(len(self.failures))
+
+    def _take_the_newest(self) -> None:
         for version in reversed(self._registry.versions()):
             if self._would_fall_back_to(version):
                 return
@@ -50,7 +58,7 @@ class LoadedVersions:
             if time.monotonic() < self._next_try.get(version.identity, 0):
                 return None
             try:
-                servable = Servable(version)
+                servable = Servable(version, self._observers)
             except Exception as error:
                 logging.exception("Version %s does not load", version.number)
                 cause = (str(error).strip() or repr(error)).splitlines()[0]

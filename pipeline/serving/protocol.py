@@ -3,33 +3,72 @@
 import base64
 import binascii
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trainer_module.errors import suggestion
+from pipeline.serving.options import MOST_CONTAINERS, SMALL_BYTES
+from pipeline.serving.requests import (
+    SIGNATURES,
+    BadRequestError,
+    Request,
+    checked_signature,
+    columnar,
+    is_base64,
+)
 from trainer_module.metrics.base import Outputs
 
-Row = dict[str, Any]
-SIGNATURES = ("serving_default", "examples")
 
-
-class BadRequestError(Exception):
-    def __init__(self, problem: str, status: int = 400) -> None:
-        super().__init__(problem)
-        self.status = status
-
-
-@dataclass(frozen=True)
-class Request:
-    signature: str
-    rows: list[Row]
+@dataclass(frozen=True, slots=True)
+class AnswerFormat:
     is_columnar: bool
+    classes: Sequence[str]
+    names_classes: bool = False
+    top_k: int = 0
+
+    def encoded(self, outputs: Outputs) -> dict[str, str]:
+        """Some rows, as the inside of each JSON list that `body` joins."""
+        if self.top_k:
+            chances = outputs["probabilities"]
+            order = np.argsort(-chances, axis=1, kind="stable")[:, : self.top_k]
+            outputs = {name: values for name, values in outputs.items() if name != "probabilities"}
+            outputs["top_classes"] = np.array(self.classes)[order]
+            outputs["top_probabilities"] = np.take_along_axis(chances, order, axis=1)
+        columns = {
+            name: _plain(values, name.endswith("_bytes")) for name, values in outputs.items()
+        }
+        if len(columns) == 1:  # A model's only output goes without its name.
+            columns = {"": columns.popitem()[1]}
+        elif not self.is_columnar:
+            columns = {
+                "": [
+                    dict(zip(columns, row, strict=True))
+                    for row in zip(*columns.values(), strict=True)
+                ]
+            }
+        return {name: json.dumps(values)[1:-1] for name, values in columns.items()}
+
+    def body(self, pieces: Sequence[Mapping[str, str]]) -> Iterator[str]:
+        is_named = "" not in pieces[0]
+        yield ('{"outputs": ' if self.is_columnar else '{"predictions": ') + "{" * is_named
+        for index, name in enumerate(pieces[0]):
+            yield ", " * bool(index) + f"{json.dumps(name)}: " * is_named + "["
+            yield from (", " * bool(n) + piece[name] for n, piece in enumerate(pieces))
+            yield "]"
+        yield (
+            "}" * is_named
+            + (f', "classes": {json.dumps(self.classes)}' if self.names_classes else "")
+            + "}"
+        )
 
 
-def parse_request(body: bytes, features: Sequence[str]) -> Request:
+def parse_request(
+    body: bytes, query: Mapping[str, str], inputs: Sequence[str], classes: Sequence[str]
+) -> tuple[Request, AnswerFormat]:
+    if len(body) > SMALL_BYTES and body.count(b"{") + body.count(b"[") > MOST_CONTAINERS:
+        raise BadRequestError(f"The body has over {MOST_CONTAINERS:,} objects and lists.", 413)
     try:
         given = json.loads(body)  # As TF Serving does, it takes NaN and Infinity.
     except (ValueError, RecursionError) as error:
@@ -37,31 +76,23 @@ def parse_request(body: bytes, features: Sequence[str]) -> Request:
     given = {"instances": given} if isinstance(given, list) else given
     if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
         raise BadRequestError('Give exactly one of "instances" and "inputs".')
-    signature = given.get("signature_name") or SIGNATURES[0]
-    if signature not in SIGNATURES:
-        raise BadRequestError(
-            f'"signature_name" is unknown. {suggestion(str(signature), SIGNATURES)}'
+    signature = checked_signature(given.get("signature_name"))
+    inputs = inputs if signature == SIGNATURES[0] else ["examples"]
+    answer = _format({**query, **given}, classes)
+    if answer.is_columnar:
+        columns = given["inputs"]
+        columns = (
+            {inputs[0]: columns} if isinstance(columns, list) and len(inputs) == 1 else columns
         )
-    names = features if signature == SIGNATURES[0] else ["examples"]
-    is_columnar = "inputs" in given
-    rows = _transposed(given["inputs"], names) if is_columnar else _rows(given["instances"], names)
-    return Request(signature, rows, is_columnar)
-
-
-def response_body(outputs: Outputs, is_columnar: bool) -> bytes:
-    """A model's only output goes without its name."""
-    columns = {name: _plain(values, name.endswith("_bytes")) for name, values in outputs.items()}
-    content: Any = columns
-    if len(columns) == 1:
-        (content,) = columns.values()
-    elif not is_columnar:
-        content = [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ]
-    return json.dumps({"outputs" if is_columnar else "predictions": content}).encode()
+        return columnar(signature, columns if isinstance(columns, dict) else {}, inputs), answer
+    if not (isinstance(rows := given["instances"], list) and rows):
+        raise BadRequestError('"instances" must be a list with at least one row.')
+    return Request(signature, len(rows), rows), answer
 
 
 def as_bytes(value: Any, field: str) -> bytes:
+    if isinstance(value, bytes):
+        return value
     if not (is_base64(value) and isinstance(value["b64"], str)):
         raise BadRequestError(f'"{field}" must be given as {{"b64": "…"}}.')
     try:
@@ -70,42 +101,13 @@ def as_bytes(value: Any, field: str) -> bytes:
         raise BadRequestError(f'"{field}" is not valid base64.') from None
 
 
-def is_base64(value: Any) -> bool:
-    return isinstance(value, dict) and list(value) == ["b64"]
-
-
-def _rows(instances: Any, names: Sequence[str]) -> list[Row]:
-    if not (isinstance(instances, list) and instances):
-        raise BadRequestError('"instances" must be a list with at least one row.')
-    rows = []
-    for index, row in enumerate(instances):
-        is_named = isinstance(row, dict) and not is_base64(row)
-        if not is_named and len(names) > 1:
-            raise BadRequestError(
-                f'Row {index} of "instances" must be an object with named fields.'
-            )
-        rows.append(row if is_named else {names[0]: row})
-    return rows
-
-
-def _transposed(inputs: Any, names: Sequence[str]) -> list[Row]:
-    inputs = {names[0]: inputs} if isinstance(inputs, list) and len(names) == 1 else inputs
-    columns = (
-        {n: inputs[n] for n in names if inputs.get(n) is not None}
-        if isinstance(inputs, dict)
-        else {}
-    )
-    if not columns:
-        raise BadRequestError(f'"inputs" must be an object with lists such as "{names[0]}".')
-    first = next(iter(columns))
-    for name, values in columns.items():
-        if not (isinstance(values, list) and values):
-            raise BadRequestError(f'"{name}" must be a list with a value for each row.')
-        if len(values) != len(columns[first]):
-            raise BadRequestError(
-                f'"{name}" has {len(values)} values, and "{first}" has {len(columns[first])}.'
-            )
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def _format(given: Mapping[str, Any], classes: Sequence[str]) -> AnswerFormat:
+    top_k, names_classes = str(given.get("top_k", 0)), given.get("classes") in (True, "true")
+    if not (top_k.isascii() and top_k.isdigit() and len(top_k) < 10):
+        raise BadRequestError('"top_k" must be a whole number.')
+    if (int(top_k) or names_classes) and not classes:
+        raise BadRequestError("This model gives no probabilities of classes.")
+    return AnswerFormat("instances" not in given, classes, names_classes, int(top_k))
 
 
 def _plain(values: Any, is_binary: bool) -> Any:

@@ -1,32 +1,107 @@
 """From JSON rows to a model's columns, by the same rules as the reader's."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.media.images import checked_image
+from pipeline.media.images import checked_image, opened
 from pipeline.media.importer import FaultyExampleError
 from pipeline.media.npz import require_shape
 from pipeline.records.layout import ColumnLayout, Layout
-from pipeline.serving.protocol import BadRequestError, Row, as_bytes, is_base64
+from pipeline.registry.known_categories import KnownCategories
+from pipeline.serving.protocol import as_bytes
+from pipeline.serving.requests import BadRequestError, Columns, is_base64
 from pipeline.tables.cells import Spelling
 from pipeline.tables.reader import convert_column
 from trainer_module import arrays
+from trainer_module.dataset import ARROW_TYPES
+from trainer_module.tensors import canonical, dtype_of
+
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 5_000, 100
+_NUMBERS = {int, float, type(None)}
+_ANY_TEXT = ColumnLayout(name="", type="category")
+_SCALARS = {str, bool, *_NUMBERS}
 
 
-def as_batch(rows: Sequence[Row], layout: Layout) -> tuple[pa.RecordBatch, dict[int, str]]:
-    """Also returns what is wrong with each bad row. Its cells are null."""
-    problems: dict[int, str] = {}
-    columns = {
-        column.name: _column([row.get(column.name) for row in rows], column, layout, problems)
-        for column in layout.columns
-        if column.role == "feature"
-    }
-    return pa.RecordBatch.from_pydict(columns), problems
+class Converter:
+    """Arrow's kernels cost more than the model on a few rows, so what they gave is remembered."""
+
+    def __init__(self, layout: Layout, known: KnownCategories) -> None:
+        self._layout, self._known = layout, known
+        self.columns = [column for column in layout.columns if column.role == "feature"]
+        self._remembered: dict[str, dict[tuple[type, Any], Any]] = {
+            c.name: {} for c in self.columns
+        }
+
+    def converted(self, given: Columns, first_row: int) -> dict[str, np.ndarray]:
+        """In the canonical form. Raises `BadRequestError` for the first bad row."""
+        problems: dict[int, str] = {}
+        found = {c.name: self._cells(given[c.name], c, problems) for c in self.columns}
+        if problems:
+            raise BadRequestError(
+                f"Row {first_row + min(problems)}: {problems[min(problems)].rstrip('.')}."
+            )
+        return found
+
+    def _cells(
+        self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
+    ) -> np.ndarray:
+        kinds, kind = set(map(type, given)), dtype_of(column).as_numpy_dtype
+        if column.type == "number" and kinds <= _NUMBERS and not self._layout.options.missing:
+            with suppress(OverflowError):
+                if not (abs(numbers := np.array(given, np.float64)) >= 1e38).any():
+                    return numbers.astype(kind)
+        if not (column.is_plain and kinds <= _SCALARS):
+            return self._by_arrow(given, column, problems)
+        known, keys = self._remembered[column.name], list(zip(map(type, given), given, strict=True))
+        with suppress(KeyError):
+            return np.array([known[key] for key in keys], kind)
+        cells = self._by_arrow(given, column, own := dict[int, str]())
+        for index, problem in own.items():
+            problems.setdefault(index, problem)
+        if len(known) > _MOST_REMEMBERED:
+            known.clear()
+        if not own:
+            pairs = zip(keys, cells, strict=True)
+            known.update(
+                (key, cell) for key, cell in pairs if len(str(key[1])) <= _LONGEST_REMEMBERED
+            )
+        return cells
+
+    def _by_arrow(
+        self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
+    ) -> np.ndarray:
+        values = pa.record_batch({column.name: _column(given, column, self._layout, problems)})
+        return canonical(self._known.respelled(values)[0], column).to_numpy(zero_copy_only=False)
+
+
+def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:
+    """For the log. A float32 goes by way of text, so that it is 0.1 and not 0.10000000149."""
+    values = pa.array(cells, mask=cells == "" if cells.dtype == object else np.isnan(cells))
+    is_rounded = cells.dtype == np.float32 and column.type == "number"
+    return (values.cast(pa.string()) if is_rounded else values).cast(ARROW_TYPES[column.type])
+
+
+def as_texts(given: list[Any]) -> pa.Array:
+    """Fields that the model does not take. One that is no plain value is missing."""
+    texts = (_text(v, _ANY_TEXT) if type(v) in (bytes, *_SCALARS) else None for v in given)
+    return pc.utf8_trim_whitespace(pa.array(texts, pa.string()))
+
+
+def pixels_in(encoded: bytes) -> int:
+    """From the header alone. What is no image is refused when it is converted."""
+    try:
+        with opened(encoded) as image:
+            return image.width * image.height
+    except FaultyExampleError as fault:
+        if "limit" in str(fault):
+            raise BadRequestError(f"{str(fault).capitalize()}.", 413) from None
+        return 0
 
 
 def _column(
@@ -71,13 +146,17 @@ def _number(value: Any, _column: ColumnLayout) -> float | None:
 
 
 def _text(value: Any, column: ColumnLayout) -> str | None:
-    if value is None or value != value or (column.type == "number" and _is_number(value)):
+    if (
+        value is None
+        or (type(value) is float and value != value)
+        or (column.type == "number" and _is_number(value))
+    ):
         return None
     if isinstance(value, str):
         return value.encode(errors="replace").decode()  # JSON can hold half a character.
-    if is_base64(value):
+    if is_base64(value) or isinstance(value, bytes):
         return as_bytes(value, column.name).decode(errors="replace")
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict | np.ndarray):
         raise BadRequestError(f'"{column.name}" must be one {column.type}, not a list or an object')
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
 

@@ -1,78 +1,169 @@
-"""One loaded version, which answers many requests with one call of its model."""
+"""One loaded version, which answers pieces of many requests with one call of its model."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRecord
 
+from pipeline.records.prediction_log import Logged, PredictionLog
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import GRAPH_FILE, Version
-from pipeline.serving.protocol import BadRequestError, Request, as_bytes
-from pipeline.serving.rows import as_batch
+from pipeline.serving.metrics import Metrics
+from pipeline.serving.protocol import as_bytes
+from pipeline.serving.requests import BadRequestError, Columns, Request
+from pipeline.serving.rows import Converter, as_texts, from_canonical, pixels_in
 from pipeline.storage.leases import in_use
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import WARM_UP
 from trainer_module.served import ServedModel
 
-Answer = Outputs | BadRequestError
+_VALUES_A_PIECE = 50_000
+
+
+class Piece(NamedTuple):
+    request: Request
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Observers:
+    """Who is told what the model was asked."""
+
+    metrics: Metrics
+    log: PredictionLog | None = None
+    id_field: str | None = None
+    logged_fields: Sequence[str] = ()
 
 
 class Servable:
-    def __init__(self, version: Version) -> None:
-        self.number, self.identity = version.number, version.identity
+    def __init__(self, version: Version, observers: Observers) -> None:
+        self.number, self.identity, self._observers = version.number, version.identity, observers
         self._lease = ExitStack()
         self._lease.enter_context(in_use(version.whole().folder))
         if version.layout is None or not version.is_intact:
             raise ValueError("it was not written by Headrace, or is damaged")
-        self._layout = version.layout
-        self._categories = KnownCategories.of(version)
-        self._model = ServedModel(version.folder)
-        self.features = [column.name for column in self._model.features]
-        self.batch_size = self._model.description.batch_size
-        graph = SavedModel.FromString((version.folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
-        self.signatures: dict[str, Any] = {
-            name: MessageToDict(signature, True, preserving_proto_field_name=True)
-            for name, signature in graph.signature_def.items()
+        known, self._model = KnownCategories.of(version), ServedModel(version.folder)
+        self._converter = Converter(version.layout, known)
+        self.columns = self._converter.columns
+        self.inputs = [column.name for column in self.columns]
+        self.categories = {
+            c.name: known.values.get(c.name, []) for c in self.columns if c.type == "category"
         }
+        self._seen = {name: {"", *values} for name, values in self.categories.items()}
+        extra = [observers.id_field, *observers.logged_fields] if observers.log else []
+        self._fields = list(dict.fromkeys([*self.inputs, *filter(None, extra)]))
+        self._expected = {*version.layout.by_name, *self._fields, "examples"}
+        graph = SavedModel.FromString((version.folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
+        self.signatures = dict(graph.signature_def)
         for record in tf.data.TFRecordDataset(str(version.folder / WARM_UP)):
-            request = PredictionLog.FromString(record.numpy()).predict_log.request
+            request = WarmUpRecord.FromString(record.numpy()).predict_log.request
             inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
-            self._model.call(inputs, request.model_spec.signature_name)
+            self.sample = self._model.call(inputs, request.model_spec.signature_name)
+        self.classes = (
+            self._model.description.dataset.label.classes if "probabilities" in self.sample else []
+        )
+        self.values_a_row = sum(values.size for values in self.sample.values())
+        self.piece_rows = max(
+            min(self._model.description.batch_size, _VALUES_A_PIECE // self.values_a_row), 1
+        )
 
     def close(self) -> None:
         self._lease.close()
 
-    def answer(self, requests: Sequence[Request]) -> list[Answer]:
-        """The requests are for one signature. A bad one fails alone."""
-        try:
-            return self._together(requests)
-        except (BadRequestError, tf.errors.InvalidArgumentError) as error:
-            if len(requests) > 1:
-                return [answer for request in requests for answer in self.answer([request])]
-            return [error if isinstance(error, BadRequestError) else BadRequestError(_cause(error))]
+    @property
+    def takes_images(self) -> bool:
+        return any(column.type == "image" for column in self.columns)
 
-    def _together(self, requests: Sequence[Request]) -> list[Answer]:
-        rows = [row for request in requests for row in request.rows]
-        if requests[0].signature == "examples":
-            examples = np.array([as_bytes(row.get("examples"), "examples") for row in rows], object)
-            outputs = self._model.call({"examples": examples}, "examples")
-        else:
-            batch, problems = as_batch(rows, self._layout)
-            if problems:
-                raise BadRequestError(
-                    f"Row {min(problems)}: {problems[min(problems)].rstrip('.')}."
+    def pixels(self, request: Request) -> list[int]:
+        """Of each row's images."""
+        names = [column.name for column in self.columns if column.type == "image"]
+        if request.signature != "examples":
+            given, _ = request.piece(0, request.count, self.inputs, names)
+            images = [[as_bytes(given[n][row], n) for n in names] for row in range(request.count)]
+            return [sum(map(pixels_in, own)) for own in images]
+        try:
+            parsed = map(
+                tf.train.Example.FromString, self._examples(Piece(request, 0, request.count))
+            )
+            cells = (
+                [v for n in names for v in e.features.feature[n].bytes_list.value] for e in parsed
+            )
+            return [sum(map(pixels_in, own)) for own in cells]
+        except DecodeError:
+            raise BadRequestError("Could not parse a tf.Example.") from None
+
+    def answer(self, pieces: Sequence[Piece]) -> list[Outputs | BadRequestError]:
+        """The pieces are for one signature. A bad one fails alone."""
+        try:
+            outputs = self._together(pieces)
+        except (BadRequestError, tf.errors.InvalidArgumentError) as error:
+            if len(pieces) > 1:
+                return self.answer(pieces[: len(pieces) // 2]) + self.answer(
+                    pieces[len(pieces) // 2 :]
                 )
-            outputs = self._model.predict(self._categories.respelled(batch))
-        ends = np.cumsum([len(request.rows) for request in requests]).tolist()
+            return [error if isinstance(error, BadRequestError) else BadRequestError(_cause(error))]
+        ends = itertools.accumulate((piece.stop - piece.start for piece in pieces), initial=0)
         return [
-            {name: values[end - len(request.rows) : end] for name, values in outputs.items()}
-            for request, end in zip(requests, ends, strict=True)
+            {n: values[a:b] for n, values in outputs.items()} for a, b in itertools.pairwise(ends)
         ]
+
+    def _together(self, pieces: Sequence[Piece]) -> Outputs:
+        if pieces[0].request.signature == "examples":
+            return self._model.call(
+                {"examples": np.array(self._examples(*pieces), object)}, "examples"
+            )
+        given: Columns = {name: [] for name in self._fields}
+        unknown = []
+        for request, start, stop in pieces:
+            own, names = request.piece(start, stop, self.inputs, self._fields)
+            unknown += [] if start else [names - self._expected]
+            for name, values in own.items():
+                given[name] += values
+        cells = self._converter.converted(given, pieces[0].start)
+        outputs = self._model.predict_canonical(cells)
+        self._observe(given, cells, outputs, unknown)
+        return outputs
+
+    def _examples(self, piece: Piece) -> list[bytes]:
+        given, _ = piece.request.piece(piece.start, piece.stop, ["examples"], ["examples"])
+        return [as_bytes(value, "examples") for value in given["examples"]]
+
+    def _observe(
+        self, given: Columns, cells: Outputs, outputs: Outputs, unknown: list[set[str]]
+    ) -> None:
+        metrics, log, id_field = (
+            self._observers.metrics,
+            self._observers.log,
+            self._observers.id_field,
+        )
+        metrics.batch_rows.observe(count := len(outputs["prediction"]))
+        for names in filter(None, unknown):
+            metrics.count_unknown(names)
+        for name, seen in self._seen.items():
+            if not seen.issuperset(cells[name]):
+                metrics.unseen.labels(name).inc(sum(value not in seen for value in cells[name]))
+        if log:
+            extra = {n: given[n] for n in self._fields if n not in cells or n == id_field}
+            log.add(self.number, count, self._for_the_log, (cells, extra, outputs))
+
+    def _for_the_log(self, calls: Sequence[tuple[Outputs, Columns, Outputs]]) -> Logged:
+        all_cells, extras, all_outputs = zip(*calls, strict=True)
+        cells, outputs = (
+            {name: np.concatenate([own[name] for own in parts]) for name in parts[0]}
+            for parts in (all_cells, all_outputs)
+        )
+        inputs = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
+        ids = inputs.pop(self._observers.id_field or "", None)
+        inputs |= {c.name: from_canonical(cells[c.name], c) for c in self.columns}
+        return Logged(inputs, ids, outputs)
 
 
 def _cause(error: tf.errors.OpError) -> str:

@@ -1,24 +1,156 @@
-"""Starts the server, and keeps it on the live version."""
+"""Starts the server: its sockets, and its one worker or several."""
 
-import logging
+import ipaddress
+import multiprocessing
+import os
+import signal
 import socket
+import ssl
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 
-import uvicorn
-
-from pipeline.registry.versions import Registry
-from trainer_module.errors import ConfigError
-from trainer_module.locations import url_of
+from pipeline.config.config import Config
+from pipeline.serving.options import TOKEN_VARIABLE, ServerOptions
+from trainer_module.errors import ConfigError, HeadraceError
 from trainer_module.progress import watcher
 
-_POLL_SECONDS = 0.5
-_REMOTE_POLL_SECONDS = 5
+
+@dataclass(frozen=True)
+class Sockets:
+    """Bound at once, so that a taken port is told before TensorFlow has loaded."""
+
+    rest: socket.socket
+    grpc: socket.socket | None
+    """It only keeps the port, on which each worker then listens by itself."""
+
+    @classmethod
+    def bound(cls, options: ServerOptions) -> "Sockets":
+        _require_usable_tls(options)
+        rest = _bound(options.host, options.port, "--port")
+        if options.grpc_port is None:
+            return cls(rest, None)
+        grpc = _bound(options.host, options.grpc_port, "--grpc-port")
+        grpc.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        return cls(rest, grpc)
+
+    @property
+    def grpc_port(self) -> int | None:
+        return self.grpc.getsockname()[1] if self.grpc else None
 
 
-def listen(host: str, port: int) -> socket.socket:
-    """Binds at once, so that a taken port is told before TensorFlow has loaded."""
+def run_server(config: Config, options: ServerOptions, sockets: Sockets) -> Iterator[str]:
+    """Yields the model's URL just before it starts to answer."""
+    if options.workers > 1:
+        yield from _supervise(config, options, sockets)
+        return
+    from pipeline.serving.worker import Worker
+
+    worker = Worker(config, options, watcher().told)
+    yield _announce(config.name, worker.version, options, sockets)
+    worker.run(sockets.rest, sockets.grpc_port)
+
+
+def _announce(name: str, version: int, options: ServerOptions, sockets: Sockets) -> str:
+    sockets.rest.listen(2048)
+    host, port = sockets.rest.getsockname()[:2]
+    address = f"[{host}]" if ":" in host else host
+    url = f"{'https' if options.tls_cert else 'http'}://{address}:{port}/v1/models/{name}"
+    rpc = f" and by gRPC at {address}:{sockets.grpc_port}" if sockets.grpc else ""
+    watcher().told(f"Serving version {version} at {url}:predict{rpc}")
+    if not (ipaddress.ip_address(host).is_loopback or os.environ.get(TOKEN_VARIABLE, "").strip()):
+        watcher().told(
+            f"Warning: anyone who reaches this port can call the model. Set ${TOKEN_VARIABLE}."
+        )
+    return url
+
+
+def _supervise(config: Config, options: ServerOptions, sockets: Sockets) -> Iterator[str]:
+    """A worker that dies is replaced. The others go on taking its connections meanwhile."""
+    stops: list[int] = []
+    workers: dict[Connection, BaseProcess] = {}
+
+    def start() -> None:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        arguments = (config.to_json(), options, sockets.rest, sockets.grpc_port, theirs)
+        workers[ours] = context.Process(target=_work, args=arguments)
+        workers[ours].start()
+        theirs.close()
+
+    with tempfile.TemporaryDirectory(prefix="headrace-") as shared:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
+        from prometheus_client.multiprocess import mark_process_dead
+
+        earlier = {
+            n: signal.signal(n, lambda n, _: stops.append(n))
+            for n in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            for _ in range(options.workers):
+                start()
+            yield _announce(config.name, min(map(_loaded_version, workers)), options, sockets)
+            said = ""
+            while not stops:
+                for pipe in workers.keys() & wait(list(workers), 0.2):
+                    try:
+                        if isinstance(news := pipe.recv(), str) and news != said:
+                            watcher().told(said := news)
+                    except EOFError:
+                        mark_process_dead(workers.pop(pipe).pid)
+                        time.sleep(1)
+                        if not stops:
+                            watcher().told("A worker has died, and another is starting.")
+                            start()
+        finally:
+            for worker in workers.values():
+                worker.terminate()
+            for worker in workers.values():
+                worker.join()
+    signal.signal(stops[0], earlier[signal.Signals(stops[0])])
+    signal.raise_signal(stops[0])
+
+
+def _loaded_version(pipe: Connection) -> int:
+    with suppress(EOFError):
+        while isinstance(news := pipe.recv(), str):
+            watcher().told(news)
+        if isinstance(news, HeadraceError):
+            raise news
+        return news
+    raise HeadraceError("A worker of the server died while it was starting. See the log.")
+
+
+def _work(
+    config: str,
+    options: ServerOptions,
+    listener: socket.socket,
+    grpc_port: int | None,
+    parent: Connection,
+) -> None:
+    from pipeline.serving.worker import Worker
+
+    def stop_with_parent() -> None:
+        with suppress(EOFError, OSError):
+            parent.recv()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    try:
+        worker = Worker(Config.from_json(config), options, parent.send)
+    except HeadraceError as error:
+        parent.send(error)
+        return
+    parent.send(worker.version)
+    worker.run(listener, grpc_port)
+
+
+def _bound(host: str, port: int, option: str) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -26,41 +158,17 @@ def listen(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except OSError as error:
         raise ConfigError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Try --port."
+            f"Cannot listen on {host}:{port}: {error.strerror}. Try {option}."
         ) from None
     return listener
 
 
-def run_server(
-    name: str,
-    registry: Registry,
-    listener: socket.socket,
-    max_batch: int | None,
-    max_body_bytes: int,
-) -> Iterator[str]:
-    """Yields the model's URL just before it starts to answer."""
-    from pipeline.serving.app import Api
-    from pipeline.serving.loaded_versions import LoadedVersions
-
-    versions = LoadedVersions(registry, watcher().told)
-    versions.refresh()
-    if versions.current is None:
-        raise ConfigError(f"No version in {registry.folder} loads.")
-
-    def follow() -> None:
-        while True:
-            time.sleep(_REMOTE_POLL_SECONDS if url_of(registry.folder) else _POLL_SECONDS)
-            try:
-                versions.refresh()
-            except Exception:
-                logging.exception("Cannot look for a new version")
-
-    threading.Thread(target=follow, daemon=True).start()
-    app = Api(name, versions, max_batch, max_body_bytes).app()
-    listener.listen(2048)
-    host, port = listener.getsockname()[:2]
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1/models/{name}"
-    watcher().told(f"Serving version {versions.current.number} at {url}:predict")
-    yield url
-    settings = uvicorn.Config(app, access_log=False, lifespan="off", timeout_graceful_shutdown=10)
-    uvicorn.Server(settings).run([listener])
+def _require_usable_tls(options: ServerOptions) -> None:
+    if bool(options.tls_cert) != bool(options.tls_key):
+        raise ConfigError("Give both --tls-cert and --tls-key.")
+    try:
+        if options.tls_cert:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(options.tls_cert, options.tls_key, password="")
+    except OSError as error:
+        raise ConfigError(f"--tls-cert and --tls-key are no pair of PEM files: {error}") from None

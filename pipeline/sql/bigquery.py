@@ -45,7 +45,9 @@ class BigQuery(Connection):
 
     def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
         bound = [bigquery.ScalarQueryParameter(n, _TYPES[type(v)], v) for n, v in values.items()]
-        job = partial(bigquery.QueryJobConfig, query_parameters=bound, default_dataset=self._dataset)
+        job = partial(
+            bigquery.QueryJobConfig, query_parameters=bound, default_dataset=self._dataset
+        )
         submit = partial(self._client.query, query, timeout=_REQUEST_SECONDS)
         try:
             # BigQuery has no read-only session. A dry run is free, and tells what a query would do.

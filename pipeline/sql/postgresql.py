@@ -63,7 +63,9 @@ class PostgreSql(Connection):
         kinds = self._types(source, len(names))
         chosen = ", ".join(f"{_converted(f'c{i}', kind)} as c{i}" for i, kind in enumerate(kinds))
         with self._told(), self._connection.cursor() as cursor:
-            cursor.adbc_statement.set_options(**{StatementOptions.BATCH_SIZE_HINT_BYTES.value: 2**23})
+            cursor.adbc_statement.set_options(
+                **{StatementOptions.BATCH_SIZE_HINT_BYTES.value: 2**23}
+            )
             cursor.execute(f"select {chosen} from {source}")
             reader = cursor.fetch_record_batch()
             schema = pa.schema(

@@ -28,7 +28,7 @@ def run_query(connection: Connection, query: str, span: Span | None = None) -> B
 
     def bound(token: re.Match[str]) -> str:
         marked = token["bare"] or (token["text"] or "").replace("''", "'")
-        if span is None or not SPAN_MARK.search(marked):
+        if not span or not SPAN_MARK.search(marked):
             # Line numbers in the database's messages stay those of the user's text.
             return " " + "\n" * token[0].count("\n") if _is_remark(token) else token[0]
         name = f"span_{len(values)}"
@@ -53,7 +53,9 @@ def spans_latest_first(connection: Connection, data: Data) -> list[Span]:
     marks = marks_in(data.query or "")
     if not marks:
         if data.spans:
-            raise SettingError("data.spans", "needs {SPAN}, or {YYYY}, {MM} and {DD}, in the query.")
+            raise SettingError(
+                "data.spans", "needs {SPAN}, or {YYYY}, {MM} and {DD}, in the query."
+            )
         return []
     if data.spans:
         found = set(_listed(connection, data.spans, marks))

@@ -78,7 +78,9 @@ def _write(batches: Iterable[pa.RecordBatch], path: Path) -> None:
                 texts, count = texts & texts_of(rows), count + len(rows)
                 if written:
                     written.result()
-                written = pool.submit(writer.write_batch, pa.record_batch(rows.columns, schema=schema))
+                written = pool.submit(
+                    writer.write_batch, pa.record_batch(rows.columns, schema=schema)
+                )
                 watcher().advanced(count, None, f"{count:,} rows")
         if written:
             written.result()

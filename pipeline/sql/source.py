@@ -120,7 +120,7 @@ class QuerySource(TableSource):
         query, by_name = self.data.query or "", {"-".join(span.values()): span for span in spans}
         index = parts / value_digest([self.data.database, self.data.query_folder, query])
         known = _Index.read(index / _INDEX_FILE).folders if is_whole(index, memo) else {}
-        files, empty, used = [], [], [index.name]
+        files, empty, used = list[InputFile](), [], [index.name]
         for name in spans_in_window(list(by_name), self.data):
             if len(files) == self.data.span_count:
                 break
@@ -140,14 +140,16 @@ class QuerySource(TableSource):
         discard(index)
         _Index(folders=known).write(index / _INDEX_FILE)
         seal(index)
-        return replace(self, snapshots=tuple(files[::-1]), parts=tuple(used), empty_spans=tuple(empty))
+        return replace(
+            self, snapshots=tuple(files[::-1]), parts=tuple(used), empty_spans=tuple(empty)
+        )
 
     @cached_property
     def _preview(self) -> _Preview:
         batches, count, label = [], 0, self.data.label
         with connect(self.data.database, self.data.query_folder) as connection:
             spans = spans_latest_first(connection, self.data)
-            for span in [*spans] or [None]:
+            for span in spans or [{}]:
                 with closing(run_query(connection, self.data.query or "", span)) as result:
                     for rows in result:
                         # A query may give all the rows that have no label yet first.

@@ -83,6 +83,21 @@ def are_numbered_classes(values: pa.Array) -> bool:
     return is_few and _are_whole(values)
 
 
+def likely_type_of_label(classes: pa.Array) -> TableType | None:
+    """For numbered classes, unless there are just two. A score's counts rise and fall once."""
+    counts = sorted(
+        (float(e["values"]), e["counts"]) for e in classes.drop_null().value_counts().to_pylist()
+    )
+    if len(counts) < 3:
+        return None
+    values, sizes = (list(column) for column in zip(*counts, strict=True))
+    peak = sizes.index(max(sizes))
+    has_one_peak = sizes == [*sorted(sizes[:peak]), *sorted(sizes[peak:], reverse=True)]
+    is_dense = values[-1] - values[0] == len(values) - 1
+    is_score = has_one_peak and is_dense and len(sizes) >= 5 and min(sizes) < sizes[peak] / 3
+    return "number" if is_score else "category"
+
+
 def na_is_missing(sample: pa.Array) -> bool:
     """Whether NA is out of place among a category's values, as it is not among DE and FR."""
     others = cells.present(cells.as_text(sample), (*cells.MISSING_TEXT, "NA")).drop_null()

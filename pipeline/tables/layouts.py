@@ -34,10 +34,15 @@ def lay_out(
     """
     notes: list[str] = []
     columns, hidden = [], set(data.ignore).intersection(needs.inputs)
-    data = data.model_copy(update={"ignore": tuple(set(data.ignore) - hidden)})
+    data = data.model_copy(update={"ignore": tuple({*data.ignore, *needs.measures} - hidden)})
+    if needs.numeric_label and data.label not in data.types:
+        schema = {**schema, data.label: "number"}
     for index, name in enumerate(sample.columns):
         earlier = known.get(name)
         column = _column(name, sample, data, earlier, data.types.get(name) or schema.get(name))
+        if column and name in needs.measures and name != data.label:
+            typed = column if column.is_declared else infer_column(name, sample, data.read_options)
+            column = (typed or column).model_copy(update={"role": "ignored"})
         if column is not None:
             columns.append(column)
         elif name != unnamed(index):

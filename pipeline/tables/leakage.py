@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline.inputs.splits import as_times
 from pipeline.records.layout import Layout
+from trainer_module.durations import as_times
 
 _FEWEST_ROWS = 50
 _MOST_CLASSES = 100

@@ -81,6 +81,10 @@ def convert_column(
     elif column.role == "weight" or column.name == layout.split.time:
         is_negative = pc.less(values, 0) if column.role == "weight" else False
         is_bad = pc.or_kleene(values.is_null(), is_negative)
+    elif (
+        column.role == "label" and layout.needs.least_label is not None and column.type == "number"
+    ):
+        is_bad = pc.or_(is_bad, pc.less(values, layout.needs.least_label).fill_null(False))
     return Converted(values, is_bad, done.without_value)
 
 
@@ -176,6 +180,12 @@ def _reason(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
     if column.read_as == "datetime":
         order = {True: " with the day first", False: " with the month first", None: ""}
         return f"{shown} is not a date{order[spelling.day_first]}"
+    if (
+        column.role == "label"
+        and numbers.parse_numbers(pa.array([text]), spelling.decimal).null_count == 0
+        and text[0] in "-("
+    ):
+        return f"{shown} is negative, which task.objective does not allow"
     if numbers.are_codes(pa.array([text]))[0].as_py():
         return f"{shown} would lose digits as a number"
     return f"{shown} is not a number"

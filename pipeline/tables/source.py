@@ -12,7 +12,6 @@ from pipeline.inputs.files import (
     SPAN_MARK,
     InputFile,
     data_patterns,
-    describe,
     files_at,
     input_files,
     matching_files,
@@ -32,6 +31,7 @@ from pipeline.tables.sample import Sample, first_texts, sample_of
 from pipeline.tables.spellings import spellings_in
 from trainer_module.dataset import ColumnType
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
+from trainer_module.task_settings import Needs
 
 
 class TableSource(Source):
@@ -68,7 +68,8 @@ class TableSource(Source):
         }.values()
         # What is ambiguous in the first file is asked about now, and not in the middle of a run.
         spellings_in(tables[0], first_texts(tables[0]), layout.columns)
-        layout = layout.model_copy(update={"split": data.split})
+        least = Needs(least_label=self.needs.least_label)
+        layout = layout.model_copy(update={"split": data.split, "needs": least})
         if not any(column.role == "feature" for column in layout.columns):
             raise DataError(
                 "No column is left to learn from, besides identifiers and ignored ones."

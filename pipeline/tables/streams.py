@@ -48,6 +48,7 @@ def text_blocks(path: Path, encoding: str | None, assumptions: dict[str, str]) -
         # ASCII is the same in every candidate, and the first other character may come late.
         if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4096]):
             is_stated, encoding = bool(encoding), encoding or encoding_of(block)
+            encoding = "utf-8" if block.startswith(codecs.BOM_UTF8) and not is_stated else encoding
             if encoding == "cp1252" and not is_stated:
                 assumptions["encoding"] = _assumed_western(path, block)
             decoder = codecs.getincrementaldecoder(encoding)()

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +23,7 @@ def invite_workers(settings: TrainSettings, fn_args: Any) -> None:
 
 def dismiss_workers(settings: TrainSettings) -> None:
     _devices(settings).from_chief(b"")
+    _take_leave(settings)
 
 
 def work_for_chief(settings: TrainSettings) -> None:
@@ -29,6 +31,15 @@ def work_for_chief(settings: TrainSettings) -> None:
 
     while invitation := _devices(settings).from_chief(b""):
         run_fn(SimpleNamespace(**json.loads(invitation)))
+    _take_leave(settings)
+
+
+def _take_leave(settings: TrainSettings) -> None:
+    """Nobody leaves before all have had the last message. This exchange itself may be cut off."""
+    import tensorflow as tf
+
+    with suppress(tf.errors.OpError):
+        _devices(settings).from_chief(b"")
 
 
 def _devices(settings: TrainSettings) -> Any:

@@ -18,8 +18,10 @@ from trainer_module.settings import Record
 from trainer_module.training.checkpoints import Checkpoints
 
 TRAINING_FILE = "training.json"
+REFIT_OF = "the judged model"
+"""The ingredient that only a refit has."""
 TRAINING_FILES = re.compile(
-    r"(training|job|result)\.json|log\.jsonl"
+    r"(training|job|result)\.json|log\.jsonl|trees/\w+-\d+-\d+\.npz"
     r"|checkpoints/step-[0-9]{8}/(arrays\.npz|meanings\.json|state\.json)"
     r"|tensorboard/(.+/)?events\.out\.tfevents\.[^/]+|tensorboard/plugins/profile/.+\.pb"
 )
@@ -48,7 +50,11 @@ class Training:
 
     @property
     def has_checkpoints(self) -> bool:
-        return bool(Checkpoints(self.folder).steps())
+        return bool(
+            Checkpoints(self.folder).steps()
+            or remote_files(self.folder / "trees")
+            or damage.names_in(self.folder / "trees")
+        )
 
     def is_continued_by(self, ingredients: dict[str, Any]) -> bool:
         """Whether nothing has changed, except that the training is now to be longer."""
@@ -63,17 +69,20 @@ class Trainings:
     def __init__(self, root: Root) -> None:
         self._folder = root.trainings
 
-    def latest_first(self) -> list[Training]:
+    def latest_first(self, refits: bool = False) -> list[Training]:
+        """Only with `refits` are those among them, which have no held-out rows to be scored on."""
         fetch(self._folder, only=self._tells_of_progress, keep_changes=True)
         found = []
         for name in filter(_NUMBER.fullmatch, damage.names_in(self._folder)):
             if record := damage.read_record(TrainingRecord, self._folder / name / TRAINING_FILE):
                 found.append(Training(self._folder / name, record))
+        found = [t for t in found if refits or REFIT_OF not in t.record.ingredients]
         return sorted(found, key=lambda training: -training.record.chosen_at)
 
     def choose(self, ingredients: dict[str, Any], run: str, resume_anyway: bool) -> Training:
-        earlier = self.latest_first()
-        started = [training for training in earlier if training.has_checkpoints]
+        earlier, is_refit = self.latest_first(refits=True), REFIT_OF in ingredients
+        alike = (t for t in earlier if (REFIT_OF in t.record.ingredients) == is_refit)
+        started = [training for training in alike if training.has_checkpoints]
         if same := next((t for t in started if t.is_continued_by(ingredients)), None):
             update = {"ingredients": ingredients, "runs": [*same.record.runs, run]}
             chosen = Training(same.folder, same.record.model_copy(update=update))
@@ -81,7 +90,7 @@ class Trainings:
             other = started[0].folder.name if started and resume_anyway else None
             record = TrainingRecord(ingredients=ingredients, runs=[run], carried_on_from=other)
             chosen = Training(self._new_folder(earlier), record)
-            if started:
+            if started and not is_refit:
                 _explain(started[0], ingredients, resume_anyway)
             elif resume_anyway:
                 watcher().noted("There is no checkpoint to resume from, so training starts afresh.")

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from pipeline.records.root import Root
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE, Root
 from pipeline.storage.mirror import fetch
 from pipeline.trainings.origins import Origin
 from trainer_module.task_settings import TaskSettings
@@ -27,6 +28,7 @@ def job_for(
         transform_graph=transform_graph,
         task=task.model_dump(mode="json"),
         train=train_settings(task, train).model_dump(mode="json"),
+        time=Layout.read(examples / LAYOUT_FILE).split.time,
         initial_weights=origin.checkpoint if origin else None,
     )
 

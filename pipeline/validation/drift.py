@@ -1,6 +1,7 @@
 """How far a column has moved between two sets of statistics, and how far chance would move it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from pipeline.validation.profiles import Profile
 from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import Column
 from trainer_module.errors import listing
+from trainer_module.metrics.charts import Chart, Series
 from trainer_module.settings import Record
 
 _FALSE_ALARM_RATE = 0.001
@@ -21,6 +23,7 @@ class Drift(Record):
     """From 0 to 1."""
     chance: float
     """The distance that samples of these sizes from one distribution almost never pass."""
+    picture: Chart | None = None
 
     def exceeds(self, threshold: float) -> bool:
         return self.distance > self.chance + threshold
@@ -30,14 +33,17 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
     """Neither datetimes, which always move on, nor texts, which never recur, are measured."""
     for column in columns:
         name = column.name
-        if name not in earlier.columns or earlier.columns[name].type != now.columns[name].type:
+        kinds = {
+            s.columns[name].WhichOneof("stats") if name in s.columns else "" for s in (earlier, now)
+        }
+        if len(kinds) > 1:
             continue
         if not (earlier.present(name) and now.present(name)):
             continue
         variance = 1 / earlier.present(name) + 1 / now.present(name)
         chance = math.sqrt(variance * math.log(2 / _FALSE_ALARM_RATE) / 2)
         if column.type in ("number", "boolean"):
-            distance = _largest_gap(earlier.quantiles(name), now.quantiles(name))
+            distance = largest_gap(earlier.quantiles(name), now.quantiles(name))
             yield Drift(column=name, measure="Kolmogorov-Smirnov", distance=distance, chance=chance)
         elif column.type == "category":
             before, after = _shares(earlier, now, name)
@@ -46,6 +52,28 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
             chance += float(np.sqrt(pooled * (1 - pooled) * variance).sum() / 2)
             distance = float(abs(before - after).sum() / 2)
             yield Drift(column=name, measure="total variation", distance=distance, chance=chance)
+
+
+def then_and_now(name: str, earlier: Statistics, now: Statistics) -> Chart:
+    if earlier.columns[name].HasField("num_stats"):
+        return quantile_chart(name, earlier.quantiles(name), now.quantiles(name))
+    counts = {"then": earlier.category_counts(name), "now": now.category_counts(name)}
+    shares = {
+        when: {c: n / sum(own.values()) for c, n in own.items()} for when, own in counts.items()
+    }
+    together = Counter(shares["then"]) + Counter(shares["now"])
+    shown = [category for category, _ in together.most_common(8)]
+    series = [Series(name=when, y=[own.get(c, 0) for c in shown]) for when, own in shares.items()]
+    return Chart(title=name, kind="bars", series=series, names=shown, x_label="Share of rows")
+
+
+def quantile_chart(name: str, then: list[float], now: list[float]) -> Chart:
+    """Without the largest value, which an outlier would make the whole picture."""
+    series = [
+        Series(name=when, x=edges[:-1], y=(np.arange(1, len(edges)) / len(edges)).tolist())
+        for when, edges in (("then", then), ("now", now))
+    ]
+    return Chart(title=name, series=series, x_label=name, y_label="Share of rows up to this value")
 
 
 def was_seen(drift: Drift, threshold: float, profile: Profile, seen: Sequence[Profile]) -> bool:
@@ -67,7 +95,7 @@ def describe(found: Sequence[Drift], where: str, version: int) -> str:
 
 def _distance(name: str, first: Profile, second: Profile) -> float:
     if name in first.numbers and name in second.numbers:
-        return _largest_gap(*(p.numbers[name].quantiles[1:] for p in (first, second)))
+        return largest_gap(*(p.numbers[name].quantiles[1:] for p in (first, second)))
     if name in first.categories and name in second.categories:
         ours, theirs = first.categories[name], second.categories[name]
         shared = ours.counts.keys() & theirs.counts.keys()
@@ -77,7 +105,7 @@ def _distance(name: str, first: Profile, second: Profile) -> float:
     return math.inf
 
 
-def _largest_gap(first: list[float], second: list[float]) -> float:
+def largest_gap(first: list[float], second: list[float]) -> float:
     points = np.concatenate([first, second])
     below = [np.searchsorted(edges, points, side="right") / len(edges) for edges in (first, second)]
     return float(abs(below[0] - below[1]).max())

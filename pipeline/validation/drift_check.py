@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.config.validation import DriftMode, Validation
-from pipeline.validation.drift import Drift, describe, drifts, was_seen
+from pipeline.validation.drift import Drift, describe, drifts, then_and_now, was_seen
 from pipeline.validation.profiles import Profile
 from pipeline.validation.span_review import Review
 from pipeline.validation.statistics import Statistics
@@ -58,9 +58,10 @@ class DriftCheck:
             and (column.name in self.settings.columns or column.name not in moving)
         ]
         for drift in drifts(columns, self.trained_on, statistics):
-            self._measured.append(drift)
             if drift.exceeds(threshold := self.settings.drift_threshold_of(drift.column)):
-                yield drift, threshold
+                picture = then_and_now(drift.column, self.trained_on, statistics)
+                yield (drift := drift.model_copy(update={"picture": picture})), threshold
+            self._measured.append(drift)
 
 
 def _largest(found: Sequence[Drift]) -> list[Drift]:

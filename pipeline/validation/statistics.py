@@ -3,7 +3,11 @@
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+import pyarrow as pa
 from tensorflow_metadata.proto.v0 import statistics_pb2
+
+from trainer_module.durations import as_times
 
 
 def statistics_file(folder: Path, split: str) -> Path:
@@ -37,3 +41,26 @@ class Statistics:
         histograms = self.columns[name].num_stats.histograms
         (buckets,) = (h.buckets for h in histograms if h.type == statistics_pb2.Histogram.QUANTILES)
         return [bucket.high_value for bucket in buckets]
+
+
+def statistics_of(rows: pa.RecordBatch) -> Statistics:
+    """As much of TFDV's statistics as drift is measured by, for rows that fit in memory."""
+    dataset = (proto := statistics_pb2.DatasetFeatureStatisticsList()).datasets.add()
+    dataset.num_examples = len(rows)
+    for name, cells in zip(rows.schema.names, rows.columns, strict=True):
+        values, column = cells.drop_null(), dataset.features.add(path={"step": [name]})
+        if cells.type == pa.string():
+            column.type, own = column.STRING, column.string_stats
+            counts = sorted(values.value_counts().to_pylist(), key=lambda entry: -entry["counts"])
+            for entry in counts[:1000]:
+                own.rank_histogram.buckets.add(label=entry["values"], sample_count=entry["counts"])
+        else:
+            column.type, own = column.FLOAT, column.num_stats
+            edges = (
+                np.quantile(as_times(values), np.arange(1, 21) / 20, method="lower")
+                if len(values)
+                else []
+            )
+            own.histograms.add(type="QUANTILES", buckets=[{"high_value": edge} for edge in edges])
+        own.common_stats.num_non_missing = len(values)
+    return Statistics(proto)

@@ -69,12 +69,23 @@ def test_a_wrong_or_misplaced_password_is_named_and_not_repeated(url, tmp_path):
 
 def test_the_databases_types_count(shop):
     key = "5b1f0c1e-0000-4000-8000-000000000001"
-    query = f"""select '90210' as zip, 1.200::numeric as price, 0.1::real as rate, '{key}'::uuid as key,
+    query = f"""select '90210' as zip, 1.200::numeric as price, 0.1::real as rate,
+        '{key}'::uuid as key,
         true as paid, timestamptz '2024-01-01 12:00+02' as seen, interval '2 min' as took,
         'infinity'::date as ends, null::int as absent, 12345678901234567890 as "Long id"; -- end"""
     found = {name: values[0] for name, values in rows_of(query, shop).items()}
     assert found.pop("seen").hour == 10
-    assert list(found.values()) == ["90210", 1.2, 0.1, key, True, 120, None, None, "12345678901234567890"]
+    assert list(found.values()) == [
+        "90210",
+        1.2,
+        0.1,
+        key,
+        True,
+        120,
+        None,
+        None,
+        "12345678901234567890",
+    ]
 
 
 @pytest.mark.parametrize(

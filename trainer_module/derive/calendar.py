@@ -39,7 +39,9 @@ def seconds_of(texts: tf.Tensor) -> tf.Tensor:
 
 def parts_of(seconds: tf.Tensor) -> dict[str, tf.Tensor]:
     """Whole numbers, which mean nothing where `seconds` is NaN. Monday is weekday 0."""
-    known = tf.clip_by_value(tf.where(tf.math.is_nan(seconds), tf.zeros_like(seconds), seconds), -1e13, 1e13)
+    known = tf.clip_by_value(
+        tf.where(tf.math.is_nan(seconds), tf.zeros_like(seconds), seconds), -1e13, 1e13
+    )
     days = tf.cast(tf.floor(known / DAY_SECONDS), tf.int32)
     rest = tf.cast(known % DAY_SECONDS, tf.int32)
     # The calendar repeats after 400 years, which have 146,097 days.
@@ -62,5 +64,8 @@ def parts_of(seconds: tf.Tensor) -> dict[str, tf.Tensor]:
 def text_of(seconds: tf.Tensor) -> tf.Tensor:
     parts, pieces = parts_of(seconds), []
     for name, sign in (("year", "-"), ("month", "-"), ("day", " "), ("hour", ":"), ("minute", "")):
-        pieces += [tf.strings.as_string(parts[name], width=4 if name == "year" else 2, fill="0"), sign]
+        pieces += [
+            tf.strings.as_string(parts[name], width=4 if name == "year" else 2, fill="0"),
+            sign,
+        ]
     return tf.where(tf.math.is_nan(seconds), "", tf.strings.join(pieces))

@@ -119,7 +119,9 @@ def inputs_of(derive: Mapping[str, str]) -> list[str]:
 def checked(derive: Mapping[str, str], columns: Mapping[str, Column]) -> dict[str, Node]:
     """With their kinds, each after those that it uses. Raises `SettingErrors`."""
     nodes = {name: parse(text) for name, text in derive.items()}
-    problems = [_problem(name, "the data has a column of this name") for name in nodes if name in columns]
+    problems = [
+        _problem(name, "the data has a column of this name") for name in nodes if name in columns
+    ]
     if problems:
         raise SettingErrors(problems)
     try:
@@ -127,7 +129,9 @@ def checked(derive: Mapping[str, str], columns: Mapping[str, Column]) -> dict[st
         order = list(graphlib.TopologicalSorter(uses).static_order())
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        raise SettingErrors([_problem(cycle[0], f"it is a cycle: {' uses '.join(cycle)}")]) from None
+        raise SettingErrors(
+            [_problem(cycle[0], f"it is a cycle: {' uses '.join(cycle)}")]
+        ) from None
     done: dict[str, Node] = {}
     for name in order:
         try:
@@ -159,7 +163,9 @@ def _node(tree: ast.expr, names: Mapping[str, str], depth: int) -> Node:
         case ast.Constant(value) if isinstance(value, str):
             return Node("constant", value=value, kind="t")
         case ast.Constant(value) if isinstance(value, int | float):
-            return Node("constant", value=float(value), kind="b" if isinstance(value, bool) else "n")
+            return Node(
+                "constant", value=float(value), kind="b" if isinstance(value, bool) else "n"
+            )
         case ast.UnaryOp(ast.USub(), operand):
             return call("-", ast.Constant(0), operand)
         case ast.UnaryOp(ast.Not(), operand):

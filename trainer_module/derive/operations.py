@@ -86,7 +86,9 @@ def _value(node: Node, columns: Tensors, exact: set[str]) -> tf.Tensor:
     if node.function == "if":
         return _missing_where(_is_missing(values[0]), tf.where(values[0] > 0, *values[1:]))
     result = _widened(_applied(node, values, is_exact=bool(node.columns & exact)))
-    return _missing_where(functools.reduce(operator.or_, map(_is_missing, [*values, result])), result)
+    return _missing_where(
+        functools.reduce(operator.or_, map(_is_missing, [*values, result])), result
+    )
 
 
 def _applied(node: Node, values: list[tf.Tensor], is_exact: bool) -> tf.Tensor:
@@ -121,7 +123,9 @@ def _of_text(function: str, values: list[tf.Tensor], constant: str | float) -> t
         return matches if function == "matches" else tf.where(matches, found, "")
     if function in ("prefix", "suffix"):
         kept = f"(.{{1,{int(constant)}}})"
-        return replace(text, f"(?s)^{kept}.*" if function == "prefix" else f"(?s)^.*?{kept}$", r"\1")
+        return replace(
+            text, f"(?s)^{kept}.*" if function == "prefix" else f"(?s)^.*?{kept}$", r"\1"
+        )
     if function == "length":
         return tf.strings.length(text, "UTF8_CHAR")
     if function == "+":

@@ -9,17 +9,19 @@ class Series(Record):
     name: str = ""
     x: list[float] = []
     y: list[float]
+    margins: list[float] = []
+    """Of each point, on both sides."""
 
 
 class Chart(Record):
     title: str
-    kind: Literal["lines", "matrix"] = "lines"
+    kind: Literal["lines", "bars", "matrix"] = "lines"
     x_label: str = ""
     y_label: str = ""
     series: list[Series]
     """In a matrix, each is one row."""
     names: list[str] = []
-    """Of a matrix's columns."""
+    """Of the bars, or of a matrix's columns."""
     has_diagonal: bool = False
     x_is_time: bool = False
     """Whether x is in milliseconds since 1970."""

@@ -4,6 +4,13 @@ import math
 from collections.abc import Sequence
 
 REGRESSION = ("rmse", "mae", "r2")
+BY_OBJECTIVE = {
+    "squared": "rmse",
+    "absolute": "mae",
+    "log": "rmsle",
+    "poisson": "poisson_deviance",
+    "tweedie": "tweedie_deviance",
+}
 RANKING = ("auc", "pr_auc")
 DECISIONS = ("accuracy", "precision", "recall", "f1")
 LOG_LOSS = ("log_loss",)
@@ -13,8 +20,10 @@ SPREAD = ("spread",)
 FRAMES = ("psnr", "ssim")
 
 _RANGES = {
-    **dict.fromkeys(("rmse", "mae", "log_loss"), (0.0, math.inf)),
-    **dict.fromkeys((*RANKING, *DECISIONS, *DETECTION, *SPREAD, "miou", "ap"), (0.0, 1.0)),
+    **dict.fromkeys((*BY_OBJECTIVE.values(), "pinball", "log_loss"), (0.0, math.inf)),
+    **dict.fromkeys(
+        (*RANKING, *DECISIONS, *DETECTION, *SPREAD, "miou", "ap", "coverage"), (0.0, 1.0)
+    ),
     **dict.fromkeys(("kappa", "ssim"), (-1.0, 1.0)),
     "r2": (-math.inf, 1.0),
     "psnr": (0.0, 10 * math.log10(255**2 * 12)),  # A perfect frame still has its rounding error.
@@ -31,6 +40,14 @@ def for_classes(count: int) -> tuple[str, ...]:
     if count == 0:
         return REGRESSION
     return (RANKING if count <= 2 else ()) + DECISIONS + LOG_LOSS
+
+
+def for_number(objective: str | None, quantiles: Sequence[float]) -> tuple[str, ...]:
+    """The objective's own metric comes first, so the gate uses it."""
+    bands = ("pinball", *(f"coverage_{q:g}" for q in quantiles)) if quantiles else ()
+    return tuple(
+        dict.fromkeys([*([BY_OBJECTIVE[objective]] if objective else bands), *REGRESSION, *bands])
+    )
 
 
 def for_boxes(classes: Sequence[str]) -> tuple[str, ...]:

@@ -9,14 +9,12 @@ import tensorflow as tf
 
 from trainer_module.dataset import Dataset
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
-from trainer_module.metrics.classification import Decisions, Ranking, log_loss
-from trainer_module.metrics.regression import Errors
+from trainer_module.metrics.classification import Ranking
 from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
 from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tensors import Tensors
 
-_POSITIVE_WORDS = ("1", "true", "yes", "y", "t")
 _RARE_SHARE = 0.1
 
 
@@ -37,11 +35,7 @@ class SupervisedTask(Task):
 
     @cached_property
     def positive(self) -> str | None:
-        if len(self.classes) != 2:
-            return None
-        affirmative = [name for name in self.classes if name.lower() in _POSITIVE_WORDS]
-        rarer = min(reversed(self.classes), key=self.label.class_counts.__getitem__)
-        return self.settings.positive or (affirmative[0] if len(affirmative) == 1 else rarer)
+        return self.settings.positive_class(self.label)
 
     def preprocess_label(self, columns: Tensors) -> Tensors:
         """Returns "label", a class position or a standardised number, and its "weight"."""
@@ -87,7 +81,19 @@ class SupervisedTask(Task):
         if not self.classes:
             standardised = tf.reduce_mean(members[..., 0], axis=1)
             return {"prediction": standardised * self.label.deviation + self.label.mean}
-        probabilities = tf.reduce_mean(tf.nn.softmax(members), axis=1)
+        return self._decided(tf.reduce_mean(tf.nn.softmax(members), axis=1))
+
+    def pooled(self, predictions: tf.Tensor) -> tf.Tensor:
+        """An ensemble's predictions as those of one member, with the same outputs."""
+        members = _with_members(predictions)
+        if not self.classes:
+            return tf.reduce_mean(members, axis=1)
+        return tf.reduce_logsumexp(tf.nn.log_softmax(members), axis=1)
+
+    def class_weights_of(self, labels: np.ndarray) -> np.ndarray:
+        return np.take(self._class_weights(), labels) if self.classes else np.ones(len(labels))
+
+    def _decided(self, probabilities: tf.Tensor) -> Tensors:
         if self.positive is None:
             chosen = tf.argmax(probabilities, axis=1)
         else:
@@ -97,10 +103,7 @@ class SupervisedTask(Task):
         return {"prediction": tf.gather(self.classes, chosen), "probabilities": probabilities}
 
     def metrics(self) -> Sequence[Metric]:
-        if not self.classes:
-            return [Errors(self.label)]
-        ranking = [Ranking(self.label, self.positive)] if self.positive is not None else []
-        return [*ranking, Decisions(self.label, self.positive), log_loss(self.label)]
+        return self.settings.metrics(self.label)
 
     def monitored_metric(self) -> str:
         # The weighted loss is smoother than AUC or accuracy on a small eval split.

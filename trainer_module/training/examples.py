@@ -1,6 +1,7 @@
 """The examples of a run, read a row group at a time and put through the Transform graph."""
 
 import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module.dataset import SOURCE, RowGroup, row_groups
+from trainer_module.dataset import ROW_KEY, SOURCE, RowGroup, as_batch, row_groups
+from trainer_module.errors import SettingError
 from trainer_module.metrics.classification import class_ids
 from trainer_module.preprocessing import Preprocessor
 from trainer_module.task import Task
 from trainer_module.tensors import Tensors, to_tensors
+from trainer_module.training.recency import Recency
 
 Arrays = dict[str, np.ndarray]
 
@@ -29,8 +32,10 @@ class Block:
 class Examples:
     """Transformed examples are not stored: applying the graph costs far less than training does."""
 
-    def __init__(self, folder: Path, task: Task, preprocessor: Preprocessor) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, task: Task, preprocessor: Preprocessor, recency: Recency | None
+    ) -> None:
+        self._folder, self._recency = folder, recency
         self._task = task
         self._preprocessor = preprocessor
         self._prepare = tf.function(task.for_tracing(self._prepared), reduce_retracing=True)
@@ -56,6 +61,10 @@ class Examples:
         rows = group.load()
         tensors = self._preprocessor(to_tensors(rows, self._task.dataset.used_columns))
         arrays = {name: _dense(name, tensor) for name, tensor in tensors.items()}
+        if self._recency and group in self._first_rows:
+            if "weight" not in arrays:
+                raise SettingError("train.half_life", "this task does not weight its rows.")
+            arrays["weight"] = arrays["weight"] * self._recency.weights(rows)
         if self._task.needs_row_index:
             arrays["row_index"] = self._first_rows.get(group, 0) + np.arange(len(rows))
         block = Block(rows, {**arrays, SOURCE_ID: class_ids(rows[SOURCE], self.sources)})
@@ -65,6 +74,25 @@ class Examples:
             self._cached_bytes += size
         return block
 
+    def drawn(self, split: str, most: int, names: Collection[str]) -> Arrays:
+        """These arrays and the row keys, of all rows or of about `most` random ones."""
+        share, random, parts = most / self._task.dataset.rows(split), np.random.default_rng(0), []
+        for block in map(self.load, self.groups(split)):
+            arrays = {**block.preprocessed, ROW_KEY: block.rows[ROW_KEY].to_numpy()}
+            chosen = random.random(len(block.rows)) < share
+            parts.append({name: arrays[name][chosen] for name in names if name in arrays})
+        return concatenated(parts)
+
+    def first_rows(self, split: str, most: int) -> tuple[pa.RecordBatch, Arrays]:
+        """Of row groups in a mixed order, until there are `most`."""
+        groups, blocks, count = self.groups(split), [], 0
+        for index in np.random.default_rng(0).permutation(len(groups)):
+            if count < most:
+                blocks.append(self.load(groups[index]))
+                count += groups[index].rows
+        rows = as_batch(pa.Table.from_batches([block.rows for block in blocks]))
+        return rows, concatenated([block.preprocessed for block in blocks])
+
     def prepared(self, preprocessed: Arrays, seeds: np.ndarray | None = None) -> Tensors:
         """Decoded, augmented if there are seeds, and without strings."""
         tensors = {name: tf.constant(array) for name, array in preprocessed.items()}
@@ -73,6 +101,10 @@ class Examples:
     def _prepared(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
         inputs = {name: tensor for name, tensor in batch.items() if name != SOURCE_ID}
         return {**self._task.model_inputs(inputs, seeds), SOURCE_ID: batch[SOURCE_ID]}
+
+
+def concatenated(parts: Sequence[Arrays], axis: int = 0) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
 
 
 def _dense(name: str, tensor: tf.Tensor) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Training batches as a function of the step, so that a resumed run needs no stored position."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from trainer_module.dataset import RowGroup
 from trainer_module.tensors import Tensors
-from trainer_module.training.examples import Arrays, Examples
+from trainer_module.training.examples import Arrays, Examples, concatenated
 
 WINDOW_ROWS = 2**18
 _WINDOW_BYTES = 192 * 2**20
@@ -38,7 +38,7 @@ class RowStream:
             chosen = order[offset - first_row :][:count]
             parts.append({name: array[chosen] for name, array in self._load(window).items()})
             start, count = start + len(chosen), count - len(chosen)
-        return _concatenated(parts)
+        return concatenated(parts)
 
     def _window_at(self, epoch: int, offset: int) -> tuple[int, list[RowGroup]]:
         order = np.random.default_rng([*self._seed, epoch]).permutation(len(self._groups))
@@ -58,7 +58,7 @@ class RowStream:
         if self._loaded[0] != window:
             self._loaded = ([], {})  # Frees the old window first.
             blocks = [self._examples.load(group).preprocessed for group in window]
-            self._loaded = (window, _concatenated(blocks))
+            self._loaded = (window, concatenated(blocks))
         return self._loaded[1]
 
 
@@ -85,7 +85,7 @@ class Feed:
         ]
         flat = {
             name: array[:, rows].reshape(-1, *array.shape[2:])
-            for name, array in _concatenated(by_source, axis=1).items()
+            for name, array in concatenated(by_source, axis=1).items()
         }
         places = np.arange(self._batch_size)[rows]
         positions = (np.array(steps)[:, None] * self._batch_size + places).ravel()
@@ -105,7 +105,3 @@ class Feed:
                     yield ready[0], ready[1].result()
             if waiting:
                 yield waiting[0], waiting[1].result()
-
-
-def _concatenated(parts: Sequence[Arrays], axis: int = 0) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}

@@ -11,17 +11,16 @@ LOG_FILE = "log.jsonl"
 RESULT_FILE = "result.json"
 
 
-class Job(Record):
-    examples: StoredPath
-    transform_graph: StoredPath
-    task: dict[str, Any]
-    train: dict[str, Any]
-    initial_weights: StoredPath | None = None
-    """A checkpoint to fine-tune."""
-    carry_on_from: StoredPath | None = None
-    """Another training, whose last checkpoint this one continues although something changed."""
-    shares_folder: bool = True
-    """False for a worker that cannot see the chief's checkpoints, and so keeps its own."""
+class TreeRecipe(Record):
+    """What held-out rows have decided about the trees."""
+
+    weights: dict[str, float] = {}
+    """Of each booster that was kept."""
+    rounds: dict[str, float] = {}
+    table_rows: int = 0
+    fold_rows: int = 0
+    count: int = 0
+    """How many trees are served."""
 
 
 class Result(Record):
@@ -29,6 +28,26 @@ class Result(Record):
     exported_step: int
     device: str
     calibration: dict[str, float]
+    weights: dict[str, float] = {}
+    """Of each member of a blend that was kept: "trees", "text" and "network"."""
+    trees: TreeRecipe | None = None
+
+
+class Job(Record):
+    examples: StoredPath
+    transform_graph: StoredPath
+    task: dict[str, Any]
+    train: dict[str, Any]
+    time: str | None = None
+    """The column by which the rows are split, if that is by time."""
+    initial_weights: StoredPath | None = None
+    """A checkpoint to fine-tune."""
+    carry_on_from: StoredPath | None = None
+    """Another training, whose last checkpoint this one continues although something changed."""
+    shares_folder: bool = True
+    """False for a worker that cannot see the chief's checkpoints, and so keeps its own."""
+    refit_of: Result | None = None
+    """If given, all rows are learned from, and all choices are those of this training."""
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:

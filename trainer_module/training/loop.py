@@ -16,8 +16,8 @@ from trainer_module.errors import DivergedError, Interrupted
 from trainer_module.progress import watcher
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State
 from trainer_module.training.examples import Arrays
-from trainer_module.training.learner import ROWS
 from trainer_module.training.logs import Log, SilentLog
+from trainer_module.training.network import ROWS
 from trainer_module.training.setup import Setup
 
 # Smaller gains still make a new best checkpoint, but do not keep the training going.
@@ -57,7 +57,7 @@ class Loop:
                 self._switch_profiler(steps.start, profiler)
                 started = time.perf_counter()
                 with tf.profiler.experimental.Trace("train", step_num=steps.start, _r=1):
-                    sums = self._setup.learner.train(steps, batches)
+                    sums = self._setup.network.train(steps, batches)
                 self._record(steps, sums, time.perf_counter() - started)
                 self._run_periodic_work()
                 minutes = (self._clock() - self.state.saved_at) / 60
@@ -92,7 +92,7 @@ class Loop:
         rows = sums.pop(ROWS).sum(axis=0)
         overall = {name: float(values.sum() / rows.sum()) for name, values in sums.items()}
         overall |= {
-            "learning_rate": float(self._setup.learner.learning_rate(steps.stop - 1)),
+            "learning_rate": float(self._setup.network.learning_rate(steps.stop - 1)),
             "examples_seen": steps.stop * self._settings.batch_size,
             "examples_per_second": float(rows.sum() / seconds),
         }
@@ -109,7 +109,7 @@ class Loop:
         step = self.state.step
         for hook in self._hooks:
             if step % hook.every_steps == 0 and (
-                scalars := hook.run(step, self._setup.learner.model, hook.state)
+                scalars := hook.run(step, self._setup.network.model, hook.state)
             ):
                 self._log.scalars(
                     step, f"hook/{hook.name}", {k: float(v) for k, v in scalars.items()}
@@ -129,6 +129,7 @@ class Loop:
         self._update(stale_validations=state.stale_validations + 1)
         if not math.isfinite(score):
             return
+        self._setup.on_score(1 + state.step // self._setup.plan.validate_every, score)
         if state.best_score is None or score > state.best_score:
             self._update(best_score=score, best_step=state.step)
         if state.score_to_beat is None or score > state.score_to_beat:
@@ -152,7 +153,7 @@ class Loop:
         )
 
     def _save(self) -> None:
-        arrays = self._setup.learner.arrays()
+        arrays = self._setup.network.arrays()
         if not all(np.isfinite(a).all() for name, a in arrays.items() if name.startswith("model/")):
             raise self._diverged(f"The weights are NaN or infinite after step {self.state.step:,}.")
         plain: dict[str, dict[str, Any]] = {hook.name: {} for hook in self._hooks}
@@ -164,7 +165,7 @@ class Loop:
                     plain[hook.name][key] = value.item() if isinstance(value, np.generic) else value
         self._update(saved_at=self._clock(), hooks=plain)
         if self._setup.writes_checkpoints:
-            checkpoint = Checkpoint(self.state, self._setup.learner.meanings, arrays)
+            checkpoint = Checkpoint(self.state, self._setup.network.meanings, arrays)
             checkpoint.save(self._checkpoints.path(self.state.step))
             self._checkpoints.prune(
                 self._settings.keep_checkpoints, self._settings.keep_every_hours

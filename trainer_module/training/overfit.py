@@ -16,20 +16,20 @@ def overfit(job: Job, batches: int) -> Overfit:
     """Nothing is saved. There is no augmentation, and the losses are measured without dropout."""
     setup = Setup(job)
     if job.initial_weights:
-        fine_tune(job.initial_weights, setup.learner)
+        fine_tune(job.initial_weights, setup.network)
     own = setup.feed.batches(range(batches), augmented=False)
     whole = setup.feed.batches(range(batches), augmented=False, rows=slice(None))
 
     def loss() -> float:
         by_batch = ({name: t[index] for name, t in whole.items()} for index in range(batches))
-        return float(np.mean([setup.learner.predict(rows)[0]["loss"] for rows in by_batch]))
+        return float(np.mean([setup.network.predict(rows)[0]["loss"] for rows in by_batch]))
 
     initial = final = loss()
     steps, most = 0, setup.plan.steps or _DEFAULT_STEPS
     while steps < most and final > _COLLAPSED_SHARE * initial:
         stretch = range(steps, min(steps + setup.settings.steps_per_loop, most))
         order = np.array(stretch) % batches
-        setup.learner.train(stretch, {name: tf.gather(t, order) for name, t in own.items()})
+        setup.network.train(stretch, {name: tf.gather(t, order) for name, t in own.items()})
         steps, final = stretch.stop, loss()
         watcher().advanced(steps, most, f"step {steps:,}, loss {final:.4g}")
     collapsed = final <= _COLLAPSED_SHARE * initial

@@ -27,7 +27,7 @@ class CheckpointScorer:
             raise ConfigError(f'--split: there is no split "{split}". {suggestion(split, known)}')
 
     def score(self, checkpoint: Checkpoint) -> dict[str, Scores]:
-        self._setup.learner.assign_weights(checkpoint.scored_weights)
+        self._setup.network.assign_weights(checkpoint.scored_weights)
         return self._setup.validator.run(self._splits).scores
 
 

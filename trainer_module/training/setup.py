@@ -1,5 +1,8 @@
 """The parts of a training, put together."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 from trainer_module.dataset import Dataset
 from trainer_module.preprocessing import Preprocessor
 from trainer_module.tasks.registry import create_task, parse_settings
@@ -8,23 +11,40 @@ from trainer_module.training.devices import connect
 from trainer_module.training.examples import Examples
 from trainer_module.training.feed import Feed
 from trainer_module.training.job import Job
-from trainer_module.training.learner import Learner
+from trainer_module.training.network import Network
 from trainer_module.training.plan import Plan
+from trainer_module.training.recency import Recency
 from trainer_module.training.validation import Validator
 
 
 class Setup:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, on_score: Callable[[int, float], None] = lambda *_: None) -> None:
+        """`on_score` gets the number of each validation and its score, and may raise to stop."""
         dataset = Dataset.of_examples(job.examples)
+        dataset = dataset.with_all_rows() if job.refit_of else dataset
+        self.job, self.on_score = job, on_score
         self.settings = settings = TrainSettings.model_validate(job.train)
         self.devices = devices = connect(settings)
         self.writes_checkpoints = devices.is_chief or not job.shares_folder
-        self.plan = plan = Plan.of(settings, dataset)
+        self.plan = Plan.of(settings, dataset)
         self.task = task = create_task(parse_settings(job.task), dataset)
         self.preprocessor = Preprocessor(job.transform_graph, dataset)
-        self.examples = examples = Examples(job.examples, task, self.preprocessor)
-        own_rows = devices.own_rows(settings.batch_size)
-        self.feed = Feed(examples, plan.rows_a_batch, settings.seed, own_rows)
-        analysis = self.preprocessor.analysis
-        self.learner = Learner(task, settings, devices, examples, analysis, plan.steps)
-        self.validator = Validator(task, settings, examples, self.learner, devices.replicas)
+        recency = None
+        if settings.half_life and job.time:
+            recency = Recency.of(job.examples, dataset, job.time, settings.half_life)
+        self.examples = Examples(job.examples, task, self.preprocessor, recency)
+
+    @cached_property
+    def feed(self) -> Feed:
+        own_rows = self.devices.own_rows(self.settings.batch_size)
+        return Feed(self.examples, self.plan.rows_a_batch, self.settings.seed, own_rows)
+
+    @cached_property
+    def network(self) -> Network:
+        analysis, steps = self.preprocessor.analysis, self.plan.steps
+        return Network(self.task, self.settings, self.devices, self.examples, analysis, steps)
+
+    @cached_property
+    def validator(self) -> Validator:
+        replicas = self.devices.replicas
+        return Validator(self.task, self.settings, self.examples, self.network, replicas)

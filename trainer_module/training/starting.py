@@ -6,35 +6,35 @@ from trainer_module.errors import ConfigError, SettingError, listing
 from trainer_module.progress import watcher
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State, TornCheckpointError
 from trainer_module.training.job import Job
-from trainer_module.training.learner import Learner
 from trainer_module.training.loop import Loop
+from trainer_module.training.network import Network
 from trainer_module.training.weights import load_matching
 
 
-def start(job: Job, folder: Path, learner: Learner, loop: Loop) -> bool:
-    """Puts the learner and the loop at their starting point. Returns whether this is a resume."""
+def start(job: Job, folder: Path, network: Network, loop: Loop) -> bool:
+    """Puts the network and the loop at their starting point. Returns whether this is a resume."""
     if own := Checkpoints(folder).latest_whole():
-        learner.restore(own)
+        network.restore(own)
         loop.restore(own)
         watcher().noted(f"Resumed from step {own.state.step:,}.")
     elif job.carry_on_from:
-        _carry_on(job.carry_on_from, learner, loop)
+        _carry_on(job.carry_on_from, network, loop)
     elif job.initial_weights:
-        fine_tune(job.initial_weights, learner)
+        fine_tune(job.initial_weights, network)
     return own is not None
 
 
-def _carry_on(other: Path, learner: Learner, loop: Loop) -> None:
+def _carry_on(other: Path, network: Network, loop: Loop) -> None:
     if (last := Checkpoints(other).latest_whole()) is None:
         raise ConfigError(f"--resume: {other} has no whole checkpoint.")
-    match = load_matching(learner.weights, learner.meanings, last.group("model"), last.meanings)
+    match = load_matching(network.weights, network.meanings, last.group("model"), last.meanings)
     if match.skipped:
         raise ConfigError(
             f"--resume: the weights in {other} do not fit this model: {listing(match.skipped)}. "
             "Leave out --resume to start afresh, or load those that fit with train.init_from."
         )
-    learner.restart_average()
-    kept = learner.restore_optimizer(last, with_moments=not match.rearranged)
+    network.restart_average()
+    kept = network.restore_optimizer(last, with_moments=not match.rearranged)
     # Scores from before the change say nothing about which weights are best after it.
     state = State(step=last.state.step, hooks=last.state.hooks)
     loop.restore(Checkpoint(state, last.meanings, last.arrays))
@@ -42,17 +42,17 @@ def _carry_on(other: Path, learner: Learner, loop: Loop) -> None:
     watcher().noted(f"Carried on from step {state.step:,} of {other}, with {optimizer}.")
 
 
-def fine_tune(source: Path, learner: Learner) -> None:
+def fine_tune(source: Path, network: Network) -> None:
     try:
         origin = Checkpoint.load(source)
     except TornCheckpointError as error:
         raise SettingError("train.init_from", f"{error}.") from error
-    match = load_matching(learner.weights, learner.meanings, origin.scored_weights, origin.meanings)
+    match = load_matching(network.weights, network.meanings, origin.scored_weights, origin.meanings)
     if not (match.loaded or match.rearranged):
         raise SettingError("train.init_from", f"no weight fits: {listing(match.skipped)}.")
-    learner.restart_average()
+    network.restart_average()
     count = len(match.loaded) + len(match.rearranged)
-    watcher().noted(f"Loaded {count} of {len(learner.weights)} weights from {source}.")
+    watcher().noted(f"Loaded {count} of {len(network.weights)} weights from {source}.")
     for heading, names in (("Matched by name", match.rearranged), ("Skipped", match.skipped)):
         if names:
             watcher().noted(f"{heading}: {', '.join(names)}.")

@@ -15,7 +15,7 @@ from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.examples import Examples
-from trainer_module.training.learner import Learner
+from trainer_module.training.network import Network
 
 Scores = dict[str, float]
 
@@ -40,16 +40,19 @@ class Validator:
         task: Task,
         settings: TrainSettings,
         examples: Examples,
-        learner: Learner,
+        network: Network,
         replicas: int,
     ) -> None:
         self._task = task
         self._settings = settings
         self._examples = examples
-        self._learner = learner
+        self._network = network
         self._replicas = replicas
         self.scorecard = task.scorecard()
-        self.sets = ["eval", *(split for split in task.dataset.splits if split not in (*SPLITS, GAP))]
+        self.sets = [
+            "eval",
+            *(split for split in task.dataset.splits if split not in (*SPLITS, GAP)),
+        ]
         if isinstance(settings.validation_batches, dict):
             for name in settings.validation_batches:
                 _require("train.validation_batches", "validation set", name, self.sets)
@@ -62,14 +65,14 @@ class Validator:
 
     def run(self, splits: list[str] | None = None) -> Validation:
         validation = Validation()
-        with self._learner.averaged():
+        with self._network.averaged():
             self.refresh()
             for split in splits or self.sets:
                 self._score_split(split, validation)
         return validation
 
     def refresh(self) -> None:
-        self._task.before_scoring(self._learner.model, self._on_train)
+        self._task.before_scoring(self._network.model, self._on_train)
 
     def watched_score(self, validation: Validation) -> float:
         """The monitored metric, signed so that higher is better."""
@@ -112,7 +115,7 @@ class Validator:
             # Shapes are static, so a short batch repeats its last row.
             padded = start + np.minimum(np.arange(size), real - 1)
             inputs = self._examples.prepared({n: a[padded] for n, a in block.preprocessed.items()})
-            losses, outputs = self._learner.predict(inputs)
+            losses, outputs = self._network.predict(inputs)
             yield ScoredBatch(
                 block.rows.slice(start, real),
                 {name: np.broadcast_to(t.numpy(), size)[:real] for name, t in losses.items()},

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from trainer_module.errors import SettingError, listing
+from trainer_module.tensors import RowNames as RowNames  # This import path is released.
 from trainer_module.training.checkpoints import Axis, Meanings
 
 

@@ -113,7 +113,7 @@ def test_three_drives_fill_three_splits_and_are_never_unpickled(folder, random):
     split_of = dict(rows[["drive", "split"]].drop_duplicates().values)
     assert (len(rows), sorted(split_of.values())) == (18, sorted(SPLITS))
     assert rows.query("drive == '1'")["label"].tolist() == ["left", "up", "right"] * 2
-    assert (pixels_of(rows["image"].iloc[0])[..., 2] == 250).all()  # Blue was first.
+    assert (pixels_of(rows["image"].iloc[0])["pixels"][..., 2] == 250).all()  # Blue was first.
 
     write_drive(folder / "4", random, targets=np.array([Trap()]))
     write_drive(folder / "5", random, predictors=np.zeros((6, 24, 32), np.uint8))
@@ -316,7 +316,7 @@ def test_a_folder_of_something_else_says_what_was_expected(folder):
     (folder / "notes.txt").write_text("hello")
     project = Project(folder.parent, data={"path": "set"}, task="detection")
     with pytest.raises(
-        ConfigError, match="data.path: there is nothing that this task reads .* Expected COCO"
+        ConfigError, match="data.path: there is nothing that this task reads .* or COCO"
     ):
         project.check()
 
@@ -346,7 +346,7 @@ def test_yolo_boxes_are_shares_around_a_centre(folder, random):
         (folder / f"labels/{index}.txt").write_text(f"{index % 2} 0.5 0.25 0.5 0.25\r\n")
     _, rows = imported(folder, "detection")
     row = rows.set_index("file").loc["images/1.png"]
-    assert list(row["label"]) == ["elm"]
+    assert list(row["classes"]) == ["elm"]
     assert arrays.decode(row["boxes"])[0, :4].tolist() == [20, 5, 60, 15]
 
 

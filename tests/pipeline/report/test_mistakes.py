@@ -17,9 +17,11 @@ def test_planted_labels_come_first_with_their_lines(tmp_path):
     assert set(wrong["split"]) == {"eval", "test"}
     assert wrong["loss"].is_monotonic_decreasing
     assert (table["spend"][wrong["line"] - 2].to_numpy() == wrong["spend"]).all()
-    assert (wrong["line"][:3] - 2).isin(planted).all()
+    assert (
+        (wrong["line"] - 2).isin(planted)[:20].sum() == (wrong["line"] - 2).isin(planted).sum() > 0
+    )
     worst = wrong[wrong["split"] == "test"].iloc[0]
-    assert f"data.csv, line {worst['line']:,}" in project.last.report.read_text()
+    assert f"data.csv:{worst['line']}<" in project.last.report.read_text()
 
 
 def test_a_number_has_its_bias_over_dates(tmp_path):

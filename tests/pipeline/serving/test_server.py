@@ -95,7 +95,7 @@ def test_absent_null_and_nan_are_missing_and_the_reader_s_spellings_work(client)
             'Row 1: "spend": lots is not a number',
         ),
         (PREDICT, {"instances": [{"plan": ["a"]}]}, 400, '"plan" must be one category'),
-        (PREDICT, {"instances": [{"spend": 10**400}]}, 400, '"spend"'),
+        (PREDICT, {"instances": [{"spnd": 1}]}, 400, 'Did you mean "spend"'),
         (PREDICT, {"instances": [7]}, 400, "must be an object"),
         (PREDICT, {"instances": []}, 400, "at least one row"),
         (PREDICT, {"inputs": {"spend": [1], "plan": ["a", "b"]}}, 400, '"plan" has 2 values'),

@@ -38,8 +38,9 @@ def test_sqlite_keeps_text_and_reads_mixed_numbers(tmp_path):
 def test_duckdb_types(tmp_path):
     duckdb.connect(tmp_path / "shop.duckdb").close()
     key = "5b1f0c1e-0000-4000-8000-000000000001"
-    query = f"""select '17' as code, 1.200::decimal(9, 3) as price, true as paid, '{key}'::uuid as key,
-        timestamptz '2024-01-01 12:00+02' as seen, interval 2 minute as took"""
+    query = f"""select '17' as code, 1.200::decimal(9, 3) as price, true as paid,
+        '{key}'::uuid as key, timestamptz '2024-01-01 12:00+02' as seen,
+        interval 2 minute as took"""
     found = {n: v[0] for n, v in rows_of(query, f"duckdb:///{tmp_path}/shop.duckdb").items()}
     assert found.pop("seen").hour == 10
     assert found == {"code": "17", "price": 1.2, "paid": True, "key": key, "took": 120}

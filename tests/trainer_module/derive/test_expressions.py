@@ -66,7 +66,8 @@ def test_the_calendar_is_pythons(moments):
     rows = {"at": pa.array(moments, pa.timestamp("ms")), "a": [0.0] * len(moments)}
     parts = "year(at), month(at), day(at), weekday(at), day_of_year(at), hour(at)"
     assert computed(f"cross({parts})", rows) == [
-        f"{m.year}|{m.month}|{m.day}|{m.weekday()}|{m.timetuple().tm_yday}|{m.hour}" for m in moments
+        f"{m.year}|{m.month}|{m.day}|{m.weekday()}|{m.timetuple().tm_yday}|{m.hour}"
+        for m in moments
     ]
 
 

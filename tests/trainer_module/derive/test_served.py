@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.serving.servable import Servable
+from pipeline.serving.metrics import Metrics
+from pipeline.serving.requests import Request
+from pipeline.serving.servable import Observers, Piece, Servable
 from tests.support import TINY_TASK, Project, ran
 from trainer_module.errors import ConfigError
 from trainer_module.tensors import to_tensors
@@ -49,7 +51,13 @@ def pushed(tmp_path_factory):
 def test_a_small_difference_of_large_ignored_numbers_is_learned(pushed):
     assert pushed.last.metrics["auc"] > 0.99
     learned = json.loads(pushed.output("Transform", "transform_graph/features.json").read_text())
-    assert {column["name"] for column in learned["columns"]} == {"paid", "listed", "code", "z", *DERIVE}
+    assert {column["name"] for column in learned["columns"]} == {
+        "paid",
+        "listed",
+        "code",
+        "z",
+        *DERIVE,
+    }
     page = pushed.last.report.read_text()
     assert "kind=A|1" in page
     assert "paid / listed" in page
@@ -57,10 +65,16 @@ def test_a_small_difference_of_large_ignored_numbers_is_learned(pushed):
 
 def test_training_and_every_way_of_serving_agree(pushed):
     setup, model = pushed.training(), pushed.served()
-    servable, columns = Servable(pushed.registry.live()), setup.task.dataset.used_columns
+    servable, columns = (
+        Servable(pushed.registry.live(), Observers(Metrics())),
+        setup.task.dataset.used_columns,
+    )
     stored = np.load(pushed.last.model_dir / "assets.extra/checkpoint/arrays.npz")
-    setup.learner.assign_weights({name: stored[f"model/{name}"] for name in setup.learner.weights})
-    moment, count = st.none() | st.integers(16 * 10**8, 16 * 10**8 + 60), st.none() | st.integers(0, 9)
+    setup.network.assign_weights({name: stored[f"model/{name}"] for name in setup.network.weights})
+    moment, count = (
+        st.none() | st.integers(16 * 10**8, 16 * 10**8 + 60),
+        st.none() | st.integers(0, 9),
+    )
     cells = {"start": moment, "end": moment, "paid": count, "listed": count}
     cells["code"] = st.sampled_from([None, "ab", "Ax", "ñu"])
 
@@ -70,14 +84,16 @@ def test_training_and_every_way_of_serving_agree(pushed):
         types = dict.fromkeys(cells, pa.float64()) | {"code": pa.string(), "late": pa.string()}
         rows = pa.RecordBatch.from_pylist(records, pa.schema(types))
         batch = setup.preprocessor(to_tensors(rows, columns))
-        trained = setup.task.outputs(batch, setup.learner.model(batch))["probabilities"].numpy()
+        trained = setup.task.outputs(batch, setup.network.model(batch))["probabilities"].numpy()
         (pushed.folder / "new.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
         predicted = pd.read_csv(pushed.predict(pushed.folder / "new.jsonl", "out.csv"))
         examples = {"examples": np.array(to_tf_examples(rows, model.features), object)}
         for found in (
             predicted["probability_True"],
             model.call(examples, "examples")["probabilities"][:, 1],
-            servable.predict(servable.rows_of(records))["probabilities"][:, 1],
+            servable.answer(
+                [Piece(Request("serving_default", len(records), records), 0, len(records))]
+            )[0]["probabilities"][:, 1],
         ):
             assert list(found) == pytest.approx(trained[:, 1], abs=1e-5)
 
@@ -93,5 +109,7 @@ def test_a_mistake_has_its_file_and_line(pushed):
     text = pushed.path.read_text()
     pushed.path.write_text(text.replace("paid / listed", "paid / late"))
     line = text[: text.index("paid / listed")].count("\n") + 1
-    with pytest.raises(ConfigError, match=f'model.yaml:{line}: task.derive.share: "late" is the label'):
+    with pytest.raises(
+        ConfigError, match=f'model.yaml:{line}: task.derive.share: "late" is the label'
+    ):
         pushed.check()

@@ -53,7 +53,7 @@ def test_the_bank_and_its_clusters_survive_a_resume(pushed, tmp_path):
     unbroken, setup = Checkpoints(pushed.root.trainings / "001"), pushed.training()
     shutil.copytree(unbroken.path(80), Checkpoints(tmp_path).path(80))
     loop, start = Loop(setup, tmp_path), Checkpoint.load(unbroken.path(80))
-    setup.learner.restore(start)
+    setup.network.restore(start)
     loop.restore(start)
     loop.run(is_resumed=True)
     ours, theirs = (Checkpoint.load(c.path(120)).arrays for c in (Checkpoints(tmp_path), unbroken))

@@ -26,7 +26,7 @@ class Trained:
 
     @property
     def weights(self):
-        return {name: weight.numpy() for name, weight in self.setup.learner.weights.items()}
+        return {name: weight.numpy() for name, weight in self.setup.network.weights.items()}
 
     def log(self, name):
         return [entry for entry in read_log(self.folder) if entry["set"] == name]
@@ -55,7 +55,7 @@ class Bench:
         setup, notes = Setup(job), Notes()
         loop = Loop(setup, folder, **(loop_options or {}))
         with watched_by(notes):
-            loop.run(start(job, folder, setup.learner, loop))
+            loop.run(start(job, folder, setup.network, loop))
         return Trained(setup, loop, folder, notes)
 
 

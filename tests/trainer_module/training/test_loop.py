@@ -88,7 +88,7 @@ def test_xla_trains_the_same_weights(plain, probe):
 def test_the_tabular_task_learns_under_xla_and_mixed_precision(tabular, settings):
     trained = tabular.train(**settings)
     assert trained.log("eval")[-1]["auc"] > 0.9
-    assert trained.setup.learner.model.head.dtype_policy.name == settings.get(
+    assert trained.setup.network.model.head.dtype_policy.name == settings.get(
         "precision", "float32"
     )
 

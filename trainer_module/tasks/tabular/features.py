@@ -32,13 +32,21 @@ class Features:
         cells = columns | derived(self._nodes, whole, self._inputs)
         if self._settings.preprocessing:
             given = {c.name: _without_offset(c, columns) for c in self._dataset.features()}
-            given = {n: t if t.dtype == tf.string else tf.cast(t, tf.float32) for n, t in given.items()}
-            own = _own_features(self._settings.preprocessing, given | {n: cells[n] for n in self._nodes})
+            given = {
+                n: t if t.dtype == tf.string else tf.cast(t, tf.float32) for n, t in given.items()
+            }
+            own = _own_features(
+                self._settings.preprocessing, given | {n: cells[n] for n in self._nodes}
+            )
             if taken := own.keys() & {self._dataset.label.name, self._dataset.weight}:
                 raise SettingError(_KEY, f'a feature cannot be called "{taken.pop()}".')
             cells |= own
             for name, tensor in own.items():
-                is_text = tensor.dtype == tf.string and name in described and described[name].type == "text"
+                is_text = (
+                    tensor.dtype == tf.string
+                    and name in described
+                    and described[name].type == "text"
+                )
                 kind = "text" if is_text else "category" if tensor.dtype == tf.string else "number"
                 described[name] = Column.model_validate({"name": name, "type": kind})
         empty = [name for name in self._dataset.empty_columns if name in described]
@@ -52,7 +60,9 @@ class Features:
 
     @cached_property
     def _nodes(self) -> dict[str, expressions.Node]:
-        return expressions.checked(self._settings.derive, {c.name: c for c in self._dataset.columns})
+        return expressions.checked(
+            self._settings.derive, {c.name: c for c in self._dataset.columns}
+        )
 
 
 def _without_offset(column: Column, columns: Tensors) -> tf.Tensor:
@@ -75,13 +85,17 @@ def _own_features(reference: str, given: Tensors) -> Tensors:
         raise SettingError(_KEY, f'{file} has no function "{name}". {suggestion(name, members)}')
     if not isinstance(returned, dict):
         raise SettingError(_KEY, f"{name} must return a dict of tensors.")
-    own = {}
+    own: Tensors = {}
     for key, tensor in returned.items():
         if tensor is given.get(key):
             continue
-        shape = tensor.shape.as_list() if isinstance(tensor, tf.Tensor) and tensor.shape.rank else []
+        shape = (
+            tensor.shape.as_list() if isinstance(tensor, tf.Tensor) and tensor.shape.rank else []
+        )
         if len(shape) not in (1, 2) or not all(0 < (n or 0) <= _MOST_WIDTH for n in shape[1:]):
-            problem = f"a dense tensor with one value a row, or a fixed number up to {_MOST_WIDTH:,}"
+            problem = (
+                f"a dense tensor with one value a row, or a fixed number up to {_MOST_WIDTH:,}"
+            )
             raise SettingError(_KEY, f'"{key}" must be {problem}.')
         tensor = tensor if tensor.dtype == tf.string else tf.cast(tensor, tf.float32)
         places = tf.unstack(tensor, axis=1) if shape[1:] else [tensor]

@@ -11,6 +11,7 @@ from trainer_module.dataset import Dataset
 from trainer_module.tasks.tabular.datetimes import DATETIME_PARTS, datetime_parts
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tensors import Tensors
+from trainer_module.trees.ngrams import words_of
 
 VOCABULARY = "tokens"
 UNSEEN = 0
@@ -28,8 +29,9 @@ def number_names(dataset: Dataset) -> list[str]:
 
 
 def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
-    """Returns four tensors of shape (rows, numbers).
+    """Returns five tensors of shape (rows, numbers).
 
+    "values" are for the trees: as they are, with NaN for missing.
     "rank" is the value's place among the distinct quantiles, from 0 to 1, and "pieces" is how many
     intervals those make. "scaled" keeps the order of values beyond them. "missing" is 0 or 1.
     """
@@ -58,6 +60,7 @@ def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
     spread = tf.where(spread > 0, spread, (edges[:, -1] - edges[:, 0]) / 3)
     scaled = tf.asinh((values - median) / tf.where(spread > 0, spread, 1.0))
     return {
+        "values": tf.where(present, values, float("nan")),
         "rank": rank,
         "pieces": pieces + tf.zeros_like(rank),
         "scaled": tf.clip_by_value(scaled, -8.0, 8.0),
@@ -66,7 +69,10 @@ def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
 
 
 def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings) -> Tensors:
-    """Returns "tokens": an id for each category column, then `max_words` for each text column."""
+    """Returns "tokens": an id for each category column, then `max_words` for each text column.
+
+    The "texts" themselves are for the linear model.
+    """
     columns = columns | {name: tf.zeros_like(columns[name]) for name in dataset.empty_columns}
     parts = [_tagged(c.name, columns[c.name])[:, None] for c in dataset.features("category")]
     parts += [_words(c.name, columns[c.name], settings.max_words) for c in dataset.features("text")]
@@ -81,7 +87,8 @@ def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings)
         frequency_threshold=settings.min_count,
         vocab_filename=VOCABULARY,
     )
-    return {"tokens": ids + 1}
+    texts = [columns[column.name] for column in dataset.features("text")]
+    return {"tokens": ids + 1} | ({"texts": tf.stack(texts, axis=1)} if texts else {})
 
 
 def _rank_among(edges: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -104,9 +111,6 @@ def _tagged(column: str, values: tf.Tensor) -> tf.Tensor:
 
 
 def _words(column: str, texts: tf.Tensor, most: int) -> tf.Tensor:
-    lowered = tf.strings.lower(texts, encoding="utf-8")
-    # Signs count as words, and so do the characters of scripts that put no spaces between words.
-    sign = r"([^\pL\pM\pN\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
-    words = tf.strings.split(tf.strings.regex_replace(lowered, sign, r" \1 "))
+    words = words_of(texts)
     tagged = words.with_flat_values(_tagged(column, words.flat_values))
     return tagged.to_tensor("", shape=[None, most])

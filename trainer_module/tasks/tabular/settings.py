@@ -1,16 +1,29 @@
 """The settings of the tabular task."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from trainer_module.dataset import Column
+from trainer_module.dataset import Column, Label
 from trainer_module.derive import expressions
 from trainer_module.errors import SettingError, SettingErrors
-from trainer_module.settings import FunctionInFile
-from trainer_module.user_code import function_problem
+from trainer_module.metrics import names
+from trainer_module.settings import FunctionInFile, Share
 from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings
+from trainer_module.trees.settings import TreeSettings
+from trainer_module.user_code import function_problem
+
+if TYPE_CHECKING:
+    from trainer_module.metrics.base import Metric
+
+Objective = Literal["squared", "absolute", "log", "poisson", "tweedie"]
+NON_NEGATIVE = ("log", "poisson", "tweedie")
+Learners = Annotated[
+    tuple[Literal["trees", "network"], ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    Field(min_length=1),
+]
 
 
 def _expression(text: str) -> str:
@@ -25,6 +38,16 @@ class TabularSettings(SupervisedSettings):
         "average_decay": 0.99,
     }
 
+    learners: Annotated[Learners | None, AFTER_TRANSFORM] = None
+    """What is fitted and blended: `trees`, `network`, or by default both."""
+    trees: Annotated[TreeSettings, AFTER_TRANSFORM] = TreeSettings()
+    objective: Objective | None = None
+    """For a number. The default is `squared`."""
+    quantiles: Annotated[tuple[Share, ...], Field(max_length=20), AFTER_TRANSFORM] = ()
+    """For a number: adds an output such as `quantile_0.1` for each."""
+    calibrated: Annotated[bool, AFTER_TRANSFORM] = False
+    """With class weights: serves true probabilities. The predicted classes stay weighted."""
+
     derive: dict[str, Annotated[str, AfterValidator(_expression)]] = {}
     """Columns to compute from others, inside the served graph, such as `share: paid / listed`."""
     preprocessing: FunctionInFile | None = None
@@ -35,7 +58,7 @@ class TabularSettings(SupervisedSettings):
     min_count: PositiveInt = 2
     """A category or word that the train split has fewer times is treated as unseen."""
     max_words: PositiveInt = 48
-    """How many words of each text cell are read."""
+    """How many words of each text cell the network reads."""
     bins: Annotated[PositiveInt, AFTER_TRANSFORM] = 32
     """How many linear pieces encode each number."""
     embedding_size: Annotated[PositiveInt, AFTER_TRANSFORM] = 12
@@ -49,7 +72,33 @@ class TabularSettings(SupervisedSettings):
 
     def needs(self) -> Needs:
         # A user's task that builds on these settings gets each number as it is in the data.
-        return Needs(offsets=self.type == "tabular", inputs=expressions.inputs_of(self.derive))
+        return Needs(
+            offsets=self.type == "tabular",
+            inputs=expressions.inputs_of(self.derive),
+            numeric_label=bool(self.objective or self.quantiles),
+            least_label=0 if self.objective in NON_NEGATIVE else None,
+        )
+
+    def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
+        usual = names.for_classes(len(classes))
+        return usual if classes else names.for_number(self.objective, self.quantiles)
+
+    def metrics(self, label: Label) -> Sequence["Metric"]:
+        from trainer_module.metrics.objectives import metrics_for
+
+        return (
+            super().metrics(label)
+            if label.classes
+            else metrics_for(label, self.objective, self.quantiles)
+        )
+
+    def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
+        yield from super().problems(classes)
+        for name in ("objective", "quantiles") if classes else ():
+            if getattr(self, name):
+                yield SettingError(f"task.{name}", "needs a label that is a number.")
+        if list(self.quantiles) != sorted(set(self.quantiles)):
+            yield SettingError("task.quantiles", "they must rise.")
 
     def user_code(self) -> Sequence[str]:
         return [self.type, *filter(None, [self.preprocessing])]

@@ -1,22 +1,25 @@
 """The `tabular` task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import keras
+import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
 from trainer_module.dataset import Column, Dataset
-from trainer_module.tasks.tabular.features import Features
+from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.supervised import SupervisedTask
+from trainer_module.tasks.tabular.features import Features
 from trainer_module.tasks.tabular.model import (
     ColumnGates,
     NumberEmbedding,
     TabularModel,
     TokenEmbedding,
 )
+from trainer_module.tasks.tabular.objectives import NumberObjective
 from trainer_module.tasks.tabular.preprocessing import (
     VOCABULARY,
     encode_numbers,
@@ -25,6 +28,8 @@ from trainer_module.tasks.tabular.preprocessing import (
 )
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tensors import RowNames, Tensors
+from trainer_module.train_settings import TrainSettings
+from trainer_module.trees.boosting import Goal
 
 _FEATURES_FILE = "features.json"
 
@@ -34,6 +39,23 @@ class TabularTask(SupervisedTask):
     settings: TabularSettings
     inference_batch_size = 2048
     _traced: Dataset | None = None
+
+    def __init__(self, settings: TabularSettings, dataset: Dataset) -> None:
+        super().__init__(settings, dataset)
+        self._objective = NumberObjective(
+            settings.objective or "squared", settings.quantiles, self.label
+        )
+        self.output_size += len(settings.quantiles)
+
+    def learners(self, train: TrainSettings, analysis: tft.TFTransformOutput) -> Sequence[str]:
+        if self.settings.learners:
+            return self.settings.learners
+        # Trees would not follow these, and would undo what they are set for.
+        is_steered = train.init_from or train.loss or train.sources != "pooled"
+        if is_steered or train.device == "multi_worker" or self.settings.type != "tabular":
+            return ["network"]
+        learned = self.learned_from(analysis)
+        return ["trees"] if learned.features() == learned.features("text") else ["trees", "network"]
 
     def preprocess(self, columns: Tensors) -> Tensors:
         cells, self._traced = Features(self.settings, self.dataset).computed(columns)
@@ -62,7 +84,39 @@ class TabularTask(SupervisedTask):
         if offset := self.dataset.column(self.label.name).offset:
             centred = columns[self.label.name] - (self.label.mean - offset)
             encoded["label"] = centred / self.label.deviation
-        return encoded
+        return encoded | (
+            {} if self.classes else self._objective.target(columns[self.label.name] + offset)
+        )
+
+    def constant_logits(self) -> list[float]:
+        return super().constant_logits() if self.classes else self._objective.constant_scores()
+
+    def goals(self) -> list[Goal]:
+        """What the trees are fitted for. Of two classes, they give the second one's logit."""
+        if len(self.classes) == 2:
+            return [Goal("binary", output=1)]
+        return (
+            [Goal("multiclass", width=self.output_size)]
+            if self.classes
+            else self._objective.goals()
+        )
+
+    def linear_target(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
+        target = rows.get("target", rows["label"])
+        return np.log((target + 0.1) / 1.1) if self._objective.is_exponential else target
+
+    def from_linear(self, scores: tf.Tensor) -> tf.Tensor:
+        """A linear model's scores as this task's. It moves all quantiles alike."""
+        if self.classes:
+            return scores + self.constant_logits()
+        return scores + self._objective.constant_scores()
+
+    def loss(self, batch: Tensors, predictions: tf.Tensor) -> tf.Tensor | Tensors:
+        if not (self.settings.objective or self.settings.quantiles):
+            return super().loss(batch, predictions)
+        scores = tf.cast(predictions, tf.float32)
+        members = scores[:, None] if scores.shape.rank == 2 else scores
+        return batch["weight"] * self._objective.loss(batch, members)
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
         settings, size = self.settings, self.settings.embedding_size
@@ -77,11 +131,17 @@ class TabularTask(SupervisedTask):
         return TabularModel(settings, numbers, tokens, gates, self.constant_logits())
 
     def outputs(self, batch: Tensors, predictions: tf.Tensor) -> Tensors:
-        outputs = super().outputs(batch, predictions)
-        if self.dataset.column(self.label.name).offset:
-            standardised = tf.reduce_mean(tf.cast(predictions[..., 0], tf.float64), axis=1)
-            outputs["prediction"] = standardised * self.label.deviation + self.label.mean
-        return outputs
+        if not self.classes:
+            kind = tf.float64 if self.dataset.column(self.label.name).offset else tf.float32
+            return self._objective.outputs(tf.cast(self.pooled(predictions), kind))
+        weighted = super().outputs(batch, predictions)
+        if not (self.settings.calibrated and self.settings.class_weights):
+            return weighted
+        unweighted = weighted["probabilities"] / self._class_weights()
+        true = self._decided(unweighted / tf.reduce_sum(unweighted, axis=1, keepdims=True))
+        # A threshold that was given or chosen is one for the served probability.
+        has_threshold = self.positive is not None and self._threshold() != 0.5
+        return true if has_threshold else true | {"prediction": weighted["prediction"]}
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, TabularModel):
@@ -90,7 +150,7 @@ class TabularTask(SupervisedTask):
         others = learned.features("category") + learned.features("text")
         columns = numbers + [f"{column.name}:{column.type}" for column in others]
         features = [f"{c}:{i}" for c in columns for i in range(self.settings.embedding_size)]
-        outputs = self.classes or [self.label.name]
+        outputs = self.classes or [self.label.name, *map(quantile_name, self.settings.quantiles)]
         named = [
             RowNames(model.gates.logs, 0, columns),
             RowNames(model.hidden[0].kernel, 0, features),

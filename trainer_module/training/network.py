@@ -23,7 +23,7 @@ from trainer_module.training.weights import by_name, choose_trainable
 ROWS = "__rows__"
 
 
-class Learner:
+class Network:
     def __init__(
         self,
         task: Task,

@@ -1,0 +1,14 @@
+name: orders
+data:
+  path: orders
+  label: returned
+  ignore: [placed]
+  split: {time: placed, eval: 1d, test: 2d}
+  window: 7d
+task:
+  learners: [trees]
+train:
+  refit: true
+monitor:
+  id: order_id
+  labels: orders

@@ -1,0 +1,64 @@
+"""Five weeks in the life of a model, on made-up orders. In the third, the world changes.
+
+Run it in an empty folder that has `orders.yaml`.
+"""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import requests
+
+import headrace
+
+ORDERS_A_WEEK = 1400
+
+
+def orders(week: int) -> pd.DataFrame:
+    random = np.random.default_rng(week)
+    days = np.repeat(np.arange(7 * week, 7 * week + 7), ORDERS_A_WEEK // 7)
+    table = pd.DataFrame(
+        {
+            "order_id": [f"{week}-{number}" for number in range(ORDERS_A_WEEK)],
+            "placed": pd.Timestamp("2025-01-06") + pd.to_timedelta(days, "D"),
+            "discount": random.uniform(0, 0.5, ORDERS_A_WEEK).round(3),
+            "price": random.lognormal(3 + 0.4 * (week >= 3), 0.5, ORDERS_A_WEEK).round(2),
+        }
+    )
+    # Bargains used to come back. From week 3 on, the expensive orders do.
+    odds = 16 * (table["discount"] - 0.25) if week < 3 else 5 * (np.log(table["price"]) - 3.4)
+    return table.assign(returned=odds + random.logistic(size=ORDERS_A_WEEK) > 0)
+
+
+def labels_arrive(week: int) -> None:
+    """They join the training data too."""
+    Path("orders").mkdir(exist_ok=True)
+    orders(week).to_csv(f"orders/week-{week}.csv", index=False)
+
+
+def main() -> None:
+    labels_arrive(0)
+    labels_arrive(1)
+    project = headrace.load("orders.yaml")
+    print("week 1:", project.run().verdict)
+    with project.serve() as url:
+        health = url.replace("/v1/models/orders", "/health")
+        for week in (2, 3, 4):
+            rows = orders(week)[["order_id", "discount", "price"]].to_dict("records")
+            requests.post(f"{url}:predict", json={"instances": rows}, timeout=60).raise_for_status()
+            time.sleep(3)  # The log is written every two seconds.
+            labels_arrive(week)
+            found = project.monitor()
+            print(
+                f"week {week}: auc {found.metrics['auc']:.2f},", "alert" if found.alerts else "fine"
+            )
+            if found.alerts:
+                result = project.run()
+                print(f"week {week}: {result.verdict}")
+                while requests.get(health, timeout=60).json()["version"] < (result.version or 0):
+                    time.sleep(0.2)
+
+
+if __name__ == "__main__":
+    main()

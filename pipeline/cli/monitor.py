@@ -1,0 +1,88 @@
+"""`headrace monitor` and `backtest`."""
+
+import click
+
+from pipeline.cli.arguments import PathOrQuery
+from pipeline.cli.command import json_option, with_config
+from pipeline.cli.tables import as_table, first_metric
+from pipeline.cli.terminal import Terminal
+from pipeline.config.loader import LoadedConfig
+from pipeline.project import backtesting, monitoring
+from pipeline.records.monitoring import Measured, Monitoring
+
+ALERTED = 5
+_PERIODS_SHOWN = 14
+
+
+@click.command()
+@json_option
+@click.option("--labels", type=PathOrQuery(), help="Files or a query, with the id and the label.")
+@click.option("--act", is_flag=True, help="Roll back if the earlier version is shown to be better.")
+@with_config
+def monitor(
+    terminal: Terminal, loaded: LoadedConfig, as_json: bool, labels: str | None, act: bool
+) -> int:
+    """Check what the live version has served. The exit code is 5 if there is an alert."""
+    found = monitoring.monitor(loaded, labels, act)
+    terminal.result(found.model_dump_json(exclude={"pictures"}) if as_json else as_text(found))
+    return ALERTED if found.alerts else 0
+
+
+@click.command()
+@json_option
+@click.option("--periods", type=click.IntRange(1, 1000), default=4, show_default=True)
+@click.option("--every", metavar="DURATION", help="The default is the test split's length.")
+@with_config
+def backtest(
+    terminal: Terminal, loaded: LoadedConfig, as_json: bool, periods: int, every: str | None
+) -> None:
+    """Replay the pipeline over past periods. Nothing that is served changes."""
+    found = backtesting.backtest(loaded, periods, every)
+    rows = [
+        [
+            p.start,
+            p.verdict,
+            f"version {p.version or 'none'}",
+            f"{p.rows:,} rows",
+            first_metric(p.metrics),
+        ]
+        for p in found.periods
+    ]
+    mean = first_metric(found.metrics) or "none"
+    ending = f"Pushed in {found.pushed} of {periods} periods. Mean: {mean}."
+    terminal.result(found.model_dump_json() if as_json else f"{as_table(rows)}\n{ending}")
+
+
+def as_text(found: Monitoring) -> str:
+    def line(own: Measured) -> list[str]:
+        interval = "({:.4g} to {:.4g})".format(*own.interval) if own.interval else ""
+        score = first_metric({found.metric: own.metrics.get(found.metric)})
+        return [
+            "",
+            f"version {own.version}",
+            own.period or own.slice or "",
+            f"{own.rows:,} rows",
+            score,
+            interval,
+        ]
+
+    listed = ", ".join(f"{count:,} {kind}" for kind, count in found.labels if kind != "given")
+    return "\n".join(
+        filter(
+            None,
+            [
+                f"Version {found.version} has made {found.predictions:,} predictions.",
+                f"Labels: {found.labelled:,} joined, {listed}.",
+                as_table(
+                    map(
+                        line,
+                        [*found.by_version, *found.by_period[-_PERIODS_SHOWN:], *found.by_slice],
+                    )
+                ),
+                *(f"Note: {note}" for note in found.notes),
+                f"Report: {found.report}",
+                *(f"Alert, since {a.since:%Y-%m-%d %H:%M} UTC: {a.message}" for a in found.alerts),
+                found.action or ("" if found.alerts else "No alert."),
+            ],
+        )
+    )

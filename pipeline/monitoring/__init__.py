@@ -1,0 +1,1 @@
+"""Holds what was served against what the version was trained on, and against later labels."""

@@ -1,0 +1,143 @@
+"""`backtest`: the pipeline, gate and all, replayed over past periods in a root of its own."""
+
+import itertools
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from pipeline import checks
+from pipeline.config.config import Config, Push
+from pipeline.config.loader import LoadedConfig
+from pipeline.metadata.store import Store
+from pipeline.project.results import Backtest, BacktestPeriod
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE, Root, new_run_id
+from pipeline.records.stages import RunOptions
+from pipeline.records.verdict import storable
+from pipeline.registry.versions import Registry, Version
+from pipeline.releases import retention
+from pipeline.runners.results import RunResult
+from pipeline.runners.session import run_pipeline
+from pipeline.sources import require_unit_of_time
+from trainer_module.dataset import GAP, SPLITS, Dataset, row_groups
+from trainer_module.durations import as_times, length_of, shown
+from trainer_module.errors import ConfigError, DataError, SettingError
+from trainer_module.metrics.sums import Sums
+from trainer_module.progress import Watcher, watched_by, watcher
+from trainer_module.tasks.registry import create_task
+
+
+def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
+    config, layout = loaded.require_valid(), checks.check(loaded).survey.layout
+    split = config.data.split
+    if not split.time or layout.needs.kind != "table":
+        raise SettingError("data.split", "a backtest needs a table that is split by time.")
+    length = _length(every, config, layout)
+    is_datetime, found = layout.by_name[split.time].type == "datetime", []
+    with tempfile.TemporaryDirectory(prefix="headrace-backtest-") as scratch:
+        watcher().stage_started("Reading")
+        whole = _in_root(
+            config, Path(scratch, "all"), window=None, split=split.model_copy(update={"gap": None})
+        )
+        run = _run(whole, "ExampleGen").run
+        read = Store(Root.of(whole)).stages(run)["ExampleGen"]
+        assert read.folder and read.record
+        first, last = (
+            read.record.details["periods"]["train"][0],
+            read.record.details["periods"]["test"][1],
+        )
+        ends = (
+            last + _step(read.folder / "examples", split.time) - length * np.arange(periods, -1, -1)
+        )
+        if ends[0] <= first:
+            raise ConfigError(
+                f"--periods: the data covers only {(last - first) / length:.0f} of them."
+            )
+        for start, end in itertools.pairwise(ends.tolist()):
+            watcher().stage_started(name := shown(start, is_datetime))
+            replay = _in_root(config, Path(scratch, "replay"), until=name)
+            verdict, reasons = _replayed(replay)
+            live = Registry.of(replay).live()
+            rows, metrics = _scores(live, config, read.folder / "examples", start, end)
+            found.append(
+                BacktestPeriod(
+                    start=name,
+                    verdict=verdict,
+                    reasons=reasons,
+                    version=live and live.number,
+                    rows=rows,
+                    metrics=metrics,
+                )
+            )
+            score = next((f", then {n} {v:.4g}" for n, v in metrics.items() if v is not None), "")
+            watcher().told(f"  {name}  {verdict}{score}")
+    names = dict.fromkeys(name for period in found for name in period.metrics)
+    scores = {n: [v for p in found if (v := p.metrics.get(n)) is not None] for n in names}
+    means = {name: statistics.fmean(values) if values else None for name, values in scores.items()}
+    return Backtest(periods=found, pushed=sum(p.verdict == "pushed" for p in found), metrics=means)
+
+
+def _length(every: str | None, config: Config, layout: Layout) -> float:
+    given = every or (config.data.split.lengths or (None, None))[1]
+    if given is None:
+        raise ConfigError("--every: say how often the model is retrained, such as 7d.")
+    try:
+        length = length_of(given)
+    except ValueError:
+        length = 0
+    if not 0 < length < np.inf:
+        raise ConfigError(f'--every: expected a duration such as 7d, or a number, got "{given}".')
+    require_unit_of_time("--every", given if str(given)[-1].isalpha() else length, layout)
+    return length
+
+
+def _in_root(config: Config, root: Path, **data: object) -> Config:
+    """With nothing that reaches outside that root. A user's component could, so none runs."""
+    apart = {
+        "root": str(root),
+        "push": Push(),
+        **dict.fromkeys(("metadata", "vertex", "components")),
+    }
+    return config.model_copy(update=apart | {"data": config.data.model_copy(update=data)})
+
+
+def _run(config: Config, last_stage: str = "Pusher") -> RunResult:
+    with Root.of(config).locked(), watched_by(Watcher()):
+        return run_pipeline(config, new_run_id(), RunOptions(last_stage=last_stage))
+
+
+def _replayed(config: Config) -> tuple[str, list[str]]:
+    try:
+        result = _run(config)
+    except DataError as refusal:
+        return "refused", str(refusal).splitlines()
+    # The disk then holds about one run, however many periods there are.
+    retention.collect(Root.of(config), Registry.of(config), {}, retention.Rule(1, 1, 0), False)
+    return result.verdict or "", result.reasons
+
+
+def _step(examples: Path, time: str) -> float:
+    """The usual distance between two moments, by which the last period ends after the last row."""
+    *_, group = row_groups(examples, Dataset.of_examples(examples).shards_of("test"))
+    steps = np.diff(np.unique(as_times(group.load([time])[0])))
+    is_datetime = Dataset.of_examples(examples).column(time).type == "datetime"
+    return max(float(np.median(steps)) if len(steps) else 1, 1000 * is_datetime)
+
+
+def _scores(
+    live: Version | None, config: Config, examples: Path, start: float, end: float
+) -> tuple[int, dict[str, float | None]]:
+    from pipeline.gate.baseline import Baseline
+
+    dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)
+    task, sums, count = create_task(config.task, dataset), Sums.empty(), 0
+    model = live and Baseline(live, False, layout, as_served=True)
+    for group in row_groups(examples, [s for s in dataset.shards if s.split in (*SPLITS, GAP)]):
+        times = as_times(group.load([layout.split.time or ""])[0])
+        count += (is_inside := (times >= start) & (times < end)).sum()
+        if model and is_inside.any():
+            rows = group.load().filter(is_inside)
+            sums += task.scorecard().terms(rows, model.score(rows, task)[1]).merged()
+    return int(count), storable(task.scorecard().values(sums.total())) if live and count else {}

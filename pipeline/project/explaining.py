@@ -1,0 +1,44 @@
+"""`explain`: the columns, by what a version loses without them."""
+
+from pipeline.config.config import Config
+from pipeline.config.loader import LoadedConfig
+from pipeline.gate.importance import importances
+from pipeline.project.predicting import require_live
+from pipeline.project.results import Explanation
+from pipeline.project.running import outputs_through
+from pipeline.records.reference import Reference
+from pipeline.registry.versions import Registry, Version
+from trainer_module.dataset import Dataset, bundles, row_groups
+from trainer_module.errors import ConfigError
+from trainer_module.tasks.registry import create_task
+
+
+def explain(loaded: LoadedConfig, version: str | None) -> Explanation:
+    config = loaded.require_valid()
+    chosen = Registry.of(config).named(version) if version else require_live(loaded)
+    if not chosen.layout or chosen.layout.needs.kind != "table":
+        raise ConfigError("explain is for Headrace's models of tables.")
+    found = chosen.reference if chosen.reference.columns else _measured(loaded, config, chosen)
+    return Explanation(version=chosen.number, **found.model_dump(exclude={"predictions"}))
+
+
+def _measured(loaded: LoadedConfig, config: Config, version: Version) -> Reference:
+    """For a version that has no ranking of its own: a wide one, or one of an earlier release."""
+    examples = outputs_through(loaded, "ExampleGen")["ExampleGen"] / "examples"
+    from pipeline.gate.baseline import Baseline
+
+    task = create_task(config.task, dataset := Dataset.of_examples(examples))
+    rows = next(bundles(row_groups(examples, dataset.shards_of("test")))).load()
+    assert version.layout
+    names = [column.name for column in version.layout.columns if column.role == "feature"]
+    model, scorecard = Baseline(version, False), task.scorecard()
+    try:
+        rows = rows.filter(Baseline(version, True).score(rows, task)[0])
+        if not len(rows):
+            raise ValueError("it was trained on all of today's test rows")
+        metric = config.gate.metric or scorecard.names[0]
+        return importances(
+            lambda some: model.score(some, task)[1], rows, names, scorecard, metric, 10**5
+        )
+    except ValueError as error:
+        raise ConfigError(f"Version {version.number} cannot be scored: {error}.") from None

@@ -1,0 +1,223 @@
+"""`monitor`: how the live version does on what it has served."""
+
+import os
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from pipeline.config.config import Config
+from pipeline.config.document import is_query, query_text
+from pipeline.config.loader import LoadedConfig, load_json
+from pipeline.config.monitor import Monitor
+from pipeline.monitoring.alerts import FEWEST_LABELS, MetricWatch
+from pipeline.monitoring.inputs import check_inputs
+from pipeline.monitoring.labels import Labels
+from pipeline.monitoring.served import Served
+from pipeline.project import releasing
+from pipeline.project.predicting import require_live
+from pipeline.records.monitoring import CHECK_FILE, Alert, Monitoring
+from pipeline.records.prediction_log import TIME, logged_files, logged_rows
+from pipeline.records.root import Root
+from pipeline.records.verdict import Verdict
+from pipeline.registry.versions import VERDICT_FILE, Registry, Version
+from pipeline.releases.rollback import rollback_target
+from pipeline.report.page import write_monitoring_page
+from pipeline.sql.connection import QueryError
+from pipeline.sql.snapshots import rows_of
+from pipeline.storage import mirror
+from pipeline.tables.formats import open_input, open_table
+from pipeline.tables.partitions import tables_at_argument
+from pipeline.tables.raw import TableFile
+from trainer_module import damage
+from trainer_module.dataset import Dataset
+from trainer_module.errors import ConfigError, SettingError
+from trainer_module.metrics.base import Scorecard
+from trainer_module.model_files import DESCRIPTION, ModelDescription
+from trainer_module.progress import watcher
+from trainer_module.tasks.registry import create_task
+from trainer_module.tasks.tabular.settings import TabularSettings
+
+
+def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
+    config = loaded.require_valid()
+    if not (settings := config.monitor):
+        raise SettingError("monitor", "is required, so that `serve` and `predict` keep a log.")
+    root, live, now = Root.of(config), require_live(loaded), datetime.now(UTC)
+    if not (live.record and live.record.layout.needs.kind == "table"):
+        raise ConfigError("monitor is for Headrace's models of tables.")
+    mirror.fetch(record := root.monitoring / CHECK_FILE)
+    earlier = damage.read_record(Monitoring, record)
+    with ExitStack() as stack:
+        given = Labels(
+            _label_files(labels, config, settings, stack), settings.id or "", live.record.layout
+        )
+    everything = _served(config, live, given, earlier.checked if earlier else None)
+    served = everything[live.number]
+
+    test_rows = Verdict.read(live.folder / VERDICT_FILE).slices[0].rows
+    expected = live.record.metrics
+    watch = MetricWatch(
+        served.scorecard, served.metric, expected, test_rows, settings.tolerance, settings.window
+    )
+    alerts, wrong = _metric_alerts(watch, served)
+    scale = (
+        abs(expected.get(served.metric) or 0) * 10
+        if served.metric in served.scorecard.relative
+        else 1
+    )
+    inputs = check_inputs(live, served, settings.tolerance * scale, not alerts)
+    measured = [own for version in everything.values() for own in version.measured()]
+    overall = [own for own in measured if not (own.period or own.slice)]
+    seen_before = sum(own.labelled_before for own in everything.values())
+    found = Monitoring(
+        checked=now,
+        version=live.number,
+        metric=served.metric,
+        expected=expected.get(served.metric),
+        predictions=served.predictions,
+        labelled=sum(own.labelled for own in everything.values()),
+        labels=given.counts(late=max(seen_before - earlier.labelled, 0) if earlier else 0),
+        metrics=next((own.metrics for own in overall if own.version == live.number), {}),
+        alerts=alerts + inputs.alerts,
+        notes=[*_notes_on_amounts(served), *inputs.notes],
+        by_version=overall,
+        by_period=[own for own in measured if own.period],
+        by_slice=[own for own in measured if own.slice and own.version == live.number],
+        pictures=inputs.pictures,
+        report=str(root.monitoring / "report.html"),
+    )
+    if act and found.alerts:
+        found = found.model_copy(update={"action": _act(loaded, live, served, wrong)})
+    found.write(record)
+    mirror.store(record)
+    write_monitoring_page(root.monitoring / "report.html", config.name, found)
+    if found.alerts and (url := settings.webhook or os.environ.get(settings.webhook_variable)):
+        _post(url, config.name, found)
+    return found
+
+
+def monitor_for_dag(config_json: str) -> Monitoring | None:
+    config = (loaded := load_json(config_json)).require_valid()
+    has_model = Registry.of(config).live() is not None
+    return monitor(loaded, None, bool(config.monitor and config.monitor.act)) if has_model else None
+
+
+def _label_files(
+    given: str | None, config: Config, settings: Monitor, stack: ExitStack
+) -> list[TableFile]:
+    source, options = given or settings.labels_query or settings.labels, config.data.read_options
+    options = options.model_copy(update={"columns": None, "sheet": None})
+    if source and not settings.id:
+        raise SettingError("monitor.id", "is required, to join labels to predictions.")
+    key = "--labels" if given else "monitor.labels"
+    try:
+        if source and (is_query(source) or source is settings.labels_query):
+            folder = os.getcwd() if given else None
+            query = query_text(source, Path())
+            return [open_table(stack.enter_context(rows_of(query, config.data, folder)), options)]
+        return [open_input(file, options) for file in tables_at_argument(source)] if source else []
+    except SettingError as error:
+        if given or isinstance(error, QueryError) or error.key != "DATA":
+            raise SettingError(key, error.problem) from None
+        watcher().noted(f"There are no labels yet: {error.problem}")
+        return []
+
+
+def _served(
+    config: Config, live: Version, labels: Labels, checked: datetime | None
+) -> dict[int, Served]:
+    """Of each version that has a log and predicts the live one's label, and of the live one."""
+    assert config.monitor and live.layout
+    files, found = logged_files(Root.of(config).predictions), {}
+    for version in Registry.of(config).versions():
+        layout, label = version.layout, live.layout.label
+        if not layout or (layout.label.name, layout.label.type) != (label.name, label.type):
+            continue
+        if version.number in files or version.number == live.number:
+            scorecard = _scorecard(version, config)
+            metric = (
+                config.gate.metric if config.gate.metric in scorecard.names else scorecard.names[0]
+            )
+            own = found[version.number] = Served(
+                version.number, layout, scorecard, str(metric), config.monitor.window
+            )
+            for rows in logged_rows(files.get(version.number, [])):
+                own.add(rows, labels, config.gate.slices, checked)
+    return found
+
+
+def _dataset(version: Version) -> Dataset:
+    return ModelDescription.read(version.folder / DESCRIPTION).dataset
+
+
+def _scorecard(version: Version, config: Config) -> Scorecard:
+    """Without weights, which a served row does not have. A user's task must be imported."""
+    assert version.record
+    settings = Config.model_validate(version.record.config).task
+    if isinstance(settings, TabularSettings):
+        return Scorecard(settings.metrics(_dataset(version).label))
+    return Scorecard(create_task(config.task, _dataset(version)).metrics())
+
+
+def _metric_alerts(watch: MetricWatch, served: Served) -> tuple[list[Alert], pa.RecordBatch | None]:
+    """Also returns the rows since the fall."""
+    logged = served.latest_labelled
+    if logged is None or not (fall := watch.fall(*served.scored(logged))):
+        return [], None
+    message = (
+        f"{watch.metric} is {fall.score:.4g} ± {fall.margin:.2g} on the latest {fall.rows:,} "
+        f"labelled rows of version {served.version}, and was "
+        f"{watch.expected[watch.metric]:.4g} at the gate."
+    )
+    first = min(fall.first_row, len(logged) - FEWEST_LABELS)
+    return [Alert(kind="metric", message=message, since=logged[TIME][first].as_py())], logged[
+        first:
+    ]
+
+
+def _notes_on_amounts(served: Served) -> list[str]:
+    if not served.predictions:
+        return [f"Version {served.version} has no logged predictions yet."]
+    few = f"Only {served.labelled} of its rows have labels. Judging it takes {FEWEST_LABELS}."
+    return [few] if served.labelled < FEWEST_LABELS else []
+
+
+def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBatch | None) -> str:
+    config = loaded.config
+    if not (target := rollback_target(Registry.of(config).versions())):
+        return "No rollback: there is no earlier model."
+    if wrong is None:
+        return "No rollback: only labels can show that another version is better."
+    from pipeline.monitoring.second_opinion import is_better
+
+    task = create_task(config.task, _dataset(live))
+    better, evidence = is_better(target.whole(), served, wrong, task, 1 - config.gate.confidence)
+    if not better:
+        return f"No rollback: {evidence}."
+    if Registry.of(config).highest_number() != live.number:
+        return "No rollback: another version has just gone live."
+    made = releasing.rollback(loaded, str(target.number), f"monitor: {evidence}", hold=False)
+    return f"Rolled back to version {target.number}, as version {made.version}: {evidence}."
+
+
+def _post(url: str, name: str, found: Monitoring) -> None:
+    """A chat service shows `text`. The URL is a secret, so no message has it."""
+    lines = [
+        f"{name}: {alert.message} Since {alert.since:%Y-%m-%d %H:%M} UTC." for alert in found.alerts
+    ]
+    body = found.model_dump(mode="json", include={"version", "alerts", "metrics", "action"})
+    text = "\n".join(filter(None, [*lines, found.action]))
+    retry = Retry(3, backoff_factor=1, status_forcelist=[429, 502, 503, 504], allowed_methods=None)
+    try:
+        with requests.Session() as session:
+            session.mount(url, HTTPAdapter(max_retries=retry))
+            session.post(
+                url, json={"name": name, "text": text, **body}, timeout=10
+            ).raise_for_status()
+    except requests.RequestException as error:
+        cause = error.response.status_code if error.response is not None else type(error).__name__
+        watcher().noted(f"The webhook did not take the alert: {cause}.")

@@ -1,0 +1,59 @@
+"""What `headrace monitor` found, as it prints it and keeps it."""
+
+from datetime import datetime
+from typing import Literal
+
+from trainer_module.metrics.charts import Chart
+from trainer_module.settings import Record
+
+CHECK_FILE = "latest.json"
+
+
+class Alert(Record):
+    kind: Literal["metric", "input"]
+    message: str
+    since: datetime
+    column: str | None = None
+
+
+class Measured(Record):
+    """The real metrics of one version: overall, in a period, or in a slice."""
+
+    version: int
+    period: str | None = None
+    slice: str | None = None
+    rows: int
+    metrics: dict[str, float | None]
+    interval: tuple[float, float] | None = None
+    """Of the gate's metric, at 95%."""
+
+
+class LabelCounts(Record):
+    given: int = 0
+    repeated: int = 0
+    """Of an id that came before. The last one counts."""
+    unmatched: int = 0
+    unreadable: int = 0
+    late: int = 0
+    """Newly joined to predictions that an earlier check has seen without a label."""
+
+
+class Monitoring(Record):
+    checked: datetime
+    version: int
+    metric: str
+    expected: float | None
+    """The metric on the test split, when the gate judged this version."""
+    predictions: int
+    labelled: int
+    labels: LabelCounts
+    metrics: dict[str, float | None]
+    """Of the live version, on its labelled rows."""
+    alerts: list[Alert]
+    notes: list[str]
+    by_version: list[Measured]
+    by_period: list[Measured]
+    by_slice: list[Measured]
+    pictures: list[Chart] = []
+    action: str | None = None
+    report: str = ""
