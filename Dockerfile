@@ -7,7 +7,9 @@ FROM python:3.11-bookworm
 ARG TARGET=setup
 COPY . /app/headrace
 RUN make -C /app/headrace "$TARGET" && rm -rf /root/.cache/uv
-ENV PATH=/app/headrace/.venv/bin:$PATH
+ENV PATH=/app/headrace/.venv/bin:/usr/local/nvidia/bin:$PATH
+# Vertex and GKE mount the GPU's driver here.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 
 # Dataflow starts its workers with this program. Vertex and Airflow give their own commands.
 COPY --from=apache/beam_python3.11_sdk:2.78.0 /opt/apache/beam /opt/apache/beam

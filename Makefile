@@ -5,7 +5,7 @@ TOOLS := .venv/tools/bin
 SERVICES := .venv/services
 UV := $(TOOLS)/uv
 
-.PHONY: setup setup-gpu demo test services test-services lint lock schema
+.PHONY: setup setup-gpu demo test services test-services test-slow lint lock schema
 
 setup: .venv/installed
 
@@ -16,6 +16,7 @@ $(UV):
 	$(PYTHON) tools/bootstrap.py .venv
 
 .venv/installed: requirements.lock pyproject.toml | $(UV)
+	@/sbin/ldconfig -p | grep -q libgomp || echo "LightGBM needs OpenMP: apt-get install libgomp1"
 	@echo "Installing TFX and TensorFlow into .venv. This takes a few minutes."
 	$(TOOLS)/python tools/host_requirements.py requirements.lock > .venv/requirements.txt
 	$(UV) pip sync --quiet --python $(BIN)/python --compile-bytecode .venv/requirements.txt
@@ -29,15 +30,16 @@ demo: setup
 	$(BIN)/headrace run runs/demo/taxi.yaml
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" --ignore tests/services
 
 # Real programs on loopback. Each Python one has its own environment, as it would in use.
 services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/seaweedfs/bin/weed
 	ls /usr/lib/postgresql/*/bin/initdb >/dev/null || tools/apt-install postgresql
+	command -v mariadb-install-db >/dev/null || tools/apt-install mariadb-server
 
 $(SERVICES)/airflow/bin/airflow:
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/airflow
-	$(UV) pip install --quiet --python $(SERVICES)/airflow --compile-bytecode "apache-airflow~=3.3.2"
+	$(UV) pip install --quiet --python $(SERVICES)/airflow --compile-bytecode "apache-airflow[postgres]~=3.3.2"
 
 $(SERVICES)/gcs/installed:
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/gcs
@@ -49,7 +51,10 @@ $(SERVICES)/seaweedfs/bin/weed:
 	else echo "micromamba is not installed, so the tests on S3 will be skipped."; fi
 
 test-services: services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -rs tests/services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" -rs tests/services
+
+test-slow: services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow -rs
 
 lint: setup
 	$(BIN)/ruff check .
@@ -58,7 +63,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 lock: | $(UV)
-	$(UV) pip compile --quiet pyproject.toml --extra dev --extra pretrained --extra vertex --universal --python-version 3.11 \
+	$(UV) pip compile --quiet pyproject.toml --extra dask --extra dev --extra pretrained --extra vertex --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file requirements.lock
 
 schema: setup

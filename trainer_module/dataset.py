@@ -152,6 +152,7 @@ class RowGroup(Record):
     size_bytes: int
     start: int = 0
     """The position of its first row in the file."""
+    has_media: bool = False
 
     def load(self, columns: list[str] | None = None) -> pa.RecordBatch:
         with pq.ParquetFile(self.path) as file:
@@ -162,6 +163,7 @@ def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
     for shard in shards:
         path = examples / shard.file
         metadata, start = pq.read_metadata(path), 0
+        has_media = ARROW_TYPES["image"] in metadata.schema.to_arrow_schema().types
         for index in range(metadata.num_row_groups):
             group = metadata.row_group(index)
             yield RowGroup(
@@ -170,6 +172,7 @@ def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
                 rows=group.num_rows,
                 size_bytes=group.total_byte_size,
                 start=start,
+                has_media=has_media,
             )
             start += group.num_rows
 
@@ -192,12 +195,12 @@ class Bundle(Record):
 
 
 def bundles(groups: Iterable[RowGroup]) -> Iterator[Bundle]:
+    """Images stay in their own groups, because they may decode to many times their size."""
     waiting: list[RowGroup] = []
     rows = size = 0
     for group in groups:
-        if waiting and (
-            rows + group.rows > _BUNDLE_ROWS or size + group.size_bytes > _BUNDLE_BYTES
-        ):
+        is_full = rows + group.rows > _BUNDLE_ROWS or size + group.size_bytes > _BUNDLE_BYTES
+        if waiting and (is_full or group.has_media):
             yield Bundle(groups=tuple(waiting))
             waiting, rows, size = [], 0, 0
         waiting.append(group)

@@ -36,6 +36,10 @@ def _with_literals(given: Any) -> Any:
     return given
 
 
+ACCELERATOR_VARIABLE = "HEADRACE_ACCELERATOR"
+"""`gpu` or `tpu` on a machine that was ordered with one, where `auto` must not take the CPU."""
+
+
 class KerasObject(Settings):
     """A Keras class by name. Its other keys are the arguments of its constructor."""
 

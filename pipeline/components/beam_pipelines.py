@@ -11,7 +11,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from pipeline.config.deployment import Beam
 from pipeline.storage.mirror import fetch
-from trainer_module.dataset import RowGroup, Shard, row_groups
+from trainer_module.dataset import Bundle, RowGroup, Shard, bundles, joined, row_groups
 from trainer_module.literal_paths import literal_path
 from trainer_module.locations import portable
 
@@ -41,12 +41,19 @@ def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
         return local_pipeline(
             min(cores, _MOST_THREADS, pieces // PIECES_A_THREAD), "multi_threading"
         )
-    flags = [
-        f"--{name}" if value in ("true", "True") else f"--{name}={value}"
-        for name, values in settings.options.items()
-        for value in values
-    ]
-    return beam.Pipeline(options=PipelineOptions(flags, pipeline_type_check=False))
+    if settings.is_dask:
+        from pipeline.components.dask_runner import DaskRunner
+
+        return beam.Pipeline(DaskRunner(settings), PipelineOptions([], pipeline_type_check=False))
+    return beam.Pipeline(options=pipeline_options(settings))
+
+
+def pipeline_options(settings: Beam) -> PipelineOptions:
+    """A switch takes no value, and each has its own spelling for "off", so that goes by name."""
+    given = [(name, value) for name, values in settings.options.items() for value in values]
+    off = {name: False for name, value in given if value.lower() == "false"}
+    flags = [f"--{n}" if v.lower() == "true" else f"--{n}={v}" for n, v in given if n not in off]
+    return PipelineOptions(flags, **{"pipeline_type_check": False, **off})
 
 
 def for_libraries(path: Path, settings: Beam) -> str:
@@ -61,12 +68,20 @@ def read_shards(
     shards: Sequence[Shard],
     columns: list[str] | None = None,
 ) -> beam.PCollection:
-    """One Arrow batch for each row group."""
-    groups = list(row_groups(examples, list(shards)))
-    return pipeline | beam.Create(groups) | beam.Map(load_group, columns)
+    """One Arrow batch for each row group, or for several small ones."""
+    work = list(bundles(row_groups(examples, list(shards))))
+    return pipeline | beam.Create(work) | beam.Map(load_bundle, columns)
+
+
+def load_bundle(bundle: Bundle, columns: list[str] | None) -> pa.RecordBatch:
+    return joined([load_group(group, columns) for group in bundle.groups])
 
 
 def load_group(group: RowGroup, columns: list[str] | None) -> pa.RecordBatch:
     if not group.path.exists():
         fetch(group.path)
     return group.load(columns)
+
+
+def pieces_in(examples: Path, shards: Sequence[Shard]) -> int:
+    return sum(1 for _ in bundles(row_groups(examples, list(shards))))

@@ -16,6 +16,7 @@ from pipeline.checks import require_few_slices, require_known_metrics
 from pipeline.code_digests import own_code, task_code
 from pipeline.components.beam_pipelines import data_pipeline, for_libraries, load_group
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
+from pipeline.components.shipping import ShippedTask
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.config.gate import Gate
 from pipeline.gate.baseline import Baseline
@@ -34,7 +35,6 @@ from pipeline.registry.versions import Version
 from pipeline.storage import mirror
 from trainer_module.dataset import Bundle, Dataset, bundles, joined, row_groups
 from trainer_module.model_files import SERVING_FORMAT
-from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task
 
 _TALLY = "tally"
@@ -75,8 +75,9 @@ class Evaluator(CachedStage):
         resampling = Resampling.of(self.config.gate.groups, layout.split.time, examples)
         time = time_column(dataset, layout.split.time)
         plan = Scoring(gate, layout, resampling, time, dataset.shards_of("test")[0].file)
-        score = _Score(task, dataset, model, baseline, live, plan)
-        decide = _decide(task, gate, dataset, baseline and baseline.number, folder, time)
+        shipped = ShippedTask.of(task)
+        score = _Score(shipped, dataset, model, baseline, live, plan)
+        decide = _decide(shipped, gate, dataset, baseline and baseline.number, folder, time)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
         groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
@@ -139,7 +140,7 @@ def _located_rows(bundle: Bundle) -> pa.RecordBatch:
 class _Score(beam.DoFn):
     def __init__(
         self,
-        task: TaskSettings,
+        task: ShippedTask,
         dataset: Dataset,
         model: Path,
         baseline: Version | None,
@@ -153,7 +154,7 @@ class _Score(beam.DoFn):
         mirror.fetch(self._model)
         if self._baseline:
             self._baseline.whole()
-        task = create_task(self._task, self._dataset)
+        task = create_task(self._task.settings, self._dataset)
         self._scorer = Scorer(task, self._model, self._live, self._plan)
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -163,7 +164,7 @@ class _Score(beam.DoFn):
 @beam.ptransform_fn
 def _decide(
     extracts: beam.PCollection,
-    settings: TaskSettings,
+    shipped: ShippedTask,
     gate: Gate,
     dataset: Dataset,
     live_version: int | None,
@@ -171,7 +172,7 @@ def _decide(
     time: str | None,
 ) -> dict[str, beam.PCollection]:
     def to_verdict(tally: Tally) -> Verdict:
-        task = create_task(settings, dataset)
+        task = create_task(shipped.settings, dataset)
         verdict = judge(tally, gate, task.scorecard(), live_version)
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task, time)

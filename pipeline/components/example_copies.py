@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from tfx.types.standard_artifacts import Examples
 
 from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
+from pipeline.components.beam_pipelines import data_pipeline, for_libraries, pieces_in, read_shards
 from pipeline.components.cached_stage import CachedStage, StageOutput
 from pipeline.validation.partial_statistics import as_lists
 from trainer_module.dataset import Dataset, row_groups
@@ -28,7 +28,7 @@ class TfExamples(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, settings = self.paths["examples"], self.config.beam
         dataset, folder = Dataset.of_examples(examples), outputs["tf_examples"]
-        with data_pipeline(settings, len(list(row_groups(examples, dataset.shards)))) as pipeline:
+        with data_pipeline(settings, pieces_in(examples, dataset.shards)) as pipeline:
             for split in dataset.splits:
                 prefix = f"{for_libraries(folder, settings)}/Split-{split}/data_tfrecord"
                 _ = (

@@ -18,7 +18,7 @@ from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.examples import parts, refusals
 from pipeline.examples.labels import summarise_label
-from pipeline.examples.part_writer import PartSpec, write_part
+from pipeline.examples.part_writer import PartSpec, require_unchanged, write_part
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
 from pipeline.examples.periods import borders_of, described, periods_of
 from pipeline.inputs.files import InputFile
@@ -26,11 +26,12 @@ from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import FileGroup, Source
 from pipeline.inputs.splits import Borders
 from pipeline.inputs.survey import Survey
-from pipeline.records.inputs import INPUTS_FILE, path_on_record, write_inputs
+from pipeline.records.inputs import INPUTS_FILE, path_on_record, read_inputs, write_inputs
 from pipeline.records.origins import ORIGINS_FOLDER
-from pipeline.records.part_folders import is_whole
+from pipeline.records.part_folders import discard, is_whole
 from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.spans import SPANS_FILE, Span, SpanList
+from pipeline.registry import versions
 from pipeline.sources import survey
 from pipeline.storage import mirror
 from pipeline.storage.digests import value_digest
@@ -78,7 +79,9 @@ class ExampleGen(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         data, layout, folder = self.config.data, self.survey.layout, outputs["examples"]
         atomic.remove_drafts(self.root.parts)
-        specs = [self._spec(group) for group in self.source.groups(self.survey.files)]
+        specs = [
+            self._spec(group) for group in self.source.groups(self.survey.files, self._known())
+        ]
         read, reused = self._parts(specs)
         notes = self.survey.notes + self._notes_on_rows(specs, read)
         borders, parts_used = None, [spec.folder.name for spec in specs]
@@ -94,7 +97,11 @@ class ExampleGen(CachedStage):
         shards = self._link_shards(specs, read, folder)
         refusals.require_rows_in_every_split(shards, data, layout)
         label = summarise_label(
-            layout, {str(o.file.path): p for o, p in zip(specs, read, strict=True)}
+            layout,
+            [
+                (self.source.where(o.files) if len(o.files) > 1 else str(o.file.path), p)
+                for o, p in zip(specs, read, strict=True)
+            ],
         )
         dataset = Dataset(
             columns=[c.as_column() for c in layout.columns],
@@ -134,9 +141,15 @@ class ExampleGen(CachedStage):
     def _how_to_read(self) -> dict[str, Any]:
         return self.survey.layout.model_dump(mode="json")
 
+    def _known(self) -> set[Path]:
+        if not (self.live and self.live.record):
+            return set()
+        before = {(i.path, i.sha256) for i in read_inputs(self.live.folder / versions.INPUTS_FILE)}
+        return {path for path, own in self.digests.items() if (path_on_record(path), own) in before}
+
     def _identity(self, file: InputFile) -> list[Any]:
         content = [[portable(path), self.digests[path]] for path in file.paths]
-        return [content, file.source, file.split, file.facts]
+        return [content, file.source, file.split, file.facts, file.section]
 
     def _spec(self, group: FileGroup) -> PartSpec:
         given, tolerates = self.survey.given_splits, self.config.data.max_bad_rows > 0
@@ -166,7 +179,10 @@ class ExampleGen(CachedStage):
                 _ = pipeline | beam.Create(lacking) | beam.Map(write_part)
             for spec in lacking:
                 mirror.fetch(spec.folder, prune=True)
-        cached = sum(len(spec.files) for spec in specs) - sum(len(o.files) for o in lacking)
+            _settle_divided([spec for spec in lacking if spec.file.section and not spec.unsplit])
+        cached = len(self.survey.files) - len(
+            {(f.path, f.source, f.split) for o in lacking for f in o.files}
+        )
         return [parts.read_part(spec.folder) for spec in specs], cached
 
     def _notes_on_rows(self, specs: Sequence[PartSpec], read: Sequence[Part]) -> list[str]:
@@ -223,11 +239,24 @@ class ExampleGen(CachedStage):
             if part.rows and (file.span or self.source.files_are_spans):
                 name = file.span or path_on_record(file.path)
                 empty = Span(
-                    name=name, is_marked=bool(file.span), source=file.source, split=file.split
+                    name=name,
+                    is_marked=bool(file.span),
+                    source=file.source,
+                    split=file.split,
+                    files=len(spec.files),
                 )
                 span = spans.setdefault((file.source, file.split, name), empty)
                 span.shards.extend(_shard_file(split, index) for split in part.rows)
         return sorted(spans.values(), key=lambda span: span.position)
+
+
+def _settle_divided(specs: Sequence[PartSpec]) -> None:
+    try:
+        require_unchanged({path: own for spec in specs for path, own in spec.digests.items()})
+    except DataError:
+        for spec in specs:
+            discard(spec.folder)
+        raise
 
 
 def _shard_file(split: str, index: int) -> str:

@@ -118,8 +118,10 @@ class SpanProfiles:
     def statistics(self, span: Span) -> Statistics:
         """Merged from StatisticsGen's parts, where there are parts for just these rows."""
         combiner = PartialStatistics()
-        folders = [self._stage.root.parts / self._statistics_parts[file] for file in span.shards]
-        if not span.is_addition and all(is_whole(folder, self._stage.memo) for folder in folders):
+        kept = [self._statistics_parts.get(file) for file in span.shards]
+        folders = [self._stage.root.parts / name for name in kept if name]
+        is_kept = all(kept) and all(is_whole(folder, self._stage.memo) for folder in folders)
+        if is_kept and not span.is_addition:
             return Statistics(combiner.statistics(map(kept_accumulators, folders)))
         names = [column.name for column in self._dataset.validated_columns if column.is_plain]
         total = combiner.create_accumulator()
@@ -133,8 +135,7 @@ class SpanProfiles:
 
     @cached_property
     def _statistics_parts(self) -> dict[str, str]:
-        parts = self._stage.record_of("statistics").details["parts"]
-        return dict(zip(self._shards, parts, strict=True))
+        return self._stage.record_of("statistics").details.get("shards", {})
 
     def _profile(self, span: Span) -> Profile:
         shards = self.shards_of(span)

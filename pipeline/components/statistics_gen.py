@@ -9,17 +9,19 @@ import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
 from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import data_pipeline, load_group
+from pipeline.components.beam_pipelines import data_pipeline, load_bundle
 from pipeline.components.cached_stage import CachedStage, StageOutput
+from pipeline.examples.runs import runs_of
 from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
 from pipeline.validation.statistics import statistics_file
 from trainer_module import atomic
-from trainer_module.dataset import Dataset, row_groups
+from trainer_module.dataset import Dataset, Shard, bundles, row_groups
 from trainer_module.errors import counted
 
 _ACCUMULATORS_FILE = "statistics.pickle"
+_LARGE_ROWS, _ROWS_A_RUN = 20_000, 100_000
 
 
 class StatisticsGen(CachedStage):
@@ -34,30 +36,41 @@ class StatisticsGen(CachedStage):
         examples = self.paths["examples"]
         dataset = Dataset.of_examples(examples)
         columns = [column.name for column in dataset.validated_columns if column.is_plain]
-        shards = {split: dataset.shards_of(split) for split in dataset.splits}
         recipe = [columns, own_code(__file__, "tensorflow-data-validation")]
-        folders = {shard: self.part_folder([shard], recipe) for shard in dataset.shards}
-        lacking = {folder: s for s, folder in folders.items() if not is_whole(folder, self.memo)}
-        work = [(str(f), g) for f, shard in lacking.items() for g in row_groups(examples, [shard])]
+        folders = {
+            split: self._folders(dataset.shards_of(split), recipe) for split in dataset.splits
+        }
+        parts = [part for own in folders.values() for part in own]
+        lacking = {folder: own for folder, own in parts if not is_whole(folder, self.memo)}
+        work = [
+            (str(f), b) for f, own in lacking.items() for b in bundles(row_groups(examples, own))
+        ]
         if work:
             with data_pipeline(self.config.beam, len(work)) as pipeline:
                 _ = (
                     pipeline
                     | beam.Create(work)
-                    | beam.MapTuple(lambda folder, group: (folder, load_group(group, columns)))
+                    | beam.MapTuple(lambda folder, rows: (folder, load_bundle(rows, columns)))
                     | beam.CombinePerKey(PartialStatistics())
                     | beam.MapTuple(_keep)
                 )
-        for split, own in shards.items():
-            statistics = PartialStatistics().statistics(
-                kept_accumulators(folders[shard]) for shard in own
-            )
+        for split, own in folders.items():
+            statistics = PartialStatistics().statistics(kept_accumulators(f) for f, _ in own)
             target = statistics_file(outputs["statistics"], split)
             target.parent.mkdir()
             target.write_bytes(statistics.SerializeToString())
-        return StageOutput(
-            counted(len(columns), "column"), details={"parts": [f.name for f in folders.values()]}
-        )
+        details = {
+            "parts": [folder.name for folder, _ in parts],
+            "shards": {own[0].file: folder.name for folder, own in parts if len(own) == 1},
+        }
+        return StageOutput(counted(len(columns), "column"), details=details)
+
+    def _folders(self, shards: list[Shard], recipe: Any) -> list[tuple[Path, list[Shard]]]:
+        """A large shard has a part of its own, which the check of its span uses too."""
+        small = [shard for shard in shards if shard.rows < _LARGE_ROWS]
+        runs = [[shard] for shard in shards if shard.rows >= _LARGE_ROWS]
+        runs += runs_of(small, _ROWS_A_RUN, lambda shard: shard.span or shard.file)
+        return [(self.part_folder(own, recipe), own) for own in runs]
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         splits = Dataset.of_examples(self.paths["examples"]).splits

@@ -1,7 +1,6 @@
 """tf.Transform's analysis of the train split. The Trainer applies the graph as it reads."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -21,8 +20,10 @@ from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, Tra
 from tfx_bsl.public.tfxio import TensorAdapter, TensorAdapterConfig
 
 from pipeline.code_digests import own_code, task_code
-from pipeline.components.beam_pipelines import data_pipeline, for_libraries, read_shards
+from pipeline.components.beam_pipelines import data_pipeline, for_libraries, pieces_in, read_shards
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
+from pipeline.components.shipping import ShippedTask
+from pipeline.examples.runs import runs_of
 from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from trainer_module import atomic
@@ -31,9 +32,18 @@ from trainer_module.errors import counted
 from trainer_module.preprocessing import preprocessing_fn
 from trainer_module.task import Task
 from trainer_module.tasks.registry import create_task, loaded_settings
-from trainer_module.tensors import canonical, dtype_of, graph_columns, graph_names, rest_name
+from trainer_module.tensors import (
+    Tensors,
+    canonical,
+    dtype_of,
+    graph_columns,
+    graph_names,
+    rest_name,
+)
 
-_MOST_CACHED_SPANS = 60  # Each adds steps to Beam's graph.
+# A cached analysis adds steps to Beam's graph, which cost as much as analysing this many rows.
+LEAST_CACHED_ROWS = 400_000
+_MOST_CACHED_ANALYSES = 12
 
 
 class Transform(CachedStage):
@@ -52,7 +62,7 @@ class Transform(CachedStage):
         for folder in lacking:
             mirror.remove(folder)
             atomic.remove_folder(folder)
-        pieces = len(list(row_groups(self.paths["examples"], dataset.shards_of("train"))))
+        pieces = pieces_in(self.paths["examples"], dataset.shards_of("train"))
         context = tft_beam.Context(for_libraries(scratch, settings))
         with data_pipeline(settings, pieces) as pipeline, context:
             analysed = (
@@ -101,15 +111,15 @@ class Transform(CachedStage):
         return dataset.model_copy(update={"empty_columns": empty})
 
     def _spans(self) -> dict[Path, list[Shard]]:
-        """The train shards of each span, under the folder of its analysis. Empty without spans."""
-        by_span = defaultdict(list)
-        for shard in self._dataset.shards_of("train"):
-            by_span[shard.span].append(shard)
-        columns = [column.model_dump() for column in self._dataset.used_columns]
-        recipe = [self._recipe, columns, self._dataset.empty_columns]
+        """The train shards of each run of spans, under the folder of its analysis, or nothing."""
+        dataset = self._dataset
+        least = max(LEAST_CACHED_ROWS, dataset.rows("train") // _MOST_CACHED_ANALYSES)
+        runs = runs_of(dataset.shards_of("train"), least, lambda shard: shard.span or "")
+        columns = [column.model_dump() for column in dataset.used_columns]
+        recipe = [self._recipe, columns, dataset.empty_columns]
         # With the name, because two spans may have the same rows.
-        folders = {self.part_folder(own, [recipe, span]): own for span, own in by_span.items()}
-        return folders if 1 < len(folders) <= _MOST_CACHED_SPANS else {}
+        folders = {self.part_folder(own, [recipe, own[0].span]): own for own in runs}
+        return folders if len(folders) > 1 else {}
 
     def _batches(
         self, pipeline: beam.Pipeline, shards: list[Shard], label: str
@@ -122,14 +132,14 @@ class Transform(CachedStage):
 
     def _analyse(self, pipeline: beam.Pipeline) -> Any:
         batches = self._batches(pipeline, self._dataset.shards_of("train"), "")
-        function = preprocessing_fn(self._task)
+        function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset)
         return (batches, _adapter(self._dataset.used_columns)) | tft_beam.AnalyzeDataset(function)
 
     def _analyse_by_span(
         self, pipeline: beam.Pipeline, spans: dict[Path, list[Shard]], lacking: list[Path]
     ) -> Any:
         """With tf.Transform's analyzer cache, so that only new spans are read."""
-        function = preprocessing_fn(self._task)
+        function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset)
         adapter = _adapter(self._dataset.used_columns)
         base = for_libraries(self.root.parts, self.config.beam)
         keys = {analyzer_cache.DatasetKey(folder.name): folder for folder in spans}
@@ -146,6 +156,20 @@ class Transform(CachedStage):
         if news := {key: own for key, own in (news or {}).items() if key not in kept}:
             _ = news | analyzer_cache.WriteAnalysisCacheToFS(pipeline, base)
         return analysed
+
+
+class _Preprocessing:
+    """tf.Transform sends the function to its workers, and each of them makes the task anew."""
+
+    def __init__(self, shipped: ShippedTask, dataset: Dataset) -> None:
+        self._arguments = shipped, dataset
+        self._function = preprocessing_fn(create_task(shipped.settings, dataset))
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        return self._function(inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Preprocessing, self._arguments
 
 
 def _summary(values: pa.Array) -> dict[str, str]:

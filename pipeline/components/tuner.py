@@ -11,6 +11,7 @@ from tfx.types.standard_artifacts import Examples, HyperParameters, Model, Trans
 from pipeline.code_digests import own_code
 from pipeline.components.beam_pipelines import data_pipeline
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
+from pipeline.components.shipping import ShippedTask
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.trainer import Trainer
 from pipeline.records.part_folders import discard, is_whole, seal
@@ -109,7 +110,7 @@ class Tuner(CachedStage):
                     self.paths["transform_graph"],
                     self._trainer().origin,
                 )
-                work.append((search, trial, job, left, folder))
+                work.append((search, trial, job, ShippedTask.of(tuned.task), left, folder))
         if work and self.config.beam.options:
             with data_pipeline(self.config.beam, len(work)) as pipeline:
                 _ = pipeline | beam.Create(work) | beam.MapTuple(_run_trial)
@@ -120,8 +121,11 @@ class Tuner(CachedStage):
             mirror.fetch(folder)
 
 
-def _run_trial(search: "Search", trial: Trial, job: Job, left: float, folder: Path) -> None:
+def _run_trial(
+    search: "Search", trial: Trial, job: Job, task: ShippedTask, left: float, folder: Path
+) -> None:
     fetch_inputs(job)
+    job = job.model_copy(update={"task": task.settings.model_dump(mode="json")})
     ended = search.run(trial, job, left)
     discard(folder)
     ended.write(folder / TRIAL_FILE)

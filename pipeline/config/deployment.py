@@ -28,8 +28,14 @@ def _database_url(url: str) -> str:
 
 def _with_runner(options: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     if options and "runner" not in options:
-        raise ValueError("name a runner, such as DataflowRunner, FlinkRunner or PortableRunner")
+        raise ValueError("name a runner, such as DaskRunner, DataflowRunner or FlinkRunner")
+    if _is_dask(options) and not options.keys() & {"dask_client_address", "dask_scheduler_file"}:
+        raise ValueError("DaskRunner needs dask_client_address, such as tcp://scheduler:8786")
     return options
+
+
+def _is_dask(options: dict[str, tuple[str, ...]]) -> bool:
+    return "dask" in "".join(options.get("runner", ())).lower()
 
 
 DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
@@ -40,6 +46,10 @@ class Beam(Settings):
     """Local processes for the data stages. The default is threads, by the size of the data."""
     options: Annotated[dict[str, Names], AfterValidator(_with_runner)] = {}
     """Beam's pipeline options, without their dashes, to send the data stages to a cluster."""
+
+    @property
+    def is_dask(self) -> bool:
+        return _is_dask(self.options)
 
 
 class Airflow(Settings):
@@ -68,6 +78,14 @@ class VertexTrainer(Settings):
     """It must hold the examples."""
     image: str | None = None
     """The default is `vertex.image`."""
+    max_days: PositiveFloat = 7
+    """Vertex ends a job that has run for this long. The next run resumes its training."""
+
+    @property
+    def accelerator(self) -> str | None:
+        if self.tpu_topology or re.match(r"ct\d|cloud-tpu", self.machine_type):
+            return "tpu"
+        return "gpu" if self.accelerator_type else None
 
 
 class VertexRegistry(Settings):
@@ -81,7 +99,8 @@ class Vertex(Settings):
     image: str
     """Built from Headrace's Dockerfile."""
     service_account: str | None = None
-    """The default is the project's Compute Engine account."""
+    """Without one, the pipeline runs as the project's Compute Engine account, and a training job
+    as Vertex's Custom Code Service Agent. Both then need the buckets."""
     code_folder: str = "/app/code"
     """Where the image has your task's file."""
     trainer: VertexTrainer | None = None

@@ -1,11 +1,14 @@
 """Whether the config's paths can be reached from where it is to run."""
 
+import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.config.config import Config
 from pipeline.config.database import file_of
+from pipeline.config.deployment import VertexTrainer
 from trainer_module.errors import SettingError
 from trainer_module.literal_paths import has_glob_characters
 from trainer_module.locations import portable, url_of
@@ -36,9 +39,22 @@ def folder_problems(config: Config) -> Iterator[SettingError]:
 def vertex_problems(config: Config) -> Iterator[SettingError]:
     if config.vertex is None:
         yield SettingError("vertex", "is required, with project, region and image.")
+    elif (trainer := config.vertex.trainer) and trainer.accelerator == "tpu":
+        yield from _tpu_problems(trainer)
     for key, path in _paths(config).items():
         if not portable(path).startswith("gs://"):
             yield SettingError(key, f"Vertex cannot reach {portable(path)}. Use a gs:// path.")
+
+
+def _tpu_problems(trainer: VertexTrainer) -> Iterator[SettingError]:
+    if trainer.machine_type.startswith("ct6e"):
+        problem = "TensorFlow does not run on TPU v6e. Use v5e, such as ct5lp-hightpu-4t."
+        yield SettingError("vertex.trainer.machine_type", problem)
+    chips = math.prod(map(int, re.findall(r"\d+", trainer.tpu_topology or "")))
+    on_a_host = re.search(r"-(\d+)t$", trainer.machine_type)
+    if trainer.workers > 1 or (on_a_host and chips > int(on_a_host[1])):
+        problem = "a TPU slice of several hosts is not supported. Choose a topology that fits one."
+        yield SettingError("vertex.trainer.tpu_topology", problem)
 
 
 def cluster_problems(config: Config) -> Iterator[SettingError]:

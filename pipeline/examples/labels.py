@@ -9,16 +9,16 @@ from trainer_module.dataset import Label
 from trainer_module.errors import DataError
 
 
-def summarise_label(layout: Layout, parts: Mapping[str, Part]) -> Label:
-    """`parts` is keyed by the name of each one's input file."""
+def summarise_label(layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
+    """Each part comes with what messages call its files."""
     column = layout.label
     if not column.name:
         return Label()
     if column.type == "number":
-        return _numeric(column.name, list(parts.values()))
+        return _numeric(column.name, [part for _, part in parts])
     in_train: Counter[str] = Counter()
     first_seen_in: dict[str, str] = {}
-    for file, part in parts.items():
+    for file, part in parts:
         in_train.update(part.class_counts.get("train", {}))
         for counts in part.class_counts.values():
             first_seen_in = dict.fromkeys(counts, file) | first_seen_in

@@ -1,7 +1,7 @@
 """Reads a group of input files, shares out its rows among the splits, and writes a part."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk, FileGroup, Source
 from pipeline.records.category_spelling import respelled
 from pipeline.records.layout import Layout
-from pipeline.records.origins import ORIGINS_FOLDER, PLACE, origins_writer
+from pipeline.records.origins import FILE, ORIGINS_FOLDER, PLACE, origins_writer, with_origins
 from pipeline.records.part_folders import PART_FILE, REFUSAL_FILE, discard
 from pipeline.storage import mirror
 from pipeline.storage.digests import folder_digests, input_digest
@@ -86,10 +86,17 @@ def _write_part(spec: PartSpec) -> None:
             else:
                 writer.read_input()
             part = writer.finish()
-        for path, digest in () if spec.unsplit else spec.digests.items():
-            if input_digest(path) != digest:
-                raise DataError(f"{path} changed while it was read. Run again when it is whole.")
+        if not (
+            spec.unsplit or spec.file.section
+        ):  # A divided file is looked at once, by its stage.
+            require_unchanged(spec.digests)
         part.model_copy(update={"digests": folder_digests(draft)}).write(draft / PART_FILE)
+
+
+def require_unchanged(digests: Mapping[Path, str]) -> None:
+    for path, digest in digests.items():
+        if input_digest(path) != digest:
+            raise DataError(f"{path} changed while it was read. Run again when it is whole.")
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -130,8 +137,8 @@ class _Writer:
             # A key comes from the row as its file wrote it, so that no row changes its split.
             keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
             rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
-            if chunk.places:
-                rows = rows.append_column(PLACE, pa.array(np.asarray(chunk.places(), np.int64)))
+            if chunk.places and chunk.file:
+                rows = with_origins(rows, chunk.file, np.asarray(chunk.places(), np.int64))
             if layout.needs.label and (unlabelled := rows[self._label.name].null_count):
                 self._unlabelled += unlabelled
                 rows = rows.filter(rows[self._label.name].is_valid())
@@ -195,10 +202,9 @@ class _Writer:
         if PLACE in rows.schema.names and split != UNSPLIT:
             if split not in self._origins:
                 path = self._folder / ORIGINS_FOLDER / f"{split}.parquet"
-                writer = origins_writer(path, self._spec.file.path)
-                self._origins[split] = self._files.enter_context(writer)
-            self._origins[split].write_batch(rows.select([PLACE]))
-            rows = rows.drop_columns(PLACE)
+                self._origins[split] = self._files.enter_context(origins_writer(path))
+            self._origins[split].write_batch(rows.select([FILE, PLACE]))
+            rows = rows.drop_columns([FILE, PLACE])
         if split not in self._writers:
             path = self._folder / f"{split}.parquet"
             self._writers[split] = self._files.enter_context(pq.ParquetWriter(path, rows.schema))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.config.data import Data
 from pipeline.inputs.windows import spans_in_window
@@ -25,6 +25,18 @@ NOT_DATA = re.compile(
 )
 
 
+class Section(NamedTuple):
+    """A stretch of a large file that one worker reads by itself."""
+
+    start: int
+    end: int
+    """In the format's own unit: bytes, or row groups."""
+    first_place: int
+    """The line or row number at its start."""
+    encoding: str | None = None
+    """If the text before it has shown one."""
+
+
 @dataclass(frozen=True, slots=True)
 class InputFile:
     path: Path
@@ -36,6 +48,7 @@ class InputFile:
     """Other files that are read with it, such as its mask."""
     facts: dict[str, Any] | None = None
     """What the listing knows about it, such as its label, as JSON values."""
+    section: Section | None = None
 
     @property
     def paths(self) -> tuple[Path, ...]:

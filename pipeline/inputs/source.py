@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -37,6 +37,7 @@ class Chunk:
     """Of the cells in `raw`, as a `RawBatch` has them."""
     places: Callable[[], Sequence[int] | np.ndarray] | None = None
     """Each row's line in its file, unless the rows name their origin themselves."""
+    file: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Source(ABC):
         return {path: input_digest(path, memo) for path in paths}
 
     @abstractmethod
-    def groups(self, files: Sequence[InputFile]) -> list[FileGroup]: ...
+    def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
+        """The live model has learned from the `known` files, just as they are."""
 
     @abstractmethod
     def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]: ...

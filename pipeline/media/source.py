@@ -4,7 +4,7 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from pipeline.inputs.files import InputFile, describe
@@ -40,7 +40,7 @@ class MediaSource(Source):
     def settle(self, found: Survey) -> Survey:
         return with_pins(found)
 
-    def groups(self, files: Sequence[InputFile]) -> list[FileGroup]:
+    def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
         """Small files are grouped by a hash, which mixes classes. A new one changes one group."""
         found: list[FileGroup] = []
         light = defaultdict(list)

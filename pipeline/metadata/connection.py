@@ -2,14 +2,22 @@
 
 import os
 import re
-from urllib.parse import parse_qsl, unquote, urlsplit
+import socket
+from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig
 
 from pipeline.config.deployment import PASSWORD_VARIABLE
 from pipeline.records.root import Root
+from trainer_module.errors import ConfigError, HeadraceError
 
-_POSTGRESQL_TLS = ("sslmode", "sslcert", "sslkey", "sslrootcert")
+_SECONDS_TO_CONNECT = 20
+_POSTGRESQL_DEFAULTS = {"connect_timeout": str(_SECONDS_TO_CONNECT), "keepalives_idle": "30"}
+_POSTGRESQL_OPTIONS = ("sslmode", "sslcert", "sslkey", "sslrootcert", *_POSTGRESQL_DEFAULTS)
+_MYSQL_ERROR = b"\xff"
+_WILL_PASS = re.compile(
+    "starting up|shutting down|recovery|too many|slots|timeout|closed the connection|reset by|EOF"
+)
 
 
 def connection_config(root: Root) -> ConnectionConfig:
@@ -24,25 +32,68 @@ def connection_config(root: Root) -> ConnectionConfig:
     query, name = dict(parse_qsl(url.query)), unquote(url.path.strip("/"))
     login = {"host": url.hostname, "user": url.username and unquote(url.username)}
     if url.scheme == "mysql":
-        tls = {"ca": query["ssl_ca"]} if "ssl_ca" in query else None
-        return ConnectionConfig(
-            mysql={
-                **login,
-                "port": url.port or 3306,
-                "database": name,
-                "password": password,
-                "ssl_options": tls,
-            }
-        )
-    if password:
-        # ML Metadata pastes it into a connection string as it is, so it is quoted as libpq asks.
-        login["password"] = "'" + re.sub(r"['\\]", r"\\\g<0>", password) + "'"
-    tls = {key: query[key] for key in _POSTGRESQL_TLS if key in query} or None
-    return ConnectionConfig(
-        postgresql={**login, "port": str(url.port or 5432), "dbname": name, "ssloption": tls}
-    )
+        # Without the check of the certificate, the client goes on with a server that has no TLS.
+        tls = {"ca": query["ssl_ca"], "verify_server_cert": True} if "ssl_ca" in query else None
+        address = {"port": _port(url), "database": name, "ssl_options": tls}
+        return ConnectionConfig(mysql={**login, **address, "password": password})
+    # ML Metadata pastes each value into libpq's connection string as it is, so they are quoted. It
+    # has no field for a timeout, so the options follow the port.
+    options = _POSTGRESQL_DEFAULTS | {
+        key: query[key] for key in _POSTGRESQL_OPTIONS if key in query
+    }
+    port = " ".join([str(_port(url)), *(f"{key}={_quoted(v)}" for key, v in options.items())])
+    quoted = {key: _quoted(v) for key, v in {**login, "password": password}.items() if v}
+    return ConnectionConfig(postgresql={**quoted, "port": port, "dbname": name})
 
 
-def without_password(text: str) -> str:
+def require_reachable(database: str) -> None:
+    """An outage is no fault of the config, and ML Metadata does not tell the two apart."""
+    url = urlsplit(database)
+    try:
+        with socket.create_connection((url.hostname, _port(url)), _SECONDS_TO_CONNECT) as server:
+            greeting = server.recv(256) if url.scheme == "mysql" else None
+    except OSError as error:
+        raise HeadraceError(f"Cannot reach the metadata at {database}: {error}.") from None
+    if greeting is not None and greeting[4:5] in (b"", _MYSQL_ERROR):
+        cause = greeting[7:].decode(errors="replace") or "it closed the connection"
+        raise HeadraceError(f"Cannot reach the metadata at {database}: {cause}.")
+
+
+def refusal(database: str, error: Exception) -> HeadraceError:
+    """Why a server that can be reached could not be opened."""
+    url, start = urlsplit(database), f"Cannot open the metadata at {database}"
+    advice = f"Check the address, the user and ${PASSWORD_VARIABLE}."
+    if url.scheme == "mysql":
+        advice += " ML Metadata can only log in as a user with mysql_native_password"
+        advice += ", over TLS with a certificate for this host." if "ssl_ca" in url.query else "."
+        return ConfigError(f"{start}. {advice}")
+    cause = _without_password(_libpq_reason(url) or str(error)).strip().partition("\n")[0]
+    if _WILL_PASS.search(cause):
+        return HeadraceError(f"{start}: {cause}")
+    return ConfigError(f"{start}: {cause}. {advice}")
+
+
+def _libpq_reason(url: SplitResult) -> str:
+    """ML Metadata drops it, so another client asks again, for the database that it opens first."""
+    from adbc_driver_postgresql import dbapi
+
+    given = _POSTGRESQL_DEFAULTS | dict(parse_qsl(url.query))
+    query = urlencode(given | {"password": os.environ.get(PASSWORD_VARIABLE, "")}, quote_via=quote)
+    try:
+        dbapi.connect(url._replace(path="/postgres", query=query).geturl()).close()
+    except dbapi.Error as error:
+        return str(error).partition("Failed to connect: ")[2] or str(error)
+    return ""
+
+
+def _without_password(text: str) -> str:
     password = os.environ.get(PASSWORD_VARIABLE)
     return text.replace(password, "***") if password else text
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (3306 if url.scheme == "mysql" else 5432)
+
+
+def _quoted(value: str) -> str:
+    return "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"

@@ -13,8 +13,7 @@ from ml_metadata.proto.metadata_store_pb2 import (
     Value,
 )
 
-from pipeline.config.deployment import PASSWORD_VARIABLE
-from pipeline.metadata.connection import connection_config, without_password
+from pipeline.metadata.connection import connection_config, refusal, require_reachable
 from pipeline.records.root import Root
 from pipeline.records.root_format import foreign_file_error
 from pipeline.records.stages import StageRun, prefix_in
@@ -31,15 +30,15 @@ class Store:
         self._root = root
         if not root.database and metadata_file.is_foreign(root.metadata):
             raise foreign_file_error(root.metadata)  # ML Metadata would add its tables to it.
+        if root.database:
+            require_reachable(root.database)
         try:
             self._store = ml_metadata.MetadataStore(connection_config(root))
         except RuntimeError as error:
-            cause = without_password(str(error)).strip().partition("\n")[0]
-            if root.database:  # The driver's own reason does not come through.
-                cause += f". Check the address, the user and ${PASSWORD_VARIABLE}."
-            raise ConfigError(
-                f"Cannot open the metadata at {root.database or root.metadata}: {cause}"
-            ) from None
+            if root.database:
+                raise refusal(root.database, error) from None
+            cause = str(error).strip().partition("\n")[0]
+            raise ConfigError(f"Cannot open the metadata at {root.metadata}: {cause}") from None
 
     def run_ids(self) -> list[str]:
         """Oldest first."""

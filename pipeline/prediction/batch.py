@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.config.data import ReadOptions
+from pipeline.config.deployment import Beam
 from pipeline.prediction.logs import OnPredicted
 from pipeline.prediction.media import predict_media
 from pipeline.prediction.model import Model
@@ -23,6 +24,7 @@ def predict_files(
     with_version: bool = False,
     explain: bool = False,
     on_predicted: OnPredicted | None = None,
+    beam: Beam | None = None,
 ) -> int:
     """Returns the number of rows. The output appears only when all of them are written.
 
@@ -30,7 +32,7 @@ def predict_files(
     """
     model = Model.of(version)
     if model.layout.needs.kind == "table":
-        extras = Extras(with_version, explain, on_predicted)
+        extras = Extras(with_version, explain, on_predicted, beam or Beam())
         written = predict_tables(model, source, output, options, strict, extras)
     elif explain:
         raise ConfigError("--explain is for models of tables.")

@@ -4,11 +4,13 @@ import dataclasses
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
 
 from pipeline.config.data import ReadOptions
+from pipeline.config.deployment import Beam
 from pipeline.inputs import bad_rows
 from pipeline.inputs.files import NOT_DATA, InputFile
 from pipeline.inputs.remarks import Remarks
@@ -19,6 +21,7 @@ from pipeline.prediction.columns import with_predictions, with_version_of
 from pipeline.prediction.input_check import InputCheck
 from pipeline.prediction.logs import OnPredicted
 from pipeline.prediction.model import Model
+from pipeline.prediction.predictors import predictor
 from pipeline.prediction.reasons import Explainer
 from pipeline.prediction.writers import keeps_types, writer_for
 from pipeline.records.layout import Layout
@@ -32,9 +35,9 @@ from pipeline.validation.statistics import Statistics
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, DataError, SettingError
 from trainer_module.locations import resolved
+from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.progress import watcher
 
-_THREADS = 2
 _MOST_FINDINGS = 20
 
 
@@ -45,6 +48,7 @@ class Extras:
     with_version: bool = False
     explain: bool = False
     on_predicted: OnPredicted | None = None
+    beam: Beam = dataclasses.field(default_factory=Beam)
 
 
 def predict_tables(
@@ -135,6 +139,7 @@ def _predicted(
     extras: Extras,
 ) -> Iterator[pa.RecordBatch]:
     layout = model.layout
+    classes = ModelDescription.read(model.folder / DESCRIPTION).dataset.label.classes
     names = list(dict.fromkeys(name for file in files for name in file.names))
     typed = {file: TypedColumns(file, layout) for file in files if is_typed}
 
@@ -145,7 +150,6 @@ def _predicted(
         else:
             kept = {name: _column(chunk.raw, name) for name in names}
         outputs = served.predict(chunk.rows)
-        classes = served.description.dataset.label.classes
         if extras.on_predicted:
             extras.on_predicted(chunk, outputs)
         if extras.explain:
@@ -154,17 +158,18 @@ def _predicted(
         outputs = with_version_of(model, outputs) if extras.with_version else outputs
         return with_predictions(kept, outputs, layout, classes)
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ExitStack() as stack:
         # A type must fit the last cell too. The input is read for that while TensorFlow loads.
-        schema = pool.submit(output_schema, list(typed.values()), layout)
-        from trainer_module.served import ServedModel
-
-        served = ServedModel(model.folder)
+        schema = stack.enter_context(ThreadPoolExecutor(1)).submit(
+            output_schema, list(typed.values()), layout
+        )
+        served = stack.enter_context(predictor(model.folder, extras.beam))
+        pool = stack.enter_context(ThreadPoolExecutor(served.threads))
         # Reading, writing and the model's calls overlap. Only a few chunks are ever in memory.
         waiting: deque[Future[pa.RecordBatch]] = deque()
         for file, chunk in chunks:
             waiting.append(pool.submit(predicted, file, chunk))
-            if len(waiting) > _THREADS:
+            if len(waiting) > served.threads:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)
 

@@ -47,7 +47,9 @@ def predict(
             source = str(leases.enter_context(_rows_for(source, loaded)))
         log = leases.enter_context(logging_predictions(config, model.number))
         reading = config.data.read_options
-        rows = predict_files(chosen, source, path, reading, on_predicted=log, **options)
+        rows = predict_files(
+            chosen, source, path, reading, on_predicted=log, beam=config.beam, **options
+        )
     store(path)
     return Predictions(rows=rows, output=output, model=str(model))
 

@@ -9,16 +9,23 @@ import pyarrow.parquet as pq
 from pipeline.records.inputs import path_on_record
 from pipeline.storage.mirror import fetch
 
-PLACE = "__place__"
-"""The column with each row's line, until the row is written."""
+FILE, PLACE = "__file__", "__place__"
+"""The columns with each row's file and line, until the row is written."""
 ORIGINS_FOLDER = "origins"
 
+_FILES = pa.dictionary(pa.int32(), pa.string())
 
-def origins_writer(path: Path, input_file: Path) -> pq.ParquetWriter:
+
+def with_origins(rows: pa.RecordBatch, file: Path, places: np.ndarray) -> pa.RecordBatch:
+    name = pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int32), [path_on_record(file)])
+    return rows.append_column(FILE, name).append_column(PLACE, pa.array(places, pa.int64()))
+
+
+def origins_writer(path: Path) -> pq.ParquetWriter:
     path.parent.mkdir(exist_ok=True)
-    schema = pa.schema({PLACE: pa.int64()}, {"file": path_on_record(input_file)})
+    schema = pa.schema({FILE: _FILES, PLACE: pa.int64()})
     encoding = {PLACE: "DELTA_BINARY_PACKED"}
-    return pq.ParquetWriter(path, schema, use_dictionary=False, column_encoding=encoding)
+    return pq.ParquetWriter(path, schema, use_dictionary=[FILE], column_encoding=encoding)
 
 
 def origins_of(examples: Path, shard: str, start: int, count: int) -> dict[str, pa.Array]:
@@ -29,6 +36,6 @@ def origins_of(examples: Path, shard: str, start: int, count: int) -> dict[str, 
     with pq.ParquetFile(path) as stored:
         sizes = [stored.metadata.row_group(i).num_rows for i in range(stored.num_row_groups)]
         group = int(np.searchsorted(np.cumsum(sizes), start, side="right"))
-        lines = stored.read_row_group(group)[PLACE].slice(start - sum(sizes[:group]), count)
-        file = pa.repeat(stored.schema_arrow.metadata[b"file"].decode(), count)
-    return {"file": file, "line": lines.combine_chunks()}
+        rows = stored.read_row_group(group).slice(start - sum(sizes[:group]), count)
+    file = rows[FILE].cast(pa.string())
+    return {"file": file.combine_chunks(), "line": rows[PLACE].combine_chunks()}

@@ -23,6 +23,8 @@ class Span(Record):
     source: str = DEFAULT_SOURCE
     split: str | None = None
     """None if its rows are shared out by the split rule."""
+    files: int = 1
+    """Many small files without marks are one span, under the path of the first."""
     shards: list[str] = []
     is_addition: bool = False
     """Whether it stands only for the rows that were appended since the live model."""
@@ -48,6 +50,7 @@ class Span(Record):
             title = f"span {self.name}" + (f' of "{owner}"' if owner else "")
         else:
             title = f"the file {PurePath(*PurePath(self.name).parts[-2:])}"
+            title += f" with the {self.files - 1:,} after it" if self.files > 1 else ""
         return f"the rows added to {title}" if self.is_addition else title
 
 

@@ -7,6 +7,7 @@ still uploads there lands in no version.
 """
 
 import itertools
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from pipeline.storage import mirror
 from pipeline.storage.conditional import write_once
 from trainer_module import atomic
 from trainer_module.errors import HeadraceError
+from trainer_module.locations import url_of
 from trainer_module.model_files import EXTRAS
 from trainer_module.progress import watcher
 
@@ -24,6 +26,8 @@ GRAPH_FILE = "saved_model.pb"
 """On an object store, it makes a version visible."""
 SECONDS_OF_GRACE = 30.0
 """How long a push waits for the holder of a claim, who may be dead."""
+
+SERVING_CONFIG = "headrace-models.config"
 
 _CLAIMS = ".claims"
 _VOID, _DONE = b"void", b"done"
@@ -56,6 +60,14 @@ def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]
         require_unchanged()
         raise OvertakenError
     return claim.folder
+
+
+def announce(version: Path, name: str) -> None:
+    """TF Serving takes a folder that is half uploaded for a version, unless it is told which."""
+    model = f"name: {json.dumps(name)} base_path: {json.dumps(url_of(version.parent))}"
+    policy = f"model_version_policy {{ specific {{ versions: {version.name} }} }}"
+    config = f'model_config_list {{ config {{ {model} model_platform: "tensorflow" {policy} }} }}\n'
+    _overwrite(version.with_name(SERVING_CONFIG), config.encode())
 
 
 class Claim:

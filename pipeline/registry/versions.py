@@ -186,14 +186,14 @@ class OnHoldError(HeadraceError):
 
 
 class Registry:
-    def __init__(self, folder: Path, root: Root | None = None) -> None:
-        self.folder, self.root = folder, root
+    def __init__(self, folder: Path, root: Root | None = None, name: str = "") -> None:
+        self.folder, self.root, self._name = folder, root, name
         self._receipt_files = [receipts.in_serving_folder(folder)]
         self._receipt_files += [receipts.in_root(root, folder)] if root else []
 
     @classmethod
     def of(cls, config: Config) -> "Registry":
-        return cls(config.serving_folder, Root.of(config))
+        return cls(config.serving_folder, Root.of(config), config.name)
 
     def versions(self) -> list[Version]:
         """Whole or not. From an object store, only their records are fetched."""
@@ -319,6 +319,8 @@ class Registry:
                 folder = claims.upload(folder, number, require_as_known)
             version = Version(folder)
             self.store_receipt(version.receipt or Receipt(number=version.number))
+            if url_of(self.folder) and self._name:
+                claims.announce(folder, self._name)
         return version
 
     def _require_as_known(self, live: int, despite_hold: bool) -> None:

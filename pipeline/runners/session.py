@@ -21,6 +21,11 @@ def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
     """The caller holds the root's lock."""
     root = Root.of(config)
     Store(root)  # A database that cannot be reached is told at once.
+    if config.beam.is_dask:
+        from pipeline.dask_clusters import dask_client
+
+        with dask_client(config.beam):  # And so is a scheduler.
+            pass
     from trainer_module.training.devices import connect
 
     connect(config.train)  # Before anything else uses TensorFlow, or takes long.

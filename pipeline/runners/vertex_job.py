@@ -10,7 +10,7 @@ from pipeline.metadata.runs import Run, journalled_runs
 from pipeline.records.root import Root, new_run_id
 from pipeline.runners.results import RunResult
 from pipeline.runners.vertex_spec import pipeline_job
-from pipeline.vertex.clients import client_of, parent, states
+from pipeline.vertex.clients import CREATING, client_of, parent, states
 from trainer_module.errors import DataError, HeadraceError
 from trainer_module.progress import watcher
 
@@ -25,10 +25,10 @@ def run_on_vertex(config: Config, **options: bool) -> RunResult:
             parent=parent(vertex),
             pipeline_job=aiplatform_v1.PipelineJob.from_json(json.dumps(spec)),
             pipeline_job_id=f"run-{vertex_name(config.name)}-{run_id}",
+            **CREATING,
         )
-        name = job.name
-        watcher().told(f"Submitted {name}. It goes on if this command is interrupted.")
-        for job in states(lambda: client.get_pipeline_job(name=name)):  # noqa: B007
+        watcher().told(f"Submitted {job.name}. It goes on if this command is interrupted.")
+        for job in states(client.get_pipeline_job, job.name):  # noqa: B007, B020
             run = next(journalled_runs(root, run_id), run)
             for stage in run.stages.values():
                 if stage.name not in shown and stage.status in ("ran", "cached", "skipped"):

@@ -2,12 +2,12 @@
 
 import re
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import tenacity
 from pyarrow import fs
 
 from pipeline.storage import stores
@@ -86,15 +86,16 @@ def delete_if_empty(folder: Path) -> None:
 
 def wait_out_outage(action: Callable[[], None], path: Path, patience: float) -> None:
     """Repeats the action for up to `patience` seconds, unless the store refuses it."""
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return action()
-        except StorageError as error:
-            if time.monotonic() >= deadline or _HOPELESS.search(str(error)):
-                raise
-            watcher().advanced(0, None, f"waiting for {url_of(path)}")
-            time.sleep(SECONDS_BETWEEN_TRIES)
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(
+            lambda error: isinstance(error, StorageError) and not _HOPELESS.search(str(error))
+        ),
+        stop=tenacity.stop_after_delay(patience),
+        wait=tenacity.wait_fixed(SECONDS_BETWEEN_TRIES),
+        before_sleep=lambda _: watcher().advanced(0, None, f"waiting for {url_of(path)}"),
+        reraise=True,
+    )
+    retrying(action)
 
 
 @contextmanager

@@ -16,13 +16,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pipeline.config.data import ReadOptions
+from pipeline.inputs.files import Section
+from pipeline.storage.encoding import encoding_of
 from pipeline.tables import limits
 from pipeline.tables.dialect import lines_of, sniff
 from pipeline.tables.extra_rows import kind_of_line, without_extra_rows
 from pipeline.tables.header import find_header
 from pipeline.tables.raw import RawBatch, TableFile, text_batch
-from pipeline.tables.streams import require_sane_row, text_blocks, windows
+from pipeline.tables.streams import blocks, is_plain, require_sane_row, text_blocks, windows
 from trainer_module.dataset import as_batch
+
+SECTION_BYTES = 64 * 2**20
 
 _HEADER_ROWS = 200
 
@@ -51,11 +55,43 @@ class DelimitedFile(TableFile):
         self._bytes_before = len("".join(lines[: self._lines_before]).encode())
 
     def batches(self) -> Iterator[RawBatch]:
-        if not self.names:
-            return
+        return self.batches_in(None) if self.names else iter(())
+
+    def sections(self) -> list[Section]:
+        """Only regular UTF-8 is cut, where it is certain that a line break is not inside quotes."""
+        size = self.path.stat().st_size
+        if size < 1.5 * SECTION_BYTES or self.options.encoding or not is_plain(self.path):
+            return []
+        sections, offset, line, pending = [Section(0, size, 1)], 0, 1, b""
+        encoding = None
+        for block in blocks(self.path):
+            pending += block
+            rows = self._regular_start(pending[: pending.rfind(b"\n") + 1], is_last=False)
+            if not rows or size - offset < SECTION_BYTES / 2:
+                break
+            if not rows.isascii():
+                if not (encoding or encoding_of(rows)).startswith("utf-8"):
+                    break
+                encoding = "utf-8"
+            offset, line, pending = (
+                offset + len(rows),
+                line + _line_count(rows),
+                pending[len(rows) :],
+            )
+            if offset - sections[-1].start >= SECTION_BYTES:
+                sections[-1:] = (
+                    sections[-1]._replace(end=offset),
+                    Section(offset, size, line, encoding),
+                )
+        return sections if len(sections) > 1 else []
+
+    def batches_in(self, section: Section | None) -> Iterator[RawBatch]:
         line, pending, to_skip = self._lines_before + 1, b"", self._bytes_before
-        blocks = text_blocks(self.path, self.options.encoding, self.assumptions)
-        for block in itertools.chain(blocks, [None]):
+        encoding = self.options.encoding
+        if section and section.start:
+            line, to_skip, encoding = section.first_place, 0, section.encoding
+        texts = text_blocks(self.path, encoding, self.assumptions, section)
+        for block in itertools.chain(texts, [None]):
             is_last = block is None
             if block is None:
                 pending += b"\n"
@@ -86,17 +122,18 @@ class DelimitedFile(TableFile):
 
     def _parse(self, text: bytes, line: int, is_last: bool) -> tuple[RawBatch, int]:
         """Returns the rows and how many bytes they took."""
-        regular = text if self._is_regular(text) else None
-        if regular is None and not is_last:
-            # The block may only be cut inside a quoted line break.
-            opening = max(
-                text.rfind(mark.encode() + b'"') for mark in (self._dialect.separator, "\n")
-            )
-            shorter = text[: text.rfind(b"\n", 0, opening + 1) + 1]
-            regular = shorter if shorter and self._is_regular(shorter) else None
+        regular = self._regular_start(text, is_last)
         if regular and (rows := self._parse_with_arrow(regular)) is not None:
             return RawBatch(rows, partial(self._places, regular, line, rows)), len(regular)
         return self._parse_by_line(text, line, is_last)
+
+    def _regular_start(self, text: bytes, is_last: bool) -> bytes:
+        """All of the text if its quotes are regular, or all but a last row that is cut off."""
+        if self._is_regular(text):
+            return text
+        opening = max(text.rfind(mark.encode() + b'"') for mark in (self._dialect.separator, "\n"))
+        shorter = text[: text.rfind(b"\n", 0, opening + 1) + 1]
+        return shorter if not is_last and self._is_regular(shorter) else b""
 
     def _is_regular(self, text: bytes) -> bool:
         if not (self._dialect.quotes and b'"' in text):

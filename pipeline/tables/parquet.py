@@ -10,8 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.config.data import ReadOptions
+from pipeline.inputs.files import Section
 from pipeline.tables.raw import RawBatch, TableFile
 from trainer_module.errors import DataError
+
+SECTION_ROWS = 2**19
 
 _BATCH_ROWS = 65_536
 _SPREAD_GROUPS = 8
@@ -33,6 +36,19 @@ class ParquetFile(TableFile):
     def batches(self) -> Iterator[RawBatch]:
         return self._batches(None, _BATCH_ROWS)
 
+    def sections(self) -> list[Section]:
+        metadata, sections, start, first, rows = pq.read_metadata(self.path), [], 0, 1, 0
+        for end in range(1, metadata.num_row_groups + 1):
+            rows += metadata.row_group(end - 1).num_rows
+            if rows >= SECTION_ROWS or end == metadata.num_row_groups:
+                sections.append(Section(start, end, first))
+                start, first, rows = end, first + rows, 0
+        return sections if len(sections) > 1 else []
+
+    def batches_in(self, section: Section) -> Iterator[RawBatch]:
+        groups = list(range(section.start, section.end))
+        return self._batches(groups, _BATCH_ROWS, section.first_place)
+
     def spread(self) -> tuple[Iterable[RawBatch], float]:
         metadata = pq.read_metadata(self.path)
         if (count := metadata.num_row_groups) < _SPREAD_GROUPS or metadata.num_rows < 2**18:
@@ -41,8 +57,7 @@ class ParquetFile(TableFile):
         starts = [b for group in groups for b in islice(self._batches([group], 2**13), 1)]
         return starts, sum(len(batch.rows) for batch in starts) / metadata.num_rows
 
-    def _batches(self, groups: list[int] | None, size: int) -> Iterator[RawBatch]:
-        first = 1
+    def _batches(self, groups: list[int] | None, size: int, first: int = 1) -> Iterator[RawBatch]:
         try:
             # Spark's timestamps would overflow as nanoseconds, where 9999-12-31 means "never".
             options = {"buffer_size": 2**20, "coerce_int96_timestamp_unit": "us"}

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from pipeline.inputs.files import SPAN_MARK, InputFile, files_at_argument
+from pipeline.inputs.files import SPAN_MARK, InputFile, Section, files_at_argument
 from pipeline.storage.staging import stage_in
 from pipeline.tables.raw import RawBatch, TableFile
 from trainer_module.errors import DataError
@@ -33,6 +33,12 @@ class Partition(TableFile):
 
     def batches(self) -> Iterator[RawBatch]:
         return map(self._extended, self._file.batches())
+
+    def sections(self) -> list[Section]:
+        return self._file.sections()
+
+    def batches_in(self, section: Section) -> Iterator[RawBatch]:
+        return map(self._extended, self._file.batches_in(section))
 
     def spread(self) -> tuple[Iterable[RawBatch], float]:
         batches, share = self._file.spread()

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from pipeline.config.data import ReadOptions
 from pipeline.inputs.bad_rows import BadRow
+from pipeline.inputs.files import Section
 from pipeline.tables import limits
 from trainer_module.dataset import ROW_KEY, SOURCE
 from trainer_module.errors import DataError
@@ -80,6 +81,13 @@ class TableFile(ABC):
 
     @abstractmethod
     def batches(self) -> Iterator[RawBatch]: ...
+
+    def sections(self) -> list[Section]:
+        """Of a large file. They depend on its content alone, so every runner gets the same."""
+        return []
+
+    def batches_in(self, section: Section) -> Iterator[RawBatch]:
+        raise NotImplementedError("This format has no sections.")
 
     def spread(self) -> tuple[Iterable[RawBatch], float]:
         """Rows from all over the file, and their share of it. A format that can seek skips some."""

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.inputs.files import Section
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.records.layout import ColumnLayout, Layout
@@ -21,12 +22,14 @@ from pipeline.tables.units import with_percent_signs
 from trainer_module.errors import DataError, listing, suggestion
 
 
-def read(file: TableFile, layout: Layout, for_prediction: bool = False) -> Iterator[Chunk]:
+def read(
+    file: TableFile, layout: Layout, for_prediction: bool = False, section: Section | None = None
+) -> Iterator[Chunk]:
     """For a prediction only the features are read, and rows with no values at all are kept."""
     columns = require_columns(file, layout, for_prediction)
     spellings = FileSpellings(file, columns)
     batch = None
-    for batch in file.batches():
+    for batch in file.batches_in(section) if section else file.batches():
         yield _convert(file, batch, layout, columns, spellings, for_prediction)
     if batch is None and for_prediction:  # The output of a header alone has its columns too.
         batch = RawBatch(text_batch([], file.names), list)
@@ -135,7 +138,7 @@ def _convert(
     if dropped.any():
         kept = np.flatnonzero(~dropped)
         rows, batch, hashed = rows.take(kept), batch.taken(kept), hashed and hashed.take(kept)
-    return Chunk(rows, bad_rows, batch.rows, remarks, hashed, batch.kinds, batch.places)
+    return Chunk(rows, bad_rows, batch.rows, remarks, hashed, batch.kinds, batch.places, file.path)
 
 
 def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Array:

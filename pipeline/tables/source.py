@@ -1,6 +1,6 @@
 """Tables in files, as a source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.records.category_spelling import respelled
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables.formats import open_input
+from pipeline.tables.groups import grouped
 from pipeline.tables.layouts import lay_out, training_spellings, typed_sample
 from pipeline.tables.leakage import leak_warnings
 from pipeline.tables.offsets import with_offsets
@@ -110,12 +111,12 @@ class TableSource(Source):
         """The types that the data itself states, and that its values would not show."""
         return {}
 
-    def groups(self, files: Sequence[InputFile]) -> list[FileGroup]:
-        return [(file,) for file in files]
+    def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
+        return grouped(files, known, lambda file: self.open(file).sections())
 
     def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
         for file in files:
-            yield from read(self.open(file), layout)
+            yield from read(self.open(file), layout, section=file.section)
 
     def describe(self, found: Survey, task: str) -> str:
         goal = f"one of {len(found.classes)} classes" if found.classes else "a number"

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.inputs.files import Section
 from pipeline.storage.encoding import encoding_of
 from pipeline.tables import limits
 from trainer_module.errors import DataError
@@ -29,11 +31,15 @@ _WINDOWS = 48
 _WINDOW_BYTES = 2**16
 
 
-def blocks(path: Path) -> Iterator[bytes]:
-    unpacked = 0
+def blocks(path: Path, section: Section | None = None) -> Iterator[bytes]:
+    unpacked, size = 0, section.end - section.start if section else sys.maxsize
     try:
         with _opened(path) as stream:
-            while block := stream.read(BLOCK_BYTES if unpacked else FIRST_BLOCK_BYTES):
+            if section:
+                stream.seek(section.start)
+            while block := stream.read(
+                min(BLOCK_BYTES if unpacked else FIRST_BLOCK_BYTES, size - unpacked)
+            ):
                 unpacked += len(block)
                 require_sane_expansion(path, unpacked)
                 yield block
@@ -41,10 +47,12 @@ def blocks(path: Path) -> Iterator[bytes]:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', '') or error}.") from None
 
 
-def text_blocks(path: Path, encoding: str | None, assumptions: dict[str, str]) -> Iterator[bytes]:
+def text_blocks(
+    path: Path, encoding: str | None, assumptions: dict[str, str], section: Section | None = None
+) -> Iterator[bytes]:
     """Blocks of UTF-8 without a byte order mark. They end between characters, not between lines."""
-    decoder, lines = None, 0
-    for block in blocks(path):
+    decoder, lines = None, section.first_place - 1 if section else 0
+    for block in blocks(path, section):
         # ASCII is the same in every candidate, and the first other character may come late.
         if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4096]):
             is_stated, encoding = bool(encoding), encoding or encoding_of(block)
@@ -70,10 +78,9 @@ def text_blocks(path: Path, encoding: str | None, assumptions: dict[str, str]) -
 def windows(path: Path, encoding: str | None) -> list[bytes]:
     """Whole lines of UTF-8 from all over a large file. None of a small, packed or wide one."""
     size = path.stat().st_size
-    with _opened(path) as file:
-        is_plain = isinstance(file, io.BufferedReader) and b"\0" not in file.read(4096)
-        if size <= _LARGE_BYTES or not is_plain:
-            return []
+    if size <= _LARGE_BYTES or not is_plain(path):
+        return []
+    with path.open("rb") as file:
         found = []
         for index in range(_WINDOWS):
             file.seek((size - _WINDOW_BYTES) * index // (_WINDOWS - 1))
@@ -86,6 +93,12 @@ def windows(path: Path, encoding: str | None) -> list[bytes]:
         return found
     encoding = encoding or encoding_of(b"".join(found))
     return [lines.decode(encoding, "replace").encode() for lines in found]
+
+
+def is_plain(path: Path) -> bool:
+    """Whether it can be read from the middle: it is not packed, and a line break is one byte."""
+    with _opened(path) as file:
+        return isinstance(file, io.BufferedReader) and b"\0" not in file.read(4096)
 
 
 def require_sane_expansion(path: Path, unpacked_bytes: int) -> None:

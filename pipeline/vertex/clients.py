@@ -6,14 +6,28 @@ from contextlib import contextmanager
 from typing import Any
 
 from google.api_core import exceptions
+from google.api_core.retry import Retry, if_exception_type
 from google.auth import credentials
-from google.auth.exceptions import GoogleAuthError
+from google.auth.exceptions import GoogleAuthError, RefreshError, TransportError
 
 from pipeline.config.deployment import Vertex
 from trainer_module.errors import ConfigError, HeadraceError
 
 _ENDS = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
-_MOST_FAILED_POLLS = 10
+_TURNED_AWAY = (exceptions.TooManyRequests, exceptions.ServiceUnavailable, TransportError)
+_TRANSIENT = (*_TURNED_AWAY, exceptions.ServerError, exceptions.Unauthorized, RefreshError, OSError)
+
+
+def _options(errors: tuple[type[Exception], ...], seconds: int) -> dict[str, Any]:
+    retry = Retry(if_exception_type(*errors), maximum=30, timeout=seconds)
+    return {"timeout": 60, "retry": retry}
+
+
+CREATING = _options(_TURNED_AWAY, 300)
+"""After any other error the job may exist, and a second try would start a second one."""
+READING = _options((*_TURNED_AWAY, exceptions.ServerError, OSError), 300)
+POLLING = _options(_TRANSIENT, 3600)
+"""The job goes on whether or not it can be watched, and the credentials have worked before."""
 
 
 @contextmanager
@@ -22,6 +36,8 @@ def client_of(kind: type, vertex: Vertex) -> Iterator[Any]:
     given = credentials.AnonymousCredentials() if endpoint.startswith("http://") else None
     try:
         yield kind(credentials=given, transport="rest", client_options={"api_endpoint": endpoint})
+    except _TURNED_AWAY as error:
+        raise HeadraceError(f"Vertex is not available at {endpoint}: {error}") from None
     except (GoogleAuthError, exceptions.ClientError) as error:
         raise ConfigError(f"Vertex refused: {error}") from None
     except (exceptions.GoogleAPIError, OSError) as error:
@@ -32,17 +48,10 @@ def parent(vertex: Vertex) -> str:
     return f"projects/{vertex.project}/locations/{vertex.region}"
 
 
-def states(get: Callable[[], Any]) -> Iterator[Any]:
+def states(get: Callable[..., Any], name: str) -> Iterator[Any]:
     """The job again and again, ever more slowly, until it has ended."""
-    failures, pause = 0, 1.0
-    while True:
-        try:
-            job, failures = get(), 0
-        except (exceptions.ServerError, OSError):
-            if (failures := failures + 1) > _MOST_FAILED_POLLS:
-                raise
-        else:
-            yield job
-            if job.state.name.endswith(_ENDS):
-                return
+    pause = 1.0
+    while not (job := get(name=name, **POLLING)).state.name.endswith(_ENDS):
+        yield job
         time.sleep(pause := min(pause * 1.1, 30))
+    yield job

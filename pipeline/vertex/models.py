@@ -5,7 +5,7 @@ from google.cloud import aiplatform_v1
 
 from pipeline.config.deployment import Vertex, vertex_name
 from pipeline.registry.versions import Version
-from pipeline.vertex.clients import client_of, parent
+from pipeline.vertex.clients import CREATING, READING, client_of, parent
 from trainer_module.locations import portable
 
 
@@ -17,7 +17,7 @@ def register(vertex: Vertex, name: str, version: Version) -> None:
 
         def exists(resource: str) -> bool:
             try:
-                return bool(client.get_model(name=resource))
+                return bool(client.get_model(name=resource, **READING))
             except NotFound:
                 return False
 
@@ -30,6 +30,5 @@ def register(vertex: Vertex, name: str, version: Version) -> None:
                 "container_spec": {"image_uri": vertex.registry.serving_image},
             }
             place = {"parent_model": model} if exists(model) else {"model_id": model_id}
-            client.upload_model({"parent": parent(vertex), "model": described, **place}).result(
-                3600
-            )
+            request = {"parent": parent(vertex), "model": described, **place}
+            client.upload_model(request, **CREATING).result(3600)

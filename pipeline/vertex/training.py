@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -17,7 +18,7 @@ from pipeline.trainings.jobs import fetch_inputs
 from trainer_module import atomic
 from trainer_module.errors import HeadraceError, Interrupted
 from trainer_module.locations import portable, resolved
-from trainer_module.train_settings import TrainSettings
+from trainer_module.train_settings import ACCELERATOR_VARIABLE, TrainSettings
 from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, Job
 
@@ -28,25 +29,29 @@ _SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets
 def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path) -> None:
     from google.cloud import aiplatform_v1
 
-    from pipeline.vertex.clients import client_of, parent, states
+    from pipeline.vertex.clients import CREATING, READING, client_of, parent, states
 
+    assert vertex.trainer
     _remove_export(training)
     mirror.store(training, last=STATE_FILE)
     spec = {
         "worker_pool_specs": worker_pools(vertex, portable(training)),
         "service_account": vertex.service_account,
-        "scheduling": {"restart_job_on_worker_restart": True},  # All resume from one checkpoint.
+        "scheduling": {
+            "restart_job_on_worker_restart": True,  # All resume from one checkpoint.
+            "timeout": timedelta(days=vertex.trainer.max_days),
+        },
     }
     signal.signal(signal.SIGTERM, _interrupt)
     with client_of(aiplatform_v1.JobServiceClient, vertex) as client:
         job = client.create_custom_job(
-            parent=parent(vertex), custom_job={"display_name": name, "job_spec": spec}
+            parent=parent(vertex), custom_job={"display_name": name, "job_spec": spec}, **CREATING
         )
         try:
-            *_, job = states(lambda: client.get_custom_job(name=job.name))
+            *_, job = states(client.get_custom_job, job.name)
         except BaseException:
             with suppress(Exception):  # A job that nobody waits for still costs money.
-                client.cancel_custom_job(name=job.name)
+                client.cancel_custom_job(name=job.name, **READING)
             raise
     if not job.state.name.endswith("SUCCEEDED"):
         raise HeadraceError(
@@ -82,6 +87,7 @@ def worker_pools(vertex: Vertex, training: str) -> list[dict[str, Any]]:
             "image_uri": trainer.image or vertex.image,
             "command": ["python", "-m", "pipeline.vertex.training"],
             "args": [training],
+            "env": [{"name": ACCELERATOR_VARIABLE, "value": trainer.accelerator or "none"}],
         },
     }
     return [{**pool, "replica_count": count} for count in (1, trainer.workers - 1) if count]

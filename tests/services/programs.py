@@ -45,6 +45,10 @@ class Server:
             self.close()
             raise
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def close(self):
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)

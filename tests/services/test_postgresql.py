@@ -62,7 +62,7 @@ def test_a_wrong_or_misplaced_password_is_named_and_not_repeated(url, tmp_path):
     wrong = project.command("run", env={PASSWORD_VARIABLE: "wrong-s3cret"})
     misplaced = project.command("check", "--set", f"metadata={url.replace('@', ':s3cret@')}")
     assert (wrong.returncode, misplaced.returncode) == (2, 2)
-    assert f"Check the address, the user and ${PASSWORD_VARIABLE}" in wrong.stderr
+    assert "password authentication failed" in wrong.stderr
     assert PASSWORD_VARIABLE in misplaced.stderr
     assert "s3cret" not in wrong.stderr + misplaced.stderr
 

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from trainer_module.errors import ConfigError, SettingError, counted
+from trainer_module.progress import watcher
 from trainer_module.tensors import Tensors
-from trainer_module.train_settings import TrainSettings
-from trainer_module.training import tpu
+from trainer_module.train_settings import ACCELERATOR_VARIABLE, TrainSettings
+from trainer_module.training import cuda, tpu
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,14 @@ def connect(settings: TrainSettings) -> Devices:
     placement = settings.model_dump_json(include={"device", "gpus", "tpu", "cpu_replicas"})
     if placement not in _connected:
         kind: str = settings.device
+        if kind != "cpu":
+            cuda.load_libraries()
         if kind == "auto":
             kind = detect(
                 os.environ, lambda: bool(settings.gpus or tf.config.list_physical_devices("GPU"))
             )
+            if kind == "cpu" and cuda.has_a_card():
+                watcher().noted(f"This machine has a GPU, but the CPU trains. {_no_gpu().problem}")
         setups = {"cpu": _cpu, "gpu": _gpu, "tpu": _tpu, "multi_worker": _multi_worker}
         _connected[placement] = setups[kind](settings)
     devices = _connected[placement]
@@ -104,6 +109,8 @@ def connect(settings: TrainSettings) -> Devices:
 def detect(environment: Mapping[str, str], has_gpu: Callable[[], bool]) -> str:
     if _worker_count(environment) > 1:
         return "multi_worker"
+    if (ordered := environment.get(ACCELERATOR_VARIABLE)) in ("gpu", "tpu"):
+        return ordered
     if tpu.is_announced(environment):
         return "tpu"
     return "gpu" if has_gpu() else "cpu"
@@ -123,13 +130,14 @@ def _cpu(settings: TrainSettings) -> Devices:
 
 def _gpu(settings: TrainSettings) -> Devices:
     if not (count := _choose_gpus(settings)):
-        raise SettingError(
-            "train.device",
-            "TensorFlow sees no GPU. Install the `gpu` extra and check `nvidia-smi`, "
-            "or run with --set train.device=cpu.",
-        )
+        raise _no_gpu()
     strategy = tf.distribute.MirroredStrategy() if count > 1 else tf.distribute.get_strategy()
     return Devices(strategy, counted(count, "GPU"))
+
+
+def _no_gpu() -> SettingError:
+    advice = "Install the `gpu` extra and check `nvidia-smi`, or run with --set train.device=cpu."
+    return SettingError("train.device", f"TensorFlow sees no GPU. {advice}")
 
 
 def _tpu(settings: TrainSettings) -> Devices:
@@ -140,7 +148,8 @@ def _tpu(settings: TrainSettings) -> Devices:
 def _multi_worker(settings: TrainSettings) -> Devices:
     if not (workers := _worker_count(os.environ)):
         raise SettingError("train.device", "multi_worker needs a cluster in $TF_CONFIG.")
-    _choose_gpus(settings)
+    if not _choose_gpus(settings) and os.environ.get(ACCELERATOR_VARIABLE) == "gpu":
+        raise _no_gpu()
     return Devices(tf.distribute.MultiWorkerMirroredStrategy(), counted(workers, "worker"), workers)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module.dataset import ROW_KEY, SOURCE, RowGroup, as_batch, row_groups
+from trainer_module.dataset import ROW_KEY, SOURCE, Bundle, as_batch, bundles, row_groups
 from trainer_module.errors import SettingError
 from trainer_module.metrics.classification import class_ids
 from trainer_module.preprocessing import Preprocessor
@@ -39,23 +39,31 @@ class Examples:
         self._task = task
         self._preprocessor = preprocessor
         self._prepare = tf.function(task.for_tracing(self._prepared), reduce_retracing=True)
-        self._cache: dict[RowGroup, Block] = {}
+        self._cache: dict[Bundle, Block] = {}
         self._cached_bytes = 0
+        self._groups: dict[tuple[str, str | None], list[Bundle]] = {}
         self.sources = sorted({shard.source for shard in task.dataset.shards})
         train = self.groups("train")
         starts = itertools.accumulate((group.rows for group in train), initial=0)
         self._first_rows = dict(zip(train, starts, strict=False))
         self.first_row = {name: a[:1] for name, a in self.load(train[0]).preprocessed.items()}
 
-    def size_in_memory(self, group: RowGroup) -> int:
+    def size_in_memory(self, group: Bundle) -> int:
         """Roughly. Decoded images may be far larger than their files, or far smaller."""
         dense = sum(array.nbytes for array in self.first_row.values())
         return max(group.size_bytes, group.rows * dense)
 
-    def groups(self, split: str, source: str | None = None) -> list[RowGroup]:
-        return list(row_groups(self._folder, self._task.dataset.shards_of(split, source)))
+    def groups(self, split: str, source: str | None = None) -> list[Bundle]:
+        """A source's bundles are the same whether or not it is asked for alone."""
+        if (split, source) not in self._groups:
+            dataset = self._task.dataset
+            runs = itertools.groupby(dataset.shards_of(split, source), lambda shard: shard.source)
+            self._groups[split, source] = [
+                bundle for _, own in runs for bundle in bundles(row_groups(self._folder, list(own)))
+            ]
+        return self._groups[split, source]
 
-    def load(self, group: RowGroup) -> Block:
+    def load(self, group: Bundle) -> Block:
         if group in self._cache:
             return self._cache[group]
         rows = group.load()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.dataset import RowGroup
+from trainer_module.dataset import Bundle
 from trainer_module.tensors import Tensors
 from trainer_module.training.examples import Arrays, Examples, concatenated
 
@@ -26,7 +26,7 @@ class RowStream:
         self._groups = examples.groups("train", source)
         self._rows = sum(group.rows for group in self._groups)
         self._seed = [seed, zlib.crc32((source or "").encode())]
-        self._loaded: tuple[list[RowGroup], Arrays] = ([], {})
+        self._loaded: tuple[list[Bundle], Arrays] = ([], {})
 
     def take(self, start: int, count: int) -> Arrays:
         parts = []
@@ -40,7 +40,7 @@ class RowStream:
             start, count = start + len(chosen), count - len(chosen)
         return concatenated(parts)
 
-    def _window_at(self, epoch: int, offset: int) -> tuple[int, list[RowGroup]]:
+    def _window_at(self, epoch: int, offset: int) -> tuple[int, list[Bundle]]:
         order = np.random.default_rng([*self._seed, epoch]).permutation(len(self._groups))
         first_row = rows = size = 0
         window: list[int] = []
@@ -54,7 +54,7 @@ class RowStream:
             size += self._examples.size_in_memory(self._groups[index])
         return first_row, [self._groups[index] for index in sorted(window)]
 
-    def _load(self, window: list[RowGroup]) -> Arrays:
+    def _load(self, window: list[Bundle]) -> Arrays:
         if self._loaded[0] != window:
             self._loaded = ([], {})  # Frees the old window first.
             blocks = [self._examples.load(group).preprocessed for group in window]

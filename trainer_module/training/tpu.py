@@ -42,7 +42,9 @@ def target_of(settings: Tpu, environment: Mapping[str, str]) -> Target:
 
 
 def connect(settings: Tpu, environment: Mapping[str, str]) -> tf.distribute.Strategy:
-    target = target_of(settings, environment)
+    # A TPU VM's environment has its own name, under which its resolver would look for a server.
+    is_attached = not settings.name and tf.config.list_physical_devices("TPU")
+    target = Target("local", None, None) if is_attached else target_of(settings, environment)
     advice = "See docs/devices.md, or run with --set train.device=cpu."
     if target.name == "local" and not tf.config.list_physical_devices("TPU"):
         raise SettingError("train.device", f"TensorFlow sees no TPU on this machine. {advice}")

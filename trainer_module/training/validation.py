@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from trainer_module.dataset import GAP, SOURCE, SPLITS, RowGroup
+from trainer_module.dataset import GAP, SOURCE, SPLITS, Bundle
 from trainer_module.errors import SettingError, suggestion
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.sums import Sums
@@ -108,7 +108,7 @@ class Validator:
             for batch in self._score_block(group, group.rows, self._batch_size(size)):
                 yield batch.rows, batch.outputs
 
-    def _score_block(self, group: RowGroup, count: int, size: int) -> Iterator[ScoredBatch]:
+    def _score_block(self, group: Bundle, count: int, size: int) -> Iterator[ScoredBatch]:
         block = self._examples.load(group)
         for start in range(0, count, size):
             real = min(size, count - start)

@@ -22,8 +22,8 @@ class Memory(keras.layers.Layer):
         # At first each image is its own cluster, which is instance discrimination.
         self.clusters = self.add_weight(
             (rows, settings.clusterings),
-            lambda shape, dtype: tf.broadcast_to(tf.range(rows)[:, None], shape),
-            dtype="int32",
+            lambda shape, dtype: tf.broadcast_to(tf.range(rows, dtype=dtype)[:, None], shape),
+            dtype="int64",  # TensorFlow keeps int32 on the host, out of a compiled step's reach.
             name="clusters",
             **fixed,
         )
@@ -70,7 +70,7 @@ class Embedder(keras.Model):
             (kept, settings.dimensions), "zeros", name="gallery", **fixed
         )
         self.gallery_classes = self.add_weight(
-            (kept,), "zeros", "int32", name="gallery_classes", **fixed
+            (kept,), "zeros", "int64", name="gallery_classes", **fixed
         )
 
     def call(self, batch: Tensors, training: bool = False) -> Tensors:

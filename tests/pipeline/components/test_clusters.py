@@ -1,0 +1,41 @@
+"""What a cluster is sent. The clusters themselves are in tests/services."""
+
+import pickle
+import shutil
+
+import pytest
+
+from pipeline.components.beam_pipelines import pipeline_options
+from pipeline.components.shipping import ShippedTask
+from pipeline.config.deployment import Beam
+from pipeline.examples.runs import runs_of
+from tests.support import REPOSITORY
+from trainer_module.dataset import Shard
+from trainer_module.tasks.registry import parse_settings, task_class
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({"use_public_ips": "false"}, False), ({"no_use_public_ips": "true"}, False), ({"use_public_ips": "True"}, True)],
+)
+def test_a_switch_can_be_turned_on_and_off(given, expected):
+    options = pipeline_options(Beam(options={"runner": "DataflowRunner", **given}))
+    assert options.get_all_options()["use_public_ips"] is expected
+
+
+def test_a_task_reaches_a_worker_that_has_none_of_its_files(tmp_path):
+    (folder := tmp_path / "code").mkdir()
+    shutil.copy(REPOSITORY / "examples/own_task/quantile_task.py", folder / "shipped_base.py")
+    (folder / "mine.py").write_text("from shipped_base import QuantileTask\nclass Mine(QuantileTask): ...")
+    shipped = ShippedTask.of(parse_settings({"type": f"{folder}/mine.py:Mine"}))
+    assert shipped.settings.type == f"{folder}/mine.py:Mine"
+    shutil.rmtree(folder)
+    assert task_class(pickle.loads(pickle.dumps(shipped)).settings.type).__name__ == "Mine"
+
+
+def test_a_window_that_moves_on_keeps_all_but_its_outer_runs():
+    shards = [Shard(split="train", source="data", file=f"{n}", rows=10, span=f"{n}") for n in range(401)]
+    before, after = (runs_of(own, 300, lambda s: s.span) for own in (shards[:-1], shards[1:]))
+    assert [shard for run in after for shard in run] == shards[1:]
+    assert 4 < len(after) < 30
+    assert len([run for run in after if run not in before]) <= 2
