@@ -14,12 +14,13 @@ import pyarrow as pa
 from PIL import Image
 from pyarrow import csv
 
-from benchmarks.processes import Measured, measure
+from benchmarks.processes import Measured, dask_workers, measure, peak_gigabytes
 from pipeline.project.starter import write_taxi_example
 
 STEPS, BATCH_SIZE = 1_000, 40  # As the stock example has them. It gates on a third of the rows.
 SPLIT = {"train": 0.6, "eval": 0.4 - 1 / 3, "test": 1 / 3}
 MILLION = 1_000_000
+NETWORK = {"learners": ["network"]}  # So that the work is the same as stock's.
 DATA_STAGES = ("ExampleGen", "StatisticsGen", "SchemaGen", "ExampleValidator", "Transform")
 COLUMNS = ("ExampleGen", "StatisticsGen", "Transform", "Trainer", "Evaluator")
 
@@ -57,7 +58,7 @@ class Bench:
         self, name: str, data: dict[str, Any], *arguments: str, cold: bool = True, **rest: Any
     ) -> Measured:
         train = {"steps": STEPS, "batch_size": BATCH_SIZE}
-        if "task" not in rest:
+        if rest.setdefault("task", NETWORK) != "image_classification" and "label" not in data:
             data = {**data, "label": "big_tipper", "ignore": ["tips"], "split": SPLIT}
         (self.work / f"{name}.yaml").write_text(
             json.dumps({"name": name, "data": data, "train": train, **rest})
@@ -89,6 +90,9 @@ def end_to_end(bench: Bench, count: int) -> Iterator[str]:
     ours, path = bench.headrace(count), bench.rows(count)
     yield f"| {count:,} rows | {' | '.join(COLUMNS)} | Whole process | Peak GB |"
     yield table_row("Headrace", ours)
+    data = {"path": str(path)}
+    yield table_row("Again, unchanged", bench.run(f"taxi-{count}", data, cold=False))
+    yield table_row("Default learners", bench.run(f"default-{count}", data, task={}))
     yield table_row(
         "Bare script", measure("benchmarks.bare_taxi", path, STEPS, BATCH_SIZE, cwd=bench.work)
     )
@@ -162,11 +166,55 @@ def predictions(bench: Bench) -> Iterator[str]:
     yield f"predict: 10 rows {few}; a million {many}; {rate:,.0f} rows a second."
 
 
+def _cut_up(bench: Bench, parts: int, rows: int, as_spans: bool) -> Iterator[str]:
+    whole, folder = bench.rows(parts * rows), bench.work / f"cut-{parts}"
+    header, *lines = whole.read_text().splitlines(keepends=True)
+    folder.mkdir(exist_ok=True)
+    for number in range(parts):
+        (folder / f"{number}.csv").write_text("".join([header, *lines[number::parts]]))
+    path = str(folder / "{SPAN}.csv" if as_spans else folder)
+    one, many = bench.headrace(parts * rows), bench.run(folder.name, {"path": path})
+    yield table_row(f"One file of {parts * rows:,} rows", one)
+    yield table_row(f"{parts:,} {'spans' if as_spans else 'files'}", many)
+
+
+def shapes(bench: Bench) -> Iterator[str]:
+    for parts, rows, as_spans in ((30, 300, True), (1000, 300, True), (2000, 30, False)):
+        yield from _cut_up(bench, parts, rows, as_spans)
+
+
+def wide(bench: Bench) -> Iterator[str]:
+    for count in (100, 1000):
+        numbers = np.random.default_rng(0).normal(size=(2000, count)).round(3)
+        table = pd.DataFrame(numbers).add_prefix("x").assign(y=numbers[:, 0] + numbers[:, 1] > 0)
+        table.to_csv(bench.work / f"wide-{count}.csv", index=False)
+        found = bench.run(f"wide-{count}", {"path": f"wide-{count}.csv", "label": "y"})
+        yield table_row(f"{count:,} columns", found)
+
+
+def on_dask(bench: Bench) -> Iterator[str]:
+    for count in (1, 2):
+        with dask_workers(count, bench.work) as (address, workers):
+            options = {"runner": "DaskRunner", "dask_client_address": address}
+            data = {"path": str(bench.rows(10 * MILLION))}
+            yield table_row(
+                f"Dask workers: {count}", bench.run("dask", data, beam={"options": options})
+            )
+            yield f"Each worker's peak: {[round(peak_gigabytes(w.pid), 2) for w in workers]} GB"
+
+
 CASES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "small": lambda bench: end_to_end(bench, 15_000),
     "million": lambda bench: end_to_end(bench, MILLION),
     "ten_million": ten_million,
+    "hundred_million": lambda bench: iter(
+        [table_row("100 million", bench.headrace(100 * MILLION))]
+    ),
     "span": new_span,
+    "shapes": shapes,
+    "files": lambda bench: _cut_up(bench, 20_000, 30, as_spans=False),
+    "wide": wide,
+    "dask": on_dask,
     "loop": loops,
     "predict": predictions,
 }

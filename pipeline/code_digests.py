@@ -23,6 +23,11 @@ def own_code(stage_file: str, *libraries: str) -> dict[str, object]:
     return {"Headrace's code": value_digest(digests), **{name: version(name) for name in libraries}}
 
 
+def all_code() -> str:
+    files = (file for package in _OWN_PACKAGES for file in (_PROJECT / package).rglob("*.py"))
+    return value_digest(sorted(map(_digest, files)))
+
+
 def task_code(task_type: str, *functions: str) -> dict[str, object]:
     file, is_built_in = source_file(task_type), task_type in BUILT_IN
     modules = [] if is_built_in else user_modules(file)

@@ -44,7 +44,7 @@ def result_of(future: distributed.Future) -> Any:
     """Dask itself would wait for ever on a cluster whose workers have all gone."""
     while True:
         try:
-            distributed.wait(future, _SECONDS_BETWEEN_LOOKS)
+            future.exception(_SECONDS_BETWEEN_LOOKS)
         except TimeoutError:
             try:
                 future.client.wait_for_workers(1, _SECONDS_WITHOUT_WORKERS)

@@ -1,5 +1,6 @@
 """What ExampleGen tells the later stages about the examples that it wrote."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Self, get_args
@@ -161,20 +162,21 @@ class RowGroup(Record):
 
 def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
     for shard in shards:
-        path = examples / shard.file
-        metadata, start = pq.read_metadata(path), 0
-        has_media = ARROW_TYPES["image"] in metadata.schema.to_arrow_schema().types
-        for index in range(metadata.num_row_groups):
-            group = metadata.row_group(index)
-            yield RowGroup(
-                path=path,
-                index=index,
-                rows=group.num_rows,
-                size_bytes=group.total_byte_size,
-                start=start,
-                has_media=has_media,
-            )
-            start += group.num_rows
+        status = (path := examples / shard.file).stat()
+        yield from _groups_in(path, status.st_ino, status.st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=2**13)
+def _groups_in(path: Path, *_identity: int) -> list[RowGroup]:
+    """Every stage asks, and a window may have thousands of shards."""
+    metadata, groups, start = pq.read_metadata(path), [], 0
+    has_media = ARROW_TYPES["image"] in metadata.schema.to_arrow_schema().types
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        size = {"rows": group.num_rows, "size_bytes": group.total_byte_size}
+        groups.append(RowGroup(path=path, index=index, start=start, has_media=has_media, **size))
+        start += group.num_rows
+    return groups
 
 
 class Bundle(Record):
@@ -214,5 +216,5 @@ def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def as_batch(table: pa.Table) -> pa.RecordBatch:
-    arrays = [column.combine_chunks() for column in table.columns]
+    arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     return pa.RecordBatch.from_arrays(arrays, names=table.column_names)

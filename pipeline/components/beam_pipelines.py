@@ -9,6 +9,7 @@ import pyarrow as pa
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from pipeline.components.beam_graphs import DaskRunner, InlineRunner
 from pipeline.config.deployment import Beam
 from pipeline.storage.mirror import fetch
 from trainer_module.dataset import Bundle, RowGroup, Shard, bundles, joined, row_groups
@@ -33,6 +34,8 @@ def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pip
 
 def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
     """`pieces` is the amount of work, in row groups or what takes as long."""
+    if pieces <= 1 and not settings.options:
+        return beam.Pipeline(InlineRunner(), _plain_options())
     if settings.workers and not settings.options:
         return local_pipeline(min(settings.workers, pieces))
     if not settings.options:
@@ -42,10 +45,12 @@ def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
             min(cores, _MOST_THREADS, pieces // PIECES_A_THREAD), "multi_threading"
         )
     if settings.is_dask:
-        from pipeline.components.dask_runner import DaskRunner
-
-        return beam.Pipeline(DaskRunner(settings), PipelineOptions([], pipeline_type_check=False))
+        return beam.Pipeline(DaskRunner(settings), _plain_options())
     return beam.Pipeline(options=pipeline_options(settings))
+
+
+def _plain_options() -> PipelineOptions:
+    return PipelineOptions([], pipeline_type_check=False)
 
 
 def pipeline_options(settings: Beam) -> PipelineOptions:

@@ -18,7 +18,7 @@ from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.examples import parts, refusals
 from pipeline.examples.labels import summarise_label
-from pipeline.examples.part_writer import PartSpec, require_unchanged, write_part
+from pipeline.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
 from pipeline.examples.periods import borders_of, described, periods_of
 from pipeline.inputs.files import InputFile
@@ -174,9 +174,10 @@ class ExampleGen(CachedStage):
         lacking = [spec for spec in specs if not is_whole(spec.folder, self.memo)]
         if lacking:
             size = sum(path.stat().st_size for o in lacking for path in o.digests if path.exists())
-            pieces = min(PIECES_A_THREAD * len(lacking), max(size // _BYTES_A_PIECE, len(lacking)))
-            with data_pipeline(self.config.beam, pieces) as pipeline:
-                _ = pipeline | beam.Create(lacking) | beam.Map(write_part)
+            work = in_batches(lacking)
+            pieces = min(PIECES_A_THREAD * len(work), max(size // _BYTES_A_PIECE, len(work)))
+            with data_pipeline(self.config.beam, pieces if work[1:] else 1) as pipeline:
+                _ = pipeline | beam.Create(work) | beam.Map(write_parts)
             for spec in lacking:
                 mirror.fetch(spec.folder, prune=True)
             _settle_divided([spec for spec in lacking if spec.file.section and not spec.unsplit])

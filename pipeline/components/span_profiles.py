@@ -19,11 +19,12 @@ from pipeline.validation import profiles
 from pipeline.validation.partial_statistics import PartialStatistics
 from pipeline.validation.profiles import Profile, profile_of, profile_of_statistics
 from pipeline.validation.row_hashes import checksum, count_sorted_repeats, row_hashes
-from pipeline.validation.statistics import Statistics
+from pipeline.validation.statistics import Statistics, statistics_of
 from trainer_module import atomic
-from trainer_module.dataset import GAP, Dataset, Shard, row_groups
+from trainer_module.dataset import GAP, Dataset, Shard, joined, row_groups
 
 _PROFILE_FILE = "profile.json"
+_MOST_ROWS_IN_MEMORY = 30_000
 _MOST_BYTES_ON_RECORD = 200_000
 
 
@@ -124,6 +125,8 @@ class SpanProfiles:
         if is_kept and not span.is_addition:
             return Statistics(combiner.statistics(map(kept_accumulators, folders)))
         names = [column.name for column in self._dataset.validated_columns if column.is_plain]
+        if sum(shard.rows for shard in self.shards_of(span)) <= _MOST_ROWS_IN_MEMORY:
+            return statistics_of(joined([rows.select(names) for rows in self._batches(span)]))
         total = combiner.create_accumulator()
         for rows in self._batches(span):
             total = combiner.add_input(total, rows.select(names))

@@ -9,18 +9,19 @@ import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
 from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import data_pipeline, load_bundle
+from pipeline.components.beam_pipelines import data_pipeline, load_bundle, pieces_in
 from pipeline.components.cached_stage import CachedStage, StageOutput
 from pipeline.examples.runs import runs_of
 from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
 from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
-from pipeline.validation.statistics import statistics_file
+from pipeline.validation.statistics import statistics_file, statistics_of
 from trainer_module import atomic
-from trainer_module.dataset import Dataset, Shard, bundles, row_groups
+from trainer_module.dataset import Dataset, Shard, bundles, joined, row_groups
 from trainer_module.errors import counted
 
 _ACCUMULATORS_FILE = "statistics.pickle"
+_WIDE_COLUMNS, _MOST_CELLS_IN_MEMORY = 64, 20_000_000
 _LARGE_ROWS, _ROWS_A_RUN = 20_000, 100_000
 
 
@@ -36,6 +37,13 @@ class StatisticsGen(CachedStage):
         examples = self.paths["examples"]
         dataset = Dataset.of_examples(examples)
         columns = [column.name for column in dataset.validated_columns if column.is_plain]
+        cells = len(columns) * sum(shard.rows for shard in dataset.shards)
+        if len(columns) > _WIDE_COLUMNS and cells <= _MOST_CELLS_IN_MEMORY:
+            for split in dataset.splits:
+                groups = row_groups(examples, dataset.shards_of(split))
+                rows = joined([group.load(columns) for group in groups])
+                _write(statistics_of(rows).proto, outputs["statistics"], split)
+            return StageOutput(counted(len(columns), "column"), details={"parts": []})
         recipe = [columns, own_code(__file__, "tensorflow-data-validation")]
         folders = {
             split: self._folders(dataset.shards_of(split), recipe) for split in dataset.splits
@@ -46,7 +54,8 @@ class StatisticsGen(CachedStage):
             (str(f), b) for f, own in lacking.items() for b in bundles(row_groups(examples, own))
         ]
         if work:
-            with data_pipeline(self.config.beam, len(work)) as pipeline:
+            pieces = pieces_in(examples, [shard for own in lacking.values() for shard in own])
+            with data_pipeline(self.config.beam, pieces) as pipeline:
                 _ = (
                     pipeline
                     | beam.Create(work)
@@ -56,9 +65,7 @@ class StatisticsGen(CachedStage):
                 )
         for split, own in folders.items():
             statistics = PartialStatistics().statistics(kept_accumulators(f) for f, _ in own)
-            target = statistics_file(outputs["statistics"], split)
-            target.parent.mkdir()
-            target.write_bytes(statistics.SerializeToString())
+            _write(statistics, outputs["statistics"], split)
         details = {
             "parts": [folder.name for folder, _ in parts],
             "shards": {own[0].file: folder.name for folder, own in parts if len(own) == 1},
@@ -75,6 +82,11 @@ class StatisticsGen(CachedStage):
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         splits = Dataset.of_examples(self.paths["examples"]).splits
         return {"statistics": {"split_names": json.dumps(splits)}}
+
+
+def _write(statistics: Any, folder: Path, split: str) -> None:
+    (target := statistics_file(folder, split)).parent.mkdir()
+    target.write_bytes(statistics.SerializeToString())
 
 
 def _keep(name: str, accumulators: Accumulators) -> None:

@@ -55,24 +55,17 @@ class Transform(CachedStage):
         return {"the examples": self.record_of("examples").fingerprint, **self._recipe}
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
-        graph, dataset, settings = outputs["transform_graph"], self._dataset, self.config.beam
-        scratch, target = graph.with_name("scratch"), for_libraries(graph, settings)
-        spans = self._spans()
+        graph, spans = outputs["transform_graph"], self._spans()
+        scratch = graph.with_name("scratch")
         lacking = [folder for folder in spans if not is_whole(folder, self.memo)]
-        for folder in lacking:
-            mirror.remove(folder)
-            atomic.remove_folder(folder)
-        pieces = pieces_in(self.paths["examples"], dataset.shards_of("train"))
-        context = tft_beam.Context(for_libraries(scratch, settings))
-        with data_pipeline(settings, pieces) as pipeline, context:
-            analysed = (
-                self._analyse_by_span(pipeline, spans, lacking)
-                if spans
-                else self._analyse(pipeline)
-            )
-            _ = analysed | tft_beam.WriteTransformFn(target)
-            raw_metadata = f"{target}/{tft.TFTransformOutput.RAW_METADATA_DIR}"
-            _ = _raw_metadata(dataset.used_columns) | tft_beam.WriteMetadata(raw_metadata, pipeline)
+        pieces = pieces_in(self.paths["examples"], self._dataset.shards_of("train"))
+        try:
+            self._write_graph(graph, scratch, spans, lacking, pieces)
+        except AssertionError as error:
+            # Beam's local runner stalls on three analyzers that each wait for the one before.
+            if "watermark-pending" not in str(error):
+                raise
+            self._write_graph(graph, scratch, spans, lacking, pieces=1)
         for folder in lacking:
             mirror.fetch(folder)
             seal(folder)
@@ -81,6 +74,34 @@ class Transform(CachedStage):
         features = self._task.after_analysis(graph)
         details = {"parts": [folder.name for folder in spans], "derived": self._derived()}
         return StageOutput(counted(len(features), "feature"), details=details)
+
+    def _write_graph(
+        self,
+        graph: Path,
+        scratch: Path,
+        spans: dict[Path, list[Shard]],
+        lacking: list[Path],
+        pieces: int,
+    ) -> None:
+        for folder in lacking:
+            mirror.remove(folder)
+            atomic.remove_folder(folder)
+        shutil.rmtree(graph)
+        graph.mkdir()
+        settings, columns = self.config.beam, self._dataset.used_columns
+        target, context = (
+            for_libraries(graph, settings),
+            tft_beam.Context(for_libraries(scratch, settings)),
+        )
+        with data_pipeline(settings, pieces) as pipeline, context:
+            analysed = (
+                self._analyse_by_span(pipeline, spans, lacking)
+                if spans
+                else self._analyse(pipeline)
+            )
+            _ = analysed | tft_beam.WriteTransformFn(target)
+            raw_metadata = f"{target}/{tft.TFTransformOutput.RAW_METADATA_DIR}"
+            _ = _raw_metadata(columns) | tft_beam.WriteMetadata(raw_metadata, pipeline)
 
     def _derived(self) -> list[dict[str, str]]:
         """For the report: each derived column, as the last rows of the train split have it."""

@@ -26,7 +26,7 @@ def _checked(url: str, info: ValidationInfo) -> str:
     if found := _FILE.fullmatch(url):
         return f"{found[1]}:///{from_config_folder(found[2], info)}"
     # A URL whose password comes from a variable stays unexpanded until it is used.
-    if re.fullmatch(r"\$\{\w+\}", url):
+    if re.fullmatch(r"\$\{\w+(:-[^}]*)?\}", url) and not has_password(url):
         return url
     bare = re.sub(r":\$\{\w+\}@", "@", re.sub(r"password=\$\{\w+\}", "", url))
     if has_password(bare):

@@ -1,7 +1,8 @@
 """Reads a group of input files, shares out its rows among the splits, and writes a part."""
 
+import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -39,7 +40,8 @@ from trainer_module.errors import DataError
 
 MOST_CLASSES = 10_000
 
-_GROUP_BYTES = 32 * 2**20
+_GROUP_BYTES, _BATCH_BYTES = 32 * 2**20, 4 * 2**20
+_MOST_WAITING_PIECES = 8
 _MOST_BAD_ROWS_TO_LIST = 1_000
 
 
@@ -64,27 +66,69 @@ class PartSpec:
         return self.files[0]
 
 
-def write_part(spec: PartSpec) -> None:
+def in_batches(specs: Sequence[PartSpec]) -> list[list[PartSpec]]:
+    """Small tables are read together, although each is a part of its own."""
+    batches: list[list[PartSpec]] = []
+    room = 0
+    for spec in specs:
+        may_join = spec.layout.needs.kind == "table" and not (spec.unsplit or spec.file.section)
+        size = sum(path.stat().st_size for path in spec.digests) if may_join else _BATCH_BYTES
+        if size >= room:
+            batches.append([])
+            room = _BATCH_BYTES
+        batches[-1].append(spec)
+        room -= size
+    return batches
+
+
+def write_parts(specs: Sequence[PartSpec]) -> None:
     """A refusal is written down, because Beam would retry an exception and then bury it."""
-    discard(spec.folder)
-    for path in [spec.unsplit] if spec.unsplit else spec.digests:
-        if not path.exists():  # On a worker of a cluster.
-            mirror.fetch(path)
+    for spec in specs:
+        discard(spec.folder)
+        for path in [spec.unsplit] if spec.unsplit else spec.digests:
+            if not path.exists():  # On a worker of a cluster.
+                mirror.fetch(path)
+    for spec, rows in zip(specs, _read_together(specs) or [None] * len(specs), strict=True):
+        try:
+            _write_part(spec, rows)
+        except DataError as refusal:
+            atomic.write_text(spec.folder / REFUSAL_FILE, str(refusal))
+        mirror.store(spec.folder, last=PART_FILE)
+
+
+def _read_together(specs: Sequence[PartSpec]) -> list[pa.RecordBatch] | None:
+    """The rows of each part, unless there is something to say of one part and not of another."""
+    files = [file for spec in specs for file in spec.files]
     try:
-        _write_part(spec)
-    except DataError as refusal:
-        atomic.write_text(spec.folder / REFUSAL_FILE, str(refusal))
-    mirror.store(spec.folder, last=PART_FILE)
+        chunk = next(specs[0].source.read(files, specs[0].layout), None) if specs[1:] else None
+    except DataError:
+        return None
+    if not chunk or chunk.owners is None or chunk.remarks.lines():
+        return None
+    rows = _with_keys(chunk, specs[0].layout)
+    ends = np.searchsorted(chunk.owners, np.cumsum([0, *(len(spec.files) for spec in specs)]))
+    return [rows[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _write_part(spec: PartSpec) -> None:
+def _with_keys(chunk: Chunk, layout: Layout) -> pa.RecordBatch:
+    # A key comes from the row as its file wrote it, so that no row changes its split.
+    keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
+    rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
+    if not chunk.places:
+        return rows
+    return with_origins(rows, chunk.files, chunk.owners, np.asarray(chunk.places(), np.int64))
+
+
+def _write_part(spec: PartSpec, rows: pa.RecordBatch | None) -> None:
     with atomic.writing_folder(spec.folder) as draft:
         with ExitStack() as files:
             writer = _Writer(spec, draft, files)
             if spec.unsplit:
                 writer.take_over(spec.unsplit)
-            else:
+            elif rows is None:
                 writer.read_input()
+            else:
+                writer.take(rows)
             part = writer.finish()
         if not (
             spec.unsplit or spec.file.section
@@ -134,17 +178,13 @@ class _Writer:
             self._remarks.add(chunk.remarks)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._spec.tolerates_bad_rows:
                 return
-            # A key comes from the row as its file wrote it, so that no row changes its split.
-            keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
-            rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
-            if chunk.places and chunk.file:
-                rows = with_origins(rows, chunk.file, np.asarray(chunk.places(), np.int64))
-            if layout.needs.label and (unlabelled := rows[self._label.name].null_count):
-                self._unlabelled += unlabelled
-                rows = rows.filter(rows[self._label.name].is_valid())
-            self._share_out(
-                rows.append_column(SOURCE, pa.repeat(self._spec.file.source, len(rows)))
-            )
+            self.take(_with_keys(chunk, layout))
+
+    def take(self, rows: pa.RecordBatch) -> None:
+        if self._spec.layout.needs.label and (unlabelled := rows[self._label.name].null_count):
+            self._unlabelled += unlabelled
+            rows = rows.filter(rows[self._label.name].is_valid())
+        self._share_out(rows.append_column(SOURCE, pa.repeat(self._spec.file.source, len(rows))))
 
     def take_over(self, unsplit: Path) -> None:
         for rows in batches_of(unsplit / f"{UNSPLIT}.parquet"):
@@ -192,6 +232,8 @@ class _Writer:
         # Groups of a fixed size, so that the result does not depend on how the file was chunked.
         earlier = [self._waiting[split]] if split in self._waiting else []
         waiting = pa.concat_tables([*earlier, pa.table(rows)])
+        if waiting[0].num_chunks > _MOST_WAITING_PIECES:
+            waiting = waiting.combine_chunks()
         while len(waiting) >= self._group_rows or waiting.nbytes >= _GROUP_BYTES:
             self._write(split, waiting[: self._group_rows])
             waiting = waiting[self._group_rows :]
@@ -203,11 +245,15 @@ class _Writer:
             if split not in self._origins:
                 path = self._folder / ORIGINS_FOLDER / f"{split}.parquet"
                 self._origins[split] = self._files.enter_context(origins_writer(path))
-            self._origins[split].write_batch(rows.select([FILE, PLACE]))
+            files = rows[FILE]
+            if len(files.dictionary) > 1:  # Most of them may be other parts' files.
+                files = files.dictionary_decode().dictionary_encode()
+            self._origins[split].write_batch(pa.record_batch({FILE: files, PLACE: rows[PLACE]}))
             rows = rows.drop_columns([FILE, PLACE])
         if split not in self._writers:
             path = self._folder / f"{split}.parquet"
-            self._writers[split] = self._files.enter_context(pq.ParquetWriter(path, rows.schema))
+            writer = pq.ParquetWriter(path, rows.schema, write_statistics=False)
+            self._writers[split] = self._files.enter_context(writer)
         self._writers[split].write_batch(rows)
         for column in self._spec.layout.columns:
             if column.type == "array":

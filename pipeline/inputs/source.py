@@ -37,7 +37,9 @@ class Chunk:
     """Of the cells in `raw`, as a `RawBatch` has them."""
     places: Callable[[], Sequence[int] | np.ndarray] | None = None
     """Each row's line in its file, unless the rows name their origin themselves."""
-    file: Path | None = None
+    files: Sequence[Path] = ()
+    owners: np.ndarray | None = None
+    """Each row's index among `files`, if there are several."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import shutil
+from functools import cache
 from importlib.metadata import Distribution, distributions
 
 from pipeline.code_digests import user_files, user_modules
@@ -19,18 +20,21 @@ def archive(config: Config, run: str) -> None:
     resolved = config.model_copy(
         update={"task": task, "train": train_settings(config.task, config.train)}
     )
-    packages = sorted(set(map(_requirement, distributions())), key=str.lower)
     with atomic.writing_folder(Root.of(config).archive(run)) as folder:
         settings = json.dumps(resolved.model_dump(mode="json"), indent=1, ensure_ascii=False)
         (folder / "config.json").write_text(settings, encoding="utf-8")
-        (folder / "packages.txt").write_text(
-            "\n".join([f"# Python {platform.python_version()}", *packages, ""])
-        )
+        (folder / "packages.txt").write_text(packages())
         for entry in user_files(*config.task.user_code(), config.components):
             for file in user_modules(entry):
                 copy = folder / "code" / file.relative_to(entry.parent)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
+
+
+@cache
+def packages() -> str:
+    installed = sorted(set(map(_requirement, distributions())), key=str.lower)
+    return "\n".join([f"# Python {platform.python_version()}", *installed, ""])
 
 
 def _requirement(package: Distribution) -> str:

@@ -8,13 +8,13 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urls
 from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig
 
 from pipeline.config.deployment import PASSWORD_VARIABLE
+from pipeline.metadata import tls_relay
 from pipeline.records.root import Root
 from trainer_module.errors import ConfigError, HeadraceError
 
 _SECONDS_TO_CONNECT = 20
 _POSTGRESQL_DEFAULTS = {"connect_timeout": str(_SECONDS_TO_CONNECT), "keepalives_idle": "30"}
-_POSTGRESQL_OPTIONS = ("sslmode", "sslcert", "sslkey", "sslrootcert", *_POSTGRESQL_DEFAULTS)
-_MYSQL_ERROR = b"\xff"
+_MYSQL_ERROR, _MYSQL_HAS_TLS = b"\xff", 0x08
 _WILL_PASS = re.compile(
     "starting up|shutting down|recovery|too many|slots|timeout|closed the connection|reset by|EOF"
 )
@@ -32,16 +32,20 @@ def connection_config(root: Root) -> ConnectionConfig:
     query, name = dict(parse_qsl(url.query)), unquote(url.path.strip("/"))
     login = {"host": url.hostname, "user": url.username and unquote(url.username)}
     if url.scheme == "mysql":
-        # Without the check of the certificate, the client goes on with a server that has no TLS.
-        tls = {"ca": query["ssl_ca"], "verify_server_cert": True} if "ssl_ca" in query else None
+        is_strict = query.get("ssl_verify_identity") == "true"
+        tls = (
+            {"ca": query["ssl_ca"], "verify_server_cert": is_strict} if "ssl_ca" in query else None
+        )
         address = {"port": _port(url), "database": name, "ssl_options": tls}
         return ConnectionConfig(mysql={**login, **address, "password": password})
+    if query.get("sslmode") in tls_relay.MODES:
+        try:
+            login["host"] = tls_relay.relay_folder(url.hostname or "", _port(url), query)
+        except OSError as error:
+            raise ConfigError(f"metadata: cannot read the files for TLS: {error}.") from None
     # ML Metadata pastes each value into libpq's connection string as it is, so they are quoted. It
-    # has no field for a timeout, so the options follow the port.
-    options = _POSTGRESQL_DEFAULTS | {
-        key: query[key] for key in _POSTGRESQL_OPTIONS if key in query
-    }
-    port = " ".join([str(_port(url)), *(f"{key}={_quoted(v)}" for key, v in options.items())])
+    # has no field for a timeout, so those options follow the port.
+    port = " ".join([str(_port(url)), *(f"{k}={v}" for k, v in _POSTGRESQL_DEFAULTS.items())])
     quoted = {key: _quoted(v) for key, v in {**login, "password": password}.items() if v}
     return ConnectionConfig(postgresql={**quoted, "port": port, "dbname": name})
 
@@ -57,6 +61,10 @@ def require_reachable(database: str) -> None:
     if greeting is not None and greeting[4:5] in (b"", _MYSQL_ERROR):
         cause = greeting[7:].decode(errors="replace") or "it closed the connection"
         raise HeadraceError(f"Cannot reach the metadata at {database}: {cause}.")
+    # The client would go on without TLS. The server's abilities follow its version's name.
+    has_tls = greeting and greeting[greeting.index(b"\0", 5) + 15] & _MYSQL_HAS_TLS
+    if greeting and "ssl_ca" in url.query and not has_tls:
+        raise ConfigError(f"The metadata at {database} is asked for over TLS, and has none.")
 
 
 def refusal(database: str, error: Exception) -> HeadraceError:
@@ -65,7 +73,7 @@ def refusal(database: str, error: Exception) -> HeadraceError:
     advice = f"Check the address, the user and ${PASSWORD_VARIABLE}."
     if url.scheme == "mysql":
         advice += " ML Metadata can only log in as a user with mysql_native_password"
-        advice += ", over TLS with a certificate for this host." if "ssl_ca" in url.query else "."
+        advice += ", and ssl_ca must have signed the certificate." if "ssl_ca" in url.query else "."
         return ConfigError(f"{start}. {advice}")
     cause = _without_password(_libpq_reason(url) or str(error)).strip().partition("\n")[0]
     if _WILL_PASS.search(cause):

@@ -1,5 +1,6 @@
 """Reads the runs of one root from ML Metadata."""
 
+import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import ml_metadata
 from ml_metadata.proto.metadata_store_pb2 import (
     Artifact,
     ArtifactType,
+    Context,
     Event,
     Execution,
     ExecutionType,
@@ -23,6 +25,7 @@ from trainer_module.locations import portable, resolved
 
 _UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
 _RUN = "pipeline_run"
+_MARK = "headrace_mark"
 
 
 class Store:
@@ -59,6 +62,37 @@ class Store:
                 execution.custom_properties[prefix + name].string_value = value
             self._store.put_executions([execution])
 
+    def mark(self, run: str, mark: str) -> None:
+        context = self._store.get_context_by_type_and_name(_RUN, run)
+        context.custom_properties[_MARK].string_value = mark
+        self._store.put_contexts([context])
+
+    def run_marked(self, mark: str) -> str | None:
+        query = f"type = '{_RUN}' AND custom_properties.{_MARK}.string_value = '{mark}'"
+        found = self._store.get_contexts(ml_metadata.ListOptions(filter_query=query))
+        return max(found, key=lambda context: context.id).name if found else None
+
+    def repeat(self, earlier: str, run: str, live: Path) -> None:
+        """Records what TFX would of a run that finds `earlier` cached, and its model live."""
+        store, old = self._store, self._store.get_context_by_type_and_name(_RUN, earlier)
+        context = Context(type_id=old.type_id, name=run)
+        (context.id,) = store.put_contexts([context])
+        stand_ins: dict[int, Artifact] = {}
+        for execution in self._executions(earlier):
+            stage, events = _stage_run(execution), store.get_events_by_execution_ids([execution.id])
+            used = {a.id: a for a in store.get_artifacts_by_id([e.artifact_id for e in events])}
+            pairs = []
+            for event in events:
+                artifact = stand_ins.get(event.artifact_id) or used[event.artifact_id]
+                if event.type == Event.OUTPUT and not stage.record:
+                    artifact = stand_ins[event.artifact_id] = _anew(artifact, stage.name, run, live)
+                pairs.append((artifact, Event(type=event.type, path=event.path)))
+            contexts = [c for c in store.get_contexts_by_execution(execution.id) if c.id != old.id]
+            again = _repeated(execution, stage, live)
+            _, ids, _ = store.put_execution(again, pairs, [*contexts, context])
+            for (artifact, _), artifact_id in zip(pairs, ids, strict=True):
+                artifact.id = artifact_id
+
     def record_release(self, action: str, model: Path, version: Path, **facts: str) -> None:
         """Records a promotion or a rollback as an execution from the model to the new version."""
         store = self._store
@@ -94,6 +128,39 @@ class Store:
         context = self._store.get_context_by_type_and_name(_RUN, run)
         found = self._store.get_executions_by_context(context.id) if context else []
         return sorted(found, key=lambda execution: execution.id)
+
+
+def _repeated(execution: Execution, stage: StageRun, live: Path) -> Execution:
+    facts = {"status": "cached", "summary": stage.record.summary} if stage.record else {}
+    if stage.name == "LiveModel":
+        facts = {"summary": f"version {live.name}", "folder": portable(live)}
+    elif stage.name == "Pusher":
+        summary = f"this model is live as version {live.name}"
+        facts = {"status": "skipped", "summary": summary, "verdict": "unchanged"}
+    values = {name: Value(string_value=text) for name, text in facts.items()}
+    return Execution(
+        type_id=execution.type_id,
+        name=str(uuid.uuid4()),
+        last_known_state=Execution.CACHED if stage.record else Execution.COMPLETE,
+        custom_properties={
+            **execution.custom_properties,
+            **values,
+            "seconds": Value(double_value=0),
+        },
+    )
+
+
+def _anew(artifact: Artifact, stage: str, run: str, live: Path) -> Artifact:
+    """The output of LiveModel or of the Pusher, which no cache keeps."""
+    facts = {"run": Value(string_value=run), "pushed": Value(int_value=0)}
+    if stage == "LiveModel":
+        del facts["pushed"]
+        facts |= {
+            "live_version": Value(int_value=int(live.name)),
+            "path": Value(string_value=portable(live)),
+        }
+    uri = portable(live) if stage == "LiveModel" else ""
+    return Artifact(type_id=artifact.type_id, uri=uri, state=Artifact.LIVE, custom_properties=facts)
 
 
 def _stage_run(execution: Execution) -> StageRun:

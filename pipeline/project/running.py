@@ -14,6 +14,7 @@ from pipeline.registry import versions
 from pipeline.registry.versions import Registry
 from pipeline.runners.results import RunResult
 from pipeline.runners.session import run_pipeline
+from pipeline.runners.unchanged import Shortcut
 from pipeline.trainings.cluster import is_follower, work_for_chief
 from pipeline.trainings.jobs import job_for
 from pipeline.trainings.origins import find_origin
@@ -92,5 +93,10 @@ def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
     with root.locked():
         watcher().log_to(root.logs / f"{run_id}.log")
         watcher().told(checked.heading)
+        shortcut = Shortcut(checked, options)
+        if result := shortcut.take(run_id):
+            return result
         watcher().stage_started("Loading TFX")
-        return run_pipeline(config, run_id, options)
+        result = run_pipeline(config, run_id, options)
+        shortcut.leave_mark(result)
+        return result

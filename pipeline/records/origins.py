@@ -1,5 +1,6 @@
 """Where each example came from. It is kept beside the shards, whose content alone is cached."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,12 @@ ORIGINS_FOLDER = "origins"
 _FILES = pa.dictionary(pa.int32(), pa.string())
 
 
-def with_origins(rows: pa.RecordBatch, file: Path, places: np.ndarray) -> pa.RecordBatch:
-    name = pa.DictionaryArray.from_arrays(np.zeros(len(rows), np.int32), [path_on_record(file)])
-    return rows.append_column(FILE, name).append_column(PLACE, pa.array(places, pa.int64()))
+def with_origins(
+    rows: pa.RecordBatch, files: Sequence[Path], owners: np.ndarray | None, places: np.ndarray
+) -> pa.RecordBatch:
+    owners = np.zeros(len(rows), np.int32) if owners is None else owners
+    names = pa.DictionaryArray.from_arrays(owners, list(map(path_on_record, files)))
+    return rows.append_column(FILE, names).append_column(PLACE, pa.array(places, pa.int64()))
 
 
 def origins_writer(path: Path) -> pq.ParquetWriter:

@@ -1,11 +1,14 @@
 """Puts a run's report together."""
 
 import logging
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from pipeline.gate.exhibits import EXHIBITS_FILE, Exhibits
 from pipeline.gate.slices import slice_name
@@ -17,13 +20,17 @@ from pipeline.records.reference import REFERENCE_FILE
 from pipeline.records.root import LAYOUT_FILE, Root
 from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.versions import Registry
-from pipeline.report import plots, sections
+from pipeline.report import sections
+from pipeline.storage.digests import value_digest
 from pipeline.storage.mirror import fetch, store
 from pipeline.validation.statistics import Statistics, statistics_file
 from trainer_module import atomic, damage
 from trainer_module.metrics.charts import Chart
 from trainer_module.progress import watcher
 from trainer_module.training.job import read_log
+
+_CHART = re.compile(r'<svg data-of="(\w+)".*?</svg>', re.DOTALL)
+_earlier_charts: dict[str, Markup] = {}
 
 _HEADLINES = {
     "pushed": "Pushed as version {run.version}",
@@ -71,7 +78,23 @@ def _write(path: Path, template: str, content: dict[str, Any]) -> Path:
 
 
 def _drawn(charts: Iterable[Chart]) -> list[tuple[str, str]]:
-    return [(chart.title, plots.chart_svg(chart)) for chart in charts]
+    return [(chart.title, _svg("chart_svg", chart)) for chart in charts]
+
+
+def reuse_charts(report: Path) -> None:
+    """Those of an earlier page, because Matplotlib takes a second to load and draw them."""
+    with suppress(OSError, ValueError):
+        found = _CHART.finditer(report.read_text(encoding="utf-8"))
+        _earlier_charts.update({chart[1]: Markup(chart[0]) for chart in found})
+
+
+def _svg(plot: str, *arguments: Any) -> Markup:
+    key = value_digest([plot, repr(arguments)])
+    if key in _earlier_charts:
+        return _earlier_charts[key]
+    from pipeline.report import plots
+
+    return Markup(str(getattr(plots, plot)(*arguments)).replace("<svg", f'<svg data-of="{key}"', 1))
 
 
 def _trends(root: Root, registry: Registry) -> list[Chart]:
@@ -107,7 +130,7 @@ def _on_the_model(run: Run) -> dict[str, Any]:
         pictures = sections.pictures(exhibits, evaluation)
         worst = list(sections.worst_rows(exhibits, evaluation, _examples(run)))
         if compared := sections.plotted_slices(verdict):
-            intervals = plots.intervals_svg(compared, verdict.metric, verdict.lower_is_better)
+            intervals = _svg("intervals_svg", compared, verdict.metric, verdict.lower_is_better)
     log = read_log(training) if training else []
     curves = sections.learning_curves(log, verdict.metric if verdict else None)
     return {

@@ -1,5 +1,6 @@
 """One run on this machine, from a checked config to its result."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -15,6 +16,9 @@ from pipeline.runners.results import RunResult
 from pipeline.storage.mirror import StorageError, fetch, fetch_log
 from pipeline.trainings.cluster import dismiss_workers
 from trainer_module.errors import HeadraceError
+from trainer_module.tasks.registry import BUILT_IN
+
+_UNUSED = ("IPython", "pymongo", "sklearn", "google.cloud.bigquery", "google.cloud.pubsub")
 
 
 def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
@@ -26,12 +30,13 @@ def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
 
         with dask_client(config.beam):  # And so is a scheduler.
             pass
-    from trainer_module.training.devices import connect
+    with _without_unused_libraries(config):
+        from trainer_module.training.devices import connect
 
-    connect(config.train)  # Before anything else uses TensorFlow, or takes long.
+        connect(config.train)  # Before anything else uses TensorFlow, or takes long.
 
-    from pipeline.components.dag import build_pipeline
-    from pipeline.runners.local import run_on_beam
+        from pipeline.components.dag import build_pipeline
+        from pipeline.runners.local import run_on_beam
 
     pipeline = build_pipeline(config, options)
     archive(config, run)
@@ -67,6 +72,19 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
         launch(compile_for_run(pipeline, run), name, root)
     stage = store.stages(run).get(name)
     return stage.verdict if stage else ""
+
+
+@contextmanager
+def _without_unused_libraries(config: Config) -> Iterator[None]:
+    """Keras, Beam and TFMA each load these if they can, for parts that only a user's code uses."""
+    has_user_code = config.components or config.beam.options or config.task.type not in BUILT_IN
+    hidden = [] if has_user_code else [name for name in _UNUSED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextmanager

@@ -50,7 +50,8 @@ class PostgreSql(Connection):
 
     def placeholder(self, name: str, value: Value) -> str:
         """COPY takes no parameters, so each value is bound to a setting of the transaction."""
-        kind = {date: "date", int: "bigint", str: "text"}[type(value)]
+        kind = {date: "date", int: "integer", str: "text"}[type(value)]
+        kind = "bigint" if isinstance(value, int) and value >= 2**31 else kind  # As for a literal.
         return f"(current_setting('headrace.{name}')::{kind})"
 
     def batches(self, query: str, values: Mapping[str, Value]) -> Batches:

@@ -36,6 +36,20 @@ def folder_digests(folder: Path, memo: "DigestMemo | None" = None) -> dict[str, 
     return {path.relative_to(folder).as_posix(): digest(path) for path in files}
 
 
+def settled_stamp(path: Path) -> tuple[int, ...] | None:
+    """What changes with the file's content. None if it is absent, or too new to be sure."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    has_settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NANOSECONDS
+    return (
+        (status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        if has_settled
+        else None
+    )
+
+
 def is_memo(content: Any) -> bool:
     """Whether this JSON value is what a `DigestMemo` saves."""
     return isinstance(content, dict) and all(
@@ -58,14 +72,11 @@ class DigestMemo:
         self._has_news = False
 
     def of(self, path: Path) -> str:
-        status = path.stat()
-        stamp = [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
-        known = self._known.get(str(path))
-        if known and known[:-1] == stamp:
+        stamp, known = settled_stamp(path), self._known.get(str(path))
+        if known and tuple(known[:-1]) == stamp:
             return known[-1]
-        has_settled = time.time_ns() - status.st_ctime_ns > _SETTLING_NANOSECONDS
         digest = file_digest(path)
-        if has_settled:
+        if stamp:
             self._known[str(path)] = [*stamp, digest]
             self._has_news = True
         return digest

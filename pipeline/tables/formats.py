@@ -1,10 +1,12 @@
 """Picks the reader for a file, by its first bytes where they tell, and else by its name."""
 
+import functools
 import re
 from pathlib import Path
 
 from pipeline.config.data import ReadOptions
 from pipeline.inputs.files import InputFile
+from pipeline.storage.digests import settled_stamp
 from pipeline.tables.delimited import DelimitedFile
 from pipeline.tables.json_documents import JsonDocument, is_a_document
 from pipeline.tables.json_lines import JsonLinesFile
@@ -21,8 +23,19 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 def open_input(file: InputFile, options: ReadOptions) -> TableFile:
     """With the columns that its folders give it."""
-    table = open_table(file.path, options)
+    stamp = settled_stamp(file.path) if file.path.suffix in (".csv", ".tsv") else None
+    table = (
+        _remembered(file.path, options.model_dump_json(), stamp)
+        if stamp
+        else open_table(file.path, options)
+    )
     return Partition(table, file.facts) if file.facts and table.names else table
+
+
+@functools.lru_cache(maxsize=2**15)
+def _remembered(path: Path, options: str, _stamp: tuple[int, ...]) -> TableFile:
+    """A run opens each file three times, and finding its header costs as much as reading it."""
+    return open_table(path, ReadOptions.model_validate_json(options))
 
 
 def open_table(path: Path, options: ReadOptions) -> TableFile:

@@ -13,7 +13,7 @@ from pipeline.inputs.source import FileGroup
 MOST_FILES_ALONE = 64
 """A part is also what is validated by itself, so this many files of a kind stay apart."""
 
-_SMALL_BYTES, _GROUP_BYTES = 2**20, 32 * 2**20
+_SMALL_BYTES, _GROUP_BYTES = 2**20, 8 * 2**20
 _FILES_A_GROUP = 512
 
 

@@ -1,11 +1,15 @@
 """Numbers as people write them: 1,234.5, 1.234,5, $12, 12% and (12)."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 _UNIT = r"(?:\p{Sc}|%|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR)\b)"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 _SIGNS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_PLAIN_FRACTION = re.compile(r"-?[0-9]{1,20}\.[0-9]+")
+_ONE_GROUP = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _LARGEST = 3e38  # Models compute in float32.
 
 
@@ -47,9 +51,11 @@ def decimal_mark_of(texts: pa.Array) -> str | None:
     """The mark under which more of the texts are numbers. None if they cannot tell."""
     marked = texts.filter(pc.match_substring_regex(texts, "[.,]"))
     # Of a column in which no value has a comma, a few values say as much as all.
-    marked = marked if pc.match_substring(marked, ",").true_count else marked[:200]
-    if not len(marked):
-        return None
+    if not pc.match_substring(marked, ",").true_count:
+        marked = marked[:200]
+        some = marked.to_pylist()
+        if all(map(_PLAIN_FRACTION.fullmatch, some)):  # The usual case, without Arrow's patterns.
+            return None if all(map(_ONE_GROUP.fullmatch, some)) else "."
     with_point, with_comma = (parse_numbers(marked, mark).null_count for mark in ".,")
     return None if with_point == with_comma else "." if with_point < with_comma else ","
 

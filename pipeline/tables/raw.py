@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -81,6 +82,10 @@ class TableFile(ABC):
 
     @abstractmethod
     def batches(self) -> Iterator[RawBatch]: ...
+
+    @cached_property
+    def has_rows(self) -> bool:
+        return any(len(batch.rows) or batch.malformed for batch in self.batches())
 
     def sections(self) -> list[Section]:
         """Of a large file. They depend on its content alone, so every runner gets the same."""

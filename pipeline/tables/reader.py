@@ -138,7 +138,9 @@ def _convert(
     if dropped.any():
         kept = np.flatnonzero(~dropped)
         rows, batch, hashed = rows.take(kept), batch.taken(kept), hashed and hashed.take(kept)
-    return Chunk(rows, bad_rows, batch.rows, remarks, hashed, batch.kinds, batch.places, file.path)
+    return Chunk(
+        rows, bad_rows, batch.rows, remarks, hashed, batch.kinds, batch.places, [file.path]
+    )
 
 
 def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Array:

@@ -20,6 +20,7 @@ from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.records.category_spelling import respelled
 from pipeline.records.layout import ColumnLayout, Layout
+from pipeline.storage.digests import settled_stamp
 from pipeline.tables.formats import open_input
 from pipeline.tables.groups import grouped
 from pipeline.tables.layouts import lay_out, training_spellings, typed_sample
@@ -29,10 +30,13 @@ from pipeline.tables.partitions import partitioned, values_in
 from pipeline.tables.raw import TableFile
 from pipeline.tables.reader import read, require_alike
 from pipeline.tables.sample import Sample, first_texts, sample_of
+from pipeline.tables.small_files import read_together
 from pipeline.tables.spellings import spellings_in
 from trainer_module.dataset import ColumnType
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
 from trainer_module.task_settings import Needs
+
+_latest: list[tuple[object, Survey]] = []
 
 
 class TableSource(Source):
@@ -45,9 +49,17 @@ class TableSource(Source):
     splits_by_rule_alone = True
 
     def survey(self, precedent: Precedent) -> Survey:
-        data, live, latest = self.data, precedent.live, precedent.latest
-        _require_table_settings(data)
+        """The check before a run has made the same survey that its ExampleGen needs."""
+        _require_table_settings(self.data)
         files, notes = self.find_files()
+        stamps = [settled_stamp(file.path) for file in files]
+        key = (self, precedent, files, notes, stamps)
+        if not (all(stamps) and _latest and _latest[0][0] == key):
+            _latest[:] = [(key, self._survey(precedent, files, list(notes)))]
+        return _latest[0][1]
+
+    def _survey(self, precedent: Precedent, files: list[InputFile], notes: list[str]) -> Survey:
+        data, live, latest = self.data, precedent.live, precedent.latest
         tables = list(map(self.open, files))
         require_alike(tables)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
@@ -92,12 +104,10 @@ class TableSource(Source):
 
         patterns = {key: pattern for key, pattern, _ in data_patterns(self.data)}
 
-        def has_rows(file: InputFile) -> bool:
-            return any(len(batch.rows) or batch.malformed for batch in self.open(file).batches())
-
         def find(pattern: str, key: str, is_span: bool) -> list[InputFile]:
             if is_span:
-                return list(filter(has_rows, partitioned(files_at(pattern), patterns[key])))
+                found = partitioned(files_at(pattern), patterns[key])
+                return [file for file in found if self.open(file).has_rows]
             return partitioned(matching_files(pattern, key), pattern)
 
         return input_files(self.data, find)
@@ -115,8 +125,9 @@ class TableSource(Source):
         return grouped(files, known, lambda file: self.open(file).sections())
 
     def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
-        for file in files:
-            yield from read(self.open(file), layout, section=file.section)
+        if files[0].section:
+            return read(self.open(files[0]), layout, section=files[0].section)
+        return read_together(list(map(self.open, files)), layout)
 
     def describe(self, found: Survey, task: str) -> str:
         goal = f"one of {len(found.classes)} classes" if found.classes else "a number"

@@ -1,13 +1,13 @@
 """Where TFDV's statistics are stored, and plain access to them. No TensorFlow here."""
 
+import itertools
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import statistics_pb2
-
-from trainer_module.durations import as_times
 
 
 def statistics_file(folder: Path, split: str) -> Path:
@@ -44,23 +44,56 @@ class Statistics:
 
 
 def statistics_of(rows: pa.RecordBatch) -> Statistics:
-    """As much of TFDV's statistics as drift is measured by, for rows that fit in memory."""
+    """Exact statistics in TFDV's form, of rows in memory.
+
+    TFDV itself takes about 10 ms a column to turn its sketches into them, however few the rows.
+    """
     dataset = (proto := statistics_pb2.DatasetFeatureStatisticsList()).datasets.add()
     dataset.num_examples = len(rows)
     for name, cells in zip(rows.schema.names, rows.columns, strict=True):
         values, column = cells.drop_null(), dataset.features.add(path={"step": [name]})
         if cells.type == pa.string():
             column.type, own = column.STRING, column.string_stats
-            counts = sorted(values.value_counts().to_pylist(), key=lambda entry: -entry["counts"])
-            for entry in counts[:1000]:
-                own.rank_histogram.buckets.add(label=entry["values"], sample_count=entry["counts"])
+            _describe_texts(values, own)
         else:
-            column.type, own = column.FLOAT, column.num_stats
-            edges = (
-                np.quantile(as_times(values), np.arange(1, 21) / 20, method="lower")
-                if len(values)
-                else []
-            )
-            own.histograms.add(type="QUANTILES", buckets=[{"high_value": edge} for edge in edges])
-        own.common_stats.num_non_missing = len(values)
+            is_float = pa.types.is_floating(cells.type)
+            column.type, own = column.FLOAT if is_float else column.INT, column.num_stats
+            numbers = values if is_float else values.cast(pa.int64())
+            _describe_numbers(numbers.to_numpy().astype(np.float64), own)
+        common = own.common_stats
+        common.num_non_missing = common.tot_num_values = len(values)
+        common.num_missing = cells.null_count
+        common.min_num_values = common.max_num_values = common.avg_num_values = min(len(values), 1)
     return Statistics(proto)
+
+
+def _describe_texts(values: pa.Array, own: statistics_pb2.StringStatistics) -> None:
+    counted = values.value_counts()
+    pairs = zip(
+        counted.field("counts").to_pylist(), counted.field("values").to_pylist(), strict=True
+    )
+    own.unique = len(counted)
+    own.avg_length = pc.mean(pc.binary_length(values)).as_py() or 0
+    for rank, (count, text) in enumerate(sorted(pairs, reverse=True)[:1000]):
+        if rank < 20:
+            own.top_values.add(value=text, frequency=count)
+        own.rank_histogram.buckets.add(
+            low_rank=rank, high_rank=rank, label=text, sample_count=count
+        )
+
+
+def _describe_numbers(values: np.ndarray, own: statistics_pb2.NumericStatistics) -> None:
+    by_width, buckets = (
+        own.histograms.add(type=kind).buckets for kind in ("STANDARD", "QUANTILES")
+    )
+    if len(values):
+        values = np.sort(values)
+        edges = values[np.arange(21) * (len(values) - 1) // 20].tolist()
+        own.min, own.median, own.max = edges[::10]
+        own.mean, own.std_dev, own.num_zeros = values.mean(), values.std(), (values == 0).sum()
+        for low, high in itertools.pairwise(edges):
+            buckets.add(low_value=low, high_value=high, sample_count=len(values) / 20)
+        ends = np.linspace(own.min, own.max, 11)
+        counts = np.diff([0, *np.searchsorted(values, ends[1:-1]), len(values)])
+        for (low, high), count in zip(itertools.pairwise(ends), counts, strict=True):
+            by_width.add(low_value=low, high_value=high, sample_count=count)

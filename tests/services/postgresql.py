@@ -18,7 +18,7 @@ PASSWORD = "it's a s3cret"
 
 @contextmanager
 def postgresql():
-    """Yields the port. The user is `ml`."""
+    """Yields the port. The user is `ml`, and the database `lineage` takes only TLS."""
     programs, port = max(Path("/usr/lib/postgresql").glob("*/bin")), free_port()
     owner = {"user": "postgres"} if os.getuid() == 0 else {}  # It refuses to run as root.
     with tempfile.TemporaryDirectory() as scratch:
@@ -31,6 +31,8 @@ def postgresql():
         subprocess.run(
             [*initdb, "-A", "scram-sha-256"], cwd=folder, check=True, capture_output=True, **owner
         )
+        rules = folder / "data/pg_hba.conf"
+        rules.write_text("hostnossl lineage all all reject\n" + rules.read_text())
         command = [programs / "postgres", "-D", "data", "-p", port, "-h", "127.0.0.1", "-k", folder]
         command += ["-l", f"--ssl_cert_file={certificate}", f"--ssl_key_file={key}", "--fsync=off"]
         with closing(Server(command, port, folder, **owner)):

@@ -58,7 +58,9 @@ def test_two_scheduled_runs_with_a_killed_trainer_and_the_monitor(tmp_path):
         tasks = rows("select run_id, task_id, state, try_number from task_instance")
 
     assert [kind for _, kind in runs] == ["scheduled", "scheduled"]
-    first, second = ({name: (state, n) for own, name, state, n in tasks if own == run} for run, _ in runs)
+    first, second = (
+        {name: (state, n) for own, name, state, n in tasks if own == run} for run, _ in runs
+    )
     assert first.pop("Trainer") == ("success", 2)
     assert set(first.values()) == set(second.values()) == {("success", 1)}
     assert "headrace_monitor" in second

@@ -47,33 +47,51 @@ def project(tmp_path_factory):
 
 def outcome(project, *overrides):
     metrics = project.run(*overrides).metrics
-    found = Statistics.read(project.output("StatisticsGen", "statistics/Split-train/FeatureStats.pb"))
+    found = Statistics.read(
+        project.output("StatisticsGen", "statistics/Split-train/FeatureStats.pb")
+    )
     numbers = [
         value
         for name, c in sorted(found.columns.items())
-        for value in (c.num_stats.mean, c.num_stats.std_dev, c.string_stats.unique, found.present(name))
+        for value in (
+            c.num_stats.mean,
+            c.num_stats.std_dev,
+            c.string_stats.unique,
+            found.present(name),
+        )
     ]
     setup = project.training()
     transformed = setup.examples.load(setup.examples.groups("test")[0]).preprocessed
     return metrics, numbers, transformed
 
 
-@pytest.mark.parametrize("is_local", [True, False])
-def test_branches_side_inputs_and_combiners_give_what_beam_itself_does(cluster, is_local):
+@pytest.mark.parametrize("runner", ["FnApiRunner", "inline", "Dask"])
+def test_branches_side_inputs_and_combiners_give_what_beam_itself_does(cluster, runner):
     def parity(number):
         yield beam.pvalue.TaggedOutput("odd", number) if number % 2 else number
 
-    with data_pipeline(Beam(options={} if is_local else cluster.options), 1) as pipeline:
-        split = pipeline | beam.Create(range(20)) | beam.FlatMap(parity).with_outputs("odd", main="even")
+    with data_pipeline(
+        Beam(options=cluster.options if runner == "Dask" else {}), 1 if runner == "inline" else 2
+    ) as pipeline:
+        split = (
+            pipeline
+            | beam.Create(range(20))
+            | beam.FlatMap(parity).with_outputs("odd", main="even")
+        )
         total = split.odd | beam.CombineGlobally(sum).with_fanout(3)
-        shifted = split.even | beam.Map(lambda n, by: (n % 3, n + by), beam.pvalue.AsSingleton(total))
+        shifted = split.even | beam.Map(
+            lambda n, by: (n % 3, n + by), beam.pvalue.AsSingleton(total)
+        )
         assert_that(shifted | beam.CombinePerKey(max), equal_to([(0, 118), (1, 116), (2, 114)]))
         sizes = shifted | beam.GroupByKey() | beam.MapTuple(lambda key, own: len(list(own)))
         assert_that((sizes, total) | beam.Flatten(), equal_to([4, 3, 3, 100]), label="sizes")
 
 
 def test_an_error_in_any_branch_fails_the_pipeline(cluster):
-    with pytest.raises(ZeroDivisionError), data_pipeline(Beam(options=cluster.options), 1) as pipeline:
+    with (
+        pytest.raises(ZeroDivisionError),
+        data_pipeline(Beam(options=cluster.options), 1) as pipeline,
+    ):
         numbers = pipeline | beam.Create([0, 1])
         _ = numbers | beam.Map(lambda n: 1 / n)
         _ = numbers | beam.Map(str)
@@ -81,14 +99,21 @@ def test_an_error_in_any_branch_fails_the_pipeline(cluster):
 
 def test_trials_and_predictions_are_made_on_the_workers(cluster, project):
     project.run("root=tuned", "tune.trials=3", *cluster.overrides)
-    assert {stage.name: stage.summary for stage in project.last.stages}["Tuner"].startswith("3 trials")
-    with distributed.Client(cluster.address) as client, distributed.get_task_stream(client) as tasks:
+    assert {stage.name: stage.summary for stage in project.last.stages}["Tuner"].startswith(
+        "3 trials"
+    )
+    with (
+        distributed.Client(cluster.address) as client,
+        distributed.get_task_stream(client) as tasks,
+    ):
         settings = [word for one in ("root=tuned", *cluster.overrides) for word in ("--set", one)]
         there = project.command("predict", "data.csv", "-o", "there.csv", *settings)
     assert there.returncode == 0, there.stderr
     assert any("predict" in task["key"] for task in tasks.data)
     assert project.command("predict", "data.csv", "-o", "here.csv", *settings[:2]).returncode == 0
-    pd.testing.assert_frame_equal(*(pd.read_csv(project.folder / f"{n}.csv") for n in ("here", "there")))
+    pd.testing.assert_frame_equal(
+        *(pd.read_csv(project.folder / f"{n}.csv") for n in ("here", "there"))
+    )
 
 
 def test_results_equal_the_local_run_s_although_a_worker_is_killed(cluster, project, monkeypatch):
@@ -119,7 +144,11 @@ def test_results_equal_the_local_run_s_although_a_worker_is_killed(cluster, proj
 
 def test_a_scheduler_that_cannot_be_reached_is_exit_1_and_is_named(tmp_path):
     address = f"tcp://127.0.0.1:{free_port()}"
-    options = {"runner": "DaskRunner", "dask_client_address": address, "dask_connection_timeout": "1"}
+    options = {
+        "runner": "DaskRunner",
+        "dask_client_address": address,
+        "dask_connection_timeout": "1",
+    }
     done = Project(tmp_path, customers(), beam={"options": options}).command("run")
     assert done.returncode == 1
     assert f"Cannot reach the Dask scheduler at {address}" in done.stderr

@@ -42,10 +42,15 @@ def test_a_run_is_recorded_over_tls(tmp_path, monkeypatch):
     certificate, key = certificate_in(tmp_path)
     tls = [f"--ssl-cert={certificate}", f"--ssl-key={key}", "--require-secure-transport=ON"]
     with mariadb(tmp_path, *tls) as url:
-        url = f"{url.replace('127.0.0.1', 'localhost')}?ssl_ca={certificate}"
+        url = f"{url}?ssl_ca={certificate}"
         project = Project(tmp_path, customers(), metadata=url)
         assert project.run().verdict == "pushed"
         assert [run.status for run in all_runs(project.last_root)] == ["pushed"]
+        (tmp_path / "other").mkdir()
+        with pytest.raises(ConfigError, match="must have signed"):
+            store_at(
+                tmp_path, url.replace(str(certificate), str(certificate_in(tmp_path / "other")[0]))
+            )
         monkeypatch.setenv(PASSWORD_VARIABLE, "wrong")
         with pytest.raises(ConfigError, match="mysql_native_password"):
             store_at(tmp_path, url)

@@ -13,6 +13,7 @@ from pipeline.sql.queries import run_query
 from tests.pipeline.sql.test_queries import rows_of
 from tests.services.postgresql import PASSWORD, cursor_on, postgresql
 from tests.services.programs import Relay, free_port
+from tests.serving import certificate_in
 from tests.support import REPOSITORY, Project, customers, headrace
 from trainer_module.errors import ConfigError
 
@@ -67,6 +68,15 @@ def test_a_wrong_or_misplaced_password_is_named_and_not_repeated(url, tmp_path):
     assert "s3cret" not in wrong.stderr + misplaced.stderr
 
 
+def test_an_unknown_certificate_is_a_bad_config_and_an_outage_is_not(url, port, tmp_path):
+    project = Project(tmp_path, customers(), metadata=url)
+    strict = url.replace("require", f"verify-full&sslrootcert={certificate_in(tmp_path)[0]}")
+    unknown = project.command("run", "--set", f"metadata={strict}")
+    assert (unknown.returncode, "certificate verify failed" in unknown.stderr) == (2, True)
+    away = project.command("run", "--set", f"metadata={url.replace(str(port), str(free_port()))}")
+    assert (away.returncode, "Cannot reach the metadata" in away.stderr) == (1, True)
+
+
 def test_the_databases_types_count(shop):
     key = "5b1f0c1e-0000-4000-8000-000000000001"
     query = f"""select '90210' as zip, 1.200::numeric as price, 0.1::real as rate,
@@ -93,7 +103,7 @@ def test_the_databases_types_count(shop):
     [
         ("select\nspnd from people", 'column "spnd" does not exist\nLINE 2'),
         ("select * from people a, people b", '2 columns named "spend"'),
-        ("select lo_create(0)", "read-only"),
+        ("select * from people for update", "read-only"),
         ("select 1 / (900000 - n) from generate_series(1, 900000) n", "division by zero"),
     ],
 )

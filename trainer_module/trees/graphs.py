@@ -50,8 +50,8 @@ class ForestGraph:
         is_missing, rows = tf.math.is_nan(features), tf.shape(features)[0]
         copies = [tf.where(is_missing, side * math.inf, features) for side in (-1, 1)]
         # Chunks of one size keep the memory flat, and the working set in the cache.
-        count = (rows + _CHUNK_ROWS - 1) // _CHUNK_ROWS
-        size = (rows + tf.maximum(count, 1) - 1) // tf.maximum(count, 1)
+        count = tf.maximum((rows + _CHUNK_ROWS - 1) // _CHUNK_ROWS, 1)
+        size = tf.maximum((rows + count - 1) // count, 1)  # No rows are padded to one.
         padded = tf.pad(tf.concat(copies, axis=1), [[0, count * size - rows], [0, 0]])
         chunks = tf.reshape(padded, [count, size, padded.shape[1] or 2 * features.shape[1]])
         sums = tf.map_fn(

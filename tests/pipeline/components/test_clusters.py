@@ -5,18 +5,23 @@ import shutil
 
 import pytest
 
+from pipeline.components import transform
 from pipeline.components.beam_pipelines import pipeline_options
 from pipeline.components.shipping import ShippedTask
 from pipeline.config.deployment import Beam
 from pipeline.examples.runs import runs_of
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, TINY_TASK, Project, customers, summary
 from trainer_module.dataset import Shard
 from trainer_module.tasks.registry import parse_settings, task_class
 
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [({"use_public_ips": "false"}, False), ({"no_use_public_ips": "true"}, False), ({"use_public_ips": "True"}, True)],
+    [
+        ({"use_public_ips": "false"}, False),
+        ({"no_use_public_ips": "true"}, False),
+        ({"use_public_ips": "True"}, True),
+    ],
 )
 def test_a_switch_can_be_turned_on_and_off(given, expected):
     options = pipeline_options(Beam(options={"runner": "DataflowRunner", **given}))
@@ -26,7 +31,9 @@ def test_a_switch_can_be_turned_on_and_off(given, expected):
 def test_a_task_reaches_a_worker_that_has_none_of_its_files(tmp_path):
     (folder := tmp_path / "code").mkdir()
     shutil.copy(REPOSITORY / "examples/own_task/quantile_task.py", folder / "shipped_base.py")
-    (folder / "mine.py").write_text("from shipped_base import QuantileTask\nclass Mine(QuantileTask): ...")
+    (folder / "mine.py").write_text(
+        "from shipped_base import QuantileTask\nclass Mine(QuantileTask): ..."
+    )
     shipped = ShippedTask.of(parse_settings({"type": f"{folder}/mine.py:Mine"}))
     assert shipped.settings.type == f"{folder}/mine.py:Mine"
     shutil.rmtree(folder)
@@ -34,8 +41,24 @@ def test_a_task_reaches_a_worker_that_has_none_of_its_files(tmp_path):
 
 
 def test_a_window_that_moves_on_keeps_all_but_its_outer_runs():
-    shards = [Shard(split="train", source="data", file=f"{n}", rows=10, span=f"{n}") for n in range(401)]
+    shards = [
+        Shard(split="train", source="data", file=f"{n}", rows=10, span=f"{n}") for n in range(401)
+    ]
     before, after = (runs_of(own, 300, lambda s: s.span) for own in (shards[:-1], shards[1:]))
     assert [shard for run in after for shard in run] == shards[1:]
     assert 4 < len(after) < 30
     assert len([run for run in after if run not in before]) <= 2
+
+
+def test_analyzers_that_wait_for_each_other_run_on_several_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(transform, "pieces_in", lambda *_: 2)
+    (tmp_path / "features.py").write_text(
+        "import tensorflow_transform as tft\n"
+        "def more(columns):\n"
+        "    scaled = tft.scale_to_z_score(columns['visits'])\n"
+        "    return {'above': scaled - tft.min(scaled)}\n"
+    )
+    project = Project(
+        tmp_path, customers(), task={**TINY_TASK, "preprocessing": "features.py:more"}
+    )
+    assert summary(project.run(through="Transform"), "Transform").endswith("features")

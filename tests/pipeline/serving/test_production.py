@@ -43,6 +43,7 @@ HEAD = b"POST /v1/models/model:predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d
 @pytest.fixture(scope="module")
 def pushed(tmp_path_factory):
     table = customers().assign(member=lambda t: t.index % 2 == 0, since="2024-03-25")
+    table["plan"] = table["plan"].replace("basic", "7")
     project = Project(tmp_path_factory.mktemp("production"), table, monitor={"id": "key"})
     project.run()
     return project

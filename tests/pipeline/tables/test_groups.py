@@ -7,6 +7,8 @@ from pipeline.inputs.files import InputFile
 from pipeline.tables import delimited, parquet, streams
 from pipeline.tables.formats import open_table
 from pipeline.tables.groups import MOST_FILES_ALONE, grouped
+from pipeline.tables.reader import read
+from pipeline.tables.small_files import read_together
 from tests.support import Project, customers
 from trainer_module.dataset import Dataset
 from trainer_module.errors import DataError
@@ -41,11 +43,10 @@ def test_the_sections_of_a_csv_give_its_rows_and_lines(tmp_path, small_sections,
     require_equal_in_sections(path, 3)
 
 
-def test_no_cut_is_made_after_a_stray_quote(tmp_path, small_sections):
+def test_a_stray_quote_does_not_lead_to_a_cut_inside_a_cell(tmp_path, small_sections):
     cells = ["plain"] * 300 + ['5" disk'] + ['"a\nb"'] * 600
     (path := tmp_path / "a.csv").write_text("n,text\n" + "".join(f"1,{c}\n" for c in cells))
     require_equal_in_sections(path, 2)
-    assert open_table(path, ReadOptions()).sections()[-1].first_place <= 302
 
 
 def test_the_sections_of_parquet_give_its_rows(tmp_path, small_sections):
@@ -74,3 +75,29 @@ def test_a_corrupt_file_among_many_small_ones_is_refused_by_name(tmp_path):
     project.write(customers(200, 1).eval("spend = spend * 1000"), "parts/040-late.csv")
     with pytest.raises(DataError, match="parts/040-late.csv"):
         project.run()
+
+
+@pytest.mark.parametrize("odd", ["1.5", '"2,5"', "oops", "#N/A", "1.200.000"])
+def test_small_files_read_together_give_what_each_gives_alone(tmp_path, odd):
+    project = Project(tmp_path, customers())
+    layout = project.check().survey.layout
+    for name, spend in (("a", "0.25"), ("b", odd), ("c", "3")):
+        (tmp_path / f"{name}.csv").write_text(
+            f"spend,plan,visits,churn\n\n{spend},pro,1,yes\n,,,\n1,plus,2,no\n"
+        )
+    files = [open_table(tmp_path / f"{name}.csv", ReadOptions()) for name in "abc"]
+
+    def told(chunks):
+        rows, bad = [], []
+        for chunk in chunks:
+            owners = [0] * len(chunk.rows) if chunk.owners is None else chunk.owners
+            rows += zip(
+                [chunk.files[n] for n in owners],
+                chunk.places(),
+                chunk.rows.to_pylist(),
+                strict=True,
+            )
+            bad += chunk.bad_rows
+        return rows, bad
+
+    assert told(read_together(files, layout)) == told(c for f in files for c in read(f, layout))

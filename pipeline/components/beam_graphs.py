@@ -1,16 +1,18 @@
-"""Hands the graph of a Beam pipeline to Dask, which schedules it.
+"""Turns a Beam pipeline into plain tasks, which Dask schedules or this process calls in turn.
 
 Beam's own `DaskRunner` computes only a pipeline's last branch, has no `ParDo` with several outputs,
 and brings all rows of a key together before it combines them. tf.Transform needs the first two, and
 large data the third. Only batch pipelines in the global window are translated.
 
 This module alone uses Beam's `DoFnRunner` and `SideInputMap`, which every runner is built on and
-which are not public. A test holds its results to those of Beam's local runner.
+which are not public. A test holds its results to those of Beam's `FnApiRunner`.
 """
 
+import operator
 import pickle
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -23,12 +25,13 @@ from apache_beam.transforms.sideinputs import SideInputMap
 from apache_beam.transforms.window import GlobalWindows
 
 from pipeline.config.deployment import Beam
-from pipeline.dask_clusters import dask_client, distributed, result_of
 
 _MERGED_AT_ONCE = 8
 
 Packed = bytes
 """What tasks pass on is pickled, so that a task which runs again finds its input unchanged."""
+Result = Any
+"""What a task returned, or Dask's future of that."""
 
 
 class DaskRunner(PipelineRunner):
@@ -36,36 +39,50 @@ class DaskRunner(PipelineRunner):
         self._settings = settings
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: object) -> PipelineResult:
+        from pipeline.dask_clusters import dask_client, result_of
+
         with dask_client(self._settings) as client:
-            graph = _Graph(client)
-            graph.add(pipeline.transforms_stack[0])
-            for future in graph.ends():
+            for future in _Graph(partial(client.submit, pure=False)).run(pipeline):
                 result_of(future)
         return PipelineResult(PipelineState.DONE)
 
 
-class _Step(NamedTuple):
-    """One output of a `ParDo`. Dask puts each future's result in its place."""
+class InlineRunner(PipelineRunner):
+    """For one batch of rows, on which Beam's own planning takes longer than the work."""
 
-    recipe: distributed.Future
+    def run_pipeline(self, pipeline: beam.Pipeline, options: object) -> PipelineResult:
+        _Graph(operator.call).run(pipeline)
+        return PipelineResult(PipelineState.DONE)
+
+
+class _Step(NamedTuple):
+    """One output of a `ParDo`."""
+
+    recipe: Result
     tag: str | None
-    side_inputs: list[list[distributed.Future]]
+    side_inputs: list[list[Result]]
 
 
 class _Partition(NamedTuple):
     """Its steps run in the task that uses their results, so rows stay on one worker."""
 
-    start: distributed.Future | Packed
+    start: Result
     steps: tuple[_Step, ...] = ()
 
 
 class _Graph:
-    def __init__(self, client: distributed.Client) -> None:
-        self._client = client
+    def __init__(self, submit: Callable[..., Result]) -> None:
+        self._submit = submit
         self._partitions: dict[beam.PCollection, list[_Partition]] = {}
         self._used: set[beam.PCollection] = set()
 
-    def add(self, node: AppliedPTransform) -> None:
+    def run(self, pipeline: beam.Pipeline) -> list[Result]:
+        """Returns the tasks whose results nothing reads, such as those that write files."""
+        self._add(pipeline.transforms_stack[0])
+        unread = [own for name, own in self._partitions.items() if name not in self._used]
+        return [self._submit(_run_to_the_end, *_plain(part)) for own in unread for part in own]
+
+    def _add(self, node: AppliedPTransform) -> None:
         kind = node.transform
         if isinstance(kind, beam.Create):
             made = [_Partition(pickle.dumps([value])) for value in kind.values]
@@ -83,15 +100,10 @@ class _Graph:
             return self._add_par_do(node)
         else:
             for part in node.parts:
-                self.add(part)
+                self._add(part)
             return None
         self._partitions.update(dict.fromkeys(node.outputs.values(), made))
         return None
-
-    def ends(self) -> list[distributed.Future]:
-        """The tasks whose results nothing reads, such as those that write files."""
-        unread = [own for name, own in self._partitions.items() if name not in self._used]
-        return [self._submit(_run_to_the_end, *_plain(part)) for own in unread for part in own]
 
     def _add_par_do(self, node: AppliedPTransform) -> None:
         kind, partitions = node.transform, self._inputs_of(node)
@@ -127,9 +139,6 @@ class _Graph:
             _Partition(self._submit(_run, *_plain(partition))) if partition.steps else partition
             for partition in self._partitions[collection]
         ]
-
-    def _submit(self, function: Any, *arguments: Any) -> distributed.Future:
-        return self._client.submit(function, *arguments, pure=False)
 
 
 def _plain(partition: _Partition) -> tuple[Any, list[list[Any]]]:
