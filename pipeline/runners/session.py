@@ -18,7 +18,7 @@ from pipeline.trainings.cluster import dismiss_workers
 from trainer_module.errors import HeadraceError
 from trainer_module.tasks.registry import BUILT_IN
 
-_UNUSED = ("IPython", "pymongo", "sklearn", "google.cloud.bigquery", "google.cloud.pubsub")
+_UNUSED = ("pymongo", "sklearn", "google.cloud.bigquery", "google.cloud.pubsub")
 
 
 def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
