@@ -1,6 +1,7 @@
 """Runs pipelines inside the benchmark's process, which spares each one the imports."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,3 +27,7 @@ def stage_folder(settings: dict[str, Any], folder: Path, result: RunResult, stag
     found = Store(Root(folder / "runs" / settings["name"])).stages(result.run)[stage].folder
     assert found
     return found
+
+
+if __name__ == "__main__":
+    print(run(json.loads(sys.argv[1]), Path.cwd(), sys.argv[2]).stages[-1].seconds)

@@ -1,58 +1,203 @@
-"""Requests a second of `headrace serve` with batching, and with one model call for each request."""
+"""`headrace serve` under single rows, beside a large request, and in a soak with bad clients."""
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import aiohttp
 import click
 import numpy as np
 import pandas as pd
+import psutil
 
-CONNECTIONS = 32
+from pipeline.project.starter import write_taxi_example
+
+CHECKOUT = Path(__file__).parents[1]
+LARGE = json.dumps({"inputs": {"fare": [12.5] * 900_000}}).encode()
 
 
-async def latencies(url: str, bodies: list[bytes], seconds: float) -> list[float]:
-    measured: list[float] = []
-    end = time.perf_counter() + seconds
+class Bench:
+    def __init__(self, work: Path, trainer: Path) -> None:
+        self.work = work
+        trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
+        data = {"path": str(trips), "label": "big_tipper", "ignore": ["tips"]}
+        config = {"name": "taxi", "data": data, "train": {"steps": 200}, "gate": {"tolerance": 0.2}}
+        (work / "taxi.yaml").write_text(json.dumps(config))
+        network = ["--set=task.learners=network"] if trainer == CHECKOUT else []
+        for seed in (0, 1):
+            self.start(trainer, "run", f"--set=train.seed={seed}", *network).communicate()
+        rows = pd.read_csv(trips, nrows=1000).drop(columns=["tips", "big_tipper"])
+        self.bodies = [
+            json.dumps({"instances": [r]}).encode()
+            for r in json.loads(rows.to_json(orient="records"))
+        ]
 
-    async def ask(session: aiohttp.ClientSession) -> None:
-        while (started := time.perf_counter()) < end:
-            async with session.post(url, data=bodies[len(measured) % len(bodies)]) as response:
-                await response.read()
-            measured.append(time.perf_counter() - started)
+    def start(self, checkout: Path, command: str, *options: str) -> subprocess.Popen[str]:
+        words = [sys.executable, "-m", "pipeline.cli.main", command, "taxi.yaml", *options]
+        env = {**os.environ, "PYTHONPATH": str(checkout)}
+        return subprocess.Popen(
+            words, cwd=self.work, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
 
-    async with aiohttp.ClientSession(raise_for_status=True) as session:
-        await asyncio.gather(*(ask(session) for _ in range(CONNECTIONS)))
-    return measured
+    @contextmanager
+    def serving(self, checkout: Path, *options: str) -> Iterator[tuple[str, int]]:
+        with self.start(checkout, "serve", "--port=0", *options) as server:
+            try:
+                (address,) = re.findall(
+                    r"http://[\d.:]+", server.stderr.readline() if server.stderr else ""
+                )
+                yield f"{address}/v1/models/taxi:predict", server.pid
+            finally:
+                server.terminate()
+
+    async def single_rows(
+        self, url: str, connections: int, seconds: float, pause: float = 0
+    ) -> list[float]:
+        """Over bare sockets, because the client shares the cores. Any failure is raised."""
+        measured: list[float] = []
+        end, place = time.perf_counter() + seconds, urlsplit(url)
+
+        async def ask() -> None:
+            reader, writer = await asyncio.open_connection(place.hostname, place.port)
+            while (started := time.perf_counter()) < end:
+                body = self.bodies[len(measured) % len(self.bodies)]
+                writer.write(head(url, len(body)) + body)
+                headers = await reader.readuntil(b"\r\n\r\n")
+                assert headers.startswith(b"HTTP/1.1 200"), headers
+                await reader.readexactly(int(re.findall(rb"content-length: (\d+)", headers)[0]))
+                measured.append(time.perf_counter() - started)
+                await asyncio.sleep(pause)
+            writer.close()
+
+        await asyncio.gather(*(ask() for _ in range(connections)))
+        return measured
+
+    def rate(self, url: str) -> float:
+        asyncio.run(self.single_rows(url, 32, 2))
+        return len(asyncio.run(self.single_rows(url, 32, 8))) / 8
+
+    def bare_call(self) -> float:
+        import tensorflow as tf
+
+        model = tf.saved_model.load(str(self.work / "runs/taxi/serving/2"))
+        call, seconds = model.signatures["serving_default"], []
+        row = {
+            name: tf.zeros([1], spec.dtype)
+            for name, spec in call.structured_input_signature[1].items()
+        }
+        for _ in range(1000):
+            started = time.perf_counter()
+            call(**row)
+            seconds.append(time.perf_counter() - started)
+        return float(np.median(seconds))
+
+
+def head(url: str, size: int) -> bytes:
+    return (
+        f"POST {urlsplit(url).path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
+    )
+
+
+async def status_of(url: str, body: bytes) -> int:
+    async with aiohttp.ClientSession() as session, session.post(url, data=body) as response:
+        await response.read()
+        return response.status
+
+
+async def beside_a_large_request(bench: Bench, url: str) -> float:
+    status, waits = await asyncio.gather(status_of(url, LARGE), bench.single_rows(url, 1, 8))
+    assert status == 200
+    return max(waits)
+
+
+async def soak(bench: Bench, url: str, pid: int, seconds: float) -> str:
+    place, events, memory = urlsplit(url), Counter[object](), list[float]()
+
+    async def hold(count: int, sent: bytes, wait: float) -> str:
+        writers = [
+            (await asyncio.open_connection(place.hostname, place.port))[1] for _ in range(count)
+        ]
+        for writer in writers:
+            writer.write(sent)
+        await asyncio.sleep(wait)
+        for writer in writers:
+            writer.transport.abort()
+        return "clients that leave or stall"
+
+    async def release() -> str:
+        is_push = events["new versions"] % 2
+        words = ["promote", "--reason=soak"] if is_push else ["rollback", "--to=1"]
+        process = bench.start(CHECKOUT, *words)
+        await asyncio.to_thread(process.communicate)
+        return "refused releases" if process.returncode else "new versions"
+
+    async def note_memory() -> str:
+        memory.append(psutil.Process(pid).memory_info().rss / 2**30)
+        return "samples"
+
+    async def again(action: Callable[[], Awaitable[object]], pause: float) -> None:
+        while True:
+            with suppress(aiohttp.ClientError):  # A refusal may cut the upload short.
+                outcome = await action()
+                events[outcome] += 1
+            await asyncio.sleep(pause)
+
+    others = asyncio.gather(
+        again(lambda: hold(300, b"", 12), 1),
+        again(lambda: hold(12, head(url, 2**25) + b" " * 2**23, 12), 10),
+        again(lambda: hold(1, head(url, len(LARGE)) + LARGE, 1), 10),
+        again(lambda: status_of(url, LARGE), 30),
+        again(
+            lambda: status_of(url, json.dumps({"inputs": {"fare": [1] * 2_000_000}}).encode()), 15
+        ),
+        again(lambda: status_of(url, b'{"instances": [{"fair": 1}]}'), 1),
+        again(release, 20),
+        again(note_memory, 2),
+    )
+    good = await bench.single_rows(url, 4, seconds, pause=0.02)
+    others.cancel()
+    with suppress(asyncio.CancelledError):
+        await others
+    peaks = [f"{max(part):.2f}" for part in np.array_split(memory, 5)]
+    return f"{len(good):,} good requests, none failed. {dict(events)}. Peak GB by fifth: {peaks}"
 
 
 @click.command()
-@click.argument("config", type=click.Path(exists=True, path_type=Path))
-@click.argument("rows", type=click.Path(exists=True, path_type=Path))
-@click.option("--seconds", default=10.0, show_default=True)
-def main(config: Path, rows: Path, seconds: float) -> None:
-    """CONFIG has a pushed model, and ROWS is a CSV file for it. Each request has one row."""
-    records = json.loads(pd.read_csv(rows, nrows=1000).to_json(orient="records"))
-    bodies = [json.dumps({"instances": [record]}).encode() for record in records]
-    rates = []
-    for name, options in (("One call a request", ["--max-batch", "1"]), ("Batched", [])):
-        command = [sys.executable, "-m", "pipeline.cli.main", "serve", str(config), "--port", "0"]
-        with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as server:
-            try:
-                (url,) = re.findall(r"http\S+", server.stderr.readline() if server.stderr else "")
-                asyncio.run(latencies(url, bodies, 1))
-                measured = asyncio.run(latencies(url, bodies, seconds))
-            finally:
-                server.terminate()
-        rates.append(len(measured) / seconds)
-        median, slow = np.percentile(measured, [50, 99]) * 1000
-        print(f"{name}: {rates[-1]:,.0f} a second, median {median:.0f} ms, p99 {slow:.0f} ms")
-    print(f"Ratio: {rates[1] / rates[0]:.1f}")
+@click.option(
+    "--release",
+    type=click.Path(exists=True, resolve_path=True, path_type=Path),
+    help="An earlier checkout to compare with. It trains the network.",
+)
+@click.option("--soak-minutes", default=10.0, show_default=True)
+def main(release: Path | None, soak_minutes: float) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), release or CHECKOUT)
+        with bench.serving(CHECKOUT) as (url, _):
+            print(f"32 connections: {bench.rate(url):,.0f} a second")
+            alone = np.median(asyncio.run(bench.single_rows(url, 1, 4)))
+            wait = asyncio.run(beside_a_large_request(bench, url))
+            print(
+                f"Beside 900,000 rows, the longest wait: {wait:.2f} s"
+            )
+        print(f"One row: {1000 * alone:.2f} ms; the bare call: {1000 * bench.bare_call():.2f} ms")
+        with bench.serving(CHECKOUT, "--set=monitor.id=key") as (url, _):
+            print(f"With the prediction log: {bench.rate(url):,.0f} a second", flush=True)
+        if release:
+            with bench.serving(release) as (url, _):
+                print(f"The earlier checkout: {bench.rate(url):,.0f} a second", flush=True)
+        if soak_minutes:
+            with bench.serving(CHECKOUT, "--set=monitor.id=key") as (url, pid):
+                print(asyncio.run(soak(bench, url, pid, 60 * soak_minutes)))
 
 
 if __name__ == "__main__":

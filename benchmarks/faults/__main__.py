@@ -15,10 +15,15 @@ from benchmarks.faults.harness import Harness
 )
 @click.option("--seed", default=0, show_default=True)
 @click.option("--only", multiple=True, help="A kind of fault.")
-def main(count: int, seed: int, only: tuple[str, ...]) -> None:
+@click.option(
+    "--small-disk",
+    type=click.Path(exists=True, resolve_path=True, path_type=Path),
+    help="An empty file system of about 100 MB, which is worked in and filled.",
+)
+def main(count: int, seed: int, only: tuple[str, ...], small_disk: Path | None) -> None:
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:
-        harness = Harness(Path(scratch), seed)
+        harness = Harness(Path(scratch), seed, small_disk)
         for fault in itertools.islice(itertools.cycle(only or harness.faults), count):
             try:
                 print(f"survived: {fault}, {harness.inject(fault)}", flush=True)

@@ -4,7 +4,9 @@ import json
 import re
 import shutil
 import signal
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,23 +17,54 @@ from benchmarks.faults.commands import Action, Command, Trigger
 from pipeline.records.verdict import Verdict
 from pipeline.registry.versions import STAGES_ON_RECORD, VERDICT_FILE, Registry
 
+TREES = {"boosters": ["lightgbm"], "rounds": 20, "learning_rate": 0.3, "folds": 3}
 CONFIG = {
     "name": "small",
     "root": "root",
     "data": {"path": "data.csv", "label": "label"},
-    "task": {"layers": [8], "members": 1, "embedding_size": 2, "bins": 2},
+    "task": {"layers": [8], "members": 1, "embedding_size": 2, "bins": 2, "trees": TREES},
     "train": {"steps": 60, "learning_rate": 0.03, "validate_every": 20, "checkpoint_every": 20},
     "gate": {"tolerance": 0.2},
+    "monitor": {"id": "x"},
 }
 RUN, ROLLBACK = ["run", "small.yaml"], ["rollback", "small.yaml"]
+TUNE, REFIT = [*RUN, "--set=tune.trials=3"], [*RUN, "--set=train.refit=true"]
+PREDICT = ["predict", "small.yaml", "data.csv", "-o", "out.csv"]
+FAILING_COMPONENT = """
+from tfx.dsl.component.experimental.annotations import InputArtifact
+from tfx.dsl.component.experimental.decorators import component
+from tfx.types.standard_artifacts import Model
+
+@component
+def Audit(model: InputArtifact[Model]):
+    raise OSError("the audit is down")
+
+def components(channels):
+    return [Audit(model=channels["model"])]
+"""
+# Someone else's files, in the places where Headrace writes and clears up.
+PLANTED = [
+    f"{folder}/notes.txt"
+    for folder in (
+        ".",
+        "root",
+        "root/parts",
+        "root/training/cats",
+        "root/artifacts/Trainer",
+        "root/serving",
+        "root/predictions/2",
+    )
+]
 ANYWHERE = "/root/(parts|artifacts|training|serving)/"
 
 
 class Harness:
     """Each fault starts from two pushed versions, and new data that would make a third."""
 
-    def __init__(self, work: Path, seed: int) -> None:
-        self.folder, self._start = work / "project", work / "start"
+    def __init__(self, work: Path, seed: int, small_disk: Path | None = None) -> None:
+        """Without `small_disk`, which is filled, a full disk is a limit on the size of files."""
+        self.folder, self._start = (small_disk or work) / "project", work / "start"
+        self._small_disk, self._operations = small_disk, dict[str, list[str]]()
         self._random = np.random.default_rng(seed)
         self._registry = Registry(self.folder / "root" / "serving")
         self.folder.mkdir(parents=True)
@@ -40,8 +73,11 @@ class Harness:
             self._write_data(version)
             self._require(Command(self.folder, RUN), 0, f"Pushed version {version}")
         self._write_data(3)
+        (self.folder / "audit.py").write_text(FAILING_COMPONENT)
+        for name in PLANTED:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(name)
         shutil.copytree(self.folder, self._start)
-        self._operations = {words[0]: self._operations_of(words) for words in (RUN, ROLLBACK)}
         self.faults: dict[str, Callable[[], str]] = {
             **{
                 f"kill in {s}": partial(self._kill, RUN, rf"/{s}/\.partial")
@@ -50,6 +86,11 @@ class Harness:
             "kill in a checkpoint": partial(self._kill, RUN, r"/checkpoints/\.partial"),
             "kill in a push": partial(self._kill, RUN, r"/serving/\.partial"),
             "kill in a rollback": partial(self._kill, ROLLBACK, r"/serving/\.partial"),
+            "kill in the trees": partial(self._kill, RUN, r"/trees/\.partial"),
+            "kill in a search": partial(self._kill, TUNE, r"/parts/\w+/\.partial.*\.json"),
+            "kill in a refit": partial(self._kill, REFIT, r"/Refit\w+/\.partial"),
+            "kill in the prediction log": partial(self._kill, PREDICT, r"/predictions/.*\.partial"),
+            "failing component": self._failing_component,
             "full disk": self._full_disk,
             "read-only root": self._read_only,
             "input rewritten": self._rewritten_input,
@@ -63,23 +104,44 @@ class Harness:
         self._reset()
         happened = self.faults[fault]()
         self._require_good_live_model()
-        self._require(Command(self.folder, ROLLBACK if "rollback" in fault else RUN), 0, "")
+        words = {"kill in a rollback": ROLLBACK, "kill in a search": TUNE, "kill in a refit": REFIT}
+        self._require(Command(self.folder, words.get(fault, RUN)), 0, "")
         self._require_good_live_model()
         assert len(self._registry.versions()) >= 3, "The command did not finish its work."
         self._require(Command(self.folder, ["runs", "small.yaml"]), 0, "pushed")
+        for name in (*PLANTED, "small.yaml", "audit.py"):
+            path = self.folder / name
+            assert path.exists() and path.read_bytes() == (self._start / name).read_bytes(), name
         return happened
 
     def _kill(self, words: list[str], paths: str) -> str:
         trigger = self._trigger("kill", words, paths)
         self._require(Command(self.folder, words, trigger), -signal.SIGKILL, "")
-        if words == RUN:
+        if words[0] == "run":
             self._require(Command(self.folder, ["runs", "small.yaml"]), 0, "interrupted")
         return f"at operation {trigger.at}"
 
     def _full_disk(self) -> str:
-        trigger = self._trigger("fill the disk", RUN, ANYWHERE + r"(.*/)?\.partial")
-        self._require(Command(self.folder, RUN, trigger), 1, "no room to write")
-        return f"from operation {trigger.at}"
+        action: Action = "pause" if self._small_disk else "fill the disk"
+        trigger = self._trigger(action, RUN, ANYWHERE + r"(.*/)?\.partial")
+        command = Command(self.folder, RUN, trigger)
+        if not self._small_disk:
+            self._require(command, 1, "no room to write")
+            return f"from operation {trigger.at}"
+        command.wait_for_pause()
+        with tempfile.TemporaryFile(dir=self._small_disk, buffering=0) as filler:
+            with suppress(OSError):
+                while filler.write(bytes(2**16)):
+                    pass
+            command.go_on()
+            self._require(command, 1, "no room to write")
+        return f"from operation {trigger.at}, on a file system that is full"
+
+    def _failing_component(self) -> str:
+        command = Command(self.folder, [*RUN, "--set=components=audit.py:components"])
+        self._require(command, 1, "the audit is down")
+        assert len(self._registry.versions()) == 2, "The model was pushed without its audit."
+        return "not pushed"
 
     def _read_only(self) -> str:
         paths = [self.folder / "root", *(self.folder / "root").rglob("*")]
@@ -126,22 +188,22 @@ class Harness:
         return f"at operation {trigger.at}"
 
     def _trigger(self, action: Action, words: list[str], paths: str) -> Trigger:
-        count = sum(bool(re.search(paths, path)) for path in self._operations[words[0]])
+        if (key := " ".join(words)) not in self._operations:
+            self._operations[key] = self._operations_of(words)
+        count = sum(bool(re.search(paths, path)) for path in self._operations[key])
         return Trigger(action, paths, int(self._random.integers(count)) + 1)
 
     def _operations_of(self, words: list[str]) -> list[str]:
-        self._reset()
         command = Command(self.folder, words, Trigger("count", re.escape(str(self.folder))))
         self._require(command, 0, "")
+        self._reset()
         return re.findall("^operation (.*)", command.printed, re.MULTILINE)
 
     def _require_good_live_model(self) -> None:
         live = self._registry.live()
         assert live and live.record and live.is_intact, "The live version is damaged."
         assert live.record.action == "promoted" or Verdict.read(live.folder / VERDICT_FILE).passed
-        self._require(
-            Command(self.folder, ["predict", "small.yaml", "data.csv", "-o", "out.csv"]), 0, ""
-        )
+        self._require(Command(self.folder, PREDICT), 0, "")
 
     def _require(self, command: Command, code: int, message: str) -> None:
         ended = command.wait()

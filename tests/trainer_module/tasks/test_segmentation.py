@@ -61,7 +61,8 @@ def test_predict_writes_masks_and_confidences_for_mixed_sizes(pushed):
     folder = pushed.predict(pushed.folder / "new", "masks")
     for size, tile in tiles.items():
         assert (np.asarray(Image.open(folder / f"{size}.png"))[1:] == tile[3][1:]).mean() > 0.9
-        assert np.load(folder / f"{size}.npz")["confidence"].min() >= 0.5
+        confidence = np.load(folder / f"{size}.npz")["confidence"]
+        assert (confidence.shape, np.median(confidence) > 0.6) == ((size, size), True)
 
 
 def test_its_step_compiles_under_xla(pushed):

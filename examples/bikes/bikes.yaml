@@ -1,0 +1,15 @@
+# Bikes an hour, a week ahead, held against the same hour of last week.
+# Put hour.csv, from UCI's bike sharing data (Fanaee-T and Gama), beside this file.
+name: bikes
+data:
+  query: hours.sql
+  label: cnt
+  split: {time: hour, eval: 14d, test: 28d}
+task:
+  objective: poisson
+train:
+  refit: true
+gate:
+  baseline: last_week
+  metric: rmse
+  slices: [workingday]
