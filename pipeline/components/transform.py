@@ -153,14 +153,14 @@ class Transform(CachedStage):
 
     def _analyse(self, pipeline: beam.Pipeline) -> Any:
         batches = self._batches(pipeline, self._dataset.shards_of("train"), "")
-        function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset)
+        function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset, self._task)
         return (batches, _adapter(self._dataset.used_columns)) | tft_beam.AnalyzeDataset(function)
 
     def _analyse_by_span(
         self, pipeline: beam.Pipeline, spans: dict[Path, list[Shard]], lacking: list[Path]
     ) -> Any:
         """With tf.Transform's analyzer cache, so that only new spans are read."""
-        function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset)
+        function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset, self._task)
         adapter = _adapter(self._dataset.used_columns)
         base = for_libraries(self.root.parts, self.config.beam)
         keys = {analyzer_cache.DatasetKey(folder.name): folder for folder in spans}
@@ -182,9 +182,9 @@ class Transform(CachedStage):
 class _Preprocessing:
     """tf.Transform sends the function to its workers, and each of them makes the task anew."""
 
-    def __init__(self, shipped: ShippedTask, dataset: Dataset) -> None:
+    def __init__(self, shipped: ShippedTask, dataset: Dataset, task: Task | None = None) -> None:
         self._arguments = shipped, dataset
-        self._function = preprocessing_fn(create_task(shipped.settings, dataset))
+        self._function = preprocessing_fn(task or create_task(shipped.settings, dataset))
 
     def __call__(self, inputs: Tensors) -> Tensors:
         return self._function(inputs)

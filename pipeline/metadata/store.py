@@ -68,8 +68,8 @@ class Store:
         self._store.put_contexts([context])
 
     def run_marked(self, mark: str) -> str | None:
-        query = f"type = '{_RUN}' AND custom_properties.{_MARK}.string_value = '{mark}'"
-        found = self._store.get_contexts(ml_metadata.ListOptions(filter_query=query))
+        runs = self._store.get_contexts_by_type(_RUN)
+        found = [run for run in runs if run.custom_properties[_MARK].string_value == mark]
         return max(found, key=lambda context: context.id).name if found else None
 
     def repeat(self, earlier: str, run: str, live: Path) -> None:

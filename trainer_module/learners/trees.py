@@ -1,5 +1,6 @@
 """The learner of boosted trees. A linear model reads the texts for them."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -227,7 +228,7 @@ class TreeLearner:
             except (FileNotFoundError, BadZipFile, EOFError, ValueError):
                 seed = (self._seed * 100 + member) % 2**31
                 boosting = Boosting(
-                    booster, goals[index], self._settings, rows, seed, cores // workers
+                    booster, goals[index], self._settings, rows, seed, cores if booster == "catboost" else cores // workers
                 )
             found = fit(boosting, member)
             with atomic.writing_file(path) as draft:
@@ -239,8 +240,12 @@ class TreeLearner:
         if done := len(list(self._folder.glob("[!.]*.npz"))):
             watcher().noted(f"Resumed with {done} of {len(work)} models of trees.")
         fits: dict[tuple[Booster, int], list[Fit]] = {key: [] for key in bags}
+        # CatBoost fits one model at a time, so each of those gets all cores.
+        alone, together = ([job for job in work if (job[0] == "catboost") is wanted] for wanted in (True, False))
+        work = together + alone
         with ThreadPoolExecutor(workers) as pool:
-            for number, found in enumerate(pool.map(lambda job: kept(*job), work)):
+            fitted = itertools.chain(pool.map(lambda job: kept(*job), together), itertools.starmap(kept, alone))
+            for number, found in enumerate(fitted):
                 fits[work[number][:2]].insert(0, found)
                 watcher().advanced(
                     number + 1, len(work), f"trees, model {number + 1} of {len(work)}"

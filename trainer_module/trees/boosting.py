@@ -1,6 +1,7 @@
 """Fits one model with LightGBM or CatBoost."""
 
 import math
+import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ TWEEDIE_POWER = 1.5
 _MOST_TREES = 6_000  # Of one model, which grows a tree for each class in every round.
 _CATBOOST_LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "l2": "RMSE"}
 _MOST_CATBOOST_CLASSES = 12
+_ONE_CATBOOST_AT_A_TIME = threading.Lock()  # Its global state crashes a process otherwise.
 
 
 class Rows(NamedTuple):
@@ -64,8 +66,10 @@ class Boosting:
         is_plain = len(np.unique(train.target)) >= max(self.goal.width, 2) and _varies(
             train.features
         )
-        fit = self._catboost if self.booster == "catboost" and is_plain else self._lightgbm
-        return fit(train, held_out, rounds or most)
+        if self.booster == "catboost" and is_plain:
+            with _ONE_CATBOOST_AT_A_TIME:
+                return self._catboost(train, held_out, rounds or most)
+        return self._lightgbm(train, held_out, rounds or most)
 
     @property
     def _rate(self) -> float:
