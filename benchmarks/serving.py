@@ -186,9 +186,7 @@ def main(release: Path | None, soak_minutes: float) -> None:
             print(f"32 connections: {bench.rate(url):,.0f} a second")
             alone = np.median(asyncio.run(bench.single_rows(url, 1, 4)))
             wait = asyncio.run(beside_a_large_request(bench, url))
-            print(
-                f"Beside 900,000 rows, the longest wait: {wait:.2f} s"
-            )
+            print(f"Beside 900,000 rows, the longest wait: {wait:.2f} s")
         print(f"One row: {1000 * alone:.2f} ms; the bare call: {1000 * bench.bare_call():.2f} ms")
         with bench.serving(CHECKOUT, "--set=monitor.id=key") as (url, _):
             print(f"With the prediction log: {bench.rate(url):,.0f} a second", flush=True)

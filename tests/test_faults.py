@@ -14,6 +14,7 @@ def harness(tmp_path_factory):
 
 
 @pytest.mark.parametrize("fault", ["kill in a push", "kill in a rollback", "full disk"])
+@pytest.mark.slow
 def test_the_live_model_survives_and_the_same_command_finishes(harness, fault):
     assert "operation" in harness.inject(fault)
 

@@ -13,6 +13,8 @@ FRAMEWORKS |= {f"tensorflow_{name}" for name in ("transform", "data_validation",
 # Each takes a good part of a second, or belongs to an extra.
 LIBRARIES = {"boto3", "botocore", "google", "pandas", "matplotlib", "sklearn", "scipy", "openpyxl"}
 LIBRARIES |= {"chardet", "deltalake", "duckdb", "IPython", "keras_hub", "huggingface_hub", "kfp"}
+LIBRARIES |= {"adbc_driver_postgresql", "catboost", "distributed", "lightgbm", "optuna", "grpc"}
+LIBRARIES |= {"prometheus_client"}  # It reads the environment when it is imported.
 
 
 @cache

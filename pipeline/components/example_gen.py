@@ -149,7 +149,13 @@ class ExampleGen(CachedStage):
 
     def _identity(self, file: InputFile) -> list[Any]:
         content = [[portable(path), self.digests[path]] for path in file.paths]
-        return [content, file.source, file.split, file.facts, file.section]
+        return [
+            content,
+            file.source,
+            file.split,
+            file.facts,
+            *([file.section] if file.section else []),
+        ]
 
     def _spec(self, group: FileGroup) -> PartSpec:
         given, tolerates = self.survey.given_splits, self.config.data.max_bad_rows > 0

@@ -59,6 +59,7 @@ def project(tmp_path_factory):
     return Project(folder, customers(), task=PROBE, gate={"floors": {"hits": 0.6}}, **settings)
 
 
+@pytest.mark.slow
 def test_a_killed_trainer_is_retried_and_resumes_within_one_run(airflow, project):
     (once := project.folder / "once").touch()
     tasks, printed = airflow.run(
@@ -88,6 +89,7 @@ def test_a_rejected_model_is_a_skipped_push(airflow, project):
     ]
 
 
+@pytest.mark.slow
 def test_a_users_component_is_a_task_that_can_veto(airflow, project):
     own = f"components={REPOSITORY}/tests/pipeline/components/own_components.py:own"
     tasks, printed = airflow.run(project, own, AUDIT="no")

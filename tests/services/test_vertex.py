@@ -3,6 +3,8 @@ import shutil
 from contextlib import closing
 
 import pytest
+from google.api_core.exceptions import TooManyRequests
+from google.auth.exceptions import RefreshError
 from google.cloud import aiplatform_v1
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
@@ -10,7 +12,9 @@ from kfp.pipeline_spec import pipeline_spec_pb2
 from pipeline.config.config import Config
 from pipeline.config.deployment import Vertex as Settings
 from pipeline.config.loader import load
+from pipeline.config.placement import vertex_problems
 from pipeline.runners.vertex_spec import pipeline_job
+from pipeline.vertex.clients import states
 from pipeline.vertex.training import worker_pools
 from tests.services.programs import upload
 from tests.services.vertex_stand_in import Vertex
@@ -139,3 +143,29 @@ def test_accelerators_and_dataflow_reach_their_specs(project):
     compiled = Config.from_json(text)
     assert ("{{" in text, compiled.data.ignore) == (False, ("{{$.x}}",))
     assert compiled.beam.options["temp_location"] == ("gs://bucket/root/.dataflow",)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "problem"),
+    [
+        ("{machine_type: ct6e-standard-4t}", "v6e"),
+        ("{machine_type: ct5lp-hightpu-4t, tpu_topology: 4x4}", "several hosts"),
+    ],
+)
+def test_a_tpu_that_cannot_train_is_refused(project, trainer, problem):
+    config = load(project.path, ["vertex.trainer=", f"vertex.trainer={trainer}"]).config
+    assert problem in "".join(map(str, vertex_problems(config)))
+
+
+def test_polling_outlasts_a_quota_and_a_token_that_expired():
+    answers = iter([TooManyRequests("quota"), RefreshError("token"), "JOB_STATE_SUCCEEDED"])
+
+    def get(name, timeout, retry):
+        def attempt():
+            if isinstance(answer := next(answers), Exception):
+                raise answer
+            return aiplatform_v1.CustomJob(name=name, state=answer)
+
+        return retry(attempt)()
+
+    assert [job.state.name for job in states(get, "job")] == ["JOB_STATE_SUCCEEDED"]

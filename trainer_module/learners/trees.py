@@ -228,7 +228,12 @@ class TreeLearner:
             except (FileNotFoundError, BadZipFile, EOFError, ValueError):
                 seed = (self._seed * 100 + member) % 2**31
                 boosting = Boosting(
-                    booster, goals[index], self._settings, rows, seed, cores if booster == "catboost" else cores // workers
+                    booster,
+                    goals[index],
+                    self._settings,
+                    rows,
+                    seed,
+                    cores if booster == "catboost" else cores // workers,
                 )
             found = fit(boosting, member)
             with atomic.writing_file(path) as draft:
@@ -241,10 +246,14 @@ class TreeLearner:
             watcher().noted(f"Resumed with {done} of {len(work)} models of trees.")
         fits: dict[tuple[Booster, int], list[Fit]] = {key: [] for key in bags}
         # CatBoost fits one model at a time, so each of those gets all cores.
-        alone, together = ([job for job in work if (job[0] == "catboost") is wanted] for wanted in (True, False))
+        alone, together = (
+            [job for job in work if (job[0] == "catboost") is wanted] for wanted in (True, False)
+        )
         work = together + alone
         with ThreadPoolExecutor(workers) as pool:
-            fitted = itertools.chain(pool.map(lambda job: kept(*job), together), itertools.starmap(kept, alone))
+            fitted = itertools.chain(
+                pool.map(lambda job: kept(*job), together), itertools.starmap(kept, alone)
+            )
             for number, found in enumerate(fitted):
                 fits[work[number][:2]].insert(0, found)
                 watcher().advanced(

@@ -42,7 +42,6 @@ class Network:
         self.predict = tf.function(task.for_tracing(self._predict))
 
         self.sample = _without_source(examples.prepared(examples.first_row))
-        task.batch_size = settings.batch_size
         self.learning_rate = recipe.LearningRate(settings, total_steps)
         task.loss_function = recipe.build_loss(settings)
         self.model = build_model(

@@ -28,6 +28,7 @@ class Setup:
         self.writes_checkpoints = devices.is_chief or not job.shares_folder
         self.plan = Plan.of(settings, dataset)
         self.task = task = create_task(parse_settings(job.task), dataset)
+        task.batch_size = settings.batch_size
         self.preprocessor = Preprocessor(job.transform_graph, dataset)
         recency = None
         if settings.half_life and job.time:

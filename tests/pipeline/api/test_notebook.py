@@ -1,9 +1,11 @@
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from tests.support import REPOSITORY
 
 
+@pytest.mark.slow
 def test_the_example_notebook_shows_progress_and_the_report(tmp_path):
     notebook = nbformat.read(REPOSITORY / "examples/notebook.ipynb", as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

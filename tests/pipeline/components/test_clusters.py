@@ -13,6 +13,8 @@ from pipeline.examples.runs import runs_of
 from tests.support import REPOSITORY, TINY_TASK, Project, customers, summary
 from trainer_module.dataset import Shard
 from trainer_module.tasks.registry import parse_settings, task_class
+from trainer_module.train_settings import ACCELERATOR_VARIABLE
+from trainer_module.training.devices import detect
 
 
 @pytest.mark.parametrize(
@@ -62,3 +64,8 @@ def test_analyzers_that_wait_for_each_other_run_on_several_batches(tmp_path, mon
         tmp_path, customers(), task={**TINY_TASK, "preprocessing": "features.py:more"}
     )
     assert summary(project.run(through="Transform"), "Transform").endswith("features")
+
+
+@pytest.mark.parametrize("ordered", ["gpu", "tpu"])
+def test_a_machine_that_was_ordered_with_an_accelerator_never_falls_back(ordered):
+    assert detect({ACCELERATOR_VARIABLE: ordered}, has_gpu=lambda: False) == ordered

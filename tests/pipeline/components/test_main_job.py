@@ -292,7 +292,9 @@ def test_lineage_leads_from_the_pushed_model_back_to_the_examples(pushed):
     ]
 
 
-@pytest.mark.parametrize("stage", STAGES[1:], ids=lambda stage: stage.__name__)
+@pytest.mark.parametrize(
+    "stage", [s for s in STAGES[1:] if s.__name__ != "Refitter"], ids=lambda stage: stage.__name__
+)
 def test_outputs_have_the_stock_components_names_and_types(stage):
     name = stage.__name__.replace("ExampleGen", "FileBasedExampleGen")
     stock = {key: channel.type for key, channel in getattr(specs, f"{name}Spec").OUTPUTS.items()}

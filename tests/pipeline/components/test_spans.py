@@ -7,6 +7,7 @@ import tensorflow as tf
 import tensorflow_data_validation as tfdv
 import tensorflow_transform as tft
 
+from pipeline.components import statistics_gen, transform
 from pipeline.components.beam_pipelines import local_pipeline
 from pipeline.validation.partial_statistics import OPTIONS, as_lists
 from pipeline.validation.statistics import Statistics
@@ -17,7 +18,16 @@ DATA = {"path": "days/{SPAN}.csv", "window": 3, "label": "churn"}
 
 
 @pytest.fixture(scope="module")
-def slid(tmp_path_factory):
+def large_spans():
+    """Only large spans are cached by themselves."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transform, "LEAST_CACHED_ROWS", 100)
+        patch.setattr(statistics_gen, "_LARGE_ROWS", 1)
+        yield
+
+
+@pytest.fixture(scope="module")
+def slid(tmp_path_factory, large_spans):
     """A window that has moved on by one span, and the files that were then read."""
     project, read = Project(tmp_path_factory.mktemp("spans"), data=DATA), set()
     for day in (1, 2, 3, 4):

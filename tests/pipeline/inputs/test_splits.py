@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from pipeline.config.data import Split
+from pipeline.config.data import Data, Split
 from pipeline.inputs import splits
 from pipeline.tables.row_keys import row_keys
 from tests.support import batch
@@ -60,6 +60,6 @@ def test_shares_are_met_and_folds_partition_the_rest():
 def test_a_split_by_time_has_no_overlap_and_no_empty_part(moments):
     assume(len(set(moments)) >= 3)
     times = np.array(moments, float)
-    chosen = splits.by_time(times, splits.time_starts(times, Split()))
-    train, evaluation, test = (times[chosen == index] for index in range(3))
+    chosen = splits.by_time(times, splits.time_borders(times, Data(path="a.csv")))
+    train, evaluation, test = (times[chosen[name]] for name in ("train", "eval", "test"))
     assert train.max() < evaluation.min() <= evaluation.max() < test.min()

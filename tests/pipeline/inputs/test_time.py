@@ -10,6 +10,7 @@ from pipeline.config.data import Data
 from pipeline.config.loader import load
 from pipeline.inputs.windows import spans_in_window
 from pipeline.project.backtesting import backtest
+from pipeline.records.verdict import VERDICT_FILE, Verdict
 from tests.support import Project, customers, summary
 from trainer_module.errors import ConfigError
 
@@ -65,10 +66,9 @@ def test_the_candidate_is_held_against_a_baseline_column_that_is_no_feature(tmp_
         "train.half_life=20d", "gate.baseline=oracle", "data.ignore=[day, old_score]"
     )
     assert result.verdict == "rejected"
-    assert any(
-        "in plan=" in reason and "f1" in reason and "baseline" in reason
-        for reason in result.reasons
-    )
+    assert "is worse than the baseline's 1" in result.reasons[0]
+    verdict = Verdict.read(project.output("Evaluator", "blessing") / VERDICT_FILE)
+    assert [own.live["f1"] for own in verdict.outside] == [1] * 4
 
 
 def test_recent_rows_decide_when_they_count_more(tmp_path):
@@ -79,6 +79,7 @@ def test_recent_rows_decide_when_they_count_more(tmp_path):
     assert project.run("train.half_life=3d", through="Evaluator").metrics["auc"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_backtest_scores_each_period_with_what_came_before(tmp_path):
     project = project_of(tmp_path)
     table = pd.read_csv(tmp_path / "data.csv")

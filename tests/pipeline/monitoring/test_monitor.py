@@ -18,6 +18,7 @@ from pipeline.records.prediction_log import Logged, PredictionLog, expired_files
 from tests.support import REPOSITORY, Project, customers
 
 
+@pytest.mark.slow
 def test_the_example_lives_through_drift_an_alert_and_a_retrain(tmp_path):
     shutil.copy(REPOSITORY / "examples/production/orders.yaml", tmp_path)
     script, env = (

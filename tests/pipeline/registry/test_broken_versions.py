@@ -15,6 +15,8 @@ from pipeline.registry.receipts import in_serving_folder
 from pipeline.registry.versions import VERSION_FILE, BrokenVersionError, Registry
 from pipeline.releases.rollback import abandon_live, choose_target, roll_back
 from pipeline.serving.loaded_versions import LoadedVersions
+from pipeline.serving.metrics import Metrics
+from pipeline.serving.servable import Observers
 from trainer_module.errors import ConfigError
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
@@ -86,6 +88,7 @@ def test_the_only_version_is_restored_from_its_run_as_the_message_says(released)
     assert released.registry.live().fingerprint == released.registry.versions()[0].fingerprint
 
 
+@pytest.mark.slow
 def test_a_lost_serving_folder_stops_runs_until_its_version_is_abandoned(released):
     shutil.rmtree(released.registry.folder)
     refused = released.command("run")
@@ -124,6 +127,7 @@ def test_a_lost_rollback_does_not_bring_back_the_model_that_it_withdrew(released
     assert (live.number, live.record.copy_of, live.record.withdrawn) == (4, 1, ["bad"])
 
 
+@pytest.mark.slow
 def test_without_receipts_ml_metadata_tells_what_was_live_and_withdrawn(released):
     registry = released.registry
     second = released.run("train.seed=1", "gate.tolerance=0.5")
@@ -171,7 +175,7 @@ def test_a_version_that_someone_else_put_there_is_live_and_may_go_again(released
 def test_a_server_keeps_the_model_whose_folder_is_lost_or_damaged(released):
     second, shelf = (
         push_another(released.registry, "second"),
-        LoadedVersions(released.registry, print),
+        LoadedVersions(released.registry, print, Observers(Metrics())),
     )
     shelf.refresh()
     for damage in (lambda: cut(second.folder / VERSION_FILE), lambda: shutil.rmtree(second.folder)):

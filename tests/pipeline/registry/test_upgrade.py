@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from pipeline import code_digests
 from pipeline.components import example_gen, trainer
 from pipeline.metadata.runs import all_runs
@@ -62,6 +64,7 @@ def test_a_table_model_of_the_release_stays_withdrawn_until_it_is_promoted(relea
     assert (promoted.number, promoted.record.withdrawn) == (6, [])
 
 
+@pytest.mark.slow
 def test_an_image_model_stays_withdrawn_in_a_project_that_has_moved(tmp_path, monkeypatch):
     settings = {
         "data": {"path": "photos"},

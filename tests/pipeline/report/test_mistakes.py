@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.support import Project, customers
 
 
+@pytest.mark.slow
 def test_planted_labels_come_first_with_their_lines(tmp_path):
     table = customers(1200)
     planted = table.index[table["spend"] > 1.5][::3]

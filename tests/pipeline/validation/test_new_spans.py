@@ -55,7 +55,7 @@ def project(trained):
 def test_a_healthy_day_passes_in_silence_and_only_it_is_read(project, monkeypatch):
     hashed, row_hashes = [], profiles.row_hashes
     project.write(day(5), "days/5.csv")
-    assert validate(project) == "Read 1 of 5 files; the rest were cached."
+    assert validate(project).split("\ntrain ")[0] == "Read 1 of 5 files; the rest were cached."
     monkeypatch.setattr(profiles, "row_hashes", lambda r: hashed.append(len(r)) or row_hashes(r))
     validate(project, "validation.drift=block")
     assert hashed == []

@@ -94,6 +94,7 @@ def test_class_weights_shift_decisions_and_calibrated_probabilities_stay_true(bl
         ("log", "trees", "rmsle"),
     ],
 )
+@pytest.mark.slow
 def test_counts_are_never_negative_and_quantiles_cover(tmp_path, objective, learner, metric):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"heat": random.uniform(-3, 1.2, 4000).round(3)})

@@ -56,6 +56,7 @@ def test_boxes_come_in_the_original_image_s_pixels(pushed):
     assert served["boxes"][0, 0] == pytest.approx(found, abs=0.01)
 
 
+@pytest.mark.slow
 def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
 

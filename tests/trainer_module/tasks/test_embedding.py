@@ -58,13 +58,15 @@ def test_the_bank_and_its_clusters_survive_a_resume(pushed, tmp_path):
     loop.run(is_resumed=True)
     ours, theirs = (Checkpoint.load(c.path(120)).arrays for c in (Checkpoints(tmp_path), unbroken))
     assert (ours[BANK] != start.arrays[BANK]).any()
-    assert all((ours[name] == theirs[name]).all() for name in theirs)
+    assert [name for name in theirs if (ours[name] != theirs[name]).any()] == []
+    assert np.int32 not in {array.dtype.type for array in ours.values()}  # A GPU cannot hold it.
 
 
 def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
 
 
+@pytest.mark.slow
 def test_it_trains_on_two_replicas_without_labels(tmp_path):
     random = np.random.default_rng(0)
     for index in range(80):
@@ -78,6 +80,7 @@ def test_it_trains_on_two_replicas_without_labels(tmp_path):
     assert np.linalg.norm(bank, axis=1) == pytest.approx(np.ones(len(bank)), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_its_backbone_starts_a_frozen_classifier(pushed, tmp_path):
     task = {
         "type": "image_classification",

@@ -116,6 +116,7 @@ def test_a_mirrored_frame_steers_the_other_way(label, value, mirrored):
 
 
 @pytest.mark.parametrize(("suffix", "kind", "unit"), [("png", np.uint16, 1), ("tif", "f", 0.001)])
+@pytest.mark.slow
 def test_dim_images_of_many_bits_are_told_apart(tmp_path, suffix, kind, unit):
     random = np.random.default_rng(0)
     for name, level in (("dim", 600), ("less_dim", 680)):

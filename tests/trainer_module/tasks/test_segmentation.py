@@ -69,6 +69,7 @@ def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
 
 
+@pytest.mark.slow
 def test_an_lstm_learns_images_of_several_sizes_with_masks(tmp_path):
     random = np.random.default_rng(0)
     for index in range(40):

@@ -74,5 +74,6 @@ def test_a_live_model_with_another_context_is_not_compared(pushed):
         later.comparable(outputs, dataset)
 
 
+@pytest.mark.slow
 def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf

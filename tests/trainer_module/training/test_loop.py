@@ -139,7 +139,7 @@ def test_a_keras_loss_replaces_the_task_s(tabular):
 )
 def test_a_recipe_that_cannot_work_is_refused(probe, settings, message):
     with pytest.raises(SettingError, match=message):
-        Setup(probe.job(**settings))
+        _ = Setup(probe.job(**settings)).validator
 
 
 def test_training_stops_when_the_monitored_metric_stops_improving(probe):

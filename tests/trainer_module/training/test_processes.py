@@ -108,6 +108,7 @@ def assert_equal_to_one_device(project):
         np.testing.assert_allclose(distributed[name], values, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_logical_devices_train_the_weights_of_one(one_device):
     done = one_device.command("train", "--set", "train.cpu_replicas=2", "--set", "train.xla=true")
     assert done.returncode == 0, done.stderr
@@ -115,6 +116,7 @@ def test_two_logical_devices_train_the_weights_of_one(one_device):
     assert_equal_to_one_device(one_device)
 
 
+@pytest.mark.slow
 def test_two_workers_share_each_batch_agree_and_export_once(one_device):
     cluster = {"worker": [f"127.0.0.1:{portpicker.pick_unused_port()}" for _ in range(2)]}
     workers = []
