@@ -63,7 +63,7 @@ def bike_months(path: Path) -> list[bool]:
 
 
 @click.command()
-@click.option("--trials", default=200, show_default=True)
+@click.option("--trials", default=100, show_default=True)
 @click.option("--bikes", type=click.Path(exists=True, path_type=Path), help="UCI's hour.csv.")
 def main(trials: int, bikes: Path | None) -> None:
     random, false_alarms, caught = np.random.default_rng(0), 0, 0

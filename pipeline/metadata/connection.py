@@ -3,6 +3,8 @@
 import os
 import re
 import socket
+import ssl
+import struct
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig
@@ -15,6 +17,7 @@ from trainer_module.errors import ConfigError, HeadraceError
 _SECONDS_TO_CONNECT = 20
 _POSTGRESQL_DEFAULTS = {"connect_timeout": str(_SECONDS_TO_CONNECT), "keepalives_idle": "30"}
 _MYSQL_ERROR, _MYSQL_HAS_TLS = b"\xff", 0x08
+_MYSQL_ASK_FOR_TLS = struct.pack("<HxBIIB23x", 32, 1, 0x8A00, 2**24, 45)
 _WILL_PASS = re.compile(
     "starting up|shutting down|recovery|too many|slots|timeout|closed the connection|reset by|EOF"
 )
@@ -55,16 +58,30 @@ def require_reachable(database: str) -> None:
     url = urlsplit(database)
     try:
         with socket.create_connection((url.hostname, _port(url)), _SECONDS_TO_CONNECT) as server:
-            greeting = server.recv(256) if url.scheme == "mysql" else None
+            if url.scheme == "mysql":
+                _greet_mysql(server, database, dict(parse_qsl(url.query)).get("ssl_ca"))
     except OSError as error:
         raise HeadraceError(f"Cannot reach the metadata at {database}: {error}.") from None
-    if greeting is not None and greeting[4:5] in (b"", _MYSQL_ERROR):
-        cause = greeting[7:].decode(errors="replace") or "it closed the connection"
-        raise HeadraceError(f"Cannot reach the metadata at {database}: {cause}.")
-    # The client would go on without TLS. The server's abilities follow its version's name.
-    has_tls = greeting and greeting[greeting.index(b"\0", 5) + 15] & _MYSQL_HAS_TLS
-    if greeting and "ssl_ca" in url.query and not has_tls:
+
+
+def _greet_mysql(server: socket.socket, database: str, authority: str | None) -> None:
+    """ML Metadata's client would take any certificate, or go on without TLS."""
+    greeting = server.recv(256)
+    if greeting[4:5] in (b"", _MYSQL_ERROR):
+        raise ConnectionError(greeting[7:].decode(errors="replace") or "it closed the connection")
+    if not authority:
+        return
+    # The server's abilities follow its version's name.
+    if not greeting[greeting.index(b"\0", 5) + 15] & _MYSQL_HAS_TLS:
         raise ConfigError(f"The metadata at {database} is asked for over TLS, and has none.")
+    try:
+        context = ssl.create_default_context(cafile=authority)
+        context.check_hostname = False
+        server.sendall(_MYSQL_ASK_FOR_TLS)
+        context.wrap_socket(server).close()
+    except (FileNotFoundError, ssl.SSLError) as error:
+        problem = f"ssl_ca must have signed the certificate of {database}"
+        raise ConfigError(f"{problem}: {error}") from None
 
 
 def refusal(database: str, error: Exception) -> HeadraceError:
@@ -72,8 +89,7 @@ def refusal(database: str, error: Exception) -> HeadraceError:
     url, start = urlsplit(database), f"Cannot open the metadata at {database}"
     advice = f"Check the address, the user and ${PASSWORD_VARIABLE}."
     if url.scheme == "mysql":
-        advice += " ML Metadata can only log in as a user with mysql_native_password"
-        advice += ", and ssl_ca must have signed the certificate." if "ssl_ca" in url.query else "."
+        advice += " ML Metadata can only log in as a user with mysql_native_password."
         return ConfigError(f"{start}. {advice}")
     cause = _without_password(_libpq_reason(url) or str(error)).strip().partition("\n")[0]
     if _WILL_PASS.search(cause):

@@ -1,18 +1,21 @@
 """TLS for ML Metadata's PostgreSQL client, which was built without it.
 
-The client connects to a socket in a private folder, and a thread of this process passes its bytes
-on over TLS.
+The client connects to a socket in a private folder, and a small process passes its bytes on over
+TLS. A thread would not do, because ML Metadata holds Python's lock while it waits.
 """
 
 import asyncio
+import json
 import ssl
 import struct
+import subprocess
+import sys
 import tempfile
-import threading
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 MODES = ("require", "verify-ca", "verify-full")
 
@@ -23,12 +26,17 @@ _SECONDS_TO_CONNECT = 20
 
 def relay_folder(host: str, port: int, options: Mapping[str, str]) -> str:
     """What libpq takes for a host. `options` are its own: sslmode, sslrootcert, sslcert, sslkey."""
-    return _relay(host, port, tuple(sorted(options.items()))).folder.name
+    _context(options)  # A file that cannot be read is told here.
+    return _started(json.dumps([host, port, options]))[0]
 
 
 @cache
-def _relay(host: str, port: int, options: tuple[tuple[str, str], ...]) -> "_Relay":
-    return _Relay(host, port, _context(dict(options)))
+def _started(target: str) -> tuple[str, subprocess.Popen[str]]:
+    command = [sys.executable, "-I", __file__, target]
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    process = subprocess.Popen(command, text=True, start_new_session=True, **pipes)
+    assert process.stdout
+    return process.stdout.readline().strip(), process
 
 
 def _context(options: Mapping[str, str]) -> ssl.SSLContext:
@@ -47,11 +55,16 @@ def _context(options: Mapping[str, str]) -> ssl.SSLContext:
 class _Relay:
     def __init__(self, host: str, port: int, context: ssl.SSLContext) -> None:
         self._host, self._port, self._context = host, port, context
-        self.folder = tempfile.TemporaryDirectory(prefix="headrace-")
-        loop = asyncio.new_event_loop()
-        threading.Thread(target=loop.run_forever, daemon=True).start()
-        start = asyncio.start_unix_server(self._pass_on, f"{self.folder.name}/.s.PGSQL.{port}")
-        self._server = asyncio.run_coroutine_threadsafe(start, loop).result()
+
+    async def serve(self) -> None:
+        """Until the process that started it ends, however that is, and so closes its input."""
+        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+            server = await asyncio.start_unix_server(
+                self._pass_on, f"{folder}/.s.PGSQL.{self._port}"
+            )
+            with closing(server):
+                print(folder, flush=True)
+                await asyncio.to_thread(sys.stdin.read)
 
     async def _pass_on(self, asked: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         with closing(client), suppress(OSError, EOFError):
@@ -80,3 +93,8 @@ async def _copy(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> N
         while data := await source.read(2**16):
             target.write(data)
             await target.drain()
+
+
+if __name__ == "__main__":
+    host, port, options = json.loads(sys.argv[1])
+    asyncio.run(_Relay(host, port, _context(options)).serve())

@@ -14,7 +14,7 @@ from pipeline.metadata.connection import connection_config
 from pipeline.metadata.store import Store
 from pipeline.records.root import Root
 from pipeline.records.stages import failure_properties
-from trainer_module.errors import Interrupted
+from trainer_module.errors import HeadraceError, Interrupted
 
 
 def compile_for_run(pipeline: Pipeline, run: str) -> pipeline_pb2.Pipeline:
@@ -41,8 +41,16 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
         Store(root).set_state(run, name, Execution.CANCELED)
         raise
     except Exception as error:
-        with suppress(Exception):  # A full disk must not hide the first error behind a second.
-            Store(root).set_state(run, name, Execution.FAILED, **failure_properties(error))
+        # Neither TFX's failure to record an error nor ours must hide that error.
+        is_second = isinstance(error.__context__, HeadraceError) and not isinstance(
+            error, HeadraceError
+        )
+        first = error.__context__ if is_second else error
+        assert isinstance(first, Exception)
+        with suppress(Exception):
+            Store(root).set_state(run, name, Execution.FAILED, **failure_properties(first))
+        if is_second:
+            raise first from None
         raise
     store = Store(root)
     if (stage := store.stages(run).get(name)) and stage.status == "cached":

@@ -78,7 +78,7 @@ def delete(file: Path) -> None:
 
 def delete_if_empty(folder: Path) -> None:
     """Deleting an object leaves an empty marker for its folder, which readers take for content."""
-    with _opened(folder) as (system, key), suppress(FileNotFoundError):
+    with _opened(folder) as (system, key), suppress(OSError):  # There may be no marker.
         entries = system.get_file_info(fs.FileSelector(key, recursive=True))
         if not any(entry.is_file for entry in entries):
             system.delete_dir(key)

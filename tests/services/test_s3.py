@@ -5,7 +5,9 @@ import signal
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 from pyarrow import fs
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from pipeline.metadata.runs import all_runs
 from pipeline.records.root import Root
@@ -107,7 +109,10 @@ def test_another_gates_against_the_live_model_and_a_cut_off_push_does_not_count(
         f"s3://bucket/days/{n}/rows.csv" for n in (2, 3)
     ]
     assert on_a_new_machine(project, "sixth", "gc", "--keep-versions", 1).returncode == 0
-    assert {key[0] for key in keys(s3, "bucket/root/serving")} == {"3"}
+    assert {key[0] for key in keys(s3, "bucket/root/serving") if key[0].isdigit()} == {"3"}
+    with s3.files.open_input_stream("bucket/root/serving/headrace-models.config") as stored:
+        (served,) = text_format.Parse(stored.read(), ModelServerConfig()).model_config_list.config
+    assert (served.name, served.model_version_policy.specific.versions) == ("model", [3])
 
 
 def test_an_output_folder_joins_the_objects_that_are_there(s3):
