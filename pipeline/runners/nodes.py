@@ -42,16 +42,18 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
         raise
     except Exception as error:
         # Neither TFX's failure to record an error nor ours must hide that error.
-        is_second = isinstance(error.__context__, HeadraceError) and not isinstance(
-            error, HeadraceError
-        )
-        first = error.__context__ if is_second else error
-        assert isinstance(first, Exception)
+        first = _own_cause(error) or error
         with suppress(Exception):
             Store(root).set_state(run, name, Execution.FAILED, **failure_properties(first))
-        if is_second:
+        if first is not error:
             raise first from None
         raise
     store = Store(root)
     if (stage := store.stages(run).get(name)) and stage.status == "cached":
         store.set_state(run, name, Execution.CACHED)
+
+
+def _own_cause(error: BaseException | None) -> HeadraceError | None:
+    while error and not isinstance(error, HeadraceError):
+        error = error.__context__
+    return error

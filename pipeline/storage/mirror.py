@@ -150,6 +150,8 @@ def _uploading_training(folder: Path, last: str) -> Iterator[Callable[[], None]]
     try:
         with Checkpoints(folder).noting_prunings() as prunings:
             yield upload
+        if was_cleared():  # The training may not have noticed, but the run's records are gone.
+            raise FileNotFoundError(folder)
     except Exception as error:
         if was_cleared():
             raise HeadraceError(
