@@ -54,6 +54,6 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
 
 
 def _own_cause(error: BaseException | None) -> HeadraceError | None:
-    while error and not isinstance(error, HeadraceError):
-        error = error.__context__
-    return error
+    if error is None or isinstance(error, HeadraceError):
+        return error
+    return _own_cause(error.__context__)
