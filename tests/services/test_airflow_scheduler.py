@@ -20,7 +20,8 @@ AIRFLOW = SERVICES / "airflow/bin/airflow"
 @pytest.mark.slow
 def test_two_scheduled_runs_with_a_killed_trainer_and_the_monitor(tmp_path):
     settings = {"schedule": "* * * * *", "retries": 1, "retry_minutes": 0.01}
-    project = Project(tmp_path, customers(), task=PROBE, airflow=settings, monitor={})
+    gate = {"floors": {"hits": 0.6}}
+    project = Project(tmp_path, customers(), task=PROBE, gate=gate, airflow=settings, monitor={})
     options = ["--to", "airflow", "-o", "dags/model.py", "--set", "train.checkpoint_every=20"]
     assert project.command("compile", *options).returncode == 0
     (once := tmp_path / "once").touch()
