@@ -188,8 +188,10 @@ def wide(bench: Bench) -> Iterator[str]:
         numbers = np.random.default_rng(0).normal(size=(2000, count)).round(3)
         table = pd.DataFrame(numbers).add_prefix("x").assign(y=numbers[:, 0] + numbers[:, 1] > 0)
         table.to_csv(bench.work / f"wide-{count}.csv", index=False)
-        found = bench.run(f"wide-{count}", {"path": f"wide-{count}.csv", "label": "y"})
-        yield table_row(f"{count:,} columns", found)
+        data = {"path": f"wide-{count}.csv", "label": "y"}
+        for title, task in (("the network", NETWORK), ("default learners", {})):
+            found = bench.run(f"wide-{count}", data, task=task, train={})
+            yield table_row(f"{count:,} columns, {title}", found)
 
 
 def on_dask(bench: Bench) -> Iterator[str]:
