@@ -83,6 +83,8 @@ def sniff(lines: list[str], options: ReadOptions) -> Dialect:
     lines = [line for line in lines if not line.startswith(("# ", "##"))] or lines
 
     def fit(dialect: Dialect) -> tuple[float, int]:
+        if not any(dialect.separator in line for line in lines):
+            return 0, 0
         found = itertools.islice(dialect.split(lines, is_last=True), _SAMPLE_ROWS)
         rows = [line for line in found if any(cell.strip() for cell in line.cells)]
         width = usual_width([line.cells for line in rows])

@@ -27,6 +27,8 @@ def calendar_columns(columns: Sequence[Column], profiles: Sequence[Profile]) -> 
     """The last profile is of the span in doubt."""
     found = set()
     for name in (column.name for column in columns if column.role == "feature"):
+        if (own := profiles[-1].numbers.get(name)) and not _could_be_calendar(own):
+            continue
         numbers = [p.numbers[name] for p in profiles if name in p.numbers]
         categories = [p.categories[name] for p in profiles if name in p.categories]
         if (numbers and _are_calendar_numbers(name, numbers)) or (
@@ -43,10 +45,19 @@ def _is_named_for_time(name: str) -> bool:
     return bool(words and not is_rate and _UNITS.fullmatch(words[-1]))
 
 
+def _could_be_calendar(span: Numbers) -> bool:
+    """Most columns are ruled out by one span, without a look at the others."""
+    least, most = span.quantiles[0], span.quantiles[-1]
+    return (span.are_whole and _is_in_range(least, most)) or (least >= -1 and most <= 1)
+
+
+def _is_in_range(least: float, most: float) -> bool:
+    return any(low <= least and most <= high for low, high in _RANGES)
+
+
 def _are_calendar_numbers(name: str, spans: Sequence[Numbers]) -> bool:
     least, most = min(s.quantiles[0] for s in spans), max(s.quantiles[-1] for s in spans)
-    is_in_range = any(low <= least and most <= high for low, high in _RANGES)
-    if not (is_in_range and all(span.are_whole for span in spans)):
+    if not (_is_in_range(least, most) and all(span.are_whole for span in spans)):
         # The sine of the month is no whole number, but stands still as the month does.
         return least >= -1 and most <= 1 and _stand_still([span.distinct for span in spans])
     # A cycle's values are about equally common, which those of a count or a rating are not.

@@ -19,8 +19,10 @@ _FAHRENHEIT = ((1.8, 32.0), (1 / 1.8, -32 / 1.8))
 def range_fault(name: str, profile: Profile, references: Sequence[Profile]) -> str | None:
     """The references are in order, and the last is the nearest in time."""
     own = profile.numbers.get(name)
+    if not own or own.count < _FEWEST_VALUES or _is_like_the_nearest(name, own, references):
+        return None
     seen = [r.numbers[name] for r in references if name in r.numbers]
-    if not own or own.count < _FEWEST_VALUES or sum(s.count for s in seen) < _FEWEST_VALUES:
+    if sum(span.count for span in seen) < _FEWEST_VALUES:
         return None
     is_counter = moves_on([*seen, own])
     if not _is_rescaled(own, seen, is_counter) and (
@@ -43,6 +45,17 @@ def moves_on(spans: Sequence[Numbers]) -> bool:
         return True
     steps = [later.low > before.high for before, later in pairwise(spans[-4:])]
     return len(steps) > 1 and all(steps)
+
+
+def _is_like_the_nearest(name: str, own: Numbers, references: Sequence[Profile]) -> bool:
+    """Then no rule below finds a fault, and hundreds of other spans need not be looked at."""
+    last = references[-1].numbers.get(name) if references else None
+    if not (last and last.low <= own.median <= last.high):
+        return False
+    if own.nonzero < _FEWEST_VALUES:
+        return True
+    factor = own.magnitudes[1] / last.magnitudes[1] if last.nonzero else 0
+    return 1 / _LEAST_FACTOR < factor < _LEAST_FACTOR
 
 
 def _is_rescaled(own: Numbers, seen: Sequence[Numbers], is_counter: bool) -> bool:

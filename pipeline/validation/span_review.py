@@ -1,5 +1,6 @@
 """Holds each new span against the spans that are trusted. No TensorFlow here."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -63,7 +64,7 @@ class Reviewer:
             # The files of one export may be cut by any column, so they need not be alike.
             yield from (Review(profile, [], set(), {}) for profile in new)
             return
-        trusted = trusted or self._agreeing(new)
+        trusted = sorted(trusted or self._agreeing(new), key=_position)
         for profile in new:
             span = profile.span
             earlier = [other for other in former if other.span.key == span.key]
@@ -77,8 +78,8 @@ class Reviewer:
             if copy := copy_fault(profile, [*originals, *stale, *earlier * span.is_addition]):
                 review.faults["", "copy"] = copy
             originals.append(profile)
-            if self._is_sound(review) and not any(profile is other for other in trusted):
-                trusted.append(profile)
+            if not any(profile is other for other in trusted) and self._is_sound(review):
+                bisect.insort(trusted, profile, key=_position)
             yield review
 
     def _agreeing(self, spans: list[Profile]) -> list[Profile]:
@@ -111,12 +112,16 @@ class Reviewer:
         return not review.faults and not any(
             share > usual + self.missing_jump
             for name, share in review.profile.missing.items()
-            if (usual := review.usually_missing(name)) is not None
+            if share > self.missing_jump and (usual := review.usually_missing(name)) is not None
         )
 
 
-def _nearest_last(profile: Profile, trusted: Sequence[Profile]) -> list[Profile]:
+def _position(profile: Profile) -> tuple[list[int], str]:
+    return profile.span.position
+
+
+def _nearest_last(profile: Profile, in_order: Sequence[Profile]) -> list[Profile]:
     """The later spans from the last, then the earlier ones from the first."""
-    others = sorted((p for p in trusted if p is not profile), key=lambda p: p.span.position)
-    earlier = [p for p in others if p.span.position <= profile.span.position]
-    return [*reversed(others[len(earlier) :]), *earlier][-_MOST_REFERENCES:]
+    others = [other for other in in_order if other is not profile]
+    earlier = bisect.bisect(others, _position(profile), key=_position)
+    return [*reversed(others[earlier:]), *others[:earlier]][-_MOST_REFERENCES:]

@@ -205,3 +205,16 @@ def test_an_unknown_column_in_the_settings_gets_a_suggestion():
     (problem,) = unknown_validation_columns(settings, ["price", "shop"])
     assert problem.key == "validation.columns.prise"
     assert 'Did you mean "price"?' in problem.problem
+
+
+def test_the_short_cut_for_a_span_like_the_nearest_hides_no_fault(monkeypatch):
+    known = [month(index) for index in range(6)]
+    changed = [
+        month(6).assign(**{name: month(6)[name] * factor + offset})
+        for name in ("celsius", "price", "refund", "kilograms")
+        for factor, offset in ((1, 0), (1.8, 32), (2.2, 0), (8, 0), (30, 0), (0.1, 0), (0.01, 0))
+    ]
+    found = [faults(known, [table]) for table in changed]
+    monkeypatch.setattr("pipeline.validation.ranges._is_like_the_nearest", lambda *_: False)
+    assert found == [faults(known, [table]) for table in changed]
+    assert any(found) and not all(found)
