@@ -129,8 +129,11 @@ def test_an_edit_to_a_task_shows_in_the_next_call(tmp_path):
         project.check()
 
 
-def test_an_interrupted_call_leaves_the_root_free(pushed):
-    project = pushed[0].with_overrides({"train.steps": 10**6, "train.patience": 10**6})
+def test_an_interrupted_call_leaves_the_root_free(pushed, request):
+    project = pushed[0].with_overrides({"train.steps": 10**5, "train.patience": 10**5})
+    # A shell's background job starts with this signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     main = threading.main_thread().ident
     threading.Timer(4, signal.pthread_kill, [main, signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
