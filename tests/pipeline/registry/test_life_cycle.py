@@ -56,7 +56,6 @@ def under_load(client):
     assert set(statuses) == {200}
 
 
-@pytest.mark.slow
 def test_push_better_push_rejection_rollback_and_retrain(project):
     assert project.run(WEAK).version == 1
     with serving(project) as client, under_load(client):

@@ -92,7 +92,8 @@ def test_pruned_checkpoints_leave_the_store_and_nothing_else_does(bucket):
 def test_a_mirror_that_is_cleared_during_training_costs_the_store_nothing(bucket):
     training = bucket.on("a", "training")
     write(training / "log.jsonl", "steps 1 and 2")
-    with mirror.mirrored(training, last=STATE_FILE):
+
+    def train():
         save_checkpoint(training, 1)
         save_checkpoint(training, 2)
         wait_for_steps(bucket, [1, 2])
@@ -100,6 +101,12 @@ def test_a_mirror_that_is_cleared_during_training_costs_the_store_nothing(bucket
         save_checkpoint(training, 3)
         write(training / "log.jsonl", "step 3")
         Checkpoints(training).prune(keep_last=1, keep_every_hours=None)
+
+    with (
+        pytest.raises(HeadraceError, match="resumes from the checkpoints in the store"),
+        mirror.mirrored(training, last=STATE_FILE),
+    ):
+        train()
     assert stored_steps(bucket) == [1, 2, 3]
     assert (bucket.path / "training/log.jsonl").read_text() == "steps 1 and 2"
 
