@@ -101,6 +101,7 @@ def test_a_users_component_is_a_task_that_can_veto(airflow, project):
     )
 
 
+@pytest.mark.slow
 def test_refused_data_is_not_tried_again(airflow, project):
     project.write(customers().assign(churn="yes"))
     tasks, printed = airflow.run(project)

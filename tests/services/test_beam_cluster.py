@@ -12,6 +12,7 @@ from tests.services.programs import Server, free_port
 from tests.support import Project
 
 
+@pytest.mark.slow
 def test_statistics_and_metrics_equal_the_local_run_s(tmp_path, monkeypatch):
     # The pool starts each worker as plain `python`.
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)

@@ -97,6 +97,7 @@ def test_an_error_in_any_branch_fails_the_pipeline(cluster):
         _ = numbers | beam.Map(str)
 
 
+@pytest.mark.slow
 def test_trials_and_predictions_are_made_on_the_workers(cluster, project):
     project.run("root=tuned", "tune.trials=3", *cluster.overrides)
     assert {stage.name: stage.summary for stage in project.last.stages}["Tuner"].startswith(

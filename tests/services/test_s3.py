@@ -124,6 +124,7 @@ def test_an_output_folder_joins_the_objects_that_are_there(s3):
     assert set(keys(s3, "bucket/out")) == {"theirs.csv"}
 
 
+@pytest.mark.slow
 def test_a_cleared_mirror_and_a_killed_machine_lose_nothing(s3, tmp_path, monkeypatch):
     upload(s3.files, "bucket/rows.csv", customers())
     data = {"path": "s3://bucket/rows.csv", "label": "churn"}

@@ -57,6 +57,7 @@ def told(project, *arguments):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_the_compiled_file_runs_twice_and_gates_the_second_model_against_the_first(
     project, vertex, gcs
 ):

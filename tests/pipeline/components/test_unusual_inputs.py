@@ -52,6 +52,7 @@ def test_columns_that_are_empty_in_the_train_split_are_named_and_never_used(odd_
     assert present == pytest.approx(absent, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_paths_with_glob_characters_serve_gate_and_reuse_spans(odd_paths):
     table = customers(seed=3).assign(score=None, seen=None, shop=None)
     odd_paths.write(table, "in [1]/3/rows [2].csv")

@@ -109,6 +109,7 @@ def test_check_finds_a_mistake_in_the_users_file(trained, function, words):
     assert re.search(words, str(raised.value), re.DOTALL), raised.value
 
 
+@pytest.mark.slow
 def test_the_example_runs_to_a_push_under_the_runner_of_tfx(tmp_path):
     files = Project(tmp_path, customers())
     extra = f"{REPOSITORY}/examples/own_components/extra.py:components"

@@ -210,6 +210,7 @@ def test_grpc_answers_as_rest_does(client):
                 stub.Predict(request)
 
 
+@pytest.mark.slow
 def test_workers_with_tls_and_a_token_add_up_and_drain(pushed, tmp_path):
     certificate, key = certificate_in(tmp_path)
     options = ["--workers", 2, "--tls-cert", certificate, "--tls-key", key, "--grpc-port", 0]

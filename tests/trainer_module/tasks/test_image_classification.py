@@ -78,6 +78,7 @@ def test_a_pretrained_backbone_loads_from_a_folder_and_stays_frozen(pushed, tmp_
         pushed.check("task.pretrained=./nowhere")
 
 
+@pytest.mark.slow
 def test_a_number_in_a_table_of_paths_is_regressed(tmp_path):
     random = np.random.default_rng(0)
     levels = random.uniform(40, 200, 120).round(2)

@@ -30,6 +30,7 @@ def test_dollars_are_regressed_in_their_own_unit(tmp_path):
     assert outputs == {"prediction": pytest.approx([59_000], rel=0.05)}
 
 
+@pytest.mark.slow
 def test_three_classes_are_learned_from_text_alone(tmp_path):
     random = np.random.default_rng(0)
     kinds = random.choice(["Adelie", "Gentoo", "Chinstrap"], 600)
