@@ -1,6 +1,8 @@
 """One process that serves: it loads the live version, follows it, and drains on a signal."""
 
 import asyncio
+import ctypes
+import gc
 import logging
 import socket
 import sys
@@ -28,6 +30,7 @@ from trainer_module.locations import url_of
 
 _POLL_SECONDS = 0.5
 _REMOTE_POLL_SECONDS = 5
+_SECONDS_BETWEEN_COLLECTIONS = 5
 
 
 class Worker:
@@ -42,6 +45,7 @@ class Worker:
         observers = Observers(
             self._metrics, self._log, monitor.id if monitor else None, config.logged_fields
         )
+        gc.freeze()  # Collections then pass over the imported modules, and stay short.
         self._versions = LoadedVersions(Registry.of(config), announce, observers)
         self._versions.refresh()
         if self._versions.current is None:
@@ -51,6 +55,7 @@ class Worker:
     def run(self, listener: socket.socket, grpc_port: int | None) -> None:
         """Ends by the signal that stopped it, once all is answered and logged."""
         threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=_give_memory_back, daemon=True).start()
         sys.setswitchinterval(
             0.001
         )  # The model's thread and the loop hand over many times a request.
@@ -95,6 +100,15 @@ class Worker:
                 self._versions.refresh()
             except Exception:
                 logging.exception("Cannot look for a new version")
+
+
+def _give_memory_back() -> None:
+    """Replaced models and failed requests sit in cycles, and malloc keeps what is freed."""
+    malloc_trim = ctypes.CDLL(None).malloc_trim
+    while True:
+        time.sleep(_SECONDS_BETWEEN_COLLECTIONS)
+        gc.collect()
+        malloc_trim(0)
 
 
 class _Draining(uvicorn.Server):

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import grpc
 import jsonschema
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pytest
 import requests
@@ -160,6 +161,17 @@ def test_stalled_uploads_use_up_only_their_share_and_leave_quietly(pushed, clien
     wait_until(lambda: counted(client, 'requests_total{status="499"}') == 1)
     assert client.ask(PREDICT, large.encode())[0] == 200
     assert "Traceback" not in "".join(log.read_text() for log in pushed.root.logs.glob("serving/*"))
+
+
+def test_the_memory_of_failed_requests_is_given_back(pushed):
+    bad = json.dumps({"inputs": {"spend": ["x", *[0.5] * 900_000]}}).encode()
+    with serving(pushed) as client:
+        assert client.predictions([ROW])
+        process = psutil.Process(client.process.pid)
+        before = process.memory_info().rss
+        assert [client.ask(PREDICT, bad)[0] for _ in range(10)] == [400] * 10
+        assert client.predictions([ROW])
+        wait_until(lambda: process.memory_info().rss < before + 100 * 2**20, seconds=30)
 
 
 def test_silent_connections_make_way(client):
