@@ -13,7 +13,7 @@ from pyarrow import fs
 from pipeline.records.root import Root
 from pipeline.registry import claims
 from pipeline.registry.versions import BrokenVersionError, LiveVersionChangedError, Registry
-from pipeline.storage import conditional, mirror, stores
+from pipeline.storage import conditional, mirror
 from trainer_module.locations import MIRROR
 
 
@@ -189,7 +189,6 @@ def test_cloud_storage_is_given_the_condition_which_its_emulator_ignores(environ
 
 
 def test_a_conflict_is_tried_again_and_a_server_without_conditions_is_used(s3, monkeypatch):
-    stores.opened("s3://bucket")  # It is cached, and must not get the stand-in's address.
     with answering(409, 412, 501, 200) as (address, requests):
         monkeypatch.setenv("AWS_ENDPOINT_URL", address)
         assert [conditional.create("s3://bucket/one", b"mine") for _ in range(2)] == [False, True]

@@ -175,6 +175,15 @@ def test_wrong_keys_are_named_at_once(project):
     assert done.stderr.startswith("Cannot use s3://bucket/root")
 
 
+def test_keys_that_change_within_a_process_take_effect(s3, monkeypatch):
+    upload(s3.files, "bucket/keys/rows.csv", customers(1))
+    folder = resolved("s3://bucket/keys")
+    assert list(objects.remote_files(folder)) == [folder / "rows.csv"]
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(objects.StorageError, match="Cannot use s3://bucket/keys"):
+        objects.remote_files(folder)
+
+
 @pytest.mark.parametrize(("server", "scheme"), [("s3", "s3"), ("gcs", "gs")])
 def test_two_writes_of_one_size_within_a_second_are_told_apart(request, server, scheme):
     request.getfixturevalue(server)
