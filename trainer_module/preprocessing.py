@@ -38,4 +38,5 @@ class Preprocessor(tf.Module):
             if rest:
                 left = columns[name] - offset - tf.cast(inputs[key], tf.float64)
                 inputs[rest] = tf.cast(left, tf.float32)
-        return dict(self._layer(inputs))
+        # Once a Keras layer has been called as such, saving traces it again, with AutoGraph.
+        return dict(self._layer.call(inputs))

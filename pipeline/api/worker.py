@@ -72,12 +72,12 @@ def main(connection: Connection) -> None:
                 relay.send("value", value)
         relay.send("end")
     except Interrupted as interruption:
-        os._exit(interruption.exit_code)
+        process.leave(interruption.exit_code)
     except (Exception, SystemExit) as error:
         failure = process.explained(error, relay.log)
         kind = next(kind for kind in _PUBLIC_ERRORS if isinstance(failure, kind))
         relay.send("error", kind(with_urls(str(failure))))
-    os._exit(0)  # Unloading TensorFlow takes seconds.
+    process.leave(0)
 
 
 def _stop_with_caller(connection: Connection) -> None:

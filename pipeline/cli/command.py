@@ -1,7 +1,6 @@
 """What every command shares: its terminal, its config and how it ends."""
 
 import functools
-import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,7 +35,7 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
             with watched_by(terminal):
                 code = command(terminal, **arguments) or 0
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-            os._exit(0)
+            process.leave(0)
         except Interrupted as interruption:
             terminal.told(_INTERRUPTED)
             code = interruption.exit_code
@@ -45,7 +44,7 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
             terminal.told(str(failure))
             code = failure.exit_code
         terminal.clear()
-        os._exit(code)  # Unloading TensorFlow takes seconds, and writes to the terminal.
+        process.leave(code)
 
     return wrapped
 

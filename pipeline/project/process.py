@@ -1,5 +1,6 @@
 """For a process that runs one command: its log, its signals, and the message for its failure."""
 
+import atexit
 import errno
 import gc
 import logging
@@ -12,6 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from trainer_module.errors import DataError, HeadraceError, UserCodeError
 from trainer_module.user_code import last_line, user_traceback
@@ -66,6 +68,14 @@ def take_over(on_signal: Callable[[], None]) -> None:
         signal.signal(number, stop)
     # Importing and tracing make millions of objects, which Python would scan again and again.
     gc.set_threshold(200_000, 20, 100)
+
+
+def leave(code: int) -> NoReturn:
+    """Exits without unloading TensorFlow, which takes seconds and writes to the terminal."""
+    # Python has no public way to do just this. Libraries delete their temporary files in it.
+    atexit._run_exitfuncs()
+    _flush()
+    os._exit(code)
 
 
 def explained(error: BaseException, log: Log) -> HeadraceError:

@@ -1,8 +1,7 @@
 """One run on this machine, from a checked config to its result."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from pipeline.config.config import Config
 from pipeline.lineage.archive import archive
@@ -12,13 +11,12 @@ from pipeline.records.root import Root
 from pipeline.records.stages import RunOptions
 from pipeline.registry.versions import Registry
 from pipeline.report.page import try_writing_report
+from pipeline.runners.light_imports import light_imports
 from pipeline.runners.results import RunResult
 from pipeline.storage.mirror import StorageError, fetch, fetch_log
 from pipeline.trainings.cluster import dismiss_workers
 from trainer_module.errors import HeadraceError
 from trainer_module.tasks.registry import BUILT_IN
-
-_UNUSED = ("pymongo", "sklearn", "google.cloud.bigquery", "google.cloud.pubsub")
 
 
 def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
@@ -30,7 +28,7 @@ def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
 
         with dask_client(config.beam):  # And so is a scheduler.
             pass
-    with _without_unused_libraries(config):
+    with _imports_for(config):
         from trainer_module.training.devices import connect
 
         connect(config.train)  # Before anything else uses TensorFlow, or takes long.
@@ -56,13 +54,14 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
     root = Root.of(config)
     fetch_log(root.logs / f"{run}.log")  # The run's earlier tasks may have had other workers.
     store = Store(root)
-    if name == "Trainer":
-        from trainer_module.training.devices import connect
+    with _imports_for(config):
+        if name == "Trainer":
+            from trainer_module.training.devices import connect
 
-        connect(config.train)
+            connect(config.train)
 
-    from pipeline.components.dag import build_pipeline
-    from pipeline.runners.nodes import compile_for_run, launch
+        from pipeline.components.dag import build_pipeline
+        from pipeline.runners.nodes import compile_for_run, launch
 
     pipeline = build_pipeline(config, RunOptions(orchestrator="airflow"))
     if not root.archive(run).exists() and name == "LiveModel":
@@ -74,17 +73,10 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
     return stage.verdict if stage else ""
 
 
-@contextmanager
-def _without_unused_libraries(config: Config) -> Iterator[None]:
-    """Keras, Beam and TFMA each load these if they can, for parts that only a user's code uses."""
+def _imports_for(config: Config) -> AbstractContextManager[None]:
+    """A user's code, or another Beam runner, may need any part of the libraries."""
     has_user_code = config.components or config.beam.options or config.task.type not in BUILT_IN
-    hidden = [] if has_user_code else [name for name in _UNUSED if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
+    return nullcontext() if has_user_code else light_imports()
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import betabinom
+from scipy import stats
 
 from pipeline.validation.profiles import Profile
 
@@ -77,5 +77,5 @@ def _is_unlike(count: int, total: int, counts: np.ndarray, totals: np.ndarray) -
     # The distribution's tail is summed term by term, so a huge span counts as a large one.
     rows = min(total, 10_000)
     scaled = round(count * rows / max(total, 1))
-    chances = betabinom.pmf(np.arange(rows + 1), rows, usual * weight, (1 - usual) * weight)
+    chances = stats.betabinom.pmf(np.arange(rows + 1), rows, usual * weight, (1 - usual) * weight)
     return bool(min(chances[: scaled + 1].sum(), chances[scaled:].sum()) < _FALSE_ALARM_RATE)

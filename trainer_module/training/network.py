@@ -64,7 +64,8 @@ class Network:
         if self._train_stretch is None:
             specs = {n: tf.TensorSpec([None, *t.shape[1:]], t.dtype) for n, t in batches.items()}
             signature = [tf.TensorSpec([], tf.int64), specs]
-            self._train_stretch = tf.function(self._run_steps, input_signature=signature)
+            run_steps = self._task.for_tracing(self._run_steps)
+            self._train_stretch = tf.function(run_steps, input_signature=signature)
         sums = self._train_stretch(steps.start, batches).numpy()
         return {name: sums[:, index] for index, name in enumerate(self._value_names)}
 
@@ -122,15 +123,17 @@ class Network:
     def _run_steps(self, first: tf.Tensor, batches: Tensors) -> tf.Tensor:
         strategy = self._devices.strategy
         count = tf.shape(batches[SOURCE_ID])[0]
-        sums = tf.TensorArray(tf.float32, size=count)
-        replica_step = self._task.for_tracing(self._replica_step)
-        for index in tf.range(count):
+
+        def take_step(index: tf.Tensor, sums: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
             number = first + tf.cast(index, tf.int64)
             batch = self._devices.distribute({name: t[index] for name, t in batches.items()})
-            by_replica = strategy.run(replica_step, args=(number, batch))
+            by_replica = strategy.run(self._replica_step, args=(number, batch))
             sums = sums.write(index, strategy.reduce("SUM", by_replica, axis=None))
             self._update_averages(number)
-        return sums.stack()
+            return index + 1, sums
+
+        start = tf.constant(0), tf.TensorArray(tf.float32, size=count)
+        return tf.while_loop(lambda index, _: index < count, take_step, start)[1].stack()
 
     def _replica_step(self, number: tf.Tensor, batch: Tensors) -> tf.Tensor:
         step = Step(self.model, self.optimizer, number, self._settings)
