@@ -73,7 +73,7 @@ def take_over(on_signal: Callable[[], None]) -> None:
 def leave(code: int) -> NoReturn:
     """Exits without unloading TensorFlow, which takes seconds and writes to the terminal."""
     # Python has no public way to do just this. Libraries delete their temporary files in it.
-    atexit._run_exitfuncs()
+    atexit._run_exitfuncs()  # noqa: SLF001
     _flush()
     os._exit(code)
 
