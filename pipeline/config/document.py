@@ -26,6 +26,8 @@ _LONGEST_KEY = 1_000  # Of those whose line is looked up, which takes a pass for
 
 Key = tuple[str, ...]
 _SQL = re.compile(r"\s*(select|with|from)\s", re.IGNORECASE)
+# A web page indents with no-break spaces, which YAML would take for part of a key or a value.
+_LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:\w+:[ \xa0]+)?", re.MULTILINE)
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -41,7 +43,8 @@ class Document:
     def read(cls, path: Path) -> "Document":
         require_possible_path(path, "CONFIG")
         document = cls(str(path))
-        values = document._parse(text_of(path, "config"), ())
+        text = _LAYOUT.sub(lambda start: start[0].replace("\xa0", " "), text_of(path, "config"))
+        values = document._parse(text, ())
         if not isinstance(values, dict):
             raise ConfigError(f"{path}:1: expected settings such as `name:` and `data:`.")
         document.values = values

@@ -79,6 +79,12 @@ def test_a_config_from_windows_reads_the_same(read, encoding):
     assert read(text.replace("\n", "\r\n").encode(encoding)) == read(text)
 
 
+def test_a_config_pasted_from_a_web_page_reads_the_same(read):
+    text = MINIMAL + "  ignore:\n    - a\n"
+    assert read(text.replace(" ", "\xa0")) == read(text)
+    assert read(MINIMAL.replace("y\n", "net\xa0price\n")).data.label == "net\xa0price"
+
+
 def test_values_keep_their_spelling_until_a_setting_converts_them(read):
     config = read(
         "name: m\ndata: {path: d.csv, label: no, ignore: [007, true, null],"
