@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Meanings, State
+from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State, WeightLayout
 
 
 def write(path, text="mine"):
@@ -13,5 +13,5 @@ def write(path, text="mine"):
 
 def save_checkpoint(training, step, best_step=None):
     state = State(step=step, best_step=best_step)
-    checkpoint = Checkpoint(state, Meanings(), {"model/w": np.full(3, step)})
+    checkpoint = Checkpoint(state, WeightLayout(), {"model/w": np.full(3, step)})
     checkpoint.save(Checkpoints(training).path(step))

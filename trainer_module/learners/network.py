@@ -48,6 +48,4 @@ def train_network(setup: Setup, folder: Path) -> TrainedNetwork:
     for name, weight in by_name(model.weights).items():
         weight.assign(weights[name])
     arrays = {f"model/{name}": values for name, values in weights.items()}
-    return TrainedNetwork(
-        setup, model, last, Checkpoint(State(step=step), network.meanings, arrays)
-    )
+    return TrainedNetwork(setup, model, last, Checkpoint(State(step=step), network.layout, arrays))

@@ -176,9 +176,9 @@ class Decisions(Confusion):
 
 
 def log_loss(label: Label) -> Metric:
-    def surprise(rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+    def row_losses(rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
         probabilities = np.pad(outputs["probabilities"].astype(np.float64), [(0, 0), (0, 1)])
         given = probabilities[np.arange(len(rows)), class_ids(rows[label.name], label.classes)]
         return -np.log(np.maximum(given, _SMALLEST_PROBABILITY))
 
-    return Mean(names.LOG_LOSS[0], surprise, lower_is_better=True)
+    return Mean(names.LOG_LOSS[0], row_losses, lower_is_better=True)

@@ -17,7 +17,8 @@ from trainer_module.progress import watcher
 from trainer_module.settings import Record
 
 STATE_FILE = "state.json"
-CHECKPOINT_FILES = ("arrays.npz", "meanings.json", STATE_FILE)
+_LAYOUT_FILE = "meanings.json"
+CHECKPOINT_FILES = ("arrays.npz", _LAYOUT_FILE, STATE_FILE)
 
 _STEP_FOLDER = re.compile(r"step-([0-9]{8})")
 
@@ -37,13 +38,13 @@ class Vocabulary(Record):
     """The lengths that an axis over this vocabulary is likely to have."""
 
 
-class Meanings(Record):
+class WeightLayout(Record):
     """What the rows of a model's weights stand for."""
 
     axes: dict[str, Axis] = {}
     vocabularies: dict[str, Vocabulary] = {}
 
-    def sizes_changed_since(self, earlier: "Meanings") -> set[int]:
+    def sizes_changed_since(self, earlier: "WeightLayout") -> set[int]:
         ours = self.vocabularies.items()
         return {n for name, v in ours if earlier.vocabularies.get(name) != v for n in v.sizes}
 
@@ -63,7 +64,7 @@ class State(Record):
 @dataclass(frozen=True)
 class Checkpoint:
     state: State
-    meanings: Meanings
+    layout: WeightLayout
     arrays: dict[str, np.ndarray]
     """Named `<group>/<name>`, in the groups "model", "average", "optimizer" and "hook"."""
 
@@ -74,8 +75,8 @@ class Checkpoint:
                 # From memory, because `zipfile` reports a read that failed as a damaged file.
                 with np.load(io.BytesIO((folder / "arrays.npz").read_bytes())) as stored:
                     arrays = {name: stored[name] for name in stored.files}
-                meanings = Meanings.read(folder / "meanings.json")
-                return cls(State.read(folder / STATE_FILE), meanings, arrays)
+                layout = WeightLayout.read(folder / _LAYOUT_FILE)
+                return cls(State.read(folder / STATE_FILE), layout, arrays)
         except (*damage.ABSENT, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise TornCheckpointError(f"{folder} is not a whole checkpoint: {error}") from error
 
@@ -83,7 +84,7 @@ class Checkpoint:
         _clear_away(folder)
         with atomic.writing_folder(folder) as draft:
             np.savez(draft / "arrays.npz", allow_pickle=False, **self.arrays)
-            (draft / "meanings.json").write_text(self.meanings.model_dump_json(), encoding="utf-8")
+            (draft / _LAYOUT_FILE).write_text(self.layout.model_dump_json(), encoding="utf-8")
             (draft / STATE_FILE).write_text(self.state.model_dump_json(), encoding="utf-8")
 
     def group(self, name: str) -> dict[str, np.ndarray]:

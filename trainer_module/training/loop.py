@@ -165,7 +165,7 @@ class Loop:
                     plain[hook.name][key] = value.item() if isinstance(value, np.generic) else value
         self._update(saved_at=self._clock(), hooks=plain)
         if self._setup.writes_checkpoints:
-            checkpoint = Checkpoint(self.state, self._setup.network.meanings, arrays)
+            checkpoint = Checkpoint(self.state, self._setup.network.layout, arrays)
             checkpoint.save(self._checkpoints.path(self.state.step))
             self._checkpoints.prune(
                 self._settings.keep_checkpoints, self._settings.keep_every_hours

@@ -11,7 +11,7 @@ import tensorflow_transform as tft
 
 from trainer_module.task import Task
 from trainer_module.tensors import Tensors
-from trainer_module.training.checkpoints import Axis, Meanings, Vocabulary
+from trainer_module.training.checkpoints import Axis, Vocabulary, WeightLayout
 from trainer_module.training.weights import by_name
 
 
@@ -35,7 +35,7 @@ def build_model(
     return model
 
 
-def meanings_of(task: Task, model: keras.Model, analysis: tft.TFTransformOutput) -> Meanings:
+def layout_of(task: Task, model: keras.Model, analysis: tft.TFTransformOutput) -> WeightLayout:
     names = {id(weight): name for name, weight in by_name(model.weights).items()}
     axes = {
         names[id(weight)]: Axis(axis=axis, names=list(row_names))
@@ -49,7 +49,7 @@ def meanings_of(task: Task, model: keras.Model, analysis: tft.TFTransformOutput)
     for path in Path(analysis.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY).glob("*"):
         size = len(path.read_bytes().splitlines())
         vocabularies[path.name] = _vocabulary(path.read_bytes(), range(size, size + 3))
-    return Meanings(axes=axes, vocabularies=vocabularies)
+    return WeightLayout(axes=axes, vocabularies=vocabularies)
 
 
 def _vocabulary(content: bytes, sizes: Sequence[int]) -> Vocabulary:

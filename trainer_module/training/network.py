@@ -17,7 +17,7 @@ from trainer_module.training import recipe
 from trainer_module.training.checkpoints import Checkpoint
 from trainer_module.training.devices import Devices
 from trainer_module.training.examples import SOURCE_ID, Arrays, Examples
-from trainer_module.training.models import build_model, meanings_of
+from trainer_module.training.models import build_model, layout_of
 from trainer_module.training.weights import by_name, choose_trainable
 
 ROWS = "__rows__"
@@ -57,7 +57,7 @@ class Network:
                 for name, weight in self.weights.items()
                 if settings.average_decay and weight.trainable
             }
-        self.meanings = meanings_of(task, self.model, analysis)
+        self.layout = layout_of(task, self.model, analysis)
 
     def train(self, steps: range, batches: Tensors) -> Arrays:
         """Returns the sum of each logged value, and of `ROWS`, with shape (steps, sources)."""

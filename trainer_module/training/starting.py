@@ -27,7 +27,7 @@ def start(job: Job, folder: Path, network: Network, loop: Loop) -> bool:
 def _carry_on(other: Path, network: Network, loop: Loop) -> None:
     if (last := Checkpoints(other).latest_whole()) is None:
         raise ConfigError(f"--resume: {other} has no whole checkpoint.")
-    match = load_matching(network.weights, network.meanings, last.group("model"), last.meanings)
+    match = load_matching(network.weights, network.layout, last.group("model"), last.layout)
     if match.skipped:
         raise ConfigError(
             f"--resume: the weights in {other} do not fit this model: {listing(match.skipped)}. "
@@ -37,7 +37,7 @@ def _carry_on(other: Path, network: Network, loop: Loop) -> None:
     kept = network.restore_optimizer(last, with_moments=not match.rearranged)
     # Scores from before the change say nothing about which weights are best after it.
     state = State(step=last.state.step, hooks=last.state.hooks)
-    loop.restore(Checkpoint(state, last.meanings, last.arrays))
+    loop.restore(Checkpoint(state, last.layout, last.arrays))
     optimizer = "its optimizer state" if kept else "a new optimizer state"
     watcher().noted(f"Carried on from step {state.step:,} of {other}, with {optimizer}.")
 
@@ -47,7 +47,7 @@ def fine_tune(source: Path, network: Network) -> None:
         origin = Checkpoint.load(source)
     except TornCheckpointError as error:
         raise SettingError("train.init_from", f"{error}.") from error
-    match = load_matching(network.weights, network.meanings, origin.scored_weights, origin.meanings)
+    match = load_matching(network.weights, network.layout, origin.scored_weights, origin.layout)
     if not (match.loaded or match.rearranged):
         raise SettingError("train.init_from", f"no weight fits: {listing(match.skipped)}.")
     network.restart_average()

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainer_module.errors import SettingError, listing
 from trainer_module.tensors import RowNames as RowNames  # This import path is released.
-from trainer_module.training.checkpoints import Axis, Meanings
+from trainer_module.training.checkpoints import Axis, WeightLayout
 
 
 @dataclass
@@ -61,15 +61,15 @@ def choose_trainable(model: keras.Model, trainable: Sequence[str], frozen: Seque
 
 def load_matching(
     weights: dict[str, keras.Variable],
-    meanings: Meanings,
+    layout: WeightLayout,
     source: dict[str, np.ndarray],
-    source_meanings: Meanings,
+    source_layout: WeightLayout,
 ) -> Match:
     """Loads the weights whose name and shape match. Rows that have names are matched by them."""
-    changed_sizes = meanings.sizes_changed_since(source_meanings)
+    changed_sizes = layout.sizes_changed_since(source_layout)
     match = Match()
     for name, weight in weights.items():
-        ours, theirs = meanings.axes.get(name), source_meanings.axes.get(name)
+        ours, theirs = layout.axes.get(name), source_layout.axes.get(name)
         if name not in source:
             match.skipped.append(f"{name} (not in the source)")
         elif ours and theirs and ours != theirs:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainer_module.errors import HeadraceError
 from trainer_module.trees.forests import BranchingTrees, Forest, ObliviousTrees
-from trainer_module.trees.settings import Booster, TreeSettings
+from trainer_module.trees.settings import MOST_LEAVES, Booster, TreeSettings
 
 TWEEDIE_POWER = 1.5
 _MOST_TREES = 6_000  # Of one model, which grows a tree for each class in every round.
@@ -97,7 +97,7 @@ class Boosting:
             "alpha": goal.quantile,
             "tweedie_variance_power": TWEEDIE_POWER,
             "learning_rate": self._rate,
-            "num_leaves": min(self._leaves * (2 if is_extra else 1), 256),
+            "num_leaves": min(self._leaves * (2 if is_extra else 1), MOST_LEAVES),
             "max_depth": 14,
             "min_data_in_leaf": self.settings.leaf_rows or leaf_rows,
             "min_data_in_bin": 1,

@@ -13,7 +13,6 @@ from typing import Any, Self
 
 import numpy as np
 
-MOST_LEAVES = 256
 _DEFAULT_LEFT, _HAS_NAN = 2, 8  # Bits of LightGBM's `decision_type`.
 
 

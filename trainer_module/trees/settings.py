@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from trainer_module.settings import Settings
 
 Booster = Literal["lightgbm", "extra_trees", "catboost"]
+MOST_LEAVES = 256  # The served graph numbers a tree's leaves with one byte.
 
 
 class TreeSettings(Settings):
@@ -18,7 +19,7 @@ class TreeSettings(Settings):
     """`extra_trees` is LightGBM with random thresholds. They are blended by held-out loss."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     """The default rises with the rows."""
-    leaves: Annotated[int, Field(ge=2, le=256)] | None = None
+    leaves: Annotated[int, Field(ge=2, le=MOST_LEAVES)] | None = None
     """Of a tree. The default rises with the rows."""
     leaf_rows: PositiveInt | None = None
     """The fewest rows in a leaf of LightGBM's."""

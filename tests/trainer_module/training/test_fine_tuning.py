@@ -5,7 +5,7 @@ import pytest
 from tests.support import Project, customers, ran
 from trainer_module.errors import ConfigError
 from trainer_module.model_files import CHECKPOINT
-from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Meanings, Vocabulary
+from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Vocabulary, WeightLayout
 from trainer_module.training.job import read_log
 from trainer_module.training.weights import load_matching
 
@@ -74,8 +74,8 @@ def test_rows_follow_their_words_and_classes_to_new_positions(project):
     )
 
     def row(checkpoint, suffix, name):
-        (key,) = (key for key in checkpoint.meanings.axes if key.endswith(suffix))
-        axis = checkpoint.meanings.axes[key]
+        (key,) = (key for key in checkpoint.layout.axes if key.endswith(suffix))
+        axis = checkpoint.layout.axes[key]
         position = axis.names.index(name)
         return position, checkpoint.group("model")[key].take(position, axis.axis).tolist()
 
@@ -93,7 +93,9 @@ def test_unnamed_rows_are_never_loaded_onto_a_changed_vocabulary():
         "table": keras.Variable(np.zeros((11, 4))),
         "dense": keras.Variable(np.zeros((4, 4))),
     }
-    old, new = (Meanings(vocabularies={"v": Vocabulary(digest=d, sizes=[10, 11])}) for d in "ab")
+    old, new = (
+        WeightLayout(vocabularies={"v": Vocabulary(digest=d, sizes=[10, 11])}) for d in "ab"
+    )
     source = {name: np.ones(weight.shape) for name, weight in weights.items()}
     assert load_matching(weights, new, source, old).loaded == ["dense"]
     assert not weights["table"].numpy().any()

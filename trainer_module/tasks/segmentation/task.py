@@ -94,8 +94,8 @@ class SegmentationTask(Task):
 
     def loss(self, batch: Tensors, predictions: tf.Tensor) -> tf.Tensor:
         truth = tf.cast(batch["mask"][..., None] == self.codes, tf.float32)
-        surprise = -tf.reduce_sum(truth * tf.nn.log_softmax(predictions), axis=[1, 2, 3])
-        return surprise / tf.maximum(tf.reduce_sum(truth, axis=[1, 2, 3]), 1)
+        log_loss = -tf.reduce_sum(truth * tf.nn.log_softmax(predictions), axis=[1, 2, 3])
+        return log_loss / tf.maximum(tf.reduce_sum(truth, axis=[1, 2, 3]), 1)
 
     def outputs(self, batch: Tensors, predictions: tf.Tensor) -> Tensors:
         return {
