@@ -71,6 +71,7 @@ def require_columns(file: TableFile, layout: Layout, for_prediction: bool) -> li
 def convert_column(
     raw: pa.Array, column: ColumnLayout, layout: Layout, spelling: Spelling, strict: bool = False
 ) -> Converted:
+    """`strict` is for training, where a row cannot do without its weight or its split's time."""
     if column.role == "label" and layout.label_map:
         raw = _mapped(cells.as_text(cells.plain(raw)), layout.label_map)
     refuse_codes = strict and not column.is_declared
@@ -81,7 +82,7 @@ def convert_column(
         values = pc.if_else(values, column.boolean_words[1], column.boolean_words[0])
     elif column.read_as != column.type:
         values = cells.as_text(values)
-    elif column.role == "weight" or column.name == layout.split.time:
+    elif strict and (column.role == "weight" or column.name == layout.split.time):
         is_negative = pc.less(values, 0) if column.role == "weight" else False
         is_bad = pc.or_kleene(values.is_null(), is_negative)
     elif (

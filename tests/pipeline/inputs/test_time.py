@@ -1,6 +1,7 @@
 """Splits and windows by duration, recent rows' weights, and an outside baseline."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,12 @@ from pipeline.config.data import Data
 from pipeline.config.loader import load
 from pipeline.inputs.windows import spans_in_window
 from pipeline.project.backtesting import backtest
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.verdict import VERDICT_FILE, Verdict
+from pipeline.serving.rows import Converter
+from pipeline.tables.formats import open_table
+from pipeline.tables.reader import read
 from tests.support import Project, customers, summary
 from trainer_module.errors import ConfigError
 
@@ -45,6 +51,19 @@ def test_durations_count_back_from_the_last_row(tmp_path):
     assert "test 2031-04-13 to 2031-04-19" in str(project.notes)
     with pytest.raises(ConfigError, match='"day" is a datetime, so give a duration such as 7d'):
         project.check("data.split.test=7")
+
+
+def test_only_training_needs_a_time_in_every_row(tmp_path):
+    project = project_of(tmp_path, ignore=["oracle"])
+    project.run(through="ExampleGen")
+    layout = Layout.read(project.output("ExampleGen", "examples") / LAYOUT_FILE)
+    project.write(pd.read_csv(tmp_path / "data.csv")[:1].assign(day=None), "new.csv")
+    file = open_table(tmp_path / "new.csv", layout.options)
+    for for_prediction, refused in ((False, 1), (True, 0)):
+        assert sum(len(chunk.bad_rows) for chunk in read(file, layout, for_prediction)) == refused
+    converter = Converter(layout, SimpleNamespace(respelled=lambda rows: rows))
+    absent = {column.name: [None] for column in converter.columns}
+    assert converter.converted(absent, 0)["day"].tolist() == [""]
 
 
 def test_a_window_of_dated_spans():
