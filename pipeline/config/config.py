@@ -84,7 +84,9 @@ class Config(Settings):
     def logged_fields(self) -> list[str]:
         """What the prediction log keeps of an input besides the model's own columns."""
         parts = (part for spec in self.gate.slices for part in spec)
-        return list(dict.fromkeys(p if isinstance(p, str) else p.column for p in parts))
+        names = dict.fromkeys(p if isinstance(p, str) else p.column for p in parts)
+        derived = self.task.derive if isinstance(self.task, TabularSettings) else {}
+        return [name for name in names if name not in derived]
 
     def to_json(self) -> str:
         """Only what was set, because a task has its own defaults for `train`."""

@@ -99,6 +99,11 @@ def test_labels_are_joined_and_counted(pushed, served):
     assert found.by_version[0].interval[0] < found.metrics["auc"] < found.by_version[0].interval[1]
 
 
+def test_the_log_keeps_no_field_for_a_slice_that_is_derived(pushed):
+    overrides = ["task.derive={is_big: spend > 1}", "gate.slices=[is_big, plan]"]
+    assert load(pushed.path, overrides).require_valid().logged_fields == ["plan"]
+
+
 def test_harmless_drift_is_a_note_and_a_broken_column_an_alert(pushed, served):
     served(1, plan="pro")
     found = checked(pushed)
