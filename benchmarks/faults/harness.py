@@ -104,7 +104,10 @@ class Harness:
         self._reset()
         happened = self.faults[fault]()
         self._require_good_live_model()
-        words = {"kill in a rollback": ROLLBACK, "kill in a search": TUNE, "kill in a refit": REFIT}
+        words = {"kill in a search": TUNE, "kill in a refit": REFIT}
+        # A rollback that is killed after its version has appeared is done, and is not repeated.
+        if fault == "kill in a rollback" and len(self._registry.versions()) == 2:
+            words[fault] = ROLLBACK
         self._require(Command(self.folder, words.get(fault, RUN)), 0, "")
         self._require_good_live_model()
         assert len(self._registry.versions()) >= 3, "The command did not finish its work."
