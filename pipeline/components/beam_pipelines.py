@@ -7,7 +7,7 @@ from pathlib import Path
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 
 from pipeline.components.beam_graphs import DaskRunner, InlineRunner
 from pipeline.config.deployment import Beam
@@ -18,6 +18,10 @@ from trainer_module.locations import portable
 
 _MOST_THREADS = 4
 PIECES_A_THREAD = 8  # With fewer, a thread's own set-up costs more than it saves.
+
+# Beam's local workers flush their output from a timer, even in the middle of an element. The runner
+# then decodes the halves as garbage, and can fill all memory. No option turns every such timer off.
+worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
 
 
 def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pipeline:

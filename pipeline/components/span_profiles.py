@@ -127,9 +127,7 @@ class SpanProfiles:
         names = [column.name for column in self._dataset.validated_columns if column.is_plain]
         if sum(shard.rows for shard in self.shards_of(span)) <= _MOST_ROWS_IN_MEMORY:
             return statistics_of(joined([rows.select(names) for rows in self._batches(span)]))
-        total = combiner.create_accumulator()
-        for rows in self._batches(span):
-            total = combiner.add_input(total, rows.select(names))
+        total = combiner.accumulate(rows.select(names) for rows in self._batches(span))
         return Statistics(combiner.statistics([total]))
 
     @cached_property

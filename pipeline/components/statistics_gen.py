@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,12 +18,13 @@ from pipeline.storage import mirror
 from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
 from pipeline.validation.statistics import statistics_file, statistics_of
 from trainer_module import atomic
-from trainer_module.dataset import Dataset, Shard, bundles, joined, row_groups
+from trainer_module.dataset import Bundle, Dataset, Shard, bundles, joined, row_groups
 from trainer_module.errors import counted
 
 _ACCUMULATORS_FILE = "statistics.pickle"
 _WIDE_COLUMNS, _MOST_CELLS_IN_MEMORY = 64, 20_000_000
 _LARGE_ROWS, _ROWS_A_RUN = 20_000, 100_000
+_BUNDLES_A_TASK = 8
 
 
 class StatisticsGen(CachedStage):
@@ -50,18 +52,16 @@ class StatisticsGen(CachedStage):
         }
         parts = [part for own in folders.values() for part in own]
         lacking = {folder: own for folder, own in parts if not is_whole(folder, self.memo)}
-        work = [
-            (str(f), b) for f, own in lacking.items() for b in bundles(row_groups(examples, own))
-        ]
+        work = [task for folder, own in lacking.items() for task in _tasks(folder, examples, own)]
         if work:
             pieces = pieces_in(examples, [shard for own in lacking.values() for shard in own])
             with data_pipeline(self.config.beam, pieces) as pipeline:
                 _ = (
                     pipeline
                     | beam.Create(work)
-                    | beam.MapTuple(lambda folder, rows: (folder, load_bundle(rows, columns)))
-                    | beam.CombinePerKey(PartialStatistics())
-                    | beam.MapTuple(_keep)
+                    | beam.FlatMap(lambda task: _accumulate(*task, columns))
+                    | beam.GroupByKey()
+                    | beam.MapTuple(_merge)
                 )
         for split, own in folders.items():
             statistics = PartialStatistics().statistics(kept_accumulators(f) for f, _ in own)
@@ -87,6 +87,30 @@ class StatisticsGen(CachedStage):
 def _write(statistics: Any, folder: Path, split: str) -> None:
     (target := statistics_file(folder, split)).parent.mkdir()
     target.write_bytes(statistics.SerializeToString())
+
+
+def _tasks(
+    folder: Path, examples: Path, shards: list[Shard]
+) -> Iterator[tuple[str, list[Bundle], bool]]:
+    """The part's folder, some of its rows, and whether those are all."""
+    own = list(bundles(row_groups(examples, shards)))
+    for start in range(0, len(own), _BUNDLES_A_TASK):
+        yield str(folder), own[start : start + _BUNDLES_A_TASK], len(own) <= _BUNDLES_A_TASK
+
+
+def _accumulate(
+    name: str, rows: list[Bundle], are_all: bool, columns: list[str]
+) -> Iterator[tuple[str, bytes]]:
+    """Beam's combiners would hold the accumulators of all parts at once, at about 30 MB each."""
+    total = PartialStatistics().accumulate(load_bundle(bundle, columns) for bundle in rows)
+    if are_all:
+        _keep(name, total)
+    else:
+        yield name, pickle.dumps(total)
+
+
+def _merge(name: str, pickled: Iterable[bytes]) -> None:
+    _keep(name, PartialStatistics().merge(map(pickle.loads, pickled)))
 
 
 def _keep(name: str, accumulators: Accumulators) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import tensorflow_data_validation as tfdv
@@ -21,7 +20,7 @@ OPTIONS = tfdv.StatsOptions(
 )
 
 
-class PartialStatistics(beam.CombineFn):
+class PartialStatistics:
     @cached_property
     def _generators(self) -> list[Any]:
         generators = stats_impl.get_generators(OPTIONS, in_memory=True)
@@ -29,28 +28,22 @@ class PartialStatistics(beam.CombineFn):
             generator.setup()
         return generators
 
-    def create_accumulator(self) -> Accumulators:
-        return [generator.create_accumulator() for generator in self._generators]
+    def accumulate(self, batches: Iterable[pa.RecordBatch]) -> Accumulators:
+        own = [generator.create_accumulator() for generator in self._generators]
+        for rows in map(as_lists, batches):
+            own = [g.add_input(part, rows) for g, part in zip(self._generators, own, strict=True)]
+        return own
 
-    def add_input(self, own: Accumulators, rows: pa.RecordBatch) -> Accumulators:
-        lists = as_lists(rows)
-        return [g.add_input(part, lists) for g, part in zip(self._generators, own, strict=True)]
-
-    def merge_accumulators(self, all_parts: Iterable[Accumulators]) -> Accumulators:
-        merged = self.create_accumulator()
+    def merge(self, all_parts: Iterable[Accumulators]) -> Accumulators:
+        merged = self.accumulate([])
         for parts in all_parts:
             triples = zip(self._generators, merged, parts, strict=True)
             merged = [generator.merge_accumulators(pair) for generator, *pair in triples]
         return merged
 
-    def extract_output(self, own: Accumulators) -> Accumulators:
-        return own
-
     def statistics(self, all_parts: Iterable[Accumulators]) -> Any:
         """A `DatasetFeatureStatisticsList`."""
-        return stats_impl.extract_statistics_output(
-            self.merge_accumulators(all_parts), self._generators
-        )
+        return stats_impl.extract_statistics_output(self.merge(all_parts), self._generators)
 
 
 def as_lists(rows: pa.RecordBatch) -> pa.RecordBatch:

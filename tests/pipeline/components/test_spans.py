@@ -12,6 +12,7 @@ from pipeline.components.beam_pipelines import local_pipeline
 from pipeline.validation.partial_statistics import OPTIONS, as_lists
 from pipeline.validation.statistics import Statistics
 from tests.support import Project, customers
+from trainer_module import dataset
 from trainer_module.dataset import RowGroup
 
 DATA = {"path": "days/{SPAN}.csv", "window": 3, "label": "churn"}
@@ -66,6 +67,21 @@ def test_merged_statistics_equal_tfdv_s(slid, tmp_path):
     for name in ("mean", "std_dev", "min", "max", "median", "num_zeros"):
         values = [getattr(own.columns["spend"].num_stats, name) for own in (ours, stock)]
         assert values[0] == pytest.approx(values[1])
+
+
+def test_statistics_of_a_part_that_several_tasks_share(tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset, "_BUNDLE_ROWS", 1)
+    monkeypatch.setattr(statistics_gen, "_BUNDLES_A_TASK", 2)
+    project = Project(tmp_path, data={**DATA, "window": 5})
+    for day in range(5):
+        project.write(customers(150, seed=day), f"days/{day}.csv")
+    project.run(through="StatisticsGen")
+    found = Statistics.read(
+        project.output("StatisticsGen", "statistics/Split-train/FeatureStats.pb")
+    )
+    spend = project.examples("train")["spend"]
+    assert found.rows == len(spend)
+    assert found.columns["spend"].num_stats.mean == pytest.approx(spend.mean())
 
 
 def test_the_cached_analysis_equals_one_of_the_whole_window(slid):

@@ -32,9 +32,7 @@ def sales(rows, seed, days_later=0):
 @pytest.fixture(scope="module")
 def findings():
     train, partial = pa.RecordBatch.from_pydict(sales(5_000, 0)), PartialStatistics()
-    statistics = Statistics(
-        partial.statistics([partial.add_input(partial.create_accumulator(), train)])
-    )
+    statistics = Statistics(partial.statistics([partial.accumulate([train])]))
     names = train.schema.names
     layout = Layout(columns=[ColumnLayout(name=n, type=TYPES.get(n, "category")) for n in names])
     known = KnownCategories(

@@ -11,9 +11,7 @@ def test_they_agree_with_tfdv_s_and_give_the_same_schema():
     table = customers().assign(member=lambda t: t.visits > 9, visits=lambda t: 1.0 * t.visits)
     rows = pa.RecordBatch.from_pandas(table.mask(table.index.to_series() % 7 == 0, axis=0))
     combiner = PartialStatistics()
-    theirs = Statistics(
-        combiner.statistics([combiner.add_input(combiner.create_accumulator(), rows)])
-    )
+    theirs = Statistics(combiner.statistics([combiner.accumulate([rows])]))
     ours = statistics_of(rows)
     for name in ("spend", "visits", "member"):
         own, other = (s.columns[name].num_stats for s in (ours, theirs))
