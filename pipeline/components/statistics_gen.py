@@ -4,7 +4,7 @@ import json
 import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
@@ -59,7 +59,7 @@ class StatisticsGen(CachedStage):
                 _ = (
                     pipeline
                     | beam.Create(work)
-                    | beam.FlatMap(lambda task: _accumulate(*task, columns))
+                    | beam.FlatMap(_accumulate, columns)
                     | beam.GroupByKey()
                     | beam.MapTuple(_merge)
                 )
@@ -89,24 +89,25 @@ def _write(statistics: Any, folder: Path, split: str) -> None:
     target.write_bytes(statistics.SerializeToString())
 
 
-def _tasks(
-    folder: Path, examples: Path, shards: list[Shard]
-) -> Iterator[tuple[str, list[Bundle], bool]]:
-    """The part's folder, some of its rows, and whether those are all."""
+class _Task(NamedTuple):
+    folder: str
+    rows: list[Bundle]
+    is_whole_part: bool
+
+
+def _tasks(folder: Path, examples: Path, shards: list[Shard]) -> Iterator[_Task]:
     own = list(bundles(row_groups(examples, shards)))
     for start in range(0, len(own), _BUNDLES_A_TASK):
-        yield str(folder), own[start : start + _BUNDLES_A_TASK], len(own) <= _BUNDLES_A_TASK
+        yield _Task(str(folder), own[start : start + _BUNDLES_A_TASK], len(own) <= _BUNDLES_A_TASK)
 
 
-def _accumulate(
-    name: str, rows: list[Bundle], are_all: bool, columns: list[str]
-) -> Iterator[tuple[str, bytes]]:
+def _accumulate(task: _Task, columns: list[str]) -> Iterator[tuple[str, bytes]]:
     """Beam's combiners would hold the accumulators of all parts at once, at about 30 MB each."""
-    total = PartialStatistics().accumulate(load_bundle(bundle, columns) for bundle in rows)
-    if are_all:
-        _keep(name, total)
+    total = PartialStatistics().accumulate(load_bundle(bundle, columns) for bundle in task.rows)
+    if task.is_whole_part:
+        _keep(task.folder, total)
     else:
-        yield name, pickle.dumps(total)
+        yield task.folder, pickle.dumps(total)
 
 
 def _merge(name: str, pickled: Iterable[bytes]) -> None:
