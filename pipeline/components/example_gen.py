@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from pipeline.examples.labels import summarise_label
 from pipeline.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
 from pipeline.examples.periods import borders_of, described, periods_of
+from pipeline.examples.sections import divided_as_before, keep_sections
 from pipeline.inputs.files import InputFile
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import FileGroup, Source
@@ -79,12 +81,18 @@ class ExampleGen(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         data, layout, folder = self.config.data, self.survey.layout, outputs["examples"]
         atomic.remove_drafts(self.root.parts)
-        specs = [
-            self._spec(group) for group in self.source.groups(self.survey.files, self._known())
+        files = [
+            own
+            for file in self.survey.files
+            for own in divided_as_before(file, self._sections_folder(file), self.memo)
         ]
+        specs = [self._spec(group) for group in self.source.groups(files, self._known())]
         read, reused = self._parts(specs)
         notes = self.survey.notes + self._notes_on_rows(specs, read)
-        borders, parts_used = None, [spec.folder.name for spec in specs]
+        borders, parts_used = (
+            None,
+            [spec.folder.name for spec in specs] + self._keep_sections(specs),
+        )
         if time := layout.split.time:
             borders = borders_of(
                 {s.folder: part for s, part in zip(specs, read, strict=True)}, data
@@ -163,6 +171,20 @@ class ExampleGen(CachedStage):
         digests = {path: self.digests[path] for file in group for path in file.paths}
         folder = self.root.parts / value_digest(key)
         return PartSpec(self.source, group, digests, self.survey.layout, folder, given, tolerates)
+
+    def _sections_folder(self, file: InputFile) -> Path:
+        whole = dataclasses.replace(file, section=None)
+        return self.root.parts / value_digest(["sections", self._identity(whole), self._recipe])
+
+    def _keep_sections(self, specs: Sequence[PartSpec]) -> list[str]:
+        """Only once the parts are read is it certain that the file had this content throughout."""
+        divided = defaultdict(list)
+        for file in (spec.file for spec in specs):
+            if file.section:
+                divided[self._sections_folder(file)].append(file.section)
+        for folder, sections in divided.items():
+            keep_sections(sorted(set(sections)), folder, self.memo)
+        return [folder.name for folder in divided]
 
     @cached_property
     def _recipe(self) -> str:

@@ -13,7 +13,7 @@ REFUSAL_FILE = "refusal.txt"
 
 # What the stages write into a part, for one whose record is torn or was never written.
 _KNOWN_FILES = re.compile(
-    r"part\.json|refusal\.txt|bad_rows\.jsonl|(spans|trial)\.json"
+    r"part\.json|refusal\.txt|bad_rows\.jsonl|(sections|spans|trial)\.json"
     r"|(origins/)?(train|eval|test|gap|query|__unsplit__)\.parquet"
     r"|statistics\.pickle|MANIFEST|METADATA[-\w]*|\d+-\d{5}-of-\d{5}\.gz|beam-temp-.+"
 )

@@ -32,7 +32,9 @@ def grouped(
     groups: list[list[InputFile]] = []
     filling: dict[object, tuple[list[InputFile], int]] = {}
     for file in files:
-        if sizes[file.path] >= _SMALL_BYTES:
+        if file.section:
+            groups.append([file])
+        elif sizes[file.path] >= _SMALL_BYTES:
             groups += [[replace(file, section=own)] for own in sections_of(file)] or [[file]]
         elif not file.span and small[kind(file)] <= MOST_FILES_ALONE:
             groups.append([file])

@@ -49,6 +49,26 @@ def test_a_stray_quote_does_not_lead_to_a_cut_inside_a_cell(tmp_path, small_sect
     require_equal_in_sections(path, 2)
 
 
+def test_an_earlier_span_is_not_searched_for_its_sections_again(
+    tmp_path, small_sections, monkeypatch
+):
+    monkeypatch.setattr("pipeline.tables.groups._SMALL_BYTES", 1)
+    project = Project(tmp_path, data={"path": "days/{SPAN}.csv", "label": "churn"})
+    project.write(customers(150, seed=1), "days/1.csv")
+    project.run(through="ExampleGen")
+    searched, find = [], delimited.DelimitedFile.sections
+    monkeypatch.setattr(
+        delimited.DelimitedFile,
+        "sections",
+        lambda file: searched.append(file.path.name) or find(file),
+    )
+    project.write(customers(150, seed=2), "days/2.csv")
+    project.run(through="ExampleGen")
+    assert searched == ["2.csv"]
+    assert "Read 1 of 2 files" in str(project.notes)
+    assert sum(len(project.examples(split)) for split in ("train", "eval", "test")) == 300
+
+
 def test_the_sections_of_parquet_give_its_rows(tmp_path, small_sections):
     pq.write_table(pa.table(customers()), path := tmp_path / "a.parquet", row_group_size=70)
     require_equal_in_sections(path, 5)
