@@ -72,6 +72,7 @@ def test_merged_statistics_equal_tfdv_s(slid, tmp_path):
 def test_statistics_of_a_part_that_several_tasks_share(tmp_path, monkeypatch):
     monkeypatch.setattr(dataset, "_BUNDLE_ROWS", 1)
     monkeypatch.setattr(statistics_gen, "_BUNDLES_A_TASK", 2)
+    monkeypatch.setattr(statistics_gen, "_LARGE_ROWS", 1000)  # `large_spans` may still hold.
     project = Project(tmp_path, data={**DATA, "window": 5})
     for day in range(5):
         project.write(customers(150, seed=day), f"days/{day}.csv")
