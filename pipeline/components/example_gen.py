@@ -89,10 +89,8 @@ class ExampleGen(CachedStage):
         specs = [self._spec(group) for group in self.source.groups(files, self._known())]
         read, reused = self._parts(specs)
         notes = self.survey.notes + self._notes_on_rows(specs, read)
-        borders, parts_used = (
-            None,
-            [spec.folder.name for spec in specs] + self._keep_sections(specs),
-        )
+        borders, parts_used = None, [spec.folder.name for spec in specs]
+        parts_used += self._keep_sections(specs)
         if time := layout.split.time:
             borders = borders_of(
                 {s.folder: part for s, part in zip(specs, read, strict=True)}, data

@@ -19,6 +19,7 @@ class _Division(Record):
 
 def divided_as_before(file: InputFile, folder: Path, memo: DigestMemo) -> list[InputFile]:
     """The file once for each of its kept sections, or else as it is."""
+    # Most files were never divided, and `is_whole` would ask an object store about each.
     if not (folder.exists() and is_whole(folder, memo)):
         return [file]
     return [replace(file, section=own) for own in _Division.read(folder / _SECTIONS_FILE).sections]
