@@ -18,9 +18,11 @@ def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> R
     path = folder / f"{settings['name']}.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(settings))  # JSON is YAML.
-    config = check(load(path)).config
+    config = (checked := check(load(path))).config
     with Root.of(config).locked():
-        return run_pipeline(config, new_run_id(), RunOptions(last_stage=last_stage))
+        return run_pipeline(
+            config, new_run_id(), checked.planned(RunOptions(last_stage=last_stage))
+        )
 
 
 def stage_folder(settings: dict[str, Any], folder: Path, result: RunResult, stage: str) -> Path:

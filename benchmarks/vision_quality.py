@@ -19,9 +19,9 @@ from pipeline.cli.terminal import Terminal
 from pipeline.config.document import Document
 from pipeline.project.starter import bundled
 from pipeline.records.verdict import VERDICT_FILE, Verdict
-from pipeline.trainings.jobs import job_of
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
+from trainer_module.training.job import JOB_FILE, Job
 from trainer_module.training.scoring import CheckpointScorer
 
 
@@ -61,7 +61,7 @@ def measure(name: str, data: Path, work: Path, overrides: tuple[str, ...], split
         (stage_folder(settings, work, result, "Trainer") / "stage.json").read_text()
     )
     training = Path(record["details"]["training"])
-    scorer = CheckpointScorer(job_of(training), TrainSettings(), [split])
+    scorer = CheckpointScorer(Job.read(training / JOB_FILE), TrainSettings(), [split])
     untrained, score = (
         scorer.score(Checkpoint.load(Checkpoints(training).path(step)))[split][case.metric]
         for step in (0, record["details"]["exported_step"])

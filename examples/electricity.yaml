@@ -8,5 +8,3 @@ data:
   ignore: [step]
   split: {time: step, eval: 336, test: 336}
   window: 2688
-train:
-  refit: true

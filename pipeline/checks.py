@@ -20,6 +20,7 @@ from pipeline.inputs.source import Source
 from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.memory import memory_problems
 from pipeline.records.root import Root
+from pipeline.records.stages import RunOptions
 from pipeline.registry.versions import Registry, Version
 from pipeline.sources import require_unit_of_time, source_of, survey
 from pipeline.trainings.origins import find_origin
@@ -42,6 +43,12 @@ class Checked:
     config: Config
     source: Source
     survey: Survey
+
+    def planned(self, options: RunOptions) -> RunOptions:
+        """With a refit where the data, and not the config, calls for a split by time."""
+        layout = self.survey.layout
+        is_due = layout.is_split_found and layout.split.time and self.config.train.refit is None
+        return options.model_copy(update={"refit": True}) if is_due else options
 
     @property
     def heading(self) -> str:

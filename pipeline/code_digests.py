@@ -3,9 +3,10 @@
 import ast
 import hashlib
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 
 from pipeline.storage.digests import value_digest
@@ -15,12 +16,25 @@ _PROJECT = Path(__file__).parents[1]
 _OWN_PACKAGES = ("pipeline", "trainer_module")
 _OWN_FOLDERS = tuple(f"{_PROJECT / package}/" for package in _OWN_PACKAGES)
 _OWN_IMPORT = re.compile(rb"from (?:pipeline|trainer_module)[\w.]* import (?:\([^)]*\)|.*)")
+_ANY_IMPORT = re.compile(
+    rb"^ *(?:import (?=[\w.]+(?: as \w+)? *(?:#|$))|from (?=[\w.]+ import ))(\w+)", re.MULTILINE
+)
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "farmhash": "pyfarmhash",
+    "google": "protobuf",
+    "grpc": "grpcio",
+    "ruamel": "ruamel.yaml",
+    "sklearn": "scikit-learn",
+    "tensorflow_serving": "tensorflow-serving-api",
+}
+"""Of the modules that Headrace imports and that are named otherwise."""
 
 
-def own_code(stage_file: str, *libraries: str) -> dict[str, object]:
-    """The ingredients for a stage's module, all it imports of Headrace, and these libraries."""
-    digests = sorted(map(_digest, _closure(Path(stage_file), folder=None)))
-    return {"Headrace's code": value_digest(digests), **{name: version(name) for name in libraries}}
+def own_code(stage_file: str) -> dict[str, object]:
+    """The ingredients for a stage's module, all it imports of Headrace, and their libraries."""
+    files = _closure(Path(stage_file), folder=None)
+    return {"Headrace's code": value_digest(sorted(map(_digest, files))), **_libraries(files)}
 
 
 def all_code() -> str:
@@ -32,9 +46,11 @@ def task_code(task_type: str, *functions: str) -> dict[str, object]:
     file, is_built_in = source_file(task_type), task_type in BUILT_IN
     modules = [] if is_built_in else user_modules(file)
     own = _closure(file, None if is_built_in else file.parent) - set(modules)
+    users = {path for entry in user_files(task_type, *functions) for path in user_modules(entry)}
     return {
         "task.type": task_type.rpartition("/")[2],
         "the task's code": value_digest(sorted(map(_digest, own))),
+        **_libraries(own | users),
         **{
             path.relative_to(entry.parent).as_posix(): _digest(path)
             for entry in user_files(task_type, *functions)
@@ -51,6 +67,39 @@ def user_files(*references: str | None) -> list[Path]:
 def user_modules(file: Path) -> list[Path]:
     """A user's file, and the modules beside it that it imports, however indirectly."""
     return sorted(path for path in _closure(file, file.parent) if not _is_own(path))
+
+
+def _libraries(files: Iterable[Path]) -> dict[str, str]:
+    """The version of each installed library that the files import."""
+    found: dict[str, str] = {}
+    for file in files:
+        if _is_own(file):
+            names = [_DISTRIBUTIONS.get(name, name) for name in _own_libraries(file)]
+        else:
+            modules = {
+                name.partition(".")[0] for level, name in _imports(file.read_bytes()) if not level
+            }
+            modules -= {*sys.stdlib_module_names, *_OWN_PACKAGES, "headrace"}
+            names = [name for module in modules for name in _distributions().get(module, ())]
+        found |= {name: own for name in names if (own := _version(name))}
+    return found
+
+
+@cache
+def _own_libraries(file: Path) -> set[str]:
+    modules = {name.decode() for name in _ANY_IMPORT.findall(file.read_bytes())}
+    return modules - {*sys.stdlib_module_names, *_OWN_PACKAGES}
+
+
+_distributions = cache(metadata.packages_distributions)  # This takes most of a second.
+
+
+@cache
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:  # It belongs to an extra.
+        return None
 
 
 def _is_own(file: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,9 +11,10 @@ from pipeline.config.config import Config
 from pipeline.config.loader import LoadedConfig
 from pipeline.inputs.patterns import would_read
 from pipeline.media.place import IMAGE_SUFFIXES
-from pipeline.records.root import LAYOUT_FILE, Root
+from pipeline.records.root import Root
 from pipeline.sources import source_for
 from pipeline.storage import mirror
+from pipeline.storage.access import shut_out_of, take_away
 from trainer_module import atomic
 from trainer_module.errors import ConfigError
 from trainer_module.locations import url_of
@@ -32,10 +33,14 @@ def safe_output(loaded: LoadedConfig, output: Path, is_folder: bool = False) -> 
 
 
 @contextmanager
-def writing_output(output: Path) -> Iterator[Path]:
-    """Gives a draft, which becomes the output, on its object store too."""
+def writing_output(output: Path, copy_of: Sequence[Path] = ()) -> Iterator[Path]:
+    """Gives a draft, which becomes the output, on its object store too.
+
+    Nobody can read it who cannot read what it is a copy of.
+    """
     try:
         with atomic.writing_file(output) as draft:
+            take_away(shut_out_of(copy_of, draft), draft)
             yield draft
     except OSError as error:
         raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
@@ -52,7 +57,7 @@ def require_safe(
             raise ConfigError(f"{output} {relation} {what}. {_ADVICE}")
     if _is_in_a_version(output, config.serving_folder):
         raise ConfigError(f"{output} belongs to the served versions. {_ADVICE}")
-    if any(_is_within(output, path) for path in _own_paths(Root.of(config))):
+    if any(_is_within(output, path) for path in Root.of(config).own_paths):
         raise ConfigError(f"{output} belongs to the root {config.root}. {_ADVICE}")
 
     # A user's task is not imported just to ask it, so its data counts as tables.
@@ -113,18 +118,6 @@ def _inputs(config: Config, config_file: Path | None) -> Iterator[tuple[str, Pat
         with suppress(OSError, SyntaxError):  # Whatever loads the file reports these.
             for file in user_modules(entry):
                 yield "your code", file
-
-
-def _own_paths(root: Root) -> list[Path]:
-    """A root may also hold the user's files, as with `root: .`."""
-    names = ("runs", "bad_rows", "serving", "pushed", ".tfx", ".lock", "format.json", LAYOUT_FILE)
-    journals = (Path(f"{root.metadata}-{kind}") for kind in ("journal", "wal", "shm"))
-    return [
-        *(root.metadata, *journals, root.digest_memo),
-        *(root.artifacts, root.parts, root.trainings, root.logs, root.frames),
-        *(root.predictions, root.monitoring),
-        *(root.path / name for name in names),
-    ]
 
 
 def _is_in_a_version(output: Path, serving_folder: Path) -> bool:

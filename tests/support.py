@@ -81,12 +81,11 @@ class Project:
         return check(load(self.path, overrides), accept_data)
 
     def run(self, *overrides, through="Pusher", **options):
-        config = self.check(*overrides, accept_data=options.get("accept_data", False)).config
+        checked = self.check(*overrides, accept_data=options.get("accept_data", False))
+        config, planned = checked.config, checked.planned(RunOptions(last_stage=through, **options))
         self.notes = Notes()
         with watched_by(self.notes), Root.of(config).locked():
-            self.last = run_pipeline(
-                config, new_run_id(), RunOptions(last_stage=through, **options)
-            )
+            self.last = run_pipeline(config, new_run_id(), planned)
         self.last_root = Root.of(config)
         return self.last
 

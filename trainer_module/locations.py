@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 MIRROR = "headrace-mirror"
@@ -10,10 +11,12 @@ _MIRRORED = re.compile(rf".*?/{MIRROR}/(gs|s3)/(.+)", re.DOTALL)
 
 
 def resolved(location: str | Path) -> Path:
-    url = _URL.fullmatch(str(location))
-    return (
-        _mirror() / url[1] / os.path.normpath(f"/{url[2]}").lstrip("/") if url else Path(location)
-    )
+    if not (url := _URL.fullmatch(str(location))):
+        return Path(location)
+    with suppress(OSError):  # Whatever writes there reports that it cannot.
+        _mirror().mkdir(0o700, parents=True, exist_ok=True)  # It holds what the store guards.
+        _mirror().chmod(0o700)
+    return _mirror() / url[1] / os.path.normpath(f"/{url[2]}").lstrip("/")
 
 
 def url_of(path: str | Path) -> str | None:

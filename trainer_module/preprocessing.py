@@ -7,14 +7,36 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from trainer_module.dataset import Dataset
+from trainer_module.errors import SettingError
+from trainer_module.graph_ops import calls_python, require_harmless
 from trainer_module.literal_paths import literal_path
 from trainer_module.task import Task
-from trainer_module.tensors import Tensors, graph_columns, graph_names, rest_name
+from trainer_module.tensors import Tensors, dtype_of, graph_columns, graph_names, rest_name
 
 
 def preprocessing_fn(task: Task) -> Callable[[Tensors], Tensors]:
     names = graph_names(graph_columns(task.dataset.used_columns))
-    return lambda inputs: task.preprocess({name: inputs[key] for name, key in names.items()})
+
+    def preprocess(inputs: Tensors) -> Tensors:
+        outputs = task.preprocess({name: inputs[key] for name, key in names.items()})
+        has_user_code = any(":" in reference for reference in task.settings.user_code())
+        if has_user_code and calls_python(tf.compat.v1.get_default_graph().as_graph_def()):
+            raise SettingError(
+                "task.preprocessing" if task.settings.user_code()[1:] else "task.type",
+                "the preprocessing calls Python, by tf.numpy_function or tf.py_function, so no "
+                "other process could load the model. Use TensorFlow's own operations.",
+            )
+        return outputs
+
+    return preprocess
+
+
+def trace(task: Task) -> None:
+    """Raises what the preprocessing would raise in Transform, without any data."""
+    names = graph_names(columns := graph_columns(task.dataset.used_columns))
+    types = {c.name: tf.float32 if dtype_of(c).is_floating else tf.string for c in columns}
+    specs = {names[name]: tf.TensorSpec([None], dtype) for name, dtype in types.items()}
+    tft.get_analyze_input_columns(lambda inputs: preprocessing_fn(task)(dict(inputs)), specs)
 
 
 class Preprocessor(tf.Module):
@@ -23,6 +45,7 @@ class Preprocessor(tf.Module):
     def __init__(self, transform_graph: Path, dataset: Dataset) -> None:
         super().__init__()
         self.analysis = tft.TFTransformOutput(literal_path(transform_graph))
+        require_harmless(transform_graph / self.analysis.TRANSFORM_FN_DIR)
         self._layer = self.analysis.transform_features_layer()
         names = graph_names(graph_columns(dataset.used_columns))
         self._inputs = tuple(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from trainer_module import arrays
+from trainer_module.graph_ops import require_harmless
 from trainer_module.literal_paths import literal_path
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import DESCRIPTION, ModelDescription
@@ -21,6 +22,7 @@ class ServedModel:
         self.description = ModelDescription.read(folder / DESCRIPTION)
         self.features = self.description.dataset.features()
         self._keywords = signature_names(self.features)
+        require_harmless(folder)
         self._loaded = tf.saved_model.load(literal_path(folder))
 
     @staticmethod
@@ -74,3 +76,14 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
     if len({part.shape[1:] for part in parts}) == 1:
         return np.concatenate(parts)
     return arrays.stacked([row for part in parts for row in part])
+
+
+def cause_of(message: str) -> str:
+    """TensorFlow's message, without its stack of graph nodes."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    told = [
+        line
+        for line in lines
+        if not line.startswith(("[[", "Graph execution", "Detected at", "<stack"))
+    ]
+    return " ".join(told or lines).removeprefix("assertion failed: ").strip("[]")[:500]

@@ -96,9 +96,11 @@ class SupervisedSettings(TaskSettings):
         Literal["balanced"] | dict[str, PositiveFloat] | None, AFTER_TRANSFORM
     ] = None
     """How much each class counts in the loss; `balanced` makes all count the same in total."""
+    calibrated: Annotated[bool, AFTER_TRANSFORM] = True
+    """With class weights: serves true probabilities. The predicted classes stay weighted."""
     threshold: Annotated[Share | Literal["auto", "best_f1"], AFTER_TRANSFORM] = "auto"
     """The probability from which the positive class is predicted. `auto` is 0.5, or `best_f1`
-    on the eval split when under a tenth of the rows are positive."""
+    on the eval split when under a tenth of the rows are positive or 0.5 hardly finds a class."""
 
     def positive_class(self, label: Label) -> str | None:
         if len(label.classes) != 2:

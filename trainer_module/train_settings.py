@@ -142,8 +142,9 @@ class TrainSettings(Settings):
 
     half_life: Length | None = None
     """With a split by time: how much older a row is that counts half as much, such as `30d`."""
-    refit: bool = False
-    """After the gate, fits the passing recipe again on all rows, and serves that."""
+    refit: bool | None = None
+    """After the gate, fits the passing recipe again on all rows, and serves that. It is on by
+    default under a split by time."""
 
     validate_every: PositiveInt | None = None
     """In steps. The default is about one pass over the train split, within limits."""

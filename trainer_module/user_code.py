@@ -7,8 +7,11 @@ import re
 import sys
 import sysconfig
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+
+from trainer_module import opened_files
 
 _PROJECT = Path(__file__).parents[1]
 _LIBRARY_FOLDERS = (
@@ -22,18 +25,22 @@ _PREFIX = "headrace_user_"
 
 _imported: dict[str, tuple[Path, bytes]] = {}
 """By module name, the users' files that were imported, and what they held then."""
+_stamps: dict[Path, int] = {}
+"""When each file that they read on import had last changed."""
 _folders: list[str] = []
 
 
 def module_at(path: Path) -> ModuleType:
     """Imports the file, and again after an edit to it or to a module that it brought along."""
-    if any(_is_outdated(name, path.parent) for name in _imported):
+    if any(_is_outdated(name, path.parent) for name in _imported) or _stamps != _stamps_of(_stamps):
+        _stamps.clear()
         while _imported:
             sys.modules.pop(_imported.popitem()[0], None)
     name = _PREFIX + path.stem.replace(".", "_")
     if name in _imported:
         return sys.modules[name]
     _search_in(str(path.parent))
+    opened_files.watch(path.parent)
     # Python takes bytecode for current if size and whole-second time match, so it can miss an edit.
     sys.dont_write_bytecode = True
     specification = importlib.util.spec_from_file_location(name, path)
@@ -50,6 +57,7 @@ def module_at(path: Path) -> ModuleType:
             file = vars(sys.modules[new]).get("__file__") or ""
             if file.startswith(str(path.parent)) and not file.startswith(_LIBRARY_FOLDERS):
                 _imported[new] = Path(file), Path(file).read_bytes()
+                _stamps.update(_stamps_of(opened_files.read_by([Path(file)])))
     return module
 
 
@@ -100,6 +108,10 @@ def _is_outdated(name: str, folder: Path) -> bool:
     if namesakes and not any(map(file.is_relative_to, namesakes)):
         return True
     return not file.is_file() or file.read_bytes() != content
+
+
+def _stamps_of(files: Iterable[Path]) -> dict[Path, int]:
+    return {file: file.stat().st_ctime_ns if file.exists() else 0 for file in files}
 
 
 def _search_in(folder: str) -> None:

@@ -7,8 +7,6 @@ data:
   split: {time: hour, eval: 14d, test: 28d}
 task:
   objective: poisson
-train:
-  refit: true
 gate:
   baseline: last_week
   metric: rmse

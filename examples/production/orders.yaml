@@ -7,8 +7,6 @@ data:
   window: 7d
 task:
   learners: [trees]
-train:
-  refit: true
 monitor:
   id: order_id
   labels: orders

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.storage import mirror
+from pipeline.storage.access import make_private
 from pipeline.storage.digests import file_digest
 from trainer_module import atomic
 from trainer_module.errors import ConfigError, DataError
@@ -54,7 +55,7 @@ def keep(frame: Frame, folder: Path) -> Path:
     """Writes the frame as a Parquet file that is named by its content, for lineage to point at."""
     table = as_arrow(frame).combine_chunks()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private(folder)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
             write(table, draft := Path(scratch, "frame.parquet"))
             path = folder / f"{file_digest(draft)[:24]}.parquet"

@@ -56,6 +56,7 @@ from trainer_module.training.job import Overfit
 if TYPE_CHECKING:
     from tfx.orchestration.pipeline import Pipeline
 
+_PREDICT_OPTIONS = ["version", "run", "strict", "accept_data", "with_version", "explain"]
 _Table = TypeVar("_Table")
 
 
@@ -207,11 +208,11 @@ class Project:
         more columns. For files, `output` names the file to write.
 
         The options are `version` or `run`, to choose another model; `strict`, to refuse input that
-        is unlike the training data; `with_version`, to add the column `model_version`; and
-        `explain`, to add each row's main reasons.
+        is unlike the training data; `accept_data`, to take input that looks broken; `with_version`,
+        to add the column `model_version`; and `explain`, to add each row's main reasons.
         """
         for name in options:
-            _require_among("predict", name, ["version", "run", "strict", "with_version", "explain"])
+            _require_among("predict", name, _PREDICT_OPTIONS)
         options["version"] = _text(options.get("version"))
         if frames.is_frame(data) == (output is not None):
             raise ConfigError("Give predict either a table in memory, or files and an output.")

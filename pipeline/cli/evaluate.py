@@ -46,10 +46,12 @@ def evaluate(terminal: Terminal, loaded: LoadedConfig, as_json: bool, **options:
 
 def _lines(found: Scores) -> str:
     heading = f"version {found.version}" if found.version else f"step {found.step}"
-    return "\n".join(
-        "  ".join([heading, split, *(f"{name} {_shown(value)}" for name, value in own.items())])
-        for split, own in found.scores.items()
-    )
+    lines = []
+    for split, own in found.scores.items():
+        values = [f"{name} {_shown(value)}" for name, value in own.items()]
+        whose = [f"(of {found.scores_of[split]})"] if found.scores_of else []
+        lines.append("  ".join([heading, split, *values, *whose]))
+    return "\n".join(lines)
 
 
 def _shown(value: float | None) -> str:

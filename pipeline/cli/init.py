@@ -10,12 +10,13 @@ from pipeline.cli.arguments import CheckedPath, PathOrQuery
 from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.project import starter
+from trainer_module.errors import ConfigError
 
 
 @click.command()
 @click.argument("data", type=PathOrQuery(), required=False)
 @click.option("--database", metavar="URL", help="Where DATA runs, if it is a query.")
-@click.option("--label", metavar="COL", help="The column to predict.")
+@click.option("--label", "labels", metavar="COL", multiple=True, help="The column to predict.")
 @click.option(
     "--ignore", metavar="COL", multiple=True, help="A column that the model must not see."
 )
@@ -28,7 +29,7 @@ def init(
     terminal: Terminal,
     data: str | None,
     database: str | None,
-    label: str | None,
+    labels: tuple[str, ...],
     ignore: tuple[str, ...],
     task: str | None,
     output: Path | None,
@@ -37,6 +38,9 @@ def init(
 ) -> None:
     """Look at DATA, which is files or a query, and write a short, commented config."""
     do_without_pandas()
+    if len(set(labels)) > 1:
+        raise ConfigError("--label: a model has one label. Name the others with --ignore.")
+    label = labels[0] if labels else None
     overrides += (f"data.database={json.dumps(database)}",) if database else ()
     written = starter.init(data, label, ignore, task, output, example, overrides)
     terminal.result(f"Wrote {written}. Next: headrace run {shlex.quote(str(written))}")

@@ -27,6 +27,7 @@ from trainer_module.errors import counted
 @click.option("--version", metavar="N", help="The default is the live one.")
 @click.option("--run", metavar="ID", help="Use this run's candidate, even if it was rejected.")
 @click.option("--strict", is_flag=True, help="Refuse input that is unlike the training data.")
+@click.option("--accept-data", is_flag=True, help="Predict even for input that looks broken.")
 @click.option("--with-version", is_flag=True, help="Add model_version to every prediction.")
 @click.option("--explain", is_flag=True, help="Add the main reasons for each prediction.")
 def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:

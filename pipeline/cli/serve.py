@@ -15,7 +15,7 @@ from pipeline.serving.options import ServerOptions
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65_535), default=8501, show_default=True)
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="0.0.0.0 opens it to the network."
+    "--host", default="127.0.0.1", show_default=True, help="Any other needs a token, or --open."
 )
 @click.option(
     "--max-batch",
@@ -38,6 +38,8 @@ from pipeline.serving.options import ServerOptions
 @click.option("--tls-cert", type=CheckedPath(exists=True, dir_okay=False), help="A PEM chain.")
 @click.option("--tls-key", type=CheckedPath(exists=True, dir_okay=False), help="Its PEM key.")
 @click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True)
+@click.option("--open", is_flag=True, help="Serve beyond loopback without $HEADRACE_TOKEN.")
+@click.option("--accept-data", is_flag=True, help="Answer even requests that look broken.")
 @with_config
 def serve(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     """Serve the live model as TF Serving does, and follow pushes and rollbacks."""

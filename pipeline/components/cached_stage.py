@@ -6,14 +6,16 @@ ingredients, and its outputs live in a folder named after their digest.
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pipeline.code_digests import user_files, user_modules
 from pipeline.components.stage import Outcome, Stage
 from pipeline.records.stages import STAGE_FILE, StageRecord, Status, changes
 from pipeline.storage import mirror
-from pipeline.storage.digests import folder_digests, value_digest
-from trainer_module import atomic, damage
+from pipeline.storage.digests import folder_digests, input_digest, value_digest
+from trainer_module import atomic, damage, opened_files
 from trainer_module.errors import listing
 from trainer_module.progress import watcher
 
@@ -33,6 +35,7 @@ class CachedStage(Stage):
     identifying_files: ClassVar[tuple[str, ...]] = ()
     """Prefixes of the files whose content stands for the outputs, if the stage is reproducible.
     Later stages then stay cached when this one runs again to the same result."""
+    runs_user_code: ClassVar[bool] = False
 
     @abstractmethod
     def ingredients(self) -> dict[str, Any]:
@@ -44,12 +47,20 @@ class CachedStage(Stage):
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {}
 
-    def execute(self) -> Outcome:
+    @cached_property
+    def key(self) -> dict[str, Any]:
+        """The ingredients, and the files of the user's code that have changed under them."""
         ingredients = self._settled(self.ingredients())
-        folder = self.root.artifacts / self.name / value_digest(ingredients)
-        if mirror.remote_files(folder / STAGE_FILE):
-            mirror.fetch(folder)
-        record = _read_record(folder)
+        while record := self._record_for(ingredients):
+            changed = record.changed_files(self.memo)
+            if changed.items() <= ingredients.items():
+                break
+            ingredients = ingredients | changed
+        return ingredients
+
+    def execute(self) -> Outcome:
+        ingredients = self.key
+        folder, record = self._folder_for(ingredients), self._record_for(ingredients)
         is_cached = record is not None and self.memo.is_intact(folder, record.digests)
         if record and is_cached:
             (folder / STAGE_FILE).touch()  # The next run explains itself against the latest used.
@@ -73,12 +84,32 @@ class CachedStage(Stage):
             status, summary, folder, paths, self.artifact_properties(folder), record=record
         )
 
+    def _folder_for(self, ingredients: dict[str, Any]) -> Path:
+        return self.root.artifacts / self.name / value_digest(ingredients)
+
+    def _record_for(self, ingredients: dict[str, Any]) -> StageRecord | None:
+        folder = self._folder_for(ingredients)
+        if mirror.remote_files(folder / STAGE_FILE):
+            mirror.fetch(folder)
+        return _read_record(folder)
+
     def _settled(self, ingredients: dict[str, Any]) -> dict[str, Any]:
         """If the live model came from these same ingredients, its own push changes nothing."""
         earlier = self.live.record.stages.get(self.name) if self.live and self.live.record else None
-        if earlier and changes(earlier.ingredients, ingredients) == [LIVE]:
-            return earlier.ingredients
-        return ingredients
+        if not earlier or earlier.changed_files(self.memo):
+            return ingredients
+        is_same = set(changes(earlier.ingredients, ingredients)) <= {LIVE, *earlier.files_read}
+        return earlier.ingredients if is_same else ingredients
+
+    def _files_read(self) -> dict[str, str]:
+        entries = user_files(*self.config.task.user_code()) if self.runs_user_code else []
+        files = opened_files.read_by([file for entry in entries for file in user_modules(entry)])
+        own = self.root.own_paths
+        return {
+            str(file): input_digest(file, self.memo)
+            for file in sorted(files)
+            if not any(map(file.is_relative_to, own))
+        }
 
     def _make_in(self, folder: Path, ingredients: dict[str, Any]) -> StageRecord:
         atomic.remove_drafts(folder.parent)
@@ -91,14 +122,17 @@ class CachedStage(Stage):
             mirror.remove(draft)
             digests = folder_digests(draft)
             content = {n: d for n, d in digests.items() if n.startswith(self.identifying_files)}
+            files_read = self._files_read()
+            recipe = value_digest([folder.name, files_read]) if files_read else folder.name
             record = StageRecord(
                 run=self.run,
                 ingredients=ingredients,
-                fingerprint=value_digest(content) if content else folder.name,
+                fingerprint=value_digest(content) if content else recipe,
                 summary=made.summary,
                 notes=made.notes,
                 details=made.details,
                 digests=digests,
+                files_read=files_read,
             )
             record.write(draft / STAGE_FILE)
         return record

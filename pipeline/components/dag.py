@@ -12,7 +12,7 @@ from pipeline.components.live_model import LiveModel
 from pipeline.components.pusher import Pusher
 from pipeline.components.refitter import Refitter
 from pipeline.components.schema_gen import SchemaGen
-from pipeline.components.stage import LIVE_MODEL, Stage
+from pipeline.components.stage import Stage
 from pipeline.components.statistics_gen import StatisticsGen
 from pipeline.components.tfx_layer import add_input, component
 from pipeline.components.trainer import Trainer
@@ -41,9 +41,10 @@ STAGES = (
 )
 
 
-def _stages_through(name: str, config: Config) -> Sequence[type[Stage]]:
-    is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: config.train.refit}
-    stages = STAGES[: [stage.__name__ for stage in STAGES].index(name) + 1]
+def _stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]]:
+    refits = config.refits if options.refit is None else options.refit
+    is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: refits}
+    stages = STAGES[: [stage.__name__ for stage in STAGES].index(options.last_stage) + 1]
     return [stage for stage in stages if is_wanted.get(stage, True)]
 
 
@@ -54,7 +55,7 @@ def build_pipeline(config: Config, options: RunOptions, there: Config | None = N
     """
     channels: dict[str, Channel] = {}
     stages, there = {}, there or config
-    for stage in _stages_through(options.last_stage, config):
+    for stage in _stages_through(config, options):
         made = component(stage, there, options, **{name: channels[name] for name in stage.inputs})
         for name in channels.keys() & set(stage.optional_inputs):
             add_input(made, name, channels[name])
@@ -64,7 +65,6 @@ def build_pipeline(config: Config, options: RunOptions, there: Config | None = N
             channels["model_blessing"] = made.outputs["blessing"]  # TFX has two names for it.
     components = list(stages.values())
     if config.components and "Pusher" in stages:
-        del channels[LIVE_MODEL]  # A version's folder lacks the layout of a stock Model.
         components += user_components(config.components, stages, channels, there, options)
     name, scratch = config.name, Root.of(config).path / ".tfx"
     is_on_vertex = options.orchestrator == "vertex"

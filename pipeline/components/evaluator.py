@@ -20,9 +20,12 @@ from pipeline.components.shipping import ShippedTask
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.config.gate import Gate
 from pipeline.gate.baseline import Baseline
+from pipeline.gate.broken_data import BrokenData
+from pipeline.gate.constants import constant_answers
 from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
 from pipeline.gate.mistakes import POSITION, SHARD, time_column
 from pipeline.gate.resampling import Resampling
+from pipeline.gate.rivals import BEST, SERVED_LIVE, Rivals
 from pipeline.gate.rules import judge
 from pipeline.gate.scorer import Scorer, Scoring
 from pipeline.gate.tally import CANDIDATE, Tally
@@ -31,7 +34,8 @@ from pipeline.records.layout import Layout
 from pipeline.records.reference import REFERENCE_FILE, Reference
 from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.verdict import VERDICT_FILE, Verdict
-from pipeline.registry.versions import Version
+from pipeline.registry.best_version import best_before
+from pipeline.registry.versions import Registry, Version
 from pipeline.storage import mirror
 from trainer_module.dataset import Bundle, Dataset, bundles, joined, row_groups
 from trainer_module.model_files import SERVING_FORMAT
@@ -43,6 +47,7 @@ _TALLY = "tally"
 class Evaluator(CachedStage):
     inputs: ClassVar = {"examples": Examples, "model": Model, LIVE_MODEL: Model}
     outputs: ClassVar = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
+    runs_user_code = True
 
     def ingredients(self) -> dict[str, Any]:
         return {
@@ -50,7 +55,7 @@ class Evaluator(CachedStage):
             "the examples": self.record_of("examples").fingerprint,
             "data.label_map": self.config.data.label_map,
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
-            LIVE: self.live and self.live.identity,
+            LIVE: self.live and [self.live.identity, self.options.accept_data, self.refits],
             **task_code(*self.config.task.user_code()),
             **own_code(__file__),
         }
@@ -67,17 +72,28 @@ class Evaluator(CachedStage):
         baseline = self._baseline()
         model = self.paths["model"] / SERVING_FORMAT
         layout = Layout.read(examples / LAYOUT_FILE)
-        live = (
-            Baseline(baseline, self._may_have_seen_rows(baseline, layout), layout)
-            if baseline
-            else None
+        best = self._best_before(baseline, layout) if baseline else None
+        live, rivals = self._scored(baseline, layout) if baseline else None, {}
+        if best:
+            rivals[BEST] = self._scored(best, layout)
+        if baseline and baseline.is_refitted:
+            rivals[SERVED_LIVE] = Baseline(baseline, True, layout, as_served=True)
+        standing = Rivals(
+            live_model=baseline.fingerprint if baseline else "",
+            best_model=best.fingerprint if best else "",
+            best_version=best.number if best else None,
+            will_refit=self.refits,
+            live_is_flattered=bool(baseline and _is_flattered(baseline, layout)),
         )
-        resampling = Resampling.of(self.config.gate.groups, layout.split.time, examples)
+        resampling = Resampling.of(gate.groups, layout, examples)
         time = time_column(dataset, layout.split.time)
-        plan = Scoring(gate, layout, resampling, time, dataset.shards_of("test")[0].file)
+        quantiles = getattr(made.settings, "quantiles", ())
+        constants = constant_answers(examples, quantiles, is_future=bool(layout.split.time))
+        plan = Scoring(gate, layout, resampling, time, dataset.shards_of("test")[0].file, constants)
         shipped = ShippedTask.of(task)
-        score = _Score(shipped, dataset, model, baseline, live, plan)
-        decide = _decide(shipped, gate, dataset, baseline and baseline.number, folder, time)
+        versions = list(filter(None, [baseline, best]))
+        score = _Score(shipped, dataset, model, versions, live, rivals, plan)
+        decide = _decide(shipped, gate, dataset, baseline, standing, folder, time)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
         groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
@@ -94,6 +110,12 @@ class Evaluator(CachedStage):
             )
         mirror.fetch(folder)
         verdict = Verdict.read(folder / VERDICT_FILE)
+        if baseline and verdict.passed and not self.options.accept_data:
+            data = BrokenData(made, gate, model, examples, baseline, self.live_examples)
+            verdict = verdict.model_copy(
+                update={"checks": [*verdict.checks, *data.checks(verdict)]}
+            )
+            verdict.write(folder / VERDICT_FILE)
         verdict.write(outputs["blessing"] / VERDICT_FILE)
         (outputs["blessing"] / ("BLESSED" if verdict.passed else "NOT_BLESSED")).touch()
         return StageOutput(verdict.summary, verdict.notes, {"metrics": verdict.metrics})
@@ -108,6 +130,14 @@ class Evaluator(CachedStage):
         is_candidate = judged == self.record_of("model").fingerprint
         return None if is_candidate else self.live
 
+    def _best_before(self, live: Version, layout: Layout) -> Version | None:
+        versions = [v for v in Registry.of(self.config).versions() if v.number <= live.number]
+        best = best_before(versions)
+        return best if best and best.is_intact and not _is_flattered(best, layout) else None
+
+    def _scored(self, version: Version, layout: Layout) -> Baseline:
+        return Baseline(version, self._may_have_seen_rows(version, layout), layout)
+
     def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
         """False where the split rule itself keeps the live model's training rows out of `test`."""
         if not baseline.record:
@@ -119,13 +149,14 @@ class Evaluator(CachedStage):
         if not self.source.splits_by_rule_alone:
             return True
         if ours["test_files"] or theirs["test_files"]:
-            return ours["test_files"] != theirs["test_files"]
-        return bool(layout.split.time) or _hash_rule(layout) != _hash_rule(baseline.record.layout)
+            return ours["test_files"] != theirs["test_files"] and not layout.numbers_copies
+        return bool(layout.split.time) or layout.split_rule != baseline.record.layout.split_rule
 
 
-def _hash_rule(layout: Layout) -> object:
-    keys = [layout.by_name[name] for name in layout.key_columns]
-    return layout.split.test, layout.split.time, layout.options.missing, keys
+def _is_flattered(version: Version, layout: Layout) -> bool:
+    """Whether rows are now held to be related that were not when it was trained."""
+    ours, theirs = layout.split, version.layout.split if version.layout else layout.split
+    return bool(ours.by or ours.time) and (ours.by, ours.time) != (theirs.by, theirs.time)
 
 
 def _located_rows(bundle: Bundle) -> pa.RecordBatch:
@@ -143,19 +174,20 @@ class _Score(beam.DoFn):
         task: ShippedTask,
         dataset: Dataset,
         model: Path,
-        baseline: Version | None,
+        versions: list[Version],
         live: Baseline | None,
+        rivals: dict[str, Baseline],
         plan: Scoring,
     ) -> None:
         self._task, self._dataset, self._model = task, dataset, model
-        self._baseline, self._live, self._plan = baseline, live, plan
+        self._versions, self._live, self._rivals, self._plan = versions, live, rivals, plan
 
     def setup(self) -> None:
         mirror.fetch(self._model)
-        if self._baseline:
-            self._baseline.whole()
+        for version in self._versions:
+            version.whole()
         task = create_task(self._task.settings, self._dataset)
-        self._scorer = Scorer(task, self._model, self._live, self._plan)
+        self._scorer = Scorer(task, self._model, self._live, self._rivals, self._plan)
 
     def process(self, extracts: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {_TALLY: self._scorer.tally(extracts[constants.ARROW_RECORD_BATCH_KEY])}
@@ -167,13 +199,17 @@ def _decide(
     shipped: ShippedTask,
     gate: Gate,
     dataset: Dataset,
-    live_version: int | None,
+    live: Version | None,
+    rivals: Rivals,
     folder: Path,
     time: str | None,
 ) -> dict[str, beam.PCollection]:
+    number, is_refitted = (live.number, live.is_refitted) if live else (None, False)
+
     def to_verdict(tally: Tally) -> Verdict:
         task = create_task(shipped.settings, dataset)
-        verdict = judge(tally, gate, task.scorecard(), live_version)
+        verdict = judge(tally, gate, task.scorecard(), number, is_refitted)
+        verdict = rivals.added_to(verdict, tally, gate, task.scorecard())
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task, time)
         (tally.reference or Reference()).write(folder / REFERENCE_FILE)
@@ -201,7 +237,10 @@ def _as_tfma_metrics(verdict: Verdict) -> Iterator[tuple[Any, dict[Any, float]]]
 
 
 def _writers(folder: str, examples: Path, model: Path, baseline: Version | None) -> list[Any]:
-    locations = {CANDIDATE: str(model), **({LIVE_SCORES: str(baseline.folder)} if baseline else {})}
+    locations = {
+        CANDIDATE: str(model),
+        **({LIVE_SCORES: str(baseline.judged_model)} if baseline else {}),
+    }
     specs = [tfma.ModelSpec(name=name, is_baseline=name == LIVE_SCORES) for name in locations]
     config = tfma.EvalConfig(model_specs=specs)
 

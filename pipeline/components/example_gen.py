@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,15 +14,16 @@ from tfx.types.standard_artifacts import Examples, Model
 
 from pipeline.code_digests import own_code
 from pipeline.components.beam_pipelines import PIECES_A_THREAD, data_pipeline
-from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
-from pipeline.components.stage import LIVE_MODEL
+from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
+from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.examples import parts, refusals
 from pipeline.examples.labels import summarise_label
+from pipeline.examples.overlap import without_overlap
 from pipeline.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
 from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
 from pipeline.examples.periods import borders_of, described, periods_of
 from pipeline.examples.sections import divided_as_before, keep_sections
-from pipeline.inputs.files import InputFile
+from pipeline.inputs.files import InputFile, matches_of
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import FileGroup, Source
 from pipeline.inputs.splits import Borders
@@ -31,10 +31,11 @@ from pipeline.inputs.survey import Survey
 from pipeline.records.inputs import INPUTS_FILE, path_on_record, read_inputs, write_inputs
 from pipeline.records.origins import ORIGINS_FOLDER
 from pipeline.records.part_folders import discard, is_whole
+from pipeline.records.privacy import protect
 from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.spans import SPANS_FILE, Span, SpanList
 from pipeline.registry import versions
-from pipeline.sources import survey
+from pipeline.sources import source_of, survey
 from pipeline.storage import mirror
 from pipeline.storage.digests import value_digest
 from trainer_module import atomic
@@ -42,11 +43,12 @@ from trainer_module.dataset import SPLITS, Dataset, Shard
 from trainer_module.errors import DataError, counted
 from trainer_module.locations import portable
 from trainer_module.progress import watcher
+from trainer_module.tasks.registry import BUILT_IN
 
 _BYTES_A_PIECE = 2**23
 _PLACES = {"path", "files", "sources", "window", "validation_sets"}
-_PLACES |= {"query", "database", "query_folder", "spans"}
-"""The settings that say where the rows are. The cache follows the rows themselves."""
+_PLACES |= {"query", "database", "query_folder", "spans", "freeze_spans", "known_in_advance"}
+"""The settings that say where the rows are, or that change none. The cache follows the rows."""
 
 
 class ExampleGen(CachedStage):
@@ -68,6 +70,13 @@ class ExampleGen(CachedStage):
     def digests(self) -> dict[Path, str]:
         return self.source.fingerprints(self.survey, self.memo)
 
+    def execute(self) -> Outcome:
+        protect(self.root, self._data_files())
+        if self.options.last_stage == "Pusher":
+            self.survey.require_no_doubts()
+            self._require_planned_refit()
+        return super().execute()
+
     def ingredients(self) -> dict[str, Any]:
         data = self.config.data.model_dump(mode="json", exclude=_PLACES)
         files = [[self._identity(file), file.span] for file in self.survey.files]
@@ -75,11 +84,14 @@ class ExampleGen(CachedStage):
             "the input files": value_digest(files),
             **prefixed("data", data | {"window": self.config.data.time_window}),
             "the columns' types": value_digest(self._how_to_read()),
-            **own_code(__file__, "pyarrow"),
+            "the ignored columns that are used": self._used_ignored,
+            LIVE: self._ignored_for_live,
+            **own_code(__file__),
         }
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
-        data, layout, folder = self.config.data, self.survey.layout, outputs["examples"]
+        layout, folder = self.survey.layout, outputs["examples"]
+        data = self.config.data.model_copy(update={"split": layout.split})
         atomic.remove_drafts(self.root.parts)
         files = [
             own
@@ -98,8 +110,12 @@ class ExampleGen(CachedStage):
             specs = [self._split_by_time(*pair, borders) for pair in zip(specs, read, strict=True)]
             read, _ = self._parts(specs)
             notes.insert(0, described(periods_of(read), layout.by_name[time].type == "datetime"))
-            parts_used += [spec.folder.name for spec in specs]
-
+        written, left_out = without_overlap(
+            list(zip(specs, read, strict=True)), self.source.identifying_columns(layout)
+        )
+        specs, read = [spec for spec, _ in written], [part for _, part in written]
+        notes += left_out
+        parts_used = list(dict.fromkeys([*parts_used, *(spec.folder.name for spec in specs)]))
         shards = self._link_shards(specs, read, folder)
         refusals.require_rows_in_every_split(shards, data, layout)
         label = summarise_label(
@@ -110,7 +126,7 @@ class ExampleGen(CachedStage):
             ],
         )
         dataset = Dataset(
-            columns=[c.as_column() for c in layout.columns],
+            columns=[c.as_column() for c in layout.columns if c.name not in self._withheld],
             label=label,
             shards=shards,
             largest=parts.larger_shapes(part.largest for part in read),
@@ -145,7 +161,56 @@ class ExampleGen(CachedStage):
         return {"examples": {"split_names": split_names, **formats}}
 
     def _how_to_read(self) -> dict[str, Any]:
-        return self.survey.layout.model_dump(mode="json")
+        return self.survey.layout.model_dump(mode="json", exclude={"telling"})
+
+    def _data_files(self) -> list[Path]:
+        """A query's survey would take its snapshot, before the root is ready for that."""
+        if not self.config.data.query:
+            return self.survey.paths
+        return [path for _, own in source_of(self.config).patterns() for path in matches_of(own)]
+
+    def _require_planned_refit(self) -> None:
+        """A compiled pipeline cannot gain the stage that a split by time needs."""
+        time, config = self.survey.layout.split.time, self.config
+        if (
+            time
+            and not (config.data.split.time or self.options.refit)
+            and config.train.refit is None
+        ):
+            raise DataError(
+                f'The label follows "{time}", so a split by hash would give too good a score. Set '
+                f'data.split.time to "{time}", or data.split.by to [] to split row by row.'
+            )
+
+    @cached_property
+    def _ignored(self) -> set[str]:
+        """The other columns of images say where each is from, and are small."""
+        layout = self.survey.layout
+        columns = layout.columns if layout.needs.kind == "table" else []
+        return {column.name for column in columns if column.role == "ignored"}
+
+    @cached_property
+    def _used_ignored(self) -> list[str]:
+        """The user's own code gets whole rows, and may use any."""
+        config, split = self.config, self.survey.layout.split
+        if config.components or config.task.type not in BUILT_IN:
+            return sorted(self._ignored)
+        named = {*config.logged_fields, *config.gate.groups, config.gate.baseline}
+        return sorted(self._ignored & {*named, *split.by, split.time})
+
+    @cached_property
+    def _ignored_for_live(self) -> list[str]:
+        """Those that the gate needs to score the live model, and to know its training rows."""
+        if not (live := self.live and self.live.layout):
+            return []
+        needed = {column.name for column in live.columns if column.role == "feature"}
+        if live.key_columns != self.survey.layout.key_columns:
+            needed |= set(live.key_columns)
+        return sorted(self._ignored & needed - set(self._used_ignored))
+
+    @cached_property
+    def _withheld(self) -> list[str]:
+        return sorted(self._ignored - {*self._used_ignored, *self._ignored_for_live})
 
     def _known(self) -> set[Path]:
         if not (self.live and self.live.record):
@@ -168,7 +233,16 @@ class ExampleGen(CachedStage):
         key = [list(map(self._identity, group)), given, tolerates, self._recipe]
         digests = {path: self.digests[path] for file in group for path in file.paths}
         folder = self.root.parts / value_digest(key)
-        return PartSpec(self.source, group, digests, self.survey.layout, folder, given, tolerates)
+        return PartSpec(
+            self.source,
+            group,
+            digests,
+            self.survey.layout,
+            folder,
+            given,
+            tolerates,
+            self._withheld,
+        )
 
     def _sections_folder(self, file: InputFile) -> Path:
         whole = dataclasses.replace(file, section=None)
@@ -186,7 +260,7 @@ class ExampleGen(CachedStage):
 
     @cached_property
     def _recipe(self) -> str:
-        return value_digest([self._how_to_read(), own_code(__file__, "pyarrow")])
+        return value_digest([self._how_to_read(), self._withheld, own_code(__file__)])
 
     def _split_by_time(self, spec: PartSpec, part: Part, borders: Borders) -> PartSpec:
         if UNSPLIT not in part.periods:
@@ -243,9 +317,9 @@ class ExampleGen(CachedStage):
         for index, (spec, part) in enumerate(zip(specs, read, strict=True)):
             for split, rows in sorted(part.rows.items()):
                 file = _shard_file(split, index)
-                _link_or_copy(spec.folder / f"{split}.parquet", folder / file)
+                parts.link_or_copy(spec.folder / f"{split}.parquet", folder / file)
                 if (origins := spec.folder / ORIGINS_FOLDER / f"{split}.parquet").exists():
-                    _link_or_copy(origins, folder / ORIGINS_FOLDER / file)
+                    parts.link_or_copy(origins, folder / ORIGINS_FOLDER / file)
                 is_newest = spec.file.span == newest and split in SPLITS
                 shards.append(
                     Shard(
@@ -288,11 +362,3 @@ def _settle_divided(specs: Sequence[PartSpec]) -> None:
 
 def _shard_file(split: str, index: int) -> str:
     return f"Split-{split}/data-{index:05d}.parquet"
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)

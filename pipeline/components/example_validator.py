@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,6 +19,8 @@ from pipeline.code_digests import own_code
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.span_profiles import SpanHistory, SpanProfiles
 from pipeline.components.stage import LIVE_MODEL
+from pipeline.records.layout import Layout
+from pipeline.records.root import LAYOUT_FILE
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
 from pipeline.validation.anomalies import (
@@ -29,6 +32,8 @@ from pipeline.validation.anomalies import (
     warn_of_empty_features,
 )
 from pipeline.validation.drift_check import DriftCheck
+from pipeline.validation.masks import masked_profile, unmask
+from pipeline.validation.rescaling import rescaled_columns
 from pipeline.validation.schemas import SCHEMA_FILE, read_schema
 from pipeline.validation.span_review import Reviewer
 from pipeline.validation.statistics import Statistics, statistics_file
@@ -69,12 +74,13 @@ class ExampleValidator(CachedStage):
         reviews = list(reviewer.review(history.new, history.known, history.former))
 
         expected, findings = self._expectation(live), Findings()
-        schema = check_columns(expected, dataset, deliberate, findings)
+        schema = check_columns(expected, dataset, self._present_columns(), deliberate, findings)
         _name_spans_with_new_classes(dataset, history, findings)
         warn_of_empty_features(dataset, self._statistics("train"), findings)
         drift = self._drift_check(live, columns, history) if live else None
         faults = list(findings.faults.values())
-
+        far_off = {name for review in reviews for name, kind in review.faults if kind == "range"}
+        faults += self._rescaled(history, columns) if not far_off else []
         named: set[tuple[str, str]] = set()
         for review in reviews:
             faults += review.faults.values()
@@ -111,7 +117,10 @@ class ExampleValidator(CachedStage):
         warnings = [*findings.warnings.values(), *(drift.messages("warn") if drift else ())]
         details = {
             "drift": [found.model_dump() for found in drift.largest()] if drift else [],
-            "spans": [p.model_dump(exclude={"span": {"shards"}}) for p in history.for_the_record()],
+            "spans": [
+                masked_profile(profile, self._layout).model_dump(exclude={"span": {"shards"}})
+                for profile in history.for_the_record()
+            ],
             "parts": profiles.parts,
         }
         return self._conclude(faults, warnings, details)
@@ -125,15 +134,15 @@ class ExampleValidator(CachedStage):
         if self.config.validation.schema_file:
             return Expectation(read_schema(own), "the curated schema", limit, False)
         if live:
-            schema = read_schema(live.folder / versions.SCHEMA_FILE)
-            for feature in schema.feature if live.record else ():
-                feature.presence.min_fraction = self._least_presence(live, feature.name)
+            schema = self._of_live[1]
+            for feature in schema.feature:
+                feature.presence.min_fraction = self._least_presence(feature.name)
             return Expectation(schema, f"the schema of version {live.number}", limit, True)
         return Expectation(read_schema(own), "the train split's schema", 1.0, True)
 
-    def _least_presence(self, live: Version, name: str) -> float:
+    def _least_presence(self, name: str) -> float:
         """From today's setting, so that changing it takes effect at once."""
-        trained_on = Statistics.read(live.folder / versions.STATISTICS_FILE)
+        trained_on = self._of_live[0]
         present = 1 - trained_on.missing_share(name) if name in trained_on.columns else 0
         return max(present - self.config.validation.missing_jump, 0)
 
@@ -159,7 +168,31 @@ class ExampleValidator(CachedStage):
         return changed
 
     def _present_columns(self) -> set[str]:
-        return {column.name for column in Dataset.of_examples(self.paths["examples"]).columns}
+        return set(self._layout.by_name)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout.read(self.paths["examples"] / LAYOUT_FILE)
+
+    @cached_property
+    def _of_live(self) -> tuple[Statistics, schema_pb2.Schema]:
+        """Of the live model's training data, with the rare values that have come again."""
+        assert self.live
+        statistics = Statistics.read(self.live.folder / versions.STATISTICS_FILE)
+        schema = read_schema(self.live.folder / versions.SCHEMA_FILE)
+        splits = Dataset.of_examples(self.paths["examples"]).splits
+        unmask(statistics, schema, map(self._statistics, splits))
+        return statistics, schema
+
+    def _rescaled(self, history: SpanHistory, columns: list[Column]) -> list[str]:
+        """Only data that has been written anew can have the live model's rows in another unit."""
+        grown = {profile.span.key for profile in history.new if profile.span.is_addition}
+        if all(p.span.key in grown for p in history.former) or not self.live_examples:
+            return []
+        earlier = self._of_live[0], self.live_examples
+        return rescaled_columns(
+            columns, earlier, (self._statistics("train"), self.paths["examples"])
+        )
 
     def _statistics(self, split: str) -> Statistics:
         return Statistics.read(statistics_file(self.paths["statistics"], split))
@@ -167,7 +200,7 @@ class ExampleValidator(CachedStage):
     def _drift_check(
         self, live: Version, columns: list[Column], history: SpanHistory
     ) -> DriftCheck:
-        trained_on = Statistics.read(live.folder / versions.STATISTICS_FILE)
+        trained_on = self._of_live[0]
         seen = [*history.former, *history.known]
         return DriftCheck(self.config.validation, columns, live.number, trained_on, seen)
 

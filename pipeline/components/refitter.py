@@ -2,24 +2,33 @@
 
 import math
 import shutil
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from tfx.types import standard_artifacts as artifacts
 
 from pipeline.code_digests import own_code
-from pipeline.components.cached_stage import CachedStage, StageOutput
-from pipeline.components.stage import Outcome
+from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput
+from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.components.training import carry_out
 from pipeline.components.transform import Transform
+from pipeline.gate.baseline import Baseline
 from pipeline.gate.exhibits import SAMPLE_FOLDER
-from pipeline.gate.refits import check_refit
-from pipeline.records.verdict import VERDICT_FILE, Verdict
+from pipeline.gate.refits import check_refit, check_trial, is_trial_due, write_trial_examples
+from pipeline.records.layout import Layout
+from pipeline.records.part_folders import discard, seal
+from pipeline.records.root import LAYOUT_FILE
+from pipeline.records.verdict import VERDICT_FILE, Check, Verdict
+from pipeline.registry.versions import Version
 from pipeline.storage.digests import value_digest
 from pipeline.trainings.folders import REFIT_OF, Trainings
+from pipeline.trainings.jobs import with_code_of
+from trainer_module import atomic
 from trainer_module.dataset import Dataset
 from trainer_module.locations import portable
 from trainer_module.model_files import CHECKPOINT, JUDGED_MODEL, SERVING_FORMAT
+from trainer_module.task import Task
 from trainer_module.tasks.registry import create_task
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
 
@@ -41,10 +50,11 @@ class Refitter(CachedStage):
         "model_run": artifacts.ModelRun,
         "model_blessing": artifacts.ModelBlessing,
     }
+    optional_inputs = (LIVE_MODEL,)
     outputs: ClassVar = {"refitted_model": artifacts.Model}
 
     def execute(self) -> Outcome:
-        if not Verdict.read(self.paths["model_blessing"] / VERDICT_FILE).passed:
+        if not self._verdict.passed:
             return Outcome("skipped", "the gate rejected the model", None)
         return super().execute()
 
@@ -54,6 +64,7 @@ class Refitter(CachedStage):
             REFIT_OF: self.record_of("model").fingerprint,
             "gate": value_digest([gate.metric, gate.tolerance, gate.confidence]),
             **own_code(__file__),
+            LIVE: self._rival and self._rival.identity,
         }
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
@@ -62,10 +73,9 @@ class Refitter(CachedStage):
         transform = RefitTransform(self.config, self.options, self.run, self.paths, None)
         analysis = transform.execute()
         assert analysis.folder and analysis.record
+        graph, parts = analysis.paths["transform_graph"], [*analysis.record.details["parts"]]
         training = Trainings(self.root).choose(self.ingredients(), self.run, False)
-        carry_out(
-            self, self._job(dataset, analysis.paths["transform_graph"]), training.folder, export
-        )
+        carry_out(self, self._job(examples, graph), training.folder, export)
 
         # The next gate scores the judged model, and fine-tuning starts from it: it has not seen the
         # rows that the next run tests on.
@@ -78,26 +88,59 @@ class Refitter(CachedStage):
         task = create_task(self.config.task, dataset)
         check, sample = check_refit(task, examples, export, judged, self.config.gate)
         sample.write(folder / SAMPLE_FOLDER)
+        if check.passed and self._rival:
+            trial = self._trial(self._rival, task, graph, folder.with_name("trial"), parts)
+            reason = f"{check.reason}; {trial.reason}" if trial.passed else trial.reason
+            check = Check(passed=trial.passed, reason=reason)
         rows = dataset.with_all_rows().rows("train")
         details = {
             "rows": rows,
             "check": check.model_dump(),
             "training": portable(training.folder),
-            "parts": analysis.record.details["parts"],
+            "parts": parts,
         }
         return StageOutput(f"learned from all {rows:,} rows; {check.reason}", details=details)
 
-    def _job(self, dataset: Dataset, transform_graph: Path) -> Job:
+    @cached_property
+    def _verdict(self) -> Verdict:
+        return Verdict.read(self.paths["model_blessing"] / VERDICT_FILE)
+
+    @property
+    def _rival(self) -> Version | None:
+        """The live version, if as it is served it beat the judged model."""
+        is_due = self.live and self.live.number == self._verdict.live_version
+        return self.live if is_due and is_trial_due(self._verdict, self.config.gate) else None
+
+    def _trial(
+        self, live: Version, task: Task, graph: Path, export: Path, parts: list[str]
+    ) -> Check:
+        examples = self.paths["examples"]
+        served = Baseline(live, True, Layout.read(examples / LAYOUT_FILE), as_served=True)
+        ingredients = self.ingredients() | {"the rows": "those of the live model"}
+        discard(rows := self.root.parts / value_digest(ingredients))
+        with atomic.writing_folder(rows) as draft:
+            write_trial_examples(examples, served, draft)
+        seal(rows)
+        parts.append(rows.name)
+        training = Trainings(self.root).choose(ingredients, self.run, False)
+        carry_out(self, self._job(rows, graph), training.folder, export)
+        check = check_trial(task, examples, export, served, self.config.gate)
+        shutil.rmtree(export)
+        return check
+
+    def _job(self, examples: Path, transform_graph: Path) -> Job:
         """The network makes as many passes over all rows as it did over the train split."""
         judged = Job.read(self.paths["model_run"] / JOB_FILE)
         result = Result.read(self.paths["model_run"] / RESULT_FILE)
+        dataset = Dataset.of_examples(examples)
         growth = dataset.with_all_rows().rows("train") / dataset.rows("train")
         # A schedule is made to end with the training, so that is not cut short.
         steps = result.steps if judged.train["schedule"] else result.exported_step
         steps = max(math.ceil(growth * steps), 1)
         length = {"steps": steps, "epochs": None, "patience": None, "validate_every": steps}
         update = {
-            "examples": self.paths["examples"],
+            "examples": examples,
+            "task": with_code_of(self.config.task, judged.task),
             "transform_graph": transform_graph,
             "train": judged.train | length | {"export": "last", "profile": None},
             "carry_on_from": None,

@@ -11,14 +11,17 @@ from pipeline.code_digests import own_code
 from pipeline.components.stage import Stage
 from pipeline.components.statistics_gen import kept_accumulators
 from pipeline.records.inputs import INPUTS_FILE, read_inputs, unchanged_spans
+from pipeline.records.layout import Layout
 from pipeline.records.part_folders import is_whole, seal
+from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.spans import SPANS_FILE, Span, SpanKey, SpanList
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
 from pipeline.validation import profiles
+from pipeline.validation.masks import unmasked_profiles
 from pipeline.validation.partial_statistics import PartialStatistics
 from pipeline.validation.profiles import Profile, profile_of, profile_of_statistics
-from pipeline.validation.row_hashes import checksum, count_sorted_repeats, row_hashes
+from pipeline.validation.row_hashes import WITHHELD, checksum, count_sorted_repeats, row_hashes
 from pipeline.validation.statistics import Statistics, statistics_of
 from trainer_module import atomic
 from trainer_module.dataset import GAP, Dataset, Shard, joined, row_groups
@@ -82,8 +85,10 @@ class SpanProfiles:
         self._columns = [
             c.name for c in (dataset.columns if is_table else dataset.validated_columns)
         ]
+        self._layout = Layout.read(self._examples / LAYOUT_FILE)
+        self._columns += [WITHHELD] * (len(self._layout.columns) > len(dataset.columns))
         columns = [column.model_dump() for column in dataset.columns]
-        self._recipe = [columns, own_code(profiles.__file__, "pandas")]
+        self._recipe = [columns, own_code(profiles.__file__)]
 
     def history(self, live: Version | None, changed_columns: Collection[str]) -> SpanHistory:
         if not (live and live.record):
@@ -108,7 +113,8 @@ class SpanProfiles:
         sources = {file.source for file in inputs if file.source}
         if recorded is None and not history.known and len(sources) == 1:
             history.former = [_profile_of_training(live, sources.pop())]
-        history.former = [profile.without(changed_columns) for profile in history.former]
+        former_profiles = unmasked_profiles(history.former, [*history.known, *history.new])
+        history.former = [profile.without(changed_columns) for profile in former_profiles]
         return history
 
     def shards_of(self, span: Span) -> list[Shard]:
@@ -161,7 +167,7 @@ class SpanProfiles:
         if profile.rows <= earlier.rows:
             return None
         skipped = earlier.split_rows
-        if self._stage.config.data.split.time and not profile.span.split:
+        if self._layout.split.time and not profile.span.split:
             # The splits' borders have moved on, and the earlier rows are the oldest.
             order = ("train", "eval", GAP, "test")
             ends = np.cumsum([0, *(profile.split_rows.get(split, 0) for split in order)])

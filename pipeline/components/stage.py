@@ -16,6 +16,8 @@ from pipeline.records.stages import STAGE_FILE, RunOptions, StageRecord, Status
 from pipeline.registry.versions import Version
 from pipeline.sources import source_of
 from pipeline.storage.digests import DigestMemo, value_digest
+from pipeline.storage.mirror import fetch
+from trainer_module import damage
 from trainer_module.dataset import Shard
 
 LIVE_MODEL = "live_model"
@@ -80,6 +82,21 @@ class Stage(ABC):
     @cached_property
     def _examples_record(self) -> StageRecord:
         return self.record_of("examples")
+
+    @property
+    def refits(self) -> bool:
+        return self.config.refits if self.options.refit is None else self.options.refit
+
+    @cached_property
+    def live_examples(self) -> Path | None:
+        """The examples that the live model was made from, if this root has them."""
+        if not (self.live and self.live.record):
+            return None
+        ingredients = self.live.record.stages["ExampleGen"].ingredients
+        fetch(folder := self.root.artifacts / "ExampleGen" / value_digest(ingredients))
+        record = damage.read_record(StageRecord, folder / STAGE_FILE)
+        is_whole = record and self.memo.is_intact(folder, record.digests)
+        return folder / "examples" if is_whole else None
 
     @cached_property
     def source(self) -> Source:

@@ -15,7 +15,12 @@ from pipeline.components.cached_stage import CachedStage, StageOutput
 from pipeline.examples.runs import runs_of
 from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
-from pipeline.validation.partial_statistics import Accumulators, PartialStatistics
+from pipeline.storage.pickles import load_pickle
+from pipeline.validation.partial_statistics import (
+    ACCUMULATOR_CLASSES,
+    Accumulators,
+    PartialStatistics,
+)
 from pipeline.validation.statistics import statistics_file, statistics_of
 from trainer_module import atomic
 from trainer_module.dataset import Bundle, Dataset, Shard, bundles, joined, row_groups
@@ -33,7 +38,7 @@ class StatisticsGen(CachedStage):
 
     def ingredients(self) -> dict[str, Any]:
         examples = self.record_of("examples").fingerprint
-        return {"the examples": examples, **own_code(__file__, "tensorflow-data-validation")}
+        return {"the examples": examples, **own_code(__file__)}
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples = self.paths["examples"]
@@ -46,7 +51,7 @@ class StatisticsGen(CachedStage):
                 rows = joined([group.load(columns) for group in groups])
                 _write(statistics_of(rows).proto, outputs["statistics"], split)
             return StageOutput(counted(len(columns), "column"), details={"parts": []})
-        recipe = [columns, own_code(__file__, "tensorflow-data-validation")]
+        recipe = [columns, own_code(__file__)]
         folders = {
             split: self._folders(dataset.shards_of(split), recipe) for split in dataset.splits
         }
@@ -124,4 +129,5 @@ def _keep(name: str, accumulators: Accumulators) -> None:
 
 def kept_accumulators(folder: Path) -> Accumulators:
     mirror.fetch(folder)
-    return pickle.loads((folder / _ACCUMULATORS_FILE).read_bytes())
+    with (folder / _ACCUMULATORS_FILE).open("rb") as file:
+        return load_pickle(file, ACCUMULATOR_CLASSES)

@@ -36,6 +36,8 @@ def adapt(component: BaseComponent, channels: Mapping[str, Channel], label: str 
         spec = json_format.Parse(properties.get("model_spec") or "{}", ModelSpec())
         spec.model_signature_name[:] = spec.model_signature_name[:] or ["bulk_inference"]
         properties["model_spec"] = json_format.MessageToJson(spec)
+    if _is_from(type(component), _EVALUATOR) and inputs.get("baseline_model") is None:
+        inputs["baseline_model"] = channels["live_model"]
     if _is_from(type(component), _EVALUATOR) and properties.get("eval_config"):
         settings = json_format.Parse(properties["eval_config"], tfma.EvalConfig())
         for spec in settings.model_specs or [settings.model_specs.add()]:

@@ -14,6 +14,7 @@ from pipeline.components.training import carry_out, summary_of
 from pipeline.config.config import Config
 from pipeline.records.stages import STAGE_FILE, StageRecord
 from pipeline.registry.versions import Registry
+from pipeline.releases.fresh_process import start_loader
 from pipeline.trainings.folders import Trainings
 from pipeline.trainings.jobs import job_for, train_settings
 from pipeline.trainings.origins import Origin, find_origin
@@ -32,6 +33,7 @@ class Trainer(CachedStage):
     outputs: ClassVar = {"model": Model, "model_run": ModelRun}
 
     optional_inputs = ("best_hyperparameters",)
+    runs_user_code = True
 
     @cached_property
     def tuned(self) -> Config:
@@ -56,7 +58,7 @@ class Trainer(CachedStage):
             **{str(path): self.memo.of(path) for path in settings.files()},
             "the examples": self.record_of("examples").fingerprint,
             "the preprocessing": self.record_of("transform_graph").fingerprint,
-            **own_code(__file__, "tensorflow", "keras"),
+            **own_code(__file__),
         }
         if start := self.settings.init_from:
             name = LIVE if start.version == "live" else "the initial weights"
@@ -67,7 +69,9 @@ class Trainer(CachedStage):
         classes = Dataset.of_examples(self.paths["examples"]).label.classes
         if problems := list(loaded_settings(self.config.task).problems(classes)):
             raise SettingErrors(problems)
-        training = Trainings(self.root).choose(self.ingredients(), self.run, self.options.resume)
+        if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
+            start_loader()  # The Pusher's process imports TensorFlow meanwhile.
+        training = Trainings(self.root).choose(self.key, self.run, self.options.resume)
         job = job_for(
             self.tuned.task,
             self.tuned.train,

@@ -20,7 +20,7 @@ def carry_out(stage: Stage, job: Job, folder: Path, export: Path) -> Result:
     if stage.options.orchestrator == "vertex" and vertex and vertex.trainer:
         from pipeline.vertex.training import train_in_custom_job
 
-        train_in_custom_job(vertex, stage.config.name, folder, export)
+        train_in_custom_job(vertex, stage.config.name, job, folder, export)
     else:
         # The fields of TFX's `FnArgs`, whose import would load every stock component.
         fn_args = SimpleNamespace(

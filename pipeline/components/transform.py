@@ -1,9 +1,12 @@
 """tf.Transform's analysis of the train split. The Trainer applies the graph as it reads."""
 
+import io
+import pickle
 import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import apache_beam as beam
@@ -14,6 +17,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from tensorflow_metadata.proto.v0 import schema_pb2
+from tensorflow_transform import analyzers
 from tensorflow_transform.beam import analyzer_cache
 from tensorflow_transform.beam.analysis_graph_builder import get_analysis_dataset_keys
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
@@ -26,6 +30,7 @@ from pipeline.components.shipping import ShippedTask
 from pipeline.examples.runs import runs_of
 from pipeline.records.part_folders import is_whole, seal
 from pipeline.storage import mirror
+from pipeline.storage.pickles import load_pickle
 from trainer_module import atomic
 from trainer_module.dataset import Column, Dataset, Shard, row_groups
 from trainer_module.errors import counted
@@ -45,11 +50,17 @@ from trainer_module.tensors import (
 LEAST_CACHED_ROWS = 400_000
 _MOST_CACHED_ANALYSES = 12
 
+# tf.Transform reads its analyzer cache with `pickle.loads`, and has no option for another way.
+analyzer_cache.pickle = analyzers.pickle = SimpleNamespace(  # type: ignore[assignment]
+    dumps=pickle.dumps, loads=lambda content: load_pickle(io.BytesIO(content))
+)
+
 
 class Transform(CachedStage):
     # The anomalies are an input so that every orchestrator waits for the validator.
     inputs: ClassVar = {"examples": Examples, "schema": Schema, "anomalies": ExampleAnomalies}
     outputs: ClassVar = {"transform_graph": TransformGraph}
+    runs_user_code = True
 
     def ingredients(self) -> dict[str, Any]:
         return {"the examples": self.record_of("examples").fingerprint, **self._recipe}
@@ -119,7 +130,7 @@ class Transform(CachedStage):
         return {
             **prefixed("task", loaded_settings(self.config.task).for_transform()),
             **task_code(*self.config.task.user_code()),
-            **own_code(__file__, "tensorflow", "tensorflow-transform"),
+            **own_code(__file__),
         }
 
     def rows_to_analyse(self) -> Dataset:

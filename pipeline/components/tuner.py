@@ -35,6 +35,7 @@ _TRIALS_AT_ONCE_ON_A_CLUSTER = 4
 class Tuner(CachedStage):
     inputs: ClassVar = {"examples": Examples, "transform_graph": TransformGraph, LIVE_MODEL: Model}
     outputs: ClassVar = {"best_hyperparameters": HyperParameters}
+    runs_user_code = True
 
     def ingredients(self) -> dict[str, Any]:
         assert self.config.tune
@@ -42,7 +43,7 @@ class Tuner(CachedStage):
             **self._trainer().ingredients(),
             **prefixed("tune", self.config.tune.model_dump(mode="json")),
             "gate.metric": self.config.gate.metric,
-            **own_code(__file__, "optuna"),
+            **own_code(__file__),
         }
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
@@ -56,9 +57,7 @@ class Tuner(CachedStage):
         metric = config.gate.metric or scorecard.names[0]
         sign = -1 if metric in scorecard.lower_is_better else 1
         search = Search(space_of(config), metric, sign, config.train.seed, [])
-        recipe = {
-            k: v for k, v in self.ingredients().items() if k not in ("tune.trials", "tune.minutes")
-        }
+        recipe = {k: v for k, v in self.key.items() if k not in ("tune.trials", "tune.minutes")}
         folders = [self.root.parts / value_digest([recipe, n]) for n in range(tune.trials)]
         left = 60 * (tune.minutes or math.inf)
         while left > 0 and (first := len(search.trials)) < tune.trials:

@@ -1,7 +1,9 @@
 """Runs a user's component: on local files, with a line in the run and its outputs in the root."""
 
+import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,15 @@ from pipeline.code_digests import user_files
 from pipeline.components.beam_pipelines import data_pipeline
 from pipeline.components.blessings import BLESSING_TYPES, objection
 from pipeline.components.executions import Artifacts, Execution, fetched
-from pipeline.components.stage import Outcome
+from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.components.stock import bless_if_unjudged
 from pipeline.records.root import Root
 from pipeline.records.stages import COMPONENT_PREFIX, STAGE_FILE, StageRecord
+from pipeline.registry.versions import Version
 from pipeline.storage import mirror
 from pipeline.storage.digests import folder_digests, value_digest
 from trainer_module.errors import HeadraceError, UserCodeError
+from trainer_module.model_files import SERVING_FORMAT
 from trainer_module.user_code import last_line, module_at, user_traceback
 
 
@@ -29,18 +33,22 @@ class UserExecutor(BaseExecutor):
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:  # noqa: N802
         execution = Execution.of(properties, inputs, self._context.pipeline_run_id)
         name = properties[f"{COMPONENT_PREFIX}stage"]
-        execution.carry_out(name, lambda: self._work(execution, name, inputs, outputs), outputs)
+        with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+            work = partial(self._work, execution, name, dict(inputs), outputs, scratch)
+            execution.carry_out(name, work, outputs)
 
     def _work(
-        self, execution: Execution, name: str, inputs: Artifacts, outputs: Artifacts
+        self, execution: Execution, name: str, inputs: Artifacts, outputs: Artifacts, scratch: str
     ) -> Outcome:
         # Nothing is reused: such a component may read or change anything outside the pipeline.
         ingredients = {"the run": execution.run, "the attempt": time.time_ns()}
         folder = Root.of(execution.config).artifacts / name / value_digest(ingredients)
         paths = {key: folder / key for key in outputs}
         folder.mkdir(parents=True)
-        for key, artifact in _each(inputs):
-            if path := fetched(artifact, key):
+        for key, artifact in list(_each(inputs)):
+            if artifact.has_custom_property("live_version"):
+                inputs[key] = _as_stock_model(artifact, Path(scratch, key))
+            elif path := fetched(artifact, key):
                 artifact.uri = str(path)
             if isinstance(artifact, ValueArtifact):
                 artifact.read()
@@ -96,6 +104,16 @@ class UserExecutor(BaseExecutor):
 
 def _each(artifacts: Artifacts) -> Iterator[tuple[str, Artifact]]:
     return ((key, artifact) for key, some in artifacts.items() for artifact in some)
+
+
+def _as_stock_model(live: Artifact, folder: Path) -> list[Artifact]:
+    """The live version's judged model, where stock components look for it, if there is one."""
+    if not (version := fetched(live, LIVE_MODEL)):
+        return []
+    folder.mkdir()
+    (folder / SERVING_FORMAT).symlink_to(Version(version).judged_model)
+    live.uri = str(folder)
+    return [live]
 
 
 def _adopt(result: ExecutorOutput, outputs: Artifacts) -> None:

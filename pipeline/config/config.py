@@ -81,6 +81,11 @@ class Config(Settings):
         return Path(self.push.path) if self.push.path else Path(self.root, "serving")
 
     @property
+    def refits(self) -> bool:
+        """Without a refit, a model that is split by time has not learned from the newest rows."""
+        return bool(self.data.split.time) if self.train.refit is None else self.train.refit
+
+    @property
     def logged_fields(self) -> list[str]:
         """What the prediction log keeps of an input besides the model's own columns."""
         parts = (part for spec in self.gate.slices for part in spec)

@@ -122,13 +122,19 @@ class Split(Settings):
     gap: Length | None = None
     """With `time`: how long before `test` the judged model's rows end, as labels come late."""
     by: Names = ()
-    """Rows that agree in these columns stay together. The default is the first run's features."""
+    """Rows that agree in these columns stay together, and `[]` splits row by row. Without this
+    or `time`, the data decides."""
     time: str | None = None
     """A datetime or number column: train on the earliest rows, and test on the latest."""
     folds: Annotated[int, Field(ge=2)] | None = None
     """Cuts the rows outside `test` into this many parts."""
     fold: PositiveInt | None = None
     """Which of those parts, from 1, is `eval`. The others are `train`."""
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether the config says which rows belong together, even if that is none."""
+        return bool(self.time) or "by" in self.model_fields_set
 
     @property
     def lengths(self) -> tuple[str | float, str | float] | None:
@@ -171,6 +177,8 @@ class Data(ReadOptions, MediaOptions):
     """Where the paths in a query on files start. The default is beside the config."""
     spans: str | None = None
     """A query for the dates or numbers of the spans. The default is the last `window` periods."""
+    freeze_spans: bool = False
+    """Whether a span is kept as it is, and not queried again, once a later one has rows."""
     format: Format = "auto"
     """The layout on disk, if it is not recognised."""
     files: SplitFiles | None = None
@@ -192,6 +200,8 @@ class Data(ReadOptions, MediaOptions):
     """A column with each row's weight in the loss and the metrics."""
     ignore: Names = ()
     """Columns that the model must not see. The gate may still slice by them."""
+    known_in_advance: Names = ()
+    """Columns that look like leaks of the label, but are truly known at prediction time."""
     types: dict[str, TableType] = {}
     """The types that should not be inferred."""
     split: Split = Split()

@@ -54,6 +54,11 @@ class Document:
         for override in overrides:
             self._override(override)
 
+    @property
+    def set_keys(self) -> list[str]:
+        """Those that `--set` has given a value."""
+        return [key for key, place in self._places.items() if place == "--set"]
+
     def located(self, problem: SettingError) -> str:
         """The problem, after the place of its key, or else of the nearest block around it."""
         key = problem.key[:_LONGEST_KEY]

@@ -32,7 +32,8 @@ from pipeline.records.origins import FILE, ORIGINS_FOLDER, PLACE, origins_writer
 from pipeline.records.part_folders import PART_FILE, REFUSAL_FILE, discard
 from pipeline.storage import mirror
 from pipeline.storage.digests import folder_digests, input_digest
-from pipeline.tables.row_keys import row_keys
+from pipeline.tables.row_keys import numbered, row_keys
+from pipeline.validation.row_hashes import WITHHELD, row_hashes
 from trainer_module import arrays, atomic
 from trainer_module.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
 from trainer_module.durations import as_times
@@ -56,6 +57,8 @@ class PartSpec:
     folder: Path
     given_splits: Collection[str] = ()
     tolerates_bad_rows: bool = False
+    withheld: Sequence[str] = ()
+    """The ignored columns that nothing uses, which are not copied."""
     borders: splits.Borders | None = None
     unsplit: Path | None = None
     """A split by time needs all times first, so it starts from a part that is not yet split."""
@@ -105,15 +108,20 @@ def _read_together(specs: Sequence[PartSpec]) -> list[pa.RecordBatch] | None:
         return None
     if not chunk or chunk.owners is None or chunk.remarks.lines():
         return None
-    rows = _with_keys(chunk, specs[0].layout)
+    rows = _with_keys(chunk, specs[0])
     ends = np.searchsorted(chunk.owners, np.cumsum([0, *(len(spec.files) for spec in specs)]))
     return [rows[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _with_keys(chunk: Chunk, layout: Layout) -> pa.RecordBatch:
+def _with_keys(chunk: Chunk, spec: PartSpec) -> pa.RecordBatch:
+    layout = spec.layout
     # A key comes from the row as its file wrote it, so that no row changes its split.
     keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
+    keys = numbered(keys, chunk.owners) if layout.numbers_copies else keys
     rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
+    if spec.withheld:
+        hashes = row_hashes(rows.select(spec.withheld))
+        rows = rows.drop_columns(list(spec.withheld)).append_column(WITHHELD, pa.array(hashes))
     if not chunk.places:
         return rows
     return with_origins(rows, chunk.files, chunk.owners, np.asarray(chunk.places(), np.int64))
@@ -178,7 +186,7 @@ class _Writer:
             self._remarks.add(chunk.remarks)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._spec.tolerates_bad_rows:
                 return
-            self.take(_with_keys(chunk, layout))
+            self.take(_with_keys(chunk, self._spec))
 
     def take(self, rows: pa.RecordBatch) -> None:
         if self._spec.layout.needs.label and (unlabelled := rows[self._label.name].null_count):
@@ -222,7 +230,7 @@ class _Writer:
             for split, own in splits.by_time(as_times(rows[rule.time]), spec.borders).items():
                 self._add(split, rows.filter(own))
             return
-        chosen = splits.by_hash(rows[ROW_KEY].to_numpy(), rule, spec.given_splits)
+        chosen = splits.by_key(rows[ROW_KEY].to_numpy(), spec.layout, spec.given_splits)
         for group, split in spec.layout.pinned.items():
             chosen[rows[spec.layout.key_columns[0]].to_numpy(False) == group] = SPLITS.index(split)
         for index, split in enumerate(SPLITS):

@@ -1,5 +1,7 @@
 """A group of input files as split Parquet. Parts are cached, so only new files are read."""
 
+import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -61,3 +63,11 @@ def larger_shapes(shapes: Iterable[Mapping[str, Sequence[int]]]) -> dict[str, li
     for name, shape in (entry for by_name in shapes for entry in by_name.items()):
         largest[name] = list(map(max, shape, largest.get(name, shape)))
     return largest
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -9,11 +9,12 @@ import pyarrow as pa
 from pipeline.gate.relabelling import remapped_labels
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.registry.versions import TRAIN_KEYS_FILE, Version
+from pipeline.registry.versions import REFIT_KEYS_FILE, TRAIN_KEYS_FILE, Version
 from pipeline.tables.cells import Spelling
 from pipeline.tables.reader import convert_column
 from pipeline.tables.row_keys import possible_keys
-from trainer_module.dataset import ARROW_TYPES, Label
+from trainer_module.dataset import ARROW_TYPES, ROW_KEY, Label
+from trainer_module.durations import as_times
 from trainer_module.metrics.base import Outputs
 from trainer_module.served import ServedModel
 from trainer_module.task import Task
@@ -31,7 +32,7 @@ class Baseline:
     ) -> None:
         """Of a refitted version, the judged model is scored unless `as_served`."""
         self._folder = version.folder if as_served else version.judged_model
-        self._version = version
+        self._version, self._is_refit = version, as_served and version.is_refitted
         self._may_have_seen_rows = may_have_seen_rows
         self._rows_layout = rows_layout
 
@@ -48,18 +49,36 @@ class Baseline:
             change := remapped_labels(layout, self.label, self._rows_layout, task.dataset.label)
         ):
             raise ValueError(change)
-        is_unseen = np.ones(len(rows), bool)
-        if self._may_have_seen_rows:
-            hashed = _as_read_by(layout, layout.key_columns, rows)
-            for keys in possible_keys(hashed, layout.key_columns):
-                nearest = np.searchsorted(self._train_keys, keys) % len(self._train_keys)
-                is_unseen &= self._train_keys[nearest] != keys
-        if not is_unseen.any():
+        if not (is_unseen := self.are_unseen(rows)).any():
             return is_unseen, {}
         names = [column.name for column in self._model.features]
-        features = _as_read_by(layout, names, rows.filter(is_unseen))
+        features = as_read_by(layout, names, rows.filter(is_unseen))
         outputs = self._model.predict(self._categories.respelled(features))
         return is_unseen, task.comparable(outputs, self._model.description.dataset)
+
+    def are_unseen(self, rows: pa.RecordBatch) -> np.ndarray:
+        is_unseen, record = np.ones(len(rows), bool), self._version.record
+        if not (self._may_have_seen_rows and record):
+            return is_unseen
+        layout, files = record.layout, [TRAIN_KEYS_FILE]
+        if self._is_refit and (time := layout.split.time):
+            last = record.stages["ExampleGen"].details["periods"]["test"][1]
+            return as_times(as_read_by(layout, [time], rows)[0]) > last
+        if self._is_refit and not (self._version.folder / REFIT_KEYS_FILE).exists():
+            return ~is_unseen  # It may have seen any of them.
+        for keys in self._keys_in(layout, rows):
+            for file in files + [REFIT_KEYS_FILE] * self._is_refit:
+                seen = np.load(self._version.folder / file, mmap_mode="r")
+                is_unseen &= seen[np.searchsorted(seen, keys) % len(seen)] != keys
+        return is_unseen
+
+    def _keys_in(self, layout: Layout, rows: pa.RecordBatch) -> list[np.ndarray]:
+        """The keys that the rows would have had in that layout."""
+        names, ours = layout.key_columns, self._rows_layout
+        keys = [rows[ROW_KEY].to_numpy()] if ours and ours.key_columns == names else []
+        if keys and not set(names) <= set(rows.schema.names):
+            return keys
+        return keys + possible_keys(as_read_by(layout, names, rows), names)
 
     @cached_property
     def _model(self) -> ServedModel:
@@ -69,12 +88,8 @@ class Baseline:
     def _categories(self) -> KnownCategories:
         return KnownCategories.of(self._version)
 
-    @cached_property
-    def _train_keys(self) -> np.ndarray:
-        return np.load(self._version.folder / TRAIN_KEYS_FILE, mmap_mode="r")
 
-
-def _as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
+def as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
     columns = layout.by_name
     return pa.RecordBatch.from_pydict(
         {name: _as_column(columns[name], layout, rows) for name in names}

@@ -25,14 +25,14 @@ class ClassVerdict(NamedTuple):
     notes: list[str]
 
 
-def judge_classes(tally: Tally, gate: Gate, scorecard: Scorecard) -> ClassVerdict:
+def judge_classes(tally: Tally, gate: Gate, scorecard: Scorecard, other: str) -> ClassVerdict:
     found = scorecard.by_class(tally.sums[CANDIDATE, OVERALL].total())
     if found is None or not found.support.any():
         return ClassVerdict([], [], [])
     scores = list(_scores(found, tally, gate, scorecard))
     checks = []
     if tally.is_compared:
-        checks += _against_live([own for own in scores if not own.is_new])
+        checks += _against_live([own for own in scores if not own.is_new], other)
         checks += _new_classes(found, tally.new_classes, gate.min_slice_rows)
     missed = [f'"{own.name}"' for own in scores if own.candidate == 0]
     notes = [f"No test row gets the right prediction for {listing(missed)}."] if missed else []
@@ -63,16 +63,16 @@ def _scores(
         yield score
 
 
-def _against_live(scores: list[ClassScore]) -> list[Check]:
+def _against_live(scores: list[ClassScore], other: str) -> list[Check]:
     failed = [
         f'for the class "{own.name}", {own.metric} {found.candidate:.4g} is worse than '
-        f"the live model's {found.live:.4g} by more than {found.tolerance:.2g}, {found}"
+        f"{other}'s {found.live:.4g} by more than {found.tolerance:.2g}, {found}"
         for own in scores
         if own.finding == "worse" and (found := own.difference)
     ]
     if failed or len(scores) < 2:
         return [Check(passed=False, reason=reason) for reason in failed]
-    return [what_was_shown([own.finding for own in scores], f"{len(scores):,} classes")]
+    return [what_was_shown([own.finding for own in scores], f"{len(scores):,} classes", other)]
 
 
 def _new_classes(found: ClassScores, new: list[str], fewest_rows: int) -> Iterator[Check]:

@@ -11,8 +11,12 @@ from scipy import special
 from pipeline.gate.slices import OVERALL, SliceKey
 from pipeline.gate.tally import Tally
 from pipeline.records.verdict import Difference
+from trainer_module.errors import counted
 from trainer_module.metrics.base import ClassScores, Scorecard
 from trainer_module.metrics.sums import Sums
+
+_MOST_ROWS_WORTH_NAMING = 10**9
+_MOST_CORRELATION = 0.9
 
 
 @dataclass(frozen=True)
@@ -72,3 +76,34 @@ def _class_scores(sums: Sums, scorecard: Scorecard) -> Iterator[ClassScores]:
 
 def standard_error(leaving_one_out: np.ndarray) -> float:
     return math.sqrt((len(leaving_one_out) - 1) * np.var(leaving_one_out))
+
+
+def interval_of(
+    tally: Tally, model: str, scorecard: Scorecard, metric: str, risk: float
+) -> tuple[float, float] | None:
+    """Of one model's own score on new rows. None if the rows give none."""
+    score = tally.scores(model, OVERALL, scorecard)[metric]
+    others = np.fromiter(tally.leaving_one_out(model, OVERALL, scorecard, metric), float)
+    margin = Comparison(score, 0, 0, standard_error(others), len(others)).margin(risk)
+    if not math.isfinite(score + margin):
+        return None
+    margin *= _widening_over_time(others) if tally.has_time_blocks else 1
+    return score - margin, score + margin
+
+
+def _widening_over_time(by_block: np.ndarray) -> float:
+    """The next period has luck of its own, and blocks that follow each other share theirs."""
+    centred = by_block - by_block.mean()
+    correlation = centred[1:] @ centred[:-1] / (centred @ centred or 1)
+    correlation = np.clip(correlation + 2 / len(centred), 0, _MOST_CORRELATION)  # Few bias it low.
+    return math.sqrt(2 * (1 + correlation) / (1 - correlation))
+
+
+def rows_to_settle(rows: int, margin: float, room: float) -> str:
+    """An interval narrows with the root of the rows."""
+    needed = rows * (margin / room) ** 2 if room else math.inf
+    if not needed < _MOST_ROWS_WORTH_NAMING:
+        return f"{counted(rows, 'row')} cannot settle it"
+    digits = 1 - int(math.log10(needed))
+    rounded = math.ceil(needed * 10**digits) / 10**digits
+    return f"about {rounded:,.0f} test rows would settle it, and there are {rows:,}"

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from pipeline.records.layout import Layout
 from pipeline.tables.row_keys import row_keys
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
 from trainer_module.durations import as_times
@@ -15,6 +16,7 @@ from trainer_module.durations import as_times
 # Long blocks hold more of the dependence, and many give a steadier interval.
 _TIME_BLOCKS = 24
 _FEWEST_TIME_BLOCKS = 6
+_FRAMES_A_STRETCH = 20  # About a second of driving, after which the steering is another.
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,19 @@ class Resampling:
     groups: Sequence[str] = ()
     time: str | None = None
     block_starts: Sequence[float] = ()
+    in_stretches: bool = False
+    """Whether drives are cut into short stretches, because there are too few to resample."""
 
     @classmethod
-    def of(cls, groups: Sequence[str], time: str | None, examples: Path) -> Self:
-        if groups or not time:
+    def of(cls, groups: Sequence[str], layout: Layout, examples: Path) -> Self:
+        time, has_drives = layout.split.time, layout.format in ("driving", "donkey_tub")
+        if groups or not (time or has_drives):
             return cls(groups)
         test = row_groups(examples, Dataset.of_examples(examples).shards_of("test"))
-        return cls.by_time(time, pa.concat_arrays([group.load([time])[time] for group in test]))
+        values = pa.concat_arrays([group.load([time or ROW_KEY])[0] for group in test])
+        if time:
+            return cls.by_time(time, values)
+        return cls(in_stretches=len(values.unique()) < _FEWEST_TIME_BLOCKS)
 
     @classmethod
     def by_time(cls, column: str, times: pa.Array) -> Self:
@@ -45,6 +53,9 @@ class Resampling:
             keys = row_keys(rows, self.groups)
         elif self.time:
             keys = np.searchsorted(self.block_starts, as_times(rows[self.time]), side="right")
+        elif self.in_stretches:
+            stretches = (rows["frame"].to_numpy() // _FRAMES_A_STRETCH).astype(np.uint64)
+            keys = row_keys(rows, ["drive"]) + stretches
         else:
             return rows
         return rows.drop_columns(ROW_KEY).append_column(ROW_KEY, pa.array(keys, pa.uint64()))

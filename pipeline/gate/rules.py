@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 
 from pipeline.config.gate import Gate
 from pipeline.gate.class_rules import judge_classes
-from pipeline.gate.comparison import compare
+from pipeline.gate.comparison import compare, interval_of, rows_to_settle
+from pipeline.gate.constants import beats_constant, best_constant, is_no_constant
 from pipeline.gate.relabelling import swapped_labels
 from pipeline.gate.slices import OVERALL, SliceKey, slice_name
-from pipeline.gate.tally import CANDIDATE, CONSTANT, LIVE, PAIRED, Tally
+from pipeline.gate.tally import CANDIDATE, LIVE, PAIRED, Tally
 from pipeline.records.verdict import (
     Check,
     Difference,
@@ -23,25 +24,43 @@ from trainer_module.errors import counted, listing
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.names import DECISIONS, LOG_LOSS, RANKING
 
-_MOST_ROWS_WORTH_NAMING = 10**9
 # Both are multiples of `gate.tolerance`.
 _WIDEST_SLICE_TOLERANCE = 5
 _WORST_CASE_OVER_TIME = 3
 
 
-def judge(tally: Tally, gate: Gate, scorecard: Scorecard, live_version: int | None) -> Verdict:
-    verdict = _Judge(tally, gate, scorecard, live_version).verdict()
+JUDGED = "the live version's judged model"
+
+
+def judge(
+    tally: Tally,
+    gate: Gate,
+    scorecard: Scorecard,
+    live_version: int | None,
+    live_is_refitted: bool = False,
+) -> Verdict:
+    """Of a refitted live version, the tally has the judged model's scores."""
+    other = JUDGED if live_is_refitted else "the live model"
+    verdict = _Judge(tally, gate, scorecard, live_version, other).verdict()
     if not tally.outside:
         return verdict
     # Classes alone rank nothing, so they are compared by what they decide.
     metric = gate.metric or scorecard.names[0]
     if not tally.outside.has_scores and metric in (*RANKING, *LOG_LOSS):
         metric = "f1" if RANKING[0] in scorecard.names else "accuracy"
-    unbounded = gate.model_copy(update={"metric": metric, "slice_floors": {}, "slice_ceilings": {}})
-    checks, slices = _Judge(tally.outside, unbounded, scorecard, None, "the baseline").comparison()
+    gate = gate.model_copy(update={"metric": metric})
+    checks, slices = against(tally.outside, gate, scorecard, "the baseline")
     summary = verdict.summary + (f", baseline {d.live:.4g}" if (d := slices[0].difference) else "")
     update = {"checks": [*verdict.checks, *checks], "outside": slices, "summary": summary}
     return verdict.model_copy(update=update | {"outside_metric": metric})
+
+
+def against(
+    tally: Tally, gate: Gate, scorecard: Scorecard, other: str
+) -> tuple[list[Check], list[SliceScores]]:
+    """Holds the candidate against another model than the live one: overall, and then by slice."""
+    unbounded = gate.model_copy(update={"slice_floors": {}, "slice_ceilings": {}})
+    return _Judge(tally, unbounded, scorecard, None, other).comparison()
 
 
 class _Judge:
@@ -51,7 +70,7 @@ class _Judge:
         gate: Gate,
         scorecard: Scorecard,
         live_version: int | None,
-        other: str = "the live model",
+        other: str,
     ) -> None:
         self._other = other
         self._tally, self._gate, self._scorecard = tally, gate, scorecard
@@ -63,13 +82,15 @@ class _Judge:
     def verdict(self) -> Verdict:
         tally, gate, metric = self._tally, self._gate, self._metric
         overall, *slices = self._all_scores()
-        checks = list(_bounds(overall, gate.floors, gate.ceilings)) or list(self._beats_constant())
+        checks = list(_bounds(overall, gate.floors, gate.ceilings))
+        checks = checks or list(beats_constant(tally, self._scorecard, metric, self._risk))
+        checks += is_no_constant(tally, gate, self._scorecard)
         if tally.not_finite:
             problem = f"the model returns NaN or infinity for {counted(tally.not_finite, 'row')}"
             checks.append(Check(passed=False, reason=problem))
         if self._live_version is not None:
             checks.append(self._against_live(overall))
-        classes = judge_classes(tally, gate, self._scorecard)
+        classes = judge_classes(tally, gate, self._scorecard, self._other)
         if self._is_compared and (swap := swapped_labels(tally, self._scorecard, self._risk)):
             checks[-1] = Check(passed=False, reason=swap)  # The gain would be no gain.
         else:
@@ -83,9 +104,13 @@ class _Judge:
         if overall.difference:
             shared = f"; {overall.difference.candidate:.4g} on the classes that both know"
             summary += shared * bool(tally.new_classes)
-            summary += f", live {overall.difference.live:.4g}, {overall.difference}"
-        has_constant = tally.rows(CONSTANT, OVERALL) > 0
-        constant = tally.scores(CONSTANT, OVERALL, self._scorecard) if has_constant else {}
+            live = "live before its refit" if self._other == JUDGED else "live"
+            summary += f", {live} {overall.difference.live:.4g}, {overall.difference}"
+        constant = best_constant(tally, self._scorecard, metric)
+        interval, live_interval = (
+            interval_of(tally, model, self._scorecard, metric, self._risk) if is_scored else None
+            for model, is_scored in ((CANDIDATE, True), (LIVE, self._is_compared))
+        )
         return Verdict(
             metric=metric,
             lower_is_better=metric in self._scorecard.lower_is_better,
@@ -95,7 +120,10 @@ class _Judge:
             classes=classes.scores,
             summary=summary,
             notes=[*self._notes(slices), *classes.notes],
-            constant=storable(constant),
+            constant=storable(tally.scores(constant, OVERALL, self._scorecard)) if constant else {},
+            interval=interval,
+            live_interval=live_interval,
+            live_is_judged_model=self._other == JUDGED,
         )
 
     def comparison(self) -> tuple[list[Check], list[SliceScores]]:
@@ -142,25 +170,14 @@ class _Judge:
             scale = max(scale, abs(overall)) * min(share**-0.5, _WIDEST_SLICE_TOLERANCE)
         return self._gate.tolerance * scale
 
-    def _beats_constant(self) -> Iterator[Check]:
-        if rows := self._tally.rows(CONSTANT, OVERALL):
-            found = compare(
-                self._tally, CANDIDATE, CONSTANT, OVERALL, self._scorecard, self._metric
-            )
-            passed = found.gain - found.margin(self._risk) > 0
-            relation = "beats" if passed else "is not shown to beat"
-            baseline = f"the constant predictor's {found.other:.4g} on {counted(rows, 'row')}"
-            yield Check(
-                passed=passed, reason=f"{self._metric} {found.score:.4g} {relation} {baseline}"
-            )
-
     def _against_live(self, overall: SliceScores) -> Check:
         found = overall.difference
         if found is None:
             unscored = "it was trained on every test row that it knows"
             unscored = unscored if self._live_version else "its column is empty in the test split"
             cause = self._tally.live_failure or unscored
-            return Check(passed=False, reason=f"{self._other} cannot be scored: {cause}")
+            remedy = "" if "headrace promote" in cause else "; `headrace promote` overrides this"
+            return Check(passed=False, reason=f"{self._other} cannot be scored: {cause}{remedy}")
         gain = self._scorecard.gain(self._metric, found.candidate, found.live)
         needs_gain, finding = self._gate.require == "better", overall.finding
         is_close = finding == "no worse" or gain >= 0 or self._is_close_over_time(gain, found)
@@ -185,8 +202,10 @@ class _Judge:
             goal = "better than" if needs_gain else f"within {found.tolerance:.2g} of"
             room = gain if needs_gain else gain + found.tolerance
             reason = f"inconclusive: {ours} is not shown to be {goal} {theirs}, {found}"
-            if not self._tally.has_time_blocks:
-                reason += f"; {_settling(overall.compared_rows, found.margin, room)}"
+            if self._tally.has_time_blocks:
+                reason += "; a longer data.split.test may settle it"
+            else:
+                reason += f"; {rows_to_settle(overall.compared_rows, found.margin, room)}"
         return Check(passed=passed, reason=reason, is_conclusive=finding != "inconclusive")
 
     def _is_close_over_time(self, gain: float, found: Difference) -> bool:
@@ -212,7 +231,7 @@ class _Judge:
         yield Check(
             passed=finding != "worse",
             reason=f"the served prediction's {metric} {found.score:.4g} {relation} "
-            f"the live model's {found.other:.4g}, {difference}",
+            f"{self._other}'s {found.other:.4g}, {difference}",
             is_conclusive=finding in ("better", "no worse", "worse"),
         )
 
@@ -271,16 +290,6 @@ def _bounds(
             relation = "meets" if passed else "does not meet" if score is None else f"is {miss}"
             reason = f"{name} {_shown(score)} {relation} the {kind} of {bound:g}"
             yield Check(passed=passed, reason=reason)
-
-
-def _settling(rows: int, margin: float, room: float) -> str:
-    """An interval narrows with the root of the rows."""
-    needed = rows * (margin / room) ** 2 if room else math.inf
-    if not needed < _MOST_ROWS_WORTH_NAMING:
-        return f"{counted(rows, 'row')} cannot settle it"
-    digits = 1 - int(math.log10(needed))
-    rounded = math.ceil(needed * 10**digits) / 10**digits
-    return f"about {rounded:,.0f} test rows would settle it, and there are {rows:,}"
 
 
 def _shown(score: float | None) -> str:

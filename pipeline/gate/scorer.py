@@ -1,5 +1,6 @@
 """Scores one batch of test rows with the candidate, the constant predictor and the live model."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from pipeline.config.gate import Gate
 from pipeline.gate.baseline import Baseline
+from pipeline.gate.constants import Answer, constant_outputs
 from pipeline.gate.importance import importances, summary_of
 from pipeline.gate.mistakes import POSITION, SHARD, Mistakes
 from pipeline.gate.outside import outside_outputs
@@ -19,8 +21,9 @@ from pipeline.records.evaluated_rows import EvaluatedRows
 from pipeline.records.layout import Layout
 from pipeline.records.reference import Reference
 from trainer_module.dataset import SOURCE
+from trainer_module.errors import ConfigError
 from trainer_module.metrics.base import Outputs
-from trainer_module.served import ServedModel
+from trainer_module.served import ServedModel, cause_of
 from trainer_module.task import Task
 
 _MOST_EXPLAINED_COLUMNS = 100
@@ -36,11 +39,19 @@ class Scoring:
     resampling: Resampling
     time: str | None
     first_shard: str
+    constants: Sequence[Answer] = ()
 
 
 class Scorer:
-    def __init__(self, task: Task, candidate: Path, live: Baseline | None, plan: Scoring) -> None:
-        self._task, self._plan, self._live = task, plan, live
+    def __init__(
+        self,
+        task: Task,
+        candidate: Path,
+        live: Baseline | None,
+        rivals: Mapping[str, Baseline],
+        plan: Scoring,
+    ) -> None:
+        self._task, self._plan, self._live, self._rivals = task, plan, live, rivals
         self._candidate, self._scorecard = ServedModel.at(candidate), task.scorecard()
         by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
         slices = [*plan.gate.slices, *by_source]
@@ -48,15 +59,17 @@ class Scorer:
 
     def tally(self, located: pa.RecordBatch) -> Tally:
         rows = sliced = located.drop_columns([SHARD, POSITION])
-        outputs, live, failure = self._candidate.predict(rows), None, None
-        if self._live:
-            try:
-                live = LiveOutputs(*self._live.score(rows, self._task), self._live.label)
-            except (ValueError, KeyError, OSError, tf.errors.OpError) as error:
-                failure = str(error).strip().splitlines()[0].rstrip(".")
+        outputs = self._candidate.predict(rows)
+        live, failure = self._scored_by(self._live, rows) if self._live else (None, None)
         for name, values in self._task.derived_columns(rows).items():
             sliced = sliced.append_column(name, values)
-        tally = self._tallier.tally(sliced, outputs, self._task.constant_outputs(rows), live)
+        constant = self._task.constant_outputs(rows)
+        others = constant_outputs(self._plan.constants, constant, outputs) if constant else []
+        tally = self._tallier.tally(sliced, outputs, constant, live, others)
+        for name, rival in self._rivals.items():
+            theirs, their_failure = self._scored_by(rival, rows)
+            tally.rivals[name] = self._tallier.tally(sliced, outputs, None, theirs)
+            tally.rivals[name].live_failure = their_failure
         tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
         losses = self._scorecard.row_losses(rows, outputs)
         tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._plan.time)
@@ -65,6 +78,16 @@ class Scorer:
         if (located[SHARD][0].as_py(), located[POSITION][0].as_py()) == (self._plan.first_shard, 0):
             tally.reference = self._reference(rows, outputs)
         return tally
+
+    def _scored_by(
+        self, model: Baseline, rows: pa.RecordBatch
+    ) -> tuple[LiveOutputs | None, str | None]:
+        """Its outputs, or why it has none."""
+        try:
+            return LiveOutputs(*model.score(rows, self._task), model.label), None
+        except (ValueError, KeyError, OSError, tf.errors.OpError, ConfigError) as error:
+            cause = cause_of(error.message) if isinstance(error, tf.errors.OpError) else str(error)
+            return None, (cause.strip() or repr(error)).splitlines()[0].rstrip(".")
 
     def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
         label, positive = self._task.dataset.label, getattr(self._task, "positive", None)

@@ -38,6 +38,7 @@ class Tallier:
         outputs: Outputs,
         constant: Outputs | None,
         live: LiveOutputs | None,
+        more_constants: Sequence[Outputs] = (),
     ) -> Tally:
         tally = Tally(has_time_blocks=bool(self.resampling.time), not_finite=_not_finite(outputs))
         rows = self.resampling.keyed(rows)
@@ -45,6 +46,12 @@ class Tallier:
         tally.add(CANDIDATE, rows, terms, self.slices)
         if constant is not None:
             tally.add(CONSTANT, rows, self.scorecard.terms(rows, constant), ())
+        for number, own in enumerate(more_constants):
+            tally.add(f"{CONSTANT} {number}", rows, self.scorecard.terms(rows, own), ())
+        predicted, label = outputs.get("prediction", np.zeros((0, 0))), self.dataset.label
+        if label.name and predicted.ndim == 1 and predicted.dtype.kind == "f":
+            ends = predicted.min(), predicted.max()
+            tally.extremes = tuple(float(end) / label.deviation for end in ends)
         if live:
             self._add_comparison(tally, rows, outputs, terms, live)
         return tally

@@ -49,6 +49,10 @@ class Tally:
     """The same rows, with `gate.baseline` in the live model's place."""
     has_scores: bool = False
     """Of such a tally: whether that column has more than classes."""
+    rivals: dict[str, "Tally"] = field(default_factory=dict)
+    """The same rows again, for each other model that takes the live one's place."""
+    extremes: tuple[float, ...] = ()
+    """The least and the greatest predicted number, in standard deviations of the label."""
 
     def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
         buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)
@@ -68,6 +72,11 @@ class Tally:
     def served(self) -> str:
         """The model that stands for the candidate's served outputs, beside the live model's."""
         return SERVED if self.rows(SERVED, OVERALL) else PAIRED
+
+    @property
+    def constants(self) -> list[str]:
+        """The models that give every row the same answer. The task's own comes first."""
+        return sorted(model for model, _ in self.sums if model.startswith(CONSTANT))
 
     def slices(self) -> list[SliceKey]:
         return sorted(key for model, key in self.sums if model == CANDIDATE)
@@ -102,6 +111,10 @@ class Tally:
             total.has_scores |= tally.has_scores
             if tally.outside:
                 total.outside = cls.merged(filter(None, [total.outside, tally.outside]))
+            for name, own in tally.rivals.items():
+                total.rivals[name] = cls.merged(filter(None, [total.rivals.get(name), own]))
+            if ends := (*total.extremes, *tally.extremes):
+                total.extremes = min(ends), max(ends)
             total.mistakes.add(tally.mistakes)
             total.counts += tally.counts
             for key, sums in tally.sums.items():

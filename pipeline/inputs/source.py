@@ -96,8 +96,7 @@ class Source(ABC):
         return found
 
     def fingerprints(self, found: Survey, memo: DigestMemo) -> dict[Path, str]:
-        paths = [path for file in found.files for path in file.paths] + found.indexes
-        return {path: input_digest(path, memo) for path in paths}
+        return {path: input_digest(path, memo) for path in found.paths}
 
     @abstractmethod
     def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
@@ -105,6 +104,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]: ...
+
+    def identifying_columns(self, layout: Layout) -> list[str] | None:
+        """Those in which a test row equals a training row, unless its key tells that."""
+        return None
 
     def review(self, examples: Path, dataset: Dataset) -> list[str]:
         """What the user should know that only shows in all the examples together."""

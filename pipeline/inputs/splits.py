@@ -29,6 +29,15 @@ def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.n
     return np.select([is_test, is_eval], [TEST, EVAL], TRAIN)
 
 
+def by_key(keys: np.ndarray, layout: Layout, given: Collection[str]) -> np.ndarray:
+    """As `by_hash`, but for the keys that the layout has placed elsewhere."""
+    chosen, placed = by_hash(keys, layout.split, given), (layout.placed or {}).items()
+    for index, split in enumerate(SPLITS):
+        if split not in given and (own := [int(key) for key, place in placed if place == split]):
+            chosen[np.isin(keys, np.array(own, np.uint64))] = index
+    return chosen
+
+
 def pins(
     chosen: Mapping[str, int], earlier: Mapping[str, str], given: Collection[str]
 ) -> dict[str, str]:
@@ -101,7 +110,24 @@ def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) 
     features = [
         c.name for c in layout.columns if c.role == "feature" or c.name == layout.split.time
     ]
-    distinct = pa.table(sample.select(features)).group_by(features).aggregate([]).num_rows
-    if distinct < len(sample) / 2:
+    if _are_mostly_copies(sample.select(features)):
         features = [column.name for column in layout.columns if column.role != "label"]
     return sorted(features)
+
+
+def are_equal_by_chance(keys: pa.RecordBatch) -> bool:
+    """Whether most rows have an equal only because their columns have so few values."""
+    return _are_mostly_copies(keys) and copies_by_chance(keys, len(keys)) >= 1
+
+
+def copies_by_chance(sample: pa.RecordBatch, rows: int) -> float:
+    """How many of so many rows would equal a given one, if the columns were independent."""
+    chance, pairs = 1.0, max(len(sample) * (len(sample) - 1), 1)
+    for values in sample.columns:
+        counts = values.value_counts().field("counts").to_numpy()
+        chance *= counts @ (counts - 1) / pairs
+    return chance * rows
+
+
+def _are_mostly_copies(rows: pa.RecordBatch) -> bool:
+    return pa.table(rows).group_by(rows.schema.names).aggregate([]).num_rows < len(rows) / 2

@@ -1,6 +1,6 @@
 """What a quick look at the input finds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from pipeline.inputs.files import InputFile
 from pipeline.records.inputs import Input, path_on_record
 from pipeline.records.layout import Layout
 from trainer_module.dataset import SPLITS, Dataset, Label
-from trainer_module.errors import SettingError, SettingErrors
+from trainer_module.errors import DataError, SettingError, SettingErrors
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,16 @@ class Survey:
     """The files that the listing was read from, such as a COCO file."""
     is_representative: bool = True
     """False if the sample is only the first rows, which may be sorted by the label."""
+    doubts: Sequence[str] = ()
+    """What would make the score false, and only the config can settle. No model is pushed."""
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for file in self.files for path in file.paths] + self.indexes
+
+    def require_no_doubts(self) -> None:
+        if self.doubts:
+            raise DataError("\n".join(self.doubts))
 
     @cached_property
     def given_splits(self) -> list[str]:

@@ -11,8 +11,8 @@ from pipeline.inputs.files import InputFile, describe
 from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey
 from pipeline.media.copies import notes_on_copies
-from pipeline.media.pins import with_pins
-from pipeline.media.reader import read_media
+from pipeline.media.pins import with_pins, with_placements
+from pipeline.media.reader import CONTENT, read_media
 from pipeline.media.survey import survey_media
 from pipeline.records.layout import Layout
 from pipeline.storage.staging import stage_in
@@ -38,7 +38,11 @@ class MediaSource(Source):
         return survey_media(self.data, self.needs, precedent.live, precedent.latest)
 
     def settle(self, found: Survey) -> Survey:
-        return with_pins(found)
+        return with_pins(with_placements(found))
+
+    def identifying_columns(self, layout: Layout) -> list[str] | None:
+        """Not the drive or the tile, whose name may be the same in two folders by chance."""
+        return None if layout.split.by else [CONTENT]
 
     def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
         """Small files are grouped by a hash, which mixes classes. A new one changes one group."""

@@ -65,6 +65,7 @@ def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout 
     keys = _key_columns(files, importer, data, earlier)
     pinned = earlier.pinned if earlier and earlier.key_columns == keys else {}
     layout = layout.model_copy(update={"columns": columns, "key_columns": keys, "pinned": pinned})
+    layout = layout.model_copy(update={"placed": layout.placed_as(earlier)})
     rows = []
     for example in examples:
         with suppress(FaultyExampleError):  # The full read reports it.

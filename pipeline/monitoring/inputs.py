@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline.gate.importance import summary_of
 from pipeline.monitoring.alerts import FEWEST_LABELS, change_point
@@ -15,6 +14,7 @@ from pipeline.records.prediction_log import TIME, outputs_in
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.validation import drift
+from pipeline.validation.masks import unmask
 from pipeline.validation.schemas import read_schema
 from pipeline.validation.statistics import Statistics, statistics_of
 from trainer_module.durations import as_times
@@ -59,6 +59,7 @@ def check_inputs(live: Version, served: Served, harm: float, is_metric_fine: boo
             )
 
     now = statistics_of(rows)
+    unmask(train, None, [now])
     if moved := [d for d in drift.drifts(columns, train, now) if d.exceeds(_DRIFT)]:
         found.notes.append(drift.describe(moved, "", live.number))
         largest = sorted(moved, key=lambda own: -own.distance)[:_MOST_PICTURES]
@@ -77,8 +78,6 @@ def check_inputs(live: Version, served: Served, harm: float, is_metric_fine: boo
 def _oddness(cells: pa.Array, name: str, train: Statistics, known: KnownCategories) -> np.ndarray:
     """1 for each value that is missing, or unlike all that training had."""
     if cells.type == pa.string():
-        return 1.0 - pc.is_in(cells, pa.array(known.values.get(name, []), pa.string())).to_numpy(
-            False
-        )
+        return 1.0 - known.are_known(name, cells)
     values, seen = as_times(cells), train.columns[name].num_stats
     return 1.0 - ((values >= seen.min) & (values <= seen.max))

@@ -21,6 +21,7 @@ def predict_files(
     options: ReadOptions,
     *,
     strict: bool = False,
+    accept_data: bool = False,
     with_version: bool = False,
     explain: bool = False,
     on_predicted: OnPredicted | None = None,
@@ -28,11 +29,12 @@ def predict_files(
 ) -> int:
     """Returns the number of rows. The output appears only when all of them are written.
 
-    Input that is unlike the training data is noted, or refused if `strict`.
+    Input that is plainly broken is refused, unless `accept_data`. Input that is merely unlike the
+    training data is noted, or refused if `strict`.
     """
     model = Model.of(version)
     if model.layout.needs.kind == "table":
-        extras = Extras(with_version, explain, on_predicted, beam or Beam())
+        extras = Extras(with_version, explain, on_predicted, beam or Beam(), accept_data)
         written = predict_tables(model, source, output, options, strict, extras)
     elif explain:
         raise ConfigError("--explain is for models of tables.")

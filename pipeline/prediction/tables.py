@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from pipeline.config.data import ReadOptions
 from pipeline.config.deployment import Beam
-from pipeline.inputs import bad_rows
 from pipeline.inputs.files import NOT_DATA, InputFile
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
@@ -23,13 +22,16 @@ from pipeline.prediction.logs import OnPredicted
 from pipeline.prediction.model import Model
 from pipeline.prediction.predictors import predictor
 from pipeline.prediction.reasons import Explainer
+from pipeline.prediction.sound_rows import SoundRows
 from pipeline.prediction.writers import keeps_types, writer_for
 from pipeline.records.layout import Layout
 from pipeline.registry.known_categories import KnownCategories
+from pipeline.storage.access import shut_out_of, take_away
 from pipeline.tables.formats import open_input
 from pipeline.tables.partitions import tables_at_argument, values_in
 from pipeline.tables.raw import RawBatch, TableFile
-from pipeline.tables.reader import read, require_columns
+from pipeline.tables.reader import require_columns
+from pipeline.validation.broken_input import BrokenInput
 from pipeline.validation.schemas import read_schema
 from pipeline.validation.statistics import Statistics
 from trainer_module import atomic
@@ -49,6 +51,7 @@ class Extras:
     explain: bool = False
     on_predicted: OnPredicted | None = None
     beam: Beam = dataclasses.field(default_factory=Beam)
+    accept_data: bool = False
 
 
 def predict_tables(
@@ -61,8 +64,10 @@ def predict_tables(
     known = KnownCategories.read(model.folder, model.statistics, model.layout)
     train, schema = Statistics.read(model.statistics), read_schema(model.schema)
     check = InputCheck(model.layout, train, schema, known)
+    broken = None if extras.accept_data else BrokenInput(model.layout, train, schema)
+    sound = SoundRows(model.layout, known, broken)
     if strict:  # A reading of its own, so that a refusal waits for no model and writes nothing.
-        for _, chunk in _chunks(files, model.layout, known):
+        for _, chunk in _chunks(files, sound):
             check.add(chunk.rows)
         if lines := _report(check, model):
             raise DataError("\n".join([*lines, "Nothing was written, because of --strict."]))
@@ -70,13 +75,14 @@ def predict_tables(
     remarks = Remarks()
 
     def checked() -> Iterator[tuple[TableFile, Chunk]]:
-        for file, chunk in _chunks(files, model.layout, known):
+        for file, chunk in _chunks(files, sound):
             remarks.add(chunk.remarks)
             if not strict:
                 check.add(chunk.rows)
             yield file, chunk
 
     with atomic.writing_file(output) as draft, writer(draft) as write:
+        take_away(shut_out_of([file.path for file in files], draft), draft)  # It has their rows.
         for rows in _predicted(model, files, checked(), keeps_types(output), extras):
             write(rows)
             yield len(rows)
@@ -114,14 +120,8 @@ def _open(file: InputFile, layout: Layout, options: ReadOptions) -> TableFile:
     return open_input(file, options.model_copy(update={"columns": unlabelled}))
 
 
-def _chunks(
-    files: Sequence[TableFile], layout: Layout, known: KnownCategories
-) -> Iterator[tuple[TableFile, Chunk]]:
-    for file in files:
-        for chunk in read(file, layout, for_prediction=True):
-            if chunk.bad_rows:
-                raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
-            yield file, dataclasses.replace(chunk, rows=known.respelled(chunk.rows))
+def _chunks(files: Sequence[TableFile], sound: SoundRows) -> Iterator[tuple[TableFile, Chunk]]:
+    return ((file, chunk) for file in files for chunk in sound.of(file))
 
 
 def _report(check: InputCheck, model: Model) -> list[str]:

@@ -1,10 +1,15 @@
 """`check`: every problem that can be found without running."""
 
+import re
+
 from pipeline import checks
+from pipeline.code_digests import user_files, user_modules
 from pipeline.config.loader import LoadedConfig
 from pipeline.config.placement import vertex_problems
 from pipeline.records.stages import RunOptions
 from trainer_module.progress import watcher
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tasks.registry import create_task
 
 
 def check(loaded: LoadedConfig) -> str:
@@ -13,15 +18,26 @@ def check(loaded: LoadedConfig) -> str:
         require_fit_for_vertex(loaded)
     checked = checks.check(loaded)
     checks.require_readable_start(checked)
+    if _may_call_python(checked.config.task):
+        from trainer_module.preprocessing import trace
+
+        trace(create_task(checked.config.task, checked.survey.dataset()))
     if checked.config.components:
         from pipeline.components.dag import build_pipeline
 
         build_pipeline(checked.config, RunOptions())
     for note in checked.survey.notes:
         watcher().told(note)
+    checked.survey.require_no_doubts()
     return checked.heading
 
 
 def require_fit_for_vertex(loaded: LoadedConfig) -> None:
     if problems := list(vertex_problems(loaded.config)):
         raise loaded.error(loaded.problems + problems)
+
+
+def _may_call_python(task: TaskSettings) -> bool:
+    """Tracing takes seconds, so only code that names such a function is traced for it."""
+    files = (file for entry in user_files(*task.user_code()) for file in user_modules(entry))
+    return any(re.search(rb"numpy_function|py_func", file.read_bytes()) for file in files)

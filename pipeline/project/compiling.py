@@ -55,7 +55,7 @@ def run_stage(config_json: str, orchestrator_run: str, name: str) -> str:
 
 def tfx_pipeline(loaded: LoadedConfig, resume: bool, accept_data: bool) -> "Pipeline":
     """For one of TFX's own runners, on this machine."""
-    config = checks.check(loaded, accept_data).config
+    config = (checked := checks.check(loaded, accept_data)).config
     root = Root.of(config)
     if url_of(root.path) and not root.database:
         problem = "TFX's runners cannot keep SQLite on an object store. Name a database."
@@ -64,4 +64,4 @@ def tfx_pipeline(loaded: LoadedConfig, resume: bool, accept_data: bool) -> "Pipe
 
     with root.locked():  # This makes the folder, in which the runner opens ML Metadata.
         options = RunOptions(orchestrator="tfx", resume=resume, accept_data=accept_data)
-        return build_pipeline(config, options)
+        return build_pipeline(config, checked.planned(options))

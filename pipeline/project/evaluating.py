@@ -46,8 +46,12 @@ def evaluate(
     if version:
         chosen = Registry.of(config).named(version)
         examples = outputs_through(loaded, "ExampleGen")["ExampleGen"] / "examples"
-        scores = _score_version(chosen, config.task, examples, splits or ["test"])
-        yield Scores(version=chosen.number, scores=_finite(scores))
+        splits = splits or ["test"]
+        scores = _score_version(chosen, config.task, examples, splits, as_served=True)
+        lacking = [split for split in splits if chosen.is_refitted and not scores[split]["rows"]]
+        scores |= _score_version(chosen, config.task, examples, lacking, as_served=False)
+        whose = {s: "the judged model" if s in lacking else "the served model" for s in splits}
+        yield Scores(version=chosen.number, scores=_finite(scores), scores_of=whose)
         return
 
     root = Root.of(config)
@@ -61,7 +65,7 @@ def evaluate(
 
     from trainer_module.training.scoring import CheckpointScorer, follow
 
-    job = job_of(training)
+    job = job_of(training, config.task)
     fetch_inputs(job)
     with in_use(training), in_use(job.examples.parent), in_use(job.transform_graph.parent):
         scorer = CheckpointScorer(job, loaded.config.train, splits)
@@ -70,7 +74,7 @@ def evaluate(
 
 
 def _score_version(
-    version: Version, settings: TaskSettings, examples: Path, splits: Sequence[str]
+    version: Version, settings: TaskSettings, examples: Path, splits: Sequence[str], as_served: bool
 ) -> _BySplit:
     """On today's examples, without the rows that the version was trained on."""
     from pipeline.gate.baseline import Baseline
@@ -83,7 +87,7 @@ def _score_version(
             raise ConfigError(
                 f'--split: there is no split "{split}". {suggestion(split, dataset.splits)}'
             )
-        model = Baseline(version, split != "train", layout)
+        model = Baseline(version, split != "train", layout, as_served)
         sums = Sums.empty()
         for group in row_groups(examples, dataset.shards_of(split)):
             rows = group.load()

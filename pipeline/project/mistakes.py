@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
-from pipeline.config.config import Config
 from pipeline.config.loader import LoadedConfig
 from pipeline.gate.mistakes import labels_of, predictions_of
 from pipeline.metadata.runs import Run, all_runs, run_named
@@ -19,12 +18,13 @@ from pipeline.records.root import Root
 from pipeline.registry.candidates import Candidate, candidate_of
 from pipeline.storage.digests import DigestMemo
 from pipeline.storage.leases import in_use
+from pipeline.trainings.jobs import with_code_of
 from trainer_module.dataset import Dataset, row_groups
 from trainer_module.errors import ConfigError, suggestion
 from trainer_module.locations import resolved
 from trainer_module.progress import watcher
 from trainer_module.task_settings import TaskSettings
-from trainer_module.tasks.registry import create_task
+from trainer_module.tasks.registry import create_task, parse_settings
 
 HELD_OUT = ("eval", "test")
 
@@ -42,7 +42,8 @@ def errors(
     path = safe_output(loaded, resolved(output))
     writer, count = writer_for(path, model.metadata), 0
     watcher().stage_started("Scoring")
-    with ExitStack() as leases, writing_output(path) as draft, writer(draft) as write:
+    written = writing_output(path, [candidate.examples])
+    with ExitStack() as leases, written as draft, writer(draft) as write:
         for folder in model.sources:
             leases.enter_context(in_use(folder))
         scored = _scored(candidate, task_of(chosen, loaded), dataset, splits or HELD_OUT)
@@ -61,10 +62,8 @@ def judged_run(loaded: LoadedConfig, run: str | None) -> tuple[Run, Candidate]:
 
 
 def task_of(run: Run, loaded: LoadedConfig) -> TaskSettings:
-    """The run's own settings. A user's file is taken from where the config has it now."""
-    theirs, ours = Config.model_validate(run.config).task, loaded.config.task
-    is_same_class = theirs.type.rpartition("/")[2] == ours.type.rpartition("/")[2]
-    return theirs.model_copy(update={"type": ours.type}) if is_same_class else theirs
+    """The run's own settings, with the user's files from where the config has them now."""
+    return parse_settings(with_code_of(loaded.config.task, run.config.get("task", {})))
 
 
 def _scored(

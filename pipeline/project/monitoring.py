@@ -29,6 +29,7 @@ from pipeline.report.page import write_monitoring_page
 from pipeline.sql.connection import QueryError
 from pipeline.sql.snapshots import rows_of
 from pipeline.storage import mirror
+from pipeline.storage.access import make_private
 from pipeline.tables.formats import open_input, open_table
 from pipeline.tables.partitions import tables_at_argument
 from pipeline.tables.raw import TableFile
@@ -49,6 +50,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     root, live, now = Root.of(config), require_live(loaded), datetime.now(UTC)
     if not (live.record and live.record.layout.needs.kind == "table"):
         raise ConfigError("monitor is for Headrace's models of tables.")
+    make_private(root.monitoring)
     mirror.fetch(record := root.monitoring / CHECK_FILE)
     earlier = damage.read_record(Monitoring, record)
     with ExitStack() as stack:

@@ -21,7 +21,7 @@ from pipeline.sql.snapshots import rows_of
 from pipeline.storage.digests import DigestMemo
 from pipeline.storage.leases import in_use
 from pipeline.storage.mirror import store
-from trainer_module.errors import ConfigError
+from trainer_module.errors import ConfigError, SettingError
 from trainer_module.locations import resolved
 from trainer_module.progress import watcher
 
@@ -38,6 +38,7 @@ def predict(
     config = loaded.require_valid()
     chosen = _chosen(loaded, version, run)
     model = Model.of(chosen)
+    require_settings_of(chosen, loaded)
     path = safe_output(loaded, resolved(output), model.writes_a_folder)
     watcher().stage_started("Predicting")
     with ExitStack() as leases:
@@ -61,6 +62,18 @@ def _rows_for(query: str, loaded: LoadedConfig) -> Iterator[Path]:
             yield file
     except QueryError as error:
         raise ConfigError(f"INPUT: {error.problem}") from None
+
+
+def require_settings_of(model: Version | Candidate, loaded: LoadedConfig) -> None:
+    """A task's settings are built into its model, so a `--set` for one would do nothing."""
+    stages = model.records if isinstance(model, Candidate) else model.record and model.record.stages
+    used = stages["Trainer"].ingredients if stages else {}
+    for name, value in loaded.config.task.model_dump(mode="json").items():
+        key = f"task.{name}"
+        is_set = any(f"{given}.".startswith(f"{key}.") for given in loaded.document.set_keys)
+        if is_set and name != "type" and str(used.get(key, value)) != str(value):
+            problem = f"the model was made with {used[key]}, which is built into it."
+            raise SettingError(key, f"{problem} Make another with: {loaded.command('run')}")
 
 
 def require_live(loaded: LoadedConfig) -> Version:

@@ -29,6 +29,6 @@ def report(
     if rebuild or not (fetch(path) or path.exists()):
         write_report(root, registry, found)
     if copy:
-        with writing_output(copy) as draft:
+        with writing_output(copy, [path]) as draft:
             shutil.copyfile(path, draft)
     return copy or path

@@ -43,6 +43,8 @@ class Scores(Record):
     version: int | None = None
     step: int | None = None
     scores: dict[str, dict[str, int | float | None]]
+    scores_of: dict[str, str] = {}
+    """For each split of a version: the served model, or the judged one if a refit saw every row."""
 
 
 class Predictions(Record):

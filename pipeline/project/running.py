@@ -12,9 +12,11 @@ from pipeline.records.root import Root, new_run_id
 from pipeline.records.stages import RunOptions
 from pipeline.registry import versions
 from pipeline.registry.versions import Registry
+from pipeline.releases.own_folders import stage_folder
 from pipeline.runners.results import RunResult
 from pipeline.runners.session import run_pipeline
 from pipeline.runners.unchanged import Shortcut
+from pipeline.storage.mirror import fetch
 from pipeline.trainings.cluster import is_follower, work_for_chief
 from pipeline.trainings.jobs import job_for
 from pipeline.trainings.origins import find_origin
@@ -63,7 +65,10 @@ def schema(loaded: LoadedConfig, output: Path | None) -> str:
     if config.validation.schema_file and Path(config.validation.schema_file).exists():
         source = Path(config.validation.schema_file)
     elif live and live.record:
-        source = live.folder / versions.SCHEMA_FILE
+        # The version's own copy has hashes in place of rare categories.
+        made = stage_folder(Root.of(config), "SchemaGen", live.record.stages["SchemaGen"])
+        source = made / "schema" / SCHEMA_FILE
+        source = source if fetch(source) or source.exists() else live.folder / versions.SCHEMA_FILE
     else:
         inferring = config.validation.model_copy(update={"schema_file": None})
         folders = outputs_through(loaded.with_config(validation=inferring), "SchemaGen")
@@ -97,6 +102,6 @@ def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
         if result := shortcut.take(run_id):
             return result
         watcher().stage_started("Loading TFX")
-        result = run_pipeline(config, run_id, options)
+        result = run_pipeline(config, run_id, checked.planned(options))
         shortcut.leave_mark(result)
         return result

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from pipeline.config.loader import LoadedConfig
-from pipeline.project.predicting import require_live
+from pipeline.project.predicting import require_live, require_settings_of
 from pipeline.records.root import Root, new_run_id
 from pipeline.serving.options import ServerOptions
 from pipeline.serving.server import Sockets, run_server
@@ -14,7 +14,7 @@ from trainer_module.progress import watcher
 def serve(loaded: LoadedConfig, options: ServerOptions) -> Iterator[str]:
     """Yields the model's URL once it can be called, and then serves until a signal comes."""
     config = loaded.require_valid()
-    require_live(loaded)
+    require_settings_of(require_live(loaded), loaded)
     sockets = Sockets.bound(options)
     with suppress(OSError):  # A server may be given the root to read only.
         watcher().log_to(Root.of(config).logs / "serving" / f"{new_run_id()}.log")

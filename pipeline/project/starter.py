@@ -36,6 +36,10 @@ _ALTERNATIVES = {
     "number": "the label looks like a score; if its values are classes, write category",
     "category": "the label looks like classes; if it is a score or a count, write number",
 }
+_SPLITS = {
+    "time": "the label follows this column, so the model is tested on the latest rows",
+    "by": "rows that share this value are alike, so the model is tested on new values",
+}
 _TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
 
 
@@ -122,9 +126,13 @@ def _write_config(
         document.values["data"]["types"] = {target.name: kind}
         remarks["types"] = _ALTERNATIVES[kind]
         checked = check(load_document(document, output.parent))
+    if (layout := checked.survey.layout).is_split_found:
+        rule = {"time": layout.split.time} if layout.split.time else {"by": list(layout.split.by)}
+        document.values["data"]["split"] = document.values["data"].get("split", {}) | rule
+        remarks["split"] = _SPLITS[next(iter(rule))]
     comments, ending = checked.source.comments(checked.survey)
     atomic.write_text(output, _as_yaml(document.values, comments | remarks, ending))
-    for note in notes + checked.survey.notes:
+    for note in (*notes, *checked.survey.notes, *checked.survey.doubts):
         watcher().told(note)
     return output
 
@@ -198,6 +206,9 @@ def _likely_label(path: str, options: ReadOptions) -> str:
 def _as_yaml(values: dict[str, Any], remarks: dict[str, str], ending: list[str]) -> str:
     values = _escaped(values)
     data = CommentedMap(values["data"])
+    if "split" in data:
+        data["split"] = CommentedMap(data["split"])
+        data["split"].fa.set_flow_style()
     for key, remark in remarks.items():
         data.yaml_add_eol_comment(_one_line(remark), key)
     text, yaml = io.StringIO(), YAML()

@@ -42,6 +42,14 @@ class Layout(Record):
     """The columns whose values are hashed to a row's key."""
     pinned: dict[str, str] = {}
     """Groups that are in a split whatever their hash, because it would else be empty."""
+    placed: dict[str, str] | None = {}
+    """The same for the keys of small classes. None until the first run has decided it."""
+    numbers_copies: bool = False
+    """Whether equal rows get different keys, because so few columns make them equal by chance."""
+    is_split_found: bool = False
+    """Whether the data, and not the config, called for `split.by` or `split.time`."""
+    telling: list[str] | None = None
+    """The features that explain most of the label alone. None where that was not recorded."""
     format: Format = "table"
     media: MediaOptions = MediaOptions()
     needs: Needs = Needs()
@@ -53,6 +61,20 @@ class Layout(Record):
     @property
     def by_name(self) -> dict[str, ColumnLayout]:
         return {column.name: column for column in self.columns}
+
+    @property
+    def split_rule(self) -> object:
+        """Equal for two layouts that put every row into the same split, unless it is by time."""
+        keys = [self.by_name[name] for name in self.key_columns]
+        moved = self.pinned, self.placed or {}, self.numbers_copies
+        return self.split.test, self.split.time, self.options.missing, keys, moved
+
+    def placed_as(self, earlier: "Layout | None") -> dict[str, str] | None:
+        """A row keeps its split for as long as the root has the same keys and shares."""
+        rules = {
+            (tuple(o.key_columns), o.split.eval, o.split.test) for o in (self, earlier or self)
+        }
+        return {} if self.split.time else earlier.placed if earlier and len(rules) == 1 else None
 
     @property
     def spelled_columns(self) -> list[str]:

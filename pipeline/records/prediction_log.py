@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.storage import mirror
+from pipeline.storage.access import make_private
 from trainer_module import atomic
 from trainer_module.dataset import as_batch
 
@@ -116,6 +117,7 @@ class PredictionLog:
             )
         parts = [rows] if earlier is None else [earlier, rows]
         whole = pa.concat_tables(parts, promote_options="permissive").combine_chunks()
+        make_private(self._folder)
         with atomic.writing_file(path) as draft:
             pq.write_table(whole, draft, row_group_size=65_536)
         self._open.pop(version, None)

@@ -50,6 +50,18 @@ class Root:
         return cls(config.root, config.metadata, config.name)
 
     @property
+    def own_paths(self) -> list[Path]:
+        """A root may also hold the user's files, as with `root: .`."""
+        names = ("runs", "bad_rows", "serving", "pushed", ".tfx", LAYOUT_FILE)
+        journals = (Path(f"{self.metadata}-{kind}") for kind in ("journal", "wal", "shm"))
+        return [
+            *(self.metadata, *journals, self.digest_memo, self._lock, self._format),
+            *(self.artifacts, self.parts, self.trainings, self.logs, self.frames),
+            *(self.predictions, self.monitoring),
+            *(self.path / name for name in names),
+        ]
+
+    @property
     def has_metadata(self) -> bool:
         if not self.database:
             metadata_file.fetch(self.metadata)

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Container, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal, Self
 
+from pipeline.storage.digests import DigestMemo, input_digest
 from trainer_module.errors import DataError, HeadraceError
 from trainer_module.locations import with_urls
 from trainer_module.settings import Record, StoredPath
@@ -22,6 +24,8 @@ class RunOptions(Record):
     resume: bool = False
     accept_data: bool = False
     last_stage: str = "Pusher"
+    refit: bool | None = None
+    """Whether the pipeline has a Refitter, where the config alone does not tell."""
     orchestrator: Literal["beam", "airflow", "vertex", "tfx"] = "beam"
     """With tfx, the user's own TFX runner is in charge."""
     run: str | None = None
@@ -40,6 +44,13 @@ class StageRecord(Record):
     details: dict[str, Any] = {}
     digests: dict[str, str] = {}
     """Of each output file, to notice damage."""
+    files_read: dict[str, str] = {}
+    """The digests of the files that the user's code read, which only running it can tell."""
+
+    def changed_files(self, memo: DigestMemo) -> dict[str, str]:
+        """Those of `files_read` that have changed, with their digests now."""
+        now = {path: input_digest(Path(path), memo) for path in self.files_read}
+        return {path: digest for path, digest in now.items() if digest != self.files_read[path]}
 
 
 class StageRun(Record):

@@ -74,7 +74,17 @@ class Verdict(Record):
     summary: str
     notes: list[str] = []
     constant: dict[str, float | None] = {}
-    """The scores of the predictor that has learned nothing."""
+    """The scores of the best predictor that gives every test row the same answer."""
+    interval: tuple[float, float] | None = None
+    """Of the candidate's `metric`, at the gate's confidence on each side."""
+    live_interval: tuple[float, float] | None = None
+    live_is_judged_model: bool = False
+    """Whether the live scores are those of a refitted version's judged model."""
+    served: SliceScores | None = None
+    """With such a version as it is served in the live model's place, on rows that it never saw."""
+    best_model: str | None = None
+    """The fingerprint of the earlier model that did best on these rows. It is empty if the
+    candidate did, and None where it was not recorded."""
 
     @property
     def passed(self) -> bool:

@@ -1,28 +1,42 @@
 """The categories that a model was trained on, in the spelling that it knows them by."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.records.category_spelling import UnicodeForm, comparable, form_counts, in_form
+from pipeline.records.category_spelling import (
+    CategorySpelling,
+    UnicodeForm,
+    comparable,
+    form_counts,
+    in_form,
+)
 from pipeline.records.layout import Layout
 from pipeline.registry.versions import STATISTICS_FILE, Version
 from pipeline.validation.statistics import Statistics
+from trainer_module.tokens import is_masked, masked
 
 _VOCABULARY_FILE = Path("assets", "tokens")
-"""The tabular task's, with a line `column=value` for each category and word."""
+"""The tabular task's, with a line `column=value` for each category and word, or for its hash."""
+
+_MOST_LOST_ZEROS = 8
 
 
 class KnownCategories:
     def __init__(self, layout: Layout, values: Mapping[str, Sequence[str]]) -> None:
-        """`values` has each column's categories or words, the commonest first."""
-        self.values = values
+        """`values` has each column's categories or words, or their hashes, the commonest first."""
+        self.values = {n: [v for v in own if not is_masked(v)] for n, own in values.items()}
+        """Those that the version spells out."""
+        self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
+        self._spellings = layout.spellings
 
     @classmethod
     def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
@@ -49,8 +63,23 @@ class KnownCategories:
             version.folder, version.folder / STATISTICS_FILE, version.layout or Layout()
         )
 
+    def knows(self, name: str, value: str) -> bool:
+        return value in self._sets[name] or masked(value) in self._masks[name]
+
+    def are_known(self, name: str, values: pa.Array) -> np.ndarray:
+        known = [
+            value for value in values.drop_null().unique().to_pylist() if self.knows(name, value)
+        ]
+        return pc.is_in(values, pa.array(known, pa.string())).to_numpy(zero_copy_only=False)
+
+    def count(self, name: str) -> int:
+        return len(self._masks[name].union(map(masked, self.values[name])))
+
     def respelled(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """A value that the model knows stays. Another takes the model's spelling, if it has one."""
+        """A value that the model knows stays. Another becomes the one known value that it can be.
+
+        That restores lost zeros and a changed case, too.
+        """
         columns = [
             self._respelled(name, values) if name in self.values else values
             for name, values in zip(rows.schema.names, rows.columns, strict=True)
@@ -60,15 +89,32 @@ class KnownCategories:
     def _respelled(self, name: str, values: pa.Array) -> pa.Array:
         if name in self._texts:
             return in_form(values, form) if (form := self._forms[name]) else values
-        unseen = pa.array(set(values.unique().to_pylist()) - self._sets[name], pa.string())
+        distinct = values.drop_null().unique().to_pylist()
+        unseen = pa.array([value for value in distinct if not self.knows(name, value)], pa.string())
         if not len(unseen):
             return values
-        known = pa.array(map(self._by_key[name].get, comparable(unseen).to_pylist()), pa.string())
+        spelled = self._spellings.get(name, CategorySpelling()).applied_to(unseen)
+        pairs = zip(spelled.to_pylist(), comparable(unseen).to_pylist(), strict=True)
+        known = pa.array((self._only_reading(name, *pair) for pair in pairs), pa.string())
         return pc.coalesce(known.take(pc.index_in(values, unseen)), values)
 
+    def _only_reading(self, name: str, spelled: str, key: str) -> str | None:
+        """A hash cannot be read back, so the likely spellings of a rare value are tried in turn."""
+        if key in self._by_key[name]:
+            return self._by_key[name][key]
+        if self.knows(name, spelled):
+            return spelled
+        found = set(self._by_loose_key[name].get(bare := _loose(key), ()))
+        if self._masks[name]:
+            tried = {spelled.lower(), spelled.upper(), spelled.title(), spelled.capitalize()}
+            if bare[:1].isdigit():
+                tried = tried.union("0" * count + bare for count in range(_MOST_LOST_ZEROS))
+            found |= {value for value in tried if masked(value) in self._masks[name]}
+        return found.pop() if len(found) == 1 else None
+
     @cached_property
-    def _sets(self) -> dict[str, set[str | None]]:
-        return {name: {*values, None} for name, values in self.values.items()}
+    def _sets(self) -> dict[str, set[str]]:
+        return {name: set(values) for name, values in self.values.items()}
 
     @cached_property
     def _by_key(self) -> dict[str, dict[str, str]]:
@@ -79,11 +125,25 @@ class KnownCategories:
         return by_key
 
     @cached_property
+    def _by_loose_key(self) -> dict[str, dict[str, list[str]]]:
+        found: dict[str, dict[str, list[str]]] = {name: {} for name in self.values}
+        for name, by_key in self._by_key.items():
+            for key, value in by_key.items():
+                found[name].setdefault(_loose(key), []).append(value)
+        return found
+
+    @cached_property
     def _forms(self) -> dict[str, UnicodeForm | None]:
         """None for a text column that the model knows in both forms, or in neither."""
-        forms = {}
+        forms: dict[str, UnicodeForm | None] = {}
         for name in self._texts & self.values.keys():
             counts = form_counts(pa.array(self.values[name], pa.string()))
             shown = [form for form, count in counts.items() if count]
             forms[name] = shown[0] if len(shown) == 1 else None
+            if name in self._spellings:
+                forms[name] = self._spellings[name].form
         return forms
+
+
+def _loose(key: str) -> str:
+    return re.sub(r"^0+(?=\d+(\.\d+)?$)", "", key.casefold())

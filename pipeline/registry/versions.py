@@ -38,7 +38,7 @@ SCHEMA_FILE = EXTRAS / "schema.pbtxt"
 STATISTICS_FILE = EXTRAS / "train_statistics.pb"
 INPUTS_FILE = EXTRAS / "inputs.jsonl"
 TRAIN_KEYS_FILE = EXTRAS / "train_keys.npy"
-
+REFIT_KEYS_FILE = EXTRAS / "refit_keys.npy"
 STAGES_ON_RECORD = (
     "ExampleGen",
     "StatisticsGen",
@@ -106,8 +106,11 @@ class Version:
     @property
     def judged_model(self) -> Path:
         """The SavedModel that has not seen the held-out rows, and that the metrics are of."""
-        is_refitted = self.record and "Refitter" in self.record.stages
-        return self.folder / JUDGED_MODEL if is_refitted else self.folder
+        return self.folder / JUDGED_MODEL if self.is_refitted else self.folder
+
+    @property
+    def is_refitted(self) -> bool:
+        return bool(self.record and "Refitter" in self.record.stages)
 
     @cached_property
     def reference(self) -> Reference:

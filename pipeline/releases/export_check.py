@@ -1,19 +1,24 @@
 """Loads an export by itself, as TF Serving does, and holds it to the evaluated predictions."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+from PIL import Image
 from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
+from pipeline.releases.fresh_process import LoadError, outputs_elsewhere
 from trainer_module import arrays
-from trainer_module.dataset import Column
+from trainer_module.dataset import ARROW_TYPES, Column
 from trainer_module.errors import HeadraceError
+from trainer_module.graph_ops import require_harmless
 from trainer_module.literal_paths import literal_path
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import DESCRIPTION, WARM_UP, ModelDescription
+from trainer_module.served import cause_of
 from trainer_module.tensors import canonical
 from trainer_module.tf_examples import to_tf_examples
 
@@ -26,25 +31,41 @@ class BrokenExportError(HeadraceError):
 
 
 def verify_export(folder: Path, rows: pa.RecordBatch, expected: Sequence[Outputs]) -> None:
-    """The first row's requests are kept, for TF Serving to warm up with."""
+    """A sound model gets requests for TF Serving to warm up with, from a row that is made up."""
+    require_harmless(folder)
     features = ModelDescription.read(folder / DESCRIPTION).dataset.features()
-    by_row = [
-        _requests(rows[index : index + 1], features) for index in range(len(rows))[:_MOST_ROWS]
+    warm_up = _requests(_made_up(rows, features), features)
+    calls = [
+        (call, outputs)
+        for index, outputs in enumerate(expected[:_MOST_ROWS])
+        for call in _requests(rows[index : index + 1], features).items()
     ]
     try:
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], literal_path(folder))
-            for requests, outputs in zip(by_row, expected, strict=False):
-                for name, inputs in requests.items():
-                    signature = graph.signature_def[name]
-                    feed = {signature.inputs[key].name: value for key, value in inputs.items()}
-                    found = session.run({k: v.name for k, v in signature.outputs.items()}, feed)
-                    _require_equal(name, found, outputs)
-    except (tf.errors.OpError, OSError, ValueError, RuntimeError) as error:
-        raise BrokenExportError(f"it fails: {str(error).strip().splitlines()[0]}") from error
+        asked = [*(call for call, _ in calls), *warm_up.items()]
+        found = outputs_elsewhere(literal_path(folder.absolute()), asked)
+    except LoadError as error:
+        raise BrokenExportError(f"it fails: {cause_of(str(error))}") from error
+    for ((signature, _), outputs), own in zip(calls, found, strict=False):
+        _require_equal(signature, own, outputs)
+    _write_warm_up(folder, warm_up)
 
+
+def _made_up(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch:
+    """A row of the same shapes that has nothing else of the real ones."""
+    cells = {}
+    for column in features:
+        if column.type == "array":
+            cell = arrays.encode(np.zeros_like(arrays.of_column(rows[column.name])[0]))
+        elif column.type == "image":
+            Image.new("RGB", (64, 64), "gray").save(picture := io.BytesIO(), "PNG")
+            cell = picture.getvalue()
+        cells[column.name] = pa.array([None if column.is_plain else cell], ARROW_TYPES[column.type])
+    return pa.record_batch(cells)
+
+
+def _write_warm_up(folder: Path, requests: dict[str, dict[str, np.ndarray]]) -> None:
     with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
-        for name, inputs in by_row[0].items():
+        for name, inputs in requests.items():
             request = predict_pb2.PredictRequest(model_spec={"signature_name": name})
             for key, value in inputs.items():
                 request.inputs[key].CopyFrom(tf.make_tensor_proto(value))

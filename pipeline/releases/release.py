@@ -19,6 +19,9 @@ from pipeline.registry.versions import Registry, Version, VersionRecord
 from pipeline.releases.export_check import verify_export
 from pipeline.releases.withdrawals import recipe_of, recipes_of, repeated_by
 from pipeline.storage.digests import folder_digests
+from pipeline.validation.masks import mask_rare_values
+from pipeline.validation.schemas import read_schema, schema_text
+from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
 from trainer_module.model_files import EXTRAS
 
@@ -39,23 +42,23 @@ def release(
         for name, record in candidate.records.items()
     }
     copies = {
-        versions.SCHEMA_FILE: candidate.schema,
-        versions.STATISTICS_FILE: candidate.statistics,
         versions.INPUTS_FILE: examples / INPUTS_FILE,
         versions.VERDICT_FILE: evaluation / VERDICT_FILE,
     }
+    statistics, schema = Statistics.read(candidate.statistics), read_schema(candidate.schema)
+    mask_rare_values(statistics, schema, candidate.layout, "schema" in config.get("validation", {}))
 
     def complete(draft: Path) -> None:
         verify_export(draft, *read_sample(candidate.scored_in / SAMPLE_FOLDER))
+        (draft / versions.STATISTICS_FILE).write_bytes(statistics.proto.SerializeToString())
+        (draft / versions.SCHEMA_FILE).write_text(schema_text(schema), encoding="utf-8")
         for target, source in copies.items():
             shutil.copyfile(source, draft / target)
         if (evaluation / REFERENCE_FILE).exists():
             shutil.copyfile(evaluation / REFERENCE_FILE, draft / EXTRAS / REFERENCE_FILE)
-        groups = row_groups(examples, Dataset.of_examples(examples).shards_of("train"))
-        keys = np.concatenate([group.load([ROW_KEY])[ROW_KEY].to_numpy() for group in groups])
-        keys.sort()
-        np.save(draft / versions.TRAIN_KEYS_FILE, keys)
-
+        np.save(draft / versions.TRAIN_KEYS_FILE, _keys_of(examples, ["train"]))
+        if "Refitter" in stages and not candidate.layout.split.time:
+            np.save(draft / versions.REFIT_KEYS_FILE, _keys_of(examples, ["eval", "test"]))
         latest = registry.latest() or Receipt(number=0)
         recipes = recipes_of(latest.withdrawn, registry)
         withdrawn = set(latest.withdrawn) - repeated_by(candidate, config, recipes)
@@ -77,3 +80,10 @@ def release(
         ).write(draft / versions.VERSION_FILE)
 
     return registry.publish(candidate.model, complete, replaces, despite_hold)
+
+
+def _keys_of(examples: Path, splits: list[str]) -> np.ndarray:
+    shards = [shard for shard in Dataset.of_examples(examples).shards if shard.split in splits]
+    keys = np.concatenate([g.load([ROW_KEY])[0].to_numpy() for g in row_groups(examples, shards)])
+    keys.sort()
+    return keys

@@ -12,6 +12,7 @@ from typing import Any
 from pipeline.metadata.pipelines import KnownRun, Pipeline, pipelines_of
 from pipeline.records.root import Root
 from pipeline.records.stages import StageRecord
+from pipeline.registry.best_version import best_before
 from pipeline.registry.versions import GRAPH_FILE, VERSION_FILE, Registry, Version
 from pipeline.releases import own_folders
 from pipeline.releases.own_folders import OwnFolder, stage_folder
@@ -194,8 +195,8 @@ def _resumable(
 def _old_versions(versions: list[Version], rule: Rule) -> list[Version]:
     if any(not live.record and (live.folder / VERSION_FILE).exists() for live in versions[-1:]):
         return []  # Without the live version's record, any of them may be the rollback target.
-    target = rollback_target(versions)
-    return [v for v in versions[: -max(rule.versions, 1)] if v.record and v != target]
+    kept = rollback_target(versions), best_before(versions)
+    return [v for v in versions[: -max(rule.versions, 1)] if v.record and v not in kept]
 
 
 def _bytes_freed(statuses: Sequence[os.stat_result]) -> int:

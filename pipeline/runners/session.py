@@ -63,7 +63,9 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
         from pipeline.components.dag import build_pipeline
         from pipeline.runners.nodes import compile_for_run, launch
 
-    pipeline = build_pipeline(config, RunOptions(orchestrator="airflow"))
+    # The compiled DAG decides whether there is a refit.
+    refit = "Refitter" in (name, *store.stages(run)) if name in ("Refitter", "Pusher") else None
+    pipeline = build_pipeline(config, RunOptions(orchestrator="airflow", refit=refit))
     if not root.archive(run).exists() and name == "LiveModel":
         archive(config, run)
     fetch(root.archive(run))

@@ -10,6 +10,7 @@ from pipeline.lineage.archive import archive, packages
 from pipeline.metadata.runs import Run
 from pipeline.metadata.store import Store
 from pipeline.records.inputs import INPUTS_FILE, read_inputs
+from pipeline.records.privacy import protect
 from pipeline.records.root import Root
 from pipeline.records.stages import STAGE_FILE, RunOptions, StageRecord, StageRun
 from pipeline.registry.versions import Registry, Version
@@ -44,6 +45,7 @@ class Shortcut:
         made = [stage for stage in stages.values() if stage.record]
         if not (earlier and all(map(self._is_intact, made)) and self._has_inputs_of(stages)):
             return None
+        protect(self._root, self._checked.survey.paths)
         archive(self._config, run)
         self._registry.remember(live)
         store.repeat(earlier, run, live.folder)
@@ -94,6 +96,7 @@ class Shortcut:
             and stage.folder
             and is_same
             and self._memo.is_intact(stage.folder, record.digests)
+            and not record.changed_files(self._memo)
         )
 
     def _has_inputs_of(self, stages: dict[str, StageRun]) -> bool:

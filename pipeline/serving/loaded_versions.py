@@ -14,9 +14,13 @@ _SECONDS_BEFORE_RETRY = 10
 
 class LoadedVersions:
     def __init__(
-        self, registry: Registry, announce: Callable[[str], None], observers: Observers
+        self,
+        registry: Registry,
+        announce: Callable[[str], None],
+        observers: Observers,
+        accept_data: bool = False,
     ) -> None:
-        self._observers = observers
+        self._observers, self._accept_data = observers, accept_data
         self._registry, self._announce = registry, announce
         self._loading = threading.Lock()
         self._next_try: dict[str, float] = {}
@@ -58,7 +62,7 @@ class LoadedVersions:
             if time.monotonic() < self._next_try.get(version.identity, 0):
                 return None
             try:
-                servable = Servable(version, self._observers)
+                servable = Servable(version, self._observers, self._accept_data)
             except Exception as error:
                 logging.exception("Version %s does not load", version.number)
                 cause = (str(error).strip() or repr(error)).splitlines()[0]

@@ -29,6 +29,9 @@ class ServerOptions:
     tls_cert: str | None = None
     tls_key: str | None = None
     workers: int = 1
+    open: bool = False
+    """Whether anyone who reaches the port is meant to be able to call the model."""
+    accept_data: bool = False
 
     @property
     def max_body_bytes(self) -> int:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,19 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRe
 
 from pipeline.records.prediction_log import Logged, PredictionLog
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.registry.versions import GRAPH_FILE, Version
+from pipeline.registry.versions import GRAPH_FILE, SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.protocol import as_bytes
 from pipeline.serving.requests import BadRequestError, Columns, Request
 from pipeline.serving.rows import Converter, as_texts, from_canonical, pixels_in
+from pipeline.serving.screening import Screen
 from pipeline.storage.leases import in_use
+from pipeline.validation.broken_input import BrokenInput
+from pipeline.validation.schemas import read_schema
+from pipeline.validation.statistics import Statistics
 from trainer_module.metrics.base import Outputs
 from trainer_module.model_files import WARM_UP
-from trainer_module.served import ServedModel
+from trainer_module.served import ServedModel, cause_of
 
 _VALUES_A_PIECE = 50_000
 
@@ -44,7 +49,7 @@ class Observers:
 
 
 class Servable:
-    def __init__(self, version: Version, observers: Observers) -> None:
+    def __init__(self, version: Version, observers: Observers, accept_data: bool = False) -> None:
         self.number, self.identity, self._observers = version.number, version.identity, observers
         self._lease = ExitStack()
         self._lease.enter_context(in_use(version.whole().folder))
@@ -57,7 +62,12 @@ class Servable:
         self.categories = {
             c.name: known.values.get(c.name, []) for c in self.columns if c.type == "category"
         }
+        self._known, self._screen = known, None
         self._seen = {name: {"", *values} for name, values in self.categories.items()}
+        if version.layout.needs.kind == "table" and not accept_data:
+            train = Statistics.read(version.folder / STATISTICS_FILE)
+            broken = BrokenInput(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
+            self._screen = Screen(broken, self.inputs)
         extra = [observers.id_field, *observers.logged_fields] if observers.log else []
         self._fields = list(dict.fromkeys([*self.inputs, *filter(None, extra)]))
         self._expected = {*version.layout.by_name, *self._fields, "examples"}
@@ -109,7 +119,11 @@ class Servable:
                 return self.answer(pieces[: len(pieces) // 2]) + self.answer(
                     pieces[len(pieces) // 2 :]
                 )
-            return [error if isinstance(error, BadRequestError) else BadRequestError(_cause(error))]
+            return [
+                error
+                if isinstance(error, BadRequestError)
+                else BadRequestError(cause_of(error.message))
+            ]
         ends = itertools.accumulate((piece.stop - piece.start for piece in pieces), initial=0)
         return [
             {n: values[a:b] for n, values in outputs.items()} for a, b in itertools.pairwise(ends)
@@ -117,20 +131,49 @@ class Servable:
 
     def _together(self, pieces: Sequence[Piece]) -> Outputs:
         if pieces[0].request.signature == "examples":
-            return self._model.call(
-                {"examples": np.array(self._examples(*pieces), object)}, "examples"
-            )
+            examples = self._examples(*pieces)
+            if self._screen:
+                self._screen_examples(self._screen, examples, pieces[0].start)
+            return self._model.call({"examples": np.array(examples, object)}, "examples")
         given: Columns = {name: [] for name in self._fields}
         unknown = []
         for request, start, stop in pieces:
             own, names = request.piece(start, stop, self.inputs, self._fields)
             unknown += [] if start else [names - self._expected]
+            if self._screen and not names <= self._expected:
+                self._screen.require_right_names(request, start, stop, names - self._expected)
             for name, values in own.items():
                 given[name] += values
         cells = self._converter.converted(given, pieces[0].start)
+        if self._screen:
+            self._screen_values(self._screen, pieces, cells)
         outputs = self._model.predict_canonical(cells)
         self._observe(given, cells, outputs, unknown)
         return outputs
+
+    def _screen_values(self, screen: Screen, pieces: Sequence[Piece], cells: Outputs) -> None:
+        def whole(request: Request) -> np.ndarray:
+            given, _ = request.piece(0, request.count, self.inputs, self.inputs)
+            return screen.matrix(self._converter.converted(given, 0))
+
+        matrix, end = screen.matrix(cells), 0
+        for request, start, stop in pieces:
+            own = matrix[end : (end := end + stop - start)]
+            screen.require_sound(
+                own, start, partial(whole, request) if len(own) < request.count else None
+            )
+
+    def _screen_examples(self, screen: Screen, examples: list[bytes], start: int) -> None:
+        """The graph parses these itself, so their values are screened, but not restored."""
+        try:
+            parsed = [tf.train.Example.FromString(own).features.feature for own in examples]
+        except DecodeError:
+            raise BadRequestError("Could not parse a tf.Example.") from None
+        rows = [{name: _value_of(own[name]) for name in own} for own in parsed]
+        unknown = set().union(*rows) - self._expected
+        screen.require_right_names(Request("examples", len(rows), rows), 0, len(rows), unknown)
+        cells = {name: np.array([row.get(name, np.nan) for row in rows]) for name in self.inputs}
+        screen.require_sound(screen.matrix(cells), start, None)
 
     def _examples(self, piece: Piece) -> list[bytes]:
         given, _ = piece.request.piece(piece.start, piece.stop, ["examples"], ["examples"])
@@ -148,8 +191,11 @@ class Servable:
         for names in filter(None, unknown):
             metrics.count_unknown(names)
         for name, seen in self._seen.items():
-            if not seen.issuperset(cells[name]):
-                metrics.unseen.labels(name).inc(sum(value not in seen for value in cells[name]))
+            others = () if seen.issuperset(cells[name]) else cells[name]
+            if unseen := [
+                value for value in others if value and not self._known.knows(name, value)
+            ]:
+                metrics.unseen.labels(name).inc(len(unseen))
         if log:
             extra = {n: given[n] for n in self._fields if n not in cells or n == id_field}
             log.add(self.number, count, self._for_the_log, (cells, extra, outputs))
@@ -166,12 +212,8 @@ class Servable:
         return Logged(inputs, ids, outputs)
 
 
-def _cause(error: tf.errors.OpError) -> str:
-    """TensorFlow's message, without its stack of graph nodes."""
-    lines = [line.strip() for line in error.message.splitlines() if line.strip()]
-    told = [
-        line
-        for line in lines
-        if not line.startswith(("[[", "Graph execution", "Detected at", "<stack"))
-    ]
-    return " ".join(told or lines).removeprefix("assertion failed: ").strip("[]")[:500]
+def _value_of(feature: tf.train.Feature) -> float:
+    """As `Screen` takes it."""
+    if numbers := feature.float_list.value or feature.int64_list.value:
+        return float(sum(numbers))
+    return 0.0 if any(feature.bytes_list.value) else np.nan

@@ -33,6 +33,13 @@ class Sockets:
     def bound(cls, options: ServerOptions) -> "Sockets":
         _require_usable_tls(options)
         rest = _bound(options.host, options.port, "--port")
+        is_guarded = options.open or os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not (is_guarded or ipaddress.ip_address(rest.getsockname()[0]).is_loopback):
+            rest.close()  # It is not listening yet.
+            raise ConfigError(
+                f"On {options.host}, anyone who reaches the port could call the model. "
+                f"Set ${TOKEN_VARIABLE}, or give --open if that is meant."
+            )
         if options.grpc_port is None:
             return cls(rest, None)
         grpc = _bound(options.host, options.grpc_port, "--grpc-port")
@@ -63,10 +70,6 @@ def _announce(name: str, version: int, options: ServerOptions, sockets: Sockets)
     url = f"{'https' if options.tls_cert else 'http'}://{address}:{port}/v1/models/{name}"
     rpc = f" and by gRPC at {address}:{sockets.grpc_port}" if sockets.grpc else ""
     watcher().told(f"Serving version {version} at {url}:predict{rpc}")
-    if not (ipaddress.ip_address(host).is_loopback or os.environ.get(TOKEN_VARIABLE, "").strip()):
-        watcher().told(
-            f"Warning: anyone who reaches this port can call the model. Set ${TOKEN_VARIABLE}."
-        )
     return url
 
 

@@ -46,7 +46,9 @@ class Worker:
             self._metrics, self._log, monitor.id if monitor else None, config.logged_fields
         )
         gc.freeze()  # Collections then pass over the imported modules, and stay short.
-        self._versions = LoadedVersions(Registry.of(config), announce, observers)
+        self._versions = LoadedVersions(
+            Registry.of(config), announce, observers, options.accept_data
+        )
         self._versions.refresh()
         if self._versions.current is None:
             raise ConfigError(f"No version in {config.serving_folder} loads.")

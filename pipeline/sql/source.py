@@ -37,7 +37,7 @@ _INDEX_FILE = "spans.json"
 
 class _Index(Record):
     folders: dict[str, str] = {}
-    """The snapshot of each span that was read after a later span had begun."""
+    """For `data.freeze_spans`: the snapshot of each span, once a later span had begun."""
 
 
 class _Preview(TableFile):
@@ -119,7 +119,8 @@ class QuerySource(TableSource):
     ) -> Self:
         query, by_name = self.data.query or "", {"-".join(span.values()): span for span in spans}
         index = parts / value_digest([self.data.database, self.data.query_folder, query])
-        known = _Index.read(index / _INDEX_FILE).folders if is_whole(index, memo) else {}
+        is_frozen = self.data.freeze_spans and is_whole(index, memo)
+        known = _Index.read(index / _INDEX_FILE).folders if is_frozen else {}
         files, empty, used = list[InputFile](), [], [index.name]
         for name in spans_in_window(list(by_name), self.data):
             if len(files) == self.data.span_count:

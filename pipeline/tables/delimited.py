@@ -33,6 +33,7 @@ _HEADER_ROWS = 200
 
 class DelimitedFile(TableFile):
     unit = "line"
+    may_end_in_empty_rows = True
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pipeline.config.data import Data, ReadOptions
 from pipeline.records.category_spelling import CategorySpelling
 from pipeline.records.layout import ColumnLayout, Layout
-from pipeline.tables import cells, inference
+from pipeline.tables import cells, inference, numbers
 from pipeline.tables.cells import Spelling
 from pipeline.tables.raw import unnamed
 from pipeline.tables.reader import convert_column
@@ -18,6 +18,8 @@ from pipeline.tables.units import unit_of
 from trainer_module.dataset import ColumnType, Role
 from trainer_module.errors import DataError, listing
 from trainer_module.task_settings import Needs
+
+_FEWEST_MEASURED_VALUES = 20
 
 
 def lay_out(
@@ -61,6 +63,7 @@ def lay_out(
             if _is_identifier(column, rows[name], earlier, sample.share):
                 columns[index] = column.model_copy(update={"role": "identifier"})
             elif not (earlier or column.is_declared) and _is_mostly_numbers(column, rows[name]):
+                _require_no_measurement(name, rows[name])
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
     if identifiers := [c.name for c in columns if c.role == "identifier" and c.name not in hidden]:
         names = listing(f'"{name}"' for name in identifiers)
@@ -233,6 +236,20 @@ def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:
         return False
     values = values.drop_null()
     return len(values) / 2 < inference.number_count(values) < len(values)
+
+
+def _require_no_measurement(name: str, values: pa.Array) -> None:
+    """As a category, a measurement with some cells such as "<2.8" would lose all its values."""
+    distinct = values.drop_null().unique()
+    is_word = pc.coalesce(*(numbers.parse_numbers(distinct, mark) for mark in ".,")).is_null()
+    words, others = distinct.filter(is_word), distinct.filter(pc.invert(is_word))
+    is_varied = len(others) > max(_FEWEST_MEASURED_VALUES, 4 * len(words))
+    if len(words) and is_varied and not numbers.look_like_codes(others).true_count:
+        shown = listing(f'"{word}"' for word in sorted(words.to_pylist()))
+        raise DataError(
+            f'The column "{name}" has numbers, and also {shown}. To read it as numbers, list '
+            "those in data.missing. If its values are codes, make it a category in data.types."
+        )
 
 
 def training_spellings(

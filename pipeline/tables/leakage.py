@@ -1,54 +1,105 @@
-"""Notices a column that gives the label away."""
+"""Finds the columns that give the label away, and tells them from those that truly predict it.
 
-from collections.abc import Iterator
+The label decides a leak, so a leak looks like a copy of the label, or stays at one value until the
+outcome is known. An honest category, such as a product that belongs to one team, has many values
+for each class.
+"""
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.records.layout import Layout
-from trainer_module.durations import as_times
+from pipeline.tables.associations import Associations, codes_of, numbers_of
+
+TELLING = 0.6
+"""A column that went live with this share of the label's variance is not asked about again."""
+
+# These are shares of the label's variance, too.
+_OF_TWO_CLASSES, _OF_MORE_CLASSES, _OF_A_NUMBER = 0.9, 0.95, 0.98
+_OF_A_DEFAULT, _OF_A_COPY, _OF_A_SUM = 0.7, 0.999, 0.99999
+_KNOWN_WITHOUT_IT = 0.1
 
 _FEWEST_ROWS = 50
-_MOST_CLASSES = 100
-_SUSPICIOUS = 0.9
+_MOST_TERMS = 100
 
 
-def leak_warnings(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
-    label = layout.label
-    sample = sample.filter(sample[label.name].is_valid())
-    if len(sample) < _FEWEST_ROWS:
-        return
-    if label.type == "number":
-        target = sample[label.name].to_numpy()[:, None]
-    else:
-        classes = np.minimum(_codes(sample[label.name]), _MOST_CLASSES)
-        target = np.eye(classes.max() + 1, dtype=np.float32)[classes]
-    for column in layout.columns:
-        if column.role == "feature":
-            share = _explained(_codes(sample[column.name]), target)
-            if share >= _SUSPICIOUS:
-                yield (
-                    f'The column "{column.name}" alone predicts "{label.name}" almost perfectly. '
-                    "If it is not known at prediction time, list it in data.ignore."
-                )
+def leaks(found: Associations) -> list[list[str]]:
+    """Each is one column, or several whose weighted sum is the label."""
+    # Without its only feature there is no model, so that one is meant.
+    if len(found.label) < _FEWEST_ROWS or len(found.features) < 2:
+        return []
+    alone = [[name] for name in found.features if _gives_away(name, found)]
+    if alone or found.classes is not None:
+        return alone
+    terms = _terms_of_the_label(found)
+    return [terms] if 0 < len(terms) < len(found.features) else []
 
 
-def _codes(values: pa.Array) -> np.ndarray:
-    if values.type == pa.float64() or pa.types.is_timestamp(values.type):
-        numbers = as_times(values)
-        edges = np.sort(numbers)[:: max(len(numbers) // 200, 5)]
-        return np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, side="right")
-    return values.dictionary_encode(null_encoding="encode").indices.to_numpy()
+def _gives_away(name: str, found: Associations) -> bool:
+    values, share = found.features[name], found.alone[name]
+    numbers = numbers_of(values)
+    if found.classes is None:
+        if numbers is None:
+            return False
+        share = max(share, _fit(numbers[:, None], found.label[:, 0])[0])
+        # Where nothing else tells about a number, one column may well be its only cause.
+        return share >= _OF_A_COPY or (share >= _OF_A_NUMBER and _is_known_without(name, found))
+    if (
+        found.classes.max() == 1
+        and share >= _OF_A_DEFAULT
+        and _has_a_default(values, found.classes)
+    ):
+        return True
+    if share < (_OF_TWO_CLASSES if found.classes.max() == 1 else _OF_MORE_CLASSES):
+        return False
+    return numbers is not None or _follows_the_classes(codes_of(values), found.classes)
 
 
-def _explained(codes: np.ndarray, target: np.ndarray) -> float:
-    """The share of the label's variance that the other rows with the same code predict."""
-    target = target - target.mean(axis=0)
-    sums = np.stack([np.bincount(codes, column) for column in target.T], axis=1)
-    others = np.bincount(codes)[codes, None] - 1
-    # A number's own bin can be too small to predict from, which says nothing about the column.
-    has_others = others[:, 0] > 0
-    if has_others.mean() < 0.5 or not target.any():
-        return 0.0
-    predicted = (sums[codes] - target)[has_others] / others[has_others]
-    return float(1 - np.square(target[has_others] - predicted).mean() / np.square(target).mean())
+def _has_a_default(values: pa.Array, classes: np.ndarray) -> bool:
+    """Whether 0, or no value, is common, and having it or not having it settles the class."""
+    is_default = values.is_null().to_numpy(zero_copy_only=False)
+    if (numbers := numbers_of(values)) is not None:
+        is_default = is_default | (numbers == 0)
+    if not 0.3 < is_default.mean() < 1:
+        return False
+    return any(abs(classes[own].mean() - 0.5) > 0.495 for own in (is_default, ~is_default))
+
+
+def _follows_the_classes(codes: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether most rows are in classes that have one value each, or all classes have few."""
+    pairs, counts = np.unique(classes * (codes.max() + 1) + codes, return_counts=True)
+    sizes, commonest = np.bincount(classes), np.zeros(classes.max() + 1)
+    np.maximum.at(commonest, pairs // (codes.max() + 1), counts)
+    has_one_value = commonest >= 0.9 * sizes
+    if len(sizes) == 2:
+        return bool(has_one_value.any() or codes.max() < 4)
+    return bool(sizes[has_one_value].sum() > sizes.sum() / 2)
+
+
+def _is_known_without(name: str, found: Associations) -> bool:
+    left = found.residuals(np.arange(len(found.label)) % 5, [name])
+    return bool(1 - np.square(left).sum() / np.square(found.label).sum() >= _KNOWN_WITHOUT_IT)
+
+
+def _terms_of_the_label(found: Associations) -> list[str]:
+    """Such as the casual and the registered riders, where the label is all riders."""
+    columns = {name: numbers_of(found.features[name]) for name in found.alone}
+    whole = {n: own for n, own in columns.items() if own is not None and not np.isnan(own).any()}
+    names = list(whole)[: min(_MOST_TERMS, len(found.label) // 10)]
+    if not names:
+        return []
+    share, sizes = _fit(np.column_stack([whole[name] for name in names]), found.label[:, 0])
+    terms = [name for name, size in zip(names, sizes, strict=True) if abs(size) > 0.01]
+    return terms if share >= _OF_A_SUM else []
+
+
+def _fit(columns: np.ndarray, label: np.ndarray) -> tuple[float, np.ndarray]:
+    """The share that least squares explain, and the standardised coefficients."""
+    is_whole = ~np.isnan(columns).any(axis=1)
+    if is_whole.mean() < 0.5 or not label[is_whole].std():
+        return 0.0, np.zeros(columns.shape[1])
+    given, truth = (
+        (own - own.mean(axis=0)) / np.maximum(own.std(axis=0), 1e-300)
+        for own in (columns[is_whole], label[is_whole])
+    )
+    sizes = np.linalg.lstsq(given, truth)[0]
+    return float(1 - np.square(truth - given @ sizes).mean()), sizes

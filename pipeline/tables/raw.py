@@ -71,6 +71,8 @@ class TableFile(ABC):
     """Whether the format tells a number from a text, cell by cell."""
     may_group_with_points = False
     """Whether the format is one in which `1.200` is as likely twelve hundred."""
+    may_end_in_empty_rows = False
+    """Whether a spreadsheet may have saved it, with the empty rows below its table."""
     has_types = False
     """Whether the format gives each column one type for the whole file."""
 

@@ -25,7 +25,8 @@ from trainer_module.errors import DataError, listing, suggestion
 def read(
     file: TableFile, layout: Layout, for_prediction: bool = False, section: Section | None = None
 ) -> Iterator[Chunk]:
-    """For a prediction only the features are read, and rows with no values at all are kept."""
+    """For a prediction only the features are read, and an empty row is kept, unless it is one of
+    those that a spreadsheet leaves below its table."""
     columns = require_columns(file, layout, for_prediction)
     spellings = FileSpellings(file, columns)
     batch = None
@@ -124,8 +125,9 @@ def _convert(
     values = {name: done.values for name, done in converted.items()}
     rows = pa.RecordBatch.from_pydict(values)
     hashed = pa.RecordBatch.from_pydict(values | for_keys) if for_keys else None
-    dropped = np.zeros(len(rows), bool) if for_prediction else _are_empty(batch.rows)
-
+    dropped = are_empty(batch.rows)
+    if for_prediction:
+        dropped = np.logical_and.accumulate(dropped[::-1])[::-1] & file.may_end_in_empty_rows
     bad_rows = list(batch.malformed)
     troubled = [column for column in columns if converted[column.name].is_bad.true_count]
     places = batch.places() if troubled else ()
@@ -158,7 +160,7 @@ def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Ar
     return pa.nulls(len(rows), pa.string())
 
 
-def _are_empty(rows: pa.RecordBatch) -> np.ndarray:
+def are_empty(rows: pa.RecordBatch) -> np.ndarray:
     empty = np.ones(len(rows), bool)
     for column in rows.columns:
         if not empty.any():

@@ -23,6 +23,15 @@ def row_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
     return mixed(total)
 
 
+def numbered(keys: np.ndarray, files: np.ndarray | None = None) -> np.ndarray:
+    """Other keys for the second, third and later rows of a file that have one key."""
+    alike = keys if files is None else keys + mixed(files.astype(np.uint64))
+    order = np.argsort(alike, kind="stable")
+    numbers = np.empty(len(keys), np.uint64)
+    numbers[order] = np.arange(len(keys)) - np.searchsorted(alike[order], alike[order])
+    return mixed(keys + mixed(numbers + np.uint64(1)))
+
+
 def possible_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> list[np.ndarray]:
     """Those that examples may have had as a file wrote them, which was in either Unicode form."""
     variants = [rows]

@@ -1,11 +1,12 @@
 """Tables in files, as a source."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from pipeline.config.columns import unknown_column
-from pipeline.config.data import Data, MediaOptions
+from pipeline.config.data import Data, MediaOptions, Split
 from pipeline.inputs import splits
 from pipeline.inputs.files import (
     NOT_DATA,
@@ -16,6 +17,7 @@ from pipeline.inputs.files import (
     input_files,
     matching_files,
 )
+from pipeline.inputs.small_sets import placements
 from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey, UnknownColumnsError
 from pipeline.records.category_spelling import respelled
@@ -24,15 +26,16 @@ from pipeline.storage.digests import settled_stamp
 from pipeline.tables.formats import open_input
 from pipeline.tables.groups import grouped
 from pipeline.tables.layouts import lay_out, training_spellings, typed_sample
-from pipeline.tables.leakage import leak_warnings
 from pipeline.tables.offsets import with_offsets
 from pipeline.tables.partitions import partitioned, values_in
 from pipeline.tables.raw import TableFile
 from pipeline.tables.reader import read, require_alike
+from pipeline.tables.row_keys import numbered, row_keys
 from pipeline.tables.sample import Sample, first_texts, sample_of
+from pipeline.tables.scrutiny import Scrutiny
 from pipeline.tables.small_files import read_together
 from pipeline.tables.spellings import spellings_in
-from trainer_module.dataset import ColumnType
+from trainer_module.dataset import ColumnType, joined
 from trainer_module.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
 from trainer_module.task_settings import Needs
 
@@ -59,7 +62,7 @@ class TableSource(Source):
         return _latest[0][1]
 
     def _survey(self, precedent: Precedent, files: list[InputFile], notes: list[str]) -> Survey:
-        data, live, latest = self.data, precedent.live, precedent.latest
+        data, live = self.data, precedent.live
         tables = list(map(self.open, files))
         require_alike(tables)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
@@ -67,37 +70,79 @@ class TableSource(Source):
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
             raise UnknownColumnsError(problems, names)
         sample = sample_with_rows(tables, self.where(files))
-
-        known = live.by_name if live else {}
         unused = _partitions_to_ignore(data, files, live)
-        ignoring = data.model_copy(update={"ignore": (*data.ignore, *unused)})
-        stated = self.stated_types(sample, known) | dict(precedent.curated_types)
-        layout, layout_notes = lay_out(sample, ignoring, known, stated, self.needs)
-        layout_notes += [
-            f'The folders "{name}=…" are no feature. data.types makes them one.' for name in unused
-        ]
-        layout_notes += {
-            k: v for table in tables[::-1] for k, v in table.assumptions.items()
-        }.values()
+        data = data.model_copy(update={"ignore": (*data.ignore, *unused)})
+
+        split, doubts = _split_as_before(data, precedent.latest, names), []
+        scrutiny, layout_notes = self._laid_out(data, split, sample, precedent)
+        if not (split.is_stated or split.by) and (found := scrutiny.dependence()):
+            if found.doubt:
+                doubts.append(f"The score may be too good, because {found.evidence}. {found.doubt}")
+            else:
+                column = found.column if found.rule == "time" else (found.column,)
+                split = split.model_copy(update={found.rule: column})
+                scrutiny, layout_notes = self._laid_out(data, split, sample, precedent)
+        doubts += scrutiny.doubts_about_leaks(live)
+        layout = scrutiny.layout.model_copy(update={"telling": scrutiny.telling_columns()})
         # What is ambiguous in the first file is asked about now, and not in the middle of a run.
         spellings_in(tables[0], first_texts(tables[0]), layout.columns)
+
+        notes += [*_notes_on_split(layout), *layout_notes]
+        notes += [f'The folders "{n}=…" are no feature. data.types makes them one.' for n in unused]
+        notes += {k: v for table in tables[::-1] for k, v in table.assumptions.items()}.values()
+        rows = respelled(scrutiny.rows, layout.spellings)
+        labels = rows[data.label].drop_null().unique()
+        classes = [] if layout.label.type == "number" else sorted(labels.to_pylist())
+        return Survey(files, layout, rows, classes, notes, sample.is_whole, doubts=doubts)
+
+    def _laid_out(
+        self, data: Data, split: Split, sample: Sample, precedent: Precedent
+    ) -> tuple[Scrutiny, list[str]]:
+        """The sample as a run with this split reads it, and what the user should know of that."""
+        live, latest, is_found = precedent.live, precedent.latest, split != data.split
+        data, known = data.model_copy(update={"split": split}), live.by_name if live else {}
+        stated = self.stated_types(sample, known) | dict(precedent.curated_types)
+        layout, notes = lay_out(sample, data, known, stated, self.needs)
         least = Needs(least_label=self.needs.least_label)
-        layout = layout.model_copy(update={"split": data.split, "needs": least})
+        layout = layout.model_copy(update={"split": split, "needs": least})
         if not any(column.role == "feature" for column in layout.columns):
             raise DataError(
                 "No column is left to learn from, besides identifiers and ignored ones."
             )
         rows = typed_sample(sample, layout)
         layout = with_offsets(layout, rows if self.needs.offsets else None, self.needs.inputs)
-        earlier_keys = latest.key_columns if latest and not latest.split.by else []
-        keys = splits.key_columns(layout, rows, earlier_keys)
-        spellings = training_spellings(layout, rows, live.spellings if live else {})
-        layout = layout.model_copy(update={"key_columns": keys, "spellings": spellings})
-        rows = respelled(rows, spellings)
-        labels = rows[data.label].drop_null().unique()
-        classes = [] if layout.label.type == "number" else sorted(labels.to_pylist())
-        notes += [*layout_notes, *leak_warnings(rows, layout)]
-        return Survey(files, layout, rows, classes, notes, sample.is_whole)
+        earlier = latest if latest and not latest.split.by else None
+        keys = splits.key_columns(layout, rows, earlier.key_columns if earlier else [])
+        if earlier and earlier.key_columns == keys:
+            numbers_copies = earlier.numbers_copies
+        else:
+            numbers_copies = splits.are_equal_by_chance(rows.select(keys))
+        decided = {
+            "key_columns": keys,
+            "numbers_copies": numbers_copies and not (split.by or split.time),
+            "is_split_found": is_found,
+            "spellings": training_spellings(layout, rows, live.spellings if live else {}),
+        }
+        layout = layout.model_copy(update=decided)
+        layout = layout.model_copy(update={"placed": layout.placed_as(latest)})
+        return Scrutiny(data, layout, sample, rows), notes
+
+    def settle(self, found: Survey) -> Survey:
+        layout, placed = found.layout, found.layout.placed
+        if placed is None and (found.is_whole or layout.split.by):
+            files = [file for file in found.files if not file.split]
+            is_sample = len(files) == len(found.files) or not found.is_whole
+            batches = [found.sample] if is_sample else [c.rows for c in self.read(files, layout)]
+            rows = joined(batches) if batches else found.sample[:0]
+            keys = row_keys(rows, layout.key_columns)
+            is_labelled = (labels := rows[layout.label.name]).is_valid().to_numpy(False)
+            placed = placements(
+                (numbered(keys) if layout.numbers_copies else keys)[is_labelled],
+                labels.drop_null() if found.classes and found.is_whole else None,
+                layout.split,
+                found.given_splits,
+            )
+        return replace(found, layout=layout.model_copy(update={"placed": placed or {}}))
 
     def find_files(self) -> tuple[list[InputFile], list[str]]:
         """Returns the files, and what the user should know about them."""
@@ -156,6 +201,29 @@ class TableSource(Source):
         ]
 
 
+def _split_as_before(data: Data, latest: Layout | None, names: Collection[str]) -> Split:
+    """A root keeps the split that its data once called for, until the config states another."""
+    if data.split.is_stated or not (latest and latest.is_split_found):
+        return data.split
+    by, time = latest.split.by, latest.split.time
+    if not {*by, *filter(None, [time])} <= set(names) or (
+        time and (data.files or data.split.folds)
+    ):
+        return data.split
+    return data.split.model_copy(update={"time": time} if time else {"by": by})
+
+
+def _notes_on_split(layout: Layout) -> Iterator[str]:
+    other = "data.split.by: [] splits row by row instead."
+    if layout.is_split_found and (time := layout.split.time):
+        yield f'The label follows "{time}", so the latest rows are the test split. {other}'
+    elif layout.is_split_found:
+        yield (
+            f'Rows that share a value of "{layout.split.by[0]}" are alike, so they stay in one '
+            f"split, and the score is that on new values. {other}"
+        )
+
+
 def _partitions_to_ignore(data: Data, files: Sequence[InputFile], live: Layout | None) -> list[str]:
     """A span's own folder, and any that the live model's callers do not know to supply."""
     folders = (values_in(Path(pattern, "file")) for _, pattern, _ in data_patterns(data))
@@ -200,6 +268,7 @@ def _unknown_columns(
     # Ignoring a column that the live model knows is how one accepts that it is gone.
     known = live.by_name if live else {}
     named += [("data.ignore", name) for name in data.ignore if name not in known]
+    named += [("data.known_in_advance", name) for name in data.known_in_advance]
     named += [(f"data.types.{name}", name) for name in data.types if name not in known]
     for key, name in named:
         if name is not None and name not in names:

@@ -116,6 +116,18 @@ def require_sane_row(path: Path, line: int, size_bytes: int) -> None:
 
 
 def _assumed_western(path: Path, block: bytes) -> str:
+    """Western words have few letters outside ASCII, and those of other scripts have no others."""
+    words = set(
+        re.findall(
+            rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+", block[:FIRST_BLOCK_BYTES]
+        )
+    )
+    letters = b"".join(word for word in words if len(set(word)) > 1)
+    if len(re.findall(rb"[\x80-\xff]", letters)) > 0.7 * len(letters):
+        raise DataError(
+            f"{path} is neither UTF-8 nor Western text, and does not tell its code page. Save it "
+            "as UTF-8, or name it in data.encoding, such as cp1251, gbk or shift_jis."
+        )
     found = re.search(rb"[\x80-\xff][\w\x80-\xff]{0,20}", block)
     assert found, "ASCII is taken for UTF-8."
     before = re.split(rb"\W", block[max(found.start() - 20, 0) : found.start()])[-1]

@@ -37,6 +37,7 @@ _last_read: dict[tuple[Path, int, int, ReadOptions], list[RawBatch]] = {}
 
 
 class WorkbookFile(TableFile):
+    may_end_in_empty_rows = True
     decimal_hint = "."
     stores_numbers = True
 

@@ -1,11 +1,14 @@
 """From the settings to what `run_fn` needs."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pipeline.records.layout import Layout
 from pipeline.records.root import LAYOUT_FILE, Root
 from pipeline.storage.mirror import fetch
 from pipeline.trainings.origins import Origin
+from trainer_module.errors import ConfigError
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
@@ -33,12 +36,30 @@ def job_for(
     )
 
 
-def job_of(training: Path) -> Job:
+def with_code_of(task: TaskSettings, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings of a task, with each of the user's files from where `task` has it.
+
+    Only the config may name code to run, because others may be able to write to the root.
+    """
+    ours = {reference.rpartition("/")[2]: reference for reference in task.user_code()}
+    settings = {"type": stored} if isinstance(stored, str) else dict(stored)
+    for key in ("type", "preprocessing"):
+        if ".py:" in (reference := str(settings.get(key))):
+            if (name := reference.rpartition("/")[2]) not in ours:
+                raise ConfigError(
+                    f"That model was made with {name}, which the config does not name."
+                )
+            settings[key] = ours[name]
+    return settings
+
+
+def job_of(training: Path, task: TaskSettings) -> Job:
     """Its inputs are those in the root that holds the training now, which may have moved."""
     job, artifacts = Job.read(training / JOB_FILE), Root(training.parents[1]).artifacts
     inputs = {"examples": job.examples, "transform_graph": job.transform_graph}
     here = {name: artifacts.joinpath(*path.parts[-3:]) for name, path in inputs.items()}
-    return job.model_copy(update={name: path for name, path in here.items() if path.exists()})
+    moved = {name: path for name, path in here.items() if path.exists()}
+    return job.model_copy(update={**moved, "task": with_code_of(task, job.task)})
 
 
 def fetch_inputs(job: Job) -> None:

@@ -43,11 +43,14 @@ class Expectation:
 
 
 def check_columns(
-    expected: Expectation, dataset: Dataset, deliberate: set[str], findings: Findings
+    expected: Expectation,
+    dataset: Dataset,
+    present: Collection[str],
+    deliberate: set[str],
+    findings: Findings,
 ) -> schema_pb2.Schema:
     """Checks the columns and classes. Returns the part of the schema that values are held to."""
     used = {column.name: column for column in dataset.validated_columns}
-    present = {column.name for column in dataset.columns}
     applicable = schema_pb2.Schema(string_domain=expected.schema.string_domain)
     for feature in expected.schema.feature:
         name, column = feature.name, used.get(feature.name)

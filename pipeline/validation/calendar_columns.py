@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pipeline.validation.profiles import Categories, Numbers, Profile
 from trainer_module.dataset import Column
+from trainer_module.tokens import is_masked
 
 # English, German, French, Spanish, Portuguese, Italian and Dutch.
 _UNITS = re.compile(
@@ -74,7 +75,7 @@ def _stand_still(distinct: Sequence[int]) -> bool:
 
 
 def _are_calendar_words(name: str, spans: Sequence[Categories]) -> bool:
-    values = {value for span in spans for value in span.counts}
+    values = {value for span in spans for value in span.counts if not is_masked(value)}
     if values and all(_DATE_LIKE.fullmatch(value.lower()) for value in values):
         return True
     if _is_named_for_time(name):

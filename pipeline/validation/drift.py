@@ -12,8 +12,10 @@ from trainer_module.dataset import Column
 from trainer_module.errors import listing
 from trainer_module.metrics.charts import Chart, Series
 from trainer_module.settings import Record
+from trainer_module.tokens import is_masked
 
 _FALSE_ALARM_RATE = 0.001
+_COMMON = 50
 
 
 class Drift(Record):
@@ -62,7 +64,8 @@ def then_and_now(name: str, earlier: Statistics, now: Statistics) -> Chart:
         when: {c: n / sum(own.values()) for c, n in own.items()} for when, own in counts.items()
     }
     together = Counter(shares["then"]) + Counter(shares["now"])
-    shown = [category for category, _ in together.most_common(8)]
+    rows = Counter(counts["then"]) + Counter(counts["now"])  # A version keeps this picture.
+    shown = [c for c, _ in together.most_common() if rows[c] >= _COMMON and not is_masked(c)][:8]
     series = [Series(name=when, y=[own.get(c, 0) for c in shown]) for when, own in shares.items()]
     return Chart(title=name, kind="bars", series=series, names=shown, x_label="Share of rows")
 

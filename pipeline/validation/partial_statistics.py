@@ -14,7 +14,16 @@ import tensorflow_data_validation as tfdv
 from tensorflow_data_validation.statistics import stats_impl
 
 Accumulators = list[Any]
-
+_BASIC: tuple[str, ...] = ("BasicAcctype", "PresenceAndValencyStats")
+_BASIC += tuple(f"Partial{kind}Stats" for kind in ("Basic", "Bytes", "Common", "Numeric", "String"))
+_GENERATORS = "tensorflow_data_validation.statistics.generators"
+ACCUMULATOR_CLASSES = (
+    *(f"{_GENERATORS}.basic_stats_generator._{name}" for name in _BASIC),
+    f"{_GENERATORS}.top_k_uniques_sketch_stats_generator._CombinedSketch",
+    "tensorflow_data_validation.utils.path.FeaturePath",
+    "tensorflow_data_validation.utils.variance_util.MeanVarAccumulator",
+)
+"""What a pickle of them holds, besides sketches."""
 OPTIONS = tfdv.StatsOptions(
     num_quantiles_histogram_buckets=20, experimental_use_sketch_based_topk_uniques=True
 )

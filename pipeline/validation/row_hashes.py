@@ -13,6 +13,9 @@ from pandas.util import hash_array
 
 from trainer_module.settings import Record
 
+WITHHELD = "__withheld__"
+"""The examples' column that has one hash in place of the ignored columns which are not copied."""
+
 _HASHES_A_STEP = 2**16
 
 
@@ -33,7 +36,10 @@ class Repeats(Record):
 def row_hashes(rows: pa.RecordBatch) -> np.ndarray:
     total = np.zeros(len(rows), np.uint64)
     for name, values in zip(rows.schema.names, rows.columns, strict=True):
-        total += hash_array(_value_hashes(values) + np.uint64(zlib.crc32(name.encode())))
+        if name == WITHHELD:
+            total += values.to_numpy()
+        else:
+            total += hash_array(_value_hashes(values) + np.uint64(zlib.crc32(name.encode())))
     return total
 
 

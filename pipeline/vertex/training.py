@@ -1,5 +1,6 @@
 """Trains in a Vertex custom job. Its machines share nothing but the object store."""
 
+import json
 import logging
 import re
 import shutil
@@ -26,7 +27,7 @@ _EXPORT = "export"
 _SAVED_MODEL_FILE = re.compile(r"(saved_model|fingerprint)\.pb|(variables|assets|assets\.extra)/.+")
 
 
-def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path) -> None:
+def train_in_custom_job(vertex: Vertex, name: str, job: Job, training: Path, export: Path) -> None:
     from google.cloud import aiplatform_v1
 
     from pipeline.vertex.clients import CREATING, READING, client_of, parent, states
@@ -35,7 +36,7 @@ def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path)
     _remove_export(training)
     mirror.store(training, last=STATE_FILE)
     spec = {
-        "worker_pool_specs": worker_pools(vertex, portable(training)),
+        "worker_pool_specs": worker_pools(vertex, portable(training), json.dumps(job.task)),
         "service_account": vertex.service_account,
         "scheduling": {
             "restart_job_on_worker_restart": True,  # All resume from one checkpoint.
@@ -44,18 +45,18 @@ def train_in_custom_job(vertex: Vertex, name: str, training: Path, export: Path)
     }
     signal.signal(signal.SIGTERM, _interrupt)
     with client_of(aiplatform_v1.JobServiceClient, vertex) as client:
-        job = client.create_custom_job(
+        made = client.create_custom_job(
             parent=parent(vertex), custom_job={"display_name": name, "job_spec": spec}, **CREATING
         )
         try:
-            *_, job = states(client.get_custom_job, job.name)
+            *_, made = states(client.get_custom_job, made.name)
         except BaseException:
             with suppress(Exception):  # A job that nobody waits for still costs money.
-                client.cancel_custom_job(name=job.name, **READING)
+                client.cancel_custom_job(name=made.name, **READING)
             raise
-    if not job.state.name.endswith("SUCCEEDED"):
+    if not made.state.name.endswith("SUCCEEDED"):
         raise HeadraceError(
-            f"The training job {job.name} ended as {job.state.name}: {job.error.message}"
+            f"The training job {made.name} ended as {made.state.name}: {made.error.message}"
         )
     mirror.fetch(training, prune=True)
     shutil.copytree(training / _EXPORT, export)
@@ -67,7 +68,7 @@ def _remove_export(training: Path) -> None:
     atomic.remove_folder(training / _EXPORT)
 
 
-def worker_pools(vertex: Vertex, training: str) -> list[dict[str, Any]]:
+def worker_pools(vertex: Vertex, *arguments: str) -> list[dict[str, Any]]:
     """Vertex wants the chief in a pool of its own."""
     trainer = vertex.trainer
     assert trainer
@@ -86,20 +87,20 @@ def worker_pools(vertex: Vertex, training: str) -> list[dict[str, Any]]:
         "container_spec": {
             "image_uri": trainer.image or vertex.image,
             "command": ["python", "-m", "pipeline.vertex.training"],
-            "args": [training],
+            "args": list(arguments),
             "env": [{"name": ACCELERATOR_VARIABLE, "value": trainer.accelerator or "none"}],
         },
     }
     return [{**pool, "replica_count": count} for count in (1, trainer.workers - 1) if count]
 
 
-def work(training: Path) -> None:
-    """What each machine of the job runs."""
+def work(training: Path, task: dict[str, Any]) -> None:
+    """What each machine of the job runs. The task names code, so it does not come from the root."""
     from trainer_module.run_fn import run_fn
     from trainer_module.training.devices import connect
 
     mirror.fetch(training)
-    job = Job.read(training / JOB_FILE).model_copy(update={"shares_folder": False})
+    job = Job.read(training / JOB_FILE).model_copy(update={"shares_folder": False, "task": task})
     fetch_inputs(job)
     with tempfile.TemporaryDirectory() as scratch:
         own = shutil.copytree(training, Path(scratch, "training"))  # Before the chief can go on.
@@ -116,4 +117,4 @@ def _interrupt(number: int, _frame: object) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
-    work(resolved(sys.argv[1]))
+    work(resolved(sys.argv[1]), json.loads(sys.argv[2]))

@@ -9,6 +9,7 @@ from pipeline.config.loader import load
 from pipeline.outputs import require_safe
 from tests.support import headrace
 from trainer_module.errors import ConfigError
+from trainer_module.locations import MIRROR
 
 FILES = (
     "tables/a.csv",
@@ -107,9 +108,9 @@ def test_an_output_that_would_do_harm_is_refused(project, output, message):
     ids=lambda name: name[-30:],
 )
 def test_any_other_output_is_allowed(project, output):
-    before = sorted(project.rglob("*"))
+    before = set(project.rglob("*"))
     check(project, output)
-    assert sorted(project.rglob("*")) == before
+    assert set(project.rglob("*")) - {project / "cache", project / "cache" / MIRROR} == before
 
 
 def test_a_folder_of_masks_stays_out_of_the_images(project):

@@ -133,13 +133,14 @@ class TreeLearner:
             fits = self._refit(rows, features, recipe)
         else:
             fits, recipe = self._cross_fit(rows, features)
-        by_kind: dict[tuple[type, int], list[tuple[float, Forest]]] = defaultdict(list)
+        by_kind: dict[tuple[type[Forest], int], list[tuple[float, Forest]]] = defaultdict(list)
         for (booster, index), bag in fits.items():
             weight = (1.0 if index else recipe.weights.get(booster, 0)) / len(bag)
             for forest in (fit.forest for fit in bag if weight):
                 by_kind[type(forest), forest.values.shape[1]].append((weight, forest))
         size = self._task.output_size
-        graphs = [ForestGraph(kind.joined(own), size) for (kind, _), own in by_kind.items()]  # type: ignore[attr-defined]
+        forests = [kind.joined(own) for (kind, _), own in by_kind.items()]
+        graphs = [ForestGraph(forest.off_the_grid(features), size) for forest in forests]
 
         def scores(batch: Tensors) -> tf.Tensor:
             given = self._features(batch)

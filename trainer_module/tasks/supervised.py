@@ -9,13 +9,15 @@ import tensorflow as tf
 
 from trainer_module.dataset import Dataset
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
-from trainer_module.metrics.classification import Ranking
+from trainer_module.metrics.classification import Decisions, Ranking
 from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
 from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tensors import Tensors
 
 _RARE_SHARE = 0.1
+_HARDLY_ANY = 0.2
+"""The recall of a class below which the automatic threshold is moved to find it."""
 
 
 class SupervisedTask(Task):
@@ -81,7 +83,14 @@ class SupervisedTask(Task):
         if not self.classes:
             standardised = tf.reduce_mean(members[..., 0], axis=1)
             return {"prediction": standardised * self.label.deviation + self.label.mean}
-        return self._decided(tf.reduce_mean(tf.nn.softmax(members), axis=1))
+        weighted = self._decided(tf.reduce_mean(tf.nn.softmax(members), axis=1))
+        if not (self.settings.calibrated and self.settings.class_weights):
+            return weighted
+        unweighted = weighted["probabilities"] / self._class_weights()
+        true = self._decided(unweighted / tf.reduce_sum(unweighted, axis=1, keepdims=True))
+        # A threshold that was given or chosen is one for the served probability.
+        has_threshold = self.positive is not None and self._threshold() != 0.5
+        return true if has_threshold else true | {"prediction": weighted["prediction"]}
 
     def pooled(self, predictions: tf.Tensor) -> tf.Tensor:
         """An ensemble's predictions as those of one member, with the same outputs."""
@@ -112,13 +121,26 @@ class SupervisedTask(Task):
     def calibrate(self, scored: Iterable[tuple[pa.RecordBatch, Outputs]]) -> dict[str, float]:
         if self.positive is None:
             return {}
+        if isinstance(self.settings.threshold, float):
+            return {"threshold": self.settings.threshold}
+        negative = next(name for name in self.classes if name != self.positive)
+        rankings = {name: Ranking(self.label, name) for name in (self.positive, negative)}
+        cards = {
+            name: Scorecard([own, Decisions(self.label, name)]) for name, own in rankings.items()
+        }
+        sums = dict.fromkeys(cards, Sums.empty())
+        for pair in scored:
+            sums = {name: sums[name] + card.terms(*pair).merged() for name, card in cards.items()}
+        missed = [n for n in cards if cards[n].value("recall", sums[n].total()) < _HARDLY_ANY]
+
+        def best_for(name: str) -> float:
+            return rankings[name].best_f1_threshold(sums[name].total().part(0, Ranking.width))
+
         counts = self.label.class_counts
         is_rare = counts[self.positive] < _RARE_SHARE * sum(counts.values())
-        if self.settings.threshold == "best_f1" or (self.settings.threshold == "auto" and is_rare):
-            ranking = Ranking(self.label, self.positive)
-            terms = (Scorecard([ranking]).terms(*pair).merged() for pair in scored)
-            return {"threshold": ranking.best_f1_threshold(sum(terms, Sums.empty()).total())}
-        return {"threshold": self._threshold()}
+        if self.settings.threshold == "best_f1" or is_rare or self.positive in missed:
+            return {"threshold": best_for(self.positive)}
+        return {"threshold": 1 - best_for(negative) if missed else 0.5}
 
     def constant_outputs(self, rows: pa.RecordBatch) -> Outputs:
         if not self.classes:

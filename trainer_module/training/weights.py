@@ -10,6 +10,7 @@ import numpy as np
 
 from trainer_module.errors import SettingError, listing
 from trainer_module.tensors import RowNames as RowNames  # This import path is released.
+from trainer_module.tokens import as_hashed
 from trainer_module.training.checkpoints import Axis, WeightLayout
 
 
@@ -89,7 +90,9 @@ def _load_rows(
 ) -> None:
     values = np.array(weight.numpy())
     rows, source_rows = np.moveaxis(values, ours.axis, 0), np.moveaxis(source, theirs.axis, 0)
-    position = {row_name: index for index, row_name in enumerate(theirs.names)}
+    # A stored checkpoint may name its tokens in plain text.
+    position = {as_hashed(row_name): index for index, row_name in enumerate(theirs.names)}
+    position |= {row_name: index for index, row_name in enumerate(theirs.names)}
     shared = [index for index, row_name in enumerate(ours.names) if row_name in position]
     if rows.shape[1:] != source_rows.shape[1:]:
         match.skipped.append(f"{name} (shape {source.shape}, not {values.shape})")

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+_ODD_SHARE = 0.51372
 _DEFAULT_LEFT, _HAS_NAN = 2, 8  # Bits of LightGBM's `decision_type`.
 
 
@@ -30,6 +31,24 @@ class Forest:
     def joined(cls, weighted: Sequence[tuple[float, Self]]) -> Self:
         parts = [replace(f, values=np.float32(weight) * f.values) for weight, f in weighted]
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def off_the_grid(self, features: np.ndarray) -> Self:
+        """With each threshold at an odd place between the two training values around it.
+
+        The libraries put it halfway, just where a new value on the same grid lands. The last bit
+        of that value, which may differ between two runs of a graph, would then pick its branch.
+        """
+        thresholds, columns = self.thresholds.copy(), self.columns % features.shape[1]
+        for column in np.unique(columns):
+            seen = np.unique(features[:, column])
+            seen, own = seen[np.isfinite(seen)].astype(np.float64), thresholds[columns == column]
+            above = np.searchsorted(seen, own, side="right")
+            is_inside = (above > 0) & (above < len(seen))
+            low, high = seen[above[is_inside] - 1], seen[above[is_inside]]
+            moved = (low + _ODD_SHARE * (high - low)).astype(np.float32)
+            own[is_inside] = np.where(moved < high, moved, low)
+            thresholds[columns == column] = own
+        return replace(self, thresholds=thresholds)
 
 
 @dataclass(frozen=True)

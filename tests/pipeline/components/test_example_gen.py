@@ -108,14 +108,6 @@ def test_bad_rows_stop_the_run_unless_allowed_and_then_are_kept(project):
     )
 
 
-def test_a_column_that_gives_the_label_away_is_named(project):
-    assert project.check().survey.notes == []
-    table = customers()
-    project.write(table.assign(refund=(table["churn"] == "yes") * (5 + table["visits"])))
-    (note,) = project.check().survey.notes
-    assert '"refund" alone predicts "churn"' in note
-
-
 @pytest.mark.parametrize(
     ("pattern", "folder"),
     [("d/{YYYY}-{MM}-{DD}/*.csv", "d/2024-01-{:02d}"), ("span-{SPAN}/*", "span-{}")],

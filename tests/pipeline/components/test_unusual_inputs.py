@@ -76,7 +76,8 @@ def test_milliseconds_are_learned_and_predicted_exactly_enough(tmp_path):
     sent = START + np.random.default_rng(2).integers(0, 5_000, 900)
     table = pd.DataFrame({"sent": sent, "load": customers(900)["spend"], "churn": sent + 250})
     project = Project(tmp_path, table, train={**TINY_TRAIN, "steps": 150})
-    assert project.run().metrics["rmse"] < 150  # float32 has steps of 131,072 here.
+    result = project.run("data.known_in_advance=[sent]")
+    assert result.metrics["rmse"] < 150  # float32 has steps of 131,072 here.
     times, folder = [START + 1_001.0, START + 4_003.0, np.nan], project.last.model_dir
     served = in_a_session(folder, "serving_default", {"sent": times, "load": [0, 0, 0]})
     assert served["prediction"][:2] == pytest.approx(np.add(times[:2], 250), abs=300)

@@ -243,11 +243,10 @@ def test_detection_records_take_the_text_over_the_id(folder, random):
 def test_mtlcc_with_years_and_folds(folder, random):
     lists = {"train_fold0": [1], "train_fold1": [1, 2, 3], "test_fold1": [4], "eval": [5]}
     write_mtlcc(folder, {0: "none", 3: "wheat", 7: "maize"}, lists, ["2016", "2017"])
-    tile = media.field(random)
-    for name in (
-        f"data{year}/{n}.tfrecord{'.gz' * (n % 2)}" for year in (2016, 2017) for n in range(1, 6)
-    ):
-        write_mtlcc_tile(folder / name, *tile)
+    tile, *others = (media.field(random) for _ in range(5))
+    for year in (2016, 2017):
+        for n, own in enumerate([tile, *others], 1):
+            write_mtlcc_tile(folder / f"data{year}/{n}.tfrecord{'.gz' * (n % 2)}", *own)
     project, rows = imported(folder, "segmentation", "data.tile_fold=1")
     assert rows.query("__source__ == '2017'")["split"].tolist() == ["train"] * 3 + ["eval", "test"]
     assert (arrays.decode(rows["x20"].iloc[0]) == tile[0][1].astype(int)).all()

@@ -73,20 +73,12 @@ def test_a_few_odd_rows_prove_nothing(findings):
             lambda v: np.char.add(v, "ish"),
             "unseen categories in 100% of its values, such",
         ),
-        ("colour", np.char.upper, "case seem changed"),
-        ("zip", lambda v: np.char.lstrip(v, "0"), "leading zeros seem lost"),
-        ("zip", lambda v: np.char.zfill(v, 8), "gained leading zeros"),
     ],
 )
 def test_a_fault_is_named_with_its_column(findings, name, change, message):
     rows = sales(1_000, 1)
     (found,) = findings(rows | {name: change(rows[name])})
     assert found.startswith(f'The column "{name}"') and message in found
-
-
-def test_lost_zeros_show_in_a_single_row(findings):
-    (found,) = findings(sales(1, 1) | {"zip": ["2134"]})
-    assert '"2134" was "02134" in training' in found
 
 
 def test_a_schema_may_allow_more_missing_values(findings):

@@ -75,13 +75,15 @@ def test_files_are_joined_and_the_cache_follows_the_rows(tmp_path):
     assert ran(project.run(through="ExampleGen")) == ["ExampleGen"]
 
 
-def test_only_new_spans_and_the_last_are_queried(tmp_path):
+@pytest.mark.parametrize(("freeze", "rows"), [(False, 300), (True, 450)])
+def test_changes_to_earlier_spans_arrive_unless_those_are_frozen(tmp_path, freeze, rows):
     days = [customers(200, day).assign(day=f"2031-05-0{day}") for day in range(1, 5)]
     data = {
         "database": store(tmp_path, pd.concat(days[:3])),
         "query": "select spend, plan, churn from orders where day = '{YYYY}-{MM}-{DD}' -- {DD}",
         "spans": "select distinct day from orders",
         "window": 3,
+        "freeze_spans": freeze,
         "label": "churn",
     }
     project = Project(tmp_path, data=data)
@@ -89,7 +91,7 @@ def test_only_new_spans_and_the_last_are_queried(tmp_path):
     store(tmp_path, pd.concat([*(day[:50] for day in days[:3]), days[3]]))
     summary = project.run(through="ExampleGen").stages[0].summary
     assert "2031-05-02 to 2031-05-04" in summary
-    assert sum(len(project.examples(split)) for split in ("train", "eval", "test")) == 450
+    assert sum(len(project.examples(split)) for split in ("train", "eval", "test")) == rows
 
 
 def test_init_takes_a_query(tmp_path):

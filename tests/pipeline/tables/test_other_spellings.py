@@ -13,6 +13,7 @@ from pipeline.tables.layouts import training_spellings
 from pipeline.tables.reader import read
 from pipeline.tables.row_keys import possible_keys, row_keys
 from tests.support import Project, customers
+from trainer_module.tokens import masked
 
 WHOLE, APART = "Z\u00fcrich", "Zu\u0308rich"
 LAYOUT = Layout(
@@ -37,7 +38,10 @@ def test_unicode_forms_are_python_s(form):
         (["15", WHOLE], ["15.0", "15.00", "15,0", APART, None], ["15", "15", "15", WHOLE, None]),
         (["15.0", APART], ["15", WHOLE, "16"], ["15.0", APART, "16"]),
         (["15", "15.0", WHOLE, APART], ["15.0", "15", APART, WHOLE], None),
-        (["007", "2.1", "3", "1"], ["7", "007.0", "2.10", "03", "1.000", "1,000"], None),
+        (["007", "2.1", "1"], ["007.0", "2.10", "1.000", "1,000"], None),
+        (["007", "3", "Pro"], ["7", "03", "PRO", "pro", "8"], ["007", "3", "Pro", "Pro", "8"]),
+        (["007", "07", "US", "Us"], ["7", "us"], None),
+        ([masked("00501"), masked("Pro")], ["501", "PRO", "502"], ["00501", "Pro", "502"]),
     ],
 )
 def test_a_model_gets_the_spelling_that_it_knows(known, given, read_as):

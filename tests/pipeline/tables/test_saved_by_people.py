@@ -96,10 +96,21 @@ def test_a_type_does_not_depend_on_the_first_rows(read):
     assert columns["depth"][29_999:30_002] == [None, 0.5, 1.5]
 
 
-def test_an_assumed_encoding_is_named_with_a_value(read):
-    content = "city,n\nКиев,1\nОдесса,2\n".encode("cp1251")
-    assert all(word in read(content)[1] for word in ("Windows-1252", "Êèåâ", "data.encoding"))
-    assert read(content, encoding="cp1251") == ({"city": ["Киев", "Одесса"], "n": [1, 2]}, "")
+def test_western_text_is_read_and_its_encoding_is_named_with_a_value(read):
+    columns, note = read("city,n\nKöln,1\nBesançon,2\nÅs,3\n".encode("cp1252"))
+    assert columns["city"] == ["Köln", "Besançon", "Ås"]
+    assert all(word in note for word in ("Windows-1252", "öln", "data.encoding"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [("cp1251", ["Киев", "Одесса"]), ("cp1253", ["Αθήνα", "Πάτρα"]), ("gbk", ["天津", "南京"])],
+)
+def test_another_script_s_code_page_must_be_named(read, encoding, cities):
+    content = "city,n\n{},1\n{},2\n".format(*cities).encode(encoding)
+    with pytest.raises(DataError, match=r"data\.encoding"):
+        read(content)
+    assert read(content, encoding=encoding) == ({"city": cities, "n": [1, 2]}, "")
 
 
 def test_a_workbook_reads_as_it_is_shown(tmp_path):

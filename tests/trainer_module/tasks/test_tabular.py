@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from tests.support import TINY_TASK, TINY_TRAIN, Project, batch, customers
+from tests.support import TINY_TASK, Project, batch, customers
 from trainer_module.dataset import Column, Dataset, Label
 from trainer_module.served import ServedModel
 from trainer_module.tasks.tabular.datetimes import datetime_parts
@@ -22,9 +22,8 @@ def task_for(class_counts, **settings):
 def test_dollars_are_regressed_in_their_own_unit(tmp_path):
     table = customers()
     table["churn"] = [f"${value:,.2f}" for value in 50_000 + 9_000 * table["spend"]]
-    result = Project(
-        tmp_path, table[["spend", "visits", "churn"]], train={**TINY_TRAIN, "steps": 150}
-    ).run()
+    project = Project(tmp_path, table[["spend", "visits", "churn"]])
+    result = project.run("train.steps=150", "data.known_in_advance=[spend]")
     assert result.metrics["rmse"] < 2_000
     outputs = ServedModel(result.model_dir).predict(batch(spend=[1.0], visits=[3.0]))
     assert outputs == {"prediction": pytest.approx([59_000], rel=0.05)}

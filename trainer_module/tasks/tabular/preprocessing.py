@@ -7,6 +7,7 @@ quantiles of all numbers, stacked, and one vocabulary of all categories and word
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module import tokens
 from trainer_module.dataset import Dataset
 from trainer_module.tasks.tabular.datetimes import DATETIME_PARTS, datetime_parts
 from trainer_module.tasks.tabular.settings import TabularSettings
@@ -78,10 +79,9 @@ def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings)
     parts += [_words(c.name, columns[c.name], settings.max_words) for c in dataset.features("text")]
     if not parts:
         return {}
-    # A vocabulary file has a line for each token, and no entry for the empty string that pads.
-    tokens = tf.strings.regex_replace(tf.concat(parts, axis=1), r"[\r\n]", " ")
+    # A vocabulary has no entry for the empty string that pads.
     ids = tft.compute_and_apply_vocabulary(
-        tokens,
+        tf.concat(parts, axis=1),
         default_value=UNSEEN - 1,
         top_k=settings.vocabulary_size,
         frequency_threshold=settings.min_count,
@@ -107,7 +107,9 @@ def _rank_among(edges: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
 
 
 def _tagged(column: str, values: tf.Tensor) -> tf.Tensor:
-    return tf.strings.join([f"{column}=", values])
+    """Hashed, so that a version does not list the data's names and addresses."""
+    hashes = tf.strings.to_hash_bucket_fast(values, tokens.BUCKETS)
+    return tf.strings.join([tokens.prefix_of(column), tf.strings.as_string(hashes)])
 
 
 def _words(column: str, texts: tf.Tensor, most: int) -> tf.Tensor:

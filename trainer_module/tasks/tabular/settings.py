@@ -45,9 +45,6 @@ class TabularSettings(SupervisedSettings):
     """For a number. The default is `squared`."""
     quantiles: Annotated[tuple[Share, ...], Field(max_length=20), AFTER_TRANSFORM] = ()
     """For a number: adds an output such as `quantile_0.1` for each."""
-    calibrated: Annotated[bool, AFTER_TRANSFORM] = False
-    """With class weights: serves true probabilities. The predicted classes stay weighted."""
-
     derive: dict[str, Annotated[str, AfterValidator(_expression)]] = {}
     """Columns to compute from others, inside the served graph, such as `share: paid / listed`."""
     preprocessing: FunctionInFile | None = None

@@ -134,14 +134,7 @@ class TabularTask(SupervisedTask):
         if not self.classes:
             kind = tf.float64 if self.dataset.column(self.label.name).offset else tf.float32
             return self._objective.outputs(tf.cast(self.pooled(predictions), kind))
-        weighted = super().outputs(batch, predictions)
-        if not (self.settings.calibrated and self.settings.class_weights):
-            return weighted
-        unweighted = weighted["probabilities"] / self._class_weights()
-        true = self._decided(unweighted / tf.reduce_sum(unweighted, axis=1, keepdims=True))
-        # A threshold that was given or chosen is one for the served probability.
-        has_threshold = self.positive is not None and self._threshold() != 0.5
-        return true if has_threshold else true | {"prediction": weighted["prediction"]}
+        return super().outputs(batch, predictions)
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, TabularModel):

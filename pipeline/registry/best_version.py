@@ -1,0 +1,39 @@
+"""The best of the earlier versions, which the gate also holds a candidate against."""
+
+from collections.abc import Sequence
+
+from pipeline.records.verdict import Verdict
+from pipeline.registry.versions import VERDICT_FILE, Version
+
+
+def best_before(versions: Sequence[Version]) -> Version | None:
+    """The one that beat the last of `versions` at its own gate, unless it has been withdrawn.
+
+    Whoever promotes a model has accepted its loss, so nothing before a promotion counts.
+    """
+    live = versions[-1] if versions else None
+    if not (live and live.record and (verdict := _verdict_of(live))):
+        return None
+    standing: list[Version] = []
+    for version in versions:
+        if version.record and version.record.action == "promoted":
+            standing = []
+        if version.record and version.fingerprint not in live.record.withdrawn:
+            standing.append(version)
+    if verdict.best_model is not None:
+        return next((v for v in reversed(standing) if v.fingerprint == verdict.best_model), None)
+
+    # The verdict does not say, so each version's score at its own gate has to do.
+    def merit(version: Version) -> float:
+        score = version.record.metrics.get(verdict.metric) if version.record else None
+        return float("-inf") if score is None else -score if verdict.lower_is_better else score
+
+    best = max(reversed(standing), key=merit, default=live)
+    return None if best.fingerprint == live.fingerprint else best
+
+
+def _verdict_of(version: Version) -> Verdict | None:
+    try:
+        return Verdict.read(version.folder / VERDICT_FILE)
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,129 @@
+"""How much the columns of a sample tell about its label. NumPy alone, so that `check` is quick."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+_MOST_CLASSES = 20
+_MOST_MODELLED_COLUMNS, _MOST_MODELLED_CATEGORIES = 30, 12
+_BINS, _MOST_KNOTS = 200, 24
+_LEAST_DEVIATIONS = 4.5  # Chance gives this about once in 10,000 columns.
+
+
+class Likeness(NamedTuple):
+    """How alike the rows of one group are."""
+
+    share: float
+    """Of the variance. This is the intraclass correlation."""
+    deviations: float
+    """How many standard errors that is above 0."""
+
+    def reaches(self, least: float) -> bool:
+        return self.share >= least and self.deviations >= _LEAST_DEVIATIONS
+
+
+def likeness(groups: np.ndarray, values: np.ndarray) -> Likeness:
+    """`values` has a row for each of `groups`, and its columns have a mean of about 0."""
+    sizes, squares = np.bincount(groups), np.square(values).sum(axis=1)
+    own, fourths = (np.bincount(groups, terms) for terms in (squares, squares**2))
+    pairs = sum(np.bincount(groups, column) ** 2 for column in values.T) - own
+    weights = (sizes > 1) / np.maximum(sizes - 1, 1)
+    total, variance = own[sizes > 1].sum(), 2 * (weights**2 * (own**2 - fourths)).sum()
+    if not (total > 0 and variance > 0):
+        return Likeness(0, 0)
+    return Likeness(pairs @ weights / total, pairs @ weights / variance**0.5)
+
+
+def numbers_of(values: pa.Array) -> np.ndarray | None:
+    """Of numbers and datetimes, with NaN for missing. Other columns have no order."""
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.int64()).cast(pa.float64(), safe=False)
+    return values.to_numpy(zero_copy_only=False) if values.type == pa.float64() else None
+
+
+def codes_of(values: pa.Array) -> np.ndarray:
+    """A number for each distinct value, and one for missing."""
+    return values.dictionary_encode(null_encoding="encode").indices.to_numpy().astype(np.int64)
+
+
+def bins_of(values: pa.Array, most: int = _BINS) -> np.ndarray:
+    """As `codes_of`, but neighbouring numbers share a code."""
+    if (numbers := numbers_of(values)) is None:
+        return codes_of(values)
+    edges = np.sort(numbers)[:: max(len(numbers) // most, 5)]
+    return np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, side="right")
+
+
+def centred(values: pa.Array, most_categories: int = _MOST_CLASSES) -> np.ndarray:
+    """One column for a number, and one for each of the commonest categories."""
+    if (numbers := numbers_of(values)) is not None:
+        known = numbers[~np.isnan(numbers)]
+        return np.nan_to_num(numbers - (known.mean() if len(known) else 0))[:, None]
+    codes = codes_of(values)
+    commonest = np.argsort(-np.bincount(codes), kind="stable")[:most_categories]
+    indicators = codes[:, None] == commonest
+    return indicators - indicators.mean(axis=0)
+
+
+def explained(values: pa.Array, label: np.ndarray) -> float:
+    """The share of the centred label's variance that other rows with a like value predict."""
+    codes = bins_of(values)
+    others = np.bincount(codes)[codes, None] - 1
+    if not label.any():
+        return 0.0
+    sums = np.stack([np.bincount(codes, column) for column in label.T], axis=1)
+    # A number's own bin can be too small to predict from, which says nothing about the column.
+    is_scored = (others[:, 0] > 0) | (numbers_of(values) is None)
+    if not is_scored.any():
+        return 0.0
+    misses = (label - (sums[codes] - label) / np.maximum(others, 1))[is_scored]
+    return float(1 - np.square(misses).mean() / np.square(label).mean())
+
+
+class Associations:
+    def __init__(self, features: dict[str, pa.Array], label: pa.Array) -> None:
+        self.features, self.classes = features, None
+        self.label = centred(label)
+        if numbers_of(label) is None:
+            self.classes = codes_of(label)
+
+    @cached_property
+    def alone(self) -> dict[str, float]:
+        """What each feature explains by itself, the most telling first."""
+        shares = {name: explained(values, self.label) for name, values in self.features.items()}
+        return dict(sorted(shares.items(), key=lambda pair: (-pair[1], pair[0])))
+
+    def residuals(self, folds: np.ndarray, without: Collection[str]) -> np.ndarray:
+        """What an additive model of the other features misses, in folds that it has not seen."""
+        blocks = [block for name, block in self._blocks.items() if name not in without]
+        design = np.hstack([np.ones((len(folds), 1)), *blocks])
+        gram, moments = design.T @ design, design.T @ self.label
+        left, ridge = self.label.copy(), np.eye(len(gram))
+        for is_held in (folds == fold for fold in np.unique(folds)):
+            held = design[is_held]
+            others = gram - held.T @ held + ridge, moments - held.T @ self.label[is_held]
+            predicted = held @ np.linalg.solve(*others)
+            if self.classes is not None:  # No probability is below 0 or above 1.
+                predicted = predicted.clip(self.label.min(axis=0), self.label.max(axis=0))
+            left[is_held] -= predicted
+        return left
+
+    @cached_property
+    def _blocks(self) -> dict[str, np.ndarray]:
+        names = list(self.alone)[:_MOST_MODELLED_COLUMNS]
+        return {name: _basis(self.features[name]) for name in names}
+
+
+def _basis(values: pa.Array) -> np.ndarray:
+    """A number becomes a line that may bend at its quartiles, or for an hour at every value."""
+    columns = centred(values, _MOST_MODELLED_CATEGORIES)
+    if numbers_of(values) is None:
+        return columns
+    scaled = (columns / (columns.std() or 1)).clip(-5, 5)
+    knots = np.unique(scaled)[1:-1]
+    if len(knots) > min(_MOST_KNOTS, len(scaled) / 100):
+        knots = np.quantile(scaled, [0.25, 0.5, 0.75])
+    return np.hstack([scaled, np.maximum(scaled - knots, 0)])
