@@ -99,8 +99,9 @@ class Project:
             [pd.read_parquet(folder / shard.file) for shard in shards], ignore_index=True
         )
 
-    def predict(self, source, output):
-        predict_files(self.registry.live(), str(source), self.folder / output, ReadOptions())
+    def predict(self, source, output, **options):
+        live = self.registry.live()
+        predict_files(live, str(source), self.folder / output, ReadOptions(), **options)
         return self.folder / output
 
     def served(self):

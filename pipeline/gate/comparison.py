@@ -13,6 +13,7 @@ from pipeline.gate.tally import Tally
 from pipeline.records.verdict import Difference
 from trainer_module.errors import counted
 from trainer_module.metrics.base import ClassScores, Scorecard
+from trainer_module.metrics.names import range_of
 from trainer_module.metrics.sums import Sums
 
 _MOST_ROWS_WORTH_NAMING = 10**9
@@ -88,7 +89,20 @@ def interval_of(
     if not math.isfinite(score + margin):
         return None
     margin *= _widening_over_time(others) if tally.has_time_blocks else 1
-    return score - margin, score + margin
+    return within_range(score, margin, metric, tally.rows(model, OVERALL))
+
+
+def within_range(score: float, margin: float, metric: str, rows: int) -> tuple[float, float]:
+    """For a share this is Wilson's interval, with as many trials as would give that margin."""
+    least, most = range_of(metric)
+    if not least <= score <= most:  # A user's task may give a familiar name to another metric.
+        return score - margin, score + margin
+    if (least, most) != (0, 1):
+        return max(score - margin, least), min(score + margin, most)
+    # Where no row is wrong, the rule of three still allows for a few.
+    pull = margin**2 / (score * (1 - score)) if margin and 0 < score < 1 else 3 / rows
+    centre, half = (score + pull / 2) / (1 + pull), math.hypot(margin, pull / 2) / (1 + pull)
+    return max(centre - half, 0), min(centre + half, 1)
 
 
 def _widening_over_time(by_block: np.ndarray) -> float:

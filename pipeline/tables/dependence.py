@@ -85,14 +85,17 @@ def dependence_in(
     )
 
 
+def names_an_entity(name: str) -> bool:
+    return bool(_NAMES_A_BEING.fullmatch(_words(name)) or _NAMES_AN_ID.fullmatch(_words(name)))
+
+
 def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
     if pa.types.is_timestamp(values.type) or values.null_count > len(values) / 2:
         return None
     groups, is_missing = codes_of(values), values.is_null().to_numpy(zero_copy_only=False)
     groups[is_missing] = groups.max() + 1 + np.arange(values.null_count)
-    count, words = len(np.unique(groups[~is_missing])), _words(name)
-    being = _NAMES_A_BEING.fullmatch(words)
-    is_named = bool(being or _NAMES_AN_ID.fullmatch(words))
+    count = len(np.unique(groups[~is_missing]))
+    being, is_named = _NAMES_A_BEING.fullmatch(_words(name)), names_an_entity(name)
     if count < (_FEWEST_NAMED_GROUPS if being and being["id"] else _FEWEST_GROUPS):
         return None
     in_label = likeness(groups, found.label)

@@ -10,6 +10,7 @@ from pipeline.records.category_spelling import CategorySpelling
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import cells, inference, numbers
 from pipeline.tables.cells import Spelling
+from pipeline.tables.dependence import names_an_entity
 from pipeline.tables.raw import unnamed
 from pipeline.tables.reader import convert_column
 from pipeline.tables.sample import Sample
@@ -60,7 +61,9 @@ def lay_out(
         if column.role == "label":
             columns[index] = _as_label(column, rows[name], sample, data, earlier, schema)
         elif column.role == "feature" and name not in data.types:
-            if _is_identifier(column, rows[name], earlier, sample.share):
+            # The test rows have only new ids, so no score could show what a model makes of them.
+            is_group_id = data.split.by == (name,) and names_an_entity(name) and not earlier
+            if is_group_id or _is_identifier(column, rows[name], earlier, sample.share):
                 columns[index] = column.model_copy(update={"role": "identifier"})
             elif not (earlier or column.is_declared) and _is_mostly_numbers(column, rows[name]):
                 _require_no_measurement(name, rows[name])

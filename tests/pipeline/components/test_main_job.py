@@ -210,7 +210,7 @@ def test_another_spelling_of_a_category_predicts_alike(pushed, table):
     rows = [
         as_trained,
         as_trained.assign(city="Gen\u00e8ve", floor="12"),
-        as_trained.assign(floor="012"),
+        as_trained.assign(floor="12th"),
     ]
     scored = predictions(pushed, pd.concat(rows))
     assert scored["probability_yes"][0] == pytest.approx(scored["probability_yes"][1], abs=1e-6)
@@ -222,12 +222,15 @@ def test_predict_says_what_is_off_and_strict_refuses_it(pushed, table):
     predictions(pushed, table, strict=True)
     assert not pushed.prediction_notes
     broken = table.assign(visits=np.nan, **{SPEND: table[SPEND] * 100})
-    assert len(predictions(pushed, broken)) == len(table)
+    with pytest.raises(DataError, match=r"(?s)far outside.*missing in 100%.*--accept-data"):
+        predictions(pushed, broken)
+    assert len(predictions(pushed, broken, accept_data=True)) == len(table)
     assert '"visits" is missing in 100%' in pushed.prediction_notes
     assert f'"{SPEND}" is far outside' in pushed.prediction_notes
     source, output = str(pushed.folder / "input.csv"), pushed.folder / "new" / "out.csv"
     with pytest.raises(DataError, match='version 1.\n.*\n.*"visits" is missing'):
-        predict_files(pushed.registry.live(), source, output, ReadOptions(), strict=True)
+        options = {"strict": True, "accept_data": True}
+        predict_files(pushed.registry.live(), source, output, ReadOptions(), **options)
     assert not output.parent.exists()
 
 

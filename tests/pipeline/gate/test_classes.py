@@ -62,7 +62,7 @@ def binary(threshold, flipped=False, **gate):
 def test_a_threshold_that_spoils_the_prediction_is_rejected_although_auc_holds(threshold):
     verdict = binary(threshold)
     assert verdict.slices[0].difference.value == 0
-    assert (verdict.passed, "the served prediction's f1" in verdict.reasons[-1]) == (False, True)
+    assert (verdict.passed, "the served prediction's f1" in str(verdict.reasons)) == (False, True)
 
 
 def test_a_harmless_threshold_passes_and_so_does_a_trade_that_the_config_asks_for():

@@ -64,7 +64,8 @@ def served(pushed):
             id=np.arange(1000) + 1000 * seed, hint=lambda t: t["spend"]
         )
         pushed.write(table.assign(**changes).drop(columns="churn"), "new.csv")
-        predict(load(pushed.path), str(pushed.folder / "new.csv"), str(pushed.folder / "out.csv"))
+        files = str(pushed.folder / "new.csv"), str(pushed.folder / "out.csv")
+        predict(load(pushed.path), *files, accept_data=True)
         return table[["id", "churn"]]
 
     return served

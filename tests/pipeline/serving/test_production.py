@@ -142,12 +142,13 @@ def test_unknown_fields_and_unseen_categories_are_counted_and_rows_are_logged(pu
 
 def test_a_large_request_is_served_in_pieces_in_order(client):
     spends = [number / 10_000 - 1 for number in range(20_000)]
-    outputs = client.ask(PREDICT, {"inputs": {"spend": spends}})[1]["outputs"]
+    columns = {name: [value] * len(spends) for name, value in ROW.items()}
+    outputs = client.ask(PREDICT, {"inputs": columns | {"spend": spends}})[1]["outputs"]
     for index in (0, 9_999, 19_999):
-        (alone,) = client.predictions([{"spend": spends[index]}])
+        (alone,) = client.predictions([ROW | {"spend": spends[index]}])
         assert outputs["probabilities"][index] == pytest.approx(alone["probabilities"], abs=1e-5)
-    bad = client.ask(PREDICT, {"inputs": {"spend": [*spends, "x"]}})
-    assert (bad[0], bad[1]["error"][:10]) == (400, "Row 20000:")
+    bad = client.ask(PREDICT, {"inputs": columns | {"spend": [*spends[1:], "x"]}})
+    assert (bad[0], bad[1]["error"][:10]) == (400, "Row 19999:")
     assert client.ask(PREDICT, {"inputs": {"spend": [1] * 1_000_001}})[0] == 413
 
 

@@ -66,7 +66,7 @@ def test_a_small_difference_of_large_ignored_numbers_is_learned(pushed):
 def test_training_and_every_way_of_serving_agree(pushed):
     setup, model = pushed.training(), pushed.served()
     servable, columns = (
-        Servable(pushed.registry.live(), Observers(Metrics())),
+        Servable(pushed.registry.live(), Observers(Metrics()), accept_data=True),
         setup.task.dataset.used_columns,
     )
     stored = np.load(pushed.last.model_dir / "assets.extra/checkpoint/arrays.npz")
@@ -86,7 +86,9 @@ def test_training_and_every_way_of_serving_agree(pushed):
         batch = setup.preprocessor(to_tensors(rows, columns))
         trained = setup.task.outputs(batch, setup.network.model(batch))["probabilities"].numpy()
         (pushed.folder / "new.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
-        predicted = pd.read_csv(pushed.predict(pushed.folder / "new.jsonl", "out.csv"))
+        predicted = pd.read_csv(
+            pushed.predict(pushed.folder / "new.jsonl", "out.csv", accept_data=True)
+        )
         examples = {"examples": np.array(to_tf_examples(rows, model.features), object)}
         for found in (
             predicted["probability_True"],

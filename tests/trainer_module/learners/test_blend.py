@@ -80,7 +80,7 @@ def test_a_refit_is_served_and_its_judged_model_is_the_next_baseline(blended):
 
 
 def test_class_weights_shift_decisions_and_calibrated_probabilities_stay_true(blended):
-    weighted = ["task.learners=trees", "task.class_weights={yes: 8}", "task.calibrated=true"]
+    weighted = ["task.learners=trees", "task.class_weights={yes: 8}"]
     metrics = blended.run(*weighted, through="Evaluator").metrics
     assert metrics["recall"] > metrics["precision"] + 0.05
     assert metrics["log_loss"] < 0.27

@@ -5,6 +5,7 @@ import pytest
 from tests.support import Project, customers, ran
 from trainer_module.errors import ConfigError
 from trainer_module.model_files import CHECKPOINT
+from trainer_module.tokens import as_hashed
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Vocabulary, WeightLayout
 from trainer_module.training.job import read_log
 from trainer_module.training.weights import load_matching
@@ -79,7 +80,11 @@ def test_rows_follow_their_words_and_classes_to_new_positions(project):
         position = axis.names.index(name)
         return position, checkpoint.group("model")[key].take(position, axis.axis).tolist()
 
-    for suffix, name in (("table", "plan=pro"), ("head/kernel", "yes"), ("lines", "spend")):
+    for suffix, name in (
+        ("table", as_hashed("plan=pro")),
+        ("head/kernel", "yes"),
+        ("lines", "spend"),
+    ):
         (old_position, old_values), (position, values) = (
             row(old, suffix, name),
             row(new, suffix, name),
