@@ -18,6 +18,7 @@ from pipeline.metadata.store import Store
 from pipeline.prediction.batch import predict_files
 from pipeline.records.root import Root, new_run_id
 from pipeline.records.stages import RunOptions
+from pipeline.records.verdict import Verdict
 from pipeline.registry.versions import Registry
 from pipeline.runners.session import run_pipeline
 from pipeline.trainings.jobs import job_for
@@ -29,6 +30,7 @@ from trainer_module.training.setup import Setup
 REPOSITORY = Path(__file__).parents[1]
 HEADRACE = [sys.executable, "-m", "pipeline.cli.main"]
 TINY_TASK = {"learners": ["network"], "layers": [16], "members": 2, "embedding_size": 4, "bins": 4}
+TINY_TREES = {"learners": ["trees"], "trees": {"boosters": ["lightgbm"], "rounds": 60, "folds": 1}}
 TINY_TRAIN = {"steps": 60, "batch_size": 64, "learning_rate": 0.02, "validate_every": 20}
 
 
@@ -91,6 +93,9 @@ class Project:
 
     def output(self, stage, name=""):
         return Store(self.last_root).stages(self.last.run)[stage].folder / name
+
+    def verdict(self):
+        return Verdict.read(self.output("Evaluator", "blessing/verdict.json"))
 
     def examples(self, split):
         folder = self.output("ExampleGen", "examples")

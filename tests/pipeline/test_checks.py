@@ -110,3 +110,11 @@ def test_a_second_writer_is_turned_away(project):
         second = project.command("run")
     assert second.returncode == 2
     assert "Another Headrace command is working" in second.stderr
+
+
+def test_a_measurement_with_cells_below_its_limit_is_asked_about(project):
+    table = customers()
+    project.write(table.assign(spend=table.spend.where(table.spend > -1, "<-1")))
+    with pytest.raises(DataError, match='"spend" has numbers, and also "<-1".*data.missing'):
+        project.check()
+    assert project.check('data.missing=["<-1"]').survey.layout.by_name["spend"].type == "number"

@@ -1,4 +1,4 @@
-"""What the release a971550 stored and offered still works. `record_release` made the files."""
+"""What releases stored and offered still works. `record_release` and `record_trees` made it."""
 
 import ast
 import graphlib
@@ -24,9 +24,9 @@ TASKS = [*interface.BUILT_IN_TASKS, "own_task"]
 
 
 class StoredProject(Project):
-    def __init__(self, folder, task):
+    def __init__(self, folder, task, release=RELEASE):
         super().__init__(folder)
-        with tarfile.open(RELEASE / f"{task}.tar.xz") as archive:
+        with tarfile.open(release / f"{task}.tar.xz") as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in 3.11.4.
             archive.extractall(folder)
         self.recorded = json.loads((folder / "recorded.json").read_text())
@@ -103,6 +103,23 @@ def test_a_root_predicts_alike_trains_on_gates_and_rolls_back(task, tmp_path):
     command(project, "rollback")
     assert json_of(project, "versions")[-1]["copy_of"] == live
     project.require_recorded_predictions("after-")
+
+
+def test_a_root_with_trees_a_refit_and_a_log_predicts_alike_is_monitored_and_trains_on(tmp_path):
+    project = StoredProject(tmp_path, "trees", RELEASE.with_name("c4767c6"))
+    require_alike(project.predict(tmp_path / "later.csv", "again.csv"), tmp_path / "predicted.csv")
+    found, recorded = json_of(project, "monitor"), project.recorded
+    assert (found["predictions"], found["labelled"]) == (300, recorded["labelled"])
+    assert found["metrics"] == recorded["metrics"]
+
+    project.write(
+        pd.concat([pd.read_csv(tmp_path / n, dtype=str) for n in ("data.csv", "later.csv")])
+    )
+    result = project.run("gate.tolerance=0.1")
+    assert (result.verdict, result.version, project.verdict().live_version) == ("pushed", 2, 1)
+    assert project.registry.live().is_refitted
+    command(project, "rollback")
+    require_alike(project.predict(tmp_path / "later.csv", "back.csv"), tmp_path / "predicted.csv")
 
 
 def test_a_root_keeps_its_history(tmp_path):

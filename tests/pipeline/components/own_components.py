@@ -78,6 +78,19 @@ def stock(channels):
     ]
 
 
+def stricter(channels):
+    """An Evaluator that wants more than the live model has."""
+    gain = tfma.GenericChangeThreshold(
+        direction=tfma.MetricDirection.HIGHER_IS_BETTER, absolute={"value": 0.2}
+    )
+    auc = tfma.MetricConfig(class_name="AUC", threshold={"change_threshold": gain})
+    settings = tfma.EvalConfig(
+        model_specs=[tfma.ModelSpec(prediction_key="probabilities")],
+        metrics_specs=[{"metrics": [auc], "binarize": {"class_ids": {"values": [1]}}}],
+    )
+    return [tfx.components.Evaluator(channels["examples"], channels["model"], eval_config=settings)]
+
+
 def misspelt(channels):
     return [Smoke(channels["modle"])]
 

@@ -86,6 +86,12 @@ def test_stock_components_take_our_channels(trained):
     assert (len(evaluation.slicing_metrics), auc) == (4, pytest.approx(result.metrics["auc"], 0.01))
 
 
+def test_a_stock_evaluator_has_the_live_model_as_its_baseline(trained):
+    trained.run()
+    result = trained.run(f"components={FILE}:stricter", "train.steps=80", "gate.tolerance=0.2")
+    assert (result.verdict, result.reasons) == ("rejected", ["Evaluator_2 vetoed the push"])
+
+
 def test_gc_collects_the_outputs_of_earlier_runs(trained):
     for _ in range(3):
         trained.run(OWN)
