@@ -7,7 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from trainer_module.errors import ConfigError
+from trainer_module.errors import ConfigError, SettingError
 
 _CALLS_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _WRITES_FILES = re.compile(
@@ -16,9 +16,15 @@ _WRITES_FILES = re.compile(
 _SAVER = re.compile(r"__inference__traced_save_\d+")
 
 
-def calls_python(graph: tf.compat.v1.GraphDef) -> bool:
-    """Such a graph runs only in the process that traced it."""
-    return any(node.op in _CALLS_PYTHON for node in _nodes(graph, []))
+def require_no_python(setting: str) -> None:
+    """In the graph that is being traced, which would then run only in this process."""
+    graph = tf.compat.v1.get_default_graph().as_graph_def()
+    if any(node.op in _CALLS_PYTHON for node in _nodes(graph, [])):
+        raise SettingError(
+            setting,
+            "the preprocessing calls Python, by tf.numpy_function or tf.py_function, so no "
+            "other process could load the model. Use TensorFlow's own operations.",
+        )
 
 
 def require_harmless(folder: Path) -> None:

@@ -7,8 +7,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from trainer_module.dataset import Dataset
-from trainer_module.errors import SettingError
-from trainer_module.graph_ops import calls_python, require_harmless
+from trainer_module.graph_ops import require_harmless, require_no_python
 from trainer_module.literal_paths import literal_path
 from trainer_module.task import Task
 from trainer_module.tensors import Tensors, dtype_of, graph_columns, graph_names, rest_name
@@ -19,13 +18,8 @@ def preprocessing_fn(task: Task) -> Callable[[Tensors], Tensors]:
 
     def preprocess(inputs: Tensors) -> Tensors:
         outputs = task.preprocess({name: inputs[key] for name, key in names.items()})
-        has_user_code = any(":" in reference for reference in task.settings.user_code())
-        if has_user_code and calls_python(tf.compat.v1.get_default_graph().as_graph_def()):
-            raise SettingError(
-                "task.preprocessing" if task.settings.user_code()[1:] else "task.type",
-                "the preprocessing calls Python, by tf.numpy_function or tf.py_function, so no "
-                "other process could load the model. Use TensorFlow's own operations.",
-            )
+        if ":" in task.settings.type:
+            require_no_python("task.type")
         return outputs
 
     return preprocess

@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.config.loader import load
 from tests.support import Project, customers, headrace
-from trainer_module.errors import ConfigError
+from trainer_module.errors import ConfigError, DataError
 
 
 def test_problems_of_the_config_and_against_the_data_come_together(tmp_path):

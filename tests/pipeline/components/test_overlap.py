@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pipeline.metadata.store import Store
 from tests.support import Project, customers
 from trainer_module.errors import DataError
 
@@ -18,12 +19,13 @@ def generated(folder, train, test, **data):
 
 
 def test_rows_that_training_has_are_left_out_and_counted(tmp_path):
-    train, new = customers(), customers(80, seed=1)
+    train, new = customers(), customers(80, seed=2)
     project = generated(
         tmp_path, train, pd.concat([train[:40], new]).sample(frac=1, random_state=0)
     )
     assert sorted(project.examples("test").spend) == sorted(new.spend)
-    assert "Left out 40 test rows that the training files have too." in project.last.stages[0].notes
+    notes = Store(project.root).stages(project.last.run)["ExampleGen"].record.notes
+    assert "Left out 40 test rows that the training files have too." in notes
 
 
 def test_a_test_file_that_is_all_known_is_refused(tmp_path):

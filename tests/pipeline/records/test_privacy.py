@@ -53,6 +53,9 @@ def files_with(text, folder):
 
 def test_others_can_read_the_serving_folder_and_no_copy_of_the_data(private):
     serving = private.root.path / "serving"
+    assert not private.root.path.stat().st_mode & (GROUP | OTHERS)
+    private.root.path.chmod(0o711)  # As a user does who lets a server's account pass through.
+    private.run()
     found = set(readable_by_others(private.root.path))
     assert serving / "1" / "saved_model.pb" in found
     others = [path for path in found if serving not in path.parents]
@@ -75,10 +78,7 @@ def test_an_ignored_column_is_not_copied(private):
 
 
 def test_values_that_the_version_masks_are_no_drift_when_they_come_back(private):
-    table = private.examples("train").drop(columns="__row_key__")
-    private.write(table, "again.csv")
-    private.notes.lines.clear()
-    done = private.command("predict", "again.csv", "-o", "again-predicted.csv")
+    done = private.command("predict", "data.csv", "-o", "again.csv")
     assert (done.returncode, "unseen" in done.stderr) == (0, False)
 
 

@@ -70,28 +70,28 @@ def test_an_edit_to_a_file_that_the_code_reads_reruns_its_stages(tmp_path):
     assert ran(project.run(through="Transform")) == ["Transform"]
 
 
-def unlikely(rows, seed, positive):
+def unlikely(rows, seed, case):
     """No row is likelier to be a case than not, and an eighth are."""
     random = np.random.default_rng(seed)
     risk = random.random(rows).round(4)
     is_case = random.random(rows) < np.where(risk > 0.6, 0.3, 0.02)
-    names = np.where(is_case == positive, "yes", "no")
+    names = np.where(is_case == (case == "yes"), "yes", "no")
     return pd.DataFrame({"risk": risk, "other": random.normal(size=rows).round(3), "churn": names})
 
 
-def probabilities(folder, positive, **task):
-    project = Project(folder, unlikely(2500, 0, positive), task=TINY_TREES | task, train={})
+def probabilities(folder, case, **task):
+    project = Project(folder, unlikely(2500, 0, case), task=TINY_TREES | task, train={})
     assert project.run().verdict == "pushed"
-    project.write(unlikely(2000, 1, positive), "new.csv")
+    project.write(unlikely(2000, 1, case), "new.csv")
     return pd.read_csv(project.predict(folder / "new.csv", "predicted.csv"))
 
 
-@pytest.mark.parametrize(("positive", "case"), [(True, "yes"), (False, "no")])
-def test_the_threshold_moves_until_both_classes_are_predicted(tmp_path, positive, case):
-    found = probabilities(tmp_path, positive, positive="yes")
+@pytest.mark.parametrize("case", ["yes", "no"])
+def test_the_threshold_moves_until_both_classes_are_predicted(tmp_path, case):
+    found = probabilities(tmp_path, case, positive="yes")
     assert (found.prediction[found.churn == case] == case).mean() > 0.6
 
 
 def test_class_weights_leave_the_probabilities_calibrated(tmp_path):
-    found = probabilities(tmp_path, True, class_weights="balanced")
+    found = probabilities(tmp_path, "yes", class_weights="balanced")
     assert found.probability_yes.mean() == pytest.approx((found.churn == "yes").mean(), abs=0.04)

@@ -54,7 +54,11 @@ def test_an_entity_s_rows_stay_together(name, change, data, tmp_path):
     found = survey(tmp_path, change(patients(name=name)), **data)
     assert (found.layout.split.by, found.doubts) == ((name,), [])
     assert any(f'share a value of "{name}"' in note for note in found.notes)
-    assert name not in [column.name for column in found.dataset().features()]
+
+
+def test_the_id_of_a_group_is_no_feature(tmp_path):
+    features = survey(tmp_path, patients()).dataset().features()
+    assert [column.name for column in features] == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("data", [{}, {"ignore": ["taken"]}])
@@ -64,7 +68,7 @@ def test_a_series_is_split_by_time_in_any_order_of_rows(data, tmp_path):
 
 
 def test_a_stated_split_is_kept(tmp_path):
-    found = survey(tmp_path, patients(), split={"by": []})
+    found = survey(tmp_path, patients(), split={"by": []}, ignore=["patient_id"])
     assert (found.layout.split.by, found.doubts) == ((), [])
 
 

@@ -40,7 +40,7 @@ def test_a_leak_is_asked_about_until_it_is_ignored_or_confirmed(leak, tmp_path):
 def test_the_parts_of_a_sum_are_named_together(tmp_path):
     net, tax = RANDOM.integers(1, 500, (2, 600))
     (doubt,) = doubts(tmp_path, TABLE.assign(net=net, tax=tax, churn=net + tax))
-    assert doubt.startswith('The columns "net" and "tax" together predict')
+    assert doubt.startswith('The columns "net", "tax" together predict')
 
 
 def test_a_number_in_another_unit_is_a_leak(tmp_path):

@@ -11,6 +11,7 @@ from trainer_module.dataset import Column, Dataset
 from trainer_module.derive import expressions
 from trainer_module.derive.operations import derived
 from trainer_module.errors import SettingError, UserCodeError, suggestion
+from trainer_module.graph_ops import require_no_python
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tensors import Tensors, rest_name, to_tensors
 from trainer_module.user_code import last_line, module_at, user_traceback
@@ -85,6 +86,7 @@ def _own_features(reference: str, given: Tensors) -> Tensors:
         raise SettingError(_KEY, f'{file} has no function "{name}". {suggestion(name, members)}')
     if not isinstance(returned, dict):
         raise SettingError(_KEY, f"{name} must return a dict of tensors.")
+    require_no_python(_KEY)
     own: Tensors = {}
     for key, tensor in returned.items():
         if tensor is given.get(key):
