@@ -1,5 +1,6 @@
 """Shows the progress of a command: a line for each stage, and a bar while one runs."""
 
+import re
 import time
 from typing import TextIO
 
@@ -10,6 +11,8 @@ from trainer_module.locations import with_urls
 from trainer_module.progress import Watcher
 
 _SECONDS_BETWEEN_PLAIN_LINES = 30
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""A terminal would hide these characters in a user's value, or obey them."""
 
 
 class Display(Watcher):
@@ -23,7 +26,7 @@ class Display(Watcher):
         self._last_plain_line = time.monotonic()
 
     def say(self, text: str) -> None:
-        text = with_urls(text)
+        text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], with_urls(text))
         if self._bar:
             self._bar.console.print(
                 text, markup=False, highlight=False, emoji=False, soft_wrap=True

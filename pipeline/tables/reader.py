@@ -116,6 +116,10 @@ def _convert(
         if done.without_value:
             what = f'infinities, errors and words for "missing" in the column "{name}"'
             remarks.omissions[what] += done.without_value
+        if column.role == "identifier" and name not in (*layout.split.by, layout.split.time):
+            what = f'unreadable values of the identifier "{name}"'
+            remarks.omissions[what] += done.is_bad.true_count
+            done = done._replace(is_bad=pa.repeat(False, len(raw)))
         converted[name] = done
         is_respelled = (
             has_point is not None or spellings.for_keys[name] != spellings.by_column[name]

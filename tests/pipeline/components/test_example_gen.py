@@ -127,3 +127,15 @@ def test_a_window_of_spans_reads_only_the_new_one(tmp_path, pattern, folder):
     assert all(path.stat().st_mtime_ns == time for path, time in parts.items())
     with pytest.raises(ConfigError, match="no span with data matches"):
         project.check("data.path=other/{SPAN}/*.csv")
+
+
+def test_a_damaged_cell_stops_no_run_in_an_identifier_and_is_shown_elsewhere(project):
+    table = customers().assign(row=range(1, 601)).astype(str)
+    table.loc[159, "row"] = "\x1160"
+    project.write(table)
+    project.run(through="ExampleGen")
+    assert sum(len(project.examples(split)) for split in ("train", "eval", "test")) == 600
+    table.loc[159, "visits"] = "\x1b[2J7"
+    project.write(table)
+    done = project.command("run")
+    assert (done.returncode, r'"\x1b[2J7" is not a number' in done.stderr) == (3, True)
