@@ -119,6 +119,14 @@ def days_that_wander(random: Random) -> Simulated:
     return _series(random, 0.995)
 
 
+def shops_with_their_own_courses(random: Random) -> Simulated:
+    table, shops = _plain(random, ROWS + ROWS // 5), 20
+    level = signal.lfilter([0.5], [1, -0.9], random.normal(size=(shops, len(table) // shops)))
+    weeks, table["shop"] = np.divmod(np.arange(len(table)), shops)
+    table["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(7 * weeks, "D")
+    return _cut(table.assign(y=4 * table.a + level.T.ravel() + random.normal(size=len(table)) / 2))
+
+
 INDEPENDENT: dict[str, Callable[[Random], Simulated]] = {
     "Two classes": two_classes,
     "A number": a_number,
@@ -135,4 +143,5 @@ DEPENDENT: dict[str, Callable[[Random], Simulated]] = {
     "250 numbered accounts, one label each": accounts_with_one_label,
     "Days whose level lasts for weeks": days_with_a_short_memory,
     "Days whose level wanders for a year": days_that_wander,
+    "20 shops over 100 weeks, each with its own level": shops_with_their_own_courses,
 }

@@ -110,7 +110,7 @@ class Evaluator(CachedStage):
             )
         mirror.fetch(folder)
         verdict = Verdict.read(folder / VERDICT_FILE)
-        if baseline and verdict.passed and not self.options.accept_data:
+        if baseline and not self.options.accept_data:
             data = BrokenData(made, gate, model, examples, baseline, self.live_examples)
             verdict = verdict.model_copy(
                 update={"checks": [*verdict.checks, *data.checks(verdict)]}

@@ -81,7 +81,9 @@ class SoundRows:
     def _require_sound_columns(self, file: TableFile, broken: BrokenInput) -> None:
         counts = [broken.counts(broken.matrix(chunk.rows)) for chunk in self._read(file)]
         if faults := list(broken.faults(np.sum(counts, axis=0))):
-            raise DataError("\n".join([f"{file.path} is damaged.", *faults[:20], _ADVICE]))
+            raise DataError(
+                "\n".join([f"{file.path} does not fit the model.", *faults[:20], _ADVICE])
+            )
 
 
 def _refusal(file: TableFile, chunk: Chunk, index: np.integer, problem: str) -> DataError:

@@ -19,7 +19,7 @@ from pipeline.registry.versions import Registry, Version, VersionRecord
 from pipeline.releases.export_check import verify_export
 from pipeline.releases.withdrawals import recipe_of, recipes_of, repeated_by
 from pipeline.storage.digests import folder_digests
-from pipeline.validation.masks import mask_rare_values
+from pipeline.validation.masks import mask_rare_values, masked_record
 from pipeline.validation.schemas import read_schema, schema_text
 from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import ROW_KEY, Dataset, row_groups
@@ -37,8 +37,9 @@ def release(
 ) -> Version:
     """`replaces` is the live version's number, or 0. `facts` are more fields of the record."""
     examples, evaluation = candidate.examples, candidate.evaluation
+    names = {*candidate.layout.by_name, *Dataset.of_examples(examples).label.classes}
     stages = {
-        name: record.model_copy(update={"digests": {}})
+        name: masked_record(record, names).model_copy(update={"digests": {}})
         for name, record in candidate.records.items()
     }
     copies = {

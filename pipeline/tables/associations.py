@@ -86,8 +86,8 @@ def explained(values: pa.Array, label: np.ndarray) -> float:
 class Associations:
     def __init__(self, features: dict[str, pa.Array], label: pa.Array) -> None:
         self.features, self.classes = features, None
-        self.label = centred(label)
-        if numbers_of(label) is None:
+        self.label, self.numbers = centred(label), numbers_of(label)
+        if self.numbers is None:
             self.classes = codes_of(label)
 
     @cached_property

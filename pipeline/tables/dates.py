@@ -1,6 +1,7 @@
 """Dates and times as people write them. Times with an offset become UTC."""
 
 import contextlib
+import itertools
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +28,8 @@ _MORE_FORMS = (
     rf"{_WEEKDAY}(?P<month>{_MONTH}) (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{{4}})",
     r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
 )
+_MONTH_ALONE = r"^((?:19|20)\d\d)[-/M](\d\d)$"
+_QUARTERS = (r"^(?P<year>(?:19|20)\d\d)[- ]?Q{}$", r"^Q{}[- /](?P<year>(?:19|20)\d\d)$")
 USUAL_LAST_YEAR = 2068
 """The latest that two digits mean, as in POSIX."""
 
@@ -41,13 +44,25 @@ def parse_dates(
     with contextlib.suppress(pa.ArrowInvalid):
         return texts.cast(ARROW_TYPES["datetime"])
     encoded = texts.dictionary_encode()
+    distinct = encoded.dictionary if for_keys else with_first_days(encoded.dictionary)
     patterns = [_YEAR_FIRST, _ALWAYS_DAY_FIRST, *_WITH_NAMES]
     patterns += [] if day_first is None else [_DAY_FIRST if day_first else _MONTH_FIRST]
-    parsed = pa.nulls(len(encoded.dictionary), ARROW_TYPES["datetime"])
+    parsed = pa.nulls(len(distinct), ARROW_TYPES["datetime"])
     for pattern in (*patterns, *(() if for_keys else _MORE_FORMS)):
         if parsed.null_count:
-            parsed = pc.coalesce(parsed, _parse_as(encoded.dictionary, pattern, last_year))
+            parsed = pc.coalesce(parsed, _parse_as(distinct, pattern, last_year))
     return parsed.take(encoded.indices)
+
+
+def with_first_days(texts: pa.Array) -> pa.Array:
+    """A month such as 2024-03, or a quarter such as 2024Q1, stands for its first day."""
+    if (pc.min(pc.binary_length(texts)).as_py() or 8) > 7:
+        return texts
+    texts = pc.replace_substring_regex(texts, _MONTH_ALONE, r"\1-\2-01")
+    for quarter, pattern in itertools.product(range(4), _QUARTERS):
+        first_day = rf"\1-{3 * quarter + 1:02}-01"
+        texts = pc.replace_substring_regex(texts, pattern.format(quarter + 1), first_day)
+    return texts
 
 
 def two_digit_years(texts: pa.Array) -> list[int]:

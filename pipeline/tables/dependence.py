@@ -14,12 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.tables.associations import Associations, centred, codes_of, likeness, numbers_of
+from pipeline.tables.near_copies import has_near_copies
 
 _ID = r"(id|uuid|guid|key|ref|serial|no|nr|num|number|code|name|hash)"
 _BEING = (
     r"(customer|cust|client|user|account|acct|patient|member|subscriber|subject|participant|person"
     r"|household|student|employee|driver|device|session|visitor|player|borrower|respondent|speaker"
-    r"|author|individual|e ?mail)"
+    r"|author|individual|e ?mail|mrn|ssn|msisdn|iban|imei|vin)"
 )
 _NAMES_A_BEING = re.compile(rf"(.* )?{_BEING}(?P<id> ?{_ID})?")
 _NAMES_AN_ID = re.compile(r"(.* )?(id|uuid|guid|key|ref|serial)|id .*")
@@ -73,7 +74,15 @@ def dependence_in(
         return entity.found
     times = list(_times(columns, found, entity)) if may_use_time else []
     if not times:
-        return entity.found if entity else None
+        if entity or is_test_given or not has_near_copies(found):
+            return entity.found if entity else None
+        return Dependence(
+            "by",
+            "",
+            "many rows are near copies of each other and have the same label",
+            "List in data.split.by the columns that tell which rows belong together. If new rows "
+            "will have such relatives too, set data.split.by to [].",
+        )
     time = max(times)[1]
     if not (entity and entity.is_a_being):
         return time
@@ -113,7 +122,9 @@ def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
         is_entity = is_entity or has_one_label or are_small or _has_traits(name, groups, found)
     elif has_one_label or not _is_measured(values):
         is_entity = _has_traits(name, groups, found) or (are_small and name not in found.features)
-    if not (is_entity or (has_one_label and are_small and not _is_measured(values))):
+    # The values of a category, such as zip codes, are seldom equally common.
+    are_alike = has_one_label or np.unique(groups[~is_missing], return_counts=True)[1].std() < 0.5
+    if not (is_entity or (are_alike and are_small and not _is_measured(values))):
         return None
     if not is_entity:
         doubt = (
@@ -153,7 +164,10 @@ def _times(
     """Each with its claim to be the time of the rows."""
     for name, values in columns.items():
         times = numbers_of(values)
-        if times is None or values.null_count > len(values) / 20 or not _may_be_time(name, values):
+        if times is None or values.null_count > len(values) / 20:
+            continue
+        is_plain = _may_be_time(name, values)
+        if not is_plain and (times := _with_months_and_days(name, times, columns)) is None:
             continue
         # Rows of one moment are mixed, because a file may have them sorted by the label.
         mixed = np.random.default_rng(0).permutation(len(times))
@@ -164,14 +178,51 @@ def _times(
             order = order[np.isin(order, np.unique(entity.groups, return_index=True)[1])]
             order = order if _are_neighbours(entity.groups, ranks) else np.argsort(ranks)
         is_the_event = _is_in_order(times) or bool(_NAMES_THE_EVENT.fullmatch(_words(name)))
+        is_the_event &= is_plain
         # The label may truly follow a date of birth, but only as a smooth trend.
         share = _persistence(left[order] if is_the_event else _without_trend(found.label[order]))
+        share *= is_the_event or bool(share and _persistence(_without_trend(left[order])))
+        share = share or _persistence_in_series(name, times, left, columns)
         if found.classes is not None:  # Where the features decide the class, little is left.
             share *= share * np.square(left).sum() >= _SOME * np.square(found.label).sum()
-        if share and (is_the_event or _persistence(_without_trend(left[order]))):
+        if share:
             evidence = f'rows that are neighbours in "{name}" have labels that are alike'
             doubt = _doubt_about_time(name, values, ranks, found)
             yield (is_the_event, share), Dependence("time", name, evidence, doubt)
+
+
+def _with_months_and_days(
+    name: str, years: np.ndarray, columns: Mapping[str, pa.Array]
+) -> np.ndarray | None:
+    """The date that columns such as `sale_year`, `sale_month` and `sale_day` give together."""
+    if not re.search(r"\byear\b", words := _words(name)):
+        return None
+    by_words = {_words(other): numbers_of(values) for other, values in columns.items()}
+    months, days = (by_words.get(words.replace("year", part)) for part in ("month", "day"))
+    return None if months is None else 372 * years + 31 * months + (0 if days is None else days)
+
+
+def _persistence_in_series(
+    name: str, times: np.ndarray, left: np.ndarray, columns: Mapping[str, pa.Array]
+) -> float:
+    """The same within each series of a panel, where each shop has a course of its own."""
+    moments, shares = np.unique(times, return_inverse=True)[1], [0.0]
+    if moments.max() >= len(times) / 2:
+        return 0.0
+    left = _less_means(left, moments)
+    for other, values in columns.items():
+        if other == name or not 1 < len(values.unique()) <= len(values) / _FEWEST_MOMENTS:
+            continue
+        series = codes_of(values)
+        if len(np.unique(series * len(times) + moments)) < 0.9 * len(times):
+            continue
+        shares.append(_persistence(_less_means(left, series)[np.lexsort([moments, series])]))
+    return max(shares)
+
+
+def _less_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = np.stack([np.bincount(groups, column) for column in values.T], axis=1)
+    return values - sums[groups] / np.bincount(groups)[groups, None]
 
 
 def _may_be_time(name: str, values: pa.Array) -> bool:
@@ -214,6 +265,8 @@ def _doubt_about_time(name: str, values: pa.Array, ranks: np.ndarray, found: Ass
         return (
             f"Some rows have no time. Fill it in or allow them in data.max_bad_rows, and {choices}"
         )
+    if len(values.unique()) < _FEWEST_MOMENTS:
+        return "Give data.split.time a column with the whole date, or set data.split.by to []."
     if found.classes is None:
         return ""
     latest = found.classes[ranks >= 0.8 * len(ranks)]

@@ -107,7 +107,11 @@ def na_is_missing(sample: pa.Array) -> bool:
 def _date_count(values: pa.Array) -> int:
     if pc.match_substring_regex(values, r"\d").true_count < len(values) / 2:
         return 0
-    return len(values) - min(dates.parse_dates(values, order).null_count for order in (True, False))
+    strays = min(dates.parse_dates(values, order).null_count for order in (True, False))
+    # Seasons such as 2011-12 and 2012-13 are no months.
+    return (
+        0 if strays and not dates.with_first_days(values).equals(values) else len(values) - strays
+    )
 
 
 def _nearly_all(count: int, values: pa.Array) -> bool:

@@ -5,6 +5,8 @@ outcome is known. An honest category, such as a product that belongs to one team
 for each class.
 """
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
@@ -20,10 +22,14 @@ _KNOWN_WITHOUT_IT = 0.1
 
 _FEWEST_ROWS = 50
 _MOST_TERMS = 100
+_NAMES_AN_OUTCOME = re.compile(
+    r"(?i)(?<![a-z])(status|outcome|result|resolution|disposition|decision|verdict|reason|stage)"
+    r"|(?-i:[a-z](Status|Outcome|Result|Reason))"
+)
 
 
 def leaks(found: Associations) -> list[list[str]]:
-    """Each is one column, or several whose weighted sum is the label."""
+    """Each is one column, or several whose weighted sum or whose product is the label."""
     # Without its only feature there is no model, so that one is meant.
     if len(found.label) < _FEWEST_ROWS or len(found.features) < 2:
         return []
@@ -40,7 +46,9 @@ def _gives_away(name: str, found: Associations) -> bool:
     if found.classes is None:
         if numbers is None:
             return False
-        share = max(share, _fit(numbers[:, None], found.label[:, 0])[0])
+        label = found.label[:, 0]  # Ranks also find the label's logarithm, or its root.
+        fits = _fit(numbers[:, None], label), _fit(_ranks(numbers)[:, None], _ranks(label))
+        share = max(share, *(fit[0] for fit in fits))
         # Where nothing else tells about a number, one column may well be its only cause.
         return share >= _OF_A_COPY or (share >= _OF_A_NUMBER and _is_known_without(name, found))
     if (
@@ -51,7 +59,13 @@ def _gives_away(name: str, found: Associations) -> bool:
         return True
     if share < (_OF_TWO_CLASSES if found.classes.max() == 1 else _OF_MORE_CLASSES):
         return False
-    return numbers is not None or _follows_the_classes(codes_of(values), found.classes)
+    if numbers is not None or _NAMES_AN_OUTCOME.search(name):
+        return True
+    return _follows_the_classes(codes_of(values), found.classes)
+
+
+def _ranks(numbers: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(numbers), np.nan, np.searchsorted(np.sort(numbers), numbers))
 
 
 def _has_a_default(values: pa.Array, classes: np.ndarray) -> bool:
@@ -85,11 +99,15 @@ def _terms_of_the_label(found: Associations) -> list[str]:
     columns = {name: numbers_of(found.features[name]) for name in found.alone}
     whole = {n: own for n, own in columns.items() if own is not None and not np.isnan(own).any()}
     names = list(whole)[: min(_MOST_TERMS, len(found.label) // 10)]
-    if not names:
-        return []
-    share, sizes = _fit(np.column_stack([whole[name] for name in names]), found.label[:, 0])
-    terms = [name for name, size in zip(names, sizes, strict=True) if abs(size) > 0.01]
-    return terms if share >= _OF_A_SUM else []
+    forms = [({name: whole[name] for name in names}, found.label[:, 0])]
+    if found.numbers is not None and found.numbers.min() > 0:
+        logs = {name: np.log(whole[name]) for name in names if whole[name].min() > 0}
+        forms.append((logs, np.log(found.numbers)))
+    for terms, label in forms:
+        share, sizes = _fit(np.column_stack(list(terms.values())), label) if terms else (0, [])
+        if share >= _OF_A_SUM:
+            return [name for name, size in zip(terms, sizes, strict=True) if abs(size) > 0.01]
+    return []
 
 
 def _fit(columns: np.ndarray, label: np.ndarray) -> tuple[float, np.ndarray]:

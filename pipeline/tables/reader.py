@@ -1,5 +1,6 @@
 """Reads one file by a layout: typed rows, and the rows that do not fit it."""
 
+import difflib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from pipeline.tables.raw import CellKind, RawBatch, TableFile, text_batch
 from pipeline.tables.sample import plain_or_refuse, uncomputed
 from pipeline.tables.spellings import FileSpellings
 from pipeline.tables.units import with_percent_signs
-from trainer_module.errors import DataError, listing, suggestion
+from trainer_module.errors import DataError, listing
 
 
 def read(
@@ -61,8 +62,9 @@ def require_columns(file: TableFile, layout: Layout, for_prediction: bool) -> li
     columns = [c for c in layout.columns if c.role == "feature" or not for_prediction]
     for column in columns:
         if file.names and column.name not in file.names and not column.is_optional:
-            others = sorted(set(file.names) - set(layout.by_name))
-            hint = f" {suggestion(column.name, others)}" if others else ""
+            others = {name.lower(): name for name in file.names if name not in layout.by_name}
+            near = difflib.get_close_matches(column.name.lower(), others, n=1)
+            hint = f' It has "{others[near[0]]}", which may be a misspelling.' if near else ""
             if not for_prediction and column.role == "feature":
                 hint += " If only some files have it, list it in data.ignore."
             raise DataError(f'{file.path} has no column "{column.name}".{hint}')

@@ -145,7 +145,9 @@ def misspellings(unknown: Collection[str], inputs: Collection[str]) -> Mapping[s
     found = {}
     for name in unknown:
         plain = _plain(name[:100])
-        for near in difflib.get_close_matches(plain, by_plain, 1, 0.75):
+        swapped = [plain[:n] + plain[n : n + 2][::-1] + plain[n + 2 :] for n in range(len(plain))]
+        close = difflib.get_close_matches(plain, by_plain, 1, 0.75)
+        for near in close or by_plain.keys() & swapped:
             if near == plain or re.sub(r"\d", "", near) != re.sub(r"\d", "", plain):
                 found[name] = by_plain[near]
     return found

@@ -4,17 +4,21 @@ A value that few rows have may name a person. Later data is still compared with 
 is known again when its value comes back.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from pipeline.records.layout import Layout
+from pipeline.records.stages import StageRecord
 from pipeline.validation.profiles import Categories, Profile
 from pipeline.validation.statistics import Statistics
 from trainer_module.tokens import is_masked, masked
 
 _FEW_CATEGORIES = 40
+_QUOTED = re.compile(r'"(.*?)"(?=[ ,.;:)]|$)', re.DOTALL)
+_FINDINGS = {"accepted", "warnings"}
 
 
 def mask_rare_values(
@@ -35,6 +39,17 @@ def masked_profile(profile: Profile, layout: Layout) -> Profile:
         for name, own in profile.categories.items()
     }
     return _replaced(profile, masks)
+
+
+def masked_record(record: StageRecord, names: Collection[str]) -> StageRecord:
+    """Its sentences quote values of the data. Only `names`, of columns and classes, stay."""
+
+    def masked_all(sentences: Iterable[str]) -> list[str]:
+        return [_QUOTED.sub(lambda q: q[0] if q[1] in names else '"…"', own) for own in sentences]
+
+    findings = {key: masked_all(record.details[key]) for key in _FINDINGS & record.details.keys()}
+    update = {"notes": masked_all(record.notes), "details": record.details | findings}
+    return record.model_copy(update=update)
 
 
 def unmask(

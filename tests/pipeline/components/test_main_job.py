@@ -198,7 +198,7 @@ def test_a_leading_zero_makes_another_category_in_serving(pushed, table):
 
 def test_predict_refuses_bad_input_and_keeps_the_earlier_output(pushed, table):
     before = predictions(pushed, table[:3])
-    with pytest.raises(DataError, match='has no column "visits". Did you mean "visit"'):
+    with pytest.raises(DataError, match='has no column "visits". It has "visit"'):
         predictions(pushed, table.rename(columns={"visits": "visit"}))
     with pytest.raises(DataError, match='line 3, column "visits": "lots" is not a number'):
         predictions(pushed, table[:2].assign(visits=["1", "lots"]))

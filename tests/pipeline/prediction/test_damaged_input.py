@@ -112,6 +112,10 @@ def test_numbered_names_are_no_misspellings_of_each_other():
     assert found == {"Sensor 1": "sensor_1"}
 
 
+def test_swapped_letters_are_a_misspelling_of_a_short_name_too():
+    assert misspellings(["aeg", "ago"], ["age"]) == {"aeg": "age"}
+
+
 def test_a_task_setting_that_would_do_nothing_is_refused(pushed):
     live = pushed.registry.live()
     require_settings_of(live, load(pushed.path, ["task.bins=4"]))

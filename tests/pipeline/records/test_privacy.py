@@ -19,6 +19,7 @@ def private(tmp_path_factory):
     word = np.where(table.churn == "yes", "leaving", "staying")
     table = table.assign(
         contact=[f"someone{number % 200}@example.org" for number in numbers],
+        job=[f"rarejob{number}" if number % 40 == 0 else "clerk" for number in numbers],
         tax_number=[f"TAX-{number:05}" for number in numbers],
         remark=[
             f"I spoke to Quixote{n % 150} about the bill on {n} and {word[n // 2]}" for n in numbers
@@ -63,7 +64,7 @@ def test_others_can_read_the_serving_folder_and_no_copy_of_the_data(private):
     assert not (private.folder / "predicted.csv").stat().st_mode & (GROUP | OTHERS)
 
 
-@pytest.mark.parametrize("text", [b"@example.org", b"quixote", b"tax-0"])
+@pytest.mark.parametrize("text", [b"@example.org", b"quixote", b"tax-0", b"rarejob"])
 def test_a_version_holds_no_rare_value_and_no_word(private, text):
     assert files_with(text, private.root.path / "serving") == []
 

@@ -67,6 +67,47 @@ def test_a_series_is_split_by_time_in_any_order_of_rows(data, tmp_path):
     assert (found.layout.split.time, found.doubts) == ("taken", [])
 
 
+@pytest.mark.parametrize(
+    "dates",
+    [
+        lambda days: {"week": days.isocalendar().week.to_numpy() + 100 * days.isocalendar().year},
+        lambda days: {"opened": days},
+    ],
+)
+def test_shops_that_each_have_a_course_of_their_own_are_split_by_time(dates, tmp_path):
+    random, weeks = np.random.default_rng(0), pd.date_range("2020-01-06", periods=80, freq="7D")
+    sales = random.normal(size=(80, 30)).cumsum(axis=0)
+    sales -= sales.mean(axis=1, keepdims=True)
+    times = {name: np.asarray(own) for name, own in dates(weeks.repeat(30)).items()}
+    table = pd.DataFrame({**times, "shop": np.tile(np.arange(30), 80), "y": sales.ravel().round(2)})
+    assert survey(tmp_path, table).layout.split.time == next(iter(times))
+
+
+@pytest.mark.parametrize("form", ["{year}-{month:02}", "{year}Q{quarter}", "Q{quarter} {year}"])
+def test_months_and_quarters_are_times(form, tmp_path):
+    table = readings(rows=2000)
+    periods = [form.format(year=d.year, month=d.month, quarter=d.quarter) for d in table.taken]
+    assert survey(tmp_path, table.assign(taken=periods)).layout.split.time == "taken"
+
+
+def test_a_date_in_three_columns_is_found_in_any_order_of_rows(tmp_path):
+    table = readings(rows=1000).sample(frac=1, random_state=0)
+    days = table.pop("taken").dt
+    (doubt,) = survey(tmp_path, table.assign(year=days.year, month=days.month, day=days.day)).doubts
+    assert "a column with the whole date" in doubt
+
+
+def test_near_copies_that_no_column_names_are_asked_about(tmp_path):
+    table = patients(count=200).drop(columns="patient_id")
+    table["pulse"] = np.random.default_rng(1).normal(size=len(table)).round(3)
+    (doubt,) = survey(tmp_path, table).doubts
+    assert "near copies" in doubt and "data.split.by" in doubt
+    assert (
+        survey(tmp_path, table.assign(y=np.where(table.a + table.b > 0, "ill", "well"))).doubts
+        == []
+    )
+
+
 def test_a_stated_split_is_kept(tmp_path):
     found = survey(tmp_path, patients(), split={"by": []}, ignore=["patient_id"])
     assert (found.layout.split.by, found.doubts) == ((), [])

@@ -43,10 +43,17 @@ def test_the_parts_of_a_sum_are_named_together(tmp_path):
     assert doubt.startswith('The columns "net", "tax" together predict')
 
 
-def test_a_number_in_another_unit_is_a_leak(tmp_path):
-    price = (TABLE.spend + RANDOM.normal(size=600)).round(2)
-    (doubt,) = doubts(tmp_path, TABLE.assign(cents=price * 100, churn=price))
-    assert '"cents"' in doubt
+@pytest.mark.parametrize("form", [lambda y: y * 100, np.log, lambda y: y / (TABLE.visits + 1)])
+def test_the_label_in_another_form_is_a_leak(form, tmp_path):
+    price = np.exp(5 + TABLE.spend + RANDOM.normal(size=600)).round(2)
+    table = TABLE.assign(other=form(price).round(4), visits=TABLE.visits + 1, churn=price)
+    (doubt,) = doubts(tmp_path, table)
+    assert '"other"' in doubt
+
+
+def test_a_status_with_several_values_for_each_class_is_a_leak(tmp_path):
+    status = [f"state {number}" for number in RANDOM.integers(0, 5, 600) + 5 * HAS_LEFT]
+    assert '"account_status"' in doubts(tmp_path, TABLE.assign(account_status=status))[0]
 
 
 @pytest.mark.parametrize("teams", [2, 5])
