@@ -91,7 +91,8 @@ class _Model:
 
     def fitted(self, train: np.ndarray, held: np.ndarray | None) -> "_Model":
         kind = {"objective": "multiclass", "num_class": len(self._classes)}
-        settings = {"num_leaves": 15, "min_data_in_leaf": 5, "num_threads": 1, "verbosity": -1}
+        settings: dict[str, Any] = {"num_leaves": 15, "min_data_in_leaf": 5}
+        settings |= {"num_threads": 1, "verbosity": -1}
         sets = [
             lightgbm.Dataset(self._features.iloc[rows], self._target[rows])
             for rows in (np.flatnonzero(own) for own in (train, held) if own is not None)

@@ -1,10 +1,14 @@
 """How the input is read and split. Each version stores its layout, and later runs start from it."""
 
+from typing import Literal
+
 from pipeline.config.data import Format, MediaOptions, ReadOptions, Split
 from pipeline.records.category_spelling import CategorySpelling
 from trainer_module.dataset import Column, ColumnType
 from trainer_module.settings import Record
 from trainer_module.task_settings import Needs
+
+Clock = Literal["h:mm", "m:ss"]
 
 
 class ColumnLayout(Column):
@@ -15,6 +19,12 @@ class ColumnLayout(Column):
     last_year: int | None = None
     unit: str | None = None
     """The sign beside its numbers, such as $. With %, 12% is 12 in a workbook too."""
+    suffix: str | None = None
+    """The word after its numbers, such as kg."""
+    clock: Clock | None = None
+    """For times of day and durations, which become seconds: what a value such as 12:30 means."""
+    zone: str | None = None
+    """The zone of a time that comes without its offset, as `tables.zones` names it."""
     na_is_missing: bool = False
     spelled_as: ColumnType | None = None
     """For a label whose classes are written as numbers or as booleans."""

@@ -69,9 +69,10 @@ def _answer_until_the_end() -> None:
                 found.append(session.run({k: v.name for k, v in signature.outputs.items()}, feed))
         return found
 
-    while sys.stdin.buffer.peek(1):
+    questions = os.fdopen(0, "rb")
+    while questions.peek(1):
         try:
-            answer: object = outputs(*pickle.load(sys.stdin.buffer))
+            answer: object = outputs(*pickle.load(questions))
         except Exception as error:
             answer = str(error).strip() or repr(error)
         pickle.dump(answer, answers)

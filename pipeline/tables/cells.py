@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.records.layout import ColumnLayout
-from pipeline.tables import dates, numbers
+from pipeline.tables import dates, numbers, quantities
 from trainer_module.dataset import ARROW_TYPES
 
 MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", r"\N")
@@ -57,14 +58,20 @@ def convert(
         cells = cells.cast(pa.float64(), safe=False)
         cells = pc.if_else(pc.is_in(cells, sentinels), None, cells)
         values = numbers.finite(cells)
+    elif column.type == "datetime" and pa.types.is_timestamp(cells.type):
+        values = dates.in_the_calendar(cells.cast(ARROW_TYPES["datetime"]))
+        return Converted(values, pa.repeat(False, len(cells)), values.null_count - cells.null_count)
     elif cells.type == ARROW_TYPES[column.type]:
         values = cells
     else:
         cells = present(as_text(cells), (*MISSING_VALUE, *missing))
         if column.type == "number":
+            cells = quantities.without_suffix(cells, column.suffix)
             values = numbers.parse_numbers(cells, spelling.decimal)
             if refuse_codes and _may_hold_codes(cells, values):
                 values = pc.if_else(numbers.are_codes(cells), None, values)
+            if column.clock:
+                values = pc.coalesce(values, quantities.parse_seconds(cells, column.clock))
         elif column.type == "boolean":
             values = parse_booleans(cells, ("y", "t", "1", "1.0"), ("n", "f", "0", "0.0"))
         else:
@@ -82,23 +89,43 @@ def have_no_value(texts: pa.Array) -> pa.Array:
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """A typed file's column as string, integer, float64, boolean or UTC timestamp, if it can be."""
+    """A typed file's column as string, integer, float64, boolean or timestamp, if it can be."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return plain(cells.dictionary_decode())
     if pa.types.is_decimal(kind):
-        return cells.cast(pa.string()).cast(pa.float64())  # The direct cast is off by a bit or two.
+        return _of_decimals(cells)
     if pa.types.is_floating(kind):
         wide = cells.cast(pa.float64())
         return pc.if_else(pc.is_nan(wide), None, wide)
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return cells.cast(ARROW_TYPES["datetime"], safe=False)
+        return cells.cast(pa.timestamp("ms", getattr(kind, "tz", None)), safe=False)
+    if pa.types.is_interval(kind):
+        return _seconds_of_intervals(cells)
     if pa.types.is_duration(kind):
         milliseconds = cells.cast(pa.duration("ms"), safe=False).cast(pa.int64())
         return pc.divide(milliseconds.cast(pa.float64(), safe=False), 1000)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return cells
     return cells.cast(pa.string())
+
+
+def _of_decimals(cells: pa.Array) -> pa.Array:
+    """Floats, or text if some are ids with more digits than a float holds."""
+    texts = cells.cast(pa.string())
+    floats = texts.cast(pa.float64())  # The direct cast is off by a bit or two.
+    if (pc.max(pc.abs(floats)).as_py() or 0) < 1e15:
+        return floats
+    whole = pc.replace_substring_regex(texts, r"\.0*$", "")
+    return pc.if_else(numbers.are_codes(whole), whole, as_text(floats))
+
+
+def _seconds_of_intervals(cells: pa.Array) -> pa.Array:
+    """A month has 30 days, as in PostgreSQL and DuckDB. Arrow has no kernel for this type."""
+    layout = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")])
+    parts = np.frombuffer(cells.buffers()[1] or b"", layout, cells.offset + len(cells))
+    seconds = 86_400.0 * (30.0 * parts["months"] + parts["days"]) + parts["nanoseconds"] / 1e9
+    return pa.array(seconds[cells.offset :], mask=cells.is_null().to_numpy(False))
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -108,7 +135,8 @@ def as_text(cells: pa.Array) -> pa.Array:
         whole = pc.if_else(is_whole, cells, None).cast(pa.int64())
         return pc.coalesce(whole.cast(pa.string()), cells.cast(pa.string()))
     if pa.types.is_timestamp(cells.type):
-        return pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?\.000$", "")
+        times = dates.in_the_calendar(cells.cast(pa.timestamp(cells.type.unit)))
+        return pc.replace_substring_regex(times.cast(pa.string()), r"( 00:00:00)?\.000$", "")
     return pc.utf8_trim_whitespace(cells.cast(pa.string()))
 
 

@@ -54,6 +54,14 @@ def parse_dates(
     return parsed.take(encoded.indices)
 
 
+def in_the_calendar(times: pa.Array) -> pa.Array:
+    """With null outside the years 1 to 9999, where databases keep "infinity"."""
+    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]
+    seconds = pc.divide(times.cast(pa.int64()), per_second)
+    is_outside = pc.or_(pc.less(seconds, -62_135_596_800), pc.greater(seconds, 253_402_300_799))
+    return pc.if_else(is_outside, None, times) if is_outside.true_count else times
+
+
 def with_first_days(texts: pa.Array) -> pa.Array:
     """A month such as 2024-03, or a quarter such as 2024Q1, stands for its first day."""
     if (pc.min(pc.binary_length(texts)).as_py() or 8) > 7:

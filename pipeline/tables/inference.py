@@ -5,10 +5,12 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.tables import cells, dates, numbers
+from pipeline.tables import cells, dates, numbers, quantities
 from trainer_module.dataset import ColumnType, TableType
+from trainer_module.texts import UNSPACED_SCRIPTS
 
 _MOST_STRAYS = 0.1
+_NEARLY_ALL = 0.95
 _MOST_NUMBERED_CLASSES = 10
 _FEWEST_ROWS_FOR_IDENTIFIERS = 20
 _IDENTIFIER_NAME = re.compile(
@@ -42,10 +44,26 @@ def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> TableType | N
         return "category" if numbers.look_like_codes(stated).true_count else "number"
     if _nearly_all(_date_count(stated), stated):
         return "datetime"
-    words = pc.mean(pc.count_substring(values, " ")).as_py() + 1
-    is_long = words >= 4 or pc.mean(pc.binary_length(values)).as_py() >= 80
-    is_varied = len(values.unique()) > max(0.3 * len(values), 1)
-    return "text" if is_long and is_varied else "category"
+    if quantities.notation_of(stated):
+        return "number"
+    return "text" if _is_text(values) else "category"
+
+
+def _is_text(values: pa.Array) -> bool:
+    """A few words make a text too if the values hardly recur, but their words do."""
+    if (distinct := len(values.unique())) <= max(0.3 * len(values), 1):
+        return False
+    # In a script without spaces, a word has about two characters.
+    words = 1 + pc.mean(pc.count_substring(values, " ")).as_py()
+    if pc.string_is_ascii(values).false_count:
+        words += pc.mean(pc.count_substring_regex(values, f"[{UNSPACED_SCRIPTS}]")).as_py() / 2
+    if words >= 4 or pc.mean(pc.binary_length(values)).as_py() >= 80:
+        return True
+    if words < 2.5 or distinct < _NEARLY_ALL * len(values):
+        return False
+    spaced = pc.replace_substring_regex(values, f"([{UNSPACED_SCRIPTS}])", r" \1 ")
+    each = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(spaced)).flatten()
+    return len(each.unique()) < 0.25 * len(each)
 
 
 def number_count(values: pa.Array) -> int:
@@ -61,7 +79,7 @@ def is_identifier(name: str, values: pa.Array, kind: ColumnType, share: float = 
     if len(values) < _FEWEST_ROWS_FOR_IDENTIFIERS or kind not in ("number", "category"):
         return False
     distinct = len(values.unique())
-    if distinct < 0.95 * len(values):
+    if distinct < _NEARLY_ALL * len(values):
         return False
     if kind == "category":
         return True

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pipeline.config.data import Data, ReadOptions
 from pipeline.records.category_spelling import CategorySpelling
 from pipeline.records.layout import ColumnLayout, Layout
-from pipeline.tables import cells, inference, numbers
+from pipeline.tables import cells, inference, numbers, quantities, zones
 from pipeline.tables.cells import Spelling
 from pipeline.tables.dependence import names_an_entity
 from pipeline.tables.raw import unnamed
@@ -21,6 +21,7 @@ from trainer_module.errors import DataError, listing
 from trainer_module.task_settings import Needs
 
 _FEWEST_MEASURED_VALUES = 20
+_MOST_UNITS = 5
 
 
 def lay_out(
@@ -63,10 +64,16 @@ def lay_out(
         elif column.role == "feature" and name not in data.types:
             # The test rows have only new ids, so no score could show what a model makes of them.
             is_group_id = data.split.by == (name,) and names_an_entity(name) and not earlier
-            if is_group_id or _is_identifier(column, rows[name], earlier, sample.share):
-                columns[index] = column.model_copy(update={"role": "identifier"})
-            elif not (earlier or column.is_declared) and _is_mostly_numbers(column, rows[name]):
+            is_identifier = _is_identifier(column, rows[name], earlier, sample.share)
+            is_new = not (earlier or column.is_declared or is_group_id)
+            is_mixed = is_new and _is_mostly_numbers(column, rows[name])
+            if is_mixed and not (is_identifier and names_an_entity(name)):
                 _require_no_measurement(name, rows[name])
+            if is_new and is_identifier and column.type == "category":
+                _require_no_units(name, rows[name])
+            if is_group_id or is_identifier:
+                columns[index] = column.model_copy(update={"role": "identifier"})
+            elif is_mixed:
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
     if identifiers := [c.name for c in columns if c.role == "identifier" and c.name not in hidden]:
         names = listing(f'"{name}"' for name in identifiers)
@@ -101,14 +108,17 @@ def with_spellings(
 
     # R writes NA for every missing value, which shows in the columns where it can be nothing else.
     uses_na = any(has_na(c) for c in columns if c.read_as not in ("category", "text"))
-    return [
-        column.model_copy(update={"na_is_missing": True})
-        if uses_na
-        and column.read_as in ("category", "text")
-        and inference.na_is_missing(evidence[column.name])
-        else column
-        for column in shown_spellings(evidence, columns, options)
-    ]
+
+    def completed(column: ColumnLayout) -> ColumnLayout:
+        values = evidence[column.name]
+        if column.read_as == "datetime":
+            values = cells.as_text(values) if values.type == pa.string() else values
+            return column.model_copy(update={"zone": zones.zone_of(values, column.day_first)})
+        if uses_na and column.read_as in ("category", "text") and inference.na_is_missing(values):
+            return column.model_copy(update={"na_is_missing": True})
+        return column
+
+    return list(map(completed, shown_spellings(evidence, columns, options)))
 
 
 def notes_on_years(columns: Sequence[ColumnLayout], options: ReadOptions) -> list[str]:
@@ -123,6 +133,7 @@ def _with_scale(
     column: ColumnLayout, sample: Sample, options: ReadOptions, is_known: bool
 ) -> ColumnLayout:
     name, is_stored = column.name, column.name in sample.stored_percents
+    column = _with_notation(column, sample.evidence(name), options)
     if column.read_as == "number" and not (is_known and (column.unit or is_stored)):
         unit = unit_of(name, sample.evidence(name), is_stored, column.is_declared)
         return column.model_copy(update={"unit": unit})
@@ -130,6 +141,18 @@ def _with_scale(
         year = options.last_year or last_year_of(name, sample.evidence(name))
         return column.model_copy(update={"last_year": year})
     return column
+
+
+def _with_notation(column: ColumnLayout, values: pa.Array, options: ReadOptions) -> ColumnLayout:
+    """A time of day is a number of seconds, also where the config calls it a datetime."""
+    is_open = column.read_as in ("number", "datetime") and not (column.suffix or column.clock)
+    if not is_open or values.type != pa.string():
+        return column
+    texts = cells.present(cells.as_text(values), (*cells.MISSING_VALUE, *options.missing))
+    texts = texts.filter(pc.invert(cells.have_no_value(texts)))
+    found = quantities.notation_of(texts, is_number=True)
+    is_meant = "clock" in found or (found and column.read_as == "number")
+    return column.model_copy(update=found | {"type": "number"}) if is_meant else column
 
 
 def typed_sample(sample: Sample, layout: Layout) -> pa.RecordBatch:
@@ -246,12 +269,22 @@ def _require_no_measurement(name: str, values: pa.Array) -> None:
     distinct = values.drop_null().unique()
     is_word = pc.coalesce(*(numbers.parse_numbers(distinct, mark) for mark in ".,")).is_null()
     words, others = distinct.filter(is_word), distinct.filter(pc.invert(is_word))
-    is_varied = len(others) > max(_FEWEST_MEASURED_VALUES, 4 * len(words))
+    spellings = pc.replace_substring_regex(words, r"^([<>≤≥~≈]=?) ?[-\d.,]+$", r"\1").unique()
+    is_varied = len(others) > max(_FEWEST_MEASURED_VALUES, 4 * len(spellings))
     if len(words) and is_varied and not numbers.look_like_codes(others).true_count:
         shown = listing(f'"{word}"' for word in sorted(words.to_pylist()))
         raise DataError(
             f'The column "{name}" has numbers, and also {shown}. To read it as numbers, list '
             "those in data.missing. If its values are codes, make it a category in data.types."
+        )
+
+
+def _require_no_units(name: str, values: pa.Array) -> None:
+    """Such as 1.2 kg and 850 g, which are as distinct as ids are."""
+    if 1 < len(suffixes := quantities.suffixes_in(values.drop_null())) <= _MOST_UNITS:
+        raise DataError(
+            f'The column "{name}" mixes the units {listing(sorted(suffixes))}. Convert them to '
+            "one, or list the column in data.ignore."
         )
 
 

@@ -103,8 +103,8 @@ def _terms_of_the_label(found: Associations) -> list[str]:
     if found.numbers is not None and found.numbers.min() > 0:
         logs = {name: np.log(whole[name]) for name in names if whole[name].min() > 0}
         forms.append((logs, np.log(found.numbers)))
-    for terms, label in forms:
-        share, sizes = _fit(np.column_stack(list(terms.values())), label) if terms else (0, [])
+    for terms, label in (form for form in forms if form[0]):
+        share, sizes = _fit(np.column_stack(list(terms.values())), label)
         if share >= _OF_A_SUM:
             return [name for name, size in zip(terms, sizes, strict=True) if abs(size) > 0.01]
     return []

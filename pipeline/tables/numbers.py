@@ -37,8 +37,9 @@ def are_codes(texts: pa.Array) -> pa.Array:
 
 
 def look_like_codes(texts: pa.Array) -> pa.Array:
-    """As `are_codes`, which row keys depend on, and also such as 038.9."""
-    return pc.or_(are_codes(texts), pc.match_substring_regex(texts, r"^0\d+\.\d+$"))
+    """As `are_codes`, which row keys depend on, and also such as 038.9, or a long id with .00."""
+    others = pc.match_substring_regex(texts, r"^0\d+\.\d+$|^[-+]?\d{16,}[.,]0+$")
+    return pc.or_(are_codes(texts), others)
 
 
 def units_in(texts: pa.Array) -> list[str]:

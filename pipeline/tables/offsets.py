@@ -9,6 +9,8 @@ from pipeline.records.layout import Layout
 
 _FEWEST_STEPS = 512  # Across the middle half of a column's values: twice the model's quantiles.
 _LARGE = 2**17  # From here on, float32 has no cents.
+_EXACT = 2**24  # Up to here, float32 has every whole number.
+_LEAST_GAIN = 16  # How many times finer an offset must make them.
 _ROUNDING_NOISE = 2.0**-45  # Values that differ by a smaller share of their size are one value.
 
 
@@ -38,6 +40,11 @@ def offset_for(values: np.ndarray, current: float = 0.0) -> float:
     # Distinct values, so that a common placeholder such as 0 does not count as spread.
     distinct = np.unique(values[abs(values) < np.finfo(np.float32).max / 4])
     rounded = (distinct - current).astype(np.float32)
+    # Each whole number counts, such as the date 20230315, even if the sample lacks its neighbour.
+    if len(distinct) > 1 and not (distinct % 1).any():
+        low, middle, high = np.quantile(distinct, [0.05, 0.5, 0.95], method="nearest")
+        if abs(middle - current) > max(_EXACT, _LEAST_GAIN * (high - low)):
+            return float(middle)
     if len(np.unique(rounded)) == len(distinct):
         return current
     lower, middle, upper = np.quantile(distinct, [0.25, 0.5, 0.75], method="nearest")

@@ -14,7 +14,7 @@ from pipeline.inputs.files import Section
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.records.layout import ColumnLayout, Layout
-from pipeline.tables import cells, numbers
+from pipeline.tables import cells, dates, numbers, zones
 from pipeline.tables.cells import Converted, Spelling
 from pipeline.tables.raw import CellKind, RawBatch, TableFile, text_batch
 from pipeline.tables.sample import plain_or_refuse, uncomputed
@@ -81,6 +81,10 @@ def convert_column(
     as_read = column.model_copy(update={"type": column.read_as})
     done = cells.convert(raw, as_read, spelling, layout.options.missing, refuse_codes)
     values, is_bad = done.values, done.is_bad
+    if column.zone and column.read_as == "datetime" and not (strict and column.zone in zones.WORDS):
+        given = cells.as_text(raw) if raw.type == pa.string() else cells.plain(raw)
+        values, in_doubt = zones.on_the_same_clock(given, values, column.zone, spelling.day_first)
+        is_bad = pc.or_(is_bad, in_doubt)
     if column.boolean_words:
         values = pc.if_else(values, column.boolean_words[1], column.boolean_words[0])
     elif column.read_as != column.type:
@@ -142,7 +146,7 @@ def _convert(
         dropped[indices] = True
         for index, row in zip(indices.tolist(), batch.rows.take(indices).to_pylist(), strict=True):
             content = json.dumps(row, default=str, ensure_ascii=False)
-            reason = _reason(row[column.name], column, spellings.by_column[column.name])
+            reason = reason_against(row[column.name], column, spellings.by_column[column.name])
             bad_rows.append(file.bad_row(int(places[index]), reason, content, column.name))
     if dropped.any():
         kept = np.flatnonzero(~dropped)
@@ -184,7 +188,8 @@ def _mapped(texts: pa.Array, mapping: Mapping[str, str]) -> pa.Array:
     return pc.coalesce(replaced, texts)
 
 
-def _reason(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
+def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
+    """Why a cell that `convert_column` has marked is bad."""
     text = "" if cell is None else str(cell).strip()
     shown = f'"{text[:60]}{"…" if len(text) > 60 else ""}"'
     if column.role == "weight":
@@ -192,6 +197,8 @@ def _reason(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
     if column.read_as == "boolean":
         return f"{shown} is not true or false"
     if column.read_as == "datetime":
+        if column.zone and dates.parse_dates(pa.array([text]), spelling.day_first)[0].is_valid:
+            return f"{shown} {zones.doubt_about(column.zone)}"
         order = {True: " with the day first", False: " with the month first", None: ""}
         return f"{shown} is not a date{order[spelling.day_first]}"
     if (
@@ -202,4 +209,5 @@ def _reason(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
         return f"{shown} is negative, which task.objective does not allow"
     if numbers.are_codes(pa.array([text]))[0].as_py():
         return f"{shown} would lose digits as a number"
-    return f"{shown} is not a number"
+    kind = "a time of day or a duration" if column.clock else "a number"
+    return f"{shown} is not {kind}{f' of {column.suffix}' if column.suffix else ''}"

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pipeline.config.data import ReadOptions
 from pipeline.records.layout import ColumnLayout
-from pipeline.tables import cells, dates, numbers
+from pipeline.tables import cells, dates, numbers, quantities
 from pipeline.tables.cells import Spelling
 from pipeline.tables.raw import RawBatch, TableFile, bytes_of
 from pipeline.tables.sample import first_texts
@@ -119,7 +119,7 @@ def _mark_in_whole_file(file: TableFile, column: ColumnLayout, some: pa.Array) -
     if not example:
         return None
     for batch in file.batches():
-        if mark := numbers.decimal_mark_of(cells.as_text(batch.rows[column.name]).unique()):
+        if mark := numbers.decimal_mark_of(_distinct(batch.rows[column.name], column)):
             return mark
     sign = "comma" if "," in example else "point"
     problem = f'the {sign} in "{example}" could be a decimal mark or group thousands'
@@ -158,12 +158,15 @@ def _order_in_whole_file(file: TableFile, column: ColumnLayout, first: pa.Array)
 def _distinct_texts(
     sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout]
 ) -> dict[str, pa.Array]:
-    wanted = [c.name for c in columns if c.read_as in ("number", "datetime") and c.name in sample]
+    wanted = [c for c in columns if c.read_as in ("number", "datetime") and c.name in sample]
     return {
-        name: cells.present(cells.as_text(sample[name]), cells.MISSING_VALUE).unique().drop_null()
-        for name in wanted
-        if sample[name].type == pa.string()
+        c.name: _distinct(sample[c.name], c) for c in wanted if sample[c.name].type == pa.string()
     }
+
+
+def _distinct(values: pa.Array, column: ColumnLayout) -> pa.Array:
+    texts = cells.present(cells.as_text(values), cells.MISSING_VALUE).unique().drop_null()
+    return quantities.without_suffix(texts, column.suffix)
 
 
 def _is_number(column: ColumnLayout, texts: Mapping[str, pa.Array]) -> bool:

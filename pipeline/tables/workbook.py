@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import openpyxl
+from openpyxl.utils.datetime import to_excel
 
 from pipeline.config.data import ReadOptions
 from pipeline.tables.extra_rows import without_extra_rows
@@ -163,6 +164,8 @@ def _rows_of(sheet: Any, markup: Markup) -> Iterator[list[_Cell]]:
 
 
 def _as_cell(value: Any, number_format: str | None) -> _Cell:
+    if isinstance(value, datetime.datetime) and _shows_no_date(value, number_format or ""):
+        return _as_cell(datetime.timedelta(to_excel(value)), None)
     if isinstance(value, datetime.datetime):
         text = value.isoformat(" ", "milliseconds")
         return _Cell(text.removesuffix(".000").removesuffix(" 00:00:00"))
@@ -176,3 +179,8 @@ def _as_cell(value: Any, number_format: str | None) -> _Cell:
     # A sign in quotes, or after a backslash, is only text beside the number.
     is_percent = "%" in shown and "%" in re.sub(r'"[^"]*"|\\.', "", shown)
     return _Cell(str(value), CellKind.PERCENT if is_percent else CellKind.NUMBER)
+
+
+def _shows_no_date(value: datetime.datetime, number_format: str) -> bool:
+    """A duration of over a day in the format h:mm comes as a time in January 1900."""
+    return value.year == 1900 and not re.search("(?i)[dy]", re.sub(r"\[.*?\]", "", number_format))

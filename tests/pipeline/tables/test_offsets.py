@@ -32,7 +32,7 @@ def test_an_offset_keeps_apart_what_float32_would_merge(values):
     [
         RANDOM.normal(size=20_000),
         RANDOM.normal(-87.65, 0.02, 20_000),
-        1_800_000_000.0 + RANDOM.integers(0, 365 * 86_400, 20_000),
+        1.0 * RANDOM.integers(0, 2_000_000_000, 20_000),
         np.array([2023.0, 2024.0]),
         np.array([0.3, 0.1 + 0.2, 0.5]),
         np.array([0.3, 0.1 + 0.2]),
