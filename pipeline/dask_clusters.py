@@ -1,15 +1,20 @@
 """The connection to a Dask scheduler. Dask is an extra, so only a run on it imports this."""
 
+import json
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+import tenacity
 
 from pipeline.config.deployment import Beam
 from trainer_module.errors import ConfigError, HeadraceError
 
 try:
     import distributed
+    from dask.utils import parse_timedelta
 except ImportError:
     raise ConfigError('DaskRunner needs: pip install "headrace[dask]"') from None
 
@@ -25,9 +30,8 @@ def dask_client(settings: Beam) -> Iterator[distributed.Client]:
     name = f"the Dask scheduler {f'at {address}' if address else f'of {file}'}"
     timeout = options.get("dask_connection_timeout", _SECONDS_TO_CONNECT)
     try:
-        client = distributed.Client(
-            address, scheduler_file=file, timeout=timeout, set_as_default=False, name="headrace"
-        )
+        address = address or _address_in(Path(str(file)), parse_timedelta(timeout))
+        client = distributed.Client(address, timeout=timeout, set_as_default=False, name="headrace")
     except (OSError, ValueError) as error:
         raise HeadraceError(f"Cannot reach {name}: {error}") from None
     try:
@@ -38,6 +42,23 @@ def dask_client(settings: Beam) -> Iterator[distributed.Client]:
         raise HeadraceError(f"A task killed one worker after another. {advice}") from error
     except (CancelledError, distributed.comm.CommClosedError) as error:
         raise HeadraceError(f"The connection to {name} was lost.") from error
+
+
+def _address_in(file: Path, seconds: float) -> str:
+    """Waits for a scheduler that is starting to write its file. Dask itself would wait for ever."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type((FileNotFoundError, json.JSONDecodeError)),
+        stop=tenacity.stop_after_delay(seconds),
+        wait=tenacity.wait_fixed(0.1),
+        reraise=True,
+    )
+    advice = "Start `dask scheduler` with --scheduler-file, or correct dask_scheduler_file."
+    try:
+        return str(retrying(lambda: json.loads(file.read_bytes()))["address"])
+    except FileNotFoundError:
+        raise ValueError(f"the file did not appear within {seconds:g} s. {advice}") from None
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"the file holds no scheduler's address. {advice}") from None
 
 
 def result_of(future: distributed.Future) -> Any:

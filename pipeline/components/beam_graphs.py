@@ -2,10 +2,11 @@
 
 Beam's own `DaskRunner` computes only a pipeline's last branch, has no `ParDo` with several outputs,
 and brings all rows of a key together before it combines them. tf.Transform needs the first two, and
-large data the third. Only batch pipelines in the global window are translated.
+large data the third. The translation passes on plain values, so a pipeline that uses windows,
+timestamps or state, as a user's analyzer may, is left to Beam's `FnApiRunner`.
 
-This module alone uses Beam's `DoFnRunner` and `SideInputMap`, which every runner is built on and
-which are not public. A test holds its results to those of Beam's `FnApiRunner`.
+This module alone uses Beam's `DoFnRunner`, `DoFnSignature` and `SideInputMap`, which every runner
+is built on and which are not public. A test holds its results to those of the `FnApiRunner`.
 """
 
 import operator
@@ -18,7 +19,8 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.internal import pickler
 from apache_beam.pipeline import AppliedPTransform
-from apache_beam.runners.common import DoFnRunner, Receiver
+from apache_beam.runners.common import DoFnRunner, DoFnSignature, Receiver
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 from apache_beam.transforms.combiners import ToListCombineFn, curry_combine_fn
 from apache_beam.transforms.sideinputs import SideInputMap
@@ -27,6 +29,13 @@ from apache_beam.transforms.window import GlobalWindows
 from pipeline.config.deployment import Beam
 
 _MERGED_AT_ONCE = 8
+_TRANSLATED_WHOLE = (beam.Create, beam.Impulse, beam.io.Read, beam.Flatten, beam.Reshuffle)
+_RUNNER_PARAMETERS = (
+    beam.DoFn.TimestampParam,
+    beam.DoFn.PaneInfoParam,
+    beam.DoFn.WindowedValueParam,
+    beam.DoFn.BundleFinalizerParam,
+)
 
 Packed = bytes
 """What tasks pass on is pickled, so that a task which runs again finds its input unchanged."""
@@ -38,9 +47,11 @@ class DaskRunner(PipelineRunner):
     def __init__(self, settings: Beam) -> None:
         self._settings = settings
 
-    def run_pipeline(self, pipeline: beam.Pipeline, options: object) -> PipelineResult:
+    def run_pipeline(self, pipeline: beam.Pipeline, options: Any) -> PipelineResult:
         from pipeline.dask_clusters import dask_client, result_of
 
+        if not _is_translatable(pipeline.transforms_stack[0]):
+            return FnApiRunner().run_pipeline(pipeline, options)
         with dask_client(self._settings) as client:
             for future in _Graph(partial(client.submit, pure=False)).run(pipeline):
                 result_of(future)
@@ -50,9 +61,35 @@ class DaskRunner(PipelineRunner):
 class InlineRunner(PipelineRunner):
     """For one batch of rows, on which Beam's own planning takes longer than the work."""
 
-    def run_pipeline(self, pipeline: beam.Pipeline, options: object) -> PipelineResult:
+    def run_pipeline(self, pipeline: beam.Pipeline, options: Any) -> PipelineResult:
+        if not _is_translatable(pipeline.transforms_stack[0]):
+            return FnApiRunner().run_pipeline(pipeline, options)
         _Graph(operator.call).run(pipeline)
         return PipelineResult(PipelineState.DONE)
+
+
+def _is_translatable(node: AppliedPTransform) -> bool:
+    """Whether `_Graph` gives what Beam would, for this transform and all of its parts."""
+    kind = node.transform
+    collections = (made for made in node.outputs.values() if isinstance(made, beam.PCollection))
+    if not all(collection.windowing.is_default() for collection in collections):
+        return False
+    if isinstance(kind, _TRANSLATED_WHOLE):
+        return True
+    if isinstance(kind, beam.ParDo) and not node.parts:
+        return isinstance(kind, beam.WindowInto) or _takes_plain_values(kind.fn)
+    return all(map(_is_translatable, node.parts))
+
+
+def _takes_plain_values(function: beam.DoFn) -> bool:
+    signature = DoFnSignature(function)
+    asks_for = signature.process_method.defaults
+    return not (
+        signature.is_stateful_dofn()
+        or signature.is_splittable_dofn()
+        or any(default is parameter for default in asks_for for parameter in _RUNNER_PARAMETERS)
+        or type(function).process_batch is not beam.DoFn.process_batch
+    )
 
 
 class _Step(NamedTuple):

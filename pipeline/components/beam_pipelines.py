@@ -1,4 +1,4 @@
-"""The Beam pipelines of the data stages."""
+"""The Beam pipelines of the data stages, and of a user's components."""
 
 import os
 from collections.abc import Sequence
@@ -38,11 +38,11 @@ def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pip
 
 def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
     """`pieces` is the amount of work, in row groups or what takes as long."""
-    if pieces <= 1 and not settings.options:
+    if pieces <= 1 and not settings.runner:
         return beam.Pipeline(InlineRunner(), _plain_options())
-    if settings.workers and not settings.options:
+    if settings.workers and not settings.runner:
         return local_pipeline(min(settings.workers, pieces))
-    if not settings.options:
+    if not settings.runner:
         # Threads start at once, and Arrow, TFDV and TensorFlow work outside Python's lock.
         cores = len(os.sched_getaffinity(0))
         return local_pipeline(
@@ -53,21 +53,32 @@ def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
     return beam.Pipeline(options=pipeline_options(settings))
 
 
+def user_pipeline(settings: Beam) -> beam.Pipeline:
+    """A pipeline on one of Beam's own runners, with Beam's type inference, for a user's component.
+
+    Without a cluster it runs in this process, which alone can import the user's file. It does so
+    with Dask too, because Beam's runner for Dask lacks much of Beam.
+    """
+    if settings.runner and not settings.is_dask:
+        return beam.Pipeline(options=pipeline_options(settings, checks_types=True))
+    return beam.Pipeline(FnApiRunner(), PipelineOptions([], save_main_session=False))
+
+
 def _plain_options() -> PipelineOptions:
     return PipelineOptions([], pipeline_type_check=False)
 
 
-def pipeline_options(settings: Beam) -> PipelineOptions:
+def pipeline_options(settings: Beam, checks_types: bool = False) -> PipelineOptions:
     """A switch takes no value, and each has its own spelling for "off", so that goes by name."""
     given = [(name, value) for name, values in settings.options.items() for value in values]
     off = {name: False for name, value in given if value.lower() == "false"}
     flags = [f"--{n}" if v.lower() == "true" else f"--{n}={v}" for n, v in given if n not in off]
-    return PipelineOptions(flags, **{"pipeline_type_check": False, **off})
+    return PipelineOptions(flags, **{"pipeline_type_check": checks_types, **off})
 
 
 def for_libraries(path: Path, settings: Beam) -> str:
     """Where tf.Transform's and TFMA's writers put their files, on whichever machine they run."""
-    return portable(path) if settings.options else literal_path(path)
+    return portable(path) if settings.runner else literal_path(path)
 
 
 @beam.ptransform_fn

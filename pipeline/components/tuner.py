@@ -61,7 +61,7 @@ class Tuner(CachedStage):
         folders = [self.root.parts / value_digest([recipe, n]) for n in range(tune.trials)]
         left = 60 * (tune.minutes or math.inf)
         while left > 0 and (first := len(search.trials)) < tune.trials:
-            size = _TRIALS_AT_ONCE_ON_A_CLUSTER if config.beam.options and first else 1
+            size = _TRIALS_AT_ONCE_ON_A_CLUSTER if config.beam.runner and first else 1
             batch = dict(list(enumerate(folders))[first : first + size])
             self._run_lacking(search, batch, left)
             ended = [Trial.read(folder / TRIAL_FILE) for folder in batch.values()]
@@ -110,7 +110,7 @@ class Tuner(CachedStage):
                     self._trainer().origin,
                 )
                 work.append((search, trial, job, ShippedTask.of(tuned.task), left, folder))
-        if work and self.config.beam.options:
+        if work and self.config.beam.runner:
             with data_pipeline(self.config.beam, len(work)) as pipeline:
                 _ = pipeline | beam.Create(work) | beam.MapTuple(_run_trial)
         else:

@@ -14,7 +14,7 @@ from tfx.types import Artifact, ValueArtifact
 from tfx.utils.import_utils import import_class_by_path
 
 from pipeline.code_digests import user_files
-from pipeline.components.beam_pipelines import data_pipeline
+from pipeline.components.beam_pipelines import user_pipeline
 from pipeline.components.blessings import BLESSING_TYPES, objection
 from pipeline.components.executions import Artifacts, Execution, fetched
 from pipeline.components.stage import LIVE_MODEL, Outcome
@@ -98,7 +98,7 @@ class UserExecutor(BaseExecutor):
             pipeline_node=self._context.pipeline_node,
             pipeline_info=self._context.pipeline_info,
             pipeline_run_id=execution.run,
-            make_beam_pipeline_fn=lambda: data_pipeline(execution.config.beam, pieces=1),
+            make_beam_pipeline_fn=lambda: user_pipeline(execution.config.beam),
         )
 
 

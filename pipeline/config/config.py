@@ -76,6 +76,14 @@ class Config(Settings):
             return {**given, "root": f"runs/{given.get('name')}"}
         return given
 
+    @model_validator(mode="after")
+    def _with_runner_for_options(self) -> Self:
+        has_runner = self.beam.runner or (self.vertex and self.vertex.dataflow)
+        if self.beam.options and not has_runner:
+            problem = "name a runner, such as DaskRunner, DataflowRunner or FlinkRunner."
+            raise ValueError(SettingError("beam.options", problem))
+        return self
+
     @property
     def serving_folder(self) -> Path:
         return Path(self.push.path) if self.push.path else Path(self.root, "serving")

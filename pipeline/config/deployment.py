@@ -26,9 +26,7 @@ def _database_url(url: str) -> str:
     return url
 
 
-def _with_runner(options: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    if options and "runner" not in options:
-        raise ValueError("name a runner, such as DaskRunner, DataflowRunner or FlinkRunner")
+def _with_scheduler(options: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     if _is_dask(options) and not options.keys() & {"dask_client_address", "dask_scheduler_file"}:
         raise ValueError("DaskRunner needs dask_client_address, such as tcp://scheduler:8786")
     return options
@@ -44,8 +42,13 @@ DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 class Beam(Settings):
     workers: PositiveInt | None = None
     """Local processes for the data stages. The default is threads, by the size of the data."""
-    options: Annotated[dict[str, Names], AfterValidator(_with_runner)] = {}
+    options: Annotated[dict[str, Names], AfterValidator(_with_scheduler)] = {}
     """Beam's pipeline options, without their dashes, to send the data stages to a cluster."""
+
+    @property
+    def runner(self) -> str:
+        """Empty for a run on this machine, which ignores options that are meant for Dataflow."""
+        return "".join(self.options.get("runner", ()))
 
     @property
     def is_dask(self) -> bool:

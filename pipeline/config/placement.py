@@ -58,7 +58,7 @@ def _tpu_problems(trainer: VertexTrainer) -> Iterator[SettingError]:
 
 
 def cluster_problems(config: Config) -> Iterator[SettingError]:
-    root, runner = portable(config.root), "".join(config.beam.options.get("runner", ()))
+    root, runner = portable(config.root), config.beam.runner
     if "dataflow" in runner.lower():
         for key, path in _paths(config).items():
             if key.startswith(("root", "data", "push")) and not portable(path).startswith("gs://"):

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import threading
@@ -11,6 +12,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from pipeline.components.beam_pipelines import data_pipeline
 from pipeline.config.deployment import Beam
+from pipeline.dask_clusters import dask_client
 from pipeline.tables import delimited, groups, streams
 from pipeline.validation.statistics import Statistics
 from tests.services.dask_cluster import dask_cluster
@@ -18,6 +20,7 @@ from tests.services.programs import free_port
 from tests.serving import wait_until
 from tests.support import TINY_TASK, Project, customers
 from trainer_module.dataset import Dataset
+from trainer_module.errors import HeadraceError
 
 FEATURES = """
 import tensorflow_transform as tft
@@ -153,3 +156,27 @@ def test_a_scheduler_that_cannot_be_reached_is_exit_1_and_is_named(tmp_path):
     done = Project(tmp_path, customers(), beam={"options": options}).command("run")
     assert done.returncode == 1
     assert f"Cannot reach the Dask scheduler at {address}" in done.stderr
+
+
+def by_file(file, seconds):
+    options = {"dask_scheduler_file": str(file), "dask_connection_timeout": seconds}
+    return dask_client(Beam(options={"runner": "DaskRunner", **options}))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(None, "did not appear within 0.2 s"), ("{", "no scheduler's"), ("[]", "no scheduler's")],
+)
+def test_a_scheduler_file_that_is_missing_or_wrong_is_named(tmp_path, content, words):
+    file = tmp_path / "scheduler.json"
+    if content:
+        file.write_text(content)
+    with pytest.raises(HeadraceError, match=f"scheduler.json: .*{words}"), by_file(file, "200ms"):
+        pass
+
+
+def test_a_scheduler_file_that_comes_late_is_waited_for(cluster, tmp_path):
+    file = tmp_path / "scheduler.json"
+    threading.Timer(0.3, file.write_text, [json.dumps({"address": cluster.address})]).start()
+    with by_file(file, "60") as client:
+        assert client.scheduler.address == cluster.address

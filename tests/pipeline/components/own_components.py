@@ -3,10 +3,16 @@
 import os
 from pathlib import Path
 
+import apache_beam as beam
 import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis.proto.config_pb2 import BinarizationOptions
 from tfx import v1 as tfx
-from tfx.dsl.component.experimental.annotations import InputArtifact, OutputArtifact, Parameter
+from tfx.dsl.component.experimental.annotations import (
+    BeamComponentParameter,
+    InputArtifact,
+    OutputArtifact,
+    Parameter,
+)
 from tfx.dsl.components.base import base_component, base_executor, executor_spec
 from tfx.types import Channel, ComponentSpec, standard_artifacts
 from tfx.types.component_spec import ChannelParameter
@@ -28,6 +34,23 @@ def Audit(  # noqa: N802
 def Announce(pushed_model: InputArtifact[PushedModel]):  # noqa: N802
     if pushed_model.get_int_custom_property("pushed") and (file := os.environ.get("ANNOUNCE")):
         Path(file).write_text(pushed_model.get_string_custom_property("pushed_version"))
+
+
+@tfx.dsl.components.component(use_beam=True)
+def Totals(  # noqa: N802
+    totals: OutputArtifact[standard_artifacts.ExternalArtifact],
+    beam_pipeline: BeamComponentParameter[beam.Pipeline] = None,
+):
+    with beam_pipeline as pipeline:
+        _ = (
+            pipeline
+            | beam.Create([(1, 3), (100, 25)])
+            | beam.MapTuple(lambda amount, at: beam.window.TimestampedValue(("a", amount), at))
+            | beam.WindowInto(beam.window.FixedWindows(10))
+            | beam.CombinePerKey(sum)
+            | beam.Values()
+            | beam.io.WriteToText(f"{totals.uri}/totals", shard_name_template="")
+        )
 
 
 class SmokeSpec(ComponentSpec):
@@ -70,6 +93,7 @@ def stock(channels):
         slicing_specs=[tfma.SlicingSpec(), tfma.SlicingSpec(feature_keys=["plan"])],
     )
     return [
+        Totals(),
         statistics,
         tfx.components.ExampleValidator(statistics.outputs["statistics"], channels["schema"]),
         tfx.components.ExampleValidator(channels["statistics"], channels["schema"]),

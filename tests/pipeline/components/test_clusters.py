@@ -5,13 +5,15 @@ import shutil
 
 import pytest
 
-from pipeline.components import transform
-from pipeline.components.beam_pipelines import pipeline_options
+from pipeline.components import beam_graphs, transform
+from pipeline.components.beam_pipelines import data_pipeline, pipeline_options
 from pipeline.components.shipping import ShippedTask
 from pipeline.config.deployment import Beam
+from pipeline.config.loader import load
 from pipeline.examples.runs import runs_of
 from tests.support import REPOSITORY, TINY_TASK, Project, customers, summary
 from trainer_module.dataset import Shard
+from trainer_module.errors import ConfigError
 from trainer_module.tasks.registry import parse_settings, task_class
 from trainer_module.train_settings import ACCELERATOR_VARIABLE
 from trainer_module.training.devices import detect
@@ -28,6 +30,20 @@ from trainer_module.training.devices import detect
 def test_a_switch_can_be_turned_on_and_off(given, expected):
     options = pipeline_options(Beam(options={"runner": "DataflowRunner", **given}))
     assert options.get_all_options()["use_public_ips"] is expected
+
+
+def test_options_need_a_runner_unless_they_are_for_dataflow_on_vertex(tmp_path):
+    project = Project(tmp_path, customers(10), beam={"options": {"max_num_workers": "8"}})
+    with pytest.raises(ConfigError, match=r"beam\.options: name a runner"):
+        load(project.path).require_valid()
+    config = load(project.path, ["vertex={project: p, region: r, image: i, dataflow: true}"]).config
+    assert isinstance(data_pipeline(config.beam, pieces=1).runner, beam_graphs.InlineRunner)
+
+
+def test_headraces_own_stages_are_all_translated(tmp_path, monkeypatch):
+    """One that was left to Beam would be slow on small data, and would not reach Dask."""
+    monkeypatch.setattr(beam_graphs, "FnApiRunner", None)
+    assert Project(tmp_path, customers()).run(through="Evaluator").metrics
 
 
 def test_a_task_reaches_a_worker_that_has_none_of_its_files(tmp_path):

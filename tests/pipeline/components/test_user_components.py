@@ -69,6 +69,7 @@ def test_stock_components_take_our_channels(trained):
     result = trained.run(STOCK)
     rows = len(trained.examples("test"))
     assert result.verdict in ("pushed", "unchanged")
+    assert sorted(trained.output("Totals", "totals/totals").read_text().split()) == ["1", "100"]
 
     file = trained.output("StatisticsGen_2", "statistics/Split-test/FeatureStats.pb")
     assert tfdv.load_stats_binary(str(file)).datasets[0].num_examples == rows
