@@ -1,92 +1,69 @@
-"""Conditional writes. Arrow has none, so these go through each cloud's own library."""
+"""Objects that are written only once, by which machines agree without a lock."""
 
-import os
+import time
+from http import HTTPStatus
+from io import BytesIO
 from pathlib import Path
 
-from pipeline.storage import mirror
-from pipeline.storage.stores import opened
-from trainer_module.locations import portable
+import tenacity
 
-_TIMEOUT_SECONDS = 60
+from pipeline.storage import mirror, objects, uploads
+from pipeline.storage.stores import StorageError
+from trainer_module.locations import portable
+from trainer_module.progress import watcher
+
+_MOST_CONFLICTS = 6
+_SECONDS_AFTER_A_CONFLICT = 0.2
+_SECONDS_FOR_A_RIVAL = 3
 
 
 def write_once(path: Path, content: bytes) -> bytes:
-    """Returns what the object holds: `content`, or what an earlier writer put there."""
+    """Returns what the object holds: `content`, or what another writer put there."""
     # Looking first narrows the race on a server that ignores the condition.
     if not mirror.fetch(path):
-        if create(portable(path), content):
-            return content
+        try:
+            if create(portable(path), content):
+                return content
+        except StorageError as error:
+            if error.status != HTTPStatus.NOT_IMPLEMENTED:
+                raise
+            return _write_and_read_back(path, content)
         mirror.fetch(path)
     return path.read_bytes()
 
 
 def create(url: str, content: bytes) -> bool:
     """Returns False, and writes nothing, if the object exists."""
-    scheme, _, path = url.partition("://")
-    bucket, _, key = path.partition("/")
-    return (_on_google if scheme == "gs" else _on_amazon)(bucket, key, content)
-
-
-def _on_amazon(bucket: str, key: str, content: bytes, conditional: bool = True) -> bool:
-    import boto3
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    url = f"s3://{bucket}/{key}"
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    settings = Config(
-        read_timeout=_TIMEOUT_SECONDS,
-        retries={"mode": "standard", "max_attempts": 5},
-        request_checksum_calculation="when_required",  # Not every S3 server knows the newer ones.
+    # S3 reports a conflict while another write is under way, which may yet win or fail.
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(
+            lambda error: isinstance(error, StorageError) and error.status == HTTPStatus.CONFLICT
+        ),
+        stop=tenacity.stop_after_attempt(_MOST_CONFLICTS),
+        wait=tenacity.wait_random_exponential(_SECONDS_AFTER_A_CONFLICT),
+        reraise=True,
     )
-    condition = {"IfNoneMatch": "*"} if conditional else {}
     try:
-        boto3.Session().client(
-            "s3",
-            region_name=opened(url)[0].region,
-            endpoint_url=_with_scheme(endpoint, "https") if endpoint else None,
-            config=settings,
-        ).put_object(Bucket=bucket, Key=key, Body=content, **condition)
-    except ClientError as error:
-        code = error.response["Error"].get("Code")
-        if code == "PreconditionFailed":
+        retrying(uploads.put_if_absent, url, content)
+    except StorageError as error:
+        if error.status == HTTPStatus.PRECONDITION_FAILED:
             return False
-        if code == "ConditionalRequestConflict":  # Another write was under way, and may have won.
-            return _on_amazon(bucket, key, content)
-        if code == "NotImplemented" and conditional:  # Some S3 servers know no conditions.
-            return _on_amazon(bucket, key, content, conditional=False)
-        raise _refusal(url, error) from None
-    except BotoCoreError as error:
-        raise _refusal(url, error) from None
+        raise
     return True
 
 
-def _on_google(bucket: str, key: str, content: bytes) -> bool:
-    from google.api_core.exceptions import GoogleAPIError, PreconditionFailed
-    from google.auth.credentials import AnonymousCredentials
-    from google.auth.exceptions import GoogleAuthError
-    from google.cloud.storage import Client
+def _write_and_read_back(path: Path, content: bytes) -> bytes:
+    """Fischer's lock, for an S3 server that has no conditional writes.
 
-    try:
-        if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
-            options = {"api_endpoint": _with_scheme(emulator, "http")}
-            client = Client(None, AnonymousCredentials(), client_options=options)
-        else:
-            client = Client(None)
-        blob = client.bucket(bucket).blob(key)
-        blob.upload_from_string(
-            content, "application/octet-stream", if_generation_match=0, timeout=_TIMEOUT_SECONDS
+    Each writer that finds no object writes one, and waits for the others to finish theirs. All then
+    read the last one's content, as long as no write takes longer than the wait.
+    """
+    if not objects.remote_files(path):
+        watcher().noted(
+            f"The server has no conditional writes, so {portable(path)} is read back after "
+            f"{_SECONDS_FOR_A_RIVAL} s. A slower write from another machine would go unnoticed."
         )
-    except PreconditionFailed:
-        return False
-    except (GoogleAPIError, GoogleAuthError, OSError) as error:
-        raise _refusal(f"gs://{bucket}/{key}", error) from None
-    return True
-
-
-def _with_scheme(endpoint: str, default: str) -> str:
-    return endpoint if "://" in endpoint else f"{default}://{endpoint}"
-
-
-def _refusal(url: str, error: Exception) -> mirror.StorageError:
-    return mirror.StorageError(f"Cannot use {url}: {str(error).strip().rstrip('.')}.")
+        objects.upload(BytesIO(content), path)
+    time.sleep(_SECONDS_FOR_A_RIVAL)
+    objects.download(path, stored := BytesIO())
+    return stored.getvalue()

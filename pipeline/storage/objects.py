@@ -1,6 +1,5 @@
 """Lists, reads, writes and deletes single objects, each named by its path in the mirror."""
 
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,21 +9,14 @@ from typing import BinaryIO
 import tenacity
 from pyarrow import fs
 
-from pipeline.storage import stores
-from trainer_module.errors import HeadraceError
+from pipeline.storage import stores, uploads
+from pipeline.storage.stores import StorageError
 from trainer_module.locations import url_of
 from trainer_module.progress import watcher
 
 SECONDS_BETWEEN_TRIES = 2
 
 _BYTES_A_READ = 2**23
-_HOPELESS = re.compile(
-    "ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS|SIGNATURE|PERMISSION|UNAUTH|NOT_FOUND"
-)
-
-
-class StorageError(HeadraceError):
-    """An object store cannot be reached, or refuses."""
 
 
 def remote_files(path: Path) -> dict[Path, str]:
@@ -67,8 +59,7 @@ def download(file: Path, target: BinaryIO) -> None:
 
 
 def upload(source: BinaryIO, file: Path) -> None:
-    with _opened(file) as (system, key), system.open_output_stream(key, compression=None) as target:
-        shutil.copyfileobj(source, target, _BYTES_A_READ)
+    uploads.put(url_of(file) or "", source)
 
 
 def delete(file: Path) -> None:
@@ -88,7 +79,7 @@ def wait_out_outage(action: Callable[[], None], path: Path, patience: float) -> 
     """Repeats the action for up to `patience` seconds, unless the store refuses it."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(
-            lambda error: isinstance(error, StorageError) and not _HOPELESS.search(str(error))
+            lambda error: isinstance(error, StorageError) and not error.is_refusal
         ),
         stop=tenacity.stop_after_delay(patience),
         wait=tenacity.wait_fixed(SECONDS_BETWEEN_TRIES),
@@ -104,4 +95,4 @@ def _opened(path: Path) -> Iterator[tuple[fs.FileSystem, str]]:
     try:
         yield stores.opened(url)
     except OSError as error:
-        raise StorageError(f"Cannot use {url}: {str(error).strip().rstrip('.')}.") from None
+        raise StorageError.of(url, error) from None

@@ -188,8 +188,13 @@ def test_cloud_storage_is_given_the_condition_which_its_emulator_ignores(environ
     assert "ifGenerationMatch=0" in requests[0].path
 
 
-def test_a_conflict_is_tried_again_and_a_server_without_conditions_is_used(s3, monkeypatch):
-    with answering(409, 412, 501, 200) as (address, requests):
+def test_a_conflict_is_tried_again_a_few_times_and_always_with_the_condition(s3, monkeypatch):
+    monkeypatch.setattr(conditional, "_SECONDS_AFTER_A_CONFLICT", 0)
+    with answering(409, 412, 501, *[409] * 100) as (address, requests):
         monkeypatch.setenv("AWS_ENDPOINT_URL", address)
-        assert [conditional.create("s3://bucket/one", b"mine") for _ in range(2)] == [False, True]
-    assert [request.headers["If-None-Match"] for request in requests] == ["*", "*", "*", None]
+        assert not conditional.create("s3://bucket/one", b"mine")
+        for status in (501, 409):
+            with pytest.raises(mirror.StorageError, match="s3://bucket/one") as raised:
+                conditional.create("s3://bucket/one", b"mine")
+            assert raised.value.status == status
+    assert [request.headers["If-None-Match"] for request in requests] == ["*"] * 9

@@ -195,3 +195,31 @@ def test_two_writes_of_one_size_within_a_second_are_told_apart(request, server, 
     assert revisions[0] == ""
     assert len(set(revisions)) == 3
     assert not revisions[2].endswith("None")
+
+
+class Unreadable(io.BytesIO):
+    """Fails after 20 MB, when the first parts of its upload have been stored."""
+
+    def read(self, size=-1):
+        if self.tell() > 20e6:
+            raise OSError("Input/output error")
+        return super().read(size)
+
+
+@pytest.mark.parametrize(("server", "scheme"), [("s3", "s3"), ("gcs", "gs")])
+def test_an_upload_that_fails_halfway_leaves_the_earlier_object(request, server, scheme):
+    request.getfixturevalue(server)
+    file, content = resolved(f"{scheme}://bucket/large"), np.random.default_rng(0).bytes(30_000_000)
+    objects.upload(io.BytesIO(content), file)
+    with pytest.raises(objects.StorageError, match="Input/output error"):
+        objects.upload(Unreadable(bytes(len(content))), file)
+    objects.download(file, stored := io.BytesIO())
+    is_unchanged = stored.getvalue() == content
+    assert is_unchanged
+
+
+def test_an_upload_that_is_refused_is_not_waited_for(s3, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(objects.StorageError) as raised:
+        objects.upload(io.BytesIO(b"content"), resolved("s3://bucket/refused"))
+    assert raised.value.is_refusal

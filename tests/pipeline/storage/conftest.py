@@ -1,7 +1,7 @@
 import pytest
 from pyarrow import fs
 
-from pipeline.storage import objects, stores
+from pipeline.storage import objects, stores, uploads
 from trainer_module.locations import resolved
 
 
@@ -16,7 +16,15 @@ class Bucket:
     def opened(self, url):
         if self.is_down:
             raise OSError("Couldn't connect to server")
-        return _Folder(self.path.parent), url.partition("://")[2]
+        system = fs.SubTreeFileSystem(str(self.path.parent), fs.LocalFileSystem())
+        return system, url.partition("://")[2]
+
+    def put(self, url, source):
+        if self.is_down:
+            raise stores.StorageError.of(url, OSError("Couldn't connect to server"))
+        file = self.path.parent / url.partition("://")[2]
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(source.read())
 
     def on(self, machine, key):
         """The key's path in this machine's mirror."""
@@ -28,19 +36,11 @@ class Bucket:
         return sorted(file.relative_to(self.path / prefix).as_posix() for file in files)
 
 
-class _Folder(fs.SubTreeFileSystem):
-    def __init__(self, folder):
-        super().__init__(str(folder), fs.LocalFileSystem())
-
-    def open_output_stream(self, key, **options):
-        self.create_dir(key.rpartition("/")[0])  # A store needs no folders.
-        return super().open_output_stream(key, **options)
-
-
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
     bucket = Bucket(tmp_path, monkeypatch)
     bucket.path.mkdir(parents=True)
     monkeypatch.setattr(stores, "opened", bucket.opened)
+    monkeypatch.setattr(uploads, "put", bucket.put)
     monkeypatch.setattr(objects, "SECONDS_BETWEEN_TRIES", 0.02)
     return bucket
