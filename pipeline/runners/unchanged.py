@@ -4,6 +4,8 @@ Importing them takes several times as long as finding that every stage is cached
 module cannot be sure of goes the long way.
 """
 
+import os
+
 from pipeline.checks import Checked
 from pipeline.code_digests import all_code, task_code
 from pipeline.lineage.archive import archive, packages
@@ -30,7 +32,7 @@ class Shortcut:
         self._memo = DigestMemo(self._root.digest_memo)
         is_simple = checked.survey.layout.needs.kind == "table" and options == RunOptions()
         has_more_inputs = config.data.query or config.components or config.train.init_from
-        is_remote = url_of(config.root) or config.train.device == "multi_worker"
+        is_remote = url_of(config.root) or os.environ.get("TF_CONFIG")
         self._recipe = (
             self._recipe_now() if is_simple and not (has_more_inputs or is_remote) else ""
         )

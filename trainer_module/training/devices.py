@@ -90,7 +90,7 @@ def connect(settings: TrainSettings) -> Devices:
         kind: str = settings.device
         if kind != "cpu":
             cuda.load_libraries()
-        if kind == "auto":
+        if kind == "auto" or _worker_count(os.environ) > 1:  # Alone, each would be a chief.
             kind = detect(
                 os.environ, lambda: bool(settings.gpus or tf.config.list_physical_devices("GPU"))
             )
@@ -116,9 +116,13 @@ def detect(environment: Mapping[str, str], has_gpu: Callable[[], bool]) -> str:
     return "gpu" if has_gpu() else "cpu"
 
 
-def _cpu(settings: TrainSettings) -> Devices:
+def _hide_gpus() -> None:
     if tf.config.get_visible_devices("GPU"):
         tf.config.set_visible_devices([], "GPU")
+
+
+def _cpu(settings: TrainSettings) -> Devices:
+    _hide_gpus()
     if settings.cpu_replicas == 1:
         return Devices(tf.distribute.get_strategy(), "CPU")
     (cpu,) = tf.config.list_physical_devices("CPU")
@@ -148,7 +152,13 @@ def _tpu(settings: TrainSettings) -> Devices:
 def _multi_worker(settings: TrainSettings) -> Devices:
     if not (workers := _worker_count(os.environ)):
         raise SettingError("train.device", "multi_worker needs a cluster in $TF_CONFIG.")
-    if not _choose_gpus(settings) and os.environ.get(ACCELERATOR_VARIABLE) == "gpu":
+    if settings.device == "tpu":
+        problem = f"one process drives a TPU, and $TF_CONFIG names {workers} workers."
+        raise SettingError("train.device", f"{problem} Start one, without $TF_CONFIG.")
+    needs_gpu = "gpu" in (settings.device, os.environ.get(ACCELERATOR_VARIABLE))
+    if settings.device == "cpu":
+        _hide_gpus()
+    elif not _choose_gpus(settings) and needs_gpu:
         raise _no_gpu()
     return Devices(tf.distribute.MultiWorkerMirroredStrategy(), counted(workers, "worker"), workers)
 

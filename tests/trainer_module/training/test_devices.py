@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from trainer_module.errors import SettingError
 from trainer_module.train_settings import Tpu, TrainSettings
-from trainer_module.training import tpu
+from trainer_module.training import devices, tpu
 from trainer_module.training.devices import connect, detect
 
 TWO_WORKERS = json.dumps({"cluster": {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"]}})
@@ -57,3 +57,24 @@ def test_the_config_comes_before_the_tpu_variables():
     assert tpu.target_of(Tpu(), environment) == ("theirs", "z", "p")
     assert tpu.target_of(Tpu(name="ours", zone="y"), environment) == ("ours", "y", "p")
     assert tpu.target_of(Tpu(name="grpc://127.0.0.1:8470"), {}).name == "grpc://127.0.0.1:8470"
+
+
+@pytest.mark.parametrize(
+    ("device", "message"), [("gpu", "sees no GPU"), ("tpu", "names 2 workers")]
+)
+def test_a_cluster_keeps_to_the_device_that_is_asked_for(device, message, monkeypatch):
+    if tf.config.list_physical_devices("GPU"):
+        pytest.skip("This machine has a GPU.")
+    monkeypatch.setenv("TF_CONFIG", TWO_WORKERS)
+    with pytest.raises(SettingError, match=message):
+        connect(TrainSettings(device=device))
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_naming_a_device_does_not_leave_the_cluster(device, monkeypatch):
+    """With stand-ins for a GPU and the strategy. Real workers are in `test_processes`."""
+    monkeypatch.setenv("TF_CONFIG", TWO_WORKERS)
+    monkeypatch.setattr(devices, "_connected", {})
+    monkeypatch.setattr(devices, "_choose_gpus", lambda _: 1)
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", tf.distribute.get_strategy)
+    assert connect(TrainSettings(device=device)).workers == 2

@@ -129,7 +129,7 @@ def test_two_workers_share_each_batch_agree_and_export_once(one_device):
                 "run",
                 "--json",
                 "--set",
-                "train.device=multi_worker",
+                "train.device=cpu",
                 "--set",
                 "gate.floors.hits=0.7",
                 env=env,
