@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urls
 from ml_metadata.proto.metadata_store_pb2 import ConnectionConfig
 
 from pipeline.config.deployment import PASSWORD_VARIABLE
-from pipeline.metadata import tls_relay
+from pipeline.metadata import postgresql_values, tls_relay
 from pipeline.records.root import Root
 from trainer_module.errors import ConfigError, HeadraceError
 
@@ -39,6 +39,8 @@ def connection_config(root: Root) -> ConnectionConfig:
         tls = (
             {"ca": query["ssl_ca"], "verify_server_cert": is_strict} if "ssl_ca" in query else None
         )
+        # ML Metadata pastes the name into its statements.
+        name = name if re.fullmatch(r"\w+", name) else f"`{name.replace('`', '``')}`"
         address = {"port": _port(url), "database": name, "ssl_options": tls}
         return ConnectionConfig(mysql={**login, **address, "password": password})
     if query.get("sslmode") in tls_relay.MODES:
@@ -49,8 +51,23 @@ def connection_config(root: Root) -> ConnectionConfig:
     # ML Metadata pastes each value into libpq's connection string as it is, so they are quoted. It
     # has no field for a timeout, so those options follow the port.
     port = " ".join([str(_port(url)), *(f"{k}={v}" for k, v in _POSTGRESQL_DEFAULTS.items())])
-    quoted = {key: _quoted(v) for key, v in {**login, "password": password}.items() if v}
-    return ConnectionConfig(postgresql={**quoted, "port": port, "dbname": name})
+    given = {**login, "password": password, "dbname": name}
+    quoted = {key: _quoted(value) for key, value in given.items() if value}
+    postgresql_values.install()
+    # ML Metadata would log in to the database `postgres` each time, and not quote the new name.
+    return ConnectionConfig(postgresql={**quoted, "port": port, "skip_db_creation": True})
+
+
+def create_database(database: str) -> None:
+    """Creates a PostgreSQL database that is absent. On MySQL, ML Metadata does that itself."""
+    url = urlsplit(database)
+    if url.scheme == "mysql" or not _is_absent(url):
+        return
+    name = unquote(url.path.strip("/")).replace('"', '""')
+    problem = _libpq_error(url._replace(path="/postgres"), f'create database "{name}"')
+    if problem and _is_absent(url):  # Another run may have created it meanwhile.
+        advice = "Create it, or let this user create databases."
+        raise _told(f"The database of {database} is absent, and cannot be created", problem, advice)
 
 
 def require_reachable(database: str) -> None:
@@ -91,20 +108,32 @@ def refusal(database: str, error: Exception) -> HeadraceError:
     if url.scheme == "mysql":
         advice += " ML Metadata can only log in as a user with mysql_native_password."
         return ConfigError(f"{start}. {advice}")
-    cause = _without_password(_libpq_reason(url) or str(error)).strip().partition("\n")[0]
+    # ML Metadata drops the reason, so another client asks again.
+    return _told(start, _libpq_error(url) or str(error), advice)
+
+
+def _told(start: str, problem: str, advice: str) -> HeadraceError:
+    cause = _without_password(problem).strip().partition("\n")[0]
     if _WILL_PASS.search(cause):
         return HeadraceError(f"{start}: {cause}")
     return ConfigError(f"{start}: {cause}. {advice}")
 
 
-def _libpq_reason(url: SplitResult) -> str:
-    """ML Metadata drops it, so another client asks again, for the database that it opens first."""
+def _is_absent(url: SplitResult) -> bool:
+    return bool(re.search(r'database ".*" does not exist', _libpq_error(url)))
+
+
+def _libpq_error(url: SplitResult, statement: str | None = None) -> str:
+    """Logs in, and runs the statement if there is one. Returns what went wrong, if anything."""
     from adbc_driver_postgresql import dbapi
 
     given = _POSTGRESQL_DEFAULTS | dict(parse_qsl(url.query))
     query = urlencode(given | {"password": os.environ.get(PASSWORD_VARIABLE, "")}, quote_via=quote)
     try:
-        dbapi.connect(url._replace(path="/postgres", query=query).geturl()).close()
+        with dbapi.connect(url._replace(query=query).geturl(), autocommit=True) as connection:
+            if statement:
+                with connection.cursor() as cursor:
+                    cursor.execute(statement)
     except dbapi.Error as error:
         return str(error).partition("Failed to connect: ")[2] or str(error)
     return ""

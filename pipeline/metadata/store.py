@@ -4,7 +4,6 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-import ml_metadata
 from ml_metadata.proto.metadata_store_pb2 import (
     Artifact,
     ArtifactType,
@@ -15,12 +14,9 @@ from ml_metadata.proto.metadata_store_pb2 import (
     Value,
 )
 
-from pipeline.metadata.connection import connection_config, refusal, require_reachable
+from pipeline.metadata.opening import open_store
 from pipeline.records.root import Root
-from pipeline.records.root_format import foreign_file_error
 from pipeline.records.stages import StageRun, prefix_in
-from pipeline.storage import metadata_file
-from trainer_module.errors import ConfigError
 from trainer_module.locations import portable, resolved
 
 _UNFINISHED = {Execution.FAILED: "failed", Execution.CANCELED: "interrupted"}
@@ -31,17 +27,7 @@ _MARK = "headrace_mark"
 class Store:
     def __init__(self, root: Root) -> None:
         self._root = root
-        if not root.database and metadata_file.is_foreign(root.metadata):
-            raise foreign_file_error(root.metadata)  # ML Metadata would add its tables to it.
-        if root.database:
-            require_reachable(root.database)
-        try:
-            self._store = ml_metadata.MetadataStore(connection_config(root))
-        except RuntimeError as error:
-            if root.database:
-                raise refusal(root.database, error) from None
-            cause = str(error).strip().partition("\n")[0]
-            raise ConfigError(f"Cannot open the metadata at {root.metadata}: {cause}") from None
+        self._store = open_store(root)
 
     def run_ids(self) -> list[str]:
         """Oldest first."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pipeline import checks
 from pipeline.config.loader import LoadedConfig, load_json
 from pipeline.config.placement import cluster_problems, vertex_problems
+from pipeline.metadata.opening import open_store
 from pipeline.outputs import safe_output, writing_output
 from pipeline.records.root import Root
 from pipeline.records.stages import RunOptions
@@ -63,5 +64,7 @@ def tfx_pipeline(loaded: LoadedConfig, resume: bool, accept_data: bool) -> "Pipe
     from pipeline.components.dag import build_pipeline
 
     with root.locked():  # This makes the folder, in which the runner opens ML Metadata.
+        if root.database:
+            open_store(root)  # And this creates the database.
         options = RunOptions(orchestrator="tfx", resume=resume, accept_data=accept_data)
         return build_pipeline(config, checked.planned(options))

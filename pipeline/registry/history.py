@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import ml_metadata
 from ml_metadata.proto.metadata_store_pb2 import Event
 
-from pipeline.metadata.connection import connection_config
+from pipeline.metadata.opening import open_store
 from pipeline.metadata.runs import Run, all_runs
 from pipeline.records.root import Root
 from pipeline.registry.receipts import Receipt
@@ -59,7 +58,7 @@ def _pushes(runs: dict[str, Run]) -> Iterator[_Release]:
 def _releases_by_hand(root: Root) -> Iterator[_Release]:
     if not root.has_metadata:
         return
-    store = ml_metadata.MetadataStore(connection_config(root))
+    store = open_store(root)
     for action in ("promoted", "rollback"):
         for execution in store.get_executions_by_type(f"headrace.{action}"):
             events = store.get_events_by_execution_ids([execution.id])

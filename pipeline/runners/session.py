@@ -53,7 +53,7 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
     """As one task of Airflow. Returns the stage's verdict. The caller holds the root's lock."""
     root = Root.of(config)
     fetch_log(root.logs / f"{run}.log")  # The run's earlier tasks may have had other workers.
-    store = Store(root)
+    earlier = Store(root).stages(run)  # No connection is kept: a server may end an idle one.
     with _imports_for(config):
         if name == "Trainer":
             from trainer_module.training.devices import connect
@@ -64,14 +64,14 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
         from pipeline.runners.nodes import compile_for_run, launch
 
     # The compiled DAG decides whether there is a refit.
-    refit = "Refitter" in (name, *store.stages(run)) if name in ("Refitter", "Pusher") else None
+    refit = "Refitter" in (name, *earlier) if name in ("Refitter", "Pusher") else None
     pipeline = build_pipeline(config, RunOptions(orchestrator="airflow", refit=refit))
     if not root.archive(run).exists() and name == "LiveModel":
         archive(config, run)
     fetch(root.archive(run))
-    with _ending(root, Registry.of(config), run, reports="Pusher" in (name, *store.stages(run))):
+    with _ending(root, Registry.of(config), run, reports="Pusher" in (name, *earlier)):
         launch(compile_for_run(pipeline, run), name, root)
-    stage = store.stages(run).get(name)
+    stage = Store(root).stages(run).get(name)
     return stage.verdict if stage else ""
 
 

@@ -62,6 +62,7 @@ def test_a_run_is_recorded_over_tls(tmp_path, monkeypatch):
 def test_a_server_without_tls_is_refused_if_tls_was_asked_for(tmp_path):
     certificate, _ = certificate_in(tmp_path)
     with mariadb(tmp_path, "--skip-ssl") as url:
-        assert store_at(tmp_path, url).run_ids() == []
+        for name in ("lineage", "ml-lineage", "ml-lineage"):
+            assert store_at(tmp_path, url.replace("lineage", name)).run_ids() == []
         with pytest.raises(ConfigError, match="over TLS"):
             store_at(tmp_path, f"{url}?ssl_ca={certificate}")

@@ -1,13 +1,21 @@
 import json
 import shutil
 from contextlib import closing
+from hashlib import sha256
 from urllib.parse import quote
 
 import pyarrow as pa
 import pytest
+from ml_metadata.proto.metadata_store_pb2 import STRING, Artifact, ArtifactType
 
 from pipeline.config.database import DATA_PASSWORD_VARIABLE
 from pipeline.config.deployment import PASSWORD_VARIABLE
+from pipeline.config.loader import load
+from pipeline.metadata.opening import open_store
+from pipeline.metadata.store import Store
+from pipeline.records.root import Root
+from pipeline.runners.nodes import launch
+from pipeline.runners.session import run_one_stage
 from pipeline.sql.databases import connect
 from pipeline.sql.queries import run_query
 from tests.pipeline.sql.test_queries import rows_of
@@ -38,6 +46,10 @@ def shop(port):
     return f"postgresql://ml@127.0.0.1:{port}/postgres"
 
 
+def root_at(folder, url):
+    return Root.of(load(Project(folder, customers(), metadata=url).path, ()).require_valid())
+
+
 def files_with_the_password(folder):
     return [path for path in folder.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
@@ -56,6 +68,78 @@ def test_two_pipelines_share_a_server_and_no_file_has_its_password(url, tmp_path
     assert project.command("compile", "--to", "airflow", "-o", "dag.py").returncode == 0
     assert not project.root.metadata.exists()
     assert not files_with_the_password(tmp_path)
+
+
+def test_sixty_spans_of_a_query_of_two_lines_are_tuned_and_rolled_back(url, shop, tmp_path):
+    query = r"""select spend, regexp_replace(plan, '\s+', '') as "the plan", churn
+        from people where (abs(spend) * 10000)::int % 60 + 1 = {SPAN}"""
+    data = {"database": shop, "query": query, "spans": "select generate_series(1, 60)"}
+    data["label"] = "churn"
+    project = Project(tmp_path, name="spans", data=data, metadata=url, tune={"trials": 2})
+    assert project.run().verdict == "pushed"
+    stages = Store(project.last_root).stages(project.last.run)
+    assert stages["Tuner"].status == "ran"
+    assert stages["Pusher"].config["data"]["query"] == query
+    assert len(stages["ExampleGen"].record.model_dump_json()) > 2704
+    assert project.run().verdict == "unchanged"
+    assert project.run("tune=null", "train.seed=1", "gate.tolerance=0.2").verdict == "pushed"
+    assert project.command("rollback").returncode == 0
+    lineage = project.command("lineage", "--json").stdout
+    assert json.dumps(query) in lineage
+    assert "Tuner" in lineage
+
+
+def test_any_text_is_kept_and_plain_properties_stay_plain(url, port, tmp_path):
+    store = open_store(root_at(tmp_path, url))
+    long = "".join(sha256(bytes([n])).hexdigest() for n in range(200))
+    texts = {"path": "C:\\new'; --", "long": long, "limit": long[:2595], "nul": "a\0b", "ok": "é"}
+    kind = store.put_artifact_type(ArtifactType(name="Texts", properties={"typed": STRING}))
+    artifact = Artifact(type_id=kind, uri="/a\\b", properties={"typed": {"string_value": "\\d"}})
+    artifact.custom_properties["struct"].struct_value["long"] = long
+    for values in (list(texts.values()), list(texts.values())[::-1], list(texts.values())):
+        for name, text in zip(texts, values, strict=True):
+            artifact.custom_properties[name].string_value = text
+        (artifact.id,) = store.put_artifacts([artifact])
+        (found,) = store.get_artifacts_by_uri("/a\\b")
+        assert dict(found.custom_properties) == dict(artifact.custom_properties)
+        assert (found.uri, found.properties["typed"].string_value) == ("/a\\b", "\\d")
+    with cursor_on(port, "lineage") as cursor:
+        cursor.execute("select string_value from artifactproperty where name = 'ok'")
+        assert cursor.fetchall() == [("é",)]
+
+
+@pytest.mark.parametrize("name", ["ml-lineage", "Lineage", "our%20'runs%22"])
+def test_the_database_may_have_any_name(port, tmp_path, name):
+    root = root_at(tmp_path, f"postgresql://ml@127.0.0.1:{port}/{name}")
+    for _ in ("created", "opened"):
+        assert Store(root).run_ids() == []
+    with cursor_on(port, name) as cursor:
+        cursor.execute("select count(*) from mlmdenv")
+
+
+def test_a_user_needs_only_their_own_database(port, tmp_path):
+    with cursor_on(port) as cursor:
+        cursor.execute(f"create user team password $${PASSWORD}$$")
+        cursor.execute("create database team owner team")
+        cursor.execute("revoke connect on database postgres from public")
+    assert Store(root_at(tmp_path, f"postgresql://team@127.0.0.1:{port}/team")).run_ids() == []
+    with pytest.raises(ConfigError, match="is absent, and cannot be created"):
+        Store(root_at(tmp_path, f"postgresql://team@127.0.0.1:{port}/other"))
+
+
+def test_a_stage_outlives_the_servers_idle_connections(url, port, tmp_path, monkeypatch):
+    def launch_and_end_connections(*arguments):
+        launch(*arguments)
+        with cursor_on(port) as cursor:
+            others = "pg_stat_activity where datname = 'lineage'"
+            cursor.execute(f"select pg_terminate_backend(pid, 5000) from {others}")
+            cursor.fetchall()
+
+    monkeypatch.setattr("pipeline.runners.nodes.launch", launch_and_end_connections)
+    config = Project(tmp_path, customers(), name="idle", metadata=url).check().config
+    with Root.of(config).locked():
+        run_one_stage(config, "daily", "LiveModel")
+    assert list(Store(Root.of(config)).stages("daily")) == ["LiveModel"]
 
 
 def test_a_wrong_or_misplaced_password_is_named_and_not_repeated(url, tmp_path):
