@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,9 @@ from trainer_module.training.job import Job
 from trainer_module.training.setup import Setup
 
 _RANDOM_TRIALS = 5
+_TREES = 0
+"""The step of the trees' score in a trial's course. The network's validations follow it."""
+_WARM_UP_STEPS = 5  # The network's first validations say more of its rate than of its worth.
 
 
 class _OutOfTimeError(Exception):
@@ -48,18 +51,31 @@ class Search:
         scored = [trial for trial in self.trials if trial.score is not None]
         return max(scored, key=lambda trial: self.sign * (trial.score or 0), default=self.trials[0])
 
+    def is_poor(self, course: Mapping[int, float]) -> bool:
+        """Whether to prune a trial with these scores so far, by step. Higher is better.
+
+        Optuna judges a trial by its best step, so the trees' score must not stand among the
+        network's. A trial with the best trees so far goes on, because it may win without a network.
+        """
+        if network := {step: score for step, score in course.items() if step != _TREES}:
+            trees = (trial.course.get(_TREES, -math.inf) for trial in self.trials)
+            has_best_trees = course.get(_TREES, -math.inf) > max(trees, default=-math.inf)
+            if has_best_trees or max(network) < _WARM_UP_STEPS:
+                return False
+        watched = self._study(len(self.trials)).ask()
+        for step, score in (network or course).items():
+            watched.report(score, step)
+        return watched.should_prune()
+
     def run(self, trial: Trial, job: Job, seconds_left: float) -> Trial:
         """Only the train and eval splits are read."""
         started, course = time.monotonic(), dict[int, float]()
-        watched = self._study(trial.number).ask()
 
         def on_score(step: int, score: float) -> None:
             course.setdefault(step, score)
             if trial.number and time.monotonic() - started > seconds_left:
                 raise _OutOfTimeError
-            watched.report(score, step)
-            # The network's first validations say more of its rate than of its worth.
-            if not 1 <= step <= 4 and watched.should_prune():
+            if self.is_poor(course):
                 raise optuna.TrialPruned
 
         ending: dict[str, Any]
