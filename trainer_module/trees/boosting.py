@@ -15,6 +15,8 @@ TWEEDIE_POWER = 1.5
 _MOST_TREES = 6_000  # Of one model, which grows a tree for each class in every round.
 _CATBOOST_LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "l2": "RMSE"}
 _MOST_CATBOOST_CLASSES = 12
+_EXPONENTIAL = ("poisson", "tweedie")
+_ROUNDS_WITHOUT_STOPPING = 100
 _ONE_CATBOOST_AT_A_TIME = threading.Lock()  # Its global state crashes a process otherwise.
 
 
@@ -62,14 +64,34 @@ class Boosting:
     def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Fit:
         """With `held_out` it stops early. Without, it needs `rounds`."""
         most = min(self.settings.rounds, max(_MOST_TREES // self.goal.width, 20))
+        if held_out and not _stops_on(held_out):
+            most = min(most, _ROUNDS_WITHOUT_STOPPING)
+        if not self._can_learn_from(train):
+            train = self._for_a_constant(train, held_out)
         # CatBoost refuses features or a target that never vary, and classes that are absent.
-        is_plain = len(np.unique(train.target)) >= max(self.goal.width, 2) and _varies(
-            train.features
-        )
+        targets = np.unique(train.target[train.weights > 0])
+        is_plain = len(targets) >= max(self.goal.width, 2) and _varies(train.features)
         if self.booster == "catboost" and is_plain:
             with _ONE_CATBOOST_AT_A_TIME:
                 return self._catboost(train, held_out, rounds or most)
         return self._lightgbm(train, held_out, rounds or most)
+
+    def _can_learn_from(self, rows: Rows) -> bool:
+        """The libraries refuse rows without weight, and zeros whose mean needs a logarithm."""
+        targets = rows.target[rows.weights > 0]
+        return bool(targets.any() if self.goal.objective in _EXPONENTIAL else targets.size)
+
+    def _for_a_constant(self, train: Rows, held_out: Rows | None) -> Rows:
+        """Rows from which the trees learn only a constant, which suits the held-out rows too.
+
+        A fold with only zeros must not predict zero: the folds' logarithms are averaged.
+        """
+        rows = Rows(*map(np.concatenate, zip(train, held_out, strict=True))) if held_out else train
+        if not rows.weights.any():
+            rows = rows._replace(weights=np.ones_like(rows.weights))
+        if not self._can_learn_from(rows):  # Such a target is the label divided by its mean.
+            rows = rows._replace(target=np.ones_like(rows.target))
+        return rows._replace(features=np.zeros_like(rows.features))
 
     @property
     def _rate(self) -> float:
@@ -111,11 +133,11 @@ class Boosting:
             "num_threads": self.threads,
             "deterministic": True,
             "force_col_wise": True,
-            "early_stopping_round": 40 if held_out else 0,
+            "early_stopping_round": 40 if _stops_on(held_out) else 0,
             "verbosity": -1,
         }
         sets = [
-            lightgbm.Dataset(r.features, r.target, weight=r.weights) for r in (train, held_out) if r
+            lightgbm.Dataset(r.features, r.target, weight=r.weights) for r in _used(train, held_out)
         ]
         model = lightgbm.train(parameters, sets[0], rounds, valid_sets=sets[1:])
         scores = held_out and model.predict(
@@ -143,12 +165,14 @@ class Boosting:
             }
         )
         sets = [
-            catboost.Pool(r.features, r.target, weight=r.weights) for r in (train, held_out) if r
+            catboost.Pool(r.features, r.target, weight=r.weights) for r in _used(train, held_out)
         ]
         model.fit(
-            sets[0], eval_set=sets[1:] or None, early_stopping_rounds=50 if held_out else None
+            sets[0], eval_set=sets[1:] or None, early_stopping_rounds=50 if sets[1:] else None
         )
-        scores = held_out and model.predict(sets[1], "RawFormulaVal", thread_count=self.threads)
+        scores = held_out and model.predict(
+            held_out.features, "RawFormulaVal", thread_count=self.threads
+        )
         forest = ObliviousTrees.of_catboost(model, self.goal.output)
         return Fit(forest, model.tree_count_, self._shaped(scores))
 
@@ -156,6 +180,15 @@ class Boosting:
         return np.reshape([] if scores is None else scores, (-1, self.goal.width)).astype(
             np.float32
         )
+
+
+def _stops_on(held_out: Rows | None) -> bool:
+    """Rows without weight have no loss by which to stop."""
+    return bool(held_out and held_out.weights.any())
+
+
+def _used(train: Rows, held_out: Rows | None) -> list[Rows]:
+    return [train, held_out] if held_out and _stops_on(held_out) else [train]
 
 
 def _varies(features: np.ndarray) -> bool:
