@@ -18,7 +18,7 @@ from pipeline.storage import mirror
 from pipeline.storage.conditional import write_once
 from trainer_module import atomic
 from trainer_module.errors import HeadraceError
-from trainer_module.locations import url_of
+from trainer_module.locations import portable
 from trainer_module.model_files import EXTRAS
 from trainer_module.progress import watcher
 
@@ -29,6 +29,7 @@ SECONDS_OF_GRACE = 30.0
 
 SERVING_CONFIG = "headrace-models.config"
 
+_LOCAL_MODELS = "/models"  # Where TF Serving's own image looks for them.
 _CLAIMS = ".claims"
 _VOID, _DONE = b"void", b"done"
 _PARTS_OF_A_VERSION = {"assets", "variables", "fingerprint.pb", str(EXTRAS)}
@@ -63,8 +64,13 @@ def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]
 
 
 def announce(version: Path, name: str) -> None:
-    """TF Serving takes a folder that is half uploaded for a version, unless it is told which."""
-    model = f"name: {json.dumps(name)} base_path: {json.dumps(url_of(version.parent))}"
+    """TF Serving takes a folder that is half uploaded for a version, unless it is told which.
+
+    It reads `gs://` but not `s3://`, so for S3 the file names the place of a local copy.
+    """
+    url = portable(version.parent)
+    folder = url if url.startswith("gs://") else f"{_LOCAL_MODELS}/{name}"
+    model = f"name: {json.dumps(name)} base_path: {json.dumps(folder)}"
     policy = f"model_version_policy {{ specific {{ versions: {version.name} }} }}"
     config = f'model_config_list {{ config {{ {model} model_platform: "tensorflow" {policy} }} }}\n'
     _overwrite(version.with_name(SERVING_CONFIG), config.encode())

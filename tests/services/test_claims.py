@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from google.protobuf import text_format
 from pyarrow import fs
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from pipeline.records.root import Root
 from pipeline.registry import claims
@@ -198,3 +200,11 @@ def test_a_conflict_is_tried_again_a_few_times_and_always_with_the_condition(s3,
                 conditional.create("s3://bucket/one", b"mine")
             assert raised.value.status == status
     assert [request.headers["If-None-Match"] for request in requests] == ["*"] * 9
+
+
+def test_tf_serving_is_sent_only_where_it_can_read(bucket):
+    claims.announce(bucket.registry("first").folder / "1", "taxi")
+    with bucket.files.open_input_stream(f"{bucket.key}/serving/{claims.SERVING_CONFIG}") as stored:
+        (served,) = text_format.Parse(stored.read(), ModelServerConfig()).model_config_list.config
+    paths = {"gcs": f"gs://{bucket.key}/serving", "s3": "/models/taxi"}
+    assert served.base_path == paths[bucket.files.type_name]
