@@ -20,8 +20,10 @@ from pipeline.storage.digests import value_digest
 from pipeline.trainings.jobs import fetch_inputs, job_for
 from pipeline.trainings.search_space import space_of, with_values
 from pipeline.trainings.trials import TRIAL_FILE, Trial, write_best
+from pipeline.vertex.custom_jobs import json_argument, run_custom_job, worker_pools
 from trainer_module.dataset import Dataset
 from trainer_module.errors import counted
+from trainer_module.locations import portable
 from trainer_module.progress import watcher
 from trainer_module.tasks.registry import create_task
 from trainer_module.training.job import Job
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from pipeline.trainings.search import Search
 
 _TRIALS_AT_ONCE_ON_A_CLUSTER = 4
+_JOB_MODULE = "pipeline.components.tuning_job"
 
 
 class Tuner(CachedStage):
@@ -47,31 +50,14 @@ class Tuner(CachedStage):
         }
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
-        from pipeline.trainings.search import Search  # Only a search pays for importing Optuna.
-
-        config, tune = self.config, self.config.tune
-        assert tune
-        scorecard = create_task(
-            config.task, Dataset.of_examples(self.paths["examples"])
-        ).scorecard()
-        metric = config.gate.metric or scorecard.names[0]
-        sign = -1 if metric in scorecard.lower_is_better else 1
-        search = Search(space_of(config), metric, sign, config.train.seed, [])
+        assert self.config.tune
         recipe = {k: v for k, v in self.key.items() if k not in ("tune.trials", "tune.minutes")}
-        folders = [self.root.parts / value_digest([recipe, n]) for n in range(tune.trials)]
-        left = 60 * (tune.minutes or math.inf)
-        while left > 0 and (first := len(search.trials)) < tune.trials:
-            size = _TRIALS_AT_ONCE_ON_A_CLUSTER if config.beam.runner and first else 1
-            batch = dict(list(enumerate(folders))[first : first + size])
-            self._run_lacking(search, batch, left)
-            ended = [Trial.read(folder / TRIAL_FILE) for folder in batch.values()]
-            search = replace(search, trials=[*search.trials, *ended])
-            left -= max(trial.seconds for trial in ended)
-            done = len(search.trials)
-            watcher().advanced(
-                done, tune.trials, f"trial {done}, best {search.best().score or 0:.4g}"
-            )
-
+        count = self.config.tune.trials
+        folders = [self.root.parts / value_digest([recipe, n]) for n in range(count)]
+        if self._has_own_machine:
+            self._search_in_custom_job(folders)
+        search = self.search(folders, only_read=self._has_own_machine)
+        metric = search.metric
         best, own = search.best(), search.trials[0]
         write_best(outputs["best_hyperparameters"], best.values)
         pruned = sum(trial.status == "pruned" for trial in search.trials)
@@ -89,6 +75,56 @@ class Tuner(CachedStage):
             "parts": [folder.name for folder in folders[: len(search.trials)]],
         }
         return StageOutput(summary, details=details)
+
+    def search(self, folders: list[Path], only_read: bool = False) -> "Search":
+        """Runs a trial for each folder that has none yet, until the time is spent."""
+        from pipeline.trainings.search import Search  # Only a search pays for importing Optuna.
+
+        config, tune = self.config, self.config.tune
+        assert tune
+        task = create_task(config.task, Dataset.of_examples(self.paths["examples"]))
+        scorecard = task.scorecard()
+        metric = config.gate.metric or scorecard.names[0]
+        sign = -1 if metric in scorecard.lower_is_better else 1
+        search = Search(space_of(config), metric, sign, config.train.seed, [])
+        left = 60 * (tune.minutes or math.inf)
+        while left > 0 and (first := len(search.trials)) < tune.trials:
+            size = _TRIALS_AT_ONCE_ON_A_CLUSTER if self._uses_beam and first else 1
+            batch = dict(list(enumerate(folders))[first : first + size])
+            if not only_read:
+                self._run_lacking(search, batch, left)
+            for folder in batch.values():
+                mirror.fetch(folder)
+            ended = [Trial.read(folder / TRIAL_FILE) for folder in batch.values()]
+            search = replace(search, trials=[*search.trials, *ended])
+            left -= max(trial.seconds for trial in ended)
+            done = len(search.trials)
+            watcher().advanced(
+                done, tune.trials, f"trial {done}, best {search.best().score or 0:.4g}"
+            )
+        return search
+
+    @property
+    def _has_own_machine(self) -> bool:
+        vertex = self.config.vertex
+        return bool(self.options.orchestrator == "vertex" and vertex and vertex.trainer)
+
+    @property
+    def _uses_beam(self) -> bool:
+        return bool(self.config.beam.runner) and not self._has_own_machine
+
+    def _search_in_custom_job(self, folders: list[Path]) -> None:
+        """One job runs all trials, because Vertex takes minutes to start each machine."""
+        config, vertex = self.config, self.config.vertex
+        assert vertex
+        order = {
+            "config": config.to_json(),
+            "run": self.run,
+            "paths": {name: portable(path) for name, path in self.paths.items()},
+            "parts": [folder.name for folder in folders],
+        }
+        pools = worker_pools(vertex, _JOB_MODULE, [json_argument(order)], workers=1)
+        run_custom_job(vertex, f"{config.name}-tuning", pools)
 
     def _trainer(self) -> Trainer:
         return Trainer(self.config, self.options, self.run, self.paths, self.live)
@@ -110,14 +146,12 @@ class Tuner(CachedStage):
                     self._trainer().origin,
                 )
                 work.append((search, trial, job, ShippedTask.of(tuned.task), left, folder))
-        if work and self.config.beam.runner:
+        if work and self._uses_beam:
             with data_pipeline(self.config.beam, len(work)) as pipeline:
                 _ = pipeline | beam.Create(work) | beam.MapTuple(_run_trial)
         else:
             for arguments in work:
                 _run_trial(*arguments)
-        for folder in batch.values():
-            mirror.fetch(folder)
 
 
 def _run_trial(

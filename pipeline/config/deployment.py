@@ -10,6 +10,7 @@ from pipeline.config.data import Names
 from trainer_module.settings import Settings
 
 PASSWORD_VARIABLE = "HEADRACE_METADATA_PASSWORD"
+_SECRET = re.compile(r"[-\w]+|projects/[-\w.:]+/secrets/[-\w]+(/versions/[-\w]+)?", re.ASCII)
 
 
 def _database_url(url: str) -> str:
@@ -34,6 +35,25 @@ def _with_scheduler(options: dict[str, tuple[str, ...]]) -> dict[str, tuple[str,
 
 def _is_dask(options: dict[str, tuple[str, ...]]) -> bool:
     return "dask" in "".join(options.get("runner", ())).lower()
+
+
+def _secrets(by_variable: dict[str, str]) -> dict[str, str]:
+    """No message repeats a value, which may be the secret itself."""
+    for variable, name in by_variable.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
+            raise ValueError("each key must be the name of an environment variable")
+        if not _SECRET.fullmatch(name):
+            raise ValueError(
+                f"{variable} needs a secret's name in Secret Manager, such as db-password or "
+                "projects/my-project/secrets/db-password/versions/2"
+            )
+    return by_variable
+
+
+def _network(name: str) -> str:
+    if not re.fullmatch(r"projects/[0-9]+/global/networks/[-a-z0-9]+", name):
+        raise ValueError("expected projects/PROJECT_NUMBER/global/networks/NAME")
+    return name
 
 
 DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
@@ -104,10 +124,18 @@ class Vertex(Settings):
     service_account: str | None = None
     """Without one, the pipeline runs as the project's Compute Engine account, and a training job
     as Vertex's Custom Code Service Agent. Both then need the buckets."""
+    cpus: PositiveInt = 4
+    """The cores of each step of the pipeline."""
+    memory_gb: PositiveInt = 16
+    """The memory of each step of the pipeline."""
+    network: Annotated[str, AfterValidator(_network)] | None = None
+    """A peered VPC network for the steps and the training job, as to reach a private database."""
+    secrets: Annotated[dict[str, str], AfterValidator(_secrets)] = {}
+    """Variables for the steps and the training job, each with its secret in Secret Manager."""
     code_folder: str = "/app/code"
     """Where the image has your task's file."""
     trainer: VertexTrainer | None = None
-    """Trains in a custom job on these machines, instead of in the pipeline's own container."""
+    """Trains and tunes in custom jobs on these machines, instead of in a step of the pipeline."""
     dataflow: bool = False
     """Runs the data stages on Dataflow. `beam.options` adds to its options."""
     registry: VertexRegistry | None = None

@@ -18,7 +18,7 @@ from trainer_module.progress import watcher
 def run_on_vertex(config: Config, **options: bool) -> RunResult:
     vertex, root, run_id = config.vertex, Root.of(config), new_run_id()
     assert vertex
-    spec = pipeline_job(config, run=run_id, **options) | {"serviceAccount": vertex.service_account}
+    spec = pipeline_job(config, run=run_id, **options)
     run, shown = Run(run_id, {}), {"LiveModel"}
     with client_of(aiplatform_v1.PipelineServiceClient, vertex) as client:
         job = client.create_pipeline_job(

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.config.config import Config
-from pipeline.config.deployment import Beam
+from pipeline.config.deployment import Beam, Vertex
 from pipeline.records.stages import RunOptions
+from pipeline.vertex.secret_variables import with_secrets
 from trainer_module.errors import ConfigError
 from trainer_module.locations import portable
 from trainer_module.tasks.registry import BUILT_IN
@@ -18,16 +19,27 @@ def pipeline_job(config: Config, **options: Any) -> dict[str, Any]:
     """`options` are those of `RunOptions`."""
     if not importlib.util.find_spec("kfp"):
         raise ConfigError('Vertex needs: pip install "headrace[vertex]"')
+    from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineDeploymentConfig
     from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner as kubeflow
 
     from pipeline.components.dag import build_pipeline
 
-    image = config.vertex.image if config.vertex else _IMAGE_WITHOUT_A_REGISTRY
-    settings = kubeflow.KubeflowV2DagRunnerConfig(config.name, image, use_pipeline_spec_2_1=True)
+    vertex = config.vertex or Vertex(project="", region="", image=_IMAGE_WITHOUT_A_REGISTRY)
+    command = with_secrets(vertex, kubeflow.KUBEFLOW_TFX_CMD)
+    settings = kubeflow.KubeflowV2DagRunnerConfig(
+        config.name, vertex.image, command, use_pipeline_spec_2_1=True
+    )
     pipeline = build_pipeline(
         config, RunOptions(orchestrator="vertex", **options), _in_the_image(config)
     )
-    return kubeflow.KubeflowV2DagRunner(settings).run(pipeline, write_out=False)
+    resources = PipelineDeploymentConfig.PipelineContainerSpec.ResourceSpec(
+        cpu_limit=vertex.cpus, memory_limit=vertex.memory_gb
+    )
+    for component in pipeline.components:  # A user's component may ask for its own.
+        component.platform_config = getattr(component, "platform_config", None) or resources
+    job = kubeflow.KubeflowV2DagRunner(settings).run(pipeline, write_out=False)
+    access = {"serviceAccount": vertex.service_account, "network": vertex.network}
+    return job | {name: value for name, value in access.items() if value}
 
 
 def _in_the_image(config: Config) -> Config:

@@ -1,5 +1,8 @@
+import base64
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -15,12 +18,14 @@ from pipeline.config.loader import load
 from pipeline.config.placement import vertex_problems
 from pipeline.runners.vertex_spec import pipeline_job
 from pipeline.vertex.clients import states
-from pipeline.vertex.training import worker_pools
+from pipeline.vertex.custom_jobs import json_argument, worker_pools
+from pipeline.vertex.secret_variables import with_secrets
 from tests.services.programs import upload
 from tests.services.vertex_stand_in import Vertex
 from tests.support import REPOSITORY, Project, customers
 
 PLACE = {"project": "p", "region": "europe-west4", "image": "images/headrace:1"}
+NETWORK = "projects/123/global/networks/private"
 
 
 @pytest.fixture(scope="module")
@@ -106,12 +111,24 @@ def test_run_submits_follows_and_trains_on_two_machines(project, vertex):
         "--set",
         "train.seed=1",
         "--set",
+        "train.device=cpu",
+        "--set",
+        "tune={trials: 2, space: {train.learning_rate: [0.02, 0.03]}}",
+        "--set",
+        f"vertex.network={NETWORK}",
+        "--set",
         "components=own_components.py:own",
     )
     assert (result["verdict"], result["model_dir"][:-1]) == ("pushed", "gs://bucket/root/serving/")
     stages = {stage["name"]: stage for stage in result["stages"]}
     assert "2 workers" in stages["Trainer"]["summary"]
     assert (stages["Audit"]["summary"], "Announce" in stages) == ("blessed the model", True)
+    assert stages["Tuner"]["summary"].startswith("2 trials")
+    jobs = [body["jobSpec"] for kind, body in vertex.requests if kind == "customJobs"]
+    assert [(len(job["workerPoolSpecs"]), job["network"]) for job in jobs] == [
+        (1, NETWORK),
+        (2, NETWORK),
+    ]
     assert told(project, "runs")[-1]["run"] == result["run"]
 
 
@@ -129,19 +146,27 @@ def test_accelerators_and_dataflow_reach_their_specs(project):
         {"accelerator_type": "NVIDIA_L4", "accelerator_count": 2},
         {"tpu_topology": "2x2"},
     ):
-        (pool,) = worker_pools(Settings(**PLACE, trainer=trainer), "gs://bucket/training")
+        (pool,) = worker_pools(Settings(**PLACE, trainer=trainer), "module", [], workers=1)
+        assert not aiplatform_v1.WorkerPoolSpec(pool).disk_spec.boot_disk_type
         machine = aiplatform_v1.WorkerPoolSpec(pool).machine_spec
         assert (machine.accelerator_count, machine.tpu_topology) == (
             trainer.get("accelerator_count", 0),
             trainer.get("tpu_topology", ""),
         )
 
-    config = load(project.path, ["vertex.dataflow=true", "data.ignore=['{{$.x}}']"]).require_valid()
+    config = load(
+        project.path,
+        ["vertex.dataflow=true", "beam.options.max_num_workers=8", "data.ignore=['{{$.x}}']"],
+    ).require_valid()
     given = pipeline_job(config)["pipelineSpec"]["root"]["dag"]["tasks"]["Transform"]["inputs"]
     text = given["parameters"]["config"]["runtimeValue"]["constant"]
     compiled = Config.from_json(text)
     assert ("{{" in text, compiled.data.ignore) == (False, ("{{$.x}}",))
     assert compiled.beam.options["temp_location"] == ("gs://bucket/root/.dataflow",)
+    assert (compiled.beam.runner, compiled.beam.options["max_num_workers"]) == (
+        "DataflowRunner",
+        ("8",),
+    )
 
 
 @pytest.mark.parametrize(
@@ -168,3 +193,38 @@ def test_polling_outlasts_a_quota_and_a_token_that_expired():
         return retry(attempt)()
 
     assert [job.state.name for job in states(get, "job")] == ["JOB_STATE_SUCCEEDED"]
+
+
+def test_each_step_gets_its_resources_network_and_secrets(project):
+    given = ["cpus=16", "memory_gb=64", f"network={NETWORK}", "secrets.PASSWORD=db"]
+    config = load(project.path, [f"vertex.{setting}" for setting in given]).require_valid()
+    job = aiplatform_v1.PipelineJob.from_json(json.dumps(spec := pipeline_job(config)))
+    assert job.network == NETWORK
+    steps = spec["pipelineSpec"]["deploymentSpec"]["executors"]
+    for container in (step["container"] for step in steps.values()):
+        assert container["resources"] == {"cpuLimit": 16, "memoryLimit": 64}
+        assert '{"PASSWORD": "projects/p/secrets/db/versions/latest"}' in container["command"]
+
+
+def test_a_container_starts_with_its_secrets_or_names_the_one_that_it_cannot_read(vertex):
+    payload = {"data": base64.b64encode("s\u00e9same $(x)".encode()).decode()}
+    vertex.resources["projects/q/secrets/db/versions/2:access"] = {"payload": payload}
+
+    def start(secret):
+        settings = Settings(**PLACE, endpoint=vertex.endpoint, secrets={"PASSWORD": secret})
+        command = with_secrets(
+            settings, ["python", "-c", "import os; print(os.getenv('PASSWORD'))"]
+        )
+        return subprocess.run(
+            [sys.executable, *command[1:]], capture_output=True, text=True, check=False
+        )
+
+    assert start("projects/q/secrets/db/versions/2").stdout == "s\u00e9same $(x)\n"
+    refused = start("absent")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert refused.stderr.startswith("vertex.secrets.PASSWORD: Secret Manager answered 404")
+
+
+def test_a_users_text_is_not_taken_for_a_containers_variable():
+    argument = json_argument({"column": "$(HOME)"})
+    assert ("$" in argument, json.loads(argument)) == (False, {"column": "$(HOME)"})
