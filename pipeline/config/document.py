@@ -22,6 +22,8 @@ from trainer_module.settings import require_possible_path
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 8 * MAX_BYTES
+"""Of all values, each with its whole key. An alias counts as often as it is used."""
 _LONGEST_KEY = 1_000  # Of those whose line is looked up, which takes a pass for each dot.
 
 Key = tuple[str, ...]
@@ -38,6 +40,7 @@ class Document:
     problems: list[SettingError] = field(default_factory=list)
     _places: dict[str, str] = field(default_factory=dict)
     _value_count: int = 0
+    _character_count: int = 0
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -119,12 +122,17 @@ class Document:
             raise ConfigError(f"{place}: nested more than {MAX_DEPTH} levels deep.")
         if self._value_count > MAX_VALUES:
             raise ConfigError(f"{place}: more than {MAX_VALUES:,} values, with aliases expanded.")
+        self._character_count += sum(map(len, key)) + len(node.value)
+        if self._character_count > MAX_CHARACTERS:
+            size = f"over {MAX_CHARACTERS // 2**20} MB of keys and values"
+            raise ConfigError(f"{place}: {size}, with aliases expanded.")
         if isinstance(node, nodes.MappingNode):
             return self._mapping(node, key)
         if isinstance(node, nodes.SequenceNode):
+            items = []
             for index, item in enumerate(node.value):
                 self._note_place((*key, str(index)), item)
-            items = [self._plain(item, (*key, str(i))) for i, item in enumerate(node.value)]
+                items.append(self._plain(item, (*key, str(index))))
             pairs = zip(node.value, items, strict=True)
             return [item.value if value is None else value for item, value in pairs]
         return None if str(node.tag).endswith(":null") else self._expanded(node.value, key)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import special
 
 from pipeline.prediction.columns import Outputs
@@ -12,14 +13,14 @@ from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables.cells import as_text
 from pipeline.validation.statistics import Statistics
 from trainer_module.dataset import ARROW_TYPES
+from trainer_module.texts import MOST_CHARACTERS
 
 REASONS = 3
 _DRAWS = 4
 _MOST_WORDS, _WORDS_SHOWN = 80, 5
 _CHUNK_ROWS = 1024
-_WORD = re.compile(
-    r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{1,2}|[^\W\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]+"
-)
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"
+_WORD = re.compile(rf"([{_UNSPACED}]{{1,2}}|[^\W{_UNSPACED}]+)")
 
 
 class Explainer:
@@ -36,6 +37,10 @@ class Explainer:
         if classes:
             chosen = np.array([classes.index(name.decode()) for name in outputs["prediction"]], int)
         own, parts = _score(outputs, chosen), []
+        for name in (column.name for column in self._columns if column.type == "text"):
+            spaced = pc.replace_substring_regex(rows[name], r"[\s\pZ]+", " ")
+            read = pc.utf8_slice_codeunits(spaced, 0, MOST_CHARACTERS)  # The model reads no more.
+            rows = rows.set_column(rows.schema.get_field_index(name), name, read)
         for start in range(0, len(rows) or 1, _CHUNK_ROWS):
             some = slice(start, start + _CHUNK_ROWS)
             parts.append(self._of(rows[some], own[some], None if chosen is None else chosen[some]))
@@ -100,7 +105,11 @@ def _usual_values(column: ColumnLayout, train: Statistics) -> pa.Array:
 
 def _cuts(text: str) -> Iterator[tuple[str, str]]:
     """Each word, and the text without it. Of a long text, runs of words are left out together."""
-    words = list(dict.fromkeys(word.lower() for word in _WORD.findall(text)))
+    pieces = _WORD.split(text)  # The words are at the odd places.
+    lowered = [piece.lower() if place % 2 else "" for place, piece in enumerate(pieces)]
+    words = list(dict.fromkeys(lowered[1::2]))
     size = -(-len(words) // _MOST_WORDS)
-    for run in (words[start : start + size] for start in range(0, len(words), size or 1)):
-        yield " ".join(run), _WORD.sub(lambda word: "" if word[0].lower() in run else word[0], text)  # noqa: B023
+    for start in range(0, len(words), size or 1):
+        run = dict.fromkeys(words[start : start + size])
+        kept = (piece for piece, word in zip(pieces, lowered, strict=True) if word not in run)
+        yield " ".join(run), "".join(kept)

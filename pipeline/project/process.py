@@ -9,7 +9,9 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +19,8 @@ from typing import NoReturn
 
 from trainer_module.errors import DataError, HeadraceError, UserCodeError
 from trainer_module.user_code import last_line, user_traceback
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Log:
@@ -60,12 +64,31 @@ def take_over(on_signal: Callable[[], None]) -> None:
     The training loop holds a signal back until it has saved.
     """
 
-    def stop(number: int, _frame: object) -> None:
-        on_signal()
-        os._exit(128 + number)
+    stopping, owner = threading.RLock(), os.getpid()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    def stop(number: int, _frame: object = None) -> None:
+        with stopping:
+            try:
+                on_signal()
+                if os.getpid() == owner:  # A forked child must leave its parent's folders alone.
+                    # This removes every `TemporaryDirectory`. Python has no public way to do so.
+                    weakref.finalize._exitfunc()  # type: ignore[attr-defined]  # noqa: SLF001
+            finally:
+                os._exit(128 + number)
+
+    def listen() -> None:
+        """A handler waits for the main thread, which a database's query may hold for hours."""
+        while number := os.read(wakeups, 1)[0]:
+            if number in _SIGNALS and all(signal.getsignal(own) is stop for own in _SIGNALS):
+                stop(number)
+
+    for number in _SIGNALS:
         signal.signal(number, stop)
+    wakeups, written = os.pipe()
+    os.set_blocking(written, False)
+    signal.set_wakeup_fd(written, warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    threading.Thread(target=listen, daemon=True).start()
     # Importing and tracing make millions of objects, which Python would scan again and again.
     gc.set_threshold(200_000, 20, 100)
 

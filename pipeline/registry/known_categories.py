@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -27,16 +27,26 @@ _VOCABULARY_FILE = Path("assets", "tokens")
 """The tabular task's, with a line `column=value` for each category and word, or for its hash."""
 
 _MOST_LOST_ZEROS = 8
+_BOOLEANS = (("true", "false"), ("yes", "no"), ("y", "n"), ("t", "f"), ("1", "0"), ("on", "off"))
+_WORDS_FOR_NULL = {"None", "none", "NONE", "NA"}
+"""Those that are categories here, and that a caller's pandas or YAML has made a null."""
 
 
 class KnownCategories:
-    def __init__(self, layout: Layout, values: Mapping[str, Sequence[str]]) -> None:
-        """`values` has each column's categories or words, or their hashes, the commonest first."""
+    def __init__(
+        self, layout: Layout, values: Mapping[str, Sequence[str]], full: Collection[str] = ()
+    ) -> None:
+        """`values` has each column's categories or words, or their hashes, the commonest first.
+
+        `full` are the columns that had no missing value in training.
+        """
         self.values = {n: [v for v in own if not is_masked(v)] for n, own in values.items()}
         """Those that the version spells out."""
         self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
         self._spellings = layout.spellings
+        words = {name: _WORDS_FOR_NULL.intersection(values[name]) for name in full}
+        self._for_null = {name: own.pop() for name, own in words.items() if len(own) == 1}
 
     @classmethod
     def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
@@ -55,7 +65,8 @@ class KnownCategories:
             listed = [token.removeprefix(f"{name}=") for token in own]
             listed += train.category_counts(name) if name in train.columns else ()
             values[name] = list(dict.fromkeys(filter(None, listed)))
-        return cls(layout, values)
+        full = [name for name in names if name in train.columns and not train.missing_share(name)]
+        return cls(layout, values, full)
 
     @classmethod
     def of(cls, version: Version) -> Self:
@@ -78,7 +89,7 @@ class KnownCategories:
     def respelled(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """A value that the model knows stays. Another becomes the one known value that it can be.
 
-        That restores lost zeros and a changed case, too.
+        That restores lost zeros, a changed case, and a word that came as a boolean or a null.
         """
         columns = [
             self._respelled(name, values) if name in self.values else values
@@ -89,6 +100,8 @@ class KnownCategories:
     def _respelled(self, name: str, values: pa.Array) -> pa.Array:
         if name in self._texts:
             return in_form(values, form) if (form := self._forms[name]) else values
+        if name in self._for_null:
+            values = values.fill_null(self._for_null[name])
         distinct = values.drop_null().unique().to_pylist()
         unseen = pa.array([value for value in distinct if not self.knows(name, value)], pa.string())
         if not len(unseen):
@@ -110,7 +123,16 @@ class KnownCategories:
             if bare[:1].isdigit():
                 tried = tried.union("0" * count + bare for count in range(_MOST_LOST_ZEROS))
             found |= {value for value in tried if masked(value) in self._masks[name]}
+        found = found or self._booleans_like(name, bare)
         return found.pop() if len(found) == 1 else None
+
+    def _booleans_like(self, name: str, word: str) -> set[str]:
+        """JSON's true for a column of "Yes", "No" and "Unknown", and 1 for one of "True"."""
+        known = self._by_loose_key[name]
+        pairs = _BOOLEANS if word in _BOOLEANS[0] else _BOOLEANS[:1]
+        sides = [pair.index(word) for pair in _BOOLEANS if word in pair]
+        fitting = (pair for pair in pairs if known.keys() >= set(pair))
+        return {value for pair in fitting for side in sides for value in known[pair[side]]}
 
     @cached_property
     def _sets(self) -> dict[str, set[str]]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.tables import numbers
+from pipeline.tables.header import is_number, number_columns
 from pipeline.tables.raw import RawBatch, TableFile, bytes_of
 from trainer_module.errors import DataError
 
@@ -26,6 +27,7 @@ _TOTAL += r"|.{1,40} (?:sub)?total)\W*$"
 _LABEL_COLUMNS = 3
 _MOST_COLUMNS_SUMMED = 30
 _LAST_ROWS = 10
+_MOST_NOTE_ROWS = 200
 
 
 def kind_of_line(cells: list[str]) -> str | None:
@@ -39,11 +41,12 @@ def kind_of_line(cells: list[str]) -> str | None:
 def without_extra_rows(file: TableFile, batch: RawBatch, is_first: bool) -> RawBatch:
     """Every column of the batch is text. With `is_first` it has all the rows above a total."""
     for what, find in (
-        ("repeated headers", lambda rows: _headers(file, rows)),
-        (NOTES, _footnotes),
-        (TOTALS, lambda rows: _totals(rows, is_first)),
+        (NOTES, lambda own: _below_the_table(file, own)),
+        ("repeated headers", lambda own: _headers(file, own.rows)),
+        (NOTES, lambda own: _footnotes(own.rows)),
+        (TOTALS, lambda own: _totals(own.rows, is_first)),
     ):
-        if len(batch.rows) and len(found := find(batch.rows)):
+        if len(batch.rows) and len(found := find(batch)):
             batch = batch.taken(np.delete(np.arange(len(batch.rows)), found))
             batch = replace(batch, omissions=batch.omissions + Counter({what: len(found)}))
     return batch
@@ -61,6 +64,34 @@ def _headers(file: TableFile, rows: pa.RecordBatch) -> list[int]:
             problem = "its header comes again further down, with the columns in another order"
             raise DataError(f"{file.path}: {problem}. Save each table as a file of its own.")
     return found
+
+
+def _below_the_table(file: TableFile, batch: RawBatch) -> list[int]:
+    """Whatever their words, rows are notes if they follow an empty row and lack its numbers."""
+    rows, end = batch.rows, len(batch.rows)
+    if rows.num_columns < 2 or all(_cells(rows, end - 1)) or end < 4:
+        return []
+    above = [_cells(rows, index) for index in range(min(end // 2, 20))]
+    numeric, is_full = number_columns(above), all(row[-1] for row in above)
+    tail: list[list[str]] = []
+    for index in range(end - 1, max(end - _MOST_NOTE_ROWS, 1), -1):
+        row = _cells(rows, index)
+        if all(row) or (not is_full and any(is_number(row[column]) for column in numeric)):
+            break
+        tail.append(row)
+    places, is_empty = np.asarray(batch.places() if tail else []), [not any(row) for row in tail]
+    for size in range(len(tail), 0, -1):
+        start, block = end - size, [row for row in tail[:size] if any(row)]
+        is_apart = places[start] - places[start - 1] > 1 or (size < len(tail) and is_empty[size])
+        if is_empty[size - 1] or not is_apart:
+            continue
+        have_numbers = [any(is_number(row[column]) for column in numeric) for row in block]
+        if not any(have_numbers) and (numeric or all(sum(map(bool, row)) == 1 for row in block)):
+            return [start + n for n, row in enumerate(tail[:size][::-1]) if any(row)]
+        if numeric and not have_numbers[-1] and sum(have_numbers) > 1:
+            where = f"{file.path}, {file.unit} {places[start]:,}"
+            raise DataError(f"{where}: a second table starts here. Move it to a file of its own.")
+    return []
 
 
 def _footnotes(rows: pa.RecordBatch) -> list[int]:

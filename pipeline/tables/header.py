@@ -11,6 +11,8 @@ from trainer_module.errors import SettingError, listing
 
 Cells = Sequence[str]
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
+_NO_NAME = re.compile(r"(?i)[\W\d]*(?:n/?a|nan|null|none|unknown|inf)?\W*")
+_MOST_NOTE_ROWS = 30
 
 
 class Header(NamedTuple):
@@ -28,6 +30,7 @@ def find_header(path: Path, rows: Sequence[Cells], options: ReadOptions) -> Head
         first = next((i for i, row in enumerate(rows) if any(row)), None)
     if first is None:
         return Header([], len(rows))
+    first = _header_below_notes(rows, first, width)
 
     if options.columns:
         names = list(options.columns)
@@ -83,6 +86,37 @@ def _leading_comments(rows: Sequence[Cells]) -> int:
     is_header = not any(map(_NUMBER.fullmatch, first)) and not _looks_like_data(first, below)
     is_comment = len(last) != len(first) or (is_header and (has_numbers or len(marked) > 1))
     return count if is_comment else marked[-1]
+
+
+def _header_below_notes(rows: Sequence[Cells], first: int, width: int) -> int:
+    """A note such as "Author:", "Ann" may pass for a header, until a better one follows it."""
+    most = _filled(rows[first])
+    for index in range(first + 1, min(first + _MOST_NOTE_ROWS, len(rows) - 2)):
+        row, is_apart = rows[index], not any(rows[index - 1])
+        if len(row) != width or _filled(row) < width - 1 or not any(rows[index + 1]):
+            most = max(most, _filled(row))
+            continue
+        below = [other for other in rows[index + 1 : index + 21] if len(other) == width]
+        names = [row[column] for column in number_columns(below)]
+        names_numbers = bool(names) and not any(map(_NO_NAME.fullmatch, names))
+        is_fuller = _filled(row) > most
+        if (names_numbers and (is_fuller or is_apart)) or (
+            not names and is_apart and is_fuller and (rows[first][0] or most == 1)
+        ):
+            return index
+        if _filled(row) >= most and _filled(row) > width * 2 / 3:
+            break
+    return first
+
+
+def number_columns(rows: Sequence[Cells]) -> list[int]:
+    """Those in which most of the rows have a number."""
+    counts = (sum(map(is_number, column)) for column in zip(*rows, strict=True))
+    return [index for index, count in enumerate(counts) if count > len(rows) / 2]
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def _could_be_header(row: Cells, width: int) -> bool:

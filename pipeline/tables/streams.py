@@ -17,7 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.inputs.files import Section
-from pipeline.storage.encoding import encoding_of
+from pipeline.storage.encoding import encoding_of, likelier_code_page
 from pipeline.tables import limits
 from trainer_module.errors import DataError
 
@@ -57,7 +57,7 @@ def text_blocks(
         if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4096]):
             is_stated, encoding = bool(encoding), encoding or encoding_of(block)
             encoding = "utf-8" if block.startswith(codecs.BOM_UTF8) and not is_stated else encoding
-            if encoding == "cp1252" and not is_stated:
+            if encoding == "cp1252" and not is_stated and not block.isascii():
                 assumptions["encoding"] = _assumed_western(path, block)
             decoder = codecs.getincrementaldecoder(encoding)()
         if decoder:
@@ -116,20 +116,14 @@ def require_sane_row(path: Path, line: int, size_bytes: int) -> None:
 
 
 def _assumed_western(path: Path, block: bytes) -> str:
-    """Western words have few letters outside ASCII, and those of other scripts have no others."""
-    words = set(
-        re.findall(
-            rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+", block[:FIRST_BLOCK_BYTES]
-        )
-    )
-    letters = b"".join(word for word in words if len(set(word)) > 1)
-    if len(re.findall(rb"[\x80-\xff]", letters)) > 0.7 * len(letters):
+    """Returns the note that says so."""
+    if other := likelier_code_page(block):
         raise DataError(
-            f"{path} is neither UTF-8 nor Western text, and does not tell its code page. Save it "
-            "as UTF-8, or name it in data.encoding, such as cp1251, gbk or shift_jis."
+            f"{path} is not UTF-8, does not look like Western text, and does not tell its code "
+            f"page. Save it as UTF-8, or name that in data.encoding. It may be {other}."
         )
     found = re.search(rb"[\x80-\xff][\w\x80-\xff]{0,20}", block)
-    assert found, "ASCII is taken for UTF-8."
+    assert found
     before = re.split(rb"\W", block[max(found.start() - 20, 0) : found.start()])[-1]
     word = (before + found[0]).decode("cp1252", "replace")
     return (

@@ -1,5 +1,8 @@
+import signal
 import subprocess
 import sys
+
+import pytest
 
 
 def python(code, *arguments):
@@ -17,6 +20,30 @@ leave(3)
     done = python(code, tmp_path)
     assert (done.returncode, done.stdout.startswith(str(tmp_path))) == (3, True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_an_endless_query_and_leaves_no_temporary_folder(number, tmp_path):
+    code = """
+import pathlib, sqlite3, sys, tempfile
+from pipeline.project.process import take_over
+take_over(on_signal=lambda: print("stopped", flush=True))
+with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
+    pathlib.Path(scratch, "copy.csv").write_text("rows")
+    database = sqlite3.connect(":memory:")
+    database.create_function("announce", 0, lambda: print("running", flush=True) or 1)
+    count = "with recursive n(i) as (select announce() union all select i + 1 from n)"
+    database.execute(f"{count} select count(*) from n")
+"""
+    command = [sys.executable, "-c", code, tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "running\n"
+            process.send_signal(number)
+            assert process.communicate(timeout=60)[0] == "stopped\n"
+        finally:
+            process.kill()
+    assert (process.returncode, list(tmp_path.iterdir())) == (128 + number, [])
 
 
 def test_a_spared_library_loads_on_first_use_and_is_itself_afterwards():

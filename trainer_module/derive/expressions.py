@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from trainer_module.errors import SettingError, SettingErrors, suggestion
 
 MOST_CHARACTERS = 2_000
 _MOST_DEPTH = 60
+_MOST_NODES = 5_000
+"""`in` and a chain of comparisons repeat an operand, so nesting them multiplies the work."""
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -106,7 +109,7 @@ def parse(text: str) -> Node:
     tokens = r"""r?"[^"]*"|r?'[^']*'|`(?P<quoted>(?:[^`]|``)+)`|(?<![\w.])(?P<word>[^\W\d]\w*)"""
     source = re.sub(tokens, replaced, text).replace(' rr"', ' r"').replace(" rr'", " r'")
     try:
-        return _node(ast.parse(f"({source}\n)", mode="eval").body, names, 0)
+        return _node(ast.parse(f"({source}\n)", mode="eval").body, names, 0, itertools.count())
     except (SyntaxError, RecursionError, MemoryError, OverflowError):
         advice = "Put a name with spaces or signs in backticks, as in `Body Mass (g)`"
         raise ValueError(f"this is no expression. {advice}") from None
@@ -150,12 +153,14 @@ def _problem(name: str, problem: str) -> SettingError:
     return SettingError(f"task.derive.{name}", problem if problem[-1] in ".?" else f"{problem}.")
 
 
-def _node(tree: ast.expr, names: Mapping[str, str], depth: int) -> Node:
+def _node(tree: ast.expr, names: Mapping[str, str], depth: int, count: Iterator[int]) -> Node:
+    if next(count) > _MOST_NODES:
+        raise ValueError(f"it takes over {_MOST_NODES:,} operations. Name a part of it")
     if depth > _MOST_DEPTH:
         raise ValueError(f"it is nested over {_MOST_DEPTH} levels deep. Name a part of it")
 
     def call(function: str, *arguments: ast.expr) -> Node:
-        return Node(function, tuple(_node(each, names, depth + 1) for each in arguments))
+        return Node(function, tuple(_node(each, names, depth + 1, count) for each in arguments))
 
     match tree:
         case ast.Name(name) if name in names:

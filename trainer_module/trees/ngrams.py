@@ -9,17 +9,22 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from trainer_module.texts import MOST_CHARACTERS, UNSPACED_SCRIPTS
 from trainer_module.trees.boosting import Rows
 from trainer_module.trees.graphs import constant
-
-MOST_CHARACTERS = 20_000
-"""Of one cell."""
 
 _BUCKETS = 2**22
 _MOST_WEIGHTS = 2**23
 _MOST_NGRAMS = 2**19
 _CHUNK_ROWS = 2048
-_SIGN = r"([^\pL\pM\pN\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
+_SIGN = rf"([^\pL\pM\pN\s]|[{UNSPACED_SCRIPTS}])"
+
+
+def as_read(texts: tf.Tensor) -> tf.Tensor:
+    """Valid UTF-8 with single spaces, and no longer than the models read."""
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    texts = tf.strings.regex_replace(texts, r"[\s\pZ]+", " ")
+    return tf.strings.substr(texts, 0, MOST_CHARACTERS, unit="UTF8_CHAR")
 
 
 def words_of(texts: tf.Tensor) -> tf.RaggedTensor:
@@ -34,9 +39,7 @@ def counted(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     The words of a column are one block of ids, and its letters are the next.
     """
     columns = texts.shape[1]
-    cells = tf.strings.unicode_transcode(tf.reshape(texts, [-1]), "UTF-8", "UTF-8")
-    cells = tf.strings.regex_replace(cells + " ", r"[\s\pZ]+", " ")
-    cells = " " + tf.strings.substr(cells, 0, MOST_CHARACTERS, unit="UTF8_CHAR")
+    cells = " " + as_read(tf.reshape(texts, [-1]) + " ")
     letters = tf.strings.unicode_split(tf.strings.lower(cells, encoding="utf-8"), "UTF-8")
     blocks = [
         tf.strings.ngrams(words_of(cells), [1, 2]),

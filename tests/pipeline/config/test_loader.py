@@ -73,6 +73,14 @@ def test_a_bad_config_is_refused_by_its_cause(read, text, message):
         read(text)
 
 
+@pytest.mark.parametrize("long", ["key", "value"])
+def test_aliases_cannot_multiply_a_long_text(read, long):
+    key, value = ("k" * 200_000, "v") if long == "key" else ("k", "v" * 400_000)
+    text = f"a: &a {value}\nb: &b [{'*a, ' * 300}]\n? {key}\n: [{'*b, ' * 300}]\n"
+    with pytest.raises(ConfigError, match="MB of keys and values, with aliases expanded"):
+        read(text)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_config_from_windows_reads_the_same(read, encoding):
     text = MINIMAL.replace("y\n", "größe\n")

@@ -104,13 +104,64 @@ def test_western_text_is_read_and_its_encoding_is_named_with_a_value(read):
 
 @pytest.mark.parametrize(
     ("encoding", "cities"),
-    [("cp1251", ["Киев", "Одесса"]), ("cp1253", ["Αθήνα", "Πάτρα"]), ("gbk", ["天津", "南京"])],
+    [
+        ("cp1251", ["Киев", "Одесса"]),
+        ("cp1253", ["Αθήνα", "Πάτρα"]),
+        ("gbk", ["天津", "南京"]),
+        ("cp1250", ["Białystok", "Częstochowa"]),
+        ("cp1254", ["Eskişehir", "Diyarbakır"]),
+        ("cp850", ["Düsseldorf", "Nürnberg"]),
+    ],
 )
-def test_another_script_s_code_page_must_be_named(read, encoding, cities):
+def test_another_code_page_must_be_named(read, encoding, cities):
     content = "city,n\n{},1\n{},2\n".format(*cities).encode(encoding)
     with pytest.raises(DataError, match=r"data\.encoding"):
         read(content)
     assert read(content, encoding=encoding) == ({"city": cities, "n": [1, 2]}, "")
+
+
+@pytest.mark.parametrize(
+    "word", ["£5", "25°C", "sí", "não", "Größe", "it’s", "m²", "blåbær", "Ísafjörður"]
+)
+def test_a_single_western_word_is_read(read, word):
+    assert read(f"x,n\n{word} x,1\n".encode("cp1252"))[0]["x"] == [f"{word} x"]
+
+
+@pytest.mark.parametrize("rows_before", [0, 3_000])
+def test_a_nul_byte_is_refused_with_its_line(read, rows_before):
+    with pytest.raises(DataError, match=f"line {rows_before + 2:,}: has NUL bytes"):
+        read("a,b\n" + "1,x\n" * rows_before + "2,y\0z\n3,x\n")
+
+
+FLATS = [["street", "area", "rent"], *([f"s{n}", 40 + n, 500 + 7 * n] for n in range(12))]
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        [["Author:", "Ann"], ["Date:", "May"], []],
+        [[None, "in euro"]],
+        [["Rents", "Q3", "draft"], []],
+    ],
+)
+@pytest.mark.parametrize(
+    "below",
+    [[[], ["Provisional"], ["Ask the office"]], [[], ["Checked", "by Ann"], [], [None, "x"]]],
+)
+def test_notes_around_a_table_are_left_out(read, tmp_path, above, below):
+    rows = [*above, *FLATS, *below]
+    expected = {name: [row[index] for row in FLATS[1:]] for index, name in enumerate(FLATS[0])}
+    assert columns_of(workbook(tmp_path / "t.xlsx", rows)) == expected
+    lines = (",".join(str(cell or "") for cell in [*row, "", "", ""][:3]) for row in rows)
+    assert read("\n".join(lines))[0] == expected
+
+
+def test_a_second_table_below_is_refused_and_rows_with_gaps_are_kept(tmp_path):
+    second = [[], ["Summary"], ["side", "mean"], ["east", 44], ["west", 47]]
+    with pytest.raises(DataError, match="row 15: a second table starts here"):
+        columns_of(workbook(tmp_path / "t.xlsx", [*FLATS, *second]))
+    gaps = [["s12", None], [], ["s13", 61], ["s14", 62]]
+    assert len(columns_of(workbook(tmp_path / "u.xlsx", [*FLATS, *gaps]))["area"]) == 15
 
 
 def test_a_workbook_reads_as_it_is_shown(tmp_path):

@@ -91,3 +91,13 @@ def test_problems(derive, problem):
 def test_nothing_but_expressions_is_taken(text):
     with pytest.raises(ValueError, match="no function|only columns|no expression|nested"):
         parse(text)
+
+
+@pytest.mark.parametrize("form", ["({} in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9])", "(0 < {} < 1)"])
+def test_nesting_that_multiplies_the_work_is_refused(form):
+    text = "x"
+    for _ in range(25):
+        text = form.format(text)
+    with pytest.raises(ValueError, match="over 5,000 operations"):
+        parse(text)
+    assert len(parse(f"x in {list(range(400))}").arguments) == 400

@@ -12,7 +12,7 @@ from trainer_module.dataset import Dataset
 from trainer_module.tasks.tabular.datetimes import DATETIME_PARTS, datetime_parts
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tensors import Tensors
-from trainer_module.trees.ngrams import words_of
+from trainer_module.trees.ngrams import as_read, words_of
 
 VOCABULARY = "tokens"
 UNSEEN = 0
@@ -32,7 +32,8 @@ def number_names(dataset: Dataset) -> list[str]:
 def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
     """Returns five tensors of shape (rows, numbers).
 
-    "values" are for the trees: as they are, with NaN for missing.
+    "values" are for the trees: as they are, with NaN for missing. Where training had no missing
+    value, no model knows what one means, so it counts as the median.
     "rank" is the value's place among the distinct quantiles, from 0 to 1, and "pieces" is how many
     intervals those make. "scaled" keeps the order of values beyond them. "missing" is 0 or 1.
     """
@@ -47,15 +48,15 @@ def encode_numbers(columns: Tensors, dataset: Dataset) -> Tensors:
     values = tf.stack(stack, axis=1)
     # A column that training never saw stays missing, because its weights are still random.
     present = tf.math.is_finite(values) & tf.constant(is_learned)
-    # The quantile sketch skips NaN, and fails on a column that has nothing else.
-    is_first = tf.range(tf.shape(values)[0])[:, None] == 0
-    needs_a_value = is_first & ~tf.reduce_any(present, axis=0)
-    values = tf.where(present, values, tf.where(needs_a_value, 0.0, float("nan")))
-    edges = tft.quantiles(values, _QUANTILES, epsilon=1 / _QUANTILES, reduce_instance_dims=False)
-    edges = tf.where(tf.math.is_finite(edges), edges, 0.0)
+    # The same analyzer gets a 1 for each missing value, which then is a last quantile.
+    both = _quantiles(
+        tf.concat([values, tf.ones_like(values)], 1), tf.concat([present, ~present], 1)
+    )
+    edges, was_missing = both[: len(stack)], both[len(stack) :, -1] > 0
 
     median = edges[:, _QUANTILES // 2 - 1]
     values = tf.where(present, values, median)
+    present |= ~was_missing
     rank, pieces = _rank_among(edges, values)
     spread = (edges[:, -_QUANTILES // 16] - edges[:, _QUANTILES // 16]) / 3
     spread = tf.where(spread > 0, spread, (edges[:, -1] - edges[:, 0]) / 3)
@@ -75,6 +76,7 @@ def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings)
     The "texts" themselves are for the linear model.
     """
     columns = columns | {name: tf.zeros_like(columns[name]) for name in dataset.empty_columns}
+    columns |= {c.name: as_read(columns[c.name]) for c in dataset.features("text")}
     parts = [_tagged(c.name, columns[c.name])[:, None] for c in dataset.features("category")]
     parts += [_words(c.name, columns[c.name], settings.max_words) for c in dataset.features("text")]
     if not parts:
@@ -89,6 +91,16 @@ def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings)
     )
     texts = [columns[column.name] for column in dataset.features("text")]
     return {"tokens": ids + 1} | ({"texts": tf.stack(texts, axis=1)} if texts else {})
+
+
+def _quantiles(values: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Of each column's values where `counts` is true."""
+    # The quantile sketch skips NaN, and fails on a column that has nothing else.
+    is_first = tf.range(tf.shape(values)[0])[:, None] == 0
+    needs_a_value = is_first & ~tf.reduce_any(counts, axis=0)
+    values = tf.where(counts, values, tf.where(needs_a_value, 0.0, float("nan")))
+    edges = tft.quantiles(values, _QUANTILES, epsilon=1 / _QUANTILES, reduce_instance_dims=False)
+    return tf.where(tf.math.is_finite(edges), edges, 0.0)
 
 
 def _rank_among(edges: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
