@@ -5,6 +5,7 @@ import tensorflow as tf
 from keras import layers
 
 from trainer_module.errors import SettingError
+from trainer_module.vision.hub import require_reachable_hub
 from trainer_module.vision.settings import ImageSettings
 
 # For a preset that states none. Most were trained with ImageNet's means and deviations.
@@ -65,7 +66,10 @@ def _pretrained(
     try:
         network = keras_hub.models.Backbone.from_preset(preset, image_shape=(*size, 3))
         converter = keras_hub.layers.ImageConverter.from_preset(preset)
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except Exception as error:  # Each hub's HTTP client has errors of its own.
+        require_reachable_hub(preset, error)
+        if not isinstance(error, OSError | ValueError | TypeError | KeyError):
+            raise
         cause = str(error).strip().splitlines()[0]
         raise SettingError("task.pretrained", f"cannot load {preset}: {cause}") from error
     has_maps = len(network.outputs[0].shape) == 4  # A transformer has tokens instead.

@@ -1,0 +1,35 @@
+"""Tells a model hub that is out of reach from a model's name that is wrong."""
+
+from trainer_module.errors import HeadraceError, SettingError
+
+_SCHEME = "hf://"
+_TRY_AGAIN = (408, 429)
+
+
+class HubUnreachableError(HeadraceError):
+    """The config may well be right, so a scheduler should try the run again."""
+
+
+def require_reachable_hub(preset: str, failure: Exception) -> None:
+    """Raises if a preset failed to load because of the hub. KerasHub blames a missing file."""
+    if not preset.startswith(_SCHEME):
+        return
+    import huggingface_hub as hub
+
+    name = preset.removeprefix(_SCHEME)
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"))
+    except hub.errors.HFValidationError:
+        return
+    except hub.errors.OfflineModeIsEnabled:
+        problem = f"{name} is not whole in the cache, and HF_HUB_OFFLINE forbids its download."
+        raise SettingError("task.pretrained", problem) from failure
+    except Exception as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status and status < 500 and status not in _TRY_AGAIN:
+            return
+        cause = f"it answers with the status {status}" if status else str(error) or repr(error)
+        raise HubUnreachableError(
+            f"Cannot reach the model hub for {name}: {cause}. Try again later, set HF_ENDPOINT "
+            "to a mirror, or set task.pretrained to a folder with a copy of the model."
+        ) from failure
