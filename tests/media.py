@@ -3,6 +3,12 @@
 import numpy as np
 from PIL import Image
 
+from pipeline.config.data import Data
+from pipeline.media.reader import read_media
+from pipeline.media.survey import survey_media
+from trainer_module.errors import DataError
+from trainer_module.task_settings import Needs
+
 COLOURS = {"red": (230, 40, 40), "green": (40, 210, 40)}
 TINY_BACKBONE = {"widths": [8, 16], "blocks": 0}
 
@@ -11,6 +17,19 @@ def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return path
+
+
+def read(kind, path=None, live=None, **settings):
+    """Each example by its file, with its split, without a pipeline. A bad one is raised."""
+    data = Data(**({"path": str(path)} if path else {}), **settings)
+    survey, rows = survey_media(data, Needs(kind=kind), live, None), {}
+    for file in survey.files:
+        for chunk in read_media([file], survey.layout):
+            for bad in chunk.bad_rows:
+                raise DataError(str(bad))
+            name = file.path.relative_to(path).as_posix() if path and path.is_dir() else file.path
+            rows[name] = chunk.rows.to_pylist()[0] | {"split": file.split}
+    return rows
 
 
 def noise(random, height=24, width=24):

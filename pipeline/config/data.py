@@ -93,6 +93,9 @@ class MediaOptions(Settings):
     """In a table of images, the column with their paths."""
     image_folder: ConfigPath | None = None
     """Where the paths of a table or a COCO file start. The default is beside that file."""
+    crowds: Literal["ignore", "objects"] | None = None
+    """What boxes marked as crowds, as difficult or to be ignored are. The default is to ignore
+    them, and to stop if they are most of a class in COCO."""
     cuts: tuple[float, ...] = ()
     """Cuts the number that an image is labelled with into `classes` at these values."""
     classes: Names = ()

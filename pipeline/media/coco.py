@@ -2,19 +2,21 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pipeline.inputs.files import InputFile
-from pipeline.media.boxes import Box, BoxImporter
+from pipeline.media.boxes import Box, BoxImporter, around_points, with_fields
+from pipeline.media.coco_images import located
 from pipeline.media.images import image_in
-from pipeline.media.importer import Example, Listing, OneExampleAFile, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
 from pipeline.media.place import Place
 from trainer_module.errors import DataError
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
+_CORNER_AND_SIZE = 1  # Of Detectron2's values for "bbox_mode", this one is COCO's.
 
 
 class Coco(BoxImporter, OneExampleAFile):
@@ -26,23 +28,29 @@ class Coco(BoxImporter, OneExampleAFile):
 
     def listing(self, place: Place) -> Listing:
         found = Listing([], indexes=self._indexes(place))
-        by_name = defaultdict(list)
-        for image in self._images(place):
-            by_name[image.name].append(image)
+        described = {}
         for index in found.indexes:
             try:
                 content = json.loads(text_of(index))
                 found.codes |= {c["name"]: int(c["id"]) for c in content["categories"]}
-                found.files += self._files(content, index, place.split_named_in(index), by_name)
+                described[index] = list(_facts(content))
             except (ValueError, KeyError, TypeError) as error:
                 problem = f"{error} is absent or unlisted" if isinstance(error, KeyError) else error
                 raise DataError(f"{index} is not a whole COCO file: {problem}.") from None
+        names = {index: [facts["file"] for facts in own] for index, own in described.items()}
+        paths = located(names, self._images(place))
+        for index, own in described.items():
+            split = place.split_named_in(index)
+            found.files += [InputFile(paths[index, f["file"]], split=split, facts=f) for f in own]
         return found
 
     def load(self, file: InputFile) -> Example:
-        facts = file.facts or {}
-        boxes = [Box(*box) for box in facts["_boxes"]]
-        return self.with_boxes(image_in(file.path, self.options.levels), boxes, facts["_size"])
+        facts, image = file.facts or {}, image_in(file.path, self.options.levels)
+        if "_fault" in facts and self.layout.needs.label:
+            raise FaultyExampleError(facts["_fault"])
+        if "_boxes" not in facts:
+            return image
+        return self.with_boxes(image, [Box(*box) for box in facts["_boxes"]], facts["_size"])
 
     def _indexes(self, place: Place) -> list[Path]:
         def is_coco(path: Path) -> bool:
@@ -59,37 +67,46 @@ class Coco(BoxImporter, OneExampleAFile):
             return Place.at(self.options.image_folder).images
         return place.images or Place.at(place.root).images or Place.at(place.root.parent).images
 
-    def _files(
-        self,
-        content: dict[str, Any],
-        index: Path,
-        split: str | None,
-        by_name: dict[str, list[Path]],
-    ) -> Iterator[InputFile]:
-        names = {str(category["id"]): category["name"] for category in content["categories"]}
-        boxes: dict[str, list[Any]] = {str(image["id"]): [] for image in content["images"]}
-        for entry in content.get("annotations", ()):
-            left, top, width, height = map(float, entry["bbox"])
-            corners, is_crowd = [left, top, left + width, top + height], bool(entry.get("iscrowd"))
-            boxes[str(entry["image_id"])].append(
-                [names[str(entry["category_id"])], corners, is_crowd]
-            )
-        for image in content["images"]:
-            # The path may be one on the machine that wrote the file.
-            stated = Path(image["file_name"].replace("\\", "/"))
-            candidates = by_name.get(stated.name) or [index.parent / stated]
-            facts = {
-                "file": image["file_name"],
-                "image_id": json.dumps(image["id"]),
-                "_boxes": boxes[str(image["id"])],
-                "_size": [float(image.get(side) or 0) for side in ("width", "height")],
-            }
-            yield InputFile(_likeliest(candidates, stated, index), split=split, facts=facts)
+
+def _facts(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """For each image. A file without "annotations", as for COCO's test set, labels none."""
+    for kind, field in (("categories", "name"), ("images", "file_name")):
+        ids = Counter(own for own, _ in {(str(e["id"]), e[field]) for e in content[kind]})
+        for repeated in sorted(own for own, count in ids.items() if count > 1):
+            raise ValueError(f"several {kind} have the id {repeated}")
+    names = {str(category["id"]): str(category["name"]) for category in content["categories"]}
+    entries: dict[str, list[Any]] = {str(image["id"]): [] for image in content["images"]}
+    for entry in content.get("annotations", ()):
+        entries[str(entry["image_id"])].append((names[str(entry["category_id"])], entry))
+    for image in content["images"]:
+        facts = {
+            "file": image["file_name"],
+            "image_id": json.dumps(image["id"]),
+            "_size": [float(image.get(side) or 0) for side in ("width", "height")],
+        }
+        try:
+            if "annotations" in content:
+                facts["_boxes"] = [list(_box(*pair)) for pair in entries[str(image["id"])]]
+        except ValueError as error:
+            facts["_fault"] = str(error)
+        yield facts
 
 
-def _likeliest(candidates: list[Path], stated: Path, index: Path) -> Path:
-    def fit(path: Path) -> tuple[bool, ...]:
-        ends_alike = len(stated.parts) > 1 and path.parts[-2:] == stated.parts[-2:]
-        return ends_alike, path.parent == index.parent, path.parent.name in index.stem
-
-    return max(candidates, key=fit)
+def _box(name: str, entry: dict[str, Any]) -> Box:
+    numbers, outline = entry.get("bbox") or [], entry.get("segmentation")
+    mode = entry.get("bbox_mode", _CORNER_AND_SIZE)
+    if len(numbers) == 4 and mode == _CORNER_AND_SIZE:
+        left, top, width, height = map(float, numbers)
+        box = Box(name, [left, top, left + width, top + height])
+        attributes = entry.get("attributes")
+        return with_fields(box, entry, attributes if isinstance(attributes, dict) else {})
+    if outline and isinstance(outline, list):
+        points = [n for part in outline for n in (part if isinstance(part, list) else [part])]
+        box = Box(name, around_points(points), is_rotated=len(numbers) == 5)
+        return with_fields(box, entry, {})
+    if len(numbers) == 5:
+        problem = "has a rotation as a fifth number, whose unit and pivot differ between tools"
+    else:
+        problem = f"has the bbox_mode {mode}" if len(numbers) == 4 else f'has the "bbox" {numbers}'
+    advice = 'Give "bbox" as left, top, width and height, or a polygon as "segmentation"'
+    raise ValueError(f'the box of "{name}" {problem}. {advice}')

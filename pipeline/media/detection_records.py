@@ -2,16 +2,19 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pipeline.inputs.files import InputFile
-from pipeline.media.boxes import Box, BoxImporter
+from pipeline.media.boxes import Box, BoxImporter, made_upright, stored_size
 from pipeline.media.images import checked_image
 from pipeline.media.importer import Entry, Example, FaultyExampleError, Listing, text_of
+from pipeline.media.pairing import nearest
 from pipeline.media.place import Place
 from pipeline.media.records import Features, first_record_has, record_entries
-from trainer_module.errors import DataError
+from trainer_module.errors import DataError, listing
 
 _OBJECT = "image/object"
 _TOKEN = re.compile(r"""#.*|(\w+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(-?\w+))|([{}])""")
@@ -28,28 +31,39 @@ class DetectionRecords(BoxImporter):
         records = _records(place)
         folders = dict.fromkeys([place.root, *(path.parent for path in records)])
         maps = [path for folder in folders for path in sorted(folder.glob("*.pbtxt"))]
-        items = [item for path in maps for item in label_map(path)]
-        # A record's text is an item's name or its display name.
-        shown = {text: item[-1] for item in items for text in item[1:]}
-        facts = {"_names": shown}
-        files = [
-            InputFile(p, split=place.split_named_in(p), facts={**facts, "file": place.name_of(p)})
-            for p in records
-        ]
-        return Listing(files, {item[-1]: int(item[0]) for item in items}, maps)
+        items = {path: own for path in maps if (own := list(label_map(path)))}
+        codes = {item[-1]: int(item[0]) for own in items.values() for item in own}
+        found = Listing([], codes, maps)
+        for path in records:
+            near = [item for own in nearest(path.parent, list(items)) for item in items[own]]
+            by_id = defaultdict(set)
+            for item in near:
+                by_id[str(int(item[0]))].add(item[-1])
+            facts = {
+                "file": place.name_of(path),
+                # A record's text is an item's name or its display name.
+                "_by_text": {text: [item[-1]] for item in near for text in item[1:]},
+                "_by_id": {number: sorted(names) for number, names in by_id.items()},
+            }
+            found.files.append(InputFile(path, split=place.split_named_in(path), facts=facts))
+        return found
 
     def entries(self, file: InputFile) -> Iterator[Entry]:
-        names = (file.facts or {})["_names"]
-        return record_entries(file.path, lambda features: self._example(features, names))
+        return record_entries(file.path, lambda features: self._example(features, file.facts or {}))
 
-    def _example(self, features: Features, shown: dict[str, str]) -> Example:
+    def _example(self, features: Features, facts: dict[str, Any]) -> Example:
         image = checked_image(features.one("image/encoded"), self.options.levels)
         sides = [features[f"{_OBJECT}/bbox/{side}"] for side in ("xmin", "ymin", "xmax", "ymax")]
-        names = self._names(features, shown)
+        names = _names(features, facts)
         if {len(side) for side in sides} != {len(names)}:
             raise FaultyExampleError("its lists of classes and of coordinates differ in length")
-        scale = [image["width"], image["height"]] * 2
-        flags = [features[f"{_OBJECT}/{flag}"] for flag in ("is_crowd", "difficult")]
+        # TensorFlow decodes an image without its EXIF turn, so boxes refer to the stored pixels,
+        # unless the record's own size shows that its writer turned the image.
+        stated = [*features["image/width"], *features["image/height"]]
+        is_upright = stated == [image["width"], image["height"]] != stored_size(image)
+        scale = (stated if is_upright else stored_size(image)) * 2
+        flags = [features[f"{_OBJECT}/{flag}"] for flag in ("is_crowd", "difficult", "group_of")]
+        flags.append([weight == 0 for weight in features[f"{_OBJECT}/weight"]])
         are_crowds = itertools.chain(
             map(any, itertools.zip_longest(*flags)), itertools.repeat(False)
         )
@@ -59,19 +73,23 @@ class DetectionRecords(BoxImporter):
         ]
         known = (features["image/source_id"] or features["image/filename"] or [b""])[0]
         return {
-            **self.with_boxes(image, boxes),
+            **self.with_boxes(image, boxes if is_upright else made_upright(boxes, image)),
             "source_id": known.decode(errors="replace") or None,
         }
 
-    def _names(self, features: Features, shown: dict[str, str]) -> list[str]:
-        texts = [text.decode(errors="replace") for text in features[f"{_OBJECT}/class/text"]]
-        given = texts if any(texts) else [str(n) for n in features[f"{_OBJECT}/class/label"]]
-        if not shown:
-            return given
-        known = shown if any(texts) else {str(n): name for name, n in self.layout.codes.items()}
-        for unlisted in sorted(set(given) - set(known)):
-            raise FaultyExampleError(f'the class "{unlisted}" is not in the label map')
-        return [known[name] for name in given]
+
+def _names(features: Features, facts: dict[str, Any]) -> list[str]:
+    texts = [text.decode(errors="replace") for text in features[f"{_OBJECT}/class/text"]]
+    given = texts if any(texts) else [str(n) for n in features[f"{_OBJECT}/class/label"]]
+    if not (known := facts["_by_text" if any(texts) else "_by_id"]):
+        return given
+    for name in given:
+        if name not in known:
+            raise FaultyExampleError(f'the class "{name}" is not in the label map')
+        if known[name][1:]:
+            problem = f"the label maps give the class {name} the names {listing(known[name])}"
+            raise FaultyExampleError(f"{problem}. Keep one label map beside these records")
+    return [known[name][0] for name in given]
 
 
 def label_map(path: Path) -> Iterator[tuple[str, ...]]:

@@ -3,13 +3,14 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError
+from pipeline.media.rasters import Raster, is_tiff
 from trainer_module.vision.settings import MAX_PIXELS
 
 Levels = tuple[float, float] | None
@@ -19,6 +20,7 @@ _MAX_BYTES = 2**28
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 _SIXTEEN_BITS = (0.0, 65535.0)
 _CLIPPED = "values outside data.levels, in so many images"
+_TRANSPARENCY = "the alpha band, in so many images that are partly transparent"
 
 
 def image_in(path: Path, levels: Levels = None) -> Example:
@@ -34,11 +36,14 @@ def content_of(path: Path) -> bytes:
 def checked_image(encoded: bytes, levels: Levels = None) -> Example:
     """The "image", and its upright "width" and "height" and mean "brightness" for validation."""
     with opened(encoded) as image:
+        if isinstance(image, Raster):
+            found = _as_picture(image, levels)
+            pixels = found.pop("pixels")
+            size = {"width": pixels.shape[1], "height": pixels.shape[0]}
+            return size | found | {"image": as_png(pixels), "brightness": float(pixels.mean())}
         turn = image.getexif().get(ExifTags.Base.Orientation, 1)
         width, height = image.size[:: -1 if turn in (5, 6, 7, 8) else 1]
-        found = {"width": width, "height": height, "_turn": turn} | _depth_of(
-            image, encoded, levels
-        )
+        found = {"width": width, "height": height, "_turn": turn} | _losses(image, encoded, levels)
         if image.format in ("JPEG", "MPO") and (turn == 1 or _is_plainly_turned(encoded, turn)):
             image.draft("RGB", (32, 32))  # This still reads every byte, so it finds a cut file.
         elif image.format == "PNG" and turn == 1:
@@ -51,8 +56,28 @@ def checked_image(encoded: bytes, levels: Levels = None) -> Example:
 def pixels_of(encoded: bytes, levels: Levels = None) -> Example:
     """The upright "pixels", with eight bits for each of three channels."""
     with opened(encoded) as image:
+        if isinstance(image, Raster):
+            return _as_picture(image, levels)
+        turn = image.getexif().get(ExifTags.Base.Orientation, 1)
         pixels = _pixels(ImageOps.exif_transpose(image), levels)
-        return {"pixels": pixels, **_depth_of(image, encoded, levels)}
+        return {"pixels": pixels, "_turn": turn, **_losses(image, encoded, levels)}
+
+
+def raster_in(encoded: bytes, even_a_picture: bool = False) -> Example | None:
+    """The upright "pixels" of a TIFF file, with every band and its own values, as float32.
+
+    Returns None for another format, and for a picture of which `pixels_of` drops no band.
+    """
+    if not is_tiff(encoded):
+        return None
+    with opened(encoded) as image:
+        if isinstance(image, Raster):
+            raster = image
+        elif even_a_picture or _is_transparent(image):
+            raster = Raster(encoded)
+        else:
+            return None
+        return {"pixels": raster.measurements(), "_turn": raster.turn}
 
 
 def levels_for(ranges: list[tuple[float, float]]) -> Levels:
@@ -73,10 +98,11 @@ def as_png(pixels: np.ndarray) -> bytes:
 
 
 @contextmanager
-def opened(encoded: bytes) -> Iterator[Image.Image]:
+def opened(encoded: bytes) -> Iterator[Image.Image | Raster]:
+    """Reads only the header. A TIFF file that Pillow cannot read whole is a `Raster`."""
     too_large = FaultyExampleError(f"the image is over the limit of {MAX_PIXELS:,} pixels")
     try:
-        with Image.open(io.BytesIO(encoded), formats=_FORMATS) as image:
+        with _open(encoded) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
@@ -86,6 +112,62 @@ def opened(encoded: bytes) -> Iterator[Image.Image]:
         raise FaultyExampleError("it is not an image, or is corrupt") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise FaultyExampleError(f"the image is corrupt: {error}") from None
+
+
+def _open(encoded: bytes) -> AbstractContextManager[Image.Image | Raster]:
+    raster = None
+    if is_tiff(encoded):
+        with suppress(ValueError):  # Pillow may be more lenient, and otherwise names the damage.
+            raster = Raster(encoded)
+    if raster and not raster.is_picture:
+        return nullcontext(raster)
+    try:
+        return Image.open(io.BytesIO(encoded), formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        if raster is None:
+            raise
+        return nullcontext(raster)
+
+
+def _as_picture(raster: Raster, levels: Levels) -> Example:
+    """As `pixels_of`. One band is grey, and two are red and green."""
+    if raster.bands > 3:
+        raise _too_many_bands(f"it has {raster.bands} {raster.noun}")
+    values, found = raster.measurements(), {}
+    if raster.dtype != np.uint8:
+        found = _range_of(values[np.isfinite(values)], levels)
+        if levels is None and raster.dtype.kind == "f":
+            levels = (0, 255)  # As Pillow reads one band of floats.
+        values = _eight_bits(values, levels)
+    if raster.bands == 2:
+        values = np.pad(values, [(0, 0), (0, 0), (0, 1)])
+    pixels = np.broadcast_to(values, (*values.shape[:2], 3)).astype(np.uint8)
+    return {"pixels": pixels, "_turn": raster.turn, **found}
+
+
+def _too_many_bands(finding: str) -> FaultyExampleError:
+    return FaultyExampleError(
+        f"{finding}, and this model takes three. Save the three that matter, as with "
+        "`gdal_translate -b 1 -b 2 -b 3`. Only segmentation can be trained on more"
+    )
+
+
+def _losses(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
+    """What three bands of eight bits do not hold: the "_range" of more bits, and transparency."""
+    found = _depth_of(image, encoded, levels)
+    if not _is_transparent(image):
+        return found
+    # GDAL calls the fourth of four bands alpha, whatever it holds. Real alpha is mostly all or
+    # nothing, and is opaque somewhere.
+    counts = image.getchannel("A").histogram()
+    if is_tiff(encoded) and not (counts[-1] and counts[0] + counts[-1] > sum(counts) / 2):
+        bands = len(image.getbands())
+        raise _too_many_bands(f"it has {bands} bands, of which the last is more than transparency")
+    return found | {OMISSIONS: [*found.get(OMISSIONS, ()), _TRANSPARENCY]}
+
+
+def _is_transparent(image: Image.Image) -> bool:
+    return image.mode in ("RGBA", "LA") and any(image.getchannel("A").histogram()[:-1])
 
 
 def _is_plainly_turned(encoded: bytes, turn: int) -> bool:
@@ -107,6 +189,10 @@ def _depth_of(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
         values = 256.0 * np.array([upper.min(), upper.max() + 1.0])
     else:
         return {}
+    return _range_of(values, levels)
+
+
+def _range_of(values: np.ndarray, levels: Levels) -> Example:
     if not values.size:
         raise FaultyExampleError("none of its pixels is a number")
     is_clipped = levels and ((values < levels[0]) | (values > levels[1])).mean() > 0.01
@@ -120,7 +206,11 @@ def _is_deep(image: Image.Image) -> bool:
 
 def _pixels(image: Image.Image, levels: Levels) -> np.ndarray:
     if _is_deep(image) and (levels or image.mode.startswith("I;16")):
-        black, white = levels or _SIXTEEN_BITS
-        shares = (np.nan_to_num(np.asarray(image, np.float32), nan=black) - black) / (white - black)
-        image = Image.fromarray(np.rint(255 * shares.clip(0, 1)).astype(np.uint8))
+        image = Image.fromarray(_eight_bits(np.asarray(image, np.float32), levels))
     return np.asarray(image.convert("RGB"))
+
+
+def _eight_bits(values: np.ndarray, levels: Levels) -> np.ndarray:
+    black, white = levels or _SIXTEEN_BITS
+    shares = (np.nan_to_num(values, nan=black) - black) / (white - black)
+    return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)

@@ -3,24 +3,30 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from pipeline.config.data import Format
 from pipeline.inputs.files import InputFile
-from pipeline.media.images import content_of, opened, pixels_of
+from pipeline.media.images import content_of, opened, pixels_of, raster_in
 from pipeline.media.importer import Example, FaultyExampleError, Listing, text_of
+from pipeline.media.pairing import nearest, paired
 from pipeline.media.place import Place
-from pipeline.media.tiles import TileImporter
+from pipeline.media.rasters import Raster, upright
+from pipeline.media.tiles import TileImporter, joined_codes
 from pipeline.media.voc import image_sets
-from trainer_module.errors import DataError
+from trainer_module.errors import DataError, counted
 
 _MASK_FOLDER = re.compile(r"(\w+_)?masks|mask|labels?|annotations?|gt|ground[_ ]?truth", re.I)
 _MASK_SUFFIX = re.compile(r"[-_.](mask|label|gt|seg|segmentation)$", re.I)
 _WHITE = 255
+_OUTLINE = [224, 224, 192]
+_VOC_FOLDERS = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationClass")
+"""Where an image has a mask in several of these, the last one counts."""
 
 
 class MaskFolders(TileImporter):
@@ -30,51 +36,73 @@ class MaskFolders(TileImporter):
     def recognises(self, place: Place) -> bool:
         if not self.layout.needs.label:
             return bool(place.images)
-        files = self.listing(place).files
+        photos, masks = _photos_and_masks(place)
+        names = set(map(_name, masks))
         # Photos of faces in `mask` and `no_mask` are classes, and may have the same names.
-        return any(f.beside and "mask" not in f.path.parent.name.lower() for f in files)
+        return any(_name(p) in names and "mask" not in p.parent.name.lower() for p in photos)
 
     def listing(self, place: Place) -> Listing:
-        def key(path: Path) -> tuple[str | None, str]:
-            return place.folders_of(path)[0], _MASK_SUFFIX.sub("", path.stem)
-
-        masks = {key(path): (path,) for path in place.images if _is_mask(place, path)}
+        photos, masks = _photos_and_masks(place)
+        mask_of = paired(place, photos, masks, _name) if self.layout.needs.label else {}
         files = [
             InputFile(
-                p, split=key(p)[0], beside=masks.get(key(p), ()), facts={"file": place.name_of(p)}
+                photo,
+                split=place.folders_of(photo)[0],
+                beside=(mask_of[photo],) if photo in mask_of else (),
+                facts={"file": place.name_of(photo)},
             )
-            for p in place.images
-            if not _is_mask(place, p)
+            for photo in photos
         ]
         return self.with_classes(files, place)
 
     def options_for(self, files: Sequence[InputFile]) -> dict[str, Any]:
-        counts = np.zeros(_WHITE + 1)
+        counts, colours = np.zeros(_WHITE + 1), set()
         for path in (path for file in files for path in file.beside):
             with suppress(FaultyExampleError, OSError):  # The full read reports it.
                 ids = _stored(path)
                 counts += np.bincount(
                     ids.ravel().clip(0, _WHITE).astype(int), minlength=len(counts)
                 )
+                if ids.ndim == 3:
+                    pure = ids[((ids == 0) | (ids == _WHITE)).all(axis=2)]
+                    colours |= set(np.unique((pure > 0) @ [4, 2, 1]).tolist()) - {0}
         # Resizing and JPEG blur the edges of a black and white mask.
         is_blurred = np.count_nonzero(counts) > 64 and counts[16:-16].sum() < 0.2 * counts.sum()
         is_binary = counts[_WHITE] and (is_blurred or not counts[1:_WHITE].any())
-        return {"binary_masks": bool(is_binary) and not self.layout.codes}
+        return {"binary_masks": bool(is_binary) and len(colours) < 2 and not self.layout.codes}
 
     def load(self, file: InputFile) -> Example:
-        example = pixels_of(content_of(file.path), self.options.levels)
-        example["bands"] = example.pop("pixels")[None]
+        example = self._bands(content_of(file.path))
         if not file.beside:
             return example
-        ids, size = _stored(file.beside[0]), example["bands"].shape[1:3]
-        if ids.ndim == 3 and (colours := (file.facts or {}).get("_colours")):
+        colours = (file.facts or {}).get("_colours")
+        ids, size = _stored(file.beside[0], colours), example["bands"].shape[1:3]
+        if ids.shape[:2] == size[::-1] != size:  # The tool that drew it did not turn the photo.
+            ids = upright(ids, example["_turn"])
+        if ids.ndim == 3 and colours:
             ids = _by_colour(ids, colours, file.beside[0])
         elif ids.ndim == 3 and (ids != ids[..., :1]).any() and not self.options.binary_masks:
             raise FaultyExampleError(f"the mask {file.beside[0].name} has colours, not class ids")
-        ids = ids[..., 0] if ids.ndim == 3 else ids
+        ids = ids.max(axis=2) if ids.ndim == 3 else ids
         if self.options.binary_masks:
             return example | self.mask(_WHITE * (ids > _WHITE / 2), size, file, known=[_WHITE])
         return example | self.mask(ids, size, file)
+
+    def _bands(self, encoded: bytes) -> Example:
+        """A picture has three bands of eight bits. A raster has its own, with their own values."""
+        column = self.layout.by_name.get("bands")
+        if column is None:  # The survey has yet to decide.
+            found = raster_in(encoded)
+        elif (column.dtype, column.shape[-1]) == ("uint8", 3):
+            found = None
+        else:
+            found = raster_in(encoded, even_a_picture=True)
+        example = found or pixels_of(encoded, self.options.levels)
+        bands = example.pop("pixels")
+        if column and (count := bands.shape[-1]) != column.shape[-1]:
+            problem = f"it has {counted(count, 'band')}, and the model takes {column.shape[-1]}"
+            raise FaultyExampleError(problem)
+        return example | {"bands": bands[None]}
 
 
 class VocMasks(MaskFolders):
@@ -82,29 +110,28 @@ class VocMasks(MaskFolders):
     expects = "VOC's JPEGImages/ and SegmentationClass/"
 
     def recognises(self, place: Place) -> bool:
-        return any(path.parent.name.startswith("SegmentationClass") for path in place.images)
+        return any(_lies_in(name, path) for name in _VOC_FOLDERS for path in place.images)
 
     def listing(self, place: Place) -> Listing:
-        folders = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationClass")
-        masks = {p.stem: (p,) for name in folders for p in place.images if p.parent.name == name}
-        listed, lists = image_sets(place, "Segmentation")
-        found = Listing([], indexes=lists)
-        colours = None
-        for path in place.ending("labelmap.txt", "class_names.txt")[:1]:
-            lines = [
-                line for line in text_of(path).splitlines() if line.strip(" #") and line[0] != "#"
-            ]
-            found.codes = {line.partition(":")[0].strip(): n for n, line in enumerate(lines)}
-            found.indexes.append(path)
-            colours = [_colour_in(line, path) for line in lines] if ":" in "".join(lines) else None
-        for image in (path for path in place.images if path.parent.name == "JPEGImages"):
+        photos = [path for path in place.images if _lies_in("JPEGImages", path)]
+        mask_of: dict[Path, Path] = {}
+        for name in _VOC_FOLDERS:
+            mask_of |= paired(place, photos, [p for p in place.images if _lies_in(name, p)])
+        splits, lists = image_sets(place, "Segmentation", photos)
+        maps = {path: _label_map(path) for path in place.ending("labelmap.txt", "class_names.txt")}
+        codes = joined_codes({path: own for path, (own, _) in maps.items()})
+        colours_in = cache(lambda folder: maps[nearest(folder, [*maps])[0]][1] if maps else None)
+        files = []
+        for photo, split in splits.items():
             # Most of VOC's photos have only boxes.
-            if image.stem in (listed or masks) or not self.layout.needs.label:
-                facts = {"file": place.name_of(image), "_colours": colours}
-                split = listed.get(image.stem) or place.folders_of(image)[0]
-                beside = masks.get(image.stem, ())
-                found.files.append(InputFile(image, split=split, beside=beside, facts=facts))
-        return found if found.codes else self.with_classes(found.files, place, lists)
+            if split or photo in mask_of or not self.layout.needs.label:
+                facts = {"file": place.name_of(photo), "_colours": colours_in(photo.parent)}
+                split = split or place.folders_of(photo)[0]
+                beside = (mask_of[photo],) if photo in mask_of else ()
+                files.append(InputFile(photo, split=split, beside=beside, facts=facts))
+        if codes:
+            return Listing(files, codes, [*lists, *maps])
+        return self.with_classes(files, place, lists)
 
     def options_for(self, files: Sequence[InputFile]) -> dict[str, Any]:
         return {}  # In VOC, 255 marks the outlines.
@@ -113,23 +140,45 @@ class VocMasks(MaskFolders):
 def looks_like_a_mask(path: Path) -> bool:
     try:
         with opened(content_of(path)) as image:
-            return image.getcolors(32) is not None
+            return isinstance(image, Image.Image) and image.getcolors(32) is not None
     except (FaultyExampleError, OSError):
         return False
 
 
-def _stored(path: Path) -> np.ndarray:
+def _stored(path: Path, colours: list[list[int]] | None = None) -> np.ndarray:
+    """A mask's ids or its colours. A palette's colours count if `colours` lists each once."""
     with opened(content_of(path)) as image:
-        ids = np.asarray(ImageOps.exif_transpose(image))
+        if isinstance(image, Raster):
+            if image.bands > 1:
+                problem = f"the mask {path.name} has {image.bands} bands, not one of class ids"
+                raise FaultyExampleError(problem)
+            return image.read()[..., 0]
+        mask = ImageOps.exif_transpose(image)
+        if colours and mask.mode == "P":
+            used = [list(c) for _, c in mask.convert("RGB").getcolors(256) or ()]  # type: ignore[call-overload]
+            is_listed = all(colours.count(c) == 1 or c == _OUTLINE for c in used)
+            if is_listed and len(used) == len(mask.getcolors(256) or ()):
+                mask = mask.convert("RGB")
+        ids = np.asarray(mask)
     return ids if ids.ndim == 2 else ids[..., :3] if ids.shape[2] > 2 else ids[..., 0]
+
+
+def _label_map(path: Path) -> tuple[dict[str, int], list[list[int]] | None]:
+    """Each class's id, and the colour of each id if the file has colours."""
+    lines = [line for line in text_of(path).splitlines() if line.strip(" #") and line[0] != "#"]
+    codes = {line.partition(":")[0].strip(): number for number, line in enumerate(lines)}
+    return codes, [_colour_in(line, path) for line in lines] if ":" in "".join(lines) else None
 
 
 def _by_colour(pixels: np.ndarray, colours: list[list[int]], path: Path) -> np.ndarray:
     ids, weights = np.full(pixels.shape[:2], -1), [2**16, 2**8, 1]
     packed = pixels @ weights
     for number, colour in enumerate(colours):
-        ids[packed == np.dot(colour, weights)] = number
-    outline = packed == np.dot([224, 224, 192], weights)
+        is_own = packed == np.dot(colour, weights)
+        if (ids[is_own] >= 0).any():
+            raise FaultyExampleError(f"the colour {colour} in {path.name} has several classes")
+        ids[is_own] = number
+    outline = packed == np.dot(_OUTLINE, weights)
     if len(unlisted := pixels[(ids < 0) & ~outline]):
         raise FaultyExampleError(f"the colour {unlisted[0].tolist()} in {path.name} has no class")
     return ids
@@ -141,5 +190,14 @@ def _colour_in(line: str, path: Path) -> list[int]:
     raise DataError(f'{path}: expected "<name>:<red>,<green>,<blue>::", got "{line[:60]}".')
 
 
-def _is_mask(place: Place, image: Path) -> bool:
-    return any(map(_MASK_FOLDER.fullmatch, place.folders_of(image)[1]))
+def _photos_and_masks(place: Place) -> tuple[list[Path], list[Path]]:
+    masks = [p for p in place.images if any(map(_MASK_FOLDER.fullmatch, place.folders_of(p)[1]))]
+    return sorted(set(place.images) - set(masks)), masks
+
+
+def _name(path: Path) -> str:
+    return _MASK_SUFFIX.sub("", path.stem)
+
+
+def _lies_in(folder: str, path: Path) -> bool:
+    return folder in path.parts[:-1]

@@ -14,7 +14,7 @@ from pipeline.inputs.files import matches_of
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".jfif")
 
 _HIDDEN = re.compile(r"\.|__MACOSX$|@eaDir$")
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -51,7 +51,7 @@ class Place:
         for name in self.name_of(file).split("/")[:-1]:
             parent /= name
             if split is None and parent in self._split_folders:
-                split = _SPLIT_WORDS[name.lower()]
+                split = SPLIT_WORDS[name.lower()]
             else:
                 others.append(name)
         return split, others
@@ -66,7 +66,7 @@ class Place:
                     inside[path.parent].add(path)
         found = set()
         for folders in list(inside.values()):
-            named = {folder for folder in folders if folder.name.lower() in _SPLIT_WORDS}
+            named = {folder for folder in folders if folder.name.lower() in SPLIT_WORDS}
             if named == folders or len(named) > 1 or all(folder in inside for folder in named):
                 found |= named
         return found
@@ -74,8 +74,14 @@ class Place:
     def split_named_in(self, file: Path) -> str | None:
         """As in `instances_val2017.json`. A file that is given alone is split by the rule."""
         words = re.findall("[a-z]+", self.name_of(file).lower())
-        named = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
+        named = [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
         return named[-1] if named and not self.is_one_file else None
+
+
+def words_of(name: str) -> list[str]:
+    """The words and numbers in a path, in lower case and with one word for each split."""
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return [SPLIT_WORDS.get(word, word) for word in words]
 
 
 def _walk(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

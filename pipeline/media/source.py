@@ -11,6 +11,7 @@ from pipeline.inputs.files import InputFile, describe
 from pipeline.inputs.source import Chunk, FileGroup, Precedent, Source
 from pipeline.inputs.survey import Survey
 from pipeline.media.copies import notes_on_copies
+from pipeline.media.crowds import notes_on_crowds
 from pipeline.media.pins import with_pins, with_placements
 from pipeline.media.reader import CONTENT, read_media
 from pipeline.media.survey import survey_media
@@ -65,7 +66,10 @@ class MediaSource(Source):
         return read_media(files, layout)
 
     def review(self, examples: Path, dataset: Dataset) -> list[str]:
-        return list(notes_on_copies(examples, dataset))
+        notes = list(notes_on_copies(examples, dataset))
+        if self.needs.kind == "boxes" and dataset.label.name:
+            notes += notes_on_crowds(examples, dataset)
+        return notes
 
     def describe(self, found: Survey, task: str) -> str:
         return f"{task}, from {found.layout.format}: {describe(found.files)}"

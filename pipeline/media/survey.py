@@ -24,6 +24,7 @@ from pipeline.media.images import levels_for
 from pipeline.media.importer import Example, FaultyExampleError, Importer, Listing
 from pipeline.media.place import Place
 from pipeline.media.reader import CONTENT, as_chunk, as_row, examples_in
+from pipeline.media.tiles import joined_codes
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import inference, numbers
 from trainer_module.dataset import ColumnType, Role
@@ -90,6 +91,7 @@ class _Lister:
         )
         self.codes: dict[str, int] = {}
         self.indexes: list[Path] = []
+        self._class_lists: dict[str, dict[str, int]] = {}
         if data.format != "auto" and getattr(IMPORTERS.get(data.format), "kind", "") != needs.kind:
             raise SettingError("data.format", f"this task cannot read {data.format}.")
 
@@ -102,6 +104,9 @@ class _Lister:
         if not (found.files or is_span):
             what = "nothing that this task reads" if place.files else "no file"
             raise SettingError(key, f"there is {what} at {pattern}. {expectation(kind)}")
+        if kind == "tiles":
+            self._class_lists[pattern] = found.codes
+            joined_codes(self._class_lists)
         self.codes |= {self.layout.label_map.get(name, name): n for name, n in found.codes.items()}
         self.indexes += found.indexes
         return _with_our_splits(found.files)
@@ -121,18 +126,24 @@ def _with_options(
     """What the config leaves open is as the live model has it, or else as the files show it."""
     layout, notes = importer.layout, []
     decided = {name: getattr(live.media, name) for name in ("levels", "binary_masks") if live}
-    if not decided.get("levels") and any("_range" in e for e in _sample(files, importer, 3)):
-        deep = (e for e in _sample(files, importer, _FILES_FOR_OPTIONS) if "_range" in e)
-        decided["levels"] = levels_for([example["_range"] for example in deep])
     if not (live or "unknown" in data.model_fields_set):
         decided |= importer.options_for(files[:: math.ceil(len(files) / _FILES_FOR_OPTIONS)])
     decided = {name: v for name, v in decided.items() if v and getattr(data, name) is None}
+    importer = type(importer)(_with_media(layout, decided), data.label)
+    is_open = not (data.levels or "levels" in decided)
+    if is_open and any("_range" in e for e in _sample(files, importer, 3)):
+        deep = (e for e in _sample(files, importer, _FILES_FOR_OPTIONS) if "_range" in e)
+        decided["levels"] = levels_for([example["_range"] for example in deep])
     if levels := decided.get("levels"):
         shown = f"{levels[0]:.6g} is black and {levels[1]:.6g} is white"
         notes.append(f"In images of over eight bits, {shown}. data.levels changes that.")
     if decided.get("binary_masks"):
         notes.append("The masks are black and white, so 0 and 255 are the classes.")
-    return layout.model_copy(update={"media": layout.media.model_copy(update=decided)}), notes
+    return _with_media(layout, decided), notes
+
+
+def _with_media(layout: Layout, options: dict[str, Any]) -> Layout:
+    return layout.model_copy(update={"media": layout.media.model_copy(update=options)})
 
 
 def _sample(
@@ -184,7 +195,7 @@ def _array_column(name: str, values: list[np.ndarray], importer: Importer) -> Co
         name=name,
         type="array",
         role=roles.get(name, "feature"),
-        dtype=values[0].dtype.name,
+        dtype=np.result_type(*(a.dtype for a in values if a.shape[free:] == commonest)).name,
         shape=shape,
     )
 

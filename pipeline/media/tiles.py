@@ -1,6 +1,7 @@
 """Tiles with a class for each pixel, and those in `.npz` files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,6 +30,8 @@ class TileImporter(OneExampleAFile):
     ) -> Listing:
         path = place.root / CLASSES_FILE
         if not path.exists():
+            # Lists in subfolders name no classes, but show if one id has several meanings.
+            joined_codes({own: _any_class_list(own) for own in place.ending(CLASSES_FILE)})
             return Listing(files, indexes=[*indexes])
         codes = class_list(path)
         unknown = [codes.pop(name) for name in list(codes) if name.lower() == "unknown"]
@@ -76,6 +79,30 @@ class NpzTiles(TileImporter):
         if mask := archive.first_of("mask", "labels", "y"):
             example |= self.mask(archive.array(mask), bands.shape[1:3], file)
         return example
+
+
+def joined_codes(lists: Mapping[Any, Mapping[str, int]]) -> dict[str, int]:
+    """Each class's id, from lists by where they are. Masks keep their ids, so those must agree."""
+    codes: dict[str, int] = {}
+    names: dict[int, tuple[str, Any]] = {}
+    for where, own in lists.items():
+        for name, code in own.items():
+            other, elsewhere = names.setdefault(code, (name, where))
+            if other == name and codes.setdefault(name, code) == code:
+                continue
+            known = code if other != name else codes[name]
+            other, elsewhere = names[known]
+            raise DataError(
+                f'The classes of masks differ: {code} is "{name}" in {where}, and {known} is '
+                f'"{other}" in {elsewhere}. Export all masks with one list of classes.'
+            )
+    return codes
+
+
+def _any_class_list(path: Path) -> dict[str, int]:
+    with suppress(DataError):
+        return class_list(path)
+    return {}
 
 
 def class_list(path: Path) -> dict[str, int]:

@@ -1,5 +1,10 @@
 """YOLO: a text file for each image, with a line for each box."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +12,17 @@ import numpy as np
 from ruamel.yaml import YAML, YAMLError
 
 from pipeline.inputs.files import InputFile
-from pipeline.media.boxes import Box, BoxImporter
+from pipeline.media.boxes import Box, BoxImporter, around_points
 from pipeline.media.images import image_in
 from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
+from pipeline.media.pairing import nearest, paired
 from pipeline.media.place import Place
-from trainer_module.errors import DataError
+from trainer_module.errors import DataError, listing
 
 _NAME_LISTS = ("classes.txt", ".names", "_darknet.labels")
+_YAML = (".yaml", ".yml")
+_SAMPLE_FILES = 64
+_LINES_TO_BE_SURE = 8
 
 
 class Yolo(BoxImporter, OneExampleAFile):
@@ -29,58 +38,117 @@ class Yolo(BoxImporter, OneExampleAFile):
         return len(first) >= 5 and first[0].isdigit() and first[1][-1].isdigit()
 
     def listing(self, place: Place) -> Listing:
-        place = _whole(place)
-        texts, (settings, indexes) = set(place.ending(".txt")), _settings(place)
-        names = settings.get("names") or {}
-        numbered = names.items() if isinstance(names, dict) else enumerate(names)
-        codes = {" ".join(str(name).split()): int(number) for number, name in numbered}
-        listed = _listed_splits(place, settings, indexes)
-        files = []
+        given, place = place.ending(*_YAML) if place.is_one_file else [], _whole(place)
+        labels, described = _label_files(place), _descriptions(place, given)
+        index_for = cache(lambda folder: _index_for(folder, described))
+        by_index = defaultdict(list)
         for image in place.images:
-            label = _label_file(image, texts)
-            split = next((listed[p] for p in (image, *image.parents) if p in listed), None)
-            if split or label or not listed:
-                facts = {"file": place.name_of(image)}
-                split = split or place.folders_of(image)[0]
-                files.append(
-                    InputFile(image, split=split, beside=(label,) if label else (), facts=facts)
-                )
-        return Listing(files, codes, indexes)
+            by_index[index_for(labels.get(image, image).parent)].append(image)
+        found = Listing([])
+        for index, images in by_index.items():
+            settings, indexes = (described[index], [index]) if index else ({}, [])
+            names, listed = settings.get("names", {}), _listed_splits(place, settings, indexes)
+            own_labels = [labels[image] for image in images if image in labels]
+            pose = _stated_pose(settings, indexes) or _apparent_pose(own_labels)
+            found.codes |= {name: int(number) for number, name in names.items()}
+            found.indexes += indexes
+            for image in images:
+                beside = (labels[image],) if image in labels else ()
+                split = next((listed[p] for p in (image, *image.parents) if p in listed), None)
+                if split or beside or not listed:
+                    facts = {"file": place.name_of(image), "_names": names, "_pose": pose}
+                    split = split or place.folders_of(image)[0]
+                    found.files.append(InputFile(image, split=split, beside=beside, facts=facts))
+        return found
 
     def load(self, file: InputFile) -> Example:
         """An image without a text file has no objects, as YOLO's own tools take it."""
-        image = image_in(file.path, self.options.levels)
+        image, facts = image_in(file.path, self.options.levels), file.facts or {}
         size = np.array([image["width"], image["height"]])
         boxes = []
         for path in file.beside:
             for number, line in enumerate(text_of(path).splitlines(), 1):
                 try:
-                    boxes += (
-                        [self._box(line.replace(",", ".").split(), size)] if line.strip() else []
-                    )
+                    if line.strip():
+                        boxes.append(_box(_numbers(line), size, facts["_names"], facts["_pose"]))
                 except ValueError as error:
                     raise FaultyExampleError(f"{path.name}, line {number}: {error}") from None
         return self.with_boxes(image, boxes)
 
-    def _box(self, words: list[str], size: np.ndarray) -> Box:
-        code, *numbers = map(float, words)
-        names = {number: name for name, number in self.layout.codes.items()}
-        if names and code not in names:
-            raise ValueError(f"the class {code:g} is not among the names")
-        if len(numbers) in (4, 5):  # A fifth is a detector's confidence.
-            centre, sides = np.reshape(numbers[:4], (2, 2))
-            points = np.stack([centre - sides / 2, centre + sides / 2])
-        elif len(numbers) >= 6 and len(numbers) % 2 == 0:  # A polygon, or a turned box.
-            points = np.reshape(numbers, (-1, 2))
-        else:
-            raise ValueError("expected a class, then a centre and a size, or a polygon")
-        corners = [*(points.min(axis=0) * size), *(points.max(axis=0) * size)]
-        return Box(names.get(int(code), f"{code:g}"), corners)
+
+def _numbers(line: str) -> list[float]:
+    return [float(word) for word in line.replace(",", ".").split()]
+
+
+def _box(line: list[float], size: np.ndarray, names: dict[str, str], pose: int) -> Box:
+    """`pose` is how many numbers after the box are keypoints."""
+    code, *numbers = line
+    if not code.is_integer() or code < 0 or (names and f"{code:.0f}" not in names):
+        raise ValueError(f"the class {code:g} is not among the names")
+    name = names.get(f"{code:.0f}", f"{code:.0f}")
+    if pose and len(numbers) != 4:
+        if len(numbers) - pose not in (4, 5):
+            raise ValueError(f"expected a class, a box and {pose} numbers for its keypoints")
+        del numbers[4 : 4 + pose]
+    if len(numbers) == 5 and not 0 <= numbers[4] <= 1:
+        raise ValueError(
+            f"the number after the box, {numbers[4]:g}, is no confidence. Remove it if it is a "
+            "track's id. If it is a rotation, give the box's four corners instead"
+        )
+    if len(numbers) in (4, 5):
+        centre, sides = np.reshape(numbers[:4], (2, 2)) * size
+        return Box(name, [*(centre - sides / 2), *(centre + sides / 2)])
+    if len(numbers) >= 6 and len(numbers) % 2 == 0:  # A polygon, or a rotated box's corners.
+        corners = around_points(np.reshape(numbers, (-1, 2)) * size)
+        return Box(name, corners, is_rotated=len(numbers) == 8)
+    raise ValueError(
+        "expected a class, then a centre and a size, or a polygon. Keypoints need kpt_shape in "
+        "the YAML file, and a polygon takes no confidence"
+    )
+
+
+def _stated_pose(settings: dict[str, Any], indexes: list[Path]) -> int:
+    try:
+        return math.prod(map(int, settings.get("kpt_shape") or [0]))
+    except (TypeError, ValueError):
+        raise DataError(f"{indexes[0]}: kpt_shape must be two numbers, such as [17, 3].") from None
+
+
+def _apparent_pose(labels: Sequence[Path]) -> int:
+    """Keypoints show in lines of one length, where every third number is a visibility of 0 to 2."""
+    lines = []
+    for path in labels[:: len(labels) // _SAMPLE_FILES + 1]:
+        with suppress(ValueError, DataError):  # The full read reports it.
+            lines += [own[5:] for own in map(_numbers, text_of(path).splitlines()) if own[6:]]
+    lengths, flags = {len(own) for own in lines}, {flag for own in lines for flag in own[2::3]}
+    if len(lengths) != 1 or len(lines[0]) % 3 or not flags <= {0, 1, 2}:
+        return 0
+    # A few polygons that touch the image's edges could look the same.
+    return len(lines[0]) if 2 in flags or len(lines) >= _LINES_TO_BE_SURE else 0
 
 
 def _whole(place: Place) -> Place:
     """YOLO's tools are given the YAML file."""
-    return Place.at(place.root) if place.is_one_file and place.ending(".yaml", ".yml") else place
+    return Place.at(place.root) if place.is_one_file and place.ending(*_YAML) else place
+
+
+def _label_files(place: Place) -> dict[Path, Path]:
+    """An image must not pass for empty only because its folder has an unusual name."""
+    texts = set(place.ending(".txt"))
+    found = {image: label for image in place.images if (label := _label_file(image, texts))}
+    others = sorted(texts - set(found.values()))
+    others = [path for path in others if "label" in place.name_of(path.parent).lower()]
+    if not others:
+        return found
+    # The pairs that are known take part, because they show which folders go together.
+    known = {label: image for image, label in found.items()}
+    images = [*known.values(), *(image for image in place.images if image not in found)]
+
+    def name(path: Path) -> str:
+        image = known.get(path, path)
+        return str(image) if image in found else path.stem
+
+    return paired(place, images, [*known, *others], name) | found
 
 
 def _label_file(image: Path, texts: set[Path]) -> Path | None:
@@ -89,17 +157,40 @@ def _label_file(image: Path, texts: set[Path]) -> Path | None:
     return next((path for path in candidates if path in texts), None)
 
 
-def _settings(place: Place) -> tuple[dict[str, Any], list[Path]]:
-    for path in place.ending(".yaml", ".yml"):
+def _descriptions(place: Place, given: list[Path]) -> dict[Path, dict[str, Any]]:
+    """The settings in each file that names classes, with "names" by their numbers."""
+    described = {}
+    for path in given or place.ending(*_YAML):
         try:
             settings = YAML(typ="base").load(text_of(path))
         except YAMLError as error:
             raise DataError(f"{path} is not YAML: {error}") from None
         if isinstance(settings, dict) and isinstance(settings.get("names"), list | dict):
-            return settings, [path]
-    for path in place.ending(*_NAME_LISTS)[:1]:
-        return {"names": [line for line in text_of(path).splitlines() if line.strip()]}, [path]
-    return {}, []
+            described[path] = settings
+    for path in place.ending(*_NAME_LISTS):
+        described[path] = {"names": [line for line in text_of(path).splitlines() if line.strip()]}
+    for path, settings in described.items():
+        names = settings["names"]
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        try:
+            settings["names"] = {str(int(n)): " ".join(str(name).split()) for n, name in numbered}
+        except ValueError:
+            raise DataError(f"{path}: names must be a list, or go from numbers to names.") from None
+    return described
+
+
+def _index_for(folder: Path, described: dict[Path, dict[str, Any]]) -> Path | None:
+    """The file that names the classes of a folder's labels. A YAML file goes before a list."""
+    yamls = [path for path in described if path.suffix.lower() in _YAML]
+    above = [path for path in yamls if folder.is_relative_to(path.parent)]
+    near = nearest(folder, above or list(described))
+    near = [path for path in near if path in yamls] or near
+    if any(described[path]["names"] != described[near[0]]["names"] for path in near):
+        raise DataError(
+            f"The classes of {folder} are named differently in {listing(map(str, near))}. "
+            "Keep one of them, or give the right YAML file as data.path."
+        )
+    return near[0] if near else None
 
 
 def _listed_splits(place: Place, settings: dict[str, Any], indexes: list[Path]) -> dict[Path, str]:
