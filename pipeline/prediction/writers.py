@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pipeline.prediction.time_texts import with_time_texts
 from trainer_module.errors import ConfigError, DataError
 
 Write = Callable[[pa.RecordBatch], None]
@@ -39,16 +40,22 @@ def keeps_types(path: Path) -> bool:
 
 
 def json_lines(rows: pa.RecordBatch) -> Iterator[str]:
-    # By way of text, so that a float32 is 0.1 and not 0.10000000149.
-    columns = [
-        c.cast(pa.string()).cast(pa.float64()) if c.type == pa.float32() else c
-        for c in rows.columns
-    ]
-    for row in pa.RecordBatch.from_arrays(columns, rows.schema.names).to_pylist():
+    for values in zip(*map(_python_values, rows.columns), strict=True):
+        row = dict(zip(rows.schema.names, values, strict=True))
         finite = {
             k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
         }
         yield json.dumps(finite, ensure_ascii=False, default=_as_json)
+
+
+def _python_values(column: pa.Array) -> list[Any]:
+    if column.type == pa.float32():  # By way of text, so that it is 0.1 and not 0.10000000149.
+        column = column.cast(pa.string()).cast(pa.float64())
+    column, times = with_time_texts(column)
+    values: list[Any] = column.to_pylist()
+    if times is None:
+        return values
+    return [time or value for time, value in zip(times.to_pylist(), values, strict=True)]
 
 
 @contextmanager
@@ -100,7 +107,8 @@ def _as_cells(column: pa.Array, separator: str) -> pa.Array:
         column = pa.array(
             [json.dumps(v, default=_as_json) for v in column.to_pylist()], pa.string()
         )
-    texts = pc.fill_null(column.cast(pa.string()), "")
+    column, times = with_time_texts(column)
+    texts = pc.coalesce(column.cast(pa.string()), *([] if times is None else [times]), "")
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return texts
     if not pc.match_substring_regex(texts, rf'["\r\n{separator}]|{_FORMULA}').true_count:
