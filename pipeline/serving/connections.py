@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
+from pipeline.serving.headers import LimitedHeaders
 from pipeline.serving.options import SILENT_SECONDS
 
 _SPARE_DESCRIPTORS = 200
@@ -34,7 +33,7 @@ class Connections:
         """uvicorn times a connection out only after it has answered on it."""
         connections = self
 
-        class Watched(HttpToolsProtocol):
+        class Watched(LimitedHeaders):
             def connection_made(self, transport: Any) -> None:
                 super().connection_made(transport)
                 self.peer = (transport.get_extra_info("peername") or ("", id(self)))[:2]

@@ -10,6 +10,8 @@ MOST_PIXELS = 500_000_000
 """Of all images of a request together."""
 MOST_CONTAINERS = 3_000_000
 """Of the objects and lists in a JSON body, each of which costs far more memory than bytes."""
+MOST_HEADER_BYTES = 2**16
+"""Of a request's first line and its headers together."""
 SMALL_BYTES = 2**16
 """A request up to this size is admitted whatever the large ones hold."""
 SILENT_SECONDS = 10
