@@ -23,6 +23,7 @@ from pipeline.serving.requests import BadRequestError
 from pipeline.serving.service import CLIENT_LEFT, Call, Service
 
 _PREDICT = re.compile(r"/v1/models/([^/]+)(?:/versions/([0-9]{1,18}))?:predict")
+_IMPOSSIBLE_VERSION = re.compile(r"/v1/models/[^/]+/versions/[0-9]{19}")
 _LIVENESS, _READINESS = ("/health", "/healthz", "/live", "/livez"), ("/ready", "/readyz")
 _BYTES_A_BYTE = 12  # About what JSON takes once it is parsed.
 _SENT_AT_ONCE = 2**18
@@ -56,6 +57,8 @@ class Api:
             self._connections.works_for(peer, lambda: None)
             if scope["path"] not in (*_LIVENESS, *_READINESS):
                 self._service.authorise(headers.get(b"authorization", b""))
+            if _IMPOSSIBLE_VERSION.match(scope["path"]):
+                raise BadRequestError("Servable not found: no version has such a number.", 404)
             await self._routed(scope, receive, send)
         except BadRequestError as error:
             await (await _error(None, error))(scope, receive, send)

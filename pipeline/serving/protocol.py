@@ -3,8 +3,11 @@
 import base64
 import binascii
 import json
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,9 @@ from pipeline.serving.requests import (
     is_base64,
 )
 from trainer_module.metrics.base import Outputs
+
+# A quick test, which spares nearly all requests a call of Python for each number.
+_LARGE_NUMBER = re.compile(rb"[.eE](?:(?<=\d{16}\.)|(?<=\d[eE])\+?\d\d)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +76,8 @@ def parse_request(
     if len(body) > SMALL_BYTES and body.count(b"{") + body.count(b"[") > MOST_CONTAINERS:
         raise BadRequestError(f"The body has over {MOST_CONTAINERS:,} objects and lists.", 413)
     try:
-        given = json.loads(body)  # As TF Serving does, it takes NaN and Infinity.
+        # As TF Serving does, it takes NaN and Infinity.
+        given = json.loads(body, parse_float=_number if _LARGE_NUMBER.search(body) else None)
     except (ValueError, RecursionError) as error:
         raise BadRequestError(f"The body is not JSON: {error}") from None
     given = {"instances": given} if isinstance(given, list) else given
@@ -88,6 +95,20 @@ def parse_request(
     if not (isinstance(rows := given["instances"], list) and rows):
         raise BadRequestError('"instances" must be a list with at least one row.')
     return Request(signature, len(rows), rows), answer
+
+
+def _number(text: str) -> float | int | str:
+    """A long id such as 731000000000000001.0 keeps its digits.
+
+    A number that no float holds stays text, which a column of numbers refuses.
+    """
+    if abs(number := float(text)) < 2**53:
+        return number
+    if math.isinf(number):
+        return text
+    exact = Decimal(text)
+    is_written_out = len(exact.as_tuple().digits) > exact.adjusted()
+    return int(exact) if is_written_out and exact == int(exact) else number
 
 
 def as_bytes(value: Any, field: str) -> bytes:
