@@ -105,8 +105,8 @@ def _lines(axes: Axes, chart: Chart) -> None:
         for n, own in enumerate(chart.series)
     ]
     for line, own in zip(lines, chart.series, strict=True):
-        if own.margins:
-            axes.errorbar(own.x, own.y, own.margins, fmt="none", color=line.get_color(), alpha=0.5)
+        if own.intervals:
+            axes.vlines(own.x, *zip(*own.intervals, strict=True), color=line.get_color(), alpha=0.5)
     if len(lines) > 1:
         axes.legend(lines, [f" {_short(own.name)}" for own in chart.series], fontsize=8)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)

@@ -84,14 +84,12 @@ def real_trend(found: Monitoring) -> Iterator[Chart]:
     by_version = defaultdict(list)
     for own in found.by_period:
         if own.period and own.interval:
-            low, high = own.interval
-            by_version[own.version].append(
-                (moment_of(own.period), (low + high) / 2, (high - low) / 2)
-            )
+            point = moment_of(own.period), own.metrics[found.metric], own.interval
+            by_version[own.version].append(point)
     series = []
     for version, points in list(by_version.items())[-7:]:
-        x, y, margins = map(list, zip(*points, strict=True))
-        series.append(Series(name=f"version {version}", x=x, y=y, margins=margins))
+        x, y, intervals = map(list, zip(*points, strict=True))
+        series.append(Series(name=f"version {version}", x=x, y=y, intervals=intervals))
     if series:
         yield Chart(
             title=f"{found.metric} in production, by day",

@@ -9,8 +9,8 @@ class Series(Record):
     name: str = ""
     x: list[float] = []
     y: list[float]
-    margins: list[float] = []
-    """Of each point, on both sides."""
+    intervals: list[tuple[float, float]] = []
+    """The lower and the upper end of a bar through each point."""
 
 
 class Chart(Record):
