@@ -1,6 +1,6 @@
 """The `monitor` block of the config."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
@@ -12,8 +12,10 @@ MONITOR_TASK = "headrace_monitor"
 
 
 class Monitor(Settings):
-    id: str | None = None
-    """The field of a request, or the column of an input, by which labels are joined later."""
+    id: Names | None = None
+    """The fields of a request, or the columns of an input, by which labels are joined later."""
+    rescored: Literal["first", "last"] | None = None
+    """Which prediction gets the label, where one id was predicted with different inputs."""
     exclude: Names = ()
     """Columns that are kept out of the log."""
     keep_days: PositiveFloat = 90

@@ -1,16 +1,18 @@
 """Holds the latest served inputs and predictions against what the version was trained on."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.gate.importance import summary_of
 from pipeline.monitoring.alerts import FEWEST_LABELS, change_point
-from pipeline.monitoring.served import LABEL, Served, inputs_in
+from pipeline.monitoring.served import Served
 from pipeline.prediction.input_check import InputCheck
 from pipeline.records.monitoring import Alert
-from pipeline.records.prediction_log import TIME, outputs_in
+from pipeline.records.prediction_log import LABEL, TIME, inputs_in, outputs_in
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.validation import drift
@@ -31,7 +33,9 @@ class InputFindings:
     pictures: list[Chart] = field(default_factory=list)
 
 
-def check_inputs(live: Version, served: Served, harm: float, is_metric_fine: bool) -> InputFindings:
+def check_inputs(
+    live: Version, served: Served, test_rows: int, harm: float, is_metric_fine: bool
+) -> InputFindings:
     """A broken column is an alert if the model loses `harm` without it, until labels clear it."""
     found, kept = InputFindings(), served.latest
     if kept is None:
@@ -64,15 +68,30 @@ def check_inputs(live: Version, served: Served, harm: float, is_metric_fine: boo
         found.notes.append(drift.describe(moved, "", live.number))
         largest = sorted(moved, key=lambda own: -own.distance)[:_MOST_PICTURES]
         found.pictures += [drift.then_and_now(own.column, train, now) for own in largest]
-    values, before = summary_of(outputs_in(logged.drop_columns(LABEL))), live.reference.predictions
-    if values is not None and before and len(values) >= FEWEST_LABELS:
-        after = np.percentile(values, range(101)).tolist()
-        if (gap := drift.largest_gap(before, after)) > _DRIFT + 2 / len(values) ** 0.5:
-            found.notes.append(
-                f"The predictions show drift from the test split's: distance {gap:.2f}."
-            )
-            found.pictures.append(drift.quantile_chart("prediction", before, after))
+    _check_predictions(live, served, logged, test_rows, found)
     return found
+
+
+def _check_predictions(
+    live: Version, served: Served, logged: pa.RecordBatch, test_rows: int, found: InputFindings
+) -> None:
+    before, count, source = live.reference.predictions, test_rows, "the test split's"
+    if live.is_refitted:
+        # The test split was predicted by the judged model, and the served one has learned it.
+        assert served.earliest is not None
+        earlier = served.earliest.filter(pc.less(served.earliest[TIME], logged[TIME][0]))
+        before, count, source = _percentiles(earlier), len(earlier), "this version's first ones"
+    if before and (after := _percentiles(logged)):
+        chance = 2 * math.sqrt(1 / count + 1 / len(logged))
+        if (gap := drift.largest_gap(before, after)) > _DRIFT + chance:
+            found.notes.append(f"The predictions show drift from {source}: distance {gap:.2f}.")
+            found.pictures.append(drift.quantile_chart("prediction", before, after))
+
+
+def _percentiles(logged: pa.RecordBatch) -> list[float]:
+    """Of the predictions. Empty if they are too few, or no numbers."""
+    values = summary_of(outputs_in(logged)) if len(logged) >= FEWEST_LABELS else None
+    return [] if values is None else np.percentile(values, range(101)).tolist()
 
 
 def _oddness(cells: pa.Array, name: str, train: Statistics, known: KnownCategories) -> np.ndarray:

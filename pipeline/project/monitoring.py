@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
-import requests
-from requests.adapters import HTTPAdapter, Retry
 
 from pipeline.config.config import Config
 from pipeline.config.document import is_query, query_text
@@ -16,11 +14,13 @@ from pipeline.config.monitor import Monitor
 from pipeline.monitoring.alerts import FEWEST_LABELS, MetricWatch
 from pipeline.monitoring.inputs import check_inputs
 from pipeline.monitoring.labels import Labels
+from pipeline.monitoring.log_reading import read_logs
 from pipeline.monitoring.served import Served
+from pipeline.monitoring.webhook import post_alerts
 from pipeline.project import releasing
 from pipeline.project.predicting import require_live
 from pipeline.records.monitoring import CHECK_FILE, Alert, Monitoring
-from pipeline.records.prediction_log import TIME, logged_files, logged_rows
+from pipeline.records.prediction_log import TIME
 from pipeline.records.root import Root
 from pipeline.records.verdict import Verdict
 from pipeline.registry.versions import VERDICT_FILE, Registry, Version
@@ -34,13 +34,10 @@ from pipeline.tables.formats import open_input, open_table
 from pipeline.tables.partitions import tables_at_argument
 from pipeline.tables.raw import TableFile
 from trainer_module import damage
-from trainer_module.dataset import Dataset
 from trainer_module.errors import ConfigError, SettingError
-from trainer_module.metrics.base import Scorecard
 from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.progress import watcher
 from trainer_module.tasks.registry import create_task
-from trainer_module.tasks.tabular.settings import TabularSettings
 
 
 def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
@@ -55,10 +52,10 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     earlier = damage.read_record(Monitoring, record)
     with ExitStack() as stack:
         given = Labels(
-            _label_files(labels, config, settings, stack), settings.id or "", live.record.layout
+            _label_files(labels, config, settings, stack), settings.id or (), live.record.layout
         )
-    everything = _served(config, live, given, earlier.checked if earlier else None)
-    served = everything[live.number]
+    logs = read_logs(config, live, given, earlier.checked if earlier else None)
+    everything, served = logs.by_version, logs.by_version[live.number]
 
     test_rows = Verdict.read(live.folder / VERDICT_FILE).slices[0].rows
     expected = live.record.metrics
@@ -71,7 +68,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         if served.metric in served.scorecard.relative
         else 1
     )
-    inputs = check_inputs(live, served, settings.tolerance * scale, not alerts)
+    inputs = check_inputs(live, served, test_rows, settings.tolerance * scale, not alerts)
     measured = [own for version in everything.values() for own in version.measured()]
     overall = [own for own in measured if not (own.period or own.slice)]
     seen_before = sum(own.labelled_before for own in everything.values())
@@ -82,10 +79,10 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         expected=expected.get(served.metric),
         predictions=served.predictions,
         labelled=sum(own.labelled for own in everything.values()),
-        labels=given.counts(late=max(seen_before - earlier.labelled, 0) if earlier else 0),
+        labels=logs.join.counts(late=max(seen_before - earlier.labelled, 0) if earlier else 0),
         metrics=next((own.metrics for own in overall if own.version == live.number), {}),
         alerts=alerts + inputs.alerts,
-        notes=[*_notes_on_amounts(served), *inputs.notes],
+        notes=[*logs.notes, *_notes_on_amounts(served), *inputs.notes],
         by_version=overall,
         by_period=[own for own in measured if own.period],
         by_slice=[own for own in measured if own.slice and own.version == live.number],
@@ -98,7 +95,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     mirror.store(record)
     write_monitoring_page(root.monitoring / "report.html", config.name, found)
     if found.alerts and (url := settings.webhook or os.environ.get(settings.webhook_variable)):
-        _post(url, config.name, found)
+        post_alerts(url, config.name, found)
     return found
 
 
@@ -127,42 +124,6 @@ def _label_files(
             raise SettingError(key, error.problem) from None
         watcher().noted(f"There are no labels yet: {error.problem}")
         return []
-
-
-def _served(
-    config: Config, live: Version, labels: Labels, checked: datetime | None
-) -> dict[int, Served]:
-    """Of each version that has a log and predicts the live one's label, and of the live one."""
-    assert config.monitor and live.layout
-    files, found = logged_files(Root.of(config).predictions), {}
-    for version in Registry.of(config).versions():
-        layout, label = version.layout, live.layout.label
-        if not layout or (layout.label.name, layout.label.type) != (label.name, label.type):
-            continue
-        if version.number in files or version.number == live.number:
-            scorecard = _scorecard(version, config)
-            metric = (
-                config.gate.metric if config.gate.metric in scorecard.names else scorecard.names[0]
-            )
-            own = found[version.number] = Served(
-                version.number, layout, scorecard, str(metric), config.monitor.window
-            )
-            for rows in logged_rows(files.get(version.number, [])):
-                own.add(rows, labels, config.gate.slices, checked)
-    return found
-
-
-def _dataset(version: Version) -> Dataset:
-    return ModelDescription.read(version.folder / DESCRIPTION).dataset
-
-
-def _scorecard(version: Version, config: Config) -> Scorecard:
-    """Without weights, which a served row does not have. A user's task must be imported."""
-    assert version.record
-    settings = Config.model_validate(version.record.config).task
-    if isinstance(settings, TabularSettings):
-        return Scorecard(settings.metrics(_dataset(version).label))
-    return Scorecard(create_task(config.task, _dataset(version)).metrics())
 
 
 def _metric_alerts(watch: MetricWatch, served: Served) -> tuple[list[Alert], pa.RecordBatch | None]:
@@ -196,7 +157,7 @@ def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBa
         return "No rollback: only labels can show that another version is better."
     from pipeline.monitoring.second_opinion import is_better
 
-    task = create_task(config.task, _dataset(live))
+    task = create_task(config.task, ModelDescription.read(live.folder / DESCRIPTION).dataset)
     better, evidence = is_better(target.whole(), served, wrong, task, 1 - config.gate.confidence)
     if not better:
         return f"No rollback: {evidence}."
@@ -204,22 +165,3 @@ def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBa
         return "No rollback: another version has just gone live."
     made = releasing.rollback(loaded, str(target.number), f"monitor: {evidence}", hold=False)
     return f"Rolled back to version {target.number}, as version {made.version}: {evidence}."
-
-
-def _post(url: str, name: str, found: Monitoring) -> None:
-    """A chat service shows `text`. The URL is a secret, so no message has it."""
-    lines = [
-        f"{name}: {alert.message} Since {alert.since:%Y-%m-%d %H:%M} UTC." for alert in found.alerts
-    ]
-    body = found.model_dump(mode="json", include={"version", "alerts", "metrics", "action"})
-    text = "\n".join(filter(None, [*lines, found.action]))
-    retry = Retry(3, backoff_factor=1, status_forcelist=[429, 502, 503, 504], allowed_methods=None)
-    try:
-        with requests.Session() as session:
-            session.mount(url, HTTPAdapter(max_retries=retry))
-            session.post(
-                url, json={"name": name, "text": text, **body}, timeout=10
-            ).raise_for_status()
-    except requests.RequestException as error:
-        cause = error.response.status_code if error.response is not None else type(error).__name__
-        watcher().noted(f"The webhook did not take the alert: {cause}.")

@@ -51,7 +51,7 @@ def predict(
         rows = predict_files(
             chosen, source, path, reading, on_predicted=log, beam=config.beam, **options
         )
-    store(path)
+        store(path)
     return Predictions(rows=rows, output=output, model=str(model))
 
 

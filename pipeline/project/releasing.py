@@ -12,6 +12,7 @@ from pipeline.metadata.runs import all_runs, run_named
 from pipeline.metadata.store import Store
 from pipeline.project.history import summary_of
 from pipeline.project.results import Collected, VersionSummary
+from pipeline.records.logged_version import records_without_log
 from pipeline.records.prediction_log import expired_files
 from pipeline.records.root import Root
 from pipeline.registry.claims import OvertakenError
@@ -81,9 +82,8 @@ def gc(loaded: LoadedConfig, rule: retention.Rule, dry_run: bool) -> Collected:
     root, settings = Root.of(config), config.model_dump(mode="json")
     with root.locked():
         removed, freed = retention.collect(root, Registry.of(config), settings, rule, dry_run)
-        for file in (
-            expired_files(root.predictions, config.monitor.keep_days) if config.monitor else ()
-        ):
+        logs = expired_files(root.predictions, config.monitor.keep_days) if config.monitor else []
+        for file in [*logs, *records_without_log(root.predictions, logs)]:
             removed.append(str(file))
             freed += file.stat().st_size
             if not dry_run:

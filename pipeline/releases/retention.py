@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.metadata.pipelines import KnownRun, Pipeline, pipelines_of
+from pipeline.records.logged_version import LoggedVersion
 from pipeline.records.root import Root
 from pipeline.records.stages import StageRecord
 from pipeline.registry.best_version import best_before
@@ -20,8 +21,10 @@ from pipeline.releases.rollback import rollback_target
 from pipeline.storage import mirror, objects
 from pipeline.storage.leases import unless_in_use
 from pipeline.trainings.folders import Training, Trainings
+from trainer_module import damage
 from trainer_module.errors import counted, listing
 from trainer_module.locations import resolved
+from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.progress import watcher
 
 
@@ -57,6 +60,7 @@ def collect(
     """
     removed, statuses, stored_bytes = [], [], 0
     with registry.locked():  # No rollback changes what is needed meanwhile.
+        versions = {version.folder: version for version in registry.versions()}
         for folder in _dispensable(root, registry, settings, rule):
             with unless_in_use(folder.path) as is_free:
                 if not is_free:
@@ -67,8 +71,28 @@ def collect(
                 else:
                     statuses += [path.stat() for path in folder.path.rglob("*") if path.is_file()]
                 if not dry_run:
+                    if version := versions.get(folder.path):
+                        _describe_for_its_log(version, root)
                     folder.remove(first=GRAPH_FILE)
     return removed, stored_bytes + _bytes_freed(statuses)
+
+
+def as_logged(version: Version) -> LoggedVersion | None:
+    """None if the version is damaged, or not Headrace's."""
+    model, record = (
+        damage.read_record(ModelDescription, version.folder / DESCRIPTION),
+        version.record,
+    )
+    if not (model and record):
+        return None
+    return LoggedVersion(layout=record.layout, dataset=model.dataset, config=record.config)
+
+
+def _describe_for_its_log(version: Version, root: Root) -> None:
+    """Labels may still arrive for what it has predicted."""
+    log = root.predictions / str(version.number)
+    if (log.is_dir() or mirror.remote_files(log)) and (description := as_logged(version)):
+        description.leave_beside_log(root.predictions, version.number)
 
 
 def _dispensable(

@@ -69,7 +69,10 @@ def _field(column: ColumnLayout, categories: list[str]) -> Schema:
         return _output(np.zeros([1] * len(column.shape)))
     kind = column.type if column.type in ("number", "boolean") else "string"
     examples = ["2024-03-01T14:30:00"] if column.type == "datetime" else categories[:20]
-    return {"type": [kind, "null"], **({"examples": examples} if examples else {})}
+    field: Schema = {"type": [kind, "null"], **({"examples": examples} if examples else {})}
+    if unit := "seconds" if column.clock else column.suffix:
+        field["description"] = f"In {unit}."
+    return field
 
 
 def _output(row: Any) -> Schema:

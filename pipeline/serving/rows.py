@@ -1,6 +1,6 @@
 """From JSON rows to a model's columns, by the same rules as the reader's."""
 
-import math
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -17,7 +17,7 @@ from pipeline.registry.known_categories import KnownCategories
 from pipeline.serving.protocol import as_bytes
 from pipeline.serving.requests import BadRequestError, Columns, is_base64
 from pipeline.tables.cells import Spelling
-from pipeline.tables.reader import convert_column
+from pipeline.tables.reader import convert_column, reason_against
 from trainer_module import arrays
 from trainer_module.dataset import ARROW_TYPES
 from trainer_module.tensors import canonical, dtype_of
@@ -26,6 +26,8 @@ _MOST_REMEMBERED, _LONGEST_REMEMBERED = 5_000, 100
 _NUMBERS = {int, float, type(None)}
 _ANY_TEXT = ColumnLayout(name="", type="category")
 _SCALARS = {str, bool, *_NUMBERS}
+_LOGGED = {bytes, *_SCALARS}
+_ARRAY_BYTES = 200
 
 
 class Converter:
@@ -82,15 +84,34 @@ class Converter:
 
 def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:
     """For the log. A float32 goes by way of text, so that it is 0.1 and not 0.10000000149."""
+    if column.type == "datetime":  # Arrow cannot parse a year after 9999, though it writes one.
+        return pa.array(cells.astype("datetime64[ms]"), ARROW_TYPES["datetime"], from_pandas=True)
     values = pa.array(cells, mask=cells == "" if cells.dtype == object else np.isnan(cells))
     is_rounded = cells.dtype == np.float32 and column.type == "number"
     return (values.cast(pa.string()) if is_rounded else values).cast(ARROW_TYPES[column.type])
 
 
-def as_texts(given: list[Any]) -> pa.Array:
-    """Fields that the model does not take. One that is no plain value is missing."""
-    texts = (_text(v, _ANY_TEXT) if type(v) in (bytes, *_SCALARS) else None for v in given)
+def plain_values(given: list[Any]) -> list[Any]:
+    """Of a field that the model does not take. What is no plain value is missing."""
+    return [value if type(value) in _LOGGED else None for value in given]
+
+
+def as_texts(values: list[Any]) -> pa.Array:
+    """A float that is too large for all its digits is written so that this shows, as 7.31e+17."""
+    texts = (
+        np.format_float_scientific(value, trim="-")
+        if type(value) is float and abs(value) >= 2**53
+        else _text(value, _ANY_TEXT)
+        for value in values
+    )
     return pc.utf8_trim_whitespace(pa.array(texts, pa.string()))
+
+
+def bytes_in(values: np.ndarray | list[Any]) -> int:
+    """About how much memory a column holds."""
+    if not isinstance(values, np.ndarray):
+        return sys.getsizeof(values) + sum(map(sys.getsizeof, values))
+    return _ARRAY_BYTES + (bytes_in([*values.flat]) if values.dtype == object else values.nbytes)
 
 
 def pixels_in(encoded: bytes) -> int:
@@ -126,11 +147,11 @@ def _column(
         parts.append(each(_text, pa.string()))
     spelling = Spelling(column.decimal or ".", column.day_first)
     converted = [convert_column(part, column, layout, spelling) for part in parts]
-    for _, is_bad, _ in converted:
-        for index in np.flatnonzero(is_bad.to_numpy(False)).tolist() if is_bad.true_count else ():
-            problems.setdefault(
-                index, f'"{column.name}": {str(given[index])[:60]} is not a {column.type}'
-            )
+    for part, (_, is_bad, _) in zip(parts, converted, strict=True):
+        if is_bad.true_count:  # Only the first bad row is reported.
+            index = pc.index(is_bad, True).as_py()
+            cell = part[index].as_py() if part.type == pa.string() else given[index]
+            problems.setdefault(index, f'"{column.name}": {reason_against(cell, column, spelling)}')
     return pc.coalesce(*(part.values for part in converted)) if parts[1:] else converted[0].values
 
 
@@ -142,7 +163,7 @@ def _number(value: Any, _column: ColumnLayout) -> float | None:
     try:
         return float(value) if _is_number(value) else None
     except OverflowError:
-        return math.inf
+        return sys.float_info.max  # It is refused as too large, where infinity would be missing.
 
 
 def _text(value: Any, column: ColumnLayout) -> str | None:

@@ -1,7 +1,7 @@
 """One loaded version, which answers pieces of many requests with one call of its model."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +13,22 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRecord
 
-from pipeline.records.prediction_log import Logged, PredictionLog
+from pipeline.prediction.ids import row_ids
+from pipeline.records.prediction_log import Logged
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import GRAPH_FILE, SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.serving.log import PredictionLog
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.protocol import as_bytes
 from pipeline.serving.requests import BadRequestError, Columns, Request
-from pipeline.serving.rows import Converter, as_texts, from_canonical, pixels_in
+from pipeline.serving.rows import (
+    Converter,
+    as_texts,
+    bytes_in,
+    from_canonical,
+    pixels_in,
+    plain_values,
+)
 from pipeline.serving.screening import Screen
 from pipeline.storage.leases import in_use
 from pipeline.validation.broken_input import BrokenInput
@@ -30,6 +39,8 @@ from trainer_module.model_files import WARM_UP
 from trainer_module.served import ServedModel, cause_of
 
 _VALUES_A_PIECE = 50_000
+
+Features = Mapping[str, tf.train.Feature]
 
 
 class Piece(NamedTuple):
@@ -44,7 +55,7 @@ class Observers:
 
     metrics: Metrics
     log: PredictionLog | None = None
-    id_field: str | None = None
+    id_fields: Sequence[str] = ()
     logged_fields: Sequence[str] = ()
 
 
@@ -68,8 +79,10 @@ class Servable:
             train = Statistics.read(version.folder / STATISTICS_FILE)
             broken = BrokenInput(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
             self._screen = Screen(broken, self.inputs)
-        extra = [observers.id_field, *observers.logged_fields] if observers.log else []
-        self._fields = list(dict.fromkeys([*self.inputs, *filter(None, extra)]))
+        sliced = [name for name in observers.logged_fields if name not in self.inputs]
+        self._extra = [*observers.id_fields, *sliced] if observers.log else []
+        """The fields that are logged as they were given."""
+        self._fields = list(dict.fromkeys([*self.inputs, *self._extra]))
         self._expected = {*version.layout.by_name, *self._fields, "examples"}
         graph = SavedModel.FromString((version.folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
         self.signatures = dict(graph.signature_def)
@@ -99,16 +112,9 @@ class Servable:
             given, _ = request.piece(0, request.count, self.inputs, names)
             images = [[as_bytes(given[n][row], n) for n in names] for row in range(request.count)]
             return [sum(map(pixels_in, own)) for own in images]
-        try:
-            parsed = map(
-                tf.train.Example.FromString, self._examples(Piece(request, 0, request.count))
-            )
-            cells = (
-                [v for n in names for v in e.features.feature[n].bytes_list.value] for e in parsed
-            )
-            return [sum(map(pixels_in, own)) for own in cells]
-        except DecodeError:
-            raise BadRequestError("Could not parse a tf.Example.") from None
+        parsed = _features_of(self._examples(Piece(request, 0, request.count)), 0)
+        cells = ([value for n in names for value in own[n].bytes_list.value] for own in parsed)
+        return [sum(map(pixels_in, own)) for own in cells]
 
     def answer(self, pieces: Sequence[Piece]) -> list[Outputs | BadRequestError]:
         """The pieces are for one signature. A bad one fails alone."""
@@ -132,9 +138,14 @@ class Servable:
     def _together(self, pieces: Sequence[Piece]) -> Outputs:
         if pieces[0].request.signature == "examples":
             examples = self._examples(*pieces)
+            # TensorFlow's own parser takes some other bytes for an example without features.
+            parsed = list(_features_of(examples, pieces[0].start))
             if self._screen:
-                self._screen_examples(self._screen, examples, pieces[0].start)
-            return self._model.call({"examples": np.array(examples, object)}, "examples")
+                self._screen_examples(self._screen, parsed, pieces[0].start)
+            try:
+                return self._model.call({"examples": np.array(examples, object)}, "examples")
+            except UnicodeDecodeError:  # Its refusal quotes the bytes, which are no text.
+                raise BadRequestError("Could not parse a tf.Example.") from None
         given: Columns = {name: [] for name in self._fields}
         unknown = []
         for request, start, stop in pieces:
@@ -163,12 +174,8 @@ class Servable:
                 own, start, partial(whole, request) if len(own) < request.count else None
             )
 
-    def _screen_examples(self, screen: Screen, examples: list[bytes], start: int) -> None:
+    def _screen_examples(self, screen: Screen, parsed: list[Features], start: int) -> None:
         """The graph parses these itself, so their values are screened, but not restored."""
-        try:
-            parsed = [tf.train.Example.FromString(own).features.feature for own in examples]
-        except DecodeError:
-            raise BadRequestError("Could not parse a tf.Example.") from None
         rows = [{name: _value_of(own[name]) for name in own} for own in parsed]
         unknown = set().union(*rows) - self._expected
         screen.require_right_names(Request("examples", len(rows), rows), 0, len(rows), unknown)
@@ -182,11 +189,7 @@ class Servable:
     def _observe(
         self, given: Columns, cells: Outputs, outputs: Outputs, unknown: list[set[str]]
     ) -> None:
-        metrics, log, id_field = (
-            self._observers.metrics,
-            self._observers.log,
-            self._observers.id_field,
-        )
+        metrics, log = self._observers.metrics, self._observers.log
         metrics.batch_rows.observe(count := len(outputs["prediction"]))
         for names in filter(None, unknown):
             metrics.count_unknown(names)
@@ -197,8 +200,9 @@ class Servable:
             ]:
                 metrics.unseen.labels(name).inc(len(unseen))
         if log:
-            extra = {n: given[n] for n in self._fields if n not in cells or n == id_field}
-            log.add(self.number, count, self._for_the_log, (cells, extra, outputs))
+            extra = {name: plain_values(given[name]) for name in self._extra}
+            size = sum(bytes_in(own) for part in (cells, extra, outputs) for own in part.values())
+            log.add(self.number, count, self._for_the_log, (cells, extra, outputs), size)
 
     def _for_the_log(self, calls: Sequence[tuple[Outputs, Columns, Outputs]]) -> Logged:
         all_cells, extras, all_outputs = zip(*calls, strict=True)
@@ -206,10 +210,20 @@ class Servable:
             {name: np.concatenate([own[name] for own in parts]) for name in parts[0]}
             for parts in (all_cells, all_outputs)
         )
-        inputs = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
-        ids = inputs.pop(self._observers.id_field or "", None)
+        texts = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
+        id_fields = self._observers.id_fields
+        ids = row_ids({name: texts[name] for name in id_fields}) if id_fields else None
+        inputs = {name: texts[name] for name in self._observers.logged_fields if name in texts}
         inputs |= {c.name: from_canonical(cells[c.name], c) for c in self.columns}
         return Logged(inputs, ids, outputs)
+
+
+def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features]:
+    for row, example in enumerate(examples, first_row):
+        try:
+            yield tf.train.Example.FromString(example).features.feature
+        except DecodeError:
+            raise BadRequestError(f"Row {row}: Could not parse a tf.Example.") from None
 
 
 def _value_of(feature: tf.train.Feature) -> float:

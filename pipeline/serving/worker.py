@@ -14,12 +14,12 @@ import uvicorn
 import uvloop
 
 from pipeline.config.config import Config
-from pipeline.records.prediction_log import PredictionLog
 from pipeline.records.root import Root
 from pipeline.registry.versions import Registry
 from pipeline.serving.app import Api
 from pipeline.serving.connections import Connections
 from pipeline.serving.loaded_versions import LoadedVersions
+from pipeline.serving.log import PredictionLog
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.options import SILENT_SECONDS, ServerOptions
 from pipeline.serving.rpc import start_grpc
@@ -43,7 +43,7 @@ class Worker:
             folder = Root.of(config).predictions
             self._log = PredictionLog(folder, monitor.exclude, self._metrics.unlogged.inc)
         observers = Observers(
-            self._metrics, self._log, monitor.id if monitor else None, config.logged_fields
+            self._metrics, self._log, (monitor and monitor.id) or (), config.logged_fields
         )
         gc.freeze()  # Collections then pass over the imported modules, and stay short.
         self._versions = LoadedVersions(

@@ -1,5 +1,7 @@
+import html
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,14 +10,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 from pipeline.config.loader import load
+from pipeline.monitoring.webhook import as_chat_text
 from pipeline.project.monitoring import monitor
 from pipeline.project.predicting import predict
-from pipeline.records.prediction_log import Logged, PredictionLog, expired_files
-from tests.support import REPOSITORY, Project, customers
+from pipeline.project.releasing import gc
+from pipeline.releases.retention import Rule
+from tests.support import REPOSITORY, TINY_TREES, Notes, Project, customers
+from trainer_module.errors import DataError
+from trainer_module.progress import watched_by
 
 
 @pytest.mark.slow
@@ -59,13 +64,13 @@ def served(pushed):
     shutil.rmtree(pushed.root.predictions, ignore_errors=True)
     shutil.rmtree(pushed.root.monitoring, ignore_errors=True)
 
-    def served(seed, **changes):
+    def served(seed, *overrides, **changes):
         table = customers(1000, seed).assign(
             id=np.arange(1000) + 1000 * seed, hint=lambda t: t["spend"]
         )
         pushed.write(table.assign(**changes).drop(columns="churn"), "new.csv")
         files = str(pushed.folder / "new.csv"), str(pushed.folder / "out.csv")
-        predict(load(pushed.path), *files, accept_data=True)
+        predict(load(pushed.path, overrides), *files, accept_data=True)
         return table[["id", "churn"]]
 
     return served
@@ -143,20 +148,122 @@ def test_an_alert_is_posted_and_rolls_back_only_to_a_better_version(pushed, serv
     )
 
 
-def test_a_log_that_cannot_be_written_fails_nobody_and_gc_takes_only_logs(tmp_path):
-    (tmp_path / "2").write_text("in the way")
-    log = PredictionLog(tmp_path, ["x"], (lost := []).append)
-    for version in (1, 2):
-        log.add(
-            version,
-            3,
-            lambda _: Logged({"x": pa.array([1, 2, 3])}, None, {"prediction": np.ones(3)}),
-            None,
-        )
-    log.close()
-    (written,) = (tmp_path / "1").iterdir()
-    assert "input.x" not in pd.read_parquet(written)
-    assert (lost, expired_files(tmp_path, 1)) == ([3], [])
-    old = written.rename(written.with_name("20200101T000000-0123456789ab.parquet"))
-    customers(1).to_parquet(old.with_name("20200101T000000-ba9876543210.parquet"))
-    assert expired_files(tmp_path, 1) == [old]
+def test_retries_are_counted_once(pushed, served):
+    for _ in range(3):
+        labels = served(1)
+    found = checked(pushed, labels)
+    assert (found.predictions, found.labelled, found.by_version[0].rows) == (3000, 1000, 1000)
+
+
+def test_rescored_ids_are_asked_about_and_a_list_tells_them_apart(pushed, served):
+    july = served(1, month="July")
+    served(2, id=july["id"], month="August")
+    with pytest.raises(DataError, match=r"(?s)1,000 labels .*\[id, month\].*monitor.rescored"):
+        checked(pushed, july)
+    found = checked(pushed, july, "monitor.rescored=first")
+    assert (found.labelled, found.alerts) == (1000, [])
+
+    both = "monitor.id=[id, month]"
+    july = served(1, both, month="July").assign(month="July")
+    august = served(2, both, id=july["id"], month="August").assign(id=july["id"], month="August")
+    found = checked(pushed, pd.concat([july, august]), both)
+    assert (found.labelled, found.labels.repeated, found.alerts) == (2000, 0, [])
+
+
+def test_an_interval_of_few_labels_stays_in_the_metrics_range(pushed, served):
+    labels = served(1)[:12]
+    labels.loc[:1, "churn"] = labels["churn"][:2].map({"yes": "no", "no": "yes"})
+    found = checked(pushed, labels)
+    intervals = [own.interval for own in (*found.by_version, *found.by_slice) if own.interval]
+    assert intervals
+    assert all(0 <= low < high <= 1 for low, high in intervals)
+
+
+def test_long_ids_from_a_query_keep_their_digits(pushed, served):
+    labels = served(1, id=lambda t: t["id"] + 731 * 10**15)
+    pushed.write(labels, "labels.csv")
+    source = f"from '{pushed.folder / 'labels.csv'}'"
+    query = f"select id::decimal(22, 2) + {731 * 10**15} as id, churn {source}"
+    found = monitor(load(pushed.path), query, False)
+    assert (found.labelled, found.labels.repeated, found.alerts) == (1000, 0, [])
+    with pytest.raises(DataError, match='"id" of the labels has ids that were rounded'):
+        checked(pushed, labels.assign(id=labels["id"] + 731e15))
+
+
+def test_a_refused_input_leaves_nothing_in_the_log(pushed, served):
+    table = customers(60_000).assign(hint=0.5, note="x" * 200).astype({"visits": object})
+    table.loc[len(table) - 1, "visits"] = "many"
+    pushed.write(table, "new.csv")
+    with pytest.raises(DataError, match="many"):
+        predict(load(pushed.path), str(pushed.folder / "new.csv"), str(pushed.folder / "out.csv"))
+    assert list(pushed.root.predictions.glob("*/*")) == []
+
+
+def test_predict_succeeds_where_its_log_cannot_be_written(pushed, served):
+    pushed.root.predictions.mkdir()
+    (pushed.root.predictions / str(pushed.registry.highest_number())).write_text("in the way")
+    with watched_by(notes := Notes()):
+        served(1)
+    assert "1,000 predictions could not be logged" in str(notes)
+
+
+def test_a_damaged_log_file_is_skipped_and_named(pushed, served):
+    labels = pd.concat([served(1), served(2)])
+    cut = min(pushed.root.predictions.glob("*/*.parquet"))
+    cut.write_bytes(cut.read_bytes()[:-100])
+    found = checked(pushed, labels)
+    assert (found.labelled, found.labels.unmatched) == (1000, 1000)
+    assert [str(cut) in note for note in found.notes].count(True) == 1
+
+
+def test_a_log_outlives_its_version_until_it_expires(pushed, served, tmp_path):
+    labels = served(1)
+    (old,) = pushed.root.predictions.glob("*/*.parquet")
+    shutil.copytree(pushed.folder, tmp_path, dirs_exist_ok=True, symlinks=True)
+    copy, log = Project(tmp_path, monitor={"id": "id"}), tmp_path / old.relative_to(pushed.folder)
+    loaded, rule = load(copy.path), Rule(runs=3, versions=1, days=0)
+    version, metrics = int(log.parent.name), checked(copy, labels).metrics
+    for _ in range(2):  # Two later copies, of which one is live and one is kept for a rollback.
+        later = copy.registry.folder / str(copy.registry.highest_number() + 1)
+        shutil.copytree(copy.registry.folder / str(version), later)
+    assert str(copy.registry.folder / str(version)) in gc(loaded, rule, False).removed
+
+    (record,) = log.parent.glob("*.json")
+    assert [own.metrics for own in checked(copy, labels).by_version] == [metrics]
+    aside = record.rename(tmp_path / "aside")  # As if the folder had been deleted by hand.
+    assert [own.metrics for own in checked(copy, labels).by_version] == [metrics]
+    aside.rename(record)
+    gc(loaded, rule, False)
+    assert record.exists()
+    log.rename(log.with_name("20200101T000000-0123456789ab.parquet"))
+    gc(loaded, rule, False)
+    assert list(log.parent.iterdir()) == []
+
+
+def test_a_refitted_version_drifts_only_from_its_own_predictions(tmp_path):
+    def rows(seed, share=0.5):
+        random = np.random.default_rng(seed)
+        is_pro = random.random(1000) < share
+        churns = is_pro ^ (random.random(1000) < 0.2)
+        return pd.DataFrame({"plan": np.where(is_pro, "pro", "plus"), "churn": churns})
+
+    def notes_after(table):
+        project.write(table, "new.csv")
+        predict(load(project.path), str(tmp_path / "new.csv"), str(tmp_path / "out.csv"))
+        return [note for note in checked(project).notes if "predictions show drift" in note]
+
+    settings = {"task": TINY_TREES, "train": {"refit": True}, "monitor": {"window": 1000}}
+    project = Project(tmp_path, rows(0), **settings)
+    assert project.run().verdict == "pushed"
+    assert notes_after(rows(1)) == notes_after(rows(2)) == []
+    assert len(notes_after(rows(3, share=0.9))) == 1
+
+
+def test_a_callers_value_is_no_markup_in_a_chat():
+    text = as_chat_text("<!channel> <http://x.test|click> @all [a](http://x.test) & 1 < 2")
+    assert not re.search(r"[<>]|@all|\]\(", text)
+    assert (
+        html.unescape(text)
+        .replace("\u200b", "")
+        .startswith("<!channel> <http://x.test|click> @all")
+    )

@@ -1,5 +1,6 @@
 """The server under load and bad clients, and as operators run it."""
 
+import http.client
 import json
 import re
 import resource
@@ -7,7 +8,7 @@ import socket
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import grpc
 import jsonschema
@@ -27,9 +28,14 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
+from pipeline.config.loader import load
+from pipeline.project.monitoring import monitor
+from pipeline.records.prediction_log import ID, logged_files, logged_rows
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.serving.requests import BadRequestError
+from pipeline.serving.metrics import Metrics
+from pipeline.serving.requests import BadRequestError, Request
 from pipeline.serving.rows import Converter
+from pipeline.serving.servable import Observers, Piece, Servable
 from pipeline.tables.formats import open_table
 from pipeline.tables.reader import read
 from tests.serving import certificate_in, serving, wait_until
@@ -126,18 +132,64 @@ def test_unknown_fields_and_unseen_categories_are_counted_and_rows_are_logged(pu
     client.predictions([{**ROW, "plan": "gold", "colour": 1, "key": 17}])
     assert counted(client, 'unknown_fields_total{field="colour"}') == 1
     assert counted(client, 'unseen_categories_total{column="plan"}') == 1
-    wait_until(
-        lambda: (
-            "17"
-            in {
-                *(
-                    i
-                    for f in pushed.root.predictions.glob("1/[!.]*")
-                    for i in pd.read_parquet(f)["prediction_id"]
-                )
-            }
-        )
-    )
+    wait_until(lambda: "17" in logged(pushed))
+
+
+def logged(project):
+    """The logged rows, by their ids."""
+    files = logged_files(project.root.predictions).get(1, [])
+    batches = logged_rows(files, lambda path, cause: pytest.fail(f"{path}: {cause}"))
+    return {i: rows[n : n + 1] for rows in batches for n, i in enumerate(rows[ID].to_pylist())}
+
+
+def test_far_dates_and_long_ids_are_logged_and_monitored(pushed, client):
+    far = ROW | {"since": "9999-12-31T23:59:59-05:00", "key": "far"}
+    client.predictions([far, ROW | {"since": None, "key": "never"}])
+    ids = [f"73100000000000000{digit}" for digit in range(4)]
+    for spelled in (ids[0], f"{ids[1]}.0", f'"{ids[2]}"', f"7.{ids[3][1:]}e17", "7.32e17"):
+        assert client.ask(PREDICT, f'[{{"spend": 0.5, "key": {spelled}}}]'.encode())[0] == 200
+    client.predictions([ROW | {"key": "end"}])
+    wait_until(lambda: "end" in logged(pushed))
+    found = logged(pushed)
+    assert {key for key in found if key and key.startswith("7")} == set(ids)
+    assert found["far"]["input.since"].cast(pa.int64()).to_pylist() == [253_402_300_799_000]
+    assert found["never"]["input.since"].null_count == 1
+    pushed.write(pd.DataFrame({"key": [*ids, "far"], "churn": "yes"}), "labels.csv")
+    assert monitor(load(pushed.path), str(pushed.folder / "labels.csv"), False).labelled == 5
+
+
+def test_numbers_beyond_any_range_are_the_callers_fault(client):
+    for number in ("1e400", "-1.5E+400", "9" * 400, "9" * 400 + ".5"):
+        status, answer = client.ask(PREDICT, f'[{{"spend": {number}, "plan": "pro"}}]'.encode())
+        assert (status, '"spend"' in answer["error"]) == (400, True)
+    for route in ("", "/metadata", ":predict"):
+        assert client.ask(f"/v1/models/model/versions/{'9' * 5000}{route}")[0] == 404
+
+
+def test_bytes_that_are_no_example_are_refused_even_unscreened(pushed):
+    servable = Servable(pushed.registry.live(), Observers(Metrics()), accept_data=True)
+    with closing(servable):
+        for junk in (b"junk", b"\xff\xfe\x00", b"\n\x04\n\x02\x10\xff"):
+            (answer,) = servable.answer([Piece(Request("examples", 1, [junk]), 0, 1)])
+            assert (answer.status, "tf.Example" in str(answer)) == (400, True)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        (b"X: %s\r\n" % (b"a" * 60_000), b"200"),
+        (b"X: %s\r\n" % (b"a" * 70_000), b"431"),
+        (b"X: a\r\n" * 2_000_000, b"431"),
+    ],
+    ids=["within the limit", "one long", "many"],
+)
+def test_headers_are_limited_in_each_request(client, headers, status):
+    with connected(client) as connection:
+        for own, expected in ((b"X: %s\r\n" % (b"a" * 60_000), b"200"), (headers, status)):
+            connection.sendall(b"GET /health HTTP/1.1\r\n%s\r\n" % own)
+            with closing(http.client.HTTPResponse(connection)) as answer:
+                answer.begin()
+                assert (answer.status, bool(json.loads(answer.read()))) == (int(expected), True)
 
 
 def test_a_large_request_is_served_in_pieces_in_order(client):

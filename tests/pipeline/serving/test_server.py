@@ -92,7 +92,7 @@ def test_absent_null_and_nan_are_missing_and_the_reader_s_spellings_work(client)
             PREDICT,
             {"instances": [ROW, {"spend": "lots"}]},
             400,
-            'Row 1: "spend": lots is not a number',
+            'Row 1: "spend": "lots" is not a number',
         ),
         (PREDICT, {"instances": [{"plan": ["a"]}]}, 400, '"plan" must be one category'),
         (PREDICT, {"instances": [{"spnd": 1}]}, 400, 'Did you mean "spend"'),

@@ -1,0 +1,37 @@
+"""What the monitor needs to score a version's log. `gc` leaves it there when the version goes."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pipeline.records.layout import Layout
+from pipeline.storage import mirror
+from trainer_module import damage
+from trainer_module.dataset import Dataset
+from trainer_module.settings import Record
+
+_FILE = "_version.json"  # Readers of a folder of Parquet files pass over such a name.
+
+
+class LoggedVersion(Record):
+    layout: Layout
+    dataset: Dataset
+    config: dict[str, Any]
+
+    @classmethod
+    def beside_log(cls, predictions: Path, version: int) -> Self | None:
+        return damage.read_record(cls, predictions / str(version) / _FILE)
+
+    def leave_beside_log(self, predictions: Path, version: int) -> None:
+        self.write(path := predictions / str(version) / _FILE)
+        mirror.store(path)
+
+
+def records_without_log(predictions: Path, leaving: list[Path]) -> list[Path]:
+    """The records that have no logged rows beside them, once the files in `leaving` are gone."""
+    gone = set(leaving)
+    return [
+        path
+        for path in sorted(predictions.glob(f"[0-9]*/{_FILE}"))
+        if gone.issuperset(path.parent.glob("*.parquet"))
+        and damage.read_record(LoggedVersion, path)
+    ]
