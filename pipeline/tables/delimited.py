@@ -92,12 +92,12 @@ class DelimitedFile(TableFile):
         if section and section.start:
             line, to_skip, encoding = section.first_place, 0, section.encoding
         texts = text_blocks(self.path, encoding, self.assumptions, section)
-        for block in itertools.chain(texts, [None]):
-            is_last = block is None
-            if block is None:
+        for block, following in itertools.pairwise(itertools.chain(texts, [None])):
+            assert block is not None
+            is_last = following is None
+            pending, to_skip = pending + block[to_skip:], max(to_skip - len(block), 0)
+            if is_last and not pending.endswith(b"\n"):
                 pending += b"\n"
-            else:
-                pending, to_skip = pending + block[to_skip:], max(to_skip - len(block), 0)
             # A last CR may be the first half of a CRLF.
             end = max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, -1)) + 1
             if end:

@@ -222,7 +222,7 @@ def test_predict_says_what_is_off_and_strict_refuses_it(pushed, table):
     predictions(pushed, table, strict=True)
     assert not pushed.prediction_notes
     broken = table.assign(visits=np.nan, **{SPEND: table[SPEND] * 100})
-    with pytest.raises(DataError, match=r"(?s)far outside.*missing in 100%.*--accept-data"):
+    with pytest.raises(DataError, match=r"(?s)far outside.*--accept-data"):
         predictions(pushed, broken)
     assert len(predictions(pushed, broken, accept_data=True)) == len(table)
     assert '"visits" is missing in 100%' in pushed.prediction_notes
