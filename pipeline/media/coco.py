@@ -11,7 +11,7 @@ from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter, around_points, with_fields
 from pipeline.media.coco_images import located
 from pipeline.media.images import image_in
-from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
 from pipeline.media.place import Place
 from trainer_module.errors import DataError
 
@@ -31,7 +31,7 @@ class Coco(BoxImporter, OneExampleAFile):
         described = {}
         for index in found.indexes:
             try:
-                content = json.loads(text_of(index))
+                content = json.loads(self.texts.of(index))
                 found.codes |= {c["name"]: int(c["id"]) for c in content["categories"]}
                 described[index] = list(_facts(content))
             except (ValueError, KeyError, TypeError) as error:

@@ -7,17 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.text_encoding import CUnescape
+
 from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter, made_upright, stored_size
 from pipeline.media.images import checked_image
-from pipeline.media.importer import Entry, Example, FaultyExampleError, Listing, text_of
+from pipeline.media.importer import Entry, Example, FaultyExampleError, Listing
 from pipeline.media.pairing import nearest
 from pipeline.media.place import Place
 from pipeline.media.records import Features, first_record_has, record_entries
+from pipeline.media.texts import Texts
 from trainer_module.errors import DataError, listing
 
 _OBJECT = "image/object"
-_TOKEN = re.compile(r"""#.*|(\w+)\s*:\s*(?:"([^"]*)"|'([^']*)'|(-?\w+))|([{}])""")
+_TOKEN = re.compile(r"""#.*|(\w+)\s*:\s*(?:"((?:\\.|[^"])*+)"|'((?:\\.|[^'])*+)'|(-?\w+))|([{}])""")
+_ESCAPES = re.compile(r"""(?:\\(?:[0-3][0-7]{2}|x[0-9a-fA-F]{2}|["'\\]))+""")
 
 
 class DetectionRecords(BoxImporter):
@@ -31,7 +35,7 @@ class DetectionRecords(BoxImporter):
         records = _records(place)
         folders = dict.fromkeys([place.root, *(path.parent for path in records)])
         maps = [path for folder in folders for path in sorted(folder.glob("*.pbtxt"))]
-        items = {path: own for path in maps if (own := list(label_map(path)))}
+        items = {path: own for path in maps if (own := list(label_map(path, self.texts)))}
         codes = {item[-1]: int(item[0]) for own in items.values() for item in own}
         found = Listing([], codes, maps)
         for path in records:
@@ -54,7 +58,7 @@ class DetectionRecords(BoxImporter):
     def _example(self, features: Features, facts: dict[str, Any]) -> Example:
         image = checked_image(features.one("image/encoded"), self.options.levels)
         sides = [features[f"{_OBJECT}/bbox/{side}"] for side in ("xmin", "ymin", "xmax", "ymax")]
-        names = _names(features, facts)
+        names = _names(features, facts, self.texts)
         if {len(side) for side in sides} != {len(names)}:
             raise FaultyExampleError("its lists of classes and of coordinates differ in length")
         # TensorFlow decodes an image without its EXIF turn, so boxes refer to the stored pixels,
@@ -78,10 +82,13 @@ class DetectionRecords(BoxImporter):
         }
 
 
-def _names(features: Features, facts: dict[str, Any]) -> list[str]:
-    texts = [text.decode(errors="replace") for text in features[f"{_OBJECT}/class/text"]]
-    given = texts if any(texts) else [str(n) for n in features[f"{_OBJECT}/class/label"]]
-    if not (known := facts["_by_text" if any(texts) else "_by_id"]):
+def _names(features: Features, facts: dict[str, Any], texts: Texts) -> list[str]:
+    try:
+        words = [texts.decoded(text, "a class") for text in features[f"{_OBJECT}/class/text"]]
+    except DataError as error:
+        raise FaultyExampleError(str(error)) from None
+    given = words if any(words) else [str(n) for n in features[f"{_OBJECT}/class/label"]]
+    if not (known := facts["_by_text" if any(words) else "_by_id"]):
         return given
     for name in given:
         if name not in known:
@@ -92,19 +99,24 @@ def _names(features: Features, facts: dict[str, Any]) -> list[str]:
     return [known[name][0] for name in given]
 
 
-def label_map(path: Path) -> Iterator[tuple[str, ...]]:
+def label_map(path: Path, texts: Texts) -> Iterator[tuple[str, ...]]:
     """Each item's id, its name, and its display name if it has one."""
     depth, item = 0, {}
-    for key, *values, brace in _TOKEN.findall(text_of(path)):
+    for key, *values, brace in _TOKEN.findall(texts.of(path)):
         depth += {"{": 1, "}": -1}.get(brace, 0)
         if key and depth == 1:
-            item[key] = "".join(values)
+            item[key] = _unescaped("".join(values), texts, path)
         elif brace == "}" and not depth and "id" in item:
             names = [item[field] for field in ("name", "display_name") if field in item]
             if not (names and item["id"].isdigit()):
                 raise DataError(f"{path}: the item {item['id']} needs a whole id and a name.")
             yield item["id"], *names
         item = item if depth else {}
+
+
+def _unescaped(text: str, texts: Texts, path: Path) -> str:
+    """Protocol Buffers' own writer spells each byte outside ASCII as an octal escape."""
+    return _ESCAPES.sub(lambda found: texts.decoded(CUnescape(found[0]), str(path)), text)
 
 
 def _records(place: Place) -> list[Path]:

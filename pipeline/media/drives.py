@@ -12,9 +12,10 @@ import numpy as np
 from pipeline.config.columns import unknown_column
 from pipeline.inputs.files import InputFile
 from pipeline.media.images import as_png, checked_image, image_in
-from pipeline.media.importer import Entry, Example, FaultyExampleError, Importer, Listing, text_of
+from pipeline.media.importer import Entry, Example, FaultyExampleError, Importer, Listing
 from pipeline.media.npz import Npz, require_shape
 from pipeline.media.place import Place
+from pipeline.media.texts import Texts
 from trainer_module.errors import DataError
 
 _DIRECTIONS = ("left", "up", "right")
@@ -103,12 +104,12 @@ class DonkeyTubs(Drives):
 
     def _files(self, catalog: Path, place: Place) -> Iterator[InputFile]:
         tub, manifest = catalog.parent, catalog.with_name("manifest.json")
-        described = _json_lines(manifest) if manifest.exists() else []
+        described = _json_lines(manifest, self.texts) if manifest.exists() else []
         deleted = {
             n for e in described if isinstance(e, dict) for n in e.get("deleted_indexes", ())
         }
         drive = tub.name if tub == place.root else place.name_of(tub)
-        for line, entry in enumerate(_json_lines(catalog)):
+        for line, entry in enumerate(_json_lines(catalog, self.texts)):
             if not (isinstance(entry, dict) and isinstance(entry.get(_IMAGE_KEY), str)):
                 raise DataError(f'{catalog}, line {line + 1:,}: it has no "{_IMAGE_KEY}".')
             if not line and self.layout.needs.label and self.label not in entry:
@@ -120,9 +121,9 @@ class DonkeyTubs(Drives):
                 yield InputFile(image, facts=facts)
 
 
-def _json_lines(path: Path) -> list[Any]:
+def _json_lines(path: Path, texts: Texts) -> list[Any]:
     entries = []
-    for number, line in enumerate(text_of(path).splitlines(), 1):
+    for number, line in enumerate(texts.of(path).splitlines(), 1):
         try:
             entries += [json.loads(line)] if line.strip() else []
         except ValueError:

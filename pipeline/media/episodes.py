@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.inputs.files import InputFile
 from pipeline.media.images import pixels_of
-from pipeline.media.importer import Entry, Example, FaultyExampleError, Importer, Listing, text_of
+from pipeline.media.importer import Entry, Example, FaultyExampleError, Importer, Listing
 from pipeline.media.npz import Npz, any_npz_has, npz_files, require_shape
 from pipeline.media.place import Place
 from pipeline.media.records import Features, record_entries
@@ -89,7 +89,7 @@ class RoboNet(EpisodeImporter):
         shapes = {path.with_name(_FORMAT_FILE): [0] for path in records}
         for path in shapes:
             try:
-                stated = json.loads(text_of(path))
+                stated = json.loads(self.texts.of(path))
                 frames = stated["T"], stated["ncam"], *stated["img_dim"]
                 shapes[path] = [int(size) for size in (*frames, stated["adim"], stated["sdim"])]
             except (ValueError, KeyError, TypeError) as error:

@@ -10,10 +10,9 @@ from typing import Any, ClassVar
 from pipeline.config.data import Format
 from pipeline.inputs.files import InputFile
 from pipeline.media.place import Place
+from pipeline.media.texts import Texts
 from pipeline.records.layout import Layout
-from pipeline.storage.encoding import encoding_of
 from trainer_module.dataset import Kind
-from trainer_module.errors import DataError
 
 Example = dict[str, Any]
 """By column: an image's bytes, an array, a text, a number or a list of texts.
@@ -58,6 +57,7 @@ class Importer(ABC):
     def __init__(self, layout: Layout, label: str = "") -> None:
         self.layout = layout
         self.options = layout.media
+        self.texts = Texts(layout.options.encoding)
         self.label = label or layout.label.name or self.default_label
 
     @abstractmethod
@@ -85,10 +85,3 @@ class OneExampleAFile(Importer):
 
     @abstractmethod
     def load(self, file: InputFile) -> Example: ...
-
-
-def text_of(index: Path) -> str:
-    try:
-        return (content := index.read_bytes()).decode(encoding_of(content))
-    except (OSError, UnicodeDecodeError) as error:
-        raise DataError(f"Cannot read {index}: {getattr(error, 'strerror', error)}.") from None

@@ -1,9 +1,11 @@
 """Images with one label each, or none: in class folders, in a table, or in records."""
 
 import itertools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -56,11 +58,19 @@ class ImageFolders(ImageFiles):
         shared = len(list(levels))
         if self.layout.needs.label and all(len(folders) == shared for folders in nested):
             shared -= 1  # A span or a split may have only one class.
-        files = []
+        files, class_of = [], cache(self._class_of)
         for image, split, folders in found:
-            facts = {"file": place.name_of(image), self.label: next(iter(folders[shared:]), None)}
+            label = next(map(class_of, folders[shared:]), None)
+            facts = {"file": place.name_of(image), self.label: label}
             files.append(InputFile(image, split=split, facts=facts))
         return Listing(files)
+
+    def _class_of(self, folder: str) -> str:
+        """An archive from Windows unpacks to names in that machine's code page."""
+        name = os.fsencode(folder)
+        if not self.layout.needs.label:
+            return name.decode(errors="replace")
+        return self.texts.decoded(name, f"The folder name {name.decode(errors='backslashreplace')}")
 
     def doubt(self, files: Sequence[InputFile]) -> str | None:
         by_class = defaultdict(list)

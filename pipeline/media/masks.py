@@ -13,10 +13,11 @@ from PIL import Image, ImageOps
 from pipeline.config.data import Format
 from pipeline.inputs.files import InputFile
 from pipeline.media.images import content_of, opened, pixels_of, raster_in
-from pipeline.media.importer import Example, FaultyExampleError, Listing, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing
 from pipeline.media.pairing import nearest, paired
 from pipeline.media.place import Place
 from pipeline.media.rasters import Raster, upright
+from pipeline.media.texts import Texts
 from pipeline.media.tiles import TileImporter, joined_codes
 from pipeline.media.voc import image_sets
 from trainer_module.errors import DataError, counted
@@ -117,8 +118,9 @@ class VocMasks(MaskFolders):
         mask_of: dict[Path, Path] = {}
         for name in _VOC_FOLDERS:
             mask_of |= paired(place, photos, [p for p in place.images if _lies_in(name, p)])
-        splits, lists = image_sets(place, "Segmentation", photos)
-        maps = {path: _label_map(path) for path in place.ending("labelmap.txt", "class_names.txt")}
+        splits, lists = image_sets(place, "Segmentation", photos, self.texts)
+        map_files = place.ending("labelmap.txt", "class_names.txt")
+        maps = {path: _label_map(path, self.texts) for path in map_files}
         codes = joined_codes({path: own for path, (own, _) in maps.items()})
         colours_in = cache(lambda folder: maps[nearest(folder, [*maps])[0]][1] if maps else None)
         files = []
@@ -163,9 +165,9 @@ def _stored(path: Path, colours: list[list[int]] | None = None) -> np.ndarray:
     return ids if ids.ndim == 2 else ids[..., :3] if ids.shape[2] > 2 else ids[..., 0]
 
 
-def _label_map(path: Path) -> tuple[dict[str, int], list[list[int]] | None]:
+def _label_map(path: Path, texts: Texts) -> tuple[dict[str, int], list[list[int]] | None]:
     """Each class's id, and the colour of each id if the file has colours."""
-    lines = [line for line in text_of(path).splitlines() if line.strip(" #") and line[0] != "#"]
+    lines = [line for line in texts.of(path).splitlines() if line.strip(" #") and line[0] != "#"]
     codes = {line.partition(":")[0].strip(): number for number, line in enumerate(lines)}
     return codes, [_colour_in(line, path) for line in lines] if ":" in "".join(lines) else None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.inputs.files import InputFile
-from pipeline.media.importer import Example, FaultyExampleError, Listing, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing
 from pipeline.media.npz import require_shape
 from pipeline.media.place import Place
 from pipeline.media.records import Features, features_of
@@ -31,7 +31,7 @@ class Mtlcc(TileImporter):
             paths = place.ending(*_SUFFIXES)
             return Listing([InputFile(path, facts={"file": place.name_of(path)}) for path in paths])
         root, fold = place.root, self.options.tile_fold
-        codes = class_list(root / CLASSES_FILE)
+        codes = class_list(root / CLASSES_FILE, self.texts)
         unknown = [codes.pop(name) for name in list(codes)[:1]]
         names = {"train": f"train_fold{fold}", "val": f"test_fold{fold}", "test": "eval"}
         lists = {split: root / "tileids" / f"{name}.tileids" for split, name in names.items()}
@@ -41,7 +41,7 @@ class Mtlcc(TileImporter):
         files = []
         for year, folder in self._years(root / "dataset.ini").items():
             for split, path in lists.items():
-                for tile in text_of(path).split():
+                for tile in self.texts.of(path).split():
                     choices = [folder / f"{tile}{suffix}" for suffix in _SUFFIXES]
                     record = next(filter(Path.exists, choices), choices[0])
                     facts = {"file": place.name_of(record), "tile": tile, "_unknown": unknown}
@@ -67,7 +67,7 @@ class Mtlcc(TileImporter):
     def _years(self, path: Path) -> dict[str, Path]:
         parser = configparser.ConfigParser(interpolation=None)
         try:
-            parser.read_string(text_of(path))
+            parser.read_string(self.texts.of(path))
             folders = {
                 year: path.parent / parser.get(year, "datadir") for year in parser.sections()
             }

@@ -1,6 +1,7 @@
 """Arrays from `.npz` files. Their headers are checked first, and nothing is ever unpickled."""
 
 import math
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -78,7 +79,7 @@ def npz_files(place: Place) -> list[InputFile]:
     files = []
     for path in place.ending(".npz"):
         split, folders = place.folders_of(path)
-        source = folders[0] if folders else DEFAULT_SOURCE
+        source = os.fsencode(folders[0]).decode(errors="replace") if folders else DEFAULT_SOURCE
         files.append(InputFile(path, source, split, facts={"file": place.name_of(path)}))
     return files
 

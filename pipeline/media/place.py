@@ -46,9 +46,12 @@ class Place:
         return os.fsencode(os.path.relpath(file, self.root)).decode(errors="replace")
 
     def folders_of(self, file: Path) -> tuple[str | None, list[str]]:
-        """The split that a folder above the file is named for, and the names of the other ones."""
+        """The split that a folder above the file is named for, and the names of the other ones.
+
+        Those may not be UTF-8: `os.fsencode` gives their bytes.
+        """
         split, others, parent = None, [], self.root
-        for name in self.name_of(file).split("/")[:-1]:
+        for name in os.path.relpath(file, self.root).split("/")[:-1]:
             parent /= name
             if split is None and parent in self._split_folders:
                 split = SPLIT_WORDS[name.lower()]

@@ -49,6 +49,7 @@ def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout 
     layout, decided = _with_options(importer, files, data, live)
     importer, notes = IMPORTERS[layout.format](layout, data.label), notes + decided
     examples = _sample(files, importer)
+    notes += (lister.notes + importer.texts.notes)[:1]
     labels = [v for file in files if (v := (file.facts or {}).get(importer.label)) is not None]
     known = live.by_name if live else {}
     columns = list(_columns(examples, labels, importer, data, known))
@@ -91,6 +92,7 @@ class _Lister:
         )
         self.codes: dict[str, int] = {}
         self.indexes: list[Path] = []
+        self.notes: list[str] = []
         self._class_lists: dict[str, dict[str, int]] = {}
         if data.format != "auto" and getattr(IMPORTERS.get(data.format), "kind", "") != needs.kind:
             raise SettingError("data.format", f"this task cannot read {data.format}.")
@@ -100,7 +102,9 @@ class _Lister:
         if self.layout.format == "auto" and (name := recognised(place, self.layout, kind)):
             self.layout = self.layout.model_copy(update={"format": name})
         if self.layout.format != "auto" and place.files:
-            found = IMPORTERS[self.layout.format](self.layout, self._data.label).listing(place)
+            importer = IMPORTERS[self.layout.format](self.layout, self._data.label)
+            found = importer.listing(place)
+            self.notes += importer.texts.notes
         if not (found.files or is_span):
             what = "nothing that this task reads" if place.files else "no file"
             raise SettingError(key, f"there is {what} at {pattern}. {expectation(kind)}")

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pipeline.inputs.files import InputFile
-from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
 from pipeline.media.npz import Npz, any_npz_has, npz_files, require_shape
 from pipeline.media.place import Place
+from pipeline.media.texts import Texts
 from trainer_module.errors import DataError
 
 CLASSES_FILE = "classes.txt"
@@ -31,9 +32,10 @@ class TileImporter(OneExampleAFile):
         path = place.root / CLASSES_FILE
         if not path.exists():
             # Lists in subfolders name no classes, but show if one id has several meanings.
-            joined_codes({own: _any_class_list(own) for own in place.ending(CLASSES_FILE)})
+            lists = place.ending(CLASSES_FILE)
+            joined_codes({own: _any_class_list(own, self.texts) for own in lists})
             return Listing(files, indexes=[*indexes])
-        codes = class_list(path)
+        codes = class_list(path, self.texts)
         unknown = [codes.pop(name) for name in list(codes) if name.lower() == "unknown"]
         for file in files:
             (file.facts or {})["_unknown"] = unknown
@@ -99,15 +101,15 @@ def joined_codes(lists: Mapping[Any, Mapping[str, int]]) -> dict[str, int]:
     return codes
 
 
-def _any_class_list(path: Path) -> dict[str, int]:
+def _any_class_list(path: Path, texts: Texts) -> dict[str, int]:
     with suppress(DataError):
-        return class_list(path)
+        return class_list(path, texts)
     return {}
 
 
-def class_list(path: Path) -> dict[str, int]:
+def class_list(path: Path, texts: Texts) -> dict[str, int]:
     codes = {}
-    for number, line in enumerate(text_of(path).splitlines(), 1):
+    for number, line in enumerate(texts.of(path).splitlines(), 1):
         code, _, name = (part.strip() for part in line.partition("|"))
         if code.isdigit() and name and name not in codes:
             codes[name] = int(code)

@@ -11,9 +11,11 @@ from xml.etree import ElementTree
 from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter, around_points, rotated, with_fields
 from pipeline.media.images import content_of, image_in
-from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
 from pipeline.media.pairing import paired
 from pipeline.media.place import SPLIT_WORDS, Place
+from pipeline.media.texts import Texts
+from trainer_module.errors import DataError
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _COORDINATE = re.compile(r"([xy])(\d*|_(left|right)_(top|bottom))")
@@ -29,11 +31,11 @@ class Voc(BoxImporter, OneExampleAFile):
     def listing(self, place: Place) -> Listing:
         xmls = [xml for xml in place.ending(".xml") if not xml.name.endswith(".aux.xml")]  # GDAL's.
         images = photos_of(place)
-        annotations = paired(place, images, xmls, stated_name=_image_name)
+        annotations = paired(place, images, xmls, stated_name=self._image_name)
         for xml in sorted(set(xmls) - set(annotations.values())):  # Reading reports it as absent.
             images.append(xml.with_suffix(".jpg"))
             annotations[images[-1]] = xml
-        splits, lists = image_sets(place, "Main", images)
+        splits, lists = image_sets(place, "Main", images, self.texts)
         files = [
             InputFile(
                 image,
@@ -47,7 +49,21 @@ class Voc(BoxImporter, OneExampleAFile):
 
     def load(self, file: InputFile) -> Example:
         image = image_in(file.path, self.options.levels)
-        return self.with_boxes(image, *_annotation(file.beside[0])) if file.beside else image
+        if not file.beside:
+            return image
+        try:
+            boxes, size = _annotation(self._parsed(file.beside[0]))
+        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            raise FaultyExampleError(f"{file.beside[0].name} cannot be read: {error}") from None
+        return self.with_boxes(image, boxes, size)
+
+    def _parsed(self, xml: Path) -> ElementTree.Element:
+        return ElementTree.fromstring(self.texts.decoded(content_of(xml), xml.name))
+
+    def _image_name(self, xml: Path) -> str | None:
+        with suppress(ElementTree.ParseError, DataError, FaultyExampleError, OSError):
+            return PureWindowsPath((self._parsed(xml).findtext("filename") or "").strip()).name
+        return None
 
 
 def photos_of(place: Place) -> list[Path]:
@@ -57,7 +73,7 @@ def photos_of(place: Place) -> list[Path]:
 
 
 def image_sets(
-    place: Place, folder: str, images: Sequence[Path]
+    place: Place, folder: str, images: Sequence[Path], texts: Texts
 ) -> tuple[dict[Path, str | None], list[Path]]:
     """Returns the images that are used, with their splits, and the lists in folders of that name.
 
@@ -70,7 +86,7 @@ def image_sets(
     by_dataset: dict[Path, dict[str, str]] = defaultdict(dict)
     for path in sorted(lists, key=lambda path: path.stem.lower() != "trainval"):
         dataset = next((parent for parent in path.parents if parent in above_images), place.root)
-        names = (line.strip().replace("\\", "/") for line in text_of(path).splitlines())
+        names = (line.strip().replace("\\", "/") for line in texts.of(path).splitlines())
         by_dataset[dataset] |= dict.fromkeys(names, words[path.stem.lower()])
     splits: dict[Path, str | None] = {}
     for image in images:
@@ -86,25 +102,13 @@ def _dataset_of(image: Path) -> Path | None:
     return next((folder.parent for folder in image.parents if folder.name == "JPEGImages"), None)
 
 
-def _image_name(xml: Path) -> str | None:
-    with suppress(ElementTree.ParseError, ValueError, LookupError, FaultyExampleError, OSError):
-        stated = ElementTree.fromstring(content_of(xml)).findtext("filename") or ""
-        return PureWindowsPath(stated.strip()).name
-    return None
-
-
-def _annotation(path: Path) -> tuple[list[Box], list[float]]:
-    try:
-        root = ElementTree.fromstring(content_of(path))
-        size = [float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")]
-        entries = root.findall("object") + root.findall("objects/object")
-        if not (entries or root.tag.lower() == "annotation" or all(size)):
-            raise ValueError(f"it starts with <{root.tag}>, and VOC with <annotation>")
-        # LabelMe keeps the objects that were deleted.
-        boxes = [_box(e) for e in entries if (e.findtext("deleted") or "").strip() != "1"]
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise FaultyExampleError(f"{path.name} cannot be read: {error}") from None
-    return boxes, size
+def _annotation(root: ElementTree.Element) -> tuple[list[Box], list[float]]:
+    size = [float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")]
+    entries = root.findall("object") + root.findall("objects/object")
+    if not (entries or root.tag.lower() == "annotation" or all(size)):
+        raise ValueError(f"it starts with <{root.tag}>, and VOC with <annotation>")
+    # LabelMe keeps the objects that were deleted.
+    return [_box(e) for e in entries if (e.findtext("deleted") or "").strip() != "1"], size
 
 
 def _box(entry: ElementTree.Element) -> Box:

@@ -14,9 +14,10 @@ from ruamel.yaml import YAML, YAMLError
 from pipeline.inputs.files import InputFile
 from pipeline.media.boxes import Box, BoxImporter, around_points
 from pipeline.media.images import image_in
-from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile, text_of
+from pipeline.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
 from pipeline.media.pairing import nearest, paired
 from pipeline.media.place import Place
+from pipeline.media.texts import Texts
 from trainer_module.errors import DataError, listing
 
 _NAME_LISTS = ("classes.txt", ".names", "_darknet.labels")
@@ -33,13 +34,15 @@ class Yolo(BoxImporter, OneExampleAFile):
         place = _whole(place)
         texts = set(place.ending(".txt"))
         labels = (_label_file(image, texts) for image in place.images if texts)
-        lines = (text_of(path).split("\n")[0].split() for path in labels if path)
-        first = next(filter(None, lines), [])  # Captions are kept in such files too.
+        lines = (self.texts.of(path).split("\n")[0].split() for path in labels if path)
+        first = []
+        with suppress(DataError):
+            first = next(filter(None, lines), [])  # Captions are kept in such files too.
         return len(first) >= 5 and first[0].isdigit() and first[1][-1].isdigit()
 
     def listing(self, place: Place) -> Listing:
         given, place = place.ending(*_YAML) if place.is_one_file else [], _whole(place)
-        labels, described = _label_files(place), _descriptions(place, given)
+        labels, described = _label_files(place), _descriptions(place, given, self.texts)
         index_for = cache(lambda folder: _index_for(folder, described))
         by_index = defaultdict(list)
         for image in place.images:
@@ -47,9 +50,10 @@ class Yolo(BoxImporter, OneExampleAFile):
         found = Listing([])
         for index, images in by_index.items():
             settings, indexes = (described[index], [index]) if index else ({}, [])
-            names, listed = settings.get("names", {}), _listed_splits(place, settings, indexes)
+            names = settings.get("names", {})
+            listed = _listed_splits(place, settings, indexes, self.texts)
             own_labels = [labels[image] for image in images if image in labels]
-            pose = _stated_pose(settings, indexes) or _apparent_pose(own_labels)
+            pose = _stated_pose(settings, indexes) or _apparent_pose(own_labels, self.texts)
             found.codes |= {name: int(number) for number, name in names.items()}
             found.indexes += indexes
             for image in images:
@@ -67,7 +71,7 @@ class Yolo(BoxImporter, OneExampleAFile):
         size = np.array([image["width"], image["height"]])
         boxes = []
         for path in file.beside:
-            for number, line in enumerate(text_of(path).splitlines(), 1):
+            for number, line in enumerate(self.texts.of(path).splitlines(), 1):
                 try:
                     if line.strip():
                         boxes.append(_box(_numbers(line), size, facts["_names"], facts["_pose"]))
@@ -114,12 +118,12 @@ def _stated_pose(settings: dict[str, Any], indexes: list[Path]) -> int:
         raise DataError(f"{indexes[0]}: kpt_shape must be two numbers, such as [17, 3].") from None
 
 
-def _apparent_pose(labels: Sequence[Path]) -> int:
+def _apparent_pose(labels: Sequence[Path], texts: Texts) -> int:
     """Keypoints show in lines of one length, where every third number is a visibility of 0 to 2."""
     lines = []
     for path in labels[:: len(labels) // _SAMPLE_FILES + 1]:
         with suppress(ValueError, DataError):  # The full read reports it.
-            lines += [own[5:] for own in map(_numbers, text_of(path).splitlines()) if own[6:]]
+            lines += [own[5:] for own in map(_numbers, texts.of(path).splitlines()) if own[6:]]
     lengths, flags = {len(own) for own in lines}, {flag for own in lines for flag in own[2::3]}
     if len(lengths) != 1 or len(lines[0]) % 3 or not flags <= {0, 1, 2}:
         return 0
@@ -157,18 +161,18 @@ def _label_file(image: Path, texts: set[Path]) -> Path | None:
     return next((path for path in candidates if path in texts), None)
 
 
-def _descriptions(place: Place, given: list[Path]) -> dict[Path, dict[str, Any]]:
+def _descriptions(place: Place, given: list[Path], texts: Texts) -> dict[Path, dict[str, Any]]:
     """The settings in each file that names classes, with "names" by their numbers."""
     described = {}
     for path in given or place.ending(*_YAML):
         try:
-            settings = YAML(typ="base").load(text_of(path))
+            settings = YAML(typ="base").load(texts.of(path))
         except YAMLError as error:
             raise DataError(f"{path} is not YAML: {error}") from None
         if isinstance(settings, dict) and isinstance(settings.get("names"), list | dict):
             described[path] = settings
     for path in place.ending(*_NAME_LISTS):
-        described[path] = {"names": [line for line in text_of(path).splitlines() if line.strip()]}
+        described[path] = {"names": [line for line in texts.of(path).splitlines() if line.strip()]}
     for path, settings in described.items():
         names = settings["names"]
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
@@ -193,7 +197,9 @@ def _index_for(folder: Path, described: dict[Path, dict[str, Any]]) -> Path | No
     return near[0] if near else None
 
 
-def _listed_splits(place: Place, settings: dict[str, Any], indexes: list[Path]) -> dict[Path, str]:
+def _listed_splits(
+    place: Place, settings: dict[str, Any], indexes: list[Path], texts: Texts
+) -> dict[Path, str]:
     """By folder or by image. Where two splits name the same one, it is left to the split rule."""
     known = {path for file in place.files for path in (file, *file.parents)}
 
@@ -209,6 +215,6 @@ def _listed_splits(place: Place, settings: dict[str, Any], indexes: list[Path]) 
         for path in filter(None, map(found, [given] if isinstance(given, str) else given)):
             is_list = path.suffix == ".txt"
             indexes += [path] if is_list else []
-            named = map(found, map(str.strip, text_of(path).splitlines())) if is_list else [path]
+            named = map(found, map(str.strip, texts.of(path).splitlines())) if is_list else [path]
             listed |= dict.fromkeys(filter(None, named), split)
     return listed
