@@ -1,8 +1,6 @@
 """BigQuery, through Google's own client, which gives Arrow batches."""
 
 import os
-from collections.abc import Mapping
-from datetime import date
 from functools import partial
 from urllib.parse import parse_qsl, urlsplit
 
@@ -17,17 +15,17 @@ from pipeline.sql.connection import (
     Connection,
     ConnectionLostError,
     QueryError,
-    Value,
     no_rows,
 )
-from trainer_module.errors import SettingError
+from trainer_module.errors import HeadraceError, SettingError
 
-_TYPES = {date: "DATE", int: "INT64", str: "STRING"}
 _REQUEST_SECONDS = 60
 
 
 class BigQuery(Connection):
     """Each query sees one snapshot, but two queries may see two."""
+
+    dialect = "bigquery"
 
     def __init__(self, url: str) -> None:
         parts, is_emulated = urlsplit(url), bool(os.environ.get("BIGQUERY_EMULATOR_HOST"))
@@ -40,14 +38,8 @@ class BigQuery(Connection):
         except GoogleAuthError as error:
             raise SettingError("data.database", str(error)) from None
 
-    def placeholder(self, name: str, value: Value) -> str:
-        return f"@{name}"
-
-    def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
-        bound = [bigquery.ScalarQueryParameter(n, _TYPES[type(v)], v) for n, v in values.items()]
-        job = partial(
-            bigquery.QueryJobConfig, query_parameters=bound, default_dataset=self._dataset
-        )
+    def batches(self, query: str) -> Batches:
+        job = partial(bigquery.QueryJobConfig, default_dataset=self._dataset)
         submit = partial(self._client.query, query, timeout=_REQUEST_SECONDS)
         try:
             # BigQuery has no read-only session. A dry run is free, and tells what a query would do.
@@ -57,11 +49,35 @@ class BigQuery(Connection):
             if result.total_rows == 0:
                 yield no_rows(pa.schema({field.name: pa.string() for field in result.schema}))
             else:
-                yield from result.to_arrow_iterable(self._storage)
-        except (exceptions.BadRequest, exceptions.NotFound, exceptions.Forbidden) as error:
-            raise QueryError(error.errors[0]["message"] if error.errors else str(error)) from None
+                intervals = [
+                    field.name for field in result.schema if field.field_type == "INTERVAL"
+                ]
+                for rows in result.to_arrow_iterable(self._storage):
+                    yield _with_typed_nulls(rows, intervals)
         except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
-            raise ConnectionLostError(str(error)) from None
+            raise _told(error) from None
 
     def close(self) -> None:
         self._client.close()
+
+
+def _with_typed_nulls(rows: pa.RecordBatch, intervals: list[str]) -> pa.RecordBatch:
+    """The REST client gives an interval column no type in a page where it has no value."""
+    for index, field in enumerate(rows.schema):
+        if field.name in intervals and field.type == pa.null():
+            nulls = pa.nulls(len(rows), pa.month_day_nano_interval())
+            rows = rows.set_column(index, field.name, nulls)
+    return rows
+
+
+def _told(error: Exception) -> HeadraceError:
+    """The REST API's details are dicts. Those of the Storage Read API are gRPC's own errors."""
+    details = [detail for detail in getattr(error, "errors", ()) if isinstance(detail, dict)]
+    first = details[0] if details else {}
+    words = first.get("message") or str(error)
+    is_refusal = isinstance(
+        error, exceptions.BadRequest | exceptions.NotFound | exceptions.Forbidden
+    )
+    if is_refusal and first.get("reason") != "rateLimitExceeded":
+        return QueryError(words)
+    return ConnectionLostError(words)

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
-from datetime import date
+from collections.abc import Generator, Sequence
 
 import pyarrow as pa
 
@@ -13,7 +12,6 @@ BATCH_ROWS = 65_536
 AS_WRITTEN = {b"headrace": b"as written"}
 """Marks a text field whose cells the database does not hold to be text, such as decimals."""
 
-Value = date | int | str
 Batches = Generator[pa.RecordBatch, None, None]
 
 
@@ -32,12 +30,11 @@ class QueryError(SettingError):
 class Connection(ABC):
     """It only reads, and all its queries see the data as the first one did."""
 
-    @abstractmethod
-    def placeholder(self, name: str, value: Value) -> str:
-        """What stands in a query for this bound value."""
+    dialect: str
+    """sqlglot's name for its SQL."""
 
     @abstractmethod
-    def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
+    def batches(self, query: str) -> Batches:
         """At least one, so that a result without rows has its columns too."""
 
     @abstractmethod

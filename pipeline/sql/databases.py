@@ -3,14 +3,15 @@
 from contextlib import closing
 from pathlib import Path
 
+from pipeline.config.data import Data
 from pipeline.config.database import file_of
 from pipeline.config.document import expanded
 from pipeline.sql.connection import Connection
 from trainer_module.errors import SettingError
 
 
-def connect(url: str | None, folder: str | None) -> closing[Connection]:
-    """`folder` is where the paths in a query on files start."""
+def connect(url: str | None, folder: str | None, data: Data | None = None) -> closing[Connection]:
+    """`folder` is where the paths in a query on files start, and `data` says how to read them."""
     file = file_of(url)
     if file and not Path(file).is_file():
         raise SettingError("data.database", f"there is no file {file}.")
@@ -18,7 +19,9 @@ def connect(url: str | None, folder: str | None) -> closing[Connection]:
         from pipeline.sql.embedded import DuckDb, Sqlite
 
         path = Path(file) if file else None
-        return closing(Sqlite(path) if path and url and url[0] == "s" else DuckDb(path, folder))
+        if path and url and url.startswith("sqlite"):
+            return closing(Sqlite(path))
+        return closing(DuckDb(path, folder, data or Data.model_construct()))
     url, problems = expanded(url, "data.database")
     if problems:
         raise problems[0]

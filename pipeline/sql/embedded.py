@@ -3,13 +3,14 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from pipeline.config.data import Data
 from pipeline.sql.connection import (
     AS_WRITTEN,
     BATCH_ROWS,
@@ -17,27 +18,25 @@ from pipeline.sql.connection import (
     Connection,
     ConnectionLostError,
     QueryError,
-    Value,
     no_rows,
     require_distinct,
 )
+from pipeline.sql.file_views import FileViews
 from trainer_module.errors import SettingError
 
 
 class Sqlite(Connection):
     """Any cell may have any type, so all come as text, and the column says whether all were."""
 
+    dialect = "sqlite"
+
     def __init__(self, file: Path) -> None:
         self._connection = sqlite3.connect(f"{file.as_uri()}?mode=ro", 60, uri=True)
         self._connection.execute("begin")  # This also keeps `vacuum into` from writing a copy.
 
-    def placeholder(self, name: str, value: Value) -> str:
-        return f":{name}"
-
-    def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
-        bound = {name: v if isinstance(v, int) else str(v) for name, v in values.items()}
+    def batches(self, query: str) -> Batches:
         try:
-            cursor = self._connection.execute(query, bound)
+            cursor = self._connection.execute(query)
             if not (names := [column[0] for column in cursor.description or ()]):
                 raise QueryError("it must be one SELECT.")
             require_distinct(names)
@@ -54,7 +53,9 @@ class Sqlite(Connection):
 
 
 class DuckDb(Connection):
-    def __init__(self, file: Path | None, folder: str | None) -> None:
+    dialect = "duckdb"
+
+    def __init__(self, file: Path | None, folder: str | None, data: Data) -> None:
         self._folder = folder or (file.parent if file else os.getcwd())
         try:
             self._connection = duckdb.connect(str(file or ":memory:"), read_only=bool(file))
@@ -64,27 +65,26 @@ class DuckDb(Connection):
             raise SettingError("data.database", str(error)) from None
         # With these, a result does not depend on the machine's zone, or on which rows come first.
         self._connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false; begin")
+        self._files = FileViews(self._connection, data)
 
-    def placeholder(self, name: str, value: Value) -> str:
-        return f"${name}"
-
-    def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
+    def batches(self, query: str) -> Batches:
         try:
             # DuckDB looks in the working folder before any other that it is given.
             with contextlib.chdir(self._folder):
                 kinds = [statement.type for statement in self._connection.extract_statements(query)]
                 if kinds != [duckdb.StatementType.SELECT]:
                     raise QueryError("it must be one SELECT.")
-                result = self._connection.execute(query, dict(values))
+                result = self._connection.sql(self._files.rewritten(query))
                 require_distinct([column[0] for column in result.description])
                 reader = result.to_arrow_reader(BATCH_ROWS)
-                yield _from_duckdb(no_rows(reader.schema))
-                yield from map(_from_duckdb, reader)
+                yield self._files.marked(no_rows(reader.schema))
+                yield from map(self._files.marked, reader)
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             raise QueryError(str(error).strip()) from None
 
     def close(self) -> None:
         self._connection.close()
+        self._files.close()
 
 
 def _as_text(name: str, cells: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
@@ -93,13 +93,3 @@ def _as_text(name: str, cells: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
         cells = [c.hex() if isinstance(c, bytes) else c if c is None else str(c) for c in cells]
     field = pa.field(name, pa.string(), metadata=AS_WRITTEN if kinds & {int, float} else None)
     return field, pa.array(cells).cast(pa.string())
-
-
-def _from_duckdb(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Parquet has no intervals, so they become seconds."""
-    for index, column in enumerate(rows.columns):
-        if column.type == pa.month_day_nano_interval():
-            spans = column.to_pylist()
-            seconds = [s and 86_400 * (30 * s.months + s.days) + s.nanoseconds / 1e9 for s in spans]
-            rows = rows.set_column(index, rows.schema.names[index], pa.array(seconds, pa.float64()))
-    return rows

@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import date
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import pyarrow as pa
@@ -17,7 +16,6 @@ from pipeline.sql.connection import (
     Connection,
     ConnectionLostError,
     QueryError,
-    Value,
     no_rows,
     require_distinct,
 )
@@ -32,11 +30,18 @@ _CONVERSIONS = {
     "numeric": "trim_scale({})::text",
     "money": "trim_scale({}::numeric)::text",
     "interval": "extract(epoch from {})::float8",
-    **dict.fromkeys(("date", "timestamp", "timestamptz"), "case when isfinite({0}) then {0} end"),
+    **dict.fromkeys(("time", "timetz"), "{}::time::text"),
+    # ADBC cannot carry infinity. The reader takes any date after 9999 for missing, and counts it.
+    **dict.fromkeys(
+        ("date", "timestamp", "timestamptz"),
+        "case when {0} = '-infinity' or {0} > '10000-01-01' then '10000-01-01' else {0} end",
+    ),
 }
 
 
 class PostgreSql(Connection):
+    dialect = "postgres"
+
     def __init__(self, url: str) -> None:
         address, self._password = _without_login(url)
         try:
@@ -46,17 +51,11 @@ class PostgreSql(Connection):
                 raise ConnectionLostError(words) from None
             advice = f"Check the address, the user and ${DATA_PASSWORD_VARIABLE}."
             raise SettingError("data.database", f"{words}\n{advice}") from None
+        # Otherwise a span's day would start at midnight in the server's zone.
+        self._run("set time zone 'UTC'")
         self._run("begin isolation level repeatable read read only")
 
-    def placeholder(self, name: str, value: Value) -> str:
-        """COPY takes no parameters, so each value is bound to a setting of the transaction."""
-        kind = {date: "date", int: "integer", str: "text"}[type(value)]
-        kind = "bigint" if isinstance(value, int) and value >= 2**31 else kind  # As for a literal.
-        return f"(current_setting('headrace.{name}')::{kind})"
-
-    def batches(self, query: str, values: Mapping[str, Value]) -> Batches:
-        for name, value in values.items():
-            self._run("select set_config($1, $2, true)", f"headrace.{name}", str(value))
+    def batches(self, query: str) -> Batches:
         source = f"(\n{query}\n) as q"
         names = self._run(f"select * from {source} limit 0").column_names
         require_distinct(names)
@@ -68,7 +67,8 @@ class PostgreSql(Connection):
                 **{StatementOptions.BATCH_SIZE_HINT_BYTES.value: 2**23}
             )
             cursor.execute(f"select {chosen} from {source}")
-            reader = cursor.fetch_record_batch()
+            # `fetch_record_batch` unwraps this reader, and so loses the SQLSTATE of a late error.
+            reader = cursor._results.reader  # noqa: SLF001
             schema = pa.schema(
                 pa.field(name, own.type, metadata=AS_WRITTEN if kind in _CONVERSIONS else None)
                 for name, own, kind in zip(names, reader.schema, kinds, strict=True)
@@ -91,10 +91,10 @@ class PostgreSql(Connection):
         )
         return found.column(0).to_pylist()
 
-    def _run(self, statement: str, *values: str) -> pa.Table:
+    def _run(self, statement: str) -> pa.Table:
         with self._told(), self._connection.cursor() as cursor:
             cursor.adbc_statement.set_options(**{StatementOptions.USE_COPY.value: "false"})
-            cursor.execute(statement, values or None)
+            cursor.execute(statement)
             return cursor.fetch_arrow_table()
 
     @contextmanager

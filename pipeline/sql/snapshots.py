@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 
 from pipeline.config.data import Data
 from pipeline.records.part_folders import discard, is_whole, seal
-from pipeline.sql.connection import AS_WRITTEN, Batches
+from pipeline.sql.connection import AS_WRITTEN, Batches, QueryError
 from pipeline.sql.databases import connect
 from pipeline.sql.queries import run_query
 from pipeline.storage.digests import DigestMemo, value_digest
+from pipeline.tables.cells import plain
 from pipeline.tables.row_keys import mixed
 from trainer_module import atomic
 from trainer_module.progress import watcher
@@ -31,7 +32,7 @@ def keep_snapshot(batches: Batches, span: str | None, parts: Path, memo: DigestM
     checksum = _Checksum()
     with atomic.scratch_file(parts / SNAPSHOT_FILE) as scratch:
         with closing(batches):
-            _write(checksum.passing(batches), scratch)
+            _write(checksum.passing(map(_storable, batches)), scratch)
         schema = str(pq.read_schema(scratch).remove_metadata())
         folder = parts / value_digest([span, schema, text_columns(scratch), checksum.value])
         if not is_whole(folder, memo):
@@ -46,8 +47,11 @@ def keep_snapshot(batches: Batches, span: str | None, parts: Path, memo: DigestM
 def rows_of(query: str, data: Data, folder: str | None = None) -> Iterator[Path]:
     """A temporary file with the result of another query on the config's database."""
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-        with connect(data.database, folder or data.query_folder) as connection:
-            _write(run_query(connection, query), path := Path(scratch, SNAPSHOT_FILE))
+        # These two settings describe the files that the model is trained on.
+        other = data.model_copy(update={"columns": None, "sheet": None})
+        with connect(data.database, folder or data.query_folder, other) as connection:
+            batches = map(_storable, run_query(connection, query))
+            _write(batches, path := Path(scratch, SNAPSHOT_FILE))
         yield path
 
 
@@ -63,6 +67,16 @@ def texts_of(rows: pa.RecordBatch) -> set[str]:
         for field in rows.schema
         if field.metadata != AS_WRITTEN and getattr(field.type, "value_type", field.type) in kinds
     }
+
+
+def _storable(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Parquet has no intervals, so they become seconds."""
+    for index, field in enumerate(rows.schema):
+        if field.type == pa.month_day_nano_interval():
+            rows = rows.set_column(index, field.name, plain(rows[index]))
+        elif "month_day_nano_interval" in str(field.type):
+            raise QueryError(f'the column "{field.name}" has nested intervals. Leave it out.')
+    return rows
 
 
 def _write(batches: Iterable[pa.RecordBatch], path: Path) -> None:

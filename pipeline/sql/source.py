@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.config.data import ReadOptions
@@ -20,7 +21,7 @@ from pipeline.records.layout import ColumnLayout
 from pipeline.records.part_folders import discard, is_whole, seal
 from pipeline.sql.connection import Connection
 from pipeline.sql.databases import connect
-from pipeline.sql.queries import Span, run_query, spans_latest_first, texts_in
+from pipeline.sql.queries import Span, run_query, spans_latest_first
 from pipeline.sql.snapshots import SNAPSHOT_FILE, keep_snapshot, text_columns, texts_of
 from pipeline.storage.digests import DigestMemo, value_digest
 from pipeline.tables import cells, inference
@@ -64,7 +65,7 @@ class QuerySource(TableSource):
 
     def captured(self, parts: Path, memo: DigestMemo) -> Self:
         query = self.data.query or ""
-        with connect(self.data.database, self.data.query_folder) as connection:
+        with connect(self.data.database, self.data.query_folder, self.data) as connection:
             if spans := spans_latest_first(connection, self.data):
                 return self._with_spans(connection, spans, parts, memo)
             file = keep_snapshot(run_query(connection, query), None, parts, memo)
@@ -74,8 +75,10 @@ class QuerySource(TableSource):
         return {"query": self.data.query, "parts": list(self.parts)}
 
     def patterns(self) -> list[tuple[str, str]]:
+        from pipeline.sql.file_references import texts_in
+
         file, folder = file_of(self.data.database), self.data.query_folder
-        named = [f"{folder}/{text}" for text in texts_in(self.data.query or "") if folder]
+        named = [f"{folder}/{text}" for text in texts_in(self.data.query or "")] if folder else []
         files = [("data.query", path) for path in named if Path(path).suffix[1:].isalnum()]
         return [*files, *([("data.database", file)] if file else [])]
 
@@ -97,16 +100,16 @@ class QuerySource(TableSource):
     def stated_types(
         self, sample: Sample, known: Mapping[str, ColumnLayout]
     ) -> dict[str, ColumnType]:
-        """Text stays text. But SQLite has no dates, and DuckDB guesses at the types in files."""
+        """Text stays text. But SQLite and files have only text for dates, times and booleans."""
         texts = [set(text_columns(file.path)) for file in self.snapshots] or [self._preview.texts]
-        is_guessed, has_no_dates = not self.data.database, "sqlite:" in (self.data.database or "")
+        has_few_types = (self.data.database or "sqlite:").startswith("sqlite:")
         stated: dict[str, ColumnType] = {}
         for name in set.intersection(*texts).intersection(sample.columns):
             values = cells.as_text(sample.evidence(name)).drop_null()
             kind = inference.infer_type(values, self.data.missing)
-            # A number's column is text to DuckDB only if it has words, or if the query says so.
-            is_stray = is_guessed and inference.number_count(values) < len(values)
-            if kind and not (is_stray or (has_no_dates and kind == "datetime")):
+            is_clock = kind == "number" and pc.match_substring(values, ":").true_count > 0
+            is_flag = kind == "boolean" and (name not in known or known[name].read_as == kind)
+            if kind and not (has_few_types and (kind == "datetime" or is_clock or is_flag)):
                 kind = known[name].type if name in known else kind  # type: ignore[assignment]
                 stated[name] = "text" if kind == "text" else "category"
         return stated
@@ -148,7 +151,7 @@ class QuerySource(TableSource):
     @cached_property
     def _preview(self) -> _Preview:
         batches, count, label = [], 0, self.data.label
-        with connect(self.data.database, self.data.query_folder) as connection:
+        with connect(self.data.database, self.data.query_folder, self.data) as connection:
             spans = spans_latest_first(connection, self.data)
             for span in spans or [{}]:
                 with closing(run_query(connection, self.data.query or "", span)) as result:

@@ -16,8 +16,10 @@ from pipeline.metadata.store import Store
 from pipeline.records.root import Root
 from pipeline.runners.nodes import launch
 from pipeline.runners.session import run_one_stage
+from pipeline.sql.connection import ConnectionLostError, QueryError
 from pipeline.sql.databases import connect
 from pipeline.sql.queries import run_query
+from tests.pipeline.sql.test_marks import CONDITIONS, ORDERS, result
 from tests.pipeline.sql.test_queries import rows_of
 from tests.services.postgresql import PASSWORD, cursor_on, postgresql
 from tests.services.programs import Relay, free_port
@@ -196,13 +198,40 @@ def test_a_bad_query_has_the_databases_words(shop, query, problem):
         rows_of(query, shop)
 
 
-def test_one_connection_sees_one_snapshot_with_bound_spans(shop, port):
+def test_one_connection_sees_one_snapshot_with_spans(shop, port):
     query = "select count(*) from people where date '{YYYY}-{MM}-{DD}' + {SPAN} = '2031-05-03'"
     span = {"YYYY": "2031", "MM": "05", "DD": "01", "SPAN": "2"}
     with connect(shop, None) as connection, cursor_on(port) as cursor:
         before = list(run_query(connection, query, span))[-1][0][0].as_py()
         cursor.execute("insert into people select * from people limit 1")
         assert list(run_query(connection, query, span))[-1][0][0].as_py() == before >= 600
+
+
+@pytest.mark.parametrize("kind", ["timestamptz", "text"])
+def test_a_span_has_its_own_rows_from_midnight_utc(shop, port, kind, monkeypatch):
+    with cursor_on(port) as cursor:
+        cursor.execute("set time zone 'UTC'")
+        cursor.execute(f"create table orders_{kind} (id int, placed {kind})")
+        cursor.execute(ORDERS.replace("orders", f"orders_{kind}"))
+    monkeypatch.setenv("PGTZ", "Asia/Tokyo")
+    with connect(shop, None) as connection:
+        query = f"select id from orders_{kind} where "
+        assert {c: result(connection, query + c) for c in CONDITIONS} == CONDITIONS
+        texts = r"select E'\'' || $$a /* b */ c$$ /* ' /* */ */ || timestamp '{YYYY}-{MM}-{DD}'"
+        assert result(connection, texts) == ["'a /* b */ c2031-05-31 00:00:00"]
+
+
+@pytest.mark.parametrize("row", [1, 900_000])
+@pytest.mark.parametrize("state", ["40001", "53100", "57014", "22012"])
+def test_a_passing_failure_amid_the_rows_is_no_fault_of_the_query(shop, port, state, row):
+    body = f"begin if n = {row} then raise sqlstate '{state}'; end if; return n; end"
+    with cursor_on(port) as cursor:
+        cursor.execute(
+            f"create or replace function f(n int) returns int as $${body}$$ language plpgsql"
+        )
+    told = QueryError if state == "22012" else ConnectionLostError
+    with connect(shop, None) as connection, pytest.raises(told, match=state):
+        list(run_query(connection, "select f(n), 0.5::float8 from generate_series(1, 900000) n"))
 
 
 def test_a_lost_connection_is_exit_1_and_leaves_nothing(port, tmp_path):

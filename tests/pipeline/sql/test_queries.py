@@ -5,15 +5,22 @@ import sqlite3
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import duckdb
+import grpc
 import pandas as pd
 import pyarrow as pa
 import pytest
+from google.api_core import exceptions
+from google.cloud.bigquery.table import RowIterator
 
 from pipeline.project.inspecting import inspection_of
+from pipeline.sql.connection import ConnectionLostError
 from tests.support import Project, customers, headrace, ran
 from trainer_module.errors import ConfigError
+
+LONG_ID = "731000000000000000001"
 
 
 def rows_of(query, database=None):
@@ -100,11 +107,12 @@ def test_init_takes_a_query(tmp_path):
     assert "from 3 columns of the query" in headrace("check", "model.yaml", cwd=tmp_path).stdout
 
 
-def test_bigquery_refuses_what_is_no_select(monkeypatch):
+def test_bigquery_gives_its_types_and_errors_and_refuses_what_is_no_select(monkeypatch):
     """Against a stand-in for the REST API, which Google's own client calls."""
     fields = [{"name": "zip", "type": "STRING"}, {"name": "price", "type": "NUMERIC"}]
+    fields += [{"name": "id", "type": "BIGNUMERIC"}, {"name": "took", "type": "INTERVAL"}]
     result = {"jobComplete": True, "totalRows": "1", "schema": {"fields": fields}}
-    result["rows"] = [{"f": [{"v": "90210"}, {"v": "1.25"}]}]
+    result["rows"] = [{"f": [{"v": v} for v in ("90210", "1.25", LONG_ID, "0-0 1 0:2:0")]}]
     jobs = []
 
     class StandIn(BaseHTTPRequestHandler):
@@ -123,7 +131,17 @@ def test_bigquery_refuses_what_is_no_select(monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert rows_of("select * from t", "bigquery://shop") == {"zip": ["90210"], "price": [1.25]}
+        found = rows_of("select * from t", "bigquery://shop")
+        assert found == {"zip": ["90210"], "price": [1.25], "id": [LONG_ID], "took": [86_520]}
+        result["rows"][0]["f"][-1]["v"] = None
+        assert rows_of("select * from t", "bigquery://shop")["took"] == [None]
+        for error, told in [
+            (exceptions.PermissionDenied("no session", [grpc.RpcError()]), ConfigError),
+            (exceptions.ServiceUnavailable("no session", [grpc.RpcError()]), ConnectionLostError),
+        ]:
+            with monkeypatch.context() as patch, pytest.raises(told, match="no session"):
+                patch.setattr(RowIterator, "to_arrow_iterable", Mock(side_effect=error))
+                rows_of("select * from t", "bigquery://shop")
         with pytest.raises(ConfigError, match="one SELECT"):
             rows_of("with x as (select 1) delete t where true", "bigquery://shop")
         server.shutdown()
