@@ -118,6 +118,7 @@ class MediaOptions(Settings):
 
 class Split(Settings):
     train: Share = 0.7
+    """The default is what `eval` and `test` leave."""
     eval: Length = 0.1
     """Watched during training. A share; or with `time`, a duration such as `7d`."""
     test: Length = 0.2
@@ -147,6 +148,9 @@ class Split(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        is_open = "train" not in self.model_fields_set and not (self.lengths or self.folds)
+        if is_open and (rest := round(1 - float(self.eval) - float(self.test), 9)) > 0:
+            object.__setattr__(self, "train", rest)  # Settings are frozen.
         if (self.lengths or self.gap) and not self.time:
             raise ValueError("without time, eval and test are shares under 1, and there is no gap")
         shares = [n for n in (self.train, self.eval, self.test) if not isinstance(n, str) and n < 1]

@@ -59,9 +59,20 @@ def _gives_away(name: str, found: Associations) -> bool:
         return True
     if share < (_OF_TWO_CLASSES if found.classes.max() == 1 else _OF_MORE_CLASSES):
         return False
-    if numbers is not None or _NAMES_AN_OUTCOME.search(name):
+    if _NAMES_AN_OUTCOME.search(name) or (numbers is not None and _orders(numbers, found.classes)):
         return True
     return _follows_the_classes(codes_of(values), found.classes)
+
+
+def _orders(numbers: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether each class has one range. A cause, such as the hour of the day, may have several."""
+    is_given = ~np.isnan(numbers)
+    ranks, classes = _ranks(numbers)[is_given], classes[is_given]
+    for own in (ranks[classes == number] for number in np.unique(classes)):
+        low, high = np.quantile(own, [0.1, 0.9])
+        if ((ranks >= low) & (ranks <= high)).sum() > len(own) + 0.05 * len(ranks):
+            return False
+    return True
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:

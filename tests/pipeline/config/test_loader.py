@@ -5,6 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from pipeline.config.config import Config
+from pipeline.config.data import Split
 from pipeline.config.json_schema import json_schema
 from pipeline.config.loader import load
 from tests.support import REPOSITORY
@@ -142,3 +143,7 @@ def test_shipped_configs_load_and_fit_the_json_schema(path):
     jsonschema.validate(values, json_schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**values, "trian": {}}, json_schema())
+
+
+def test_train_takes_what_the_other_shares_leave():
+    assert (Split(test=0.3).train, Split(eval=0.05).train, Split().train) == (0.6, 0.75, 0.7)

@@ -74,3 +74,9 @@ def test_nothing_is_pushed_before_the_answer_and_a_live_column_is_not_asked_abou
     assert project.check().survey.doubts == []
     project.write(TABLE.assign(state="open", refund=HAS_LEFT * 5))
     assert '"refund"' in project.check().survey.doubts[0]
+
+
+def test_a_number_whose_ranges_take_turns_is_a_cause_and_no_leak(tmp_path):
+    hour = RANDOM.uniform(0, 24, 600).round(2)
+    table = TABLE.assign(hour=hour, churn=np.where((hour > 9) & (hour < 17), "yes", "no"))
+    assert not doubts(tmp_path, table)
