@@ -70,12 +70,24 @@ def log_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 def logged_files(folder: Path) -> dict[int, list[Path]]:
     """By version, the oldest first. Only files that have a log's name and place count."""
-    mirror.fetch(folder)
+    _fetch(folder)
     found = defaultdict(list)
     for path in sorted(folder.glob("[0-9]*/*.parquet")):
         if path.parent.name.isdigit() and _FILE.fullmatch(path.name):
             found[int(path.parent.name)].append(path)
     return dict(sorted(found.items()))
+
+
+def _fetch(folder: Path) -> None:
+    """Starts again if a server has merged segments between their listing and their download."""
+    while True:
+        listed = mirror.remote_files(folder).keys()
+        try:
+            if listed <= {*mirror.fetch(folder, only=listed.__contains__)}:
+                return
+        except mirror.StorageError:
+            if listed <= mirror.remote_files(folder).keys():
+                raise
 
 
 OnDamage = Callable[[Path, str], object]
