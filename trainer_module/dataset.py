@@ -57,6 +57,13 @@ class Column(Record):
     """Of a feature that only derived columns are made from. The model does not see it."""
     levels: tuple[float, float] | None = None
     """Of an image with 16 bits: the values for black and for white."""
+    band_levels: list[tuple[float, float]] = []
+    """Of an image with more than three bands: those values for each band. Such an image is stored
+    as an array of float32, with the shape (height, width, bands)."""
+
+    @property
+    def bands(self) -> int:
+        return len(self.band_levels) or 3
 
     @property
     def is_plain(self) -> bool:

@@ -45,7 +45,7 @@ class Coco(BoxImporter, OneExampleAFile):
         return found
 
     def load(self, file: InputFile) -> Example:
-        facts, image = file.facts or {}, image_in(file.path, self.options.levels)
+        facts, image = file.facts or {}, image_in(file.path, self.options.levels, self.bands)
         if "_fault" in facts and self.layout.needs.label:
             raise FaultyExampleError(facts["_fault"])
         if "_boxes" not in facts:

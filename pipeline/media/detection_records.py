@@ -56,7 +56,7 @@ class DetectionRecords(BoxImporter):
         return record_entries(file.path, lambda features: self._example(features, file.facts or {}))
 
     def _example(self, features: Features, facts: dict[str, Any]) -> Example:
-        image = checked_image(features.one("image/encoded"), self.options.levels)
+        image = checked_image(features.one("image/encoded"), self.options.levels, self.bands)
         sides = [features[f"{_OBJECT}/bbox/{side}"] for side in ("xmin", "ymin", "xmax", "ymax")]
         names = _names(features, facts, self.texts)
         if {len(side) for side in sides} != {len(names)}:

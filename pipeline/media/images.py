@@ -11,6 +11,8 @@ from PIL import ExifTags, Image, ImageOps
 
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError
 from pipeline.media.rasters import Raster, is_tiff
+from trainer_module import arrays
+from trainer_module.errors import counted
 from trainer_module.vision.settings import MAX_PIXELS
 
 Levels = tuple[float, float] | None
@@ -19,12 +21,12 @@ Levels = tuple[float, float] | None
 _MAX_BYTES = 2**28
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 _SIXTEEN_BITS = (0.0, 65535.0)
-_CLIPPED = "values outside data.levels, in so many images"
+CLIPPED = "values outside data.levels, in so many images"
 _TRANSPARENCY = "the alpha band, in so many images that are partly transparent"
 
 
-def image_in(path: Path, levels: Levels = None) -> Example:
-    return checked_image(content_of(path), levels)
+def image_in(path: Path, levels: Levels = None, bands: int | None = 3) -> Example:
+    return checked_image(content_of(path), levels, bands)
 
 
 def content_of(path: Path) -> bytes:
@@ -33,9 +35,15 @@ def content_of(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def checked_image(encoded: bytes, levels: Levels = None) -> Example:
-    """The "image", and its upright "width" and "height" and mean "brightness" for validation."""
+def checked_image(encoded: bytes, levels: Levels = None, bands: int | None = 3) -> Example:
+    """The "image", and its upright "width" and "height" and mean "brightness" for validation.
+
+    `bands` is how many the model takes, or None while that is open. An image of more than three
+    is an array of its own values, and comes with the "_band_ranges" of those.
+    """
     with opened(encoded) as image:
+        if (bands or 0) > 3 or (bands is None and _has_many_bands(image, encoded)):
+            return _as_array(encoded, bands)
         if isinstance(image, Raster):
             found = _as_picture(image, levels)
             pixels = found.pop("pixels")
@@ -91,6 +99,11 @@ def levels_for(ranges: list[tuple[float, float]]) -> Levels:
     return max(least - room, 0) if least >= 0 else least - room, most + room
 
 
+def size_in_pixels(image: Image.Image | Raster) -> int:
+    """How many pixels of three bytes take as much memory."""
+    return image.width * image.height * (image.bands * 4 if isinstance(image, Raster) else 3) // 3
+
+
 def as_png(pixels: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
@@ -129,6 +142,32 @@ def _open(encoded: bytes) -> AbstractContextManager[Image.Image | Raster]:
         return nullcontext(raster)
 
 
+def _has_many_bands(image: Image.Image | Raster, encoded: bytes) -> bool:
+    if isinstance(image, Raster):
+        return image.bands > 3
+    return image.mode == "RGBA" and _is_alpha_a_band(image, encoded)
+
+
+def _as_array(encoded: bytes, bands: int | None) -> Example:
+    raster = Raster(encoded) if is_tiff(encoded) else None
+    if not raster or bands not in (None, raster.bands):
+        finding = f"has {counted(raster.bands, 'band')}" if raster else "is not a TIFF file"
+        raise FaultyExampleError(f"it {finding}, and the model takes {bands} bands")
+    values = raster.measurements()
+    known = [band[np.isfinite(band)] for band in np.moveaxis(values, 2, 0)]
+    if not (means := [band.mean(dtype=float) for band in known if band.size]):
+        raise FaultyExampleError("none of its pixels is a number")
+    return {
+        "image": arrays.encode(values),
+        "width": values.shape[1],
+        "height": values.shape[0],
+        "brightness": float(np.mean(means)),
+        "_turn": raster.turn,
+        # A few saturated or dead pixels must not squeeze all others into a few levels.
+        "_band_ranges": [np.quantile(b, [0.001, 0.999]).tolist() if b.size else [] for b in known],
+    }
+
+
 def _as_picture(raster: Raster, levels: Levels) -> Example:
     """As `pixels_of`. One band is grey, and two are red and green."""
     if raster.bands > 3:
@@ -147,8 +186,8 @@ def _as_picture(raster: Raster, levels: Levels) -> Example:
 
 def _too_many_bands(finding: str) -> FaultyExampleError:
     return FaultyExampleError(
-        f"{finding}, and this model takes three. Save the three that matter, as with "
-        "`gdal_translate -b 1 -b 2 -b 3`. Only segmentation can be trained on more"
+        f"{finding}, and this model takes three, as the live one or most other images have. Save "
+        "the three that matter, as with `gdal_translate -b 1 -b 2 -b 3`, or train in a new root"
     )
 
 
@@ -157,13 +196,21 @@ def _losses(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
     found = _depth_of(image, encoded, levels)
     if not _is_transparent(image):
         return found
-    # GDAL calls the fourth of four bands alpha, whatever it holds. Real alpha is mostly all or
-    # nothing, and is opaque somewhere.
-    counts = image.getchannel("A").histogram()
-    if is_tiff(encoded) and not (counts[-1] and counts[0] + counts[-1] > sum(counts) / 2):
+    if _is_alpha_a_band(image, encoded):
         bands = len(image.getbands())
         raise _too_many_bands(f"it has {bands} bands, of which the last is more than transparency")
     return found | {OMISSIONS: [*found.get(OMISSIONS, ()), _TRANSPARENCY]}
+
+
+def _is_alpha_a_band(image: Image.Image, encoded: bytes) -> bool:
+    """GDAL calls the fourth of four bands alpha, whatever it holds.
+
+    Real alpha is mostly all or nothing, and is opaque somewhere.
+    """
+    if not is_tiff(encoded):
+        return False
+    counts = image.getchannel("A").histogram()
+    return not (counts[-1] and counts[0] + counts[-1] > sum(counts) / 2)
 
 
 def _is_transparent(image: Image.Image) -> bool:
@@ -197,7 +244,7 @@ def _range_of(values: np.ndarray, levels: Levels) -> Example:
         raise FaultyExampleError("none of its pixels is a number")
     is_clipped = levels and ((values < levels[0]) | (values > levels[1])).mean() > 0.01
     ends = float(values.min()), float(values.max())
-    return {"_range": ends, OMISSIONS: [_CLIPPED] if is_clipped else []}
+    return {"_range": ends, OMISSIONS: [CLIPPED] if is_clipped else []}
 
 
 def _is_deep(image: Image.Image) -> bool:

@@ -59,6 +59,8 @@ class Importer(ABC):
         self.options = layout.media
         self.texts = Texts(layout.options.encoding)
         self.label = label or layout.label.name or self.default_label
+        self.bands = next((c.bands for c in layout.columns if c.type == "image"), None)
+        """How many an image must have, once the survey has decided it."""
 
     @abstractmethod
     def recognises(self, place: Place) -> bool: ...

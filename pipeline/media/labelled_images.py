@@ -39,7 +39,7 @@ class ImageFiles(OneExampleAFile):
     task: ClassVar[dict[str, Any]] = {"type": "image_classification"}
 
     def load(self, file: InputFile) -> Example:
-        return image_in(file.path, self.options.levels)
+        return image_in(file.path, self.options.levels, self.bands)
 
 
 class ImageFolders(ImageFiles):
@@ -157,7 +157,10 @@ class AggregationRecords(Importer):
 
     def _example(self, features: Features) -> Example:
         label = next((str(number) for number in features["labels"] if number >= 0), None)
-        return {**checked_image(features.one("images"), self.options.levels), self.label: label}
+        return {
+            **checked_image(features.one("images"), self.options.levels, self.bands),
+            self.label: label,
+        }
 
     def _records(self, place: Place) -> list[Path]:
         return [path for path in place.files if re.match("(train|validation)-", path.name)]

@@ -16,6 +16,7 @@ from pipeline.inputs.files import InputFile
 from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.media.formats import importer_of
+from pipeline.media.images import CLIPPED
 from pipeline.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
 from pipeline.media.npz import require_shape
 from pipeline.records.layout import ColumnLayout, Layout
@@ -73,7 +74,9 @@ def as_row(example: Example, layout: Layout) -> Example:
     if features[0].type == "array":
         values = example[features[0].name]
         row["brightness"] = float(np.nan_to_num(values, posinf=0, neginf=0).mean())
-    return row | {OMISSIONS: example.get(OMISSIONS, ())}
+    ranges = zip(example.get("_band_ranges", ()), features[0].band_levels, strict=False)
+    is_clipped = any(own and (own[0] < black or own[1] > white) for own, (black, white) in ranges)
+    return row | {OMISSIONS: [*example.get(OMISSIONS, ()), *[CLIPPED] * is_clipped]}
 
 
 def as_chunk(rows: Sequence[Example], bad_rows: list[BadRow], layout: Layout) -> Chunk:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -52,7 +53,11 @@ def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout 
     notes += (lister.notes + importer.texts.notes)[:1]
     labels = [v for file in files if (v := (file.facts or {}).get(importer.label)) is not None]
     known = live.by_name if live else {}
-    columns = list(_columns(examples, labels, importer, data, known))
+    bands = known["image"].band_levels if "image" in known else []
+    if not known and any("_band_ranges" in example for example in examples):
+        bands = _band_levels(files, importer, data)
+    notes += [f"The model takes all {len(bands)} bands of each image."] if bands else []
+    columns = list(_columns(examples, labels, importer, data, known, bands))
     if needs.label and importer.label not in (column.name for column in columns):
         raise DataError(f"There are no labels in {describe(files)}. {expectation(needs.kind)}")
     names = [column.name for column in columns]
@@ -153,13 +158,19 @@ def _with_media(layout: Layout, options: dict[str, Any]) -> Layout:
 def _sample(
     files: Sequence[InputFile], importer: Importer, most: int = _SAMPLE_FILES
 ) -> list[Example]:
-    chosen = files[:: math.ceil(len(files) / most)]
-    each = 2 * most // len(chosen)
-    found = [e for file in chosen for e in itertools.islice(examples_in(file, importer), each)]
+    found = list(_some_examples(files, importer, most))
     if examples := [example for example in found if not isinstance(example, BadRow)]:
         return examples
     faults = [example for example in found if isinstance(example, BadRow)]
-    raise DataError(bad_rows.describe(faults, len(faults)) or f"{chosen[0].path} has no examples.")
+    raise DataError(bad_rows.describe(faults, len(faults)) or f"{files[0].path} has no examples.")
+
+
+def _some_examples(
+    files: Sequence[InputFile], importer: Importer, most: int
+) -> Iterator[Example | BadRow]:
+    chosen = files[:: math.ceil(len(files) / most)]
+    for file in chosen:
+        yield from itertools.islice(examples_in(file, importer), 2 * most // len(chosen))
 
 
 def _columns(
@@ -168,6 +179,7 @@ def _columns(
     importer: Importer,
     data: Data,
     known: dict[str, ColumnLayout],
+    band_levels: list[tuple[float, float]],
 ) -> Iterator[ColumnLayout]:
     names = dict.fromkeys(name for example in examples for name in example if name[:1] != "_")
     names |= dict.fromkeys([CONTENT, "brightness"] + [importer.label] * bool(labels))
@@ -180,7 +192,8 @@ def _columns(
             if labels or values:
                 yield _label_column(name, labels or values, importer, data)
         elif name == "image":
-            yield ColumnLayout(name=name, type="image", levels=importer.options.levels)
+            levels = importer.options.levels
+            yield ColumnLayout(name=name, type="image", levels=levels, band_levels=band_levels)
         elif name in _MEASURES:
             yield ColumnLayout(name=name, type="number", role="measure")
         else:
@@ -188,6 +201,17 @@ def _columns(
             kind: ColumnType = data.types.get(name) or ("number" if is_number else "category")
             kind = kind if kind in ("number", "datetime") else "category"
             yield ColumnLayout(name=name, type=kind, role=role)
+
+
+def _band_levels(
+    files: Sequence[InputFile], importer: Importer, data: Data
+) -> list[tuple[float, float]]:
+    """Black and white for each band, if most images have more than three."""
+    found = _some_examples(files, importer, _FILES_FOR_OPTIONS)
+    ranges = [e.get("_band_ranges", []) for e in found if not isinstance(e, BadRow)]
+    count = statistics.mode(map(len, ranges or [[]]))
+    by_band = zip(*(own for own in ranges if len(own) == count), strict=True)
+    return [data.levels or levels_for([r for r in band if r]) or (0, 1) for band in by_band]
 
 
 def _array_column(name: str, values: list[np.ndarray], importer: Importer) -> ColumnLayout:

@@ -48,7 +48,7 @@ class Voc(BoxImporter, OneExampleAFile):
         return Listing(files, indexes=lists)
 
     def load(self, file: InputFile) -> Example:
-        image = image_in(file.path, self.options.levels)
+        image = image_in(file.path, self.options.levels, self.bands)
         if not file.beside:
             return image
         try:

@@ -67,7 +67,7 @@ class Yolo(BoxImporter, OneExampleAFile):
 
     def load(self, file: InputFile) -> Example:
         """An image without a text file has no objects, as YOLO's own tools take it."""
-        image, facts = image_in(file.path, self.options.levels), file.facts or {}
+        image, facts = image_in(file.path, self.options.levels, self.bands), file.facts or {}
         size = np.array([image["width"], image["height"]])
         boxes = []
         for path in file.beside:

@@ -56,6 +56,8 @@ def _made_up(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch
     for column in features:
         if column.type == "array":
             cell = arrays.encode(np.zeros_like(arrays.of_column(rows[column.name])[0]))
+        elif column.band_levels:
+            cell = arrays.encode(np.zeros((64, 64, column.bands), np.float32))
         elif column.type == "image":
             Image.new("RGB", (64, 64), "gray").save(picture := io.BytesIO(), "PNG")
             cell = picture.getvalue()

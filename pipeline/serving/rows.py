@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.media.images import checked_image, opened
+from pipeline.media.images import checked_image, opened, size_in_pixels
 from pipeline.media.importer import FaultyExampleError
 from pipeline.media.npz import require_shape
 from pipeline.records.layout import ColumnLayout, Layout
@@ -118,7 +118,7 @@ def pixels_in(encoded: bytes) -> int:
     """From the header alone. What is no image is refused when it is converted."""
     try:
         with opened(encoded) as image:
-            return image.width * image.height
+            return size_in_pixels(image)
     except FaultyExampleError as fault:
         if "limit" in str(fault):
             raise BadRequestError(f"{str(fault).capitalize()}.", 413) from None
@@ -183,7 +183,7 @@ def _text(value: Any, column: ColumnLayout) -> str | None:
 
 
 def _image(value: Any, column: ColumnLayout) -> bytes:
-    return checked_image(as_bytes(value, column.name), column.levels)["image"]
+    return checked_image(as_bytes(value, column.name), column.levels, column.bands)["image"]
 
 
 def _array(value: Any, column: ColumnLayout) -> bytes:

@@ -75,7 +75,8 @@ def _tabular(settings: TabularSettings, dataset: Dataset) -> Footprint:
 
 @_footprint.register
 def _backbone(settings: ImageSettings, dataset: Dataset) -> Footprint:
-    pixels, channels = math.prod(settings.size), 3
+    pixels = math.prod(settings.size)
+    channels = max((column.bands for column in dataset.features("image")), default=3)
     found = Footprint(inputs=channels * pixels)
     if settings.pretrained or settings.freeze_backbone:
         return found

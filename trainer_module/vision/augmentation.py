@@ -50,7 +50,10 @@ def recoloured_cut_out(
     jitter: float,
     grey: float = 0,
 ) -> tf.Tensor:
-    """Brightness, contrast, saturation and hue change by one matrix for each image."""
+    """Brightness, contrast, saturation and hue change by one matrix for each image.
+
+    Images of more than three bands have no hue, so only their brightness and contrast change.
+    """
     if not (jitter or grey):
         return cut_out(images, windows, size)
     draws = uniform_rows(seeds, 5, _COLOUR)
@@ -60,14 +63,16 @@ def recoloured_cut_out(
     one, zero = tf.ones_like(cos), tf.zeros_like(cos)
     in_yiq = tf.reshape(tf.stack([one, zero, zero, zero, cos, sin, zero, -sin, cos], 1), [-1, 3, 3])
     matrices = tf.image.yiq_to_rgb(tf.image.rgb_to_yiq(tf.eye(3)) @ in_yiq)
+    if (bands := images.shape[-1]) != 3:
+        matrices = tf.eye(bands)
     matrices *= ((1 + brightness) * (1 + contrast))[:, None, None]
 
     def change(given: tuple[tf.Tensor, ...]) -> tf.Tensor:
         image, window, matrix, pull = given
-        pixels = tf.reshape(cut_out(image[None], window[None], size), [-1, 3])
+        pixels = tf.reshape(cut_out(image[None], window[None], size), [-1, bands])
         mixed = pixels @ matrix - pull * tf.reduce_mean(pixels)
-        return tf.reshape(tf.clip_by_value(mixed, 0, 255), [*size, 3])
+        return tf.reshape(tf.clip_by_value(mixed, 0, 255), [*size, bands])
 
     # One image at a time stays in the processor's cache, which halves the cost.
     each = (images, windows, matrices, contrast * (1 + brightness))
-    return tf.map_fn(change, each, fn_output_signature=tf.TensorSpec([*size, 3]))
+    return tf.map_fn(change, each, fn_output_signature=tf.TensorSpec([*size, bands]))

@@ -15,13 +15,17 @@ _IMAGENET_SCALE_AND_OFFSET = [0.017125, 0.017507, 0.017429], [-2.1179, -2.0357, 
 class Backbone(keras.layers.Layer):
     """Returns its feature maps, from the finest to the coarsest."""
 
-    def __init__(self, settings: ImageSettings) -> None:
+    def __init__(self, settings: ImageSettings, bands: int = 3) -> None:
         super().__init__(name="backbone")
         self.is_pretrained = settings.pretrained is not None
+        if settings.pretrained and bands != 3:
+            problem = f"a pretrained backbone takes three bands, and the images have {bands}."
+            advice = "Remove it, or save the three that matter, as with `gdal_translate -b`."
+            raise SettingError("task.pretrained", f"{problem} {advice}")
         if settings.pretrained:
             self.network, self.scale, self.offset = _pretrained(settings.pretrained, settings.size)
         else:
-            self.network, self.scale, self.offset = _convnet(settings), 1 / 64, -2.0
+            self.network, self.scale, self.offset = _convnet(settings, bands), 1 / 64, -2.0
         self.shapes = [tuple(output.shape[1:]) for output in self.network.outputs]
         self.trainable = not settings.freeze_backbone
 
@@ -45,8 +49,8 @@ def convolved(
     return layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(outputs)
 
 
-def _convnet(settings: ImageSettings) -> keras.Model:
-    features = images = keras.Input((*settings.size, 3))
+def _convnet(settings: ImageSettings, bands: int) -> keras.Model:
+    features = images = keras.Input((*settings.size, bands))
     pyramid = []
     for stage, width in enumerate(settings.widths):
         features = keras.ops.relu(convolved(features, width, f"backbone_{stage}", stride=2))

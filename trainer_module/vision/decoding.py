@@ -4,6 +4,7 @@ from functools import partial
 
 import tensorflow as tf
 
+from trainer_module.dataset import Column
 from trainer_module.tensors import Tensors, padded_to
 from trainer_module.vision.settings import MAX_PIXELS
 
@@ -13,6 +14,7 @@ _XMP_ORIENTATION = r'(?s)\C*?tiff:Orientation(?:="|>)([1-8])\C*'
 _ORIENTATION_TAG = 0x0112
 _LONG = 4
 _JPEG_RATIOS = (1, 2, 4, 8)
+_PICTURE = Column(name="image", type="image")
 
 
 def decode_images(
@@ -20,31 +22,35 @@ def decode_images(
     size: tuple[int, int],
     keep_proportions: bool,
     equalize: bool,
-    levels: tuple[float, float] | None = None,
+    column: Column = _PICTURE,
 ) -> Tensors:
     """Returns "pixels", for `unpack`, and each upright image's "original_size".
 
-    An image that keeps its proportions lies in the top left corner, on black. `levels` are the
-    values for black and for white in a PNG of 16 bits.
+    An image that keeps its proportions lies in the top left corner, on black. The `column` says
+    how more than eight bits, and more than three bands, are scaled.
     """
 
     def decode(one: tf.Tensor) -> Tensors:
-        image, original = _upright(one, max(size), levels)
+        if column.band_levels:
+            image, original = _scaled_bands(one, column.band_levels)
+        else:
+            image, original = _upright(one, max(size), column.levels)
         target = tf.constant(size)
         if keep_proportions:
             target = tf.cast(tf.maximum(tf.round(original * fitting(original, size)), 1), tf.int32)
         image = tf.image.resize(image, target, antialias=True)
         image = tf.saturate_cast(tf.round(_equalized(image) if equalize else image), tf.uint8)
-        return {"pixels": _packed(padded_to(image, size), size), "original_size": original}
+        return {"pixels": _packed(padded_to(image, size), words), "original_size": original}
 
-    specs = {"pixels": tf.TensorSpec([_words(size)], tf.int64), "original_size": tf.TensorSpec([2])}
+    words = _words(size, column.bands)
+    specs = {"pixels": tf.TensorSpec([words], tf.int64), "original_size": tf.TensorSpec([2])}
     return tf.map_fn(decode, encoded, fn_output_signature=specs)
 
 
-def unpack(pixels: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """To uint8, of shape (rows, height, width, 3)."""
-    flat = tf.reshape(tf.bitcast(pixels, tf.uint8), [-1, _words(size) * 8])
-    return tf.reshape(flat[:, : size[0] * size[1] * 3], [-1, *size, 3])
+def unpack(pixels: tf.Tensor, size: tuple[int, int], bands: int = 3) -> tf.Tensor:
+    """To uint8, of shape (rows, height, width, bands)."""
+    flat = tf.reshape(tf.bitcast(pixels, tf.uint8), [-1, _words(size, bands) * 8])
+    return tf.reshape(flat[:, : size[0] * size[1] * bands], [-1, *size, bands])
 
 
 def fitting(original_size: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
@@ -52,14 +58,24 @@ def fitting(original_size: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
     return tf.reduce_min(tf.constant(size, tf.float32) / original_size, axis=-1)
 
 
-def _packed(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+def _packed(image: tf.Tensor, words: int) -> tf.Tensor:
     """Eight bytes to an int64, because tf.Transform has no uint8."""
-    flat = padded_to(tf.reshape(image, [-1]), [_words(size) * 8])
-    return tf.bitcast(tf.reshape(flat, [_words(size), 8]), tf.int64)
+    flat = padded_to(tf.reshape(image, [-1]), [words * 8])
+    return tf.bitcast(tf.reshape(flat, [words, 8]), tf.int64)
 
 
-def _words(size: tuple[int, int]) -> int:
-    return -(-size[0] * size[1] * 3 // 8)
+def _words(size: tuple[int, int], bands: int) -> int:
+    return -(-size[0] * size[1] * bands // 8)
+
+
+def _scaled_bands(
+    encoded: tf.Tensor, levels: list[tuple[float, float]]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each band runs from 0 to 255 between its own levels. A value that is missing is black."""
+    values = tf.ensure_shape(tf.io.parse_tensor(encoded, tf.float32), [None, None, len(levels)])
+    black, white = tf.unstack(tf.constant(levels, tf.float32), axis=1)
+    shares = (tf.where(tf.math.is_nan(values), black, values) - black) / (white - black)
+    return 255 * tf.clip_by_value(shares, 0, 1), tf.cast(tf.shape(values)[:2], tf.float32)
 
 
 def _upright(
@@ -156,8 +172,9 @@ def _numbers(block: tf.Tensor, at: tf.Tensor, width: int, is_big_endian: tf.Tens
 
 
 def _equalized(image: tf.Tensor) -> tf.Tensor:
-    """Adding one amount to all three channels changes the luma and leaves the chroma."""
-    luma = tf.tensordot(image, [0.299, 0.587, 0.114], 1)
+    """Adding one amount to all channels changes the luma and leaves the chroma."""
+    bands = image.shape[-1]
+    luma = tf.tensordot(image, [0.299, 0.587, 0.114] if bands == 3 else [1 / bands] * bands, 1)
     levels = tf.clip_by_value(tf.cast(tf.round(luma), tf.int32), 0, 255)
     counts = tf.math.bincount(tf.reshape(levels, [-1]), minlength=256, dtype=tf.float32)
     below = tf.cumsum(counts) - counts / 2

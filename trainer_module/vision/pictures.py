@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from trainer_module import arrays
+
 SHOWN = 6
 """How many examples a task draws."""
 
@@ -47,6 +49,10 @@ def side_by_side(pictures: Sequence[np.ndarray], least_height: int = 0) -> np.nd
 
 
 def _opened(encoded: bytes) -> Image.Image:
+    if not encoded.startswith((b"\xff\xd8", b"\x89PNG")):  # Of many bands, the first three.
+        bands = np.nan_to_num(arrays.decode(encoded)[..., :3], posinf=0, neginf=0)
+        shares = (bands - bands.min(axis=(0, 1))) / np.maximum(np.ptp(bands, axis=(0, 1)), 1e-9)
+        return Image.fromarray((255 * shares).astype(np.uint8))
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded)))
     if image.mode.startswith("I"):  # Pillow would clip 16 bits, and not scale them.
         values = np.asarray(image, np.float32)

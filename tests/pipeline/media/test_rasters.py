@@ -48,9 +48,12 @@ def bands_read(folder, content, live=None):
 
 
 @pytest.mark.parametrize(("bands", "dtype", "options"), MANY_BANDS.values(), ids=MANY_BANDS)
-def test_segmentation_reads_every_band_and_other_tasks_name_them(tmp_path, bands, dtype, options):
+def test_every_band_is_read_unless_the_model_takes_three(tmp_path, bands, dtype, options):
     content = tiff(values := values_of(bands, dtype), **options)
     np.testing.assert_array_equal(bands_read(tmp_path, content), values)
+    (tmp_path / "masks/0.png").unlink()
+    (row,) = media.read("images", tmp_path, format="image_folders").values()
+    np.testing.assert_array_equal(arrays.decode(row["image"]), values)
     with pytest.raises(FaultyExampleError, match=f"it has {bands} bands.* takes three"):
         checked_image(content)
     with opened(content) as header:  # The server counts a request's pixels by this.

@@ -16,9 +16,9 @@ _INITIAL_SCORE = 0.01  # Keeps the many background places from swamping the firs
 
 
 class Detector(keras.Model):
-    def __init__(self, settings: DetectionSettings, classes: int) -> None:
+    def __init__(self, settings: DetectionSettings, classes: int, bands: int = 3) -> None:
         super().__init__(name="detector")
-        self.backbone = Backbone(settings)
+        self.backbone = Backbone(settings, bands)
         shapes = self.backbone.shapes[-settings.levels :]
         if len(shapes) < settings.levels or len(shapes[0]) != 3:
             problem = f"the backbone has no pyramid of {settings.levels} feature maps."

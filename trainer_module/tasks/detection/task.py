@@ -31,8 +31,8 @@ class DetectionTask(Task):
 
     def preprocess(self, columns: Tensors) -> Tensors:
         settings, label, most = self.settings, self.dataset.label, self.settings.max_boxes
-        levels = self.dataset.column("image").levels
-        decoded = decode_images(columns["image"], settings.size, True, settings.equalize, levels)
+        column = self.dataset.column("image")
+        decoded = decode_images(columns["image"], settings.size, True, settings.equalize, column)
         boxes = tf.map_fn(
             lambda cell: padded_to(parse_array(cell, self.dataset.column("boxes")), [most]),
             columns["boxes"],
@@ -49,11 +49,12 @@ class DetectionTask(Task):
         }
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
-        return Detector(self.settings, len(self.dataset.label.classes))
+        bands = self.dataset.column("image").bands
+        return Detector(self.settings, len(self.dataset.label.classes), bands)
 
     def prepare(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
         settings, rest = self.settings, {k: v for k, v in batch.items() if k != "pixels"}
-        images = unpack(batch["pixels"], settings.size)
+        images = unpack(batch["pixels"], settings.size, self.dataset.column("image").bands)
         if seeds is None:
             return {**rest, "image": tf.cast(images, tf.float32)}
         areas = (1 - settings.zoom, 1 + settings.zoom)

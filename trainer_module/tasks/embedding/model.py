@@ -57,10 +57,12 @@ class Memory(keras.layers.Layer):
 
 
 class Embedder(keras.Model):
-    def __init__(self, settings: EmbeddingSettings, rows: int, classes: int) -> None:
+    def __init__(
+        self, settings: EmbeddingSettings, rows: int, classes: int, bands: int = 3
+    ) -> None:
         super().__init__(name="embedder")
         self.settings, self.class_count = settings, classes
-        self.backbone = Backbone(settings)
+        self.backbone = Backbone(settings, bands)
         self.projection = keras.layers.Dense(
             settings.dimensions, name="projection", dtype="float32"
         )

@@ -31,15 +31,17 @@ class EmbeddingTask(Task):
     needs_row_index = True
 
     def preprocess(self, columns: Tensors) -> Tensors:
-        size, levels = self._stored_size, self.dataset.column("image").levels
-        decoded = decode_images(columns["image"], size, False, self.settings.equalize, levels)
+        size, column = self._stored_size, self.dataset.column("image")
+        decoded = decode_images(columns["image"], size, False, self.settings.equalize, column)
         return {"pixels": decoded["pixels"]}
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
-        return Embedder(self.settings, self.dataset.rows("train"), len(self.dataset.label.classes))
+        rows, classes = self.dataset.rows("train"), len(self.dataset.label.classes)
+        return Embedder(self.settings, rows, classes, self.dataset.column("image").bands)
 
     def prepare(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
-        settings, images = self.settings, unpack(batch["pixels"], self._stored_size)
+        settings = self.settings
+        images = unpack(batch["pixels"], self._stored_size, self.dataset.column("image").bands)
         if seeds is None:
             centre = tf.tile([[0.1, 0.1, 0.9, 0.9]], [tf.shape(images)[0], 1])
             return {"image": augmentation.cut_out(images, centre, settings.size)}

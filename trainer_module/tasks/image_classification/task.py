@@ -19,9 +19,11 @@ from trainer_module.vision.decoding import decode_images, unpack
 
 
 class Classifier(keras.Model):
-    def __init__(self, settings: ImageClassificationSettings, constant_output: list[float]) -> None:
+    def __init__(
+        self, settings: ImageClassificationSettings, constant_output: list[float], bands: int = 3
+    ) -> None:
         super().__init__(name="classifier")
-        self.backbone = Backbone(settings)
+        self.backbone = Backbone(settings, bands)
         self.pool = keras.layers.Flatten() if settings.pooling == "flatten" else pooled
         self.dropout = keras.layers.Dropout(settings.dropout)
         # The untrained model is the constant predictor, and sends no noise into its backbone.
@@ -43,16 +45,16 @@ class ImageClassificationTask(SupervisedTask):
     inference_batch_size = 32
 
     def preprocess(self, columns: Tensors) -> Tensors:
-        settings, levels = self.settings, self.dataset.column("image").levels
-        decoded = decode_images(columns["image"], settings.size, False, settings.equalize, levels)
+        settings, column = self.settings, self.dataset.column("image")
+        decoded = decode_images(columns["image"], settings.size, False, settings.equalize, column)
         return {"pixels": decoded["pixels"], **self.preprocess_label(columns)}
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
-        return Classifier(self.settings, self.constant_logits())
+        return Classifier(self.settings, self.constant_logits(), self.dataset.column("image").bands)
 
     def prepare(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
         settings, label = self.settings, batch["label"]
-        images = unpack(batch["pixels"], settings.size)
+        images = unpack(batch["pixels"], settings.size, self.dataset.column("image").bands)
         if seeds is not None:
             windows = augmentation.random_windows(seeds, (settings.least_area, 1))
             if (mirrored_label := self._mirrored(label)) is not None:
