@@ -32,6 +32,7 @@ _SHAPES = {
     "whole": r"^(0|-?[1-9]\d{0,17}|[1-8]\d{18})$",
     "clock": r"^([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?$",
     "day": r"^[^:]*$",
+    "month": r"^[\pL\d]+[^\pL\d]+[\pL\d]+$",
 }
 _OFFSET = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$"
 
@@ -53,6 +54,8 @@ class _Column:
     is_typed: bool = False
     keeps_spelling: bool = False
     """Whether it may only have a type in which its values are spelled as the file has them."""
+    is_ordered: bool = False
+    """Whether the query relies on the order of its values."""
     fits: bool = True
     has_values: bool = False
     has_offsets: bool = False
@@ -72,11 +75,19 @@ class _Column:
             texts = cells.convert(raw, as_category, cells.Spelling(), file.options.missing).values
         yield f"{self.key}_text", texts
         if self.is_typed:
-            self._review(texts, values)
+            self._review(texts, values, file)
             yield self.key, values
 
-    def _review(self, texts: pa.Array, values: pa.Array) -> None:
-        others = cells.convert(texts.filter(values.is_null()), self.layout, cells.Spelling())
+    def _review(self, texts: pa.Array, values: pa.Array, file: TableFile) -> None:
+        unread = texts.filter(values.is_null())
+        others = cells.convert(unread, self.layout, cells.Spelling())
+        if others.is_bad.true_count and self.is_ordered and self.layout.type == "datetime":
+            # DuckDB refuses to compare text with a number, but would compare dates as text.
+            raise DataError(
+                f'The query compares the dates in "{self.layout.name}", but {file.path} has '
+                f'"{unread.filter(others.is_bad)[0].as_py()[:60]}" there. Correct the file, list '
+                "that text in data.missing, or convert the column in the query with try_cast."
+            )
         self.fits &= not others.is_bad.true_count and not len(others.values.drop_null())
         if self.keeps_spelling:
             self.fits &= cells.as_text(values).equals(texts)
@@ -100,6 +111,8 @@ class _Column:
             return f"({text})::time"
         if self.layout.type != "datetime":
             return None if self.layout.type == "category" else value
+        if "month" in self.shapes:  # SQL has no such type, and compares it with '2025-02'.
+            return None
         if "day" in self.shapes:
             return f"{value}::date"
         # The reader keeps milliseconds, and a query may order its rows by finer times.
@@ -170,5 +183,6 @@ def _columns(files: Sequence[TableFile], uses: ColumnUses, data: Data) -> list[_
         keeps_spelling = data.types.get(name) in ("category", "text") or (
             name == data.label and (has_classes or bool(data.label_map))
         )
-        columns.append(_Column(layout, f"c{index}", name in typed, keeps_spelling))
+        is_ordered = name.lower() in uses.ordered - uses.cast
+        columns.append(_Column(layout, f"c{index}", name in typed, keeps_spelling, is_ordered))
     return columns

@@ -22,6 +22,7 @@ _USES_UNNAMED_COLUMNS = (
     exp.SetOperation,
     exp.Summarize,
 )
+_ORDERS = (exp.Between, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Max, exp.Min, exp.Ordered)
 _TAKES_TEXT = re.compile(
     r"(try_)?strptime|str_?to_?(date|time)|replace|translate|regexp\w+|i?like|[lr]?trim|substring"
     r"|left|right|split\w*|length|lower|upper|(starts|ends)_?with"
@@ -55,6 +56,8 @@ class ColumnUses:
     as_text: frozenset[str] = frozenset()
     """Those that it hands to a function of text, for example to parse them itself."""
     cast: frozenset[str] = frozenset()
+    ordered: frozenset[str] = frozenset()
+    """Those whose order it relies on, as `<` and `max` do."""
 
     def computes_with(self, name: str) -> bool:
         return self.named is None or name.lower() in self.named
@@ -115,7 +118,7 @@ def _calls(query: str, tokens: list[Token]) -> Iterator[FileReference]:
 
 
 def _uses(tree: exp.Expr) -> ColumnUses:
-    named, as_text, cast = set[str](), set[str](), set[str]()
+    named, as_text, cast, ordered = (set[str]() for _ in range(4))
     for identifier in tree.find_all(exp.Identifier):
         name, column = identifier.name.lower(), identifier.parent
         user = column.parent if isinstance(column, exp.Column) else column
@@ -123,12 +126,19 @@ def _uses(tree: exp.Expr) -> ColumnUses:
             named.add(name)
         if isinstance(user, exp.Cast):
             cast.add(name)
+        elif isinstance(user, _ORDERS):
+            ordered.add(name)
         elif user and user.this is column and _TAKES_TEXT.fullmatch(user.key):
             as_text.add(name)
         elif isinstance(user, exp.Anonymous) and _TAKES_TEXT.fullmatch(user.name.lower()):
             as_text.update([name] if user.expressions[0] is column else [])
     is_open = any(map(_uses_unnamed_columns, tree.walk()))
-    return ColumnUses(None if is_open else frozenset(named), frozenset(as_text), frozenset(cast))
+    return ColumnUses(
+        None if is_open else frozenset(named),
+        frozenset(as_text),
+        frozenset(cast),
+        frozenset(ordered),
+    )
 
 
 def _uses_unnamed_columns(node: exp.Expr) -> bool:

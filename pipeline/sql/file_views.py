@@ -7,6 +7,7 @@ later 6.4 to 6, and swap the day and the month.
 import re
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -113,9 +114,7 @@ class FileViews:
         self._connection.execute(f"copy ({select}) to {quoted_text(str(copy))} (format parquet)")
         table = ParquetFile(copy, options)
         table.decimal_hint = "."
-        return self._select_from(
-            [table], ColumnUses(uses.named, uses.as_text | found.words, uses.cast)
-        )
+        return self._select_from([table], replace(uses, as_text=uses.as_text | found.words))
 
     def _select_from(self, tables: list[TableFile], uses: ColumnUses) -> str | None:
         if not (tables := [table for table in tables if table.has_rows]):

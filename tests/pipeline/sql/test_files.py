@@ -75,11 +75,26 @@ def test_computed_columns_have_sql_types(folder):
     assert found == {"y": [10.5], "fine": [123], "utc": [8], "t": [datetime(2025, 1, 31, 9, 30)]}
 
 
+def test_a_month_stays_text_in_the_query_and_is_a_datetime_after_it(folder):
+    (folder / "a.csv").write_text("month\n2025-01\n2025-02\n")
+    query = "select month, (month || '-15')::date as middle from 'a.csv' where month = '2025-02'"
+    assert rows_of(query) == {"month": [datetime(2025, 2, 1)], "middle": [datetime(2025, 2, 15)]}
+
+
 def test_a_stray_cell_is_refused_as_in_the_file_and_not_made_missing(folder):
     (folder / "a.csv").write_text("\n".join(["kilos", *map(str, range(70_000)), "heavy"]))
     with pytest.raises(DataError, match='"heavy" is not a number'):
         rows_of("select kilos as weight from 'a.csv' where kilos is not null")
     assert rows_of("select max(try_cast(kilos as int)) as most from 'a.csv'") == {"most": [69_999]}
+
+
+def test_dates_with_a_stray_cell_are_not_compared_as_text(folder):
+    days = [f"{day}/01/2025" for day in range(1, 31)]
+    (folder / "a.csv").write_text("\n".join(["sent", *days, "pending"]))
+    query = "select count(*) as n from 'a.csv' where sent >= '2025-01-29'"
+    with pytest.raises(DataError, match='compares the dates in "sent".* has "pending"'):
+        rows_of(query)
+    assert rows_of(query, "missing=[pending]") == {"n": [2]}
 
 
 def test_a_broken_line_is_named_or_allowed(folder):
