@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.util import hash_array
 
-from pipeline.prediction.ids import ROUNDED, are_rounded, in_one_spelling, row_ids
 from pipeline.records.category_spelling import respelled
 from pipeline.records.layout import Layout
+from pipeline.row_ids import ROUNDED, are_rounded, in_one_spelling, row_ids
 from pipeline.tables.raw import TableFile
 from pipeline.tables.reader import read
 from trainer_module.dataset import ARROW_TYPES

@@ -11,11 +11,10 @@ from pipeline.config.config import Config
 from pipeline.monitoring.join import Join
 from pipeline.monitoring.labels import Labels
 from pipeline.monitoring.served import Served
-from pipeline.records.logged_version import LoggedVersion
 from pipeline.records.prediction_log import inputs_in, logged_files, logged_rows, outputs_in
 from pipeline.records.root import Root
+from pipeline.registry.logged_version import LoggedVersion, as_logged
 from pipeline.registry.versions import Registry, Version
-from pipeline.releases.retention import as_logged
 from trainer_module.errors import counted
 from trainer_module.metrics.base import Scorecard
 from trainer_module.tasks.registry import create_task

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from pipeline.config.config import Config
 from pipeline.inputs.source import Chunk
 from pipeline.prediction.columns import Outputs
-from pipeline.prediction.ids import ROUNDED, are_rounded, row_ids
 from pipeline.records.prediction_log import Logged, log_writer, new_file
 from pipeline.records.root import Root
+from pipeline.row_ids import ROUNDED, are_rounded, row_ids
 from pipeline.storage import mirror
 from pipeline.storage.access import make_private
 from pipeline.tables.cells import as_text, plain
@@ -52,7 +52,8 @@ class _DraftLog:
         self._monitor, self._fields = config.monitor, config.logged_fields
         self._folder, self._version, self._drafts = Root.of(config).predictions, version, drafts
         self._files: dict[pa.Schema, tuple[Path, pq.ParquetWriter]] = {}
-        self._rows, self._failure, self._writing = 0, None, threading.Lock()
+        self._rows, self._writing = 0, threading.Lock()
+        self._failure: Exception | None = None
         self.notes: dict[str, None] = {}
 
     def add(self, chunk: Chunk, outputs: Outputs) -> None:

@@ -12,10 +12,10 @@ from pipeline.metadata.runs import all_runs, run_named
 from pipeline.metadata.store import Store
 from pipeline.project.history import summary_of
 from pipeline.project.results import Collected, VersionSummary
-from pipeline.records.logged_version import records_without_log
 from pipeline.records.prediction_log import expired_files
 from pipeline.records.root import Root
 from pipeline.registry.claims import OvertakenError
+from pipeline.registry.logged_version import records_without_log
 from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldError, Registry, Version
 from pipeline.releases import retention
 from pipeline.releases.rollback import abandon_live, choose_target, roll_back

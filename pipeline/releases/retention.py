@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.metadata.pipelines import KnownRun, Pipeline, pipelines_of
-from pipeline.records.logged_version import LoggedVersion
 from pipeline.records.root import Root
 from pipeline.records.stages import StageRecord
 from pipeline.registry.best_version import best_before
+from pipeline.registry.logged_version import as_logged
 from pipeline.registry.versions import GRAPH_FILE, VERSION_FILE, Registry, Version
 from pipeline.releases import own_folders
 from pipeline.releases.own_folders import OwnFolder, stage_folder
@@ -21,10 +21,8 @@ from pipeline.releases.rollback import rollback_target
 from pipeline.storage import mirror, objects
 from pipeline.storage.leases import unless_in_use
 from pipeline.trainings.folders import Training, Trainings
-from trainer_module import damage
 from trainer_module.errors import counted, listing
 from trainer_module.locations import resolved
-from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.progress import watcher
 
 
@@ -75,17 +73,6 @@ def collect(
                         _describe_for_its_log(version, root)
                     folder.remove(first=GRAPH_FILE)
     return removed, stored_bytes + _bytes_freed(statuses)
-
-
-def as_logged(version: Version) -> LoggedVersion | None:
-    """None if the version is damaged, or not Headrace's."""
-    model, record = (
-        damage.read_record(ModelDescription, version.folder / DESCRIPTION),
-        version.record,
-    )
-    if not (model and record):
-        return None
-    return LoggedVersion(layout=record.layout, dataset=model.dataset, config=record.config)
 
 
 def _describe_for_its_log(version: Version, root: Root) -> None:

@@ -13,10 +13,10 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRecord
 
-from pipeline.prediction.ids import row_ids
 from pipeline.records.prediction_log import Logged
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import GRAPH_FILE, SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.row_ids import row_ids
 from pipeline.serving.log import PredictionLog
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.protocol import as_bytes

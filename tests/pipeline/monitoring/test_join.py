@@ -11,9 +11,9 @@ from pipeline.config.monitor import Monitor
 from pipeline.monitoring.join import Join
 from pipeline.monitoring.labels import Labels
 from pipeline.monitoring.retries import without_retries
-from pipeline.prediction.ids import row_ids
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.records.prediction_log import ID, Logged
+from pipeline.row_ids import row_ids
 from pipeline.tables.formats import open_table
 from trainer_module.dataset import as_batch
 from trainer_module.errors import DataError

@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from pipeline.records.layout import Layout
+from pipeline.registry.versions import Version
 from pipeline.storage import mirror
 from trainer_module import damage
 from trainer_module.dataset import Dataset
+from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.settings import Record
 
 _FILE = "_version.json"  # Readers of a folder of Parquet files pass over such a name.
@@ -24,6 +26,14 @@ class LoggedVersion(Record):
     def leave_beside_log(self, predictions: Path, version: int) -> None:
         self.write(path := predictions / str(version) / _FILE)
         mirror.store(path)
+
+
+def as_logged(version: Version) -> LoggedVersion | None:
+    """None if the version is damaged, or not Headrace's."""
+    model = damage.read_record(ModelDescription, version.folder / DESCRIPTION)
+    if not (model and (record := version.record)):
+        return None
+    return LoggedVersion(layout=record.layout, dataset=model.dataset, config=record.config)
 
 
 def records_without_log(predictions: Path, leaving: list[Path]) -> list[Path]:
