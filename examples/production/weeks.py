@@ -54,9 +54,7 @@ def main() -> None:
                 f"week {week}: auc {found.metrics['auc']:.2f},", "alert" if found.alerts else "fine"
             )
             if found.alerts:
-                # The discount has stopped telling anything, which the gate takes for broken data.
-                # The alert shows that the callers' own orders have changed, so the data is right.
-                result = project.run(accept_data=True)
+                result = project.run()
                 print(f"week {week}: {result.verdict}")
                 while requests.get(health, timeout=60).json()["version"] < (result.version or 0):
                     time.sleep(0.2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -31,6 +32,7 @@ from pipeline.gate.scorer import Scorer, Scoring
 from pipeline.gate.tally import CANDIDATE, Tally
 from pipeline.gate.tally import LIVE as LIVE_SCORES
 from pipeline.records.layout import Layout
+from pipeline.records.monitoring import Monitoring
 from pipeline.records.reference import REFERENCE_FILE, Reference
 from pipeline.records.root import LAYOUT_FILE
 from pipeline.records.verdict import VERDICT_FILE, Verdict
@@ -55,7 +57,7 @@ class Evaluator(CachedStage):
             "the examples": self.record_of("examples").fingerprint,
             "data.label_map": self.config.data.label_map,
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
-            LIVE: self.live and [self.live.identity, self.options.accept_data, self.refits],
+            LIVE: self.live and [self.live.identity, self._trusts_data, self.refits],
             **task_code(*self.config.task.user_code()),
             **own_code(__file__),
         }
@@ -110,7 +112,7 @@ class Evaluator(CachedStage):
             )
         mirror.fetch(folder)
         verdict = Verdict.read(folder / VERDICT_FILE)
-        if baseline and not self.options.accept_data:
+        if baseline and not self._trusts_data:
             data = BrokenData(made, gate, model, examples, baseline, self.live_examples)
             verdict = verdict.model_copy(
                 update={"checks": [*verdict.checks, *data.checks(verdict)]}
@@ -122,6 +124,14 @@ class Evaluator(CachedStage):
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {"blessing": {"blessed": int((folder / "blessing" / "BLESSED").exists())}}
+
+    @cached_property
+    def _trusts_data(self) -> bool:
+        """If the live model has fallen on real traffic too, the world has changed, not the data."""
+        if self.options.accept_data:
+            return True
+        found = Monitoring.latest(self.root)
+        return bool(found and self.live and found.has_seen_a_fall(self.live.number))
 
     def _baseline(self) -> Version | None:
         """The live version, unless it is the candidate itself."""

@@ -33,7 +33,6 @@ from pipeline.storage.access import make_private
 from pipeline.tables.formats import open_input, open_table
 from pipeline.tables.partitions import tables_at_argument
 from pipeline.tables.raw import TableFile
-from trainer_module import damage
 from trainer_module.errors import ConfigError, SettingError
 from trainer_module.model_files import DESCRIPTION, ModelDescription
 from trainer_module.progress import watcher
@@ -48,8 +47,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     if not (live.record and live.record.layout.needs.kind == "table"):
         raise ConfigError("monitor is for Headrace's models of tables.")
     make_private(root.monitoring)
-    mirror.fetch(record := root.monitoring / CHECK_FILE)
-    earlier = damage.read_record(Monitoring, record)
+    record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)
     with ExitStack() as stack:
         given = Labels(
             _label_files(labels, config, settings, stack), settings.id or (), live.record.layout

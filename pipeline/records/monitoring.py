@@ -1,8 +1,11 @@
 """What `headrace monitor` found, as it prints it and keeps it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
+from pipeline.records.root import Root
+from pipeline.storage import mirror
+from trainer_module import damage
 from trainer_module.metrics.charts import Chart
 from trainer_module.settings import Record
 
@@ -57,3 +60,12 @@ class Monitoring(Record):
     pictures: list[Chart] = []
     action: str | None = None
     report: str = ""
+
+    @classmethod
+    def latest(cls, root: Root) -> Self | None:
+        mirror.fetch(path := root.monitoring / CHECK_FILE)
+        return damage.read_record(cls, path)
+
+    def has_seen_a_fall(self, version: int) -> bool:
+        """Whether that version does worse on real traffic than it did at the gate."""
+        return self.version == version and any(alert.kind == "metric" for alert in self.alerts)

@@ -15,7 +15,7 @@ from pipeline.gate.slices import slice_name
 from pipeline.lineage.differences import Provenance, differences, shown
 from pipeline.metadata.runs import Run
 from pipeline.records.layout import Layout
-from pipeline.records.monitoring import CHECK_FILE, Monitoring
+from pipeline.records.monitoring import Monitoring
 from pipeline.records.reference import REFERENCE_FILE
 from pipeline.records.root import LAYOUT_FILE, Root
 from pipeline.records.verdict import VERDICT_FILE, Verdict
@@ -24,7 +24,7 @@ from pipeline.report import sections
 from pipeline.storage.digests import value_digest
 from pipeline.storage.mirror import fetch, store
 from pipeline.validation.statistics import Statistics, statistics_file
-from trainer_module import atomic, damage
+from trainer_module import atomic
 from trainer_module.metrics.charts import Chart
 from trainer_module.progress import watcher
 from trainer_module.training.job import read_log
@@ -98,8 +98,7 @@ def _svg(plot: str, *arguments: Any) -> Markup:
 
 
 def _trends(root: Root, registry: Registry) -> list[Chart]:
-    fetch(path := root.monitoring / CHECK_FILE)
-    checked = damage.read_record(Monitoring, path)
+    checked = Monitoring.latest(root)
     return [
         *sections.version_trend(registry.versions()),
         *(sections.real_trend(checked) if checked else ()),

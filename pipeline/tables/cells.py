@@ -102,6 +102,8 @@ def plain(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.timestamp("ms", getattr(kind, "tz", None)), safe=False)
     if pa.types.is_interval(kind):
         return _seconds_of_intervals(cells)
+    if pa.types.is_time(kind):  # Arrow has no text for 24:00:00, which databases allow.
+        return pc.replace_substring_regex(cells.cast(pa.string()), "^<.*", "24:00:00")
     if pa.types.is_duration(kind):
         milliseconds = cells.cast(pa.duration("ms"), safe=False).cast(pa.int64())
         return pc.divide(milliseconds.cast(pa.float64(), safe=False), 1000)

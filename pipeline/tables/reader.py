@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -15,7 +16,7 @@ from pipeline.inputs.remarks import Remarks
 from pipeline.inputs.source import Chunk
 from pipeline.records.layout import ColumnLayout, Layout
 from pipeline.tables import cells, dates, numbers, zones
-from pipeline.tables.cells import Converted, Spelling
+from pipeline.tables.cells import Converted, Spelling, as_text, plain
 from pipeline.tables.raw import CellKind, RawBatch, TableFile, text_batch
 from pipeline.tables.sample import plain_or_refuse, uncomputed
 from pipeline.tables.spellings import FileSpellings
@@ -144,7 +145,7 @@ def _convert(
     for column in troubled:
         indices = np.flatnonzero(converted[column.name].is_bad.to_numpy(False) & ~dropped)
         dropped[indices] = True
-        for index, row in zip(indices.tolist(), batch.rows.take(indices).to_pylist(), strict=True):
+        for index, row in zip(indices.tolist(), _shown(batch.rows.take(indices)), strict=True):
             content = json.dumps(row, default=str, ensure_ascii=False)
             reason = reason_against(row[column.name], column, spellings.by_column[column.name])
             bad_rows.append(file.bad_row(int(places[index]), reason, content, column.name))
@@ -154,6 +155,12 @@ def _convert(
     return Chunk(
         rows, bad_rows, batch.rows, remarks, hashed, batch.kinds, batch.places, [file.path]
     )
+
+
+def _shown(rows: pa.RecordBatch) -> list[dict[str, object]]:
+    """Times become text, because Python has no value for an infinite one."""
+    columns = [as_text(plain(c)) if pa.types.is_temporal(c.type) else c for c in rows.columns]
+    return pa.RecordBatch.from_arrays(columns, rows.schema.names).to_pylist()
 
 
 def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Array:
@@ -209,5 +216,7 @@ def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> st
         return f"{shown} is negative, which task.objective does not allow"
     if numbers.are_codes(pa.array([text]))[0].as_py():
         return f"{shown} would lose digits as a number"
+    if not column.clock and re.fullmatch(r"[-+]?[\d.]+[eE]\+?\d{2,}", text):
+        return f"{shown} is too large"
     kind = "a time of day or a duration" if column.clock else "a number"
     return f"{shown} is not {kind}{f' of {column.suffix}' if column.suffix else ''}"

@@ -135,3 +135,18 @@ def test_a_measurement_with_varied_limits_is_asked_about(tmp_path):
     cells = [f"{'<' * (number % 4 == 0)}{number / 7:.3f}" for number in range(600)]
     with pytest.raises(DataError, match='"x" has numbers, and also "<'):
         role_and_type(tmp_path, cells)
+
+
+def test_the_end_of_a_day_is_a_time(tmp_path):
+    seconds = [3_600 * hour for hour in range(1, 25)]
+    closes = pa.array([1_000_000 * n for n in seconds]).view(pa.time64("us"))
+    pq.write_table(pa.table({"closes": closes}), tmp_path / "t.parquet")
+    assert columns_of(tmp_path / "t.parquet")["closes"] == seconds
+
+
+@pytest.mark.parametrize(("cell", "reason"), [("x", "is not a number"), ("1e39", "is too large")])
+def test_a_bad_row_is_named_beside_an_infinite_time(cell, reason, tmp_path):
+    ends = pa.array([2**63 - 1] * 20).view(pa.timestamp("us"))
+    pq.write_table(pa.table({"ends": ends, "fee": ["1"] * 19 + [cell]}), tmp_path / "t.parquet")
+    with pytest.raises(DataError, match=reason):
+        columns_of(tmp_path / "t.parquet")
