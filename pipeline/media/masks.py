@@ -157,7 +157,7 @@ def _stored(path: Path, colours: list[list[int]] | None = None) -> np.ndarray:
             return image.read()[..., 0]
         mask = ImageOps.exif_transpose(image)
         if colours and mask.mode == "P":
-            used = [list(c) for _, c in mask.convert("RGB").getcolors(256) or ()]  # type: ignore[call-overload]
+            used = [np.ravel(c).tolist() for _, c in mask.convert("RGB").getcolors(256) or ()]
             is_listed = all(colours.count(c) == 1 or c == _OUTLINE for c in used)
             if is_listed and len(used) == len(mask.getcolors(256) or ()):
                 mask = mask.convert("RGB")
