@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from trainer_module.errors import DataError, HeadraceError, UserCodeError
 from trainer_module.user_code import last_line, user_traceback
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SECONDS_FOR_THE_MAIN_THREAD = 1
 
 
 class Log:
@@ -79,8 +81,13 @@ def take_over(on_signal: Callable[[], None]) -> None:
     def listen() -> None:
         """A handler waits for the main thread, which a database's query may hold for hours."""
         while number := os.read(wakeups, 1)[0]:
-            if number in _SIGNALS and all(signal.getsignal(own) is stop for own in _SIGNALS):
+            if number in _SIGNALS and is_ours():
+                # The main thread goes first, because it may hold a lock that `on_signal` needs.
+                time.sleep(_SECONDS_FOR_THE_MAIN_THREAD)
                 stop(number)
+
+    def is_ours() -> bool:
+        return all(signal.getsignal(own) is stop for own in _SIGNALS)
 
     for number in _SIGNALS:
         signal.signal(number, stop)

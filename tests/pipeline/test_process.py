@@ -46,6 +46,18 @@ with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
     assert (process.returncode, list(tmp_path.iterdir())) == (128 + number, [])
 
 
+def test_a_signal_ends_a_process_that_is_printing():
+    code = """
+import os, signal, threading
+from pipeline.project.process import take_over
+console = threading.RLock()
+take_over(on_signal=console.acquire)
+with console:  # The shell's signal arrives while this thread is in C.
+    os.system(f"kill {os.getpid()}; sleep 0.2")
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 143
+
+
 def test_a_spared_library_loads_on_first_use_and_is_itself_afterwards():
     code = """
 import sys
