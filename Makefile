@@ -21,7 +21,7 @@ $(UV):
 	$(TOOLS)/python tools/host_requirements.py requirements.lock > .venv/requirements.txt
 	$(UV) pip sync --quiet --python $(BIN)/python --compile-bytecode .venv/requirements.txt
 	HEADRACE_PORTABLE_WHEEL=1 $(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
-	$(BIN)/python -m compileall -q headrace pipeline trainer_module
+	$(BIN)/python -m compileall -q headrace headrace_common pipeline trainer_module
 	touch $@
 
 demo: setup
@@ -67,4 +67,4 @@ lock: | $(UV)
 		--no-header --no-annotate --output-file requirements.lock
 
 schema: setup
-	$(BIN)/python -m pipeline.config.json_schema > schema/config.schema.json
+	$(BIN)/python -m pipeline.workspace.config.json_schema > schema/config.schema.json

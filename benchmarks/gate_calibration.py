@@ -13,10 +13,10 @@ from benchmarks.gate_simulations import in_classes, in_slices, over_time, verdic
 from benchmarks.running import run, stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
-from pipeline.config.gate import Gate
 from pipeline.project.starter import write_taxi_example
-from pipeline.records.verdict import Verdict
-from trainer_module.dataset import Dataset, row_groups
+from pipeline.workspace.config.gate import Gate
+from pipeline.workspace.records.verdict import Verdict
+from trainer_module.data.dataset import Dataset, row_groups
 from trainer_module.metrics.base import Outputs
 
 SIMULATIONS: dict[str, tuple[Callable[..., Any], float]] = {
@@ -37,7 +37,7 @@ class Retrains:
         self._gate = Gate(slices=[[column] for column in slices])
 
     def outputs(self, seed: int, without: Iterable[str] = ()) -> Outputs:
-        from trainer_module.served import ServedModel
+        from trainer_module.export.served import ServedModel
 
         data = {**self._data, "ignore": [*self._data["ignore"], *without]}
         settings = {"name": self._name, "data": data, "train": {"seed": seed}}

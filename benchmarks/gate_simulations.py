@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import signal
 
-from pipeline.config.gate import Gate
-from pipeline.gate.resampling import Resampling
-from pipeline.gate.rules import judge
-from pipeline.gate.tallier import LiveOutputs, Tallier
-from pipeline.records.verdict import Verdict
-from trainer_module.dataset import ROW_KEY, Column, Dataset, Label
+from pipeline.evaluation.gate.resampling import Resampling
+from pipeline.evaluation.gate.rules import judge
+from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
+from pipeline.workspace.config.gate import Gate
+from pipeline.workspace.records.verdict import Verdict
+from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Mean, Metric, Outputs, Scorecard
 from trainer_module.metrics.classification import Decisions
 from trainer_module.metrics.regression import Errors

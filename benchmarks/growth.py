@@ -10,8 +10,8 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks.processes import Measured, measure
-from pipeline.config.loader import load
 from pipeline.project import releasing, running
+from pipeline.workspace.config.loader import load
 
 TABLE = """
 name: model

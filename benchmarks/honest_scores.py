@@ -16,19 +16,19 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.simulated_tables import DEPENDENT, INDEPENDENT, Simulated
-from pipeline.checks import check
-from pipeline.config.document import Document
-from pipeline.config.gate import Gate
-from pipeline.config.loader import load_document
-from pipeline.gate.constants import constant_outputs
-from pipeline.gate.resampling import Resampling
-from pipeline.gate.rules import judge
-from pipeline.gate.tallier import Tallier
-from pipeline.inputs import splits
-from pipeline.inputs.survey import Survey
-from pipeline.tables.row_keys import numbered, row_keys
-from trainer_module.dataset import ROW_KEY, SPLITS, Dataset, Label
-from trainer_module.durations import as_times
+from headrace_common.durations import as_times
+from pipeline.components.checks import check
+from pipeline.data import splits
+from pipeline.data.survey import Survey
+from pipeline.data.tables.row_keys import numbered, row_keys
+from pipeline.evaluation.gate.constants import constant_outputs
+from pipeline.evaluation.gate.resampling import Resampling
+from pipeline.evaluation.gate.rules import judge
+from pipeline.evaluation.gate.tallier import Tallier
+from pipeline.workspace.config.document import Document
+from pipeline.workspace.config.gate import Gate
+from pipeline.workspace.config.loader import load_document
+from trainer_module.data.dataset import ROW_KEY, SPLITS, Dataset, Label
 from trainer_module.metrics.base import Outputs, Scorecard
 from trainer_module.tasks.tabular.settings import TabularSettings
 

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.tensors import Tensors
+from trainer_module.data.tensors import Tensors
 from trainer_module.training.job import JOB_FILE, Job
 from trainer_module.training.models import build_model
 from trainer_module.training.setup import Setup

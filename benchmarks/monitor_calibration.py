@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pipeline.config.monitor import Monitor
-from pipeline.monitoring.alerts import MetricWatch
-from trainer_module.dataset import Label
+from pipeline.evaluation.monitoring.alerts import MetricWatch
+from pipeline.workspace.config.monitor import Monitor
+from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Outputs, Scorecard
 from trainer_module.tasks.tabular.settings import TabularSettings
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 import pyarrow.csv
 
-from pipeline.checks import check
-from pipeline.config.loader import load
+from pipeline.components.checks import check
+from pipeline.data.tables.formats.opening import open_table
+from pipeline.data.tables.reader import read
 from pipeline.project.starter import write_taxi_example
-from pipeline.tables.formats import open_table
-from pipeline.tables.reader import read
+from pipeline.workspace.config.loader import load
 
 
 def best_of_three(work: Callable[[], object]) -> float:

@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pipeline.checks import check
-from pipeline.config.loader import load
-from pipeline.metadata.store import Store
-from pipeline.records.root import Root, new_run_id
-from pipeline.records.stages import RunOptions
-from pipeline.runners.results import RunResult
-from pipeline.runners.session import run_pipeline
+from pipeline.components.checks import check
+from pipeline.components.runners.results import RunResult
+from pipeline.components.runners.session import run_pipeline
+from pipeline.workspace.config.loader import load
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.root import Root, new_run_id
+from pipeline.workspace.records.stages import RunOptions
 
 
 def run(settings: dict[str, Any], folder: Path, last_stage: str = "Pusher") -> RunResult:

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
+from pipeline.data.validation.profiles import Profile, profile_of
+from pipeline.data.validation.span_review import Reviewer
 from pipeline.project.starter import write_taxi_example
-from pipeline.records.spans import Span
-from pipeline.validation.profiles import Profile, profile_of
-from pipeline.validation.span_review import Reviewer
-from trainer_module.dataset import Column
+from pipeline.workspace.records.spans import Span
+from trainer_module.data.dataset import Column
 
 LIVE_SPANS = (1, 3, 6, 12)
 WINDOW = 3

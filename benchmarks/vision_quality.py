@@ -16,9 +16,9 @@ from benchmarks import vision_data
 from benchmarks.running import run, stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
-from pipeline.config.document import Document
 from pipeline.project.starter import bundled
-from pipeline.records.verdict import VERDICT_FILE, Verdict
+from pipeline.workspace.config.document import Document
+from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
 from trainer_module.training.job import JOB_FILE, Job

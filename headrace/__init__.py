@@ -8,7 +8,7 @@ project.predict(frame)
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trainer_module.errors import (
+from headrace_common.errors import (
     ConfigError,
     DataError,
     DivergedError,
@@ -17,7 +17,7 @@ from trainer_module.errors import (
 )
 
 if TYPE_CHECKING:
-    from pipeline.api.project import (
+    from pipeline.project.api.project import (
         Change,
         Collected,
         Overfit,
@@ -57,7 +57,7 @@ def __getattr__(name: str) -> Any:
     """The API is imported when it is first used, so that `import headrace` costs nothing."""
     if name not in __all__:
         raise AttributeError(f"module 'headrace' has no attribute '{name}'")
-    return getattr(importlib.import_module("pipeline.api.project"), name)
+    return getattr(importlib.import_module("pipeline.project.api.project"), name)
 
 
 def __dir__() -> list[str]:

@@ -3,10 +3,10 @@
 import numpy as np
 from PIL import Image
 
-from pipeline.config.data import Data
-from pipeline.media.reader import read_media
-from pipeline.media.survey import survey_media
-from trainer_module.errors import DataError
+from headrace_common.errors import DataError
+from pipeline.data.media.reader import read_media
+from pipeline.data.media.survey import survey_media
+from pipeline.workspace.config.data import Data
 from trainer_module.task_settings import Needs
 
 COLOURS = {"red": (230, 40, 40), "green": (40, 210, 40)}

@@ -11,20 +11,20 @@ import pandas as pd
 import pyarrow as pa
 import tensorflow as tf
 
-from pipeline.checks import check
-from pipeline.config.data import ReadOptions
-from pipeline.config.loader import load
-from pipeline.metadata.store import Store
-from pipeline.prediction.batch import predict_files
-from pipeline.records.root import Root, new_run_id
-from pipeline.records.stages import RunOptions
-from pipeline.records.verdict import Verdict
+from headrace_common.progress import Watcher, watched_by
+from pipeline.components.checks import check
+from pipeline.components.runners.session import run_pipeline
+from pipeline.registry.trainings.jobs import job_for
 from pipeline.registry.versions import Registry
-from pipeline.runners.session import run_pipeline
-from pipeline.trainings.jobs import job_for
-from trainer_module.dataset import Dataset
-from trainer_module.progress import Watcher, watched_by
-from trainer_module.served import ServedModel
+from pipeline.serving.batch.files import predict_files
+from pipeline.workspace.config.data import ReadOptions
+from pipeline.workspace.config.loader import load
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.root import Root, new_run_id
+from pipeline.workspace.records.stages import RunOptions
+from pipeline.workspace.records.verdict import Verdict
+from trainer_module.data.dataset import Dataset
+from trainer_module.export.served import ServedModel
 from trainer_module.training.setup import Setup
 
 REPOSITORY = Path(__file__).parents[1]

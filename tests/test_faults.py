@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks.faults.harness import Harness
-from trainer_module.errors import ConfigError
+from headrace_common.errors import ConfigError
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import grimp
 
 from tests.support import REPOSITORY
 
-PACKAGES = ("pipeline", "trainer_module")
+PACKAGES = ("headrace_common", "pipeline", "trainer_module")
 FRAMEWORKS = {"tensorflow", "keras", "apache_beam", "tfx", "tfx_bsl", "ml_metadata"}
 FRAMEWORKS |= {f"tensorflow_{name}" for name in ("transform", "data_validation", "model_analysis")}
 # Each takes a good part of a second, or belongs to an extra.

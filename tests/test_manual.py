@@ -7,7 +7,7 @@ import click
 import pytest
 
 from pipeline.cli.main import main
-from pipeline.config.loader import load
+from pipeline.workspace.config.loader import load
 from tests.support import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md"]

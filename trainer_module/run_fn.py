@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainer_module.export import export
+from trainer_module.export.saved_model import export
 from trainer_module.learners.fitting import fit
 from trainer_module.training.job import RESULT_FILE, Job
 from trainer_module.training.setup import Setup

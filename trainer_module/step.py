@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import keras
 import tensorflow as tf
 
-from trainer_module.tensors import Tensors
+from trainer_module.data.tensors import Tensors
 from trainer_module.train_settings import TrainSettings
 
 Losses = Callable[[Tensors], tf.Tensor | Tensors]

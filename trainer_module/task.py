@@ -12,11 +12,11 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module.dataset import Column, Dataset
+from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.tensors import RowNames, Tensors
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
 from trainer_module.step import Step
 from trainer_module.task_settings import TaskSettings
-from trainer_module.tensors import RowNames, Tensors
 
 
 @dataclass(frozen=True)

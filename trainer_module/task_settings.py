@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, PositiveFloat
 
-from trainer_module.dataset import Column, Kind, Label
-from trainer_module.errors import SettingError, suggestion
+from headrace_common.base_models import Record, Settings, Share
+from headrace_common.errors import SettingError, suggestion
+from trainer_module.data.dataset import Column, Kind, Label
 from trainer_module.metrics import names
-from trainer_module.settings import Record, Settings, Share
 
 if TYPE_CHECKING:
     from trainer_module.metrics.base import Metric

@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from trainer_module.durations import Length
-from trainer_module.settings import ConfigPath, Name, Settings, Share
+from headrace_common.base_models import ConfigPath, Name, Settings, Share
+from headrace_common.durations import Length
 
 
 def _with_literals(given: Any) -> Any:

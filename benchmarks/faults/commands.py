@@ -18,7 +18,11 @@ Action = Literal["count", "kill", "pause", "fill the disk"]
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["pipeline.components.dag", "pipeline.runners.local", "pipeline.report.page"]
+    [
+        "pipeline.components.dag",
+        "pipeline.components.runners.local",
+        "pipeline.evaluation.report.page",
+    ]
 )
 _OPERATIONS = ("open", "os.rename", "os.mkdir", "os.remove", "os.link")
 

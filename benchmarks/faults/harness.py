@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.faults.commands import Action, Command, Trigger
-from pipeline.records.verdict import Verdict
 from pipeline.registry.versions import STAGES_ON_RECORD, VERDICT_FILE, Registry
+from pipeline.workspace.records.verdict import Verdict
 
 TREES = {"boosters": ["lightgbm"], "rounds": 20, "learning_rate": 0.3, "folds": 3}
 CONFIG = {

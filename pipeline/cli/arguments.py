@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from pipeline.config.document import is_query
-from trainer_module.settings import argument_problem
+from headrace_common.base_models import argument_problem
+from pipeline.workspace.config.document import is_query
 
 
 class CheckedPath(click.Path):

@@ -4,8 +4,8 @@ import click
 
 from pipeline.cli.command import do_without_pandas, with_config
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import checking
+from pipeline.workspace.config.loader import LoadedConfig
 from trainer_module.tasks.registry import BUILT_IN
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
+from headrace_common.errors import Interrupted
+from headrace_common.progress import watched_by
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import load
 from pipeline.project import process
-from trainer_module.errors import Interrupted
-from trainer_module.progress import watched_by
+from pipeline.workspace.config.loader import load
 
 REJECTED = 4
 _INTERRUPTED = "Interrupted. The same command resumes."

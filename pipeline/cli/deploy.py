@@ -5,9 +5,9 @@ import click
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import REJECTED, with_config, with_terminal
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
-from pipeline.config.monitor import MONITOR_TASK
 from pipeline.project import compiling
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.config.monitor import MONITOR_TASK
 
 
 @click.command("compile")

@@ -8,9 +8,9 @@ import click
 from pipeline.cli.arguments import SECONDS, CheckedPath
 from pipeline.cli.command import json_option, with_config
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import evaluating
 from pipeline.project.results import Scores
+from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from headrace_common.errors import counted
+from headrace_common.locations import resolved
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import (
     json_option,
@@ -13,12 +15,10 @@ from pipeline.cli.command import (
 )
 from pipeline.cli.tables import as_table, first_metric
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
-from pipeline.lineage.differences import shown
 from pipeline.project import history
 from pipeline.project.results import RunSummary
-from trainer_module.errors import counted
-from trainer_module.locations import resolved
+from pipeline.registry.lineage.differences import shown
+from pipeline.workspace.config.loader import LoadedConfig
 
 _MOST_FILES_SHOWN = 20
 

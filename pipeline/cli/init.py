@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
+from headrace_common.errors import ConfigError
 from pipeline.cli.arguments import CheckedPath, PathOrQuery
 from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.project import starter
-from trainer_module.errors import ConfigError
 
 
 @click.command()

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from headrace_common.errors import counted
 from pipeline.cli.arguments import PathOrQuery
 from pipeline.cli.command import (
     do_without_pandas,
@@ -14,10 +15,9 @@ from pipeline.cli.command import (
 )
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
-from pipeline.config.document import is_query
-from pipeline.prediction.writers import json_lines
 from pipeline.project.inspecting import inspection_of
-from trainer_module.errors import counted
+from pipeline.serving.batch.writers import json_lines
+from pipeline.workspace.config.document import is_query
 
 
 @click.command()

@@ -6,9 +6,9 @@ from pipeline.cli.arguments import PathOrQuery
 from pipeline.cli.command import json_option, with_config
 from pipeline.cli.tables import as_table, first_metric
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import backtesting, monitoring
-from pipeline.records.monitoring import Measured, Monitoring
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.records.monitoring import Measured, Monitoring
 
 ALERTED = 5
 _PERIODS_SHOWN = 14

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from headrace_common.errors import counted
 from pipeline.cli.arguments import CheckedPath, PathOrQuery
 from pipeline.cli.command import json_option, with_config
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import explaining, mistakes, predicting
-from trainer_module.errors import counted
+from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()

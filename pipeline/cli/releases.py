@@ -2,13 +2,13 @@
 
 import click
 
+from headrace_common.errors import ConfigError, counted
 from pipeline.cli.arguments import FiniteRange
 from pipeline.cli.command import json_option, with_config
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import releasing
-from pipeline.releases.retention import Rule
-from trainer_module.errors import ConfigError, counted
+from pipeline.registry.retention import Rule
+from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()

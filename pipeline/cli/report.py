@@ -5,8 +5,8 @@ import click
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import with_config
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import reporting
+from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
+from headrace_common.errors import counted
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import REJECTED, json_option, with_config
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import running
-from trainer_module.errors import counted
+from pipeline.workspace.config.loader import LoadedConfig
 from trainer_module.training.job import Overfit
 
 resume_option = click.option(

@@ -7,9 +7,9 @@ import click
 from pipeline.cli.arguments import CheckedPath, FiniteRange
 from pipeline.cli.command import with_config
 from pipeline.cli.terminal import Terminal
-from pipeline.config.loader import LoadedConfig
 from pipeline.project import serving
-from pipeline.serving.options import ServerOptions
+from pipeline.serving.server.options import ServerOptions
+from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()

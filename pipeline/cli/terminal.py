@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import TextIO
 
+from headrace_common.locations import with_urls
 from pipeline.project.display import Display
 from pipeline.project.process import Log
-from trainer_module.locations import with_urls
 
 
 class Terminal(Display):

@@ -10,14 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pipeline.code_digests import user_files, user_modules
+from headrace_common import atomic, damage, opened_files
+from headrace_common.errors import listing
+from headrace_common.progress import watcher
 from pipeline.components.stage import Outcome, Stage
-from pipeline.records.stages import STAGE_FILE, StageRecord, Status, changes
-from pipeline.storage import mirror
-from pipeline.storage.digests import folder_digests, input_digest, value_digest
-from trainer_module import atomic, damage, opened_files
-from trainer_module.errors import listing
-from trainer_module.progress import watcher
+from pipeline.workspace.code_digests import user_files, user_modules
+from pipeline.workspace.records.stages import STAGE_FILE, StageRecord, Status, changes
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import folder_digests, input_digest, value_digest
 
 LIVE = "the live model"
 """The ingredient of a stage whose outputs depend on the live version."""

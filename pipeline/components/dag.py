@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from tfx.orchestration.pipeline import Pipeline
 from tfx.types import Channel
 
+from headrace_common.locations import portable
+from pipeline.components.custom.loading import user_components
 from pipeline.components.evaluator import Evaluator
 from pipeline.components.example_gen import ExampleGen
 from pipeline.components.example_validator import ExampleValidator
@@ -18,13 +20,11 @@ from pipeline.components.tfx_layer import add_input, component
 from pipeline.components.trainer import Trainer
 from pipeline.components.transform import Transform
 from pipeline.components.tuner import Tuner
-from pipeline.components.user_components import user_components
-from pipeline.config.config import Config
-from pipeline.config.deployment import vertex_name
-from pipeline.metadata.connection import connection_config
-from pipeline.records.root import Root
-from pipeline.records.stages import RunOptions
-from trainer_module.locations import portable
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.deployment import vertex_name
+from pipeline.workspace.metadata.connection import connection_config
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.stages import RunOptions
 
 STAGES = (
     LiveModel,

@@ -13,34 +13,35 @@ import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
-from pipeline.checks import require_few_slices, require_known_metrics
-from pipeline.code_digests import own_code, task_code
-from pipeline.components.beam_pipelines import data_pipeline, for_libraries, load_group
+from pipeline.components.beam.pipelines import data_pipeline, for_libraries, load_group
+from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
-from pipeline.components.shipping import ShippedTask
+from pipeline.components.checks import require_few_slices, require_known_metrics
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.config.gate import Gate
-from pipeline.gate.baseline import Baseline
-from pipeline.gate.broken_data import BrokenData
-from pipeline.gate.constants import constant_answers
-from pipeline.gate.exhibits import EXHIBITS_FILE, SAMPLE_FOLDER, write_exhibits
-from pipeline.gate.mistakes import POSITION, SHARD, time_column
-from pipeline.gate.resampling import Resampling
-from pipeline.gate.rivals import BEST, SERVED_LIVE, Rivals
-from pipeline.gate.rules import judge
-from pipeline.gate.scorer import Scorer, Scoring
-from pipeline.gate.tally import CANDIDATE, Tally
-from pipeline.gate.tally import LIVE as LIVE_SCORES
-from pipeline.records.layout import Layout
-from pipeline.records.monitoring import Monitoring
-from pipeline.records.reference import REFERENCE_FILE, Reference
-from pipeline.records.root import LAYOUT_FILE
-from pipeline.records.verdict import VERDICT_FILE, Verdict
+from pipeline.evaluation.gate.baseline import Baseline
+from pipeline.evaluation.gate.broken_data import BrokenData
+from pipeline.evaluation.gate.constants import constant_answers
+from pipeline.evaluation.gate.exhibits import EXHIBITS_FILE, write_exhibits
+from pipeline.evaluation.gate.mistakes import POSITION, SHARD, time_column
+from pipeline.evaluation.gate.resampling import Resampling
+from pipeline.evaluation.gate.rivals import BEST, SERVED_LIVE, Rivals
+from pipeline.evaluation.gate.rules import judge
+from pipeline.evaluation.gate.scorer import Scorer, Scoring
+from pipeline.evaluation.gate.tally import CANDIDATE, Tally
+from pipeline.evaluation.gate.tally import LIVE as LIVE_SCORES
 from pipeline.registry.best_version import best_before
 from pipeline.registry.versions import Registry, Version
-from pipeline.storage import mirror
-from trainer_module.dataset import Bundle, Dataset, bundles, joined, row_groups
-from trainer_module.model_files import SERVING_FORMAT
+from pipeline.workspace.code_digests import own_code, task_code
+from pipeline.workspace.config.gate import Gate
+from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.monitoring import Monitoring
+from pipeline.workspace.records.reference import REFERENCE_FILE, Reference
+from pipeline.workspace.records.root import LAYOUT_FILE
+from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
+from pipeline.workspace.storage import mirror
+from trainer_module.data.dataset import Bundle, Dataset, bundles, joined, row_groups
+from trainer_module.export.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import create_task
 
 _TALLY = "tally"

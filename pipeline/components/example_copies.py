@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tfx.types.standard_artifacts import Examples
 
-from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import data_pipeline, for_libraries, pieces_in, read_shards
+from headrace_common.errors import counted
+from pipeline.components.beam.pipelines import data_pipeline, for_libraries, pieces_in, read_shards
 from pipeline.components.cached_stage import CachedStage, StageOutput
-from pipeline.validation.partial_statistics import as_lists
-from trainer_module.dataset import Dataset, row_groups
-from trainer_module.errors import counted
-from trainer_module.tf_examples import to_tf_examples
+from pipeline.data.validation.partial_statistics import as_lists
+from pipeline.workspace.code_digests import own_code
+from trainer_module.data.dataset import Dataset, row_groups
+from trainer_module.data.tf_examples import to_tf_examples
 
 
 class TfExamples(CachedStage):

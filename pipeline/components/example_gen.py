@@ -12,37 +12,42 @@ from typing import Any, ClassVar
 import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, Model
 
-from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import PIECES_A_THREAD, data_pipeline
+from headrace_common import atomic
+from headrace_common.errors import DataError, counted
+from headrace_common.locations import portable
+from headrace_common.progress import watcher
+from pipeline.components.beam.pipelines import PIECES_A_THREAD, data_pipeline
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL, Outcome
-from pipeline.examples import parts, refusals
-from pipeline.examples.labels import summarise_label
-from pipeline.examples.overlap import without_overlap
-from pipeline.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
-from pipeline.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
-from pipeline.examples.periods import borders_of, described, periods_of
-from pipeline.examples.sections import divided_as_before, keep_sections
-from pipeline.inputs.files import InputFile, matches_of
-from pipeline.inputs.remarks import Remarks
-from pipeline.inputs.source import FileGroup, Source
-from pipeline.inputs.splits import Borders
-from pipeline.inputs.survey import Survey
-from pipeline.records.inputs import INPUTS_FILE, path_on_record, read_inputs, write_inputs
-from pipeline.records.origins import ORIGINS_FOLDER
-from pipeline.records.part_folders import discard, is_whole
-from pipeline.records.privacy import protect
-from pipeline.records.root import LAYOUT_FILE
-from pipeline.records.spans import SPANS_FILE, Span, SpanList
+from pipeline.data.examples import parts, refusals
+from pipeline.data.examples.labels import summarise_label
+from pipeline.data.examples.overlap import without_overlap
+from pipeline.data.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
+from pipeline.data.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
+from pipeline.data.examples.periods import borders_of, described, periods_of
+from pipeline.data.examples.sections import divided_as_before, keep_sections
+from pipeline.data.files import InputFile, matches_of
+from pipeline.data.kinds import source_of, survey
+from pipeline.data.remarks import Remarks
+from pipeline.data.source import FileGroup, Source
+from pipeline.data.splits import Borders
+from pipeline.data.survey import Survey
 from pipeline.registry import versions
-from pipeline.sources import source_of, survey
-from pipeline.storage import mirror
-from pipeline.storage.digests import value_digest
-from trainer_module import atomic
-from trainer_module.dataset import SPLITS, Dataset, Shard
-from trainer_module.errors import DataError, counted
-from trainer_module.locations import portable
-from trainer_module.progress import watcher
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.records.input_files import (
+    INPUTS_FILE,
+    path_on_record,
+    read_inputs,
+    write_inputs,
+)
+from pipeline.workspace.records.origins import ORIGINS_FOLDER
+from pipeline.workspace.records.part_folders import discard, is_whole
+from pipeline.workspace.records.privacy import protect
+from pipeline.workspace.records.root import LAYOUT_FILE
+from pipeline.workspace.records.spans import SPANS_FILE, Span, SpanList
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import value_digest
+from trainer_module.data.dataset import SPLITS, Dataset, Shard
 from trainer_module.tasks.registry import BUILT_IN
 
 _BYTES_A_PIECE = 2**23

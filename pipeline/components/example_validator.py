@@ -15,15 +15,11 @@ from tfx.types.standard_artifacts import (
     Schema,
 )
 
-from pipeline.code_digests import own_code
+from headrace_common.errors import DataError, counted, listing
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.span_profiles import SpanHistory, SpanProfiles
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.records.layout import Layout
-from pipeline.records.root import LAYOUT_FILE
-from pipeline.registry import versions
-from pipeline.registry.versions import Version
-from pipeline.validation.anomalies import (
+from pipeline.data.validation.anomalies import (
     Expectation,
     Findings,
     check_columns,
@@ -31,14 +27,18 @@ from pipeline.validation.anomalies import (
     schema_for_span,
     warn_of_empty_features,
 )
-from pipeline.validation.drift_check import DriftCheck
-from pipeline.validation.masks import masked_profile, unmask
-from pipeline.validation.rescaling import rescaled_columns
-from pipeline.validation.schemas import SCHEMA_FILE, read_schema
-from pipeline.validation.span_review import Reviewer
-from pipeline.validation.statistics import Statistics, statistics_file
-from trainer_module.dataset import DEFAULT_SOURCE, Column, Dataset
-from trainer_module.errors import DataError, counted, listing
+from pipeline.data.validation.drift_check import DriftCheck
+from pipeline.data.validation.masks import masked_profile, unmask
+from pipeline.data.validation.rescaling import rescaled_columns
+from pipeline.data.validation.schemas import SCHEMA_FILE, read_schema
+from pipeline.data.validation.span_review import Reviewer
+from pipeline.data.validation.statistics import Statistics, statistics_file
+from pipeline.registry import versions
+from pipeline.registry.versions import Version
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.root import LAYOUT_FILE
+from trainer_module.data.dataset import DEFAULT_SOURCE, Column, Dataset
 
 _MOST_SHOWN_FAULTS = 20
 

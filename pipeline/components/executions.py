@@ -10,17 +10,17 @@ from typing import Any, Self
 
 from tfx.types import Artifact
 
+from headrace_common.locations import portable, resolved
+from headrace_common.progress import watcher
 from pipeline.components.stage import LIVE_MODEL, Outcome
-from pipeline.config.config import Config
-from pipeline.lineage.archive import archive
-from pipeline.metadata.runs import JOURNAL, journalled_runs
-from pipeline.records.root import Root, new_run_id
-from pipeline.records.stages import RunOptions, StageRun, failure_properties, prefix_in
+from pipeline.evaluation.report.page import try_writing_report
+from pipeline.registry.lineage.archive import archive
 from pipeline.registry.versions import Registry
-from pipeline.report.page import try_writing_report
-from pipeline.storage.mirror import fetch
-from trainer_module.locations import portable, resolved
-from trainer_module.progress import watcher
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.metadata.runs import JOURNAL, journalled_runs
+from pipeline.workspace.records.root import Root, new_run_id
+from pipeline.workspace.records.stages import RunOptions, StageRun, failure_properties, prefix_in
+from pipeline.workspace.storage.mirror import fetch
 
 Artifacts = dict[str, list[Artifact]]
 

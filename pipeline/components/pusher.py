@@ -6,12 +6,12 @@ from typing import ClassVar
 from tfx.types import standard_artifacts as artifacts
 
 from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
-from pipeline.records.verdict import VERDICT_FILE, Verdict
 from pipeline.registry.candidates import Candidate
-from pipeline.registry.claims import OvertakenError
+from pipeline.registry.publishing import release
+from pipeline.registry.uploads import OvertakenError
 from pipeline.registry.versions import LiveVersionChangedError, OnHoldError, Registry, Version
-from pipeline.releases.release import release
-from pipeline.releases.withdrawals import is_withdrawn
+from pipeline.registry.withdrawals import is_withdrawn
+from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 
 _MADE_BY = {
     "examples": "ExampleGen",

@@ -8,26 +8,31 @@ from typing import Any, ClassVar
 
 from tfx.types import standard_artifacts as artifacts
 
-from pipeline.code_digests import own_code
+from headrace_common import atomic
+from headrace_common.locations import portable
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput
 from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.components.training import carry_out
 from pipeline.components.transform import Transform
-from pipeline.gate.baseline import Baseline
-from pipeline.gate.exhibits import SAMPLE_FOLDER
-from pipeline.gate.refits import check_refit, check_trial, is_trial_due, write_trial_examples
-from pipeline.records.layout import Layout
-from pipeline.records.part_folders import discard, seal
-from pipeline.records.root import LAYOUT_FILE
-from pipeline.records.verdict import VERDICT_FILE, Check, Verdict
+from pipeline.evaluation.gate.baseline import Baseline
+from pipeline.evaluation.gate.refits import (
+    check_refit,
+    check_trial,
+    is_trial_due,
+    write_trial_examples,
+)
+from pipeline.registry.trainings.folders import REFIT_OF, Trainings
+from pipeline.registry.trainings.jobs import with_code_of
 from pipeline.registry.versions import Version
-from pipeline.storage.digests import value_digest
-from pipeline.trainings.folders import REFIT_OF, Trainings
-from pipeline.trainings.jobs import with_code_of
-from trainer_module import atomic
-from trainer_module.dataset import Dataset
-from trainer_module.locations import portable
-from trainer_module.model_files import CHECKPOINT, JUDGED_MODEL, SERVING_FORMAT
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.part_folders import discard, seal
+from pipeline.workspace.records.root import LAYOUT_FILE
+from pipeline.workspace.records.verdict import VERDICT_FILE, Check, Verdict
+from pipeline.workspace.storage.digests import value_digest
+from trainer_module.data.dataset import Dataset
+from trainer_module.export.model_files import CHECKPOINT, JUDGED_MODEL, SERVING_FORMAT
 from trainer_module.task import Task
 from trainer_module.tasks.registry import create_task
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 from tfx.types.standard_artifacts import Examples, ExampleStatistics, Schema
 
-from pipeline.code_digests import own_code
 from pipeline.components.cached_stage import CachedStage, StageOutput
-from pipeline.storage.mirror import fetch
-from pipeline.validation.inference import infer_schema
-from pipeline.validation.schemas import SCHEMA_FILE, schema_text
-from pipeline.validation.statistics import Statistics, statistics_file
-from trainer_module.dataset import Dataset
+from pipeline.data.validation.inference import infer_schema
+from pipeline.data.validation.schemas import SCHEMA_FILE, schema_text
+from pipeline.data.validation.statistics import Statistics, statistics_file
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.storage.mirror import fetch
+from trainer_module.data.dataset import Dataset
 
 
 class SchemaGen(CachedStage):

@@ -7,24 +7,24 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from pipeline.code_digests import own_code
+from headrace_common import atomic
 from pipeline.components.stage import Stage
 from pipeline.components.statistics_gen import kept_accumulators
-from pipeline.records.inputs import INPUTS_FILE, read_inputs, unchanged_spans
-from pipeline.records.layout import Layout
-from pipeline.records.part_folders import is_whole, seal
-from pipeline.records.root import LAYOUT_FILE
-from pipeline.records.spans import SPANS_FILE, Span, SpanKey, SpanList
+from pipeline.data.validation import profiles
+from pipeline.data.validation.masks import unmasked_profiles
+from pipeline.data.validation.partial_statistics import PartialStatistics
+from pipeline.data.validation.profiles import Profile, profile_of, profile_of_statistics
+from pipeline.data.validation.row_hashes import WITHHELD, checksum, count_sorted_repeats, row_hashes
+from pipeline.data.validation.statistics import Statistics, statistics_of
 from pipeline.registry import versions
 from pipeline.registry.versions import Version
-from pipeline.validation import profiles
-from pipeline.validation.masks import unmasked_profiles
-from pipeline.validation.partial_statistics import PartialStatistics
-from pipeline.validation.profiles import Profile, profile_of, profile_of_statistics
-from pipeline.validation.row_hashes import WITHHELD, checksum, count_sorted_repeats, row_hashes
-from pipeline.validation.statistics import Statistics, statistics_of
-from trainer_module import atomic
-from trainer_module.dataset import GAP, Dataset, Shard, joined, row_groups
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.records.input_files import INPUTS_FILE, read_inputs, unchanged_spans
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.part_folders import is_whole, seal
+from pipeline.workspace.records.root import LAYOUT_FILE
+from pipeline.workspace.records.spans import SPANS_FILE, Span, SpanKey, SpanList
+from trainer_module.data.dataset import GAP, Dataset, Shard, joined, row_groups
 
 _PROFILE_FILE = "profile.json"
 _MOST_ROWS_IN_MEMORY = 30_000

@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 
 from tfx.types import Artifact
 
-from pipeline.config.config import Config
-from pipeline.inputs.source import Source
-from pipeline.records.root import Root
-from pipeline.records.stages import STAGE_FILE, RunOptions, StageRecord, Status
+from headrace_common import damage
+from pipeline.data.kinds import source_of
+from pipeline.data.source import Source
 from pipeline.registry.versions import Version
-from pipeline.sources import source_of
-from pipeline.storage.digests import DigestMemo, value_digest
-from pipeline.storage.mirror import fetch
-from trainer_module import damage
-from trainer_module.dataset import Shard
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.stages import STAGE_FILE, RunOptions, StageRecord, Status
+from pipeline.workspace.storage.digests import DigestMemo, value_digest
+from pipeline.workspace.storage.mirror import fetch
+from trainer_module.data.dataset import Shard
 
 LIVE_MODEL = "live_model"
 """The input through which a stage gets the live version."""

@@ -9,22 +9,22 @@ from typing import Any, ClassVar, NamedTuple
 import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, ExampleStatistics
 
-from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import data_pipeline, load_bundle, pieces_in
+from headrace_common import atomic
+from headrace_common.errors import counted
+from pipeline.components.beam.pipelines import data_pipeline, load_bundle, pieces_in
 from pipeline.components.cached_stage import CachedStage, StageOutput
-from pipeline.examples.runs import runs_of
-from pipeline.records.part_folders import is_whole, seal
-from pipeline.storage import mirror
-from pipeline.storage.pickles import load_pickle
-from pipeline.validation.partial_statistics import (
+from pipeline.data.examples.joined_spans import runs_of
+from pipeline.data.validation.partial_statistics import (
     ACCUMULATOR_CLASSES,
     Accumulators,
     PartialStatistics,
 )
-from pipeline.validation.statistics import statistics_file, statistics_of
-from trainer_module import atomic
-from trainer_module.dataset import Bundle, Dataset, Shard, bundles, joined, row_groups
-from trainer_module.errors import counted
+from pipeline.data.validation.statistics import statistics_file, statistics_of
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.records.part_folders import is_whole, seal
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.pickles import load_pickle
+from trainer_module.data.dataset import Bundle, Dataset, Shard, bundles, joined, row_groups
 
 _ACCUMULATORS_FILE = "statistics.pickle"
 _WIDE_COLUMNS, _MOST_CELLS_IN_MEMORY = 64, 20_000_000

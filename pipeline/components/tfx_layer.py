@@ -13,9 +13,9 @@ from tfx.utils.import_utils import import_class_by_path
 from pipeline.components.blessings import objections
 from pipeline.components.executions import Artifacts, Execution, fetched, parameters
 from pipeline.components.stage import LIVE_MODEL, Stage
-from pipeline.config.config import Config
-from pipeline.records.stages import RunOptions
 from pipeline.registry.versions import Version
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.stages import RunOptions
 
 
 class StageExecutor(BaseExecutor):

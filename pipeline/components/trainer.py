@@ -7,23 +7,23 @@ from typing import Any, ClassVar
 
 from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
 
-from pipeline.code_digests import own_code, task_code
+from headrace_common.errors import SettingErrors
+from headrace_common.locations import portable
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.training import carry_out, summary_of
-from pipeline.config.config import Config
-from pipeline.records.stages import STAGE_FILE, StageRecord
+from pipeline.registry.fresh_process import start_loader
+from pipeline.registry.trainings.folders import Trainings
+from pipeline.registry.trainings.jobs import job_for, train_settings
+from pipeline.registry.trainings.origins import Origin, find_origin
+from pipeline.registry.trainings.search_space import with_values
+from pipeline.registry.trainings.trials import read_best
 from pipeline.registry.versions import Registry
-from pipeline.releases.fresh_process import start_loader
-from pipeline.trainings.folders import Trainings
-from pipeline.trainings.jobs import job_for, train_settings
-from pipeline.trainings.origins import Origin, find_origin
-from pipeline.trainings.search_space import with_values
-from pipeline.trainings.trials import read_best
-from trainer_module.dataset import Dataset
-from trainer_module.errors import SettingErrors
-from trainer_module.locations import portable
-from trainer_module.model_files import SERVING_FORMAT
+from pipeline.workspace.code_digests import own_code, task_code
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.stages import STAGE_FILE, StageRecord
+from trainer_module.data.dataset import Dataset
+from trainer_module.export.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
 

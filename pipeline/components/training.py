@@ -3,10 +3,10 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+from headrace_common.errors import counted
 from pipeline.components.stage import Stage
-from pipeline.storage import mirror
-from pipeline.trainings import cluster
-from trainer_module.errors import counted
+from pipeline.registry.trainings import cluster
+from pipeline.workspace.storage import mirror
 from trainer_module.run_fn import run_fn
 from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result

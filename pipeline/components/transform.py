@@ -23,21 +23,18 @@ from tensorflow_transform.beam.analysis_graph_builder import get_analysis_datase
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
 from tfx_bsl.public.tfxio import TensorAdapter, TensorAdapterConfig
 
-from pipeline.code_digests import own_code, task_code
-from pipeline.components.beam_pipelines import data_pipeline, for_libraries, pieces_in, read_shards
+from headrace_common import atomic
+from headrace_common.errors import counted
+from pipeline.components.beam.pipelines import data_pipeline, for_libraries, pieces_in, read_shards
+from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
-from pipeline.components.shipping import ShippedTask
-from pipeline.examples.runs import runs_of
-from pipeline.records.part_folders import is_whole, seal
-from pipeline.storage import mirror
-from pipeline.storage.pickles import load_pickle
-from trainer_module import atomic
-from trainer_module.dataset import Column, Dataset, Shard, row_groups
-from trainer_module.errors import counted
-from trainer_module.preprocessing import preprocessing_fn
-from trainer_module.task import Task
-from trainer_module.tasks.registry import create_task, loaded_settings
-from trainer_module.tensors import (
+from pipeline.data.examples.joined_spans import runs_of
+from pipeline.workspace.code_digests import own_code, task_code
+from pipeline.workspace.records.part_folders import is_whole, seal
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.pickles import load_pickle
+from trainer_module.data.dataset import Column, Dataset, Shard, row_groups
+from trainer_module.data.tensors import (
     Tensors,
     canonical,
     dtype_of,
@@ -45,6 +42,9 @@ from trainer_module.tensors import (
     graph_names,
     rest_name,
 )
+from trainer_module.task import Task
+from trainer_module.tasks.registry import create_task, loaded_settings
+from trainer_module.training.preprocessing import preprocessing_fn
 
 # A cached analysis adds steps to Beam's graph, which cost as much as analysing this many rows.
 LEAST_CACHED_ROWS = 400_000

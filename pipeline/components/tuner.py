@@ -8,28 +8,28 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import apache_beam as beam
 from tfx.types.standard_artifacts import Examples, HyperParameters, Model, TransformGraph
 
-from pipeline.code_digests import own_code
-from pipeline.components.beam_pipelines import data_pipeline
+from headrace_common.errors import counted
+from headrace_common.locations import portable
+from headrace_common.progress import watcher
+from pipeline.components.beam.pipelines import data_pipeline
+from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
-from pipeline.components.shipping import ShippedTask
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.trainer import Trainer
-from pipeline.records.part_folders import discard, is_whole, seal
-from pipeline.storage import mirror
-from pipeline.storage.digests import value_digest
-from pipeline.trainings.jobs import fetch_inputs, job_for
-from pipeline.trainings.search_space import space_of, with_values
-from pipeline.trainings.trials import TRIAL_FILE, Trial, write_best
+from pipeline.registry.trainings.jobs import fetch_inputs, job_for
+from pipeline.registry.trainings.search_space import space_of, with_values
+from pipeline.registry.trainings.trials import TRIAL_FILE, Trial, write_best
 from pipeline.vertex.custom_jobs import json_argument, run_custom_job, worker_pools
-from trainer_module.dataset import Dataset
-from trainer_module.errors import counted
-from trainer_module.locations import portable
-from trainer_module.progress import watcher
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.records.part_folders import discard, is_whole, seal
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import value_digest
+from trainer_module.data.dataset import Dataset
 from trainer_module.tasks.registry import create_task
 from trainer_module.training.job import Job
 
 if TYPE_CHECKING:
-    from pipeline.trainings.search import Search
+    from pipeline.registry.trainings.search import Search
 
 _TRIALS_AT_ONCE_ON_A_CLUSTER = 4
 _JOB_MODULE = "pipeline.components.tuning_job"
@@ -78,7 +78,9 @@ class Tuner(CachedStage):
 
     def search(self, folders: list[Path], only_read: bool = False) -> "Search":
         """Runs a trial for each folder that has none yet, until the time is spent."""
-        from pipeline.trainings.search import Search  # Only a search pays for importing Optuna.
+        from pipeline.registry.trainings.search import (
+            Search,  # Only a search pays for importing Optuna.
+        )
 
         config, tune = self.config, self.config.tune
         assert tune

@@ -5,13 +5,13 @@ import logging
 import sys
 from typing import Any
 
+from headrace_common.locations import resolved
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.tuner import Tuner
-from pipeline.config.config import Config
-from pipeline.records.stages import RunOptions
 from pipeline.registry.versions import Version
-from pipeline.storage.mirror import fetch
-from trainer_module.locations import resolved
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.stages import RunOptions
+from pipeline.workspace.storage.mirror import fetch
 from trainer_module.training.devices import connect
 
 

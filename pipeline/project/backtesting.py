@@ -7,25 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline import checks
-from pipeline.config.config import Config, Push
-from pipeline.config.loader import LoadedConfig
-from pipeline.metadata.store import Store
+from headrace_common.durations import as_times, length_of, shown
+from headrace_common.errors import ConfigError, DataError, SettingError
+from headrace_common.progress import Watcher, watched_by, watcher
+from pipeline.components import checks
+from pipeline.components.runners.results import RunResult
+from pipeline.components.runners.session import run_pipeline
+from pipeline.data.kinds import require_unit_of_time
 from pipeline.project.results import Backtest, BacktestPeriod
-from pipeline.records.layout import Layout
-from pipeline.records.root import LAYOUT_FILE, Root, new_run_id
-from pipeline.records.stages import RunOptions
-from pipeline.records.verdict import storable
+from pipeline.registry import retention
 from pipeline.registry.versions import Registry, Version
-from pipeline.releases import retention
-from pipeline.runners.results import RunResult
-from pipeline.runners.session import run_pipeline
-from pipeline.sources import require_unit_of_time
-from trainer_module.dataset import GAP, SPLITS, Dataset, row_groups
-from trainer_module.durations import as_times, length_of, shown
-from trainer_module.errors import ConfigError, DataError, SettingError
+from pipeline.workspace.config.config import Config, Push
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.root import LAYOUT_FILE, Root, new_run_id
+from pipeline.workspace.records.stages import RunOptions
+from pipeline.workspace.records.verdict import storable
+from trainer_module.data.dataset import GAP, SPLITS, Dataset, row_groups
 from trainer_module.metrics.sums import Sums
-from trainer_module.progress import Watcher, watched_by, watcher
 from trainer_module.tasks.registry import create_task
 
 
@@ -129,7 +129,7 @@ def _step(examples: Path, time: str) -> float:
 def _scores(
     live: Version | None, config: Config, examples: Path, start: float, end: float
 ) -> tuple[int, dict[str, float | None]]:
-    from pipeline.gate.baseline import Baseline
+    from pipeline.evaluation.gate.baseline import Baseline
 
     dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)
     task, sums, count = create_task(config.task, dataset), Sums.empty(), 0

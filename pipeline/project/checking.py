@@ -2,12 +2,12 @@
 
 import re
 
-from pipeline import checks
-from pipeline.code_digests import user_files, user_modules
-from pipeline.config.loader import LoadedConfig
-from pipeline.config.placement import vertex_problems
-from pipeline.records.stages import RunOptions
-from trainer_module.progress import watcher
+from headrace_common.progress import watcher
+from pipeline.components import checks
+from pipeline.workspace.code_digests import user_files, user_modules
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.config.placement import vertex_problems
+from pipeline.workspace.records.stages import RunOptions
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task
 
@@ -19,7 +19,7 @@ def check(loaded: LoadedConfig) -> str:
     checked = checks.check(loaded)
     checks.require_readable_start(checked)
     if _may_call_python(checked.config.task):
-        from trainer_module.preprocessing import trace
+        from trainer_module.training.preprocessing import trace
 
         trace(create_task(checked.config.task, checked.survey.dataset()))
     if checked.config.components:

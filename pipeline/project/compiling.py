@@ -5,18 +5,18 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline import checks
-from pipeline.config.loader import LoadedConfig, load_json
-from pipeline.config.placement import cluster_problems, vertex_problems
-from pipeline.metadata.opening import open_store
-from pipeline.outputs import safe_output, writing_output
-from pipeline.records.root import Root
-from pipeline.records.stages import RunOptions
-from pipeline.runners.session import run_one_stage
-from pipeline.runners.vertex_spec import pipeline_job
-from trainer_module.errors import SettingError
-from trainer_module.locations import resolved, url_of
-from trainer_module.progress import watcher
+from headrace_common.errors import SettingError
+from headrace_common.locations import resolved, url_of
+from headrace_common.progress import watcher
+from pipeline.components import checks
+from pipeline.components.runners.session import run_one_stage
+from pipeline.components.runners.vertex_spec import pipeline_job
+from pipeline.serving.output_paths import safe_output, writing_output
+from pipeline.workspace.config.loader import LoadedConfig, load_json
+from pipeline.workspace.config.placement import cluster_problems, vertex_problems
+from pipeline.workspace.metadata.opening import open_store
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.stages import RunOptions
 
 if TYPE_CHECKING:
     from tfx.orchestration.pipeline import Pipeline
@@ -29,7 +29,7 @@ def compile_config(loaded: LoadedConfig, target: str, destination: str) -> Path:
     output = safe_output(loaded, resolved(destination))
     watcher().stage_started("Compiling")
     if target == "airflow":
-        from pipeline.runners.airflow import airflow_dag
+        from pipeline.components.runners.airflow import airflow_dag
 
         text = airflow_dag(config)
     else:

@@ -7,8 +7,8 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from trainer_module.locations import with_urls
-from trainer_module.progress import Watcher
+from headrace_common.locations import with_urls
+from headrace_common.progress import Watcher
 
 _SECONDS_BETWEEN_PLAIN_LINES = 30
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -4,18 +4,18 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline.config.loader import LoadedConfig
+from headrace_common.errors import ConfigError, suggestion
 from pipeline.project.results import Scores
 from pipeline.project.running import outputs_through
-from pipeline.records.layout import Layout
-from pipeline.records.root import LAYOUT_FILE, Root
-from pipeline.records.verdict import storable
+from pipeline.registry.trainings import origins
+from pipeline.registry.trainings.jobs import fetch_inputs, job_of
 from pipeline.registry.versions import Registry, Version
-from pipeline.storage.leases import in_use
-from pipeline.trainings import origins
-from pipeline.trainings.jobs import fetch_inputs, job_of
-from trainer_module.dataset import Dataset, row_groups
-from trainer_module.errors import ConfigError, suggestion
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.root import LAYOUT_FILE, Root
+from pipeline.workspace.records.verdict import storable
+from pipeline.workspace.storage.leases import in_use
+from trainer_module.data.dataset import Dataset, row_groups
 from trainer_module.metrics.sums import Sums
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task
@@ -77,7 +77,7 @@ def _score_version(
     version: Version, settings: TaskSettings, examples: Path, splits: Sequence[str], as_served: bool
 ) -> _BySplit:
     """On today's examples, without the rows that the version was trained on."""
-    from pipeline.gate.baseline import Baseline
+    from pipeline.evaluation.gate.baseline import Baseline
 
     dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)
     task = create_task(settings, dataset)

@@ -1,15 +1,15 @@
 """`explain`: the columns, by what a version loses without them."""
 
-from pipeline.config.config import Config
-from pipeline.config.loader import LoadedConfig
-from pipeline.gate.importance import importances
+from headrace_common.errors import ConfigError
+from pipeline.evaluation.gate.importance import importances
 from pipeline.project.predicting import require_live
 from pipeline.project.results import Explanation
 from pipeline.project.running import outputs_through
-from pipeline.records.reference import Reference
 from pipeline.registry.versions import Registry, Version
-from trainer_module.dataset import Dataset, bundles, row_groups
-from trainer_module.errors import ConfigError
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.records.reference import Reference
+from trainer_module.data.dataset import Dataset, bundles, row_groups
 from trainer_module.tasks.registry import create_task
 
 
@@ -25,7 +25,7 @@ def explain(loaded: LoadedConfig, version: str | None) -> Explanation:
 def _measured(loaded: LoadedConfig, config: Config, version: Version) -> Reference:
     """For a version that has no ranking of its own: a wide one, or one of an earlier release."""
     examples = outputs_through(loaded, "ExampleGen")["ExampleGen"] / "examples"
-    from pipeline.gate.baseline import Baseline
+    from pipeline.evaluation.gate.baseline import Baseline
 
     task = create_task(config.task, dataset := Dataset.of_examples(examples))
     rows = next(bundles(row_groups(examples, dataset.shards_of("test")))).load()

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.loader import LoadedConfig
-from pipeline.lineage import trace
-from pipeline.lineage.differences import Change, Provenance, differences
-from pipeline.metadata.runs import all_runs, run_named
+from headrace_common.progress import watcher
 from pipeline.project.results import RunSummary, VersionSummary
-from pipeline.records.root import Root
+from pipeline.registry.lineage import trace
+from pipeline.registry.lineage.differences import Change, Provenance, differences
 from pipeline.registry.versions import Registry, Version
-from trainer_module.progress import watcher
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.runs import all_runs, run_named
+from pipeline.workspace.records.root import Root
 
 
 def runs(loaded: LoadedConfig) -> list[RunSummary]:

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.checks import check
-from pipeline.config.document import Document, is_query
-from pipeline.config.loader import LoadedConfig, load, load_document
-from pipeline.records.root import Root
-from pipeline.sources import survey
-from pipeline.sql.source import QuerySource
-from pipeline.storage.digests import DigestMemo
-from pipeline.tables.formats import open_input
-from pipeline.tables.inspection import Inspection
-from pipeline.tables.partitions import tables_at_argument
-from pipeline.tables.source import TableSource, sample_with_rows
-from trainer_module.errors import ConfigError
+from headrace_common.errors import ConfigError
+from pipeline.components.checks import check
+from pipeline.data.kinds import survey
+from pipeline.data.sql.source import QuerySource
+from pipeline.data.tables.formats.opening import open_input
+from pipeline.data.tables.formats.partitions import tables_at_argument
+from pipeline.data.tables.inspection import Inspection
+from pipeline.data.tables.source import TableSource, sample_with_rows
+from pipeline.workspace.config.document import Document, is_query
+from pipeline.workspace.config.loader import LoadedConfig, load, load_document
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage.digests import DigestMemo
 from trainer_module.task_settings import Needs
 
 

@@ -5,24 +5,24 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 
-from pipeline.config.loader import LoadedConfig
-from pipeline.gate.mistakes import labels_of, predictions_of
-from pipeline.metadata.runs import Run, all_runs, run_named
-from pipeline.outputs import safe_output, writing_output
-from pipeline.prediction.model import Model
-from pipeline.prediction.sorting import descending
-from pipeline.prediction.writers import writer_for
+from headrace_common.errors import ConfigError, suggestion
+from headrace_common.locations import resolved
+from headrace_common.progress import watcher
+from pipeline.evaluation.gate.mistakes import labels_of, predictions_of
 from pipeline.project.results import Predictions
-from pipeline.records.origins import origins_of
-from pipeline.records.root import Root
 from pipeline.registry.candidates import Candidate, candidate_of
-from pipeline.storage.digests import DigestMemo
-from pipeline.storage.leases import in_use
-from pipeline.trainings.jobs import with_code_of
-from trainer_module.dataset import Dataset, row_groups
-from trainer_module.errors import ConfigError, suggestion
-from trainer_module.locations import resolved
-from trainer_module.progress import watcher
+from pipeline.registry.trainings.jobs import with_code_of
+from pipeline.serving.batch.model import Model
+from pipeline.serving.batch.sorting import descending
+from pipeline.serving.batch.writers import writer_for
+from pipeline.serving.output_paths import safe_output, writing_output
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.runs import Run, all_runs, run_named
+from pipeline.workspace.records.origins import origins_of
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage.digests import DigestMemo
+from pipeline.workspace.storage.leases import in_use
+from trainer_module.data.dataset import Dataset, row_groups
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task, parse_settings
 
@@ -69,7 +69,7 @@ def task_of(run: Run, loaded: LoadedConfig) -> TaskSettings:
 def _scored(
     candidate: Candidate, settings: TaskSettings, dataset: Dataset, splits: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
-    from trainer_module.served import ServedModel
+    from trainer_module.export.served import ServedModel
 
     model, scorecard = (
         ServedModel(candidate.judged_model),

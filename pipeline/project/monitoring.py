@@ -7,35 +7,35 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline.config.config import Config
-from pipeline.config.document import is_query, query_text
-from pipeline.config.loader import LoadedConfig, load_json
-from pipeline.config.monitor import Monitor
-from pipeline.monitoring.alerts import FEWEST_LABELS, MetricWatch
-from pipeline.monitoring.inputs import check_inputs
-from pipeline.monitoring.labels import Labels
-from pipeline.monitoring.log_reading import read_logs
-from pipeline.monitoring.served import Served
-from pipeline.monitoring.webhook import post_alerts
+from headrace_common.errors import ConfigError, SettingError
+from headrace_common.progress import watcher
+from pipeline.data.sql.connection import QueryError
+from pipeline.data.sql.snapshots import rows_of
+from pipeline.data.tables.formats.opening import open_input, open_table
+from pipeline.data.tables.formats.partitions import tables_at_argument
+from pipeline.data.tables.formats.raw import TableFile
+from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, MetricWatch
+from pipeline.evaluation.monitoring.inputs import check_inputs
+from pipeline.evaluation.monitoring.labels import Labels
+from pipeline.evaluation.monitoring.log_reading import read_logs
+from pipeline.evaluation.monitoring.served import Served
+from pipeline.evaluation.monitoring.webhook import post_alerts
+from pipeline.evaluation.report.page import write_monitoring_page
 from pipeline.project import releasing
 from pipeline.project.predicting import require_live
-from pipeline.records.monitoring import CHECK_FILE, Alert, Monitoring
-from pipeline.records.prediction_log import TIME
-from pipeline.records.root import Root
-from pipeline.records.verdict import Verdict
+from pipeline.registry.rollback import rollback_target
 from pipeline.registry.versions import VERDICT_FILE, Registry, Version
-from pipeline.releases.rollback import rollback_target
-from pipeline.report.page import write_monitoring_page
-from pipeline.sql.connection import QueryError
-from pipeline.sql.snapshots import rows_of
-from pipeline.storage import mirror
-from pipeline.storage.access import make_private
-from pipeline.tables.formats import open_input, open_table
-from pipeline.tables.partitions import tables_at_argument
-from pipeline.tables.raw import TableFile
-from trainer_module.errors import ConfigError, SettingError
-from trainer_module.model_files import DESCRIPTION, ModelDescription
-from trainer_module.progress import watcher
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.document import is_query, query_text
+from pipeline.workspace.config.loader import LoadedConfig, load_json
+from pipeline.workspace.config.monitor import Monitor
+from pipeline.workspace.records.monitoring import CHECK_FILE, Alert, Monitoring
+from pipeline.workspace.records.prediction_log import TIME
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.verdict import Verdict
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.access import make_private
+from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.tasks.registry import create_task
 
 
@@ -153,7 +153,7 @@ def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBa
         return "No rollback: there is no earlier model."
     if wrong is None:
         return "No rollback: only labels can show that another version is better."
-    from pipeline.monitoring.second_opinion import is_better
+    from pipeline.evaluation.monitoring.second_opinion import is_better
 
     task = create_task(config.task, ModelDescription.read(live.folder / DESCRIPTION).dataset)
     better, evidence = is_better(target.whole(), served, wrong, task, 1 - config.gate.confidence)

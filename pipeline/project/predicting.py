@@ -5,25 +5,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pipeline.config.document import is_query, query_text
-from pipeline.config.loader import LoadedConfig
-from pipeline.metadata.runs import all_runs, run_named
-from pipeline.outputs import safe_output
-from pipeline.prediction.batch import predict_files
-from pipeline.prediction.logs import logging_predictions
-from pipeline.prediction.model import Model
+from headrace_common.errors import ConfigError, SettingError
+from headrace_common.locations import resolved
+from headrace_common.progress import watcher
+from pipeline.data.sql.connection import QueryError
+from pipeline.data.sql.snapshots import rows_of
 from pipeline.project.results import Predictions
-from pipeline.records.root import Root
 from pipeline.registry.candidates import Candidate, candidate_of
 from pipeline.registry.versions import Registry, Version
-from pipeline.sql.connection import QueryError
-from pipeline.sql.snapshots import rows_of
-from pipeline.storage.digests import DigestMemo
-from pipeline.storage.leases import in_use
-from pipeline.storage.mirror import store
-from trainer_module.errors import ConfigError, SettingError
-from trainer_module.locations import resolved
-from trainer_module.progress import watcher
+from pipeline.serving.batch.files import predict_files
+from pipeline.serving.batch.logs import logging_predictions
+from pipeline.serving.batch.model import Model
+from pipeline.serving.output_paths import safe_output
+from pipeline.workspace.config.document import is_query, query_text
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.runs import all_runs, run_named
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage.digests import DigestMemo
+from pipeline.workspace.storage.leases import in_use
+from pipeline.workspace.storage.mirror import store
 
 
 def predict(

@@ -18,8 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from trainer_module.errors import DataError, HeadraceError, UserCodeError
-from trainer_module.user_code import last_line, user_traceback
+from headrace_common.errors import DataError, HeadraceError, UserCodeError
+from headrace_common.user_code import last_line, user_traceback
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SECONDS_FOR_THE_MAIN_THREAD = 1

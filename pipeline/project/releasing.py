@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pipeline.config.loader import LoadedConfig
-from pipeline.metadata.runs import all_runs, run_named
-from pipeline.metadata.store import Store
+from headrace_common.errors import ConfigError
+from headrace_common.progress import watcher
 from pipeline.project.history import summary_of
 from pipeline.project.results import Collected, VersionSummary
-from pipeline.records.prediction_log import expired_files
-from pipeline.records.root import Root
-from pipeline.registry.claims import OvertakenError
+from pipeline.registry import retention
 from pipeline.registry.logged_version import records_without_log
+from pipeline.registry.rollback import abandon_live, choose_target, roll_back
+from pipeline.registry.uploads import OvertakenError
 from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldError, Registry, Version
-from pipeline.releases import retention
-from pipeline.releases.rollback import abandon_live, choose_target, roll_back
-from pipeline.storage import mirror
-from trainer_module.errors import ConfigError
-from trainer_module.progress import watcher
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.runs import all_runs, run_named
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.prediction_log import expired_files
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage import mirror
 
 NO_REASON = "no reason given"
 
@@ -35,7 +35,7 @@ def promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSummar
     chosen = run_named(runs if run else [each for each in runs if each.metrics] or runs, run)
     with root.locked(), _explaining_refusals(loaded):
         watcher().stage_started("Promoting")
-        from pipeline.releases import promotion
+        from pipeline.registry import promotion
 
         version = promotion.promote(root, Registry.of(config), chosen, reason, _user())
         trained = chosen.stages["Trainer"].folder

@@ -4,14 +4,14 @@ import os
 import shutil
 from pathlib import Path
 
-from pipeline.config.loader import LoadedConfig
-from pipeline.metadata.runs import all_runs, run_named
-from pipeline.outputs import safe_output, writing_output
-from pipeline.records.root import Root
+from headrace_common.locations import resolved
+from pipeline.evaluation.report.page import write_report
 from pipeline.registry.versions import Registry
-from pipeline.report.page import write_report
-from pipeline.storage.mirror import fetch
-from trainer_module.locations import resolved
+from pipeline.serving.output_paths import safe_output, writing_output
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.runs import all_runs, run_named
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage.mirror import fetch
 
 
 def report(

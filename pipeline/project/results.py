@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pipeline.metadata.runs import StageResult
-from pipeline.records.reference import Importance
-from trainer_module.settings import Record
+from headrace_common.base_models import Record
+from pipeline.workspace.metadata.runs import StageResult
+from pipeline.workspace.records.reference import Importance
 
 
 class RunSummary(Record):

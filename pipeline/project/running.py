@@ -3,27 +3,27 @@
 import os
 from pathlib import Path
 
-from pipeline import checks
-from pipeline.config.loader import LoadedConfig
-from pipeline.metadata.store import Store
-from pipeline.outputs import safe_output
+from headrace_common import atomic
+from headrace_common.errors import ConfigError
+from headrace_common.progress import watcher
+from pipeline.components import checks
+from pipeline.components.runners.results import RunResult
+from pipeline.components.runners.session import run_pipeline
+from pipeline.components.runners.unchanged import Shortcut
+from pipeline.data.validation.schemas import SCHEMA_FILE
 from pipeline.project.checking import require_fit_for_vertex
-from pipeline.records.root import Root, new_run_id
-from pipeline.records.stages import RunOptions
 from pipeline.registry import versions
+from pipeline.registry.own_folders import stage_folder
+from pipeline.registry.trainings.cluster import is_follower, work_for_chief
+from pipeline.registry.trainings.jobs import job_for
+from pipeline.registry.trainings.origins import find_origin
 from pipeline.registry.versions import Registry
-from pipeline.releases.own_folders import stage_folder
-from pipeline.runners.results import RunResult
-from pipeline.runners.session import run_pipeline
-from pipeline.runners.unchanged import Shortcut
-from pipeline.storage.mirror import fetch
-from pipeline.trainings.cluster import is_follower, work_for_chief
-from pipeline.trainings.jobs import job_for
-from pipeline.trainings.origins import find_origin
-from pipeline.validation.schemas import SCHEMA_FILE
-from trainer_module import atomic
-from trainer_module.errors import ConfigError
-from trainer_module.progress import watcher
+from pipeline.serving.output_paths import safe_output
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.root import Root, new_run_id
+from pipeline.workspace.records.stages import RunOptions
+from pipeline.workspace.storage.mirror import fetch
 from trainer_module.training.job import Overfit
 
 
@@ -32,7 +32,7 @@ def run(loaded: LoadedConfig, on: str, resume: bool, accept_data: bool) -> RunRe
     if on == "local":
         return _run_stages(loaded, RunOptions(resume=resume, accept_data=accept_data))
     require_fit_for_vertex(loaded)
-    from pipeline.runners.vertex_job import run_on_vertex
+    from pipeline.components.runners.vertex_job import run_on_vertex
 
     return run_on_vertex(loaded.require_valid(), resume=resume, accept_data=accept_data)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline.config.loader import LoadedConfig
+from headrace_common.progress import watcher
 from pipeline.project.predicting import require_live, require_settings_of
-from pipeline.records.root import Root, new_run_id
-from pipeline.serving.options import ServerOptions
-from pipeline.serving.server import Sockets, run_server
-from trainer_module.progress import watcher
+from pipeline.serving.server.options import ServerOptions
+from pipeline.serving.server.starting import Sockets, run_server
+from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.records.root import Root, new_run_id
 
 
 def serve(loaded: LoadedConfig, options: ServerOptions) -> Iterator[str]:

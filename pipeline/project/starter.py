@@ -12,23 +12,23 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
-from pipeline.checks import check
-from pipeline.config.data import Data, Format, ReadOptions
-from pipeline.config.document import Document, is_query
-from pipeline.config.loader import load_document
-from pipeline.inputs.dated_folders import span_pattern
-from pipeline.inputs.files import files_at, files_at_argument
-from pipeline.media.formats import IMPORTERS, all_recognised
-from pipeline.media.place import IMAGE_SUFFIXES, Place
-from pipeline.outputs import require_writable
-from pipeline.records.layout import Layout
-from pipeline.storage.staging import stage_in
-from pipeline.tables import inference
-from pipeline.tables.formats import open_table
-from trainer_module import atomic
-from trainer_module.errors import ConfigError, suggestion
-from trainer_module.progress import watcher
-from trainer_module.settings import require_possible_path
+from headrace_common import atomic
+from headrace_common.base_models import require_possible_path
+from headrace_common.errors import ConfigError, suggestion
+from headrace_common.progress import watcher
+from pipeline.components.checks import check
+from pipeline.data.dated_folders import span_pattern
+from pipeline.data.files import files_at, files_at_argument
+from pipeline.data.media.formats import IMPORTERS, all_recognised
+from pipeline.data.media.place import IMAGE_SUFFIXES, Place
+from pipeline.data.tables.formats.opening import open_table
+from pipeline.data.tables.values import inference
+from pipeline.serving.output_paths import require_writable
+from pipeline.workspace.config.data import Data, Format, ReadOptions
+from pipeline.workspace.config.document import Document, is_query
+from pipeline.workspace.config.loader import load_document
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.storage.staging import stage_in
 from trainer_module.tasks.registry import BUILT_IN
 
 _LIKELY_LABELS = ("label", "target", "class", "y", "outcome")

@@ -1,1 +1,1 @@
-"""The serving folder: numbered versions, of which the highest is live."""
+"""The model registry: numbered versions, how they are pushed and rolled back, their lineage."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from pipeline.records.verdict import Verdict
 from pipeline.registry.versions import VERDICT_FILE, Version
+from pipeline.workspace.records.verdict import Verdict
 
 
 def best_before(versions: Sequence[Version]) -> Version | None:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.metadata.runs import Run
-from pipeline.records.layout import Layout
-from pipeline.records.root import LAYOUT_FILE
-from pipeline.records.stages import STAGE_FILE, StageRecord
+from headrace_common.errors import ConfigError
+from pipeline.data.validation.schemas import SCHEMA_FILE
+from pipeline.data.validation.statistics import statistics_file
 from pipeline.registry.versions import STAGES_ON_RECORD
-from pipeline.storage.digests import DigestMemo
-from pipeline.storage.mirror import fetch
-from pipeline.validation.schemas import SCHEMA_FILE
-from pipeline.validation.statistics import statistics_file
-from trainer_module.errors import ConfigError
-from trainer_module.model_files import SERVING_FORMAT
+from pipeline.workspace.metadata.runs import Run
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.root import LAYOUT_FILE
+from pipeline.workspace.records.stages import STAGE_FILE, StageRecord
+from pipeline.workspace.storage.digests import DigestMemo
+from pipeline.workspace.storage.mirror import fetch
+from trainer_module.export.model_files import SERVING_FORMAT
 
 
 @dataclass(frozen=True)

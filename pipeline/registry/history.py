@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from ml_metadata.proto.metadata_store_pb2 import Event
 
-from pipeline.metadata.opening import open_store
-from pipeline.metadata.runs import Run, all_runs
-from pipeline.records.root import Root
+from headrace_common.errors import ConfigError
+from headrace_common.locations import resolved
 from pipeline.registry.receipts import Receipt
-from trainer_module.errors import ConfigError
-from trainer_module.locations import resolved
+from pipeline.workspace.metadata.opening import open_store
+from pipeline.workspace.metadata.runs import Run, all_runs
+from pipeline.workspace.records.root import Root
 
 
 class _Release(NamedTuple):

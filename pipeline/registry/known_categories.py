@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.records.category_spelling import (
+from pipeline.data.validation.statistics import Statistics
+from pipeline.registry.versions import STATISTICS_FILE, Version
+from pipeline.workspace.records.category_spelling import (
     CategorySpelling,
     UnicodeForm,
     comparable,
     form_counts,
     in_form,
 )
-from pipeline.records.layout import Layout
-from pipeline.registry.versions import STATISTICS_FILE, Version
-from pipeline.validation.statistics import Statistics
-from trainer_module.tokens import is_masked, masked
+from pipeline.workspace.records.layout import Layout
+from trainer_module.data.tokens import is_masked, masked
 
 _VOCABULARY_FILE = Path("assets", "tokens")
 """The tabular task's, with a line `column=value` for each category and word, or for its hash."""

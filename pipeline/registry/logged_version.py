@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.records.layout import Layout
+from headrace_common import damage
+from headrace_common.base_models import Record
 from pipeline.registry.versions import Version
-from pipeline.storage import mirror
-from trainer_module import damage
-from trainer_module.dataset import Dataset
-from trainer_module.model_files import DESCRIPTION, ModelDescription
-from trainer_module.settings import Record
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.storage import mirror
+from trainer_module.data.dataset import Dataset
+from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 
 _FILE = "_version.json"  # Readers of a folder of Parquet files pass over such a name.
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.records.root import Root
-from pipeline.registry.recipes import Recipe
-from pipeline.storage import mirror
-from pipeline.storage.digests import value_digest
-from trainer_module.locations import portable, url_of
-from trainer_module.settings import Record
+from headrace_common.base_models import Record
+from headrace_common.locations import portable, url_of
+from pipeline.registry.provenance import Recipe
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import value_digest
 
 
 class Receipt(Record):

@@ -12,23 +12,23 @@ from typing import Annotated, Any, Literal
 import filelock
 from pydantic import AfterValidator
 
-from pipeline.config.config import Config
-from pipeline.records.layout import Layout
-from pipeline.records.reference import REFERENCE_FILE, Reference
-from pipeline.records.root import Root
-from pipeline.records.stages import StageRecord
-from pipeline.registry import claims, receipts
-from pipeline.registry.claims import GRAPH_FILE
+from headrace_common import atomic
+from headrace_common.base_models import Record
+from headrace_common.errors import ConfigError, HeadraceError, SettingError, listing, suggestion
+from headrace_common.locations import url_of
+from pipeline.registry import receipts, uploads
 from pipeline.registry.history import receipt_from_history
+from pipeline.registry.provenance import Recipe
 from pipeline.registry.receipts import Receipt
-from pipeline.registry.recipes import Recipe
-from pipeline.storage import mirror
-from pipeline.storage.digests import input_digest
-from trainer_module import atomic
-from trainer_module.errors import ConfigError, HeadraceError, SettingError, listing, suggestion
-from trainer_module.locations import url_of
-from trainer_module.model_files import EXTRAS, JUDGED_MODEL
-from trainer_module.settings import Record
+from pipeline.registry.uploads import GRAPH_FILE
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.reference import REFERENCE_FILE, Reference
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.stages import StageRecord
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import input_digest
+from trainer_module.export.model_files import EXTRAS, JUDGED_MODEL
 
 HOLD_FILE = "hold.json"
 _UPLOAD = ".upload"
@@ -319,11 +319,11 @@ class Registry:
                 complete(draft)
                 require_as_known()  # No lock reaches other machines.
             if url_of(self.folder):
-                folder = claims.upload(folder, number, require_as_known)
+                folder = uploads.upload(folder, number, require_as_known)
             version = Version(folder)
             self.store_receipt(version.receipt or Receipt(number=version.number))
             if url_of(self.folder) and self._name:
-                claims.announce(folder, self._name)
+                uploads.announce(folder, self._name)
         return version
 
     def _require_as_known(self, live: int, despite_hold: bool) -> None:

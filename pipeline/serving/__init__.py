@@ -1,1 +1,1 @@
-"""The embedded server, with TF Serving's REST and gRPC APIs."""
+"""Makes predictions with a version: for files in `batch`, and for requests in `server`."""

@@ -10,8 +10,8 @@ from google.api_core.retry import Retry, if_exception_type
 from google.auth import credentials
 from google.auth.exceptions import GoogleAuthError, RefreshError, TransportError
 
-from pipeline.config.deployment import Vertex
-from trainer_module.errors import ConfigError, HeadraceError
+from headrace_common.errors import ConfigError, HeadraceError
+from pipeline.workspace.config.deployment import Vertex
 
 _ENDS = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED")
 _TURNED_AWAY = (exceptions.TooManyRequests, exceptions.ServiceUnavailable, TransportError)

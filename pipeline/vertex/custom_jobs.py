@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from pipeline.config.deployment import Vertex
+from headrace_common.errors import HeadraceError, Interrupted
 from pipeline.vertex.secret_variables import with_secrets
-from trainer_module.errors import HeadraceError, Interrupted
+from pipeline.workspace.config.deployment import Vertex
 from trainer_module.train_settings import ACCELERATOR_VARIABLE
 
 

@@ -3,10 +3,10 @@
 from google.api_core.exceptions import NotFound
 from google.cloud import aiplatform_v1
 
-from pipeline.config.deployment import Vertex, vertex_name
+from headrace_common.locations import portable
 from pipeline.registry.versions import Version
 from pipeline.vertex.clients import CREATING, READING, client_of, parent
-from trainer_module.locations import portable
+from pipeline.workspace.config.deployment import Vertex, vertex_name
 
 
 def register(vertex: Vertex, name: str, version: Version) -> None:

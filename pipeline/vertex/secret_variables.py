@@ -9,8 +9,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pipeline.config.deployment import Vertex
-from trainer_module.errors import ConfigError, HeadraceError
+from headrace_common.errors import ConfigError, HeadraceError
+from pipeline.workspace.config.deployment import Vertex
 
 _ENDPOINT = "https://secretmanager.googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"

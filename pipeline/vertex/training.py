@@ -10,12 +10,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from pipeline.config.deployment import Vertex
-from pipeline.storage import mirror
-from pipeline.trainings.jobs import fetch_inputs
+from headrace_common import atomic
+from headrace_common.locations import portable, resolved
+from pipeline.registry.trainings.jobs import fetch_inputs
 from pipeline.vertex.custom_jobs import json_argument, run_custom_job, worker_pools
-from trainer_module import atomic
-from trainer_module.locations import portable, resolved
+from pipeline.workspace.config.deployment import Vertex
+from pipeline.workspace.storage import mirror
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, Job

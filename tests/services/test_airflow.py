@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pipeline.metadata.runs import all_runs
+from pipeline.workspace.metadata.runs import all_runs
 from tests.services.programs import SERVICES
 from tests.support import REPOSITORY, Project, customers
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from pipeline.metadata.runs import all_runs
+from pipeline.workspace.metadata.runs import all_runs
 from tests.services.postgresql import PASSWORD, cursor_on, postgresql
 from tests.services.programs import SERVICES, Server, free_port
 from tests.services.test_airflow import PROBE

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from pipeline.data.validation.statistics import Statistics
 from pipeline.project.starter import write_taxi_example
-from pipeline.validation.statistics import Statistics
 from tests.services.programs import Server, free_port
 from tests.support import Project
 

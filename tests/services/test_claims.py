@@ -12,11 +12,11 @@ from google.protobuf import text_format
 from pyarrow import fs
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from pipeline.records.root import Root
-from pipeline.registry import claims
+from headrace_common.locations import MIRROR
+from pipeline.registry import uploads
 from pipeline.registry.versions import BrokenVersionError, LiveVersionChangedError, Registry
-from pipeline.storage import conditional, mirror
-from trainer_module.locations import MIRROR
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage import conditional, mirror
 
 
 class Killed(BaseException):
@@ -62,7 +62,7 @@ def model_of(machine):
 
 @pytest.fixture(params=["s3", "gs"])
 def bucket(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "SECONDS_OF_GRACE", 0.1)
+    monkeypatch.setattr(uploads, "SECONDS_OF_GRACE", 0.1)
     if request.param == "s3":
         return Bucket(request.getfixturevalue("s3").files, "s3", tmp_path)
     return Bucket(request.getfixturevalue("gcs"), "gs", tmp_path)
@@ -92,9 +92,9 @@ def test_of_many_writers_to_s3_exactly_one_creates_an_object(s3):
 
 
 def test_a_push_that_finds_the_number_claimed_waits_and_loses(bucket, monkeypatch):
-    monkeypatch.setattr(claims, "SECONDS_OF_GRACE", 60)
-    is_waiting, settle, second = threading.Event(), claims.Claim.settle, []
-    monkeypatch.setattr(claims.Claim, "settle", lambda claim: (is_waiting.set(), settle(claim)))
+    monkeypatch.setattr(uploads, "SECONDS_OF_GRACE", 60)
+    is_waiting, settle, second = threading.Event(), uploads.Claim.settle, []
+    monkeypatch.setattr(uploads.Claim, "settle", lambda claim: (is_waiting.set(), settle(claim)))
     with ThreadPoolExecutor() as pool:
 
         def push_meanwhile():
@@ -115,9 +115,9 @@ def test_an_upload_that_goes_on_after_a_long_stall_overwrites_nothing(bucket, mo
 
 
 def test_a_claim_that_was_voided_cannot_commit(bucket, monkeypatch):
-    theirs = claims.Claim(bucket.registry("other").folder / "1")
+    theirs = uploads.Claim(bucket.registry("other").folder / "1")
     before_storing(monkeypatch, "variables", theirs.give_up)
-    with pytest.raises(claims.OvertakenError):
+    with pytest.raises(uploads.OvertakenError):
         bucket.push("slow")
     assert bucket.read(1) == {}
 
@@ -203,8 +203,8 @@ def test_a_conflict_is_tried_again_a_few_times_and_always_with_the_condition(s3,
 
 
 def test_tf_serving_is_sent_only_where_it_can_read(bucket):
-    claims.announce(bucket.registry("first").folder / "1", "taxi")
-    with bucket.files.open_input_stream(f"{bucket.key}/serving/{claims.SERVING_CONFIG}") as stored:
+    uploads.announce(bucket.registry("first").folder / "1", "taxi")
+    with bucket.files.open_input_stream(f"{bucket.key}/serving/{uploads.SERVING_CONFIG}") as stored:
         (served,) = text_format.Parse(stored.read(), ModelServerConfig()).model_config_list.config
     paths = {"gcs": f"gs://{bucket.key}/serving", "s3": "/models/taxi"}
     assert served.base_path == paths[bucket.files.type_name]

@@ -10,17 +10,18 @@ import pandas as pd
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
-from pipeline.components.beam_pipelines import data_pipeline
-from pipeline.config.deployment import Beam
-from pipeline.dask_clusters import dask_client
-from pipeline.tables import delimited, groups, streams
-from pipeline.validation.statistics import Statistics
+from headrace_common.errors import HeadraceError
+from pipeline.components.beam.pipelines import data_pipeline
+from pipeline.data.tables import file_groups
+from pipeline.data.tables.formats import delimited, streams
+from pipeline.data.validation.statistics import Statistics
+from pipeline.workspace.config.deployment import Beam
+from pipeline.workspace.dask_clusters import dask_client
 from tests.services.dask_cluster import dask_cluster
 from tests.services.programs import free_port
 from tests.serving import wait_until
 from tests.support import TINY_TASK, Project, customers
-from trainer_module.dataset import Dataset
-from trainer_module.errors import HeadraceError
+from trainer_module.data.dataset import Dataset
 
 FEATURES = """
 import tensorflow_transform as tft
@@ -121,7 +122,7 @@ def test_trials_and_predictions_are_made_on_the_workers(cluster, project):
 
 
 def test_results_equal_the_local_run_s_although_a_worker_is_killed(cluster, project, monkeypatch):
-    monkeypatch.setattr(groups, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(file_groups, "_SMALL_BYTES", 0)
     monkeypatch.setattr(streams, "FIRST_BLOCK_BYTES", 2**13)
     monkeypatch.setattr(streams, "BLOCK_BYTES", 2**13)
     monkeypatch.setattr(delimited, "SECTION_BYTES", 2**14)

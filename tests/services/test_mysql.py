@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from pipeline.config.deployment import PASSWORD_VARIABLE
-from pipeline.metadata.runs import all_runs
-from pipeline.metadata.store import Store
-from pipeline.records.root import Root
+from headrace_common.errors import ConfigError, HeadraceError
+from pipeline.workspace.config.deployment import PASSWORD_VARIABLE
+from pipeline.workspace.metadata.runs import all_runs
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.root import Root
 from tests.services.programs import Server, free_port
 from tests.serving import certificate_in
 from tests.support import Project, customers
-from trainer_module.errors import ConfigError, HeadraceError
 
 
 @contextmanager

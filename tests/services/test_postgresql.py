@@ -8,24 +8,24 @@ import pyarrow as pa
 import pytest
 from ml_metadata.proto.metadata_store_pb2 import STRING, Artifact, ArtifactType
 
-from pipeline.config.database import DATA_PASSWORD_VARIABLE
-from pipeline.config.deployment import PASSWORD_VARIABLE
-from pipeline.config.loader import load
-from pipeline.metadata.opening import open_store
-from pipeline.metadata.store import Store
-from pipeline.records.root import Root
-from pipeline.runners.nodes import launch
-from pipeline.runners.session import run_one_stage
-from pipeline.sql.connection import ConnectionLostError, QueryError
-from pipeline.sql.databases import connect
-from pipeline.sql.queries import run_query
-from tests.pipeline.sql.test_marks import CONDITIONS, ORDERS, result
-from tests.pipeline.sql.test_queries import rows_of
+from headrace_common.errors import ConfigError
+from pipeline.components.runners.nodes import launch
+from pipeline.components.runners.session import run_one_stage
+from pipeline.data.sql.connection import ConnectionLostError, QueryError
+from pipeline.data.sql.databases import connect
+from pipeline.data.sql.queries import run_query
+from pipeline.workspace.config.database import DATA_PASSWORD_VARIABLE
+from pipeline.workspace.config.deployment import PASSWORD_VARIABLE
+from pipeline.workspace.config.loader import load
+from pipeline.workspace.metadata.opening import open_store
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.root import Root
+from tests.pipeline.data.sql.test_marks import CONDITIONS, ORDERS, result
+from tests.pipeline.data.sql.test_queries import rows_of
 from tests.services.postgresql import PASSWORD, cursor_on, postgresql
 from tests.services.programs import Relay, free_port
 from tests.serving import certificate_in
 from tests.support import REPOSITORY, Project, customers, headrace
-from trainer_module.errors import ConfigError
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +137,7 @@ def test_a_stage_outlives_the_servers_idle_connections(url, port, tmp_path, monk
             cursor.execute(f"select pg_terminate_backend(pid, 5000) from {others}")
             cursor.fetchall()
 
-    monkeypatch.setattr("pipeline.runners.nodes.launch", launch_and_end_connections)
+    monkeypatch.setattr("pipeline.components.runners.nodes.launch", launch_and_end_connections)
     config = Project(tmp_path, customers(), name="idle", metadata=url).check().config
     with Root.of(config).locked():
         run_one_stage(config, "daily", "LiveModel")

@@ -9,14 +9,14 @@ from google.protobuf import text_format
 from pyarrow import fs
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from pipeline.metadata.runs import all_runs
-from pipeline.records.root import Root
-from pipeline.storage import mirror, objects
+from headrace_common.locations import resolved
+from pipeline.workspace.metadata.runs import all_runs
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage import mirror, objects
 from tests.files import write
 from tests.services.programs import upload
 from tests.serving import wait_until
 from tests.support import REPOSITORY, TINY_TRAIN, Project, customers
-from trainer_module.locations import resolved
 
 PROBE = {
     "type": f"{REPOSITORY}/tests/trainer_module/training/probe_task.py:ProbeTask",

@@ -12,14 +12,14 @@ from google.cloud import aiplatform_v1
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 
-from pipeline.config.config import Config
-from pipeline.config.deployment import Vertex as Settings
-from pipeline.config.loader import load
-from pipeline.config.placement import vertex_problems
-from pipeline.runners.vertex_spec import pipeline_job
+from pipeline.components.runners.vertex_spec import pipeline_job
 from pipeline.vertex.clients import states
 from pipeline.vertex.custom_jobs import json_argument, worker_pools
 from pipeline.vertex.secret_variables import with_secrets
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.deployment import Vertex as Settings
+from pipeline.workspace.config.loader import load
+from pipeline.workspace.config.placement import vertex_problems
 from tests.services.programs import upload
 from tests.services.vertex_stand_in import Vertex
 from tests.support import REPOSITORY, Project, customers

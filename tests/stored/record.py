@@ -4,7 +4,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from pipeline.records.root_format import FORMAT_VERSION
+from pipeline.workspace.records.root_format import FORMAT_VERSION
 from tests.support import Project, customers
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from pipeline.records.root_format import FORMAT_VERSION
+from pipeline.workspace.records.root_format import FORMAT_VERSION
 from tests.support import Project
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from scipy import optimize
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.tabular.task import TabularTask
-from trainer_module.tensors import Tensors
 from trainer_module.training.examples import Arrays
 
 Scores = Callable[[Tensors], tf.Tensor]

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import tensorflow as tf
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.learners.blend import Scores, blended, choose_weights
 from trainer_module.learners.network import TrainedNetwork, train_network
-from trainer_module.learners.trees import TreeLearner
+from trainer_module.learners.trees.learner import TreeLearner
 from trainer_module.metrics.base import Outputs
 from trainer_module.tasks.tabular.task import TabularTask
-from trainer_module.tensors import Tensors
 from trainer_module.training.examples import Arrays
 from trainer_module.training.job import Result
 from trainer_module.training.setup import Setup

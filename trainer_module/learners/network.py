@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from trainer_module.progress import watcher
-from trainer_module.tensors import Tensors
+from headrace_common.progress import watcher
+from trainer_module.data.tensors import Tensors
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State
 from trainer_module.training.loop import Loop
 from trainer_module.training.models import build_model

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from trainer_module.settings import Record
+from headrace_common.base_models import Record
 
 
 class Series(Record):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse, special
 
-from trainer_module.dataset import Label
+from trainer_module.data.dataset import Label
 from trainer_module.metrics import names
 from trainer_module.metrics.base import ClassScores, Mean, Metric, Outputs, SparseMetric, one_hot
 from trainer_module.metrics.charts import Chart, Series

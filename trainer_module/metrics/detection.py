@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from trainer_module import arrays
-from trainer_module.dataset import Label
+from trainer_module.data import arrays
+from trainer_module.data.dataset import Label
 from trainer_module.metrics import names
 from trainer_module.metrics.base import ClassScores, Outputs, SparseMetric
 from trainer_module.metrics.charts import Chart, Series

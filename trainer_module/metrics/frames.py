@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module import arrays
+from trainer_module.data import arrays
 from trainer_module.metrics import names
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.charts import Chart, Series

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from trainer_module.dataset import Label
+from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Mean, Metric, Outputs
 from trainer_module.metrics.names import BY_OBJECTIVE
 from trainer_module.metrics.regression import Errors

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from trainer_module.dataset import Label
+from trainer_module.data.dataset import Label
 from trainer_module.metrics import names
 from trainer_module.metrics.base import Metric, Outputs, one_hot
 from trainer_module.metrics.charts import Chart, Series

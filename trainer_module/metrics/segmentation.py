@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from trainer_module import arrays
+from trainer_module.data import arrays
 from trainer_module.metrics import names
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.classification import Confusion

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import singledispatch
 
-from trainer_module.dataset import Dataset
+from trainer_module.data.dataset import Dataset
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.detection.settings import DetectionSettings
 from trainer_module.tasks.embedding.settings import EmbeddingSettings

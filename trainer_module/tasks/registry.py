@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
 
-from trainer_module.dataset import Dataset
-from trainer_module.errors import SettingError, suggestion
+from headrace_common.errors import SettingError, suggestion
+from headrace_common.user_code import module_at
+from trainer_module.data.dataset import Dataset
 from trainer_module.task_settings import Needs, TaskSettings, UnloadedSettings
 from trainer_module.tasks.detection.settings import DetectionSettings
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
@@ -15,7 +16,6 @@ from trainer_module.tasks.image_classification.settings import ImageClassificati
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
-from trainer_module.user_code import module_at
 
 if TYPE_CHECKING:
     from trainer_module.task import Task

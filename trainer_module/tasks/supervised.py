@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module.dataset import Dataset
+from trainer_module.data.dataset import Dataset
+from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
 from trainer_module.metrics.classification import Decisions, Ranking
 from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
 from trainer_module.task_settings import SupervisedSettings
-from trainer_module.tensors import Tensors
 
 _RARE_SHARE = 0.1
 _HARDLY_ANY = 0.2

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from trainer_module import atomic, damage
-from trainer_module.errors import ConfigError
-from trainer_module.progress import watcher
-from trainer_module.settings import Record
+from headrace_common import atomic, damage
+from headrace_common.base_models import Record
+from headrace_common.errors import ConfigError
+from headrace_common.progress import watcher
 
 STATE_FILE = "state.json"
 _LAYOUT_FILE = "meanings.json"

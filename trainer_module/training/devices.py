@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.errors import ConfigError, SettingError, counted
-from trainer_module.progress import watcher
-from trainer_module.tensors import Tensors
+from headrace_common.errors import ConfigError, SettingError, counted
+from headrace_common.progress import watcher
+from trainer_module.data.tensors import Tensors
 from trainer_module.train_settings import ACCELERATOR_VARIABLE, TrainSettings
 from trainer_module.training import cuda, tpu
 

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module.dataset import ROW_KEY, SOURCE, Bundle, as_batch, bundles, row_groups
-from trainer_module.errors import SettingError
+from headrace_common.errors import SettingError
+from trainer_module.data.dataset import ROW_KEY, SOURCE, Bundle, as_batch, bundles, row_groups
+from trainer_module.data.tensors import Tensors, to_tensors
 from trainer_module.metrics.classification import class_ids
-from trainer_module.preprocessing import Preprocessor
 from trainer_module.task import Task
-from trainer_module.tensors import Tensors, to_tensors
+from trainer_module.training.preprocessing import Preprocessor
 from trainer_module.training.recency import Recency
 
 Arrays = dict[str, np.ndarray]

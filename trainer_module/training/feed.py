@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.dataset import Bundle
-from trainer_module.tensors import Tensors
+from trainer_module.data.dataset import Bundle
+from trainer_module.data.tensors import Tensors
 from trainer_module.training.examples import Arrays, Examples, concatenated
 
 WINDOW_ROWS = 2**18

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trainer_module.settings import Record, StoredPath
+from headrace_common.base_models import Record, StoredPath
 
 JOB_FILE = "job.json"
 LOG_FILE = "log.jsonl"

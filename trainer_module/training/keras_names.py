@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trainer_module.errors import SettingError, suggestion
+from headrace_common.errors import SettingError, suggestion
 from trainer_module.train_settings import TrainSettings
 
 _MODULES = {"optimizer": "optimizers", "loss": "losses", "schedule": "optimizers/schedules"}

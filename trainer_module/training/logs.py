@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-from trainer_module import atomic
+from headrace_common import atomic
 from trainer_module.training.job import LOG_FILE, read_log
 
 

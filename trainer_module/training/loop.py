@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.errors import DivergedError, Interrupted
-from trainer_module.progress import watcher
+from headrace_common.errors import DivergedError, Interrupted
+from headrace_common.progress import watcher
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State
 from trainer_module.training.examples import Arrays
 from trainer_module.training.logs import Log, SilentLog

@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.task import Task
-from trainer_module.tensors import Tensors
 from trainer_module.training.checkpoints import Axis, Vocabulary, WeightLayout
 from trainer_module.training.weights import by_name
 

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.step import Step, as_named
 from trainer_module.task import Task
-from trainer_module.tensors import Tensors
 from trainer_module.train_settings import TrainSettings
-from trainer_module.training import recipe
+from trainer_module.training import optimizers
 from trainer_module.training.checkpoints import Checkpoint
 from trainer_module.training.devices import Devices
 from trainer_module.training.examples import SOURCE_ID, Arrays, Examples
@@ -42,15 +42,15 @@ class Network:
         self.predict = tf.function(task.for_tracing(self._predict))
 
         self.sample = _without_source(examples.prepared(examples.first_row))
-        self.learning_rate = recipe.LearningRate(settings, total_steps)
-        task.loss_function = recipe.build_loss(settings)
+        self.learning_rate = optimizers.LearningRate(settings, total_steps)
+        task.loss_function = optimizers.build_loss(settings)
         self.model = build_model(
             task, analysis, self.sample, settings.seed, settings.precision, devices.strategy
         )
         with devices.strategy.scope():
             choose_trainable(self.model, settings.trainable, settings.frozen)
             trained = self.model.trainable_weights
-            self.optimizer = recipe.build_optimizer(settings, self.learning_rate, trained)
+            self.optimizer = optimizers.build_optimizer(settings, self.learning_rate, trained)
             self.weights = by_name(self.model.weights)
             self._averages = {
                 name: tf.Variable(weight.numpy(), trainable=False)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.progress import watcher
+from headrace_common.progress import watcher
 from trainer_module.training.job import Job, Overfit
 from trainer_module.training.setup import Setup
 from trainer_module.training.starting import fine_tune

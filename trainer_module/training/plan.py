@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from trainer_module.dataset import Dataset
-from trainer_module.errors import SettingError, suggestion
+from headrace_common.errors import SettingError, suggestion
+from trainer_module.data.dataset import Dataset
 from trainer_module.train_settings import TrainSettings
 
 _DEFAULT_PATIENCE = 12

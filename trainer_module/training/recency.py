@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from trainer_module.dataset import Dataset, row_groups
-from trainer_module.durations import as_times, length_of
+from headrace_common.durations import as_times, length_of
+from trainer_module.data.dataset import Dataset, row_groups
 
 
 @dataclass(frozen=True)

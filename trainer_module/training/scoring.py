@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from trainer_module.errors import ConfigError, suggestion
-from trainer_module.progress import watcher
+from headrace_common.errors import ConfigError, suggestion
+from headrace_common.progress import watcher
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, TornCheckpointError
 from trainer_module.training.job import RESULT_FILE, Job, Result

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from trainer_module.dataset import Dataset
-from trainer_module.preprocessing import Preprocessor
+from trainer_module.data.dataset import Dataset
 from trainer_module.tasks.registry import create_task, parse_settings
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.devices import connect
@@ -13,6 +12,7 @@ from trainer_module.training.feed import Feed
 from trainer_module.training.job import Job
 from trainer_module.training.network import Network
 from trainer_module.training.plan import Plan
+from trainer_module.training.preprocessing import Preprocessor
 from trainer_module.training.recency import Recency
 from trainer_module.training.validation import Validator
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from trainer_module.errors import ConfigError, SettingError, listing
-from trainer_module.progress import watcher
+from headrace_common.errors import ConfigError, SettingError, listing
+from headrace_common.progress import watcher
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State, TornCheckpointError
 from trainer_module.training.job import Job
 from trainer_module.training.loop import Loop

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from trainer_module.errors import SettingError
+from headrace_common.errors import SettingError
 from trainer_module.train_settings import Tpu
 
 _GKE_ENDPOINTS = "KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS"

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from trainer_module.dataset import GAP, SOURCE, SPLITS, Bundle
-from trainer_module.errors import SettingError, suggestion
+from headrace_common.errors import SettingError, suggestion
+from trainer_module.data.dataset import GAP, SOURCE, SPLITS, Bundle
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task

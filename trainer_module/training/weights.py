@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import keras
 import numpy as np
 
-from trainer_module.errors import SettingError, listing
-from trainer_module.tensors import RowNames as RowNames  # This import path is released.
-from trainer_module.tokens import as_hashed
+from headrace_common.errors import SettingError, listing
+from trainer_module.data.tensors import RowNames as RowNames  # This import path is released.
+from trainer_module.data.tokens import as_hashed
 from trainer_module.training.checkpoints import Axis, WeightLayout
 
 

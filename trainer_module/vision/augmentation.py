@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from trainer_module.tensors import uniform_rows
+from trainer_module.data.tensors import uniform_rows
 
 _CROP, _FLIP, _COLOUR = range(1, 4)
 _WIDEST_RATIO = 4 / 3

@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from trainer_module.errors import SettingError
+from headrace_common.errors import SettingError
 from trainer_module.vision.hub import require_reachable_hub
 from trainer_module.vision.settings import ImageSettings
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import tensorflow as tf
 
-from trainer_module.dataset import Column
-from trainer_module.tensors import Tensors, padded_to
+from trainer_module.data.dataset import Column
+from trainer_module.data.tensors import Tensors, padded_to
 from trainer_module.vision.settings import MAX_PIXELS
 
 _EXIF_MARK = b"Exif\0\0"

@@ -1,6 +1,6 @@
 """Tells a model hub that is out of reach from a model's name that is wrong."""
 
-from trainer_module.errors import HeadraceError, SettingError
+from headrace_common.errors import HeadraceError, SettingError
 
 _SCHEME = "hf://"
 _TRY_AGAIN = (408, 429)

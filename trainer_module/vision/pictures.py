@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from trainer_module import arrays
+from trainer_module.data import arrays
 
 SHOWN = 6
 """How many examples a task draws."""

@@ -8,9 +8,9 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo
 
-from trainer_module.dataset import Kind
-from trainer_module.errors import SettingError
-from trainer_module.settings import from_config_folder
+from headrace_common.base_models import from_config_folder
+from headrace_common.errors import SettingError
+from trainer_module.data.dataset import Kind
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 
 MAX_PIXELS = 64_000_000

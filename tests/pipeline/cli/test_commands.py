@@ -5,7 +5,7 @@ import sys
 import pandas as pd
 import pytest
 
-from pipeline.config.loader import load
+from pipeline.workspace.config.loader import load
 from tests.support import REPOSITORY, customers, headrace
 
 # Python's own sockets are all that Beam, Google's clients and the downloaders use.

@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
+from headrace_common.errors import ConfigError
 from tests.support import REPOSITORY, TINY_TASK, TINY_TRAIN, Project, customers
-from trainer_module.errors import ConfigError
 
 EXAMPLE = REPOSITORY / "examples" / "own_task" / "quantile_task.py"
 

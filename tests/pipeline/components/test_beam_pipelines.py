@@ -5,8 +5,8 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms import userstate, window
 
-from pipeline.components.beam_pipelines import data_pipeline, local_pipeline, user_pipeline
-from pipeline.config.deployment import Beam
+from pipeline.components.beam.pipelines import data_pipeline, local_pipeline, user_pipeline
+from pipeline.workspace.config.deployment import Beam
 
 DASK = Beam(options={"runner": "DaskRunner", "dask_scheduler_file": "never-read.json"})
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pipeline import code_digests
+from pipeline.workspace import code_digests
 from tests.support import Project, customers, ran, summary
 
 

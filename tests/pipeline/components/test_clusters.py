@@ -5,15 +5,16 @@ import shutil
 
 import pytest
 
-from pipeline.components import beam_graphs, transform
-from pipeline.components.beam_pipelines import data_pipeline, pipeline_options
-from pipeline.components.shipping import ShippedTask
-from pipeline.config.deployment import Beam
-from pipeline.config.loader import load
-from pipeline.examples.runs import runs_of
+from headrace_common.errors import ConfigError
+from pipeline.components import transform
+from pipeline.components.beam import translation
+from pipeline.components.beam.pipelines import data_pipeline, pipeline_options
+from pipeline.components.beam.shipping import ShippedTask
+from pipeline.data.examples.joined_spans import runs_of
+from pipeline.workspace.config.deployment import Beam
+from pipeline.workspace.config.loader import load
 from tests.support import REPOSITORY, TINY_TASK, Project, customers, summary
-from trainer_module.dataset import Shard
-from trainer_module.errors import ConfigError
+from trainer_module.data.dataset import Shard
 from trainer_module.tasks.registry import parse_settings, task_class
 from trainer_module.train_settings import ACCELERATOR_VARIABLE
 from trainer_module.training.devices import detect
@@ -37,12 +38,12 @@ def test_options_need_a_runner_unless_they_are_for_dataflow_on_vertex(tmp_path):
     with pytest.raises(ConfigError, match=r"beam\.options: name a runner"):
         load(project.path).require_valid()
     config = load(project.path, ["vertex={project: p, region: r, image: i, dataflow: true}"]).config
-    assert isinstance(data_pipeline(config.beam, pieces=1).runner, beam_graphs.InlineRunner)
+    assert isinstance(data_pipeline(config.beam, pieces=1).runner, translation.InlineRunner)
 
 
 def test_headraces_own_stages_are_all_translated(tmp_path, monkeypatch):
     """One that was left to Beam would be slow on small data, and would not reach Dask."""
-    monkeypatch.setattr(beam_graphs, "FnApiRunner", None)
+    monkeypatch.setattr(translation, "FnApiRunner", None)
     assert Project(tmp_path, customers()).run(through="Evaluator").metrics
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from headrace_common.errors import ConfigError, DataError
 from tests.support import Project, customers
-from trainer_module.dataset import SPLITS, Dataset
-from trainer_module.errors import ConfigError, DataError
+from trainer_module.data.dataset import SPLITS, Dataset
 
 
 def read(project, *overrides):

@@ -18,16 +18,16 @@ from ml_metadata import MetadataStore
 from sklearn import metrics
 from tfx.types import standard_component_specs as specs
 
+from headrace_common.errors import ConfigError, DataError
+from headrace_common.progress import watched_by
 from pipeline.components.dag import STAGES
-from pipeline.config.data import ReadOptions
-from pipeline.metadata.connection import connection_config
-from pipeline.metadata.runs import all_runs
-from pipeline.prediction.batch import predict_files
 from pipeline.registry.candidates import candidate_of
-from pipeline.storage.digests import DigestMemo
+from pipeline.serving.batch.files import predict_files
+from pipeline.workspace.config.data import ReadOptions
+from pipeline.workspace.metadata.connection import connection_config
+from pipeline.workspace.metadata.runs import all_runs
+from pipeline.workspace.storage.digests import DigestMemo
 from tests.support import TINY_TRAIN, Notes, Project, customers
-from trainer_module.errors import ConfigError, DataError
-from trainer_module.progress import watched_by
 
 SPEND, PLAN = "Spend ($/month)", "größe"
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.metadata.store import Store
+from headrace_common.errors import DataError
+from pipeline.workspace.metadata.store import Store
 from tests.support import Project, customers
-from trainer_module.errors import DataError
 
 
 def generated(folder, train, test, **data):

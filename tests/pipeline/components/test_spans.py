@@ -8,12 +8,12 @@ import tensorflow_data_validation as tfdv
 import tensorflow_transform as tft
 
 from pipeline.components import statistics_gen, transform
-from pipeline.components.beam_pipelines import local_pipeline
-from pipeline.validation.partial_statistics import OPTIONS, as_lists
-from pipeline.validation.statistics import Statistics
+from pipeline.components.beam.pipelines import local_pipeline
+from pipeline.data.validation.partial_statistics import OPTIONS, as_lists
+from pipeline.data.validation.statistics import Statistics
 from tests.support import Project, customers
-from trainer_module import dataset
-from trainer_module.dataset import RowGroup
+from trainer_module.data import dataset
+from trainer_module.data.dataset import RowGroup
 
 DATA = {"path": "days/{SPAN}.csv", "window": 3, "label": "churn"}
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+from headrace_common.literal_paths import literal_path
 from tests.support import TINY_TRAIN, Project, batch, customers, in_a_session
-from trainer_module.literal_paths import literal_path
-from trainer_module.tf_examples import to_tf_examples
+from trainer_module.data.tf_examples import to_tf_examples
 
 START = 1_900_000_000_000
 NAMES = ["self", "class", "column_1_", "None", "kwargs", "name", "unknown", "inputs", "examples"]

@@ -13,12 +13,12 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 
 import headrace
-from pipeline.config.loader import load
-from pipeline.metadata.connection import connection_config
+from headrace_common.errors import ConfigError, UserCodeError
 from pipeline.project import checking, history, releasing
-from pipeline.releases.retention import Rule
+from pipeline.registry.retention import Rule
+from pipeline.workspace.config.loader import load
+from pipeline.workspace.metadata.connection import connection_config
 from tests.support import REPOSITORY, Project, customers, summary
-from trainer_module.errors import ConfigError, UserCodeError
 
 FILE = REPOSITORY / "tests/pipeline/components/own_components.py"
 OWN, STOCK = (f"components={FILE}:{name}" for name in ("own", "stock"))

@@ -7,17 +7,17 @@ import shutil
 
 import pytest
 
-from pipeline.config.loader import load
-from pipeline.metadata.runs import all_runs
+from headrace_common.errors import ConfigError
 from pipeline.project import releasing
-from pipeline.records.root import Root
 from pipeline.registry.receipts import in_serving_folder
+from pipeline.registry.rollback import abandon_live, choose_target, roll_back
 from pipeline.registry.versions import VERSION_FILE, BrokenVersionError, Registry
-from pipeline.releases.rollback import abandon_live, choose_target, roll_back
-from pipeline.serving.loaded_versions import LoadedVersions
-from pipeline.serving.metrics import Metrics
-from pipeline.serving.servable import Observers
-from trainer_module.errors import ConfigError
+from pipeline.serving.server.loaded_versions import LoadedVersions
+from pipeline.serving.server.metrics import Metrics
+from pipeline.serving.server.servable import Observers
+from pipeline.workspace.config.loader import load
+from pipeline.workspace.metadata.runs import all_runs
+from pipeline.workspace.records.root import Root
 
 WEIGHTS = "variables/variables.data-00000-of-00001"
 

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from headrace_common.errors import DataError
 from pipeline.components import pusher
-from pipeline.metadata.store import Store
-from pipeline.releases.rollback import roll_back
-from pipeline.storage.leases import in_use
+from pipeline.registry.rollback import roll_back
+from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.storage.leases import in_use
 from tests.serving import serving
 from tests.support import REPOSITORY, Project, customers, ran
-from trainer_module.errors import DataError
 
 ROW = {"spend": 0.1, "plan": "pro", "visits": 3}
 WEAK = "data.ignore=[plan]"

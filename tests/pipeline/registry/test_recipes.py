@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
-from pipeline.records.inputs import Input
-from pipeline.records.stages import StageRecord
-from pipeline.registry.recipes import Recipe
+from pipeline.registry.provenance import Recipe
+from pipeline.workspace.records.input_files import Input
+from pipeline.workspace.records.stages import StageRecord
 
 PHOTOS = {"cats/1.png": "aa", "cats/2.png": "bb", "dogs/3.png": "cc"}
 COUNT = itertools.count()

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from pipeline import code_digests
 from pipeline.components import example_gen, trainer
-from pipeline.metadata.runs import all_runs
+from pipeline.registry.promotion import promote
 from pipeline.registry.receipts import in_serving_folder
+from pipeline.registry.rollback import roll_back
 from pipeline.registry.versions import VERSION_FILE, Registry
-from pipeline.releases.promotion import promote
-from pipeline.releases.rollback import roll_back
+from pipeline.workspace import code_digests
+from pipeline.workspace.metadata.runs import all_runs
 from tests import media
 from tests.support import Project, ran
 from trainer_module.tasks.tabular.settings import TabularSettings

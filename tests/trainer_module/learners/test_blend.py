@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.config.data import ReadOptions
-from pipeline.config.loader import load
-from pipeline.prediction.batch import predict_files
+from headrace_common.errors import ConfigError, DataError
 from pipeline.project.explaining import explain
+from pipeline.serving.batch.files import predict_files
+from pipeline.workspace.config.data import ReadOptions
+from pipeline.workspace.config.loader import load
 from tests.support import TINY_TASK, TINY_TRAIN, Project, customers, ran, summary
-from trainer_module.errors import ConfigError, DataError
 
 TREES = {"learners": ["trees"], "trees": {"rounds": 60, "learning_rate": 0.2, "folds": 2}}
 PREAMBLE = "Dear team, I hope that you are all well, and I am sorry to trouble you again. " * 6

@@ -4,7 +4,7 @@ from scipy import special
 from sklearn import metrics as reference
 
 from tests.support import batch
-from trainer_module.dataset import Label
+from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.classification import Decisions, Ranking, log_loss
 from trainer_module.metrics.regression import Errors

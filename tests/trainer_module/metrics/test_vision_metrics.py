@@ -6,8 +6,8 @@ from pycocotools.cocoeval import COCOeval
 from sklearn import metrics as reference
 
 from tests.support import batch
-from trainer_module import arrays
-from trainer_module.dataset import Label
+from trainer_module.data import arrays
+from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.detection import AveragePrecision
 from trainer_module.metrics.embedding import Spread

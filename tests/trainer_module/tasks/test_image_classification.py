@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+from headrace_common.errors import ConfigError
 from tests import media
 from tests.support import Project, first_loss, in_a_session, ran
-from trainer_module.dataset import Column, Dataset, Label
-from trainer_module.errors import ConfigError
+from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.tasks.registry import create_task, parse_settings
 
 TASK = {"type": "image_classification", "size": 24, **media.TINY_BACKBONE}

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from tests.support import TINY_TASK, Project, batch, customers
-from trainer_module.dataset import Column, Dataset, Label
-from trainer_module.served import ServedModel
+from trainer_module.data.dataset import Column, Dataset, Label
+from trainer_module.export.served import ServedModel
 from trainer_module.tasks.tabular.datetimes import datetime_parts
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tasks.tabular.task import TabularTask

@@ -7,7 +7,7 @@ from PIL import Image
 from benchmarks.layouts import write_robonet
 from tests import media
 from tests.support import Project, first_loss, in_a_session
-from trainer_module.dataset import as_batch
+from trainer_module.data.dataset import as_batch
 from trainer_module.tasks.video_prediction.task import VideoPredictionTask
 from trainer_module.training.job import read_log
 

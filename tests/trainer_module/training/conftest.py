@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.trainings.jobs import job_for
+from headrace_common.progress import watched_by
+from pipeline.registry.trainings.jobs import job_for
 from tests.support import Notes, Project, customers
-from trainer_module.progress import watched_by
 from trainer_module.training.job import read_log
 from trainer_module.training.loop import Loop
 from trainer_module.training.setup import Setup

@@ -4,7 +4,7 @@ import socket
 import pytest
 import tensorflow as tf
 
-from trainer_module.errors import SettingError
+from headrace_common.errors import SettingError
 from trainer_module.train_settings import Tpu, TrainSettings
 from trainer_module.training import devices, tpu
 from trainer_module.training.devices import connect, detect

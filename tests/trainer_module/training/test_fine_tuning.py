@@ -2,10 +2,10 @@ import keras
 import numpy as np
 import pytest
 
+from headrace_common.errors import ConfigError
 from tests.support import Project, customers, ran
-from trainer_module.errors import ConfigError
-from trainer_module.model_files import CHECKPOINT
-from trainer_module.tokens import as_hashed
+from trainer_module.data.tokens import as_hashed
+from trainer_module.export.model_files import CHECKPOINT
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Vocabulary, WeightLayout
 from trainer_module.training.job import read_log
 from trainer_module.training.weights import load_matching

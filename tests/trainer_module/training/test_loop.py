@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from trainer_module.dataset import RowGroup
-from trainer_module.errors import DivergedError, SettingError
+from headrace_common.errors import DivergedError, SettingError
+from trainer_module.data.dataset import RowGroup
 from trainer_module.training import feed
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State, steps_to_keep
 from trainer_module.training.examples import Block

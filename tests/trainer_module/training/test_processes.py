@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import TINY_TRAIN, Project, customers, headrace
 from tests.trainer_module.training.conftest import PROBE
-from trainer_module.served import ServedModel
+from trainer_module.export.served import ServedModel
 from trainer_module.training.checkpoints import Checkpoints
 from trainer_module.training.job import read_log
 

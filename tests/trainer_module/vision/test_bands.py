@@ -6,14 +6,14 @@ import pytest
 import tensorflow as tf
 import tifffile
 
-from pipeline.media.images import checked_image
-from pipeline.media.importer import FaultyExampleError
-from pipeline.records.layout import ColumnLayout
-from pipeline.serving.rows import pixels_in
+from headrace_common.errors import SettingError
+from pipeline.data.media.images import checked_image
+from pipeline.data.media.importer import FaultyExampleError
+from pipeline.serving.server.rows import pixels_in
+from pipeline.workspace.records.layout import ColumnLayout
 from tests import media
 from tests.support import Project, in_a_session
-from trainer_module import arrays
-from trainer_module.errors import SettingError
+from trainer_module.data import arrays
 from trainer_module.vision.backbones import Backbone
 from trainer_module.vision.decoding import decode_images, unpack
 from trainer_module.vision.settings import ImageSettings

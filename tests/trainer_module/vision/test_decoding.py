@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from pipeline.media.images import checked_image, pixels_of
+from pipeline.data.media.images import checked_image, pixels_of
 from trainer_module.vision.decoding import decode_images, unpack
 
 SIZE = (12, 20)

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from trainer_module.errors import HeadraceError
+from headrace_common.errors import HeadraceError
 from trainer_module.vision.backbones import Backbone
 from trainer_module.vision.settings import ImageSettings
 

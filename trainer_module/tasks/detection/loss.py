@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from trainer_module.tensors import Tensors
+from trainer_module.data.tensors import Tensors
 
 _RADIUS = 1.5  # In strides: how near a box's centre a place must be.
 _STRIDES_ACROSS = 5  # A box belongs to the level on which it is about this many strides across.

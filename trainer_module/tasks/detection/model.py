@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from trainer_module.errors import SettingError
+from headrace_common.errors import SettingError
+from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.detection.settings import DetectionSettings
-from trainer_module.tensors import Tensors
 from trainer_module.vision.backbones import Backbone, convolved
 
 _INITIAL_SCORE = 0.01  # Keeps the many background places from swamping the first steps.

@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from trainer_module.dataset import Kind
+from headrace_common.base_models import Share
+from trainer_module.data.dataset import Kind
 from trainer_module.metrics import names
-from trainer_module.settings import Share
 from trainer_module.task_settings import AFTER_TRANSFORM
 from trainer_module.vision.settings import RECIPE, ImageSettings, Size, Widths
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.data.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.classification import class_ids
 from trainer_module.metrics.detection import AveragePrecision
@@ -15,7 +16,6 @@ from trainer_module.task import Task
 from trainer_module.tasks.detection.loss import detection_loss
 from trainer_module.tasks.detection.model import Detector
 from trainer_module.tasks.detection.settings import DetectionSettings
-from trainer_module.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.decoding import decode_images, fitting, unpack
 

@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
-from trainer_module.tensors import Tensors
 from trainer_module.vision.backbones import Backbone, pooled
 
 _NEVER = -1e9

@@ -10,7 +10,8 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from sklearn.cluster import KMeans
 
-from trainer_module.dataset import Dataset
+from trainer_module.data.dataset import Dataset
+from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.classification import Decisions, class_ids
 from trainer_module.metrics.embedding import Spread
@@ -18,7 +19,6 @@ from trainer_module.step import Step
 from trainer_module.task import Hook, Task
 from trainer_module.tasks.embedding.model import Embedder
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
-from trainer_module.tensors import Tensors
 from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.decoding import decode_images, unpack
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from trainer_module.errors import SettingError, suggestion
+from headrace_common.errors import SettingError, suggestion
 from trainer_module.task_settings import AFTER_TRANSFORM, SupervisedSettings
 from trainer_module.vision.settings import RECIPE, ImageSettings
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.data.tensors import RowNames, Tensors
 from trainer_module.metrics.base import Outputs
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.supervised import SupervisedTask
-from trainer_module.tensors import RowNames, Tensors
 from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.backbones import Backbone, pooled
 from trainer_module.vision.decoding import decode_images, unpack

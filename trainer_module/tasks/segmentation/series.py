@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from trainer_module.dataset import Dataset
-from trainer_module.tensors import Tensors, parse_array
+from trainer_module.data.dataset import Dataset
+from trainer_module.data.tensors import Tensors, parse_array
 
 _FIRST_YEAR = 2016  # The origin of the year's plane.
 

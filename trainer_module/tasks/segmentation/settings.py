@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 
-from trainer_module.dataset import Kind
+from trainer_module.data.dataset import Kind
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 from trainer_module.vision.settings import RECIPE

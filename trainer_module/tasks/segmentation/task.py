@@ -10,14 +10,14 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module import arrays
-from trainer_module.dataset import Dataset
+from trainer_module.data import arrays
+from trainer_module.data.dataset import Dataset
+from trainer_module.data.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.segmentation import Pixels
 from trainer_module.task import Task
 from trainer_module.tasks.segmentation.series import Series
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
-from trainer_module.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.vision import pictures
 from trainer_module.vision.recurrent import Cell, last_output
 

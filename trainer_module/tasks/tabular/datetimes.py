@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from trainer_module.derive.calendar import days_since_1970, fields_of
+from trainer_module.tasks.tabular.derive.calendar import days_since_1970, fields_of
 
 DATETIME_PARTS = ("days", "month", "day", "weekday", "hour")
 

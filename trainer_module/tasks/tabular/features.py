@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module.dataset import Column, Dataset
-from trainer_module.derive import expressions
-from trainer_module.derive.operations import derived
-from trainer_module.errors import SettingError, UserCodeError, suggestion
-from trainer_module.graph_ops import require_no_python
+from headrace_common.errors import SettingError, UserCodeError, suggestion
+from headrace_common.user_code import last_line, module_at, user_traceback
+from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.graph_ops import require_no_python
+from trainer_module.data.tensors import Tensors, rest_name, to_tensors
+from trainer_module.tasks.tabular.derive import expressions
+from trainer_module.tasks.tabular.derive.operations import derived
 from trainer_module.tasks.tabular.settings import TabularSettings
-from trainer_module.tensors import Tensors, rest_name, to_tensors
-from trainer_module.user_code import last_line, module_at, user_traceback
 
 _KEY = "task.preprocessing"
 _MOST_WIDTH = 1_000

@@ -4,9 +4,9 @@ import keras
 from keras import ops
 from tensorflow import Tensor
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.tabular.preprocessing import UNSEEN
 from trainer_module.tasks.tabular.settings import TabularSettings
-from trainer_module.tensors import Tensors
 
 
 class NumberEmbedding(keras.layers.Layer):

@@ -10,11 +10,11 @@ from statistics import NormalDist
 
 import tensorflow as tf
 
-from trainer_module.dataset import Label
+from trainer_module.data.dataset import Label
+from trainer_module.data.tensors import Tensors
+from trainer_module.learners.trees.boosting import Goal
 from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.tabular.settings import NON_NEGATIVE, Objective
-from trainer_module.tensors import Tensors
-from trainer_module.trees.boosting import Goal
 
 _LIGHTGBM_NAMES = {"squared": "l2", "absolute": "l1", "log": "l2"}
 

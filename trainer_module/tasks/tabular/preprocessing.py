@@ -7,12 +7,12 @@ quantiles of all numbers, stacked, and one vocabulary of all categories and word
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module import tokens
-from trainer_module.dataset import Dataset
+from trainer_module.data import tokens
+from trainer_module.data.dataset import Dataset
+from trainer_module.data.tensors import Tensors
+from trainer_module.learners.trees.ngrams import as_read, words_of
 from trainer_module.tasks.tabular.datetimes import DATETIME_PARTS, datetime_parts
 from trainer_module.tasks.tabular.settings import TabularSettings
-from trainer_module.tensors import Tensors
-from trainer_module.trees.ngrams import as_read, words_of
 
 VOCABULARY = "tokens"
 UNSEEN = 0

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from trainer_module.dataset import Column, Label
-from trainer_module.derive import expressions
-from trainer_module.errors import SettingError, SettingErrors
+from headrace_common.base_models import FunctionInFile, Share
+from headrace_common.errors import SettingError, SettingErrors
+from headrace_common.user_code import function_problem
+from trainer_module.data.dataset import Column, Label
+from trainer_module.learners.trees.settings import TreeSettings
 from trainer_module.metrics import names
-from trainer_module.settings import FunctionInFile, Share
 from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings
-from trainer_module.trees.settings import TreeSettings
-from trainer_module.user_code import function_problem
+from trainer_module.tasks.tabular.derive import expressions
 
 if TYPE_CHECKING:
     from trainer_module.metrics.base import Metric

@@ -9,7 +9,9 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module.dataset import Column, Dataset
+from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.tensors import RowNames, Tensors
+from trainer_module.learners.trees.boosting import Goal
 from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.tasks.tabular.features import Features
@@ -27,9 +29,7 @@ from trainer_module.tasks.tabular.preprocessing import (
     number_names,
 )
 from trainer_module.tasks.tabular.settings import TabularSettings
-from trainer_module.tensors import RowNames, Tensors
 from trainer_module.train_settings import TrainSettings
-from trainer_module.trees.boosting import Goal
 
 _FEATURES_FILE = "features.json"
 

@@ -4,8 +4,8 @@ import keras
 import tensorflow as tf
 from keras import layers
 
+from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
-from trainer_module.tensors import Tensors
 from trainer_module.vision.recurrent import Cell
 
 _MOST_CHANGE = 0.05

@@ -8,15 +8,15 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module import arrays
-from trainer_module.dataset import Column, Dataset
+from trainer_module.data import arrays
+from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.tensors import Tensors, padded_to, parse_array, uniform_rows
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.frames import Frames
 from trainer_module.step import Step
 from trainer_module.task import Task
 from trainer_module.tasks.video_prediction.model import Predictor
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
-from trainer_module.tensors import Tensors, padded_to, parse_array, uniform_rows
 from trainer_module.vision import pictures
 
 

@@ -1,0 +1,1 @@
+"""Runs the Beam pipelines of the data stages: in this process, on Dask or on a Beam runner."""

@@ -1,0 +1,107 @@
+"""The Beam pipelines of the data stages, and of a user's components."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
+
+from headrace_common.literal_paths import literal_path
+from headrace_common.locations import portable
+from pipeline.components.beam.translation import DaskRunner, InlineRunner
+from pipeline.workspace.config.deployment import Beam
+from pipeline.workspace.storage.mirror import fetch
+from trainer_module.data.dataset import Bundle, RowGroup, Shard, bundles, joined, row_groups
+
+_MOST_THREADS = 4
+PIECES_A_THREAD = 8  # With fewer, a thread's own set-up costs more than it saves.
+
+# Beam's local workers flush their output from a timer, even in the middle of an element. The runner
+# then decodes the halves as garbage, and can fill all memory. No option turns every such timer off.
+worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+
+
+def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pipeline:
+    options = PipelineOptions(
+        flags=[],
+        direct_num_workers=max(workers, 1),
+        direct_running_mode=mode if workers > 1 else "in_memory",
+        save_main_session=False,
+        pipeline_type_check=False,
+    )
+    # Named, because Beam's default runner first tries to download Prism.
+    return beam.Pipeline(FnApiRunner(), options)
+
+
+def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
+    """`pieces` is the amount of work, in row groups or what takes as long."""
+    if pieces <= 1 and not settings.runner:
+        return beam.Pipeline(InlineRunner(), _plain_options())
+    if settings.workers and not settings.runner:
+        return local_pipeline(min(settings.workers, pieces))
+    if not settings.runner:
+        # Threads start at once, and Arrow, TFDV and TensorFlow work outside Python's lock.
+        cores = len(os.sched_getaffinity(0))
+        return local_pipeline(
+            min(cores, _MOST_THREADS, pieces // PIECES_A_THREAD), "multi_threading"
+        )
+    if settings.is_dask:
+        return beam.Pipeline(DaskRunner(settings), _plain_options())
+    return beam.Pipeline(options=pipeline_options(settings))
+
+
+def user_pipeline(settings: Beam) -> beam.Pipeline:
+    """A pipeline on one of Beam's own runners, with Beam's type inference, for a user's component.
+
+    Without a cluster it runs in this process, which alone can import the user's file. It does so
+    with Dask too, because Beam's runner for Dask lacks much of Beam.
+    """
+    if settings.runner and not settings.is_dask:
+        return beam.Pipeline(options=pipeline_options(settings, checks_types=True))
+    return beam.Pipeline(FnApiRunner(), PipelineOptions([], save_main_session=False))
+
+
+def _plain_options() -> PipelineOptions:
+    return PipelineOptions([], pipeline_type_check=False)
+
+
+def pipeline_options(settings: Beam, checks_types: bool = False) -> PipelineOptions:
+    """A switch takes no value, and each has its own spelling for "off", so that goes by name."""
+    given = [(name, value) for name, values in settings.options.items() for value in values]
+    off = {name: False for name, value in given if value.lower() == "false"}
+    flags = [f"--{n}" if v.lower() == "true" else f"--{n}={v}" for n, v in given if n not in off]
+    return PipelineOptions(flags, **{"pipeline_type_check": checks_types, **off})
+
+
+def for_libraries(path: Path, settings: Beam) -> str:
+    """Where tf.Transform's and TFMA's writers put their files, on whichever machine they run."""
+    return portable(path) if settings.runner else literal_path(path)
+
+
+@beam.ptransform_fn
+def read_shards(
+    pipeline: beam.Pipeline,
+    examples: Path,
+    shards: Sequence[Shard],
+    columns: list[str] | None = None,
+) -> beam.PCollection:
+    """One Arrow batch for each row group, or for several small ones."""
+    work = list(bundles(row_groups(examples, list(shards))))
+    return pipeline | beam.Create(work) | beam.Map(load_bundle, columns)
+
+
+def load_bundle(bundle: Bundle, columns: list[str] | None) -> pa.RecordBatch:
+    return joined([load_group(group, columns) for group in bundle.groups])
+
+
+def load_group(group: RowGroup, columns: list[str] | None) -> pa.RecordBatch:
+    if not group.path.exists():
+        fetch(group.path)
+    return group.load(columns)
+
+
+def pieces_in(examples: Path, shards: Sequence[Shard]) -> int:
+    return sum(1 for _ in bundles(row_groups(examples, list(shards))))

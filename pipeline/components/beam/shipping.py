@@ -1,0 +1,45 @@
+"""Takes a user's code along to workers that cannot see its files."""
+
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from pipeline.workspace.code_digests import user_files, user_modules
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tasks.registry import parse_settings
+
+_Sources = tuple[tuple[str, bytes], ...]
+
+
+@dataclass(frozen=True)
+class ShippedTask:
+    given: dict[str, Any]
+    references: tuple[str, ...]
+    sources: _Sources
+
+    @classmethod
+    def of(cls, settings: TaskSettings) -> Self:
+        references = tuple(name for name in settings.user_code() if ":" in name)
+        files = {file for entry in user_files(*references) for file in user_modules(entry)}
+        sources = tuple((str(file), file.read_bytes()) for file in sorted(files))
+        return cls(settings.model_dump(mode="json"), references, sources)
+
+    @property
+    def settings(self) -> TaskSettings:
+        """They name the user's own files where this machine has them, and else copies."""
+        if all(Path(f).is_file() and Path(f).read_bytes() == code for f, code in self.sources):
+            return parse_settings(self.given)
+        folder = _unpacked(self.sources).name
+        moved = {k: folder + v for k, v in self.given.items() if v in self.references}
+        return parse_settings(self.given | moved)
+
+
+@cache
+def _unpacked(sources: _Sources) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="headrace-code-")
+    for file, code in sources:
+        (copy := Path(folder.name + file)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(code)
+    return folder

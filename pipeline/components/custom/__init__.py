@@ -1,0 +1,1 @@
+"""Adds a user's own TFX components, and stock ones, to the pipeline."""

@@ -1,0 +1,36 @@
+"""Writes the pipeline as a DAG for Airflow 3, whose environment needs nothing of Headrace's."""
+
+import sys
+from pathlib import Path
+from pprint import pformat
+from string import Template
+
+from pipeline.components.dag import build_pipeline
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.monitor import MONITOR_TASK
+from pipeline.workspace.records.stages import RunOptions
+
+
+def airflow_dag(config: Config) -> str:
+    components = build_pipeline(config, RunOptions(orchestrator="airflow")).components
+    settings = config.airflow
+    upstream = {c.id: sorted(node.id for node in c.upstream_nodes) for c in components}
+    values = {
+        "name": config.name,
+        # -I, because Airflow's PYTHONPATH would bring its own packages along.
+        "command": list(settings.command or (sys.executable, "-I", "-m", "pipeline.cli.main")),
+        "config": config.to_json(),
+        "schedule": settings.schedule,
+        "retries": settings.retries,
+        "retry_seconds": 60 * settings.retry_minutes,
+        "upstream": upstream,
+    }
+    if config.monitor:
+        # It judges the version that has served so far, so it comes first. An alert stops nothing.
+        values["upstream"] = {**upstream, MONITOR_TASK: [], "LiveModel": [MONITOR_TASK]}
+    template = Template(
+        Path(__file__).with_name("airflow_dag.template").read_text(encoding="utf-8")
+    )
+    return template.substitute(
+        {name: pformat(v, width=96, sort_dicts=False) for name, v in values.items()}
+    )

@@ -1,0 +1,1 @@
+"""Reads tables, queries and images, splits them into examples, and validates them."""

@@ -1,0 +1,64 @@
+"""The label over all parts, and the reasons to refuse it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from headrace_common.errors import DataError
+from pipeline.data.examples.parts import Part, merged_moments
+from pipeline.workspace.records.layout import Layout
+from trainer_module.data.dataset import Label
+
+
+def summarise_label(layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
+    """Each part comes with what messages call its files."""
+    column = layout.label
+    if not column.name:
+        return Label()
+    if column.type == "number":
+        return _numeric(column.name, [part for _, part in parts])
+    in_train: Counter[str] = Counter()
+    first_seen_in: dict[str, str] = {}
+    for file, part in parts:
+        in_train.update(part.class_counts.get("train", {}))
+        for counts in part.class_counts.values():
+            first_seen_in = dict.fromkeys(counts, file) | first_seen_in
+    _refuse_misspellings(first_seen_in, layout.label_map)
+    if not in_train:
+        raise DataError(f'In the train split, the label "{column.name}" has no class at all.')
+    if len(in_train) < 2 and column.type != "categories":  # Boxes have the background as another.
+        where = "the data" if len(first_seen_in) < 2 else "the train split"
+        problem = (
+            f'In {where}, the label "{column.name}" has only one class, "{next(iter(in_train))}".'
+        )
+        raise DataError(f"{problem} A model needs rows of at least two.")
+    classes = sorted(first_seen_in, key=float if column.spelled_as == "number" else str)
+    codes = layout.codes or {name: int(name) for name in classes if column.type == "array"}
+    return Label(name=column.name, class_counts={c: in_train[c] for c in classes}, codes=codes)
+
+
+def _numeric(name: str, parts: Sequence[Part]) -> Label:
+    count, moments = 0, (0.0, 0.0)
+    for part in parts:
+        rows = part.rows.get("train", 0)
+        moments, count = merged_moments(count, moments, rows, part.label_moments), count + rows
+    deviation = (moments[1] / count) ** 0.5
+    if deviation <= 1e-12 * abs(moments[0]):
+        raise DataError(f'The label "{name}" is {moments[0]:g} in every row of the train split.')
+    return Label(name=name, mean=moments[0], deviation=deviation)
+
+
+def _refuse_misspellings(first_seen_in: Mapping[str, str], mapped: Mapping[str, str]) -> None:
+    alike = defaultdict(list)
+    for name in first_seen_in:
+        if name not in mapped:
+            alike["".join(name.casefold().strip(".,;'\"").split())].append(name)
+    found = [sorted(names, key=len)[:2] for names in alike.values() if len(names) > 1]
+    if found:
+        lines = [
+            f'The label "{b}" in {first_seen_in[b]} is likely a misspelling of '
+            f'"{a}" in {first_seen_in[a]}.'
+            for a, b in found
+        ]
+        mapping = ", ".join(f'"{b}": "{a}"' for a, b in found)
+        advice = f"Set data.label_map to {{{mapping}}}, or map a label to itself to keep it apart."
+        raise DataError("\n".join([*lines, advice]))

@@ -1,0 +1,296 @@
+"""Reads a group of input files, shares out its rows among the splits, and writes a part."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from headrace_common import atomic
+from headrace_common.durations import as_times
+from headrace_common.errors import DataError
+from pipeline.data import bad_rows, splits
+from pipeline.data.bad_rows import BadRow
+from pipeline.data.classes import class_counts
+from pipeline.data.examples.parts import (
+    BAD_ROWS_FILE,
+    UNSPLIT,
+    Part,
+    batches_of,
+    larger_shapes,
+    merged_moments,
+)
+from pipeline.data.files import InputFile
+from pipeline.data.remarks import Remarks
+from pipeline.data.source import Chunk, FileGroup, Source
+from pipeline.data.tables.row_keys import numbered, row_keys
+from pipeline.data.validation.row_hashes import WITHHELD, row_hashes
+from pipeline.workspace.records.category_spelling import respelled
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.origins import (
+    FILE,
+    ORIGINS_FOLDER,
+    PLACE,
+    origins_writer,
+    with_origins,
+)
+from pipeline.workspace.records.part_folders import PART_FILE, REFUSAL_FILE, discard
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import folder_digests, input_digest
+from trainer_module.data import arrays
+from trainer_module.data.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
+
+MOST_CLASSES = 10_000
+
+_GROUP_BYTES, _BATCH_BYTES = 32 * 2**20, 4 * 2**20
+_MOST_WAITING_PIECES = 8
+_MOST_BAD_ROWS_TO_LIST = 1_000
+
+
+@dataclass(frozen=True)
+class PartSpec:
+    """All that a worker needs to write one part."""
+
+    source: Source
+    files: FileGroup
+    digests: dict[Path, str]
+    layout: Layout
+    folder: Path
+    given_splits: Collection[str] = ()
+    tolerates_bad_rows: bool = False
+    withheld: Sequence[str] = ()
+    """The ignored columns that nothing uses, which are not copied."""
+    borders: splits.Borders | None = None
+    unsplit: Path | None = None
+    """A split by time needs all times first, so it starts from a part that is not yet split."""
+
+    @property
+    def file(self) -> InputFile:
+        """The first, which stands for all in its source, split and span."""
+        return self.files[0]
+
+
+def in_batches(specs: Sequence[PartSpec]) -> list[list[PartSpec]]:
+    """Small tables are read together, although each is a part of its own."""
+    batches: list[list[PartSpec]] = []
+    room = 0
+    for spec in specs:
+        may_join = spec.layout.needs.kind == "table" and not (spec.unsplit or spec.file.section)
+        size = sum(path.stat().st_size for path in spec.digests) if may_join else _BATCH_BYTES
+        if size >= room:
+            batches.append([])
+            room = _BATCH_BYTES
+        batches[-1].append(spec)
+        room -= size
+    return batches
+
+
+def write_parts(specs: Sequence[PartSpec]) -> None:
+    """A refusal is written down, because Beam would retry an exception and then bury it."""
+    for spec in specs:
+        discard(spec.folder)
+        for path in [spec.unsplit] if spec.unsplit else spec.digests:
+            if not path.exists():  # On a worker of a cluster.
+                mirror.fetch(path)
+    for spec, rows in zip(specs, _read_together(specs) or [None] * len(specs), strict=True):
+        try:
+            _write_part(spec, rows)
+        except DataError as refusal:
+            atomic.write_text(spec.folder / REFUSAL_FILE, str(refusal))
+        mirror.store(spec.folder, last=PART_FILE)
+
+
+def _read_together(specs: Sequence[PartSpec]) -> list[pa.RecordBatch] | None:
+    """The rows of each part, unless there is something to say of one part and not of another."""
+    files = [file for spec in specs for file in spec.files]
+    try:
+        chunk = next(specs[0].source.read(files, specs[0].layout), None) if specs[1:] else None
+    except DataError:
+        return None
+    if not chunk or chunk.owners is None or chunk.remarks.lines():
+        return None
+    rows = _with_keys(chunk, specs[0])
+    ends = np.searchsorted(chunk.owners, np.cumsum([0, *(len(spec.files) for spec in specs)]))
+    return [rows[start:end] for start, end in itertools.pairwise(ends)]
+
+
+def _with_keys(chunk: Chunk, spec: PartSpec) -> pa.RecordBatch:
+    layout = spec.layout
+    # A key comes from the row as its file wrote it, so that no row changes its split.
+    keys = row_keys(chunk.hashed or chunk.rows, layout.key_columns)
+    keys = numbered(keys, chunk.owners) if layout.numbers_copies else keys
+    rows = respelled(chunk.rows, layout.spellings).append_column(ROW_KEY, pa.array(keys))
+    if spec.withheld:
+        hashes = row_hashes(rows.select(spec.withheld))
+        rows = rows.drop_columns(list(spec.withheld)).append_column(WITHHELD, pa.array(hashes))
+    if not chunk.places:
+        return rows
+    return with_origins(rows, chunk.files, chunk.owners, np.asarray(chunk.places(), np.int64))
+
+
+def _write_part(spec: PartSpec, rows: pa.RecordBatch | None) -> None:
+    with atomic.writing_folder(spec.folder) as draft:
+        with ExitStack() as files:
+            writer = _Writer(spec, draft, files)
+            if spec.unsplit:
+                writer.take_over(spec.unsplit)
+            elif rows is None:
+                writer.read_input()
+            else:
+                writer.take(rows)
+            part = writer.finish()
+        if not (
+            spec.unsplit or spec.file.section
+        ):  # A divided file is looked at once, by its stage.
+            require_unchanged(spec.digests)
+        part.model_copy(update={"digests": folder_digests(draft)}).write(draft / PART_FILE)
+
+
+def require_unchanged(digests: Mapping[Path, str]) -> None:
+    for path, digest in digests.items():
+        if input_digest(path) != digest:
+            raise DataError(f"{path} changed while it was read. Run again when it is whole.")
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The next chunk is read on another core while the caller works on this one."""
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while chunk := coming.result():
+            coming = pool.submit(next, chunks, None)
+            yield chunk
+
+
+class _Writer:
+    def __init__(self, spec: PartSpec, folder: Path, files: ExitStack) -> None:
+        self._spec = spec
+        self._folder = folder
+        self._files = files
+        self._label = spec.layout.label
+        self._writers: dict[str, pq.ParquetWriter] = {}
+        self._waiting: dict[str, pa.Table] = {}
+        self._rows: Counter[str] = Counter()
+        self._classes: dict[str, Counter[str]] = {}
+        self._moments = (0.0, 0.0)
+        self._largest: dict[str, list[int]] = {}
+        self._remarks = Remarks()
+        self._periods: dict[str, tuple[float, float]] = {}
+        self._origins: dict[str, pq.ParquetWriter] = {}
+        self._group_rows = spec.source.row_group_size
+        self._unlabelled = self._bad_count = 0
+        self._first_bad_rows: list[BadRow] = []
+
+    def read_input(self) -> None:
+        layout = self._spec.layout
+        for chunk in _read_ahead(self._spec.source.read(self._spec.files, layout)):
+            self._keep(chunk.bad_rows)
+            self._remarks.add(chunk.remarks)
+            if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._spec.tolerates_bad_rows:
+                return
+            self.take(_with_keys(chunk, self._spec))
+
+    def take(self, rows: pa.RecordBatch) -> None:
+        if self._spec.layout.needs.label and (unlabelled := rows[self._label.name].null_count):
+            self._unlabelled += unlabelled
+            rows = rows.filter(rows[self._label.name].is_valid())
+        self._share_out(rows.append_column(SOURCE, pa.repeat(self._spec.file.source, len(rows))))
+
+    def take_over(self, unsplit: Path) -> None:
+        for rows in batches_of(unsplit / f"{UNSPLIT}.parquet"):
+            self._share_out(rows)
+
+    def finish(self) -> Part:
+        for split, rest in self._waiting.items():
+            if len(rest):
+                self._write(split, rest)
+        return Part(
+            rows=self._rows,
+            class_counts={split: dict(counts) for split, counts in self._classes.items()},
+            label_moments=self._moments,
+            largest=self._largest,
+            remarks=self._remarks,
+            periods=self._periods,
+            unlabelled=self._unlabelled,
+            bad_count=self._bad_count,
+            first_bad_rows=self._first_bad_rows,
+        )
+
+    def _keep(self, rows: list[BadRow]) -> None:
+        if rows:
+            with (self._folder / BAD_ROWS_FILE).open("a", encoding="utf-8") as file:
+                file.writelines(row.model_dump_json() + "\n" for row in rows)
+        self._bad_count += len(rows)
+        self._first_bad_rows += rows[: bad_rows.SHOWN - len(self._first_bad_rows)]
+
+    def _share_out(self, rows: pa.RecordBatch) -> None:
+        spec, rule = self._spec, self._spec.layout.split
+        if spec.file.split or (rule.time and not spec.borders):
+            self._add(spec.file.split or UNSPLIT, rows)
+            return
+        if rule.time and spec.borders:
+            for split, own in splits.by_time(as_times(rows[rule.time]), spec.borders).items():
+                self._add(split, rows.filter(own))
+            return
+        chosen = splits.by_key(rows[ROW_KEY].to_numpy(), spec.layout, spec.given_splits)
+        for group, split in spec.layout.pinned.items():
+            chosen[rows[spec.layout.key_columns[0]].to_numpy(False) == group] = SPLITS.index(split)
+        for index, split in enumerate(SPLITS):
+            self._add(split, rows.filter(chosen == index))
+
+    def _add(self, split: str, rows: pa.RecordBatch) -> None:
+        # Groups of a fixed size, so that the result does not depend on how the file was chunked.
+        earlier = [self._waiting[split]] if split in self._waiting else []
+        waiting = pa.concat_tables([*earlier, pa.table(rows)])
+        if waiting[0].num_chunks > _MOST_WAITING_PIECES:
+            waiting = waiting.combine_chunks()
+        while len(waiting) >= self._group_rows or waiting.nbytes >= _GROUP_BYTES:
+            self._write(split, waiting[: self._group_rows])
+            waiting = waiting[self._group_rows :]
+        self._waiting[split] = waiting
+
+    def _write(self, split: str, table: pa.Table) -> None:
+        rows = as_batch(table)
+        if PLACE in rows.schema.names and split != UNSPLIT:
+            if split not in self._origins:
+                path = self._folder / ORIGINS_FOLDER / f"{split}.parquet"
+                self._origins[split] = self._files.enter_context(origins_writer(path))
+            files = rows[FILE]
+            if len(files.dictionary) > 1:  # Most of them may be other parts' files.
+                files = files.dictionary_decode().dictionary_encode()
+            self._origins[split].write_batch(pa.record_batch({FILE: files, PLACE: rows[PLACE]}))
+            rows = rows.drop_columns([FILE, PLACE])
+        if split not in self._writers:
+            path = self._folder / f"{split}.parquet"
+            writer = pq.ParquetWriter(path, rows.schema, write_statistics=False)
+            self._writers[split] = self._files.enter_context(writer)
+        self._writers[split].write_batch(rows)
+        for column in self._spec.layout.columns:
+            if column.type == "array":
+                shapes = [array.shape for array in arrays.of_column(rows[column.name])]
+                self._largest = larger_shapes([self._largest, *({column.name: s} for s in shapes)])
+        if self._label.name:
+            self._count_labels(split, rows[self._label.name])
+        if (time := self._spec.layout.split.time) and not self._spec.file.split:
+            times = np.r_[as_times(rows[time]), self._periods.get(split, ())]
+            self._periods[split] = (float(times.min()), float(times.max()))
+        self._rows[split] += len(rows)
+
+    def _count_labels(self, split: str, labels: pa.Array) -> None:
+        if self._label.type != "number":
+            counts = self._classes.setdefault(split, Counter())
+            counts.update(class_counts(labels, self._spec.layout))
+            if len(counts) > MOST_CLASSES:
+                raise DataError(
+                    f'The label "{self._label.name}" has over {MOST_CLASSES:,} classes. '
+                    "If it is a quantity, make it a number in data.types."
+                )
+        elif split == "train":
+            values = labels.to_numpy()
+            own = (float(values.mean()), float(np.var(values)) * len(values))
+            self._moments = merged_moments(self._rows[split], self._moments, len(values), own)

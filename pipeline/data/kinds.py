@@ -1,0 +1,62 @@
+"""Picks the source for a config's data. This is the one place that lists the kinds of data."""
+
+from headrace_common.errors import SettingError
+from pipeline.data.media.source import MediaSource
+from pipeline.data.source import Precedent, Source
+from pipeline.data.sql.source import QuerySource
+from pipeline.data.survey import Survey
+from pipeline.data.tables.source import TableSource
+from pipeline.data.validation.schemas import curated_types
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.data import Data
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage.staging import stage_in
+from trainer_module.task_settings import Needs
+from trainer_module.tasks.registry import needs_of
+
+
+def source_of(config: Config) -> Source:
+    measures = list(filter(None, [config.gate.baseline]))
+    return source_for(config.data, needs_of(config.task).model_copy(update={"measures": measures}))
+
+
+def source_for(data: Data, needs: Needs) -> Source:
+    if data.query and needs.kind != "table":
+        raise SettingError("data.query", "gives a table, which this task does not read.")
+    if data.query:
+        return QuerySource(data, needs)
+    return (TableSource if needs.kind == "table" else MediaSource)(data, needs)
+
+
+def survey(source: Source, root: Root, live: Layout | None, schema_file: str | None) -> Survey:
+    """A quick look at the input: which files there are, how they are read, and what is amiss."""
+    data = source.data
+    for key in ("window", "until"):
+        if getattr(data, key) and not (data.has_span_marks or data.split.time):
+            marks = "{SPAN}, or {YYYY}, {MM} and {DD}, in the path"
+            raise SettingError(f"data.{key}", f"needs {marks}; or else data.split.time.")
+    if schema_file:
+        stage_in(schema_file)
+    found = source.survey(Precedent(live, live or root.latest_layout(), curated_types(schema_file)))
+    time, columns = found.layout.split.time, found.layout.by_name
+    if time and columns[time].type not in ("datetime", "number"):
+        problem = f'"{time}" is read as {columns[time].type}, not as a datetime or a number.'
+        raise SettingError("data.split.time", problem)
+    split = data.split
+    lengths = {"data.split.gap": split.gap, "data.window": data.time_window}
+    lengths |= dict(zip(("data.split.eval", "data.split.test"), split.lengths or (), strict=False))
+    for key, length in lengths.items():
+        require_unit_of_time(key, length, found.layout)
+    return found
+
+
+def require_unit_of_time(key: str, length: str | float | None, layout: Layout) -> None:
+    if length is None:
+        return
+    if not (time := layout.split.time):
+        raise SettingError(key, "needs data.split.time.")
+    if (kind := layout.by_name[time].type) == "number" and isinstance(length, str):
+        raise SettingError(key, f'"{time}" is a number, so give a plain number in its unit.')
+    if kind == "datetime" and not isinstance(length, str):
+        raise SettingError(key, f'"{time}" is a datetime, so give a duration such as {length:g}d.')

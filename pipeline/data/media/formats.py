@@ -1,0 +1,57 @@
+"""Picks the importer for the files at a place."""
+
+from collections.abc import Iterator
+
+from pipeline.data.media.coco import Coco
+from pipeline.data.media.detection_records import DetectionRecords
+from pipeline.data.media.drives import DonkeyTubs, DrivingFolders
+from pipeline.data.media.episodes import NpzEpisodes, RoboNet
+from pipeline.data.media.importer import Importer
+from pipeline.data.media.labelled_images import AggregationRecords, ImageFolders, ImageTable
+from pipeline.data.media.masks import MaskFolders, VocMasks
+from pipeline.data.media.mtlcc import Mtlcc
+from pipeline.data.media.place import Place
+from pipeline.data.media.tiles import NpzTiles
+from pipeline.data.media.voc import Voc
+from pipeline.data.media.yolo import Yolo
+from pipeline.workspace.config.data import Format
+from pipeline.workspace.records.layout import Layout
+from trainer_module.data.dataset import Kind
+
+_MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (
+    DonkeyTubs,
+    DrivingFolders,
+    Mtlcc,
+    RoboNet,
+    AggregationRecords,
+    DetectionRecords,
+    Voc,
+    Coco,
+    Yolo,
+    VocMasks,
+    NpzEpisodes,
+    NpzTiles,
+    MaskFolders,
+    ImageTable,
+    ImageFolders,
+)
+IMPORTERS: dict[Format, type[Importer]] = {kind.name: kind for kind in _MOST_SPECIFIC_FIRST}
+
+
+def importer_of(layout: Layout) -> Importer:
+    return IMPORTERS[layout.format](layout)
+
+
+def recognised(place: Place, layout: Layout, *kinds: Kind) -> Format | None:
+    return next(all_recognised(place, layout, *kinds), None)
+
+
+def all_recognised(place: Place, layout: Layout, *kinds: Kind) -> Iterator[Format]:
+    """Among the formats of these kinds, or of all."""
+    fitting = (kind for kind in IMPORTERS.values() if not kinds or kind.kind in kinds)
+    return (kind.name for kind in fitting if kind(layout).recognises(place))
+
+
+def expectation(kind: Kind) -> str:
+    choices = [importer.expects for importer in IMPORTERS.values() if importer.kind == kind]
+    return f"Expected {'; or '.join(reversed(choices))}."

@@ -1,0 +1,85 @@
+"""Images and image sequences, as a source. Each layout on disk is one `Importer`."""
+
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from headrace_common.errors import listing
+from pipeline.data.files import InputFile, describe
+from pipeline.data.media.copies import notes_on_copies
+from pipeline.data.media.crowds import notes_on_crowds
+from pipeline.data.media.pins import with_pins, with_placements
+from pipeline.data.media.reader import CONTENT, read_media
+from pipeline.data.media.survey import survey_media
+from pipeline.data.source import Chunk, FileGroup, Precedent, Source
+from pipeline.data.survey import Survey
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.storage.staging import stage_in
+from trainer_module.data.dataset import Dataset
+
+_FILES_A_GROUP = 512
+_HEAVY_BYTES = 32 * 2**20
+_PRETRAINED = '  # pretrained: timm/resnet18.a1_in1k   # needs "headrace[pretrained]"'
+
+
+class MediaSource(Source):
+    row_group_size = 128
+    # An importer goes by the whole folder, in which a table or a JSON file has a meaning.
+    skipped_names = re.compile(r"\.|.*\.(html?|py|ya?ml|md)$", re.IGNORECASE)
+    bad_row_advice = "Correct or remove the file."
+    files_are_spans = False
+    splits_by_rule_alone = False
+
+    def survey(self, precedent: Precedent) -> Survey:
+        if self.data.image_folder:
+            stage_in(self.data.image_folder)
+        return survey_media(self.data, self.needs, precedent.live, precedent.latest)
+
+    def settle(self, found: Survey) -> Survey:
+        return with_pins(with_placements(found))
+
+    def identifying_columns(self, layout: Layout) -> list[str] | None:
+        """Not the drive or the tile, whose name may be the same in two folders by chance."""
+        return None if layout.split.by else [CONTENT]
+
+    def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
+        """Small files are grouped by a hash, which mixes classes. A new one changes one group."""
+        found: list[FileGroup] = []
+        light = defaultdict(list)
+        for file in files:
+            if file.path.exists() and file.path.stat().st_size > _HEAVY_BYTES:
+                found.append((file,))
+            else:
+                light[file.source, file.split, file.span].append(file)
+        for alike in light.values():
+            count = 2 ** ((len(alike) - 1) // _FILES_A_GROUP).bit_length()
+            groups = defaultdict(list)
+            for file in sorted(alike, key=_hash):
+                groups[_hash(file) % count].append(file)
+            found += [tuple(groups[number]) for number in sorted(groups)]
+        return found
+
+    def read(self, files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
+        return read_media(files, layout)
+
+    def review(self, examples: Path, dataset: Dataset) -> list[str]:
+        notes = list(notes_on_copies(examples, dataset))
+        if self.needs.kind == "boxes" and dataset.label.name:
+            notes += notes_on_crowds(examples, dataset)
+        return notes
+
+    def describe(self, found: Survey, task: str) -> str:
+        return f"{task}, from {found.layout.format}: {describe(found.files)}"
+
+    def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
+        seen = f"; classes: {listing(found.classes)}" if found.classes else ""
+        advice = [_PRETRAINED] if self.needs.kind in ("images", "boxes") else []
+        ending = [*advice, "", "# train:", "#   steps: 2000"]
+        return {"path": f"read as {found.layout.format}{seen}"}, ending
+
+
+def _hash(file: InputFile) -> int:
+    return zlib.crc32(os.fsencode("/".join(file.path.parts[-2:])))

@@ -1,0 +1,304 @@
+"""Decides from the config and a sample how a table is read: its layout."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace_common.errors import DataError, listing
+from pipeline.data.tables.formats.raw import unnamed
+from pipeline.data.tables.leakage.dependence import names_an_entity
+from pipeline.data.tables.reader import convert_column
+from pipeline.data.tables.sample import Sample
+from pipeline.data.tables.spellings import last_year_of, shown_spellings
+from pipeline.data.tables.units import unit_of
+from pipeline.data.tables.values import cells, inference, numbers, quantities, zones
+from pipeline.data.tables.values.cells import Spelling
+from pipeline.workspace.config.data import Data, ReadOptions
+from pipeline.workspace.records.category_spelling import CategorySpelling
+from pipeline.workspace.records.layout import ColumnLayout, Layout
+from trainer_module.data.dataset import ColumnType, Role
+from trainer_module.task_settings import Needs
+
+_FEWEST_MEASURED_VALUES = 20
+_MOST_UNITS = 5
+
+
+def lay_out(
+    sample: Sample,
+    data: Data,
+    known: Mapping[str, ColumnLayout],
+    schema: Mapping[str, ColumnType],
+    needs: Needs,
+) -> tuple[Layout, list[str]]:
+    """Returns the layout, without its split rule, and what the user should know about it.
+
+    A column's type comes from the config, else the curated `schema`, else the live model (`known`),
+    and only then from the sample.
+    """
+    notes: list[str] = []
+    columns, hidden = [], set(data.ignore).intersection(needs.inputs)
+    data = data.model_copy(update={"ignore": tuple({*data.ignore, *needs.measures} - hidden)})
+    if needs.numeric_label and data.label not in data.types:
+        schema = {**schema, data.label: "number"}
+    for index, name in enumerate(sample.columns):
+        earlier = known.get(name)
+        column = _column(name, sample, data, earlier, data.types.get(name) or schema.get(name))
+        if column and name in needs.measures and name != data.label:
+            typed = column if column.is_declared else infer_column(name, sample, data.read_options)
+            column = (typed or column).model_copy(update={"role": "ignored"})
+        if column is not None:
+            columns.append(column)
+        elif name != unnamed(index):
+            notes.append(f'The column "{name}" is empty, so it is left out.')
+            columns.append(ColumnLayout(name=name, type="category", role="ignored"))
+    columns = with_spellings(columns, sample, data.read_options, known)
+    notes += notes_on_years(columns, data.read_options)
+    layout = Layout(columns=columns, options=data.read_options, label_map=data.label_map)
+
+    rows = typed_sample(sample, layout)
+    for index, column in enumerate(columns):
+        name, earlier = column.name, known.get(column.name)
+        if column.role == "label":
+            columns[index] = _as_label(column, rows[name], sample, data, earlier, schema)
+        elif column.role == "feature" and name not in data.types:
+            # The test rows have only new ids, so no score could show what a model makes of them.
+            is_group_id = data.split.by == (name,) and names_an_entity(name) and not earlier
+            is_identifier = _is_identifier(column, rows[name], earlier, sample.share)
+            is_new = not (earlier or column.is_declared or is_group_id)
+            is_mixed = is_new and _is_mostly_numbers(column, rows[name])
+            if is_mixed and not (is_identifier and names_an_entity(name)):
+                _require_no_measurement(name, rows[name])
+            if is_new and is_identifier and column.type == "category":
+                _require_no_units(name, rows[name])
+            if is_group_id or is_identifier:
+                columns[index] = column.model_copy(update={"role": "identifier"})
+            elif is_mixed:
+                notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
+    if identifiers := [c.name for c in columns if c.role == "identifier" and c.name not in hidden]:
+        names = listing(f'"{name}"' for name in identifiers)
+        notes.append(f"Left out as identifiers: {names}. data.types brings one back.")
+    hidden |= set(identifiers).intersection(needs.inputs)
+    columns = [
+        c.model_copy(update={"role": "feature", "is_hidden": True})
+        if c.name in hidden and c.role in ("feature", "identifier")
+        else c.model_copy(update={"is_hidden": False})
+        for c in columns
+    ]
+    return layout.model_copy(update={"columns": columns}), notes
+
+
+def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayout | None:
+    if name in sample.unreadable:
+        raise DataError(f'The column "{name}" {sample.unreadable[name]}')
+    kind = inference.infer_type(sample.evidence(name), options.missing)
+    return None if kind is None else ColumnLayout(name=name, type=kind)
+
+
+def with_spellings(
+    columns: Sequence[ColumnLayout], sample: Sample, options: ReadOptions, known: Collection[str]
+) -> list[ColumnLayout]:
+    """The `known` columns are the live model's, whose values must keep their meaning."""
+    evidence = {name: sample.evidence(name) for name in sample.columns}
+    columns = [_with_scale(column, sample, options, column.name in known) for column in columns]
+
+    def has_na(column: ColumnLayout) -> bool:
+        values = evidence[column.name]
+        return values.type == pa.string() and pc.equal(cells.as_text(values), "NA").true_count > 0
+
+    # R writes NA for every missing value, which shows in the columns where it can be nothing else.
+    uses_na = any(has_na(c) for c in columns if c.read_as not in ("category", "text"))
+
+    def completed(column: ColumnLayout) -> ColumnLayout:
+        values = evidence[column.name]
+        if column.read_as == "datetime":
+            values = cells.as_text(values) if values.type == pa.string() else values
+            return column.model_copy(update={"zone": zones.zone_of(values, column.day_first)})
+        if uses_na and column.read_as in ("category", "text") and inference.na_is_missing(values):
+            return column.model_copy(update={"na_is_missing": True})
+        return column
+
+    return list(map(completed, shown_spellings(evidence, columns, options)))
+
+
+def notes_on_years(columns: Sequence[ColumnLayout], options: ReadOptions) -> list[str]:
+    return [
+        f'Two-digit years in "{c.name}" are read as up to {c.last_year}; see data.last_year.'
+        for c in columns
+        if c.last_year and not options.last_year
+    ]
+
+
+def _with_scale(
+    column: ColumnLayout, sample: Sample, options: ReadOptions, is_known: bool
+) -> ColumnLayout:
+    name, is_stored = column.name, column.name in sample.stored_percents
+    column = _with_notation(column, sample.evidence(name), options)
+    if column.read_as == "number" and not (is_known and (column.unit or is_stored)):
+        unit = unit_of(name, sample.evidence(name), is_stored, column.is_declared)
+        return column.model_copy(update={"unit": unit})
+    if column.read_as == "datetime" and (options.last_year or not is_known):
+        year = options.last_year or last_year_of(name, sample.evidence(name))
+        return column.model_copy(update={"last_year": year})
+    return column
+
+
+def _with_notation(column: ColumnLayout, values: pa.Array, options: ReadOptions) -> ColumnLayout:
+    """A time of day is a number of seconds, also where the config calls it a datetime."""
+    is_open = column.read_as in ("number", "datetime") and not (column.suffix or column.clock)
+    if not is_open or values.type != pa.string():
+        return column
+    texts = cells.present(cells.as_text(values), (*cells.MISSING_VALUE, *options.missing))
+    texts = texts.filter(pc.invert(cells.have_no_value(texts)))
+    found = quantities.notation_of(texts, is_number=True)
+    is_meant = "clock" in found or (found and column.read_as == "number")
+    return column.model_copy(update=found | {"type": "number"}) if is_meant else column
+
+
+def typed_sample(sample: Sample, layout: Layout) -> pa.RecordBatch:
+    """The sample by the layout. Bad cells are null here: the full read reports them."""
+    return pa.RecordBatch.from_pydict(
+        {
+            column.name: convert_column(
+                sample.columns[column.name],
+                column,
+                layout,
+                Spelling(column.decimal or ".", column.day_first),
+            ).values
+            for column in layout.columns
+        }
+    )
+
+
+def _column(
+    name: str, sample: Sample, data: Data, earlier: ColumnLayout | None, declared: ColumnType | None
+) -> ColumnLayout | None:
+    roles: dict[str | None, Role] = dict.fromkeys(data.ignore, "ignored")
+    role = (roles | {data.weight: "weight", data.label: "label"}).get(name, "feature")
+    if role == "weight":
+        declared = "number"
+    if role == "label" and declared != "number":
+        declared = None  # Classes are still read by what they look like, so that 1.0 is 1.
+    if declared:
+        same = earlier if earlier and earlier.read_as == declared == earlier.type else None
+        base = same or ColumnLayout(name=name, type=declared)
+        return base.model_copy(update={"role": role, "is_declared": True})
+    if role == "ignored" and name != data.split.time:
+        # As text, so that nothing in an ignored column can stop a run.
+        return ColumnLayout(name=name, type="category", role=role)
+    if earlier and not earlier.is_declared and earlier.role != "ignored":
+        update = {"role": role, "type": earlier.read_as, "spelled_as": None, "boolean_words": None}
+        if not (role == "label" and data.label_map):
+            return earlier.model_copy(update=update)
+    if role == "label" and data.label_map:
+        as_text = ColumnLayout(name=name, type="category", role=role)
+        mapped = convert_column(
+            sample.evidence(name), as_text, Layout(label_map=data.label_map), Spelling()
+        )
+        sample = Sample(sample.rows, columns={name: mapped.values})
+    inferred = infer_column(name, sample, data.read_options)
+    if inferred is None and role == "label":
+        raise DataError(f'The label "{name}" has no values.')
+    if inferred and role == "label" and data.types.get(name) and inferred.type == "number":
+        typed = cells.convert(sample.evidence(name), inferred, Spelling())
+        inferred = (
+            inferred.model_copy(update={"type": "category"})
+            if typed.is_bad.true_count
+            else inferred
+        )
+    return inferred and inferred.model_copy(update={"role": role})
+
+
+def _as_label(
+    column: ColumnLayout,
+    values: pa.Array,
+    sample: Sample,
+    data: Data,
+    earlier: ColumnLayout | None,
+    schema: Mapping[str, ColumnType],
+) -> ColumnLayout:
+    """A label is a number, or else a category that keeps the user's spelling."""
+    declared = data.types.get(column.name) or schema.get(column.name)
+    earlier = earlier if earlier and earlier.role == "label" else None
+    update: dict[str, object] = {"type": "category", "is_declared": declared is not None}
+    if column.type == "number":
+        if declared:
+            has_classes = declared != "number"
+        elif earlier and not earlier.is_declared:
+            has_classes = earlier.type == "category"
+        else:
+            has_classes = inference.are_numbered_classes(values)
+        if not has_classes:
+            return column
+        update["spelled_as"] = "number"
+    elif column.type == "boolean":
+        update["spelled_as"] = "boolean"
+        words = _boolean_words(cells.as_text(sample.columns[column.name]))
+        update["boolean_words"] = (earlier and earlier.boolean_words) or words
+    return column.model_copy(update=update)
+
+
+def _boolean_words(texts: pa.Array) -> tuple[str, str]:
+    """The commonest spelling of false and of true."""
+    by_count = sorted(texts.drop_null().value_counts().to_pylist(), key=lambda e: -e["counts"])
+    spellings = [entry["values"] for entry in by_count]
+    false = next((word for word in spellings if word.lower() in cells.FALSE_WORDS), None)
+    true = next((word for word in spellings if word.lower() in cells.TRUE_WORDS), None)
+    is_yes_no = (false or true or "").lower() in ("yes", "no")
+    return false or ("no" if is_yes_no else "false"), true or ("yes" if is_yes_no else "true")
+
+
+def _is_identifier(
+    column: ColumnLayout, values: pa.Array, earlier: ColumnLayout | None, share: float
+) -> bool:
+    is_decided = earlier and not (earlier.is_declared or earlier.is_hidden)
+    if earlier and is_decided and earlier.role in ("feature", "identifier"):
+        return earlier.role == "identifier"
+    return inference.is_identifier(column.name, values, column.type, share)
+
+
+def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:
+    if column.type != "category":
+        return False
+    values = values.drop_null()
+    return len(values) / 2 < inference.number_count(values) < len(values)
+
+
+def _require_no_measurement(name: str, values: pa.Array) -> None:
+    """As a category, a measurement with some cells such as "<2.8" would lose all its values."""
+    distinct = values.drop_null().unique()
+    is_word = pc.coalesce(*(numbers.parse_numbers(distinct, mark) for mark in ".,")).is_null()
+    words, others = distinct.filter(is_word), distinct.filter(pc.invert(is_word))
+    spellings = pc.replace_substring_regex(words, r"^([<>≤≥~≈]=?) ?[-\d.,]+$", r"\1").unique()
+    is_varied = len(others) > max(_FEWEST_MEASURED_VALUES, 4 * len(spellings))
+    if len(words) and is_varied and not numbers.look_like_codes(others).true_count:
+        shown = listing(f'"{word}"' for word in sorted(words.to_pylist()))
+        raise DataError(
+            f'The column "{name}" has numbers, and also {shown}. To read it as numbers, list '
+            "those in data.missing. If its values are codes, make it a category in data.types."
+        )
+
+
+def _require_no_units(name: str, values: pa.Array) -> None:
+    """Such as 1.2 kg and 850 g, which are as distinct as ids are."""
+    if 1 < len(suffixes := quantities.suffixes_in(values.drop_null())) <= _MOST_UNITS:
+        raise DataError(
+            f'The column "{name}" mixes the units {listing(sorted(suffixes))}. Convert them to '
+            "one, or list the column in data.ignore."
+        )
+
+
+def training_spellings(
+    layout: Layout, sample: pa.RecordBatch, recorded: Mapping[str, CategorySpelling]
+) -> dict[str, CategorySpelling]:
+    """As the live version has `recorded` them, or else as the sample has them."""
+    spellings, columns = {}, layout.by_name
+    for name in layout.spelled_columns:
+        is_text = columns[name].type == "text"
+        if name in recorded and (recorded[name].zeros is None) == is_text:
+            spellings[name] = recorded[name]
+            continue
+        counts = pa.table(sample[name].drop_null().value_counts().flatten(), ["value", "count"])
+        ordered = counts.sort_by([("count", "descending"), ("value", "ascending")])["value"]
+        spellings[name] = CategorySpelling.shown_by(ordered.to_pylist(), is_text)
+    return spellings

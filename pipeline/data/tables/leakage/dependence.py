@@ -1,0 +1,286 @@
+"""Finds out whether rows depend on each other, and which split then keeps the score honest.
+
+Rows depend on each other if those that share a value, or that are neighbours in time, have labels
+which are more alike than the other columns explain. A model scores well on such rows by
+remembering their relatives. That is no fault where the value is a category, which new rows will
+share too, so each such column is then told apart as an entity, a category, or a case in doubt.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data.tables.leakage.associations import (
+    Associations,
+    centred,
+    codes_of,
+    likeness,
+    numbers_of,
+)
+from pipeline.data.tables.leakage.near_copies import has_near_copies
+
+_ID = r"(id|uuid|guid|key|ref|serial|no|nr|num|number|code|name|hash)"
+_BEING = (
+    r"(customer|cust|client|user|account|acct|patient|member|subscriber|subject|participant|person"
+    r"|household|student|employee|driver|device|session|visitor|player|borrower|respondent|speaker"
+    r"|author|individual|e ?mail|mrn|ssn|msisdn|iban|imei|vin)"
+)
+_NAMES_A_BEING = re.compile(rf"(.* )?{_BEING}(?P<id> ?{_ID})?")
+_NAMES_AN_ID = re.compile(r"(.* )?(id|uuid|guid|key|ref|serial)|id .*")
+_TIME = r"(date|datetime|time|timestamp|ts|ds|dt|t|day|week|month|year|period|step|epoch)"
+_NAMES_A_TIME = re.compile(rf"(.* )?{_TIME}( (index|idx|no|num|number|id))?")
+_NAMES_THE_EVENT = re.compile(
+    rf"((event|order|transaction|sale|trip|visit|record|created|placed) ?)?({_TIME}|at|on)?"
+)
+
+# These are shares of the label's variance that related rows have in common.
+_SOME, _MUCH, _ALL = 0.02, 0.25, 0.9
+_FEWEST_ROWS = 50
+_FEWEST_NAMED_GROUPS, _FEWEST_GROUPS, _MANY_GROUPS = 5, 20, 50
+_SMALL_GROUP = 15
+_FEWEST_MOMENTS, _LONGEST_CYCLE = 6, 60
+_NEIGHBOURS = (4, 32)
+_FOLDS = 5
+
+
+class Dependence(NamedTuple):
+    rule: Literal["by", "time"]
+    column: str
+    evidence: str
+    """A clause that says what the rows show."""
+    doubt: str = ""
+    """A sentence that says why the data cannot settle the split, and what does."""
+
+
+class _Entity(NamedTuple):
+    found: Dependence
+    groups: np.ndarray
+    is_a_being: bool
+    has_one_label: bool
+
+
+def dependence_in(
+    found: Associations, others: Mapping[str, pa.Array], is_test_given: bool, may_use_time: bool
+) -> Dependence | None:
+    """`others` are the columns that the model does not see. Copies of a row must be gone."""
+    if len(found.label) < _FEWEST_ROWS:
+        return None
+    columns = {**found.features, **others}
+    entities = (_entity(name, values, found) for name, values in sorted(columns.items()))
+    # A split by the household also keeps its customers apart, so the largest groups come first.
+    entity = min(
+        (own for own in entities if own and (own.has_one_label or not is_test_given)),
+        key=lambda own: (bool(own.found.doubt), not own.is_a_being, own.groups.max()),
+        default=None,
+    )
+    if entity and entity.has_one_label:
+        return entity.found
+    times = list(_times(columns, found, entity)) if may_use_time else []
+    if not times:
+        if entity or is_test_given or not has_near_copies(found):
+            return entity.found if entity else None
+        return Dependence(
+            "by",
+            "",
+            "many rows are near copies of each other and have the same label",
+            "List in data.split.by the columns that tell which rows belong together. If new rows "
+            "will have such relatives too, set data.split.by to [].",
+        )
+    time = max(times)[1]
+    if not (entity and entity.is_a_being):
+        return time
+    evidence = f"{entity.found.evidence}, and {time.evidence}"
+    return time._replace(
+        evidence=evidence,
+        doubt=f'To score the model on new values of "{entity.found.column}", set data.split.by to '
+        f'it. To score it on later rows of the same ones, set data.split.time to "{time.column}".',
+    )
+
+
+def names_an_entity(name: str) -> bool:
+    return bool(_NAMES_A_BEING.fullmatch(_words(name)) or _NAMES_AN_ID.fullmatch(_words(name)))
+
+
+def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
+    if pa.types.is_timestamp(values.type) or values.null_count > len(values) / 2:
+        return None
+    groups, is_missing = codes_of(values), values.is_null().to_numpy(zero_copy_only=False)
+    groups[is_missing] = groups.max() + 1 + np.arange(values.null_count)
+    count = len(np.unique(groups[~is_missing]))
+    being, is_named = _NAMES_A_BEING.fullmatch(_words(name)), names_an_entity(name)
+    if count < (_FEWEST_NAMED_GROUPS if being and being["id"] else _FEWEST_GROUPS):
+        return None
+    in_label = likeness(groups, found.label)
+    if not is_named and (not in_label.reaches(_MUCH) or _is_smooth(values, groups, found.label)):
+        return None
+    if not (
+        in_label.reaches(_SOME)
+        or likeness(groups, found.residuals(groups % _FOLDS, [name])).reaches(_SOME)
+    ):
+        return None
+    has_one_label = in_label.share >= _ALL
+    are_small = count >= _MANY_GROUPS and len(values) - values.null_count <= _SMALL_GROUP * count
+    is_entity, doubt = bool(being), ""
+    if is_named:
+        is_entity = is_entity or has_one_label or are_small or _has_traits(name, groups, found)
+    elif has_one_label or not _is_measured(values):
+        is_entity = _has_traits(name, groups, found) or (are_small and name not in found.features)
+    # The values of a category, such as zip codes, are seldom equally common.
+    are_alike = has_one_label or np.unique(groups[~is_missing], return_counts=True)[1].std() < 0.5
+    if not (is_entity or (are_alike and are_small and not _is_measured(values))):
+        return None
+    if not is_entity:
+        doubt = (
+            f'If new rows will have other values there, set data.split.by to "{name}". '
+            "If they will have the same ones, set data.split.by to []."
+        )
+    how = "have the same label" if has_one_label else "have labels that are alike"
+    evidence = f'rows that share a value of "{name}" {how}'
+    return _Entity(Dependence("by", name, evidence, doubt), groups, bool(being), has_one_label)
+
+
+def _is_measured(values: pa.Array) -> bool:
+    numbers = numbers_of(values)
+    return numbers is not None and bool(np.nan_to_num(numbers % 1).any())
+
+
+def _is_smooth(values: pa.Array, groups: np.ndarray, label: np.ndarray) -> bool:
+    """Whether neighbouring numbers have like labels too, as those of a quantity do."""
+    if (numbers := numbers_of(values)) is None:
+        return False
+    _, firsts = np.unique(numbers, return_index=True)
+    sizes = np.maximum(np.bincount(groups), 1)
+    means = np.stack([np.bincount(groups, own) / sizes for own in label.T], axis=1)[groups[firsts]]
+    return bool((means[1:] * means[:-1]).sum() > 0.4 * np.square(means).sum())
+
+
+def _has_traits(name: str, groups: np.ndarray, found: Associations) -> bool:
+    """Whether most other features are alike within a group, so that a model can recognise it."""
+    others = [values for other, values in found.features.items() if other != name][:50]
+    traits = sum(likeness(groups, centred(values)).reaches(0.5) for values in others)
+    return traits >= max(len(others) * 2 / 3, 2)
+
+
+def _times(
+    columns: Mapping[str, pa.Array], found: Associations, entity: _Entity | None
+) -> Iterator[tuple[tuple[bool, float], Dependence]]:
+    """Each with its claim to be the time of the rows."""
+    for name, values in columns.items():
+        times = numbers_of(values)
+        if times is None or values.null_count > len(values) / 20:
+            continue
+        is_plain = _may_be_time(name, values)
+        if not is_plain and (times := _with_months_and_days(name, times, columns)) is None:
+            continue
+        # Rows of one moment are mixed, because a file may have them sorted by the label.
+        mixed = np.random.default_rng(0).permutation(len(times))
+        order = mixed[np.argsort(times[mixed], kind="stable")]
+        ranks = np.argsort(order)
+        left = found.residuals(ranks * _FOLDS // len(ranks), [name])
+        if entity:  # Its own rows are alike, and may be neighbours.
+            order = order[np.isin(order, np.unique(entity.groups, return_index=True)[1])]
+            order = order if _are_neighbours(entity.groups, ranks) else np.argsort(ranks)
+        is_the_event = _is_in_order(times) or bool(_NAMES_THE_EVENT.fullmatch(_words(name)))
+        is_the_event &= is_plain
+        # The label may truly follow a date of birth, but only as a smooth trend.
+        share = _persistence(left[order] if is_the_event else _without_trend(found.label[order]))
+        share *= is_the_event or bool(share and _persistence(_without_trend(left[order])))
+        share = share or _persistence_in_series(name, times, left, columns)
+        if found.classes is not None:  # Where the features decide the class, little is left.
+            share *= share * np.square(left).sum() >= _SOME * np.square(found.label).sum()
+        if share:
+            evidence = f'rows that are neighbours in "{name}" have labels that are alike'
+            doubt = _doubt_about_time(name, values, ranks, found)
+            yield (is_the_event, share), Dependence("time", name, evidence, doubt)
+
+
+def _with_months_and_days(
+    name: str, years: np.ndarray, columns: Mapping[str, pa.Array]
+) -> np.ndarray | None:
+    """The date that columns such as `sale_year`, `sale_month` and `sale_day` give together."""
+    if not re.search(r"\byear\b", words := _words(name)):
+        return None
+    by_words = {_words(other): numbers_of(values) for other, values in columns.items()}
+    months, days = (by_words.get(words.replace("year", part)) for part in ("month", "day"))
+    return None if months is None else 372 * years + 31 * months + (0 if days is None else days)
+
+
+def _persistence_in_series(
+    name: str, times: np.ndarray, left: np.ndarray, columns: Mapping[str, pa.Array]
+) -> float:
+    """The same within each series of a panel, where each shop has a course of its own."""
+    moments, shares = np.unique(times, return_inverse=True)[1], [0.0]
+    if moments.max() >= len(times) / 2:
+        return 0.0
+    left = _less_means(left, moments)
+    for other, values in columns.items():
+        if other == name or not 1 < len(values.unique()) <= len(values) / _FEWEST_MOMENTS:
+            continue
+        series = codes_of(values)
+        if len(np.unique(series * len(times) + moments)) < 0.9 * len(times):
+            continue
+        shares.append(_persistence(_less_means(left, series)[np.lexsort([moments, series])]))
+    return max(shares)
+
+
+def _less_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = np.stack([np.bincount(groups, column) for column in values.T], axis=1)
+    return values - sums[groups] / np.bincount(groups)[groups, None]
+
+
+def _may_be_time(name: str, values: pa.Array) -> bool:
+    """A number counts only if the rows are in its order: the year of a car is no time of a row."""
+    times, moments = numbers_of(values), len(values.unique())
+    if times is None or moments < _FEWEST_MOMENTS or pa.types.is_timestamp(values.type):
+        return moments >= _FEWEST_MOMENTS
+    if not _NAMES_A_TIME.fullmatch(_words(name)):
+        return False
+    is_stamp = np.nanmin(times) >= 19_000_101  # A date in eight digits, or epoch seconds.
+    steps = np.sign(np.nan_to_num(np.diff(times)))
+    is_sorted = abs(steps.sum()) == abs(steps).sum()
+    return bool(is_stamp or is_sorted or (moments > _LONGEST_CYCLE and _is_in_order(times)))
+
+
+def _is_in_order(times: np.ndarray) -> bool:
+    """Also if they start again for each shop or customer."""
+    steps = np.sign(np.nan_to_num(np.diff(times)))
+    return bool(abs(steps.sum()) >= 0.6 * abs(steps).sum())
+
+
+def _are_neighbours(groups: np.ndarray, ranks: np.ndarray) -> bool:
+    return likeness(groups, (ranks - ranks.mean())[:, None]).reaches(0.5)
+
+
+def _persistence(in_order: np.ndarray) -> float:
+    """The share that neighbours have in common, or 0 where chance may explain it."""
+    found = (likeness(np.arange(len(in_order)) // size, in_order) for size in _NEIGHBOURS)
+    return max((own.share for own in found if own.reaches(_SOME)), default=0.0)
+
+
+def _without_trend(in_order: np.ndarray) -> np.ndarray:
+    curves = np.polynomial.chebyshev.chebvander(np.linspace(-1, 1, len(in_order)), 6)
+    return in_order - curves @ np.linalg.lstsq(curves, in_order)[0]
+
+
+def _doubt_about_time(name: str, values: pa.Array, ranks: np.ndarray, found: Associations) -> str:
+    choices = f'set data.split.time to "{name}", or data.split.by to [] to split row by row.'
+    if values.null_count:
+        return (
+            f"Some rows have no time. Fill it in or allow them in data.max_bad_rows, and {choices}"
+        )
+    if len(values.unique()) < _FEWEST_MOMENTS:
+        return "Give data.split.time a column with the whole date, or set data.split.by to []."
+    if found.classes is None:
+        return ""
+    latest = found.classes[ranks >= 0.8 * len(ranks)]
+    is_learned = np.isin(latest, found.classes[ranks < 0.7 * len(ranks)])
+    if len(np.unique(latest)) > 1 and is_learned.mean() > 0.9:
+        return ""
+    return f"The latest rows have other classes than the earlier ones. Either {choices}"
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))

@@ -1,0 +1,94 @@
+"""Looks through a table's sample for what would make a model's score too good."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from headrace_common.errors import DataError, listing
+from pipeline.data.tables.layouts import infer_column, typed_sample, with_spellings
+from pipeline.data.tables.leakage.associations import Associations
+from pipeline.data.tables.leakage.dependence import Dependence, dependence_in
+from pipeline.data.tables.leakage.label_leaks import TELLING, leaks
+from pipeline.data.tables.sample import Sample
+from pipeline.workspace.config.data import Data
+from pipeline.workspace.records.layout import Layout
+
+
+@dataclass(frozen=True)
+class Scrutiny:
+    data: Data
+    layout: Layout
+    sample: Sample
+    rows: pa.RecordBatch
+    """The sample, as the layout reads it."""
+
+    def dependence(self) -> Dependence | None:
+        """Copies of a row share a split anyway, so one of them stands for all."""
+        rows = self._labelled
+        if not self.layout.numbers_copies:
+            keys = pa.table(self.rows.select(self.layout.key_columns))
+            keys = keys.append_column("__row__", pa.array(np.arange(len(keys)))).take(rows)
+            firsts = keys.group_by(self.layout.key_columns).aggregate([("__row__", "min")])
+            rows = np.sort(firsts["__row___min"].to_numpy())
+        if not len(rows):
+            return None
+        found = self._of_all if len(rows) == len(self._labelled) else self._associations(rows)
+        others = {name: values.take(rows) for name, values in self._unseen_columns()}
+        files = self.data.files
+        may_use_time = not (files or self.data.split.folds)
+        return dependence_in(found, others, bool(files and files.test), may_use_time)
+
+    def telling_columns(self) -> list[str]:
+        shares = self._of_all.alone if len(self._labelled) else {}
+        return sorted(name for name, share in shares.items() if share >= TELLING)
+
+    def doubts_about_leaks(self, live: Layout | None) -> Iterator[str]:
+        """What the live model has gone live with holds no later push."""
+        split = self.layout.split  # The test rows have new values of its columns.
+        settled = {*self.data.known_in_advance, *split.by, split.time}
+        if live and live.label.name == self.layout.label.name:
+            features = {column.name for column in live.columns if column.role == "feature"}
+            settled |= features if live.telling is None else set(live.telling)
+        for names in leaks(self._of_all) if len(self._labelled) else ():
+            if settled.isdisjoint(names) and not (names[1:] and self._went_live(names, live)):
+                quoted = listing(f'"{name}"' for name in names)
+                subject = f"The column {quoted} alone predicts"
+                subject = f"The columns {quoted} together predict" if names[1:] else subject
+                yield (
+                    f'{subject} "{self.layout.label.name}" almost perfectly, as a leak of the '
+                    "label does. List in data.ignore what is not known at prediction time, "
+                    "and in data.known_in_advance what is."
+                )
+
+    def _went_live(self, names: list[str], live: Layout | None) -> bool:
+        return bool(live and set(names) <= {c.name for c in live.columns if c.role == "feature"})
+
+    @cached_property
+    def _labelled(self) -> np.ndarray:
+        return np.flatnonzero(self.rows[self.layout.label.name].is_valid().to_numpy(False))
+
+    @cached_property
+    def _of_all(self) -> Associations:
+        return self._associations(self._labelled)
+
+    def _associations(self, chosen: np.ndarray) -> Associations:
+        rows = self.rows if len(chosen) == len(self.rows) else self.rows.take(chosen)
+        seen = [c.name for c in self.layout.columns if c.role == "feature" and not c.is_hidden]
+        return Associations({name: rows[name] for name in seen}, rows[self.layout.label.name])
+
+    def _unseen_columns(self) -> Iterator[tuple[str, pa.Array]]:
+        """An ignored column is read as text, so here it gets the type that its values show."""
+        options = self.layout.options
+        for column in self.layout.columns:
+            if column.role == "identifier" or column.is_hidden:
+                yield column.name, self.rows[column.name]
+            elif column.role == "ignored":
+                with suppress(DataError):
+                    if typed := infer_column(column.name, self.sample, options):
+                        alone = with_spellings([typed], self.sample, options, ())
+                        layout = Layout(columns=alone, options=options)
+                        yield column.name, typed_sample(self.sample, layout)[0]

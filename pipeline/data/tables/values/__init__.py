@@ -1,0 +1,1 @@
+"""Converts cells to typed values: numbers, dates, times and quantities."""

@@ -1,0 +1,108 @@
+"""The version that a candidate is compared with."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from headrace_common.durations import as_times
+from pipeline.data.tables.reader import convert_column
+from pipeline.data.tables.row_keys import possible_keys
+from pipeline.data.tables.values.cells import Spelling
+from pipeline.evaluation.gate.relabelling import remapped_labels
+from pipeline.registry.known_categories import KnownCategories
+from pipeline.registry.versions import REFIT_KEYS_FILE, TRAIN_KEYS_FILE, Version
+from pipeline.workspace.records.layout import ColumnLayout, Layout
+from trainer_module.data.dataset import ARROW_TYPES, ROW_KEY, Label
+from trainer_module.export.served import ServedModel
+from trainer_module.metrics.base import Outputs
+from trainer_module.task import Task
+
+
+class Baseline:
+    """The live version, given rows that were read and split for the candidate."""
+
+    def __init__(
+        self,
+        version: Version,
+        may_have_seen_rows: bool,
+        rows_layout: Layout | None = None,
+        as_served: bool = False,
+    ) -> None:
+        """Of a refitted version, the judged model is scored unless `as_served`."""
+        self._folder = version.folder if as_served else version.judged_model
+        self._version, self._is_refit = version, as_served and version.is_refitted
+        self._may_have_seen_rows = may_have_seen_rows
+        self._rows_layout = rows_layout
+
+    @property
+    def label(self) -> Label:
+        return self._model.description.dataset.label
+
+    def score(self, rows: pa.RecordBatch, task: Task) -> tuple[np.ndarray, Outputs]:
+        """Returns which rows it was not trained on, and its outputs for those."""
+        layout = self._version.layout
+        if layout is None:
+            raise ValueError(f"{self._version.folder} has no Headrace record")
+        if self._rows_layout and (
+            change := remapped_labels(layout, self.label, self._rows_layout, task.dataset.label)
+        ):
+            raise ValueError(change)
+        if not (is_unseen := self.are_unseen(rows)).any():
+            return is_unseen, {}
+        names = [column.name for column in self._model.features]
+        features = as_read_by(layout, names, rows.filter(is_unseen))
+        outputs = self._model.predict(self._categories.respelled(features))
+        return is_unseen, task.comparable(outputs, self._model.description.dataset)
+
+    def are_unseen(self, rows: pa.RecordBatch) -> np.ndarray:
+        is_unseen, record = np.ones(len(rows), bool), self._version.record
+        if not (self._may_have_seen_rows and record):
+            return is_unseen
+        layout, files = record.layout, [TRAIN_KEYS_FILE]
+        if self._is_refit and (time := layout.split.time):
+            last = record.stages["ExampleGen"].details["periods"]["test"][1]
+            return as_times(as_read_by(layout, [time], rows)[0]) > last
+        if self._is_refit and not (self._version.folder / REFIT_KEYS_FILE).exists():
+            return ~is_unseen  # It may have seen any of them.
+        for keys in self._keys_in(layout, rows):
+            for file in files + [REFIT_KEYS_FILE] * self._is_refit:
+                seen = np.load(self._version.folder / file, mmap_mode="r")
+                is_unseen &= seen[np.searchsorted(seen, keys) % len(seen)] != keys
+        return is_unseen
+
+    def _keys_in(self, layout: Layout, rows: pa.RecordBatch) -> list[np.ndarray]:
+        """The keys that the rows would have had in that layout."""
+        names, ours = layout.key_columns, self._rows_layout
+        keys = [rows[ROW_KEY].to_numpy()] if ours and ours.key_columns == names else []
+        if keys and not set(names) <= set(rows.schema.names):
+            return keys
+        return keys + possible_keys(as_read_by(layout, names, rows), names)
+
+    @cached_property
+    def _model(self) -> ServedModel:
+        return ServedModel.at(self._folder)
+
+    @cached_property
+    def _categories(self) -> KnownCategories:
+        return KnownCategories.of(self._version)
+
+
+def as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
+    columns = layout.by_name
+    return pa.RecordBatch.from_pydict(
+        {name: _as_column(columns[name], layout, rows) for name in names}
+    )
+
+
+def _as_column(column: ColumnLayout, layout: Layout, rows: pa.RecordBatch) -> pa.Array:
+    if column.name not in rows.schema.names:
+        raise ValueError(f'it needs the column "{column.name}", which the data lacks')
+    if rows[column.name].type == ARROW_TYPES[column.type] != pa.string():
+        return rows[column.name]
+    spelling = Spelling(column.decimal or ".", column.day_first)
+    values, is_bad, _ = convert_column(rows[column.name], column, layout, spelling)
+    if is_bad.true_count > len(rows) / 2:
+        raise ValueError(f'it needs "{column.name}" to be a {column.type}, which it no longer is')
+    return values

@@ -1,0 +1,115 @@
+"""Kept beside the verdict: the report's charts and pictures, and a sample."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from headrace_common.base_models import Record
+from pipeline.data.tables.values.cells import as_text
+from pipeline.evaluation.gate.mistakes import POSITION, SHARD, Mistake, labels_of, predictions_of
+from pipeline.evaluation.gate.slices import OVERALL
+from pipeline.evaluation.gate.tally import CANDIDATE, Tally
+from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
+from trainer_module.metrics.charts import Chart
+from trainer_module.tasks.registry import BUILT_IN
+
+if TYPE_CHECKING:
+    from trainer_module.task import Task
+
+EXHIBITS_FILE = "exhibits.json"
+_VALUES_SHOWN = 8
+_PAIRS_SHOWN = 10
+
+
+class WorstRow(Record):
+    shard: str
+    position: int
+    name: str
+    """Of an image. A row of a table is looked up by its shard and position."""
+    label: str
+    prediction: str
+    loss: float
+    values: str
+    picture: str | None
+
+
+class Exhibits(Record):
+    charts: list[Chart] = []
+    pictures: dict[str, list[str]] = {}
+    """Under each title, files beside this one."""
+    worst: list[WorstRow] = []
+    confused: list[tuple[str, str, float, float]] = []
+    """A true class, what it was taken for, how often, and as what share of that class."""
+    bias: float | None = None
+
+
+def write_exhibits(folder: Path, tally: Tally, task: "Task", time: str | None) -> None:
+    assert tally.sample, "The test split is never empty."
+    tally.sample.write(folder / SAMPLE_FOLDER)
+    drawn = task.images(tally.sample.rows, tally.sample.outputs)
+    pictures = {
+        title: [_saved(pixels, folder, f"{group}-{index}") for index, pixels in enumerate(some)]
+        for group, (title, some) in enumerate(drawn.items())
+    }
+    scorecard, totals, mistakes = (
+        task.scorecard(),
+        tally.sums[CANDIDATE, OVERALL].total(),
+        tally.mistakes,
+    )
+    charts = scorecard.charts(totals)
+    if time and mistakes.bias is not None:
+        charts += mistakes.bias_over(task.dataset.column(time))
+    Exhibits(
+        charts=charts,
+        pictures=pictures,
+        worst=[_described(found, task, folder, n) for n, found in enumerate(mistakes.worst)],
+        confused=_most_confused(scorecard.confusion(totals), task.dataset.label.classes),
+        bias=mistakes.bias,
+    ).write(folder / EXHIBITS_FILE)
+
+
+def _described(mistake: Mistake, task: "Task", folder: Path, number: int) -> WorstRow:
+    row, dataset = mistake.row, task.dataset
+    # A user's `images` may count on having several rows.
+    pictures = task.images(row, mistake.outputs) if task.settings.type in BUILT_IN else {}
+    drawn = [pixels for some in pictures.values() for pixels in some]
+    features = [column.name for column in dataset.features() if column.is_plain]
+    names = [] if features else [name for name in ("file", "place") if name in row.schema.names]
+    return WorstRow(
+        shard=row[SHARD][0].as_py(),
+        position=row[POSITION][0].as_py(),
+        name=" ".join(_text(row[name]) for name in names).strip(),
+        label=_text(labels_of(row, dataset)),
+        prediction=_text(predictions_of(row, mistake.outputs, dataset)),
+        loss=mistake.loss,
+        values=", ".join(f"{name}={_text(row[name])}" for name in features[:_VALUES_SHOWN]),
+        picture=_saved(drawn[0], folder, f"worst-{number}") if drawn else None,
+    )
+
+
+def _text(cell: pa.Array) -> str:
+    if pa.types.is_floating(cell.type) and not cell.null_count:
+        return (
+            f"{cell[0].as_py():,.6g}" if abs(cell[0].as_py()) < 1e6 else f"{cell[0].as_py():,.0f}"
+        )
+    return (as_text(cell)[0].as_py() or "")[:200]
+
+
+def _most_confused(counts: Any, classes: Sequence[str]) -> list[tuple[str, str, float, float]]:
+    if counts is None or len(classes) < 3:  # The matrix of two classes says it all.
+        return []
+    cells, totals = counts.tocoo(), counts.sum(axis=1)
+    pairs = zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True)
+    wrong = [(classes[a], classes[b], n, n / totals[a]) for a, b, n in pairs if a != b and n > 0]
+    return sorted(wrong, key=lambda pair: -pair[2])[:_PAIRS_SHOWN]
+
+
+def _saved(pixels: np.ndarray, folder: Path, stem: str) -> str:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    name = f"{SAMPLE_FOLDER}/{stem}.jpg"
+    image.convert("RGB").save(folder / name, quality=90, subsampling=0)
+    return name

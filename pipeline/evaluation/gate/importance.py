@@ -1,0 +1,58 @@
+"""What a model loses without each of its raw columns."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.workspace.records.reference import Importance, Reference
+from trainer_module.data.dataset import joined
+from trainer_module.metrics.base import Outputs, Scorecard
+
+_FEWEST_ROWS, _MOST_ROWS = 300, 5_000
+_COLUMNS_A_CALL = 8
+
+
+def summary_of(outputs: Outputs) -> np.ndarray | None:
+    """One number for each row, whose distribution stands for that of the predictions."""
+    if (chances := outputs.get("probabilities")) is not None:
+        return chances[:, 1] if chances.shape[1] == 2 else chances.max(axis=1)
+    predicted = outputs["prediction"]
+    return predicted if predicted.ndim == 1 and predicted.dtype.kind == "f" else None
+
+
+def importances(
+    predict: Callable[[pa.RecordBatch], Outputs],
+    rows: pa.RecordBatch,
+    columns: Sequence[str],
+    scorecard: Scorecard,
+    metric: str,
+    most_predictions: int,
+) -> Reference:
+    """Each column is shuffled among some of the rows, which keeps its values and cuts its ties."""
+    random = np.random.default_rng(0)
+    count = int(np.clip(most_predictions // max(len(columns), 1), _FEWEST_ROWS, _MOST_ROWS))
+    rows = rows.take(random.permutation(len(rows))[:count])
+
+    def scored(outputs: Outputs) -> tuple[float, float]:
+        score = scorecard.value(metric, scorecard.terms(rows, outputs).merged().total())
+        return score, float(np.nanmean(scorecard.row_losses(rows, outputs)))
+
+    (score, loss), found, size = scored(predict(rows)), [], len(rows)
+    for start in range(0, len(columns), _COLUMNS_A_CALL):
+        names = columns[start : start + _COLUMNS_A_CALL]
+        outputs = predict(joined([_shuffled(rows, name, random) for name in names]))
+        for index, name in enumerate(names):
+            other, other_loss = scored({n: v[index * size :][:size] for n, v in outputs.items()})
+            lost = np.nan_to_num([scorecard.gain(metric, score, other), other_loss - loss]).tolist()
+            found.append(Importance(column=name, importance=lost[0], loss=lost[1]))
+    found.sort(key=lambda own: (-own.importance, -own.loss))
+    return Reference(
+        metric=metric, score=score if math.isfinite(score) else None, rows=size, columns=found
+    )
+
+
+def _shuffled(rows: pa.RecordBatch, name: str, random: np.random.Generator) -> pa.RecordBatch:
+    values = rows[name].take(random.permutation(len(rows)))
+    return rows.set_column(rows.schema.get_field_index(name), name, values)

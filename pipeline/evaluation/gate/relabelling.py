@@ -1,0 +1,55 @@
+"""Notices labels that changed meaning. Against those, any candidate beats the live model."""
+
+import numpy as np
+
+from headrace_common.errors import listing
+from pipeline.evaluation.gate.comparison import compare
+from pipeline.evaluation.gate.slices import OVERALL
+from pipeline.evaluation.gate.tally import LIVE, PAIRED, Tally
+from pipeline.workspace.records.layout import Layout
+from trainer_module.data.dataset import Label
+from trainer_module.metrics.base import Scorecard
+
+_ADVICE = "if that is meant, tell the model's callers and use `headrace promote`"
+_INVERTED_AUC = 0.35
+_MOST_OF_A_CLASS = 2 / 3
+_FEWEST_ROWS = 5
+
+
+def remapped_labels(before: Layout, learned: Label, now: Layout, label: Label) -> str | None:
+    """What the config reads differently than when the live model learned its classes."""
+    if before.media.cuts != now.media.cuts and before.media.cuts and now.media.cuts:
+        return f"the labels changed meaning, because data.cuts did; {_ADVICE}"
+    changes = []
+    for written in {**before.label_map, **now.label_map}:
+        old, new = (layout.label_map.get(written, written) for layout in (before, now))
+        if label.classes:
+            is_used = bool(learned.class_counts.get(old)) and new in label.class_counts
+        else:
+            is_used = written in before.label_map and written in now.label_map
+        if is_used and old != new:
+            changes.append(f'"{written}" as "{new}", not "{old}"')
+    if changes:
+        return f"the labels changed meaning: data.label_map now reads {listing(changes)}; {_ADVICE}"
+    return None
+
+
+def swapped_labels(tally: Tally, scorecard: Scorecard, risk: float) -> str | None:
+    """Where the data itself changed, the live model is not just wrong, but reliably so."""
+    totals = tally.sums[LIVE, OVERALL].total()
+    evidence = None
+    if "auc" in scorecard.names:
+        found = compare(tally, LIVE, PAIRED, OVERALL, scorecard, "auc")
+        if found.score + found.margin(risk) < _INVERTED_AUC:
+            evidence = f"the live model ranks them backwards, with auc {found.score:.4g}"
+    elif (counts := scorecard.confusion(totals)) is not None and (by := scorecard.by_class(totals)):
+        cells = counts.tocoo()
+        larger = np.maximum(counts.sum(axis=1)[cells.row], counts.sum(axis=0)[cells.col])
+        is_moved = (cells.row != cells.col) & (cells.data > _MOST_OF_A_CLASS * larger)
+        is_moved &= cells.data >= _FEWEST_ROWS
+        pairs = zip(cells.row[is_moved], cells.col[is_moved], strict=True)
+        moves = [f'"{by.classes[true]}" for "{by.classes[said]}"' for true, said in pairs]
+        # One class that is taken for another is a weakness; it takes two to swap.
+        if len(moves) > 1:
+            evidence = f"the live model reliably takes {listing(moves)}"
+    return evidence and f"the labels seem to have changed meaning: {evidence}; {_ADVICE}"

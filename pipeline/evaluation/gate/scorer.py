@@ -1,0 +1,118 @@
+"""Scores one batch of test rows with the candidate, the constant predictor and the live model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from headrace_common.errors import ConfigError
+from pipeline.evaluation.gate.baseline import Baseline
+from pipeline.evaluation.gate.constants import Answer, constant_outputs
+from pipeline.evaluation.gate.importance import importances, summary_of
+from pipeline.evaluation.gate.mistakes import POSITION, SHARD, Mistakes
+from pipeline.evaluation.gate.outside import outside_outputs
+from pipeline.evaluation.gate.resampling import Resampling
+from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
+from pipeline.evaluation.gate.tally import Tally
+from pipeline.workspace.config.gate import Gate
+from pipeline.workspace.records.evaluated_rows import EvaluatedRows
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.reference import Reference
+from trainer_module.data.dataset import SOURCE
+from trainer_module.export.served import ServedModel, cause_of
+from trainer_module.metrics.base import Outputs
+from trainer_module.task import Task
+
+_MOST_EXPLAINED_COLUMNS = 100
+_PREDICTIONS_FOR_IMPORTANCE = 16_000
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a worker needs to know besides the models."""
+
+    gate: Gate
+    layout: Layout
+    resampling: Resampling
+    time: str | None
+    first_shard: str
+    constants: Sequence[Answer] = ()
+
+
+class Scorer:
+    def __init__(
+        self,
+        task: Task,
+        candidate: Path,
+        live: Baseline | None,
+        rivals: Mapping[str, Baseline],
+        plan: Scoring,
+    ) -> None:
+        self._task, self._plan, self._live, self._rivals = task, plan, live, rivals
+        self._candidate, self._scorecard = ServedModel.at(candidate), task.scorecard()
+        by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
+        slices = [*plan.gate.slices, *by_source]
+        self._tallier = Tallier(task.dataset, self._scorecard, slices, plan.resampling)
+
+    def tally(self, located: pa.RecordBatch) -> Tally:
+        rows = sliced = located.drop_columns([SHARD, POSITION])
+        outputs = self._candidate.predict(rows)
+        live, failure = self._scored_by(self._live, rows) if self._live else (None, None)
+        for name, values in self._task.derived_columns(rows).items():
+            sliced = sliced.append_column(name, values)
+        constant = self._task.constant_outputs(rows)
+        others = constant_outputs(self._plan.constants, constant, outputs) if constant else []
+        tally = self._tallier.tally(sliced, outputs, constant, live, others)
+        for name, rival in self._rivals.items():
+            theirs, their_failure = self._scored_by(rival, rows)
+            tally.rivals[name] = self._tallier.tally(sliced, outputs, None, theirs)
+            tally.rivals[name].live_failure = their_failure
+        tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
+        losses = self._scorecard.row_losses(rows, outputs)
+        tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._plan.time)
+        if self._plan.gate.baseline:
+            tally.outside = self._against_outside(sliced, outputs, self._plan.gate.baseline)
+        if (located[SHARD][0].as_py(), located[POSITION][0].as_py()) == (self._plan.first_shard, 0):
+            tally.reference = self._reference(rows, outputs)
+        return tally
+
+    def _scored_by(
+        self, model: Baseline, rows: pa.RecordBatch
+    ) -> tuple[LiveOutputs | None, str | None]:
+        """Its outputs, or why it has none."""
+        try:
+            return LiveOutputs(*model.score(rows, self._task), model.label), None
+        except (ValueError, KeyError, OSError, tf.errors.OpError, ConfigError) as error:
+            cause = cause_of(error.message) if isinstance(error, tf.errors.OpError) else str(error)
+            return None, (cause.strip() or repr(error)).splitlines()[0].rstrip(".")
+
+    def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
+        label, positive = self._task.dataset.label, getattr(self._task, "positive", None)
+        is_given, theirs, has_scores = outside_outputs(
+            rows[column], self._plan.layout, label, positive
+        )
+        tally = self._tallier.tally(rows, outputs, None, LiveOutputs(is_given, theirs, label))
+        tally.has_scores = has_scores
+        return tally
+
+    def _reference(self, rows: pa.RecordBatch, outputs: Outputs) -> Reference:
+        features, found = self._task.dataset.features(), Reference()
+        if all(column.is_plain for column in features) and len(features) <= _MOST_EXPLAINED_COLUMNS:
+            names, metric = (
+                [c.name for c in features],
+                self._plan.gate.metric or self._scorecard.names[0],
+            )
+            found = importances(
+                self._candidate.predict,
+                rows,
+                names,
+                self._scorecard,
+                metric,
+                _PREDICTIONS_FOR_IMPORTANCE,
+            )
+        values = summary_of(outputs)
+        percentiles = [] if values is None else np.percentile(values, range(101)).tolist()
+        return found.model_copy(update={"predictions": percentiles})

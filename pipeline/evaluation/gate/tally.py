@@ -1,0 +1,122 @@
+"""Metric sums for each model, slice and bucket of rows.
+
+One pass over the data gives every score, and leaving out one bucket at a time gives its interval.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.evaluation.gate.mistakes import Mistakes
+from pipeline.evaluation.gate.slices import OVERALL, SliceKey, slicings
+from pipeline.workspace.config.gate import Slicing
+from pipeline.workspace.records.evaluated_rows import EvaluatedRows
+from pipeline.workspace.records.reference import Reference
+from trainer_module.data.dataset import ROW_KEY
+from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.sums import Sums
+
+BUCKETS = 64
+
+CANDIDATE, CONSTANT, LIVE = "candidate", "constant", "live"
+PAIRED = "candidate beside live"
+"""The candidate on the rows that the live model is scored on, choosing among the same classes."""
+SERVED = "candidate as served"
+"""The candidate on those rows too, but free to choose its new classes."""
+
+
+@dataclass
+class Tally:
+    sums: dict[tuple[str, SliceKey], Sums] = field(default_factory=dict)
+    """Each has a row for each bucket."""
+    counts: Counter[tuple[str, SliceKey]] = field(default_factory=Counter)
+    live_failure: str | None = None
+    has_time_blocks: bool = False
+    """Whether the buckets are stretches of time."""
+    seen_rows: int = 0
+    """The rows that the live model was trained on."""
+    new_classes: list[str] = field(default_factory=list)
+    """Those that the live model never learned."""
+    not_finite: int = 0
+    """The rows for which the candidate returned NaN or infinity."""
+    sample: EvaluatedRows | None = None
+    mistakes: Mistakes = field(default_factory=Mistakes)
+    reference: Reference | None = None
+    outside: "Tally | None" = None
+    """The same rows, with `gate.baseline` in the live model's place."""
+    has_scores: bool = False
+    """Of such a tally: whether that column has more than classes."""
+    rivals: dict[str, "Tally"] = field(default_factory=dict)
+    """The same rows again, for each other model that takes the live one's place."""
+    extremes: tuple[float, ...] = ()
+    """The least and the greatest predicted number, in standard deviations of the label."""
+
+    def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
+        buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)
+        for keys, positions in slicings(rows, slices):
+            by_cell = terms.grouped(positions * BUCKETS + buckets, len(keys) * BUCKETS)
+            for index, count in enumerate(np.bincount(positions).tolist()):
+                self._add_sums(
+                    (model, keys[index]), by_cell[index * BUCKETS : (index + 1) * BUCKETS]
+                )
+                self.counts[model, keys[index]] += count
+
+    @property
+    def is_compared(self) -> bool:
+        return not self.live_failure and self.rows(LIVE, OVERALL) > 0
+
+    @property
+    def served(self) -> str:
+        """The model that stands for the candidate's served outputs, beside the live model's."""
+        return SERVED if self.rows(SERVED, OVERALL) else PAIRED
+
+    @property
+    def constants(self) -> list[str]:
+        """The models that give every row the same answer. The task's own comes first."""
+        return sorted(model for model, _ in self.sums if model.startswith(CONSTANT))
+
+    def slices(self) -> list[SliceKey]:
+        return sorted(key for model, key in self.sums if model == CANDIDATE)
+
+    def rows(self, model: str, key: SliceKey) -> int:
+        return self.counts[model, key]
+
+    def scores(self, model: str, key: SliceKey, scorecard: Scorecard) -> dict[str, float]:
+        return scorecard.values(self.sums[model, key].total())
+
+    def leaving_one_out(
+        self, model: str, key: SliceKey, scorecard: Scorecard, metric: str
+    ) -> Iterator[float]:
+        """The score without each bucket that has rows."""
+        return (scorecard.value(metric, rest) for rest in self.sums[model, key].leaving_one_out())
+
+    def _add_sums(self, key: tuple[str, SliceKey], sums: Sums) -> None:
+        self.sums[key] = self.sums[key] + sums if key in self.sums else sums
+
+    @classmethod
+    def merged(cls, tallies: Iterable["Tally"]) -> "Tally":
+        total = cls()
+        for tally in tallies:
+            total.live_failure = total.live_failure or tally.live_failure
+            total.has_time_blocks |= tally.has_time_blocks
+            total.seen_rows += tally.seen_rows
+            total.new_classes = total.new_classes or tally.new_classes
+            total.not_finite += tally.not_finite
+            samples = filter(None, [total.sample, tally.sample])
+            total.sample = min(samples, key=lambda sample: sample.rank, default=None)
+            total.reference = total.reference or tally.reference
+            total.has_scores |= tally.has_scores
+            if tally.outside:
+                total.outside = cls.merged(filter(None, [total.outside, tally.outside]))
+            for name, own in tally.rivals.items():
+                total.rivals[name] = cls.merged(filter(None, [total.rivals.get(name), own]))
+            if ends := (*total.extremes, *tally.extremes):
+                total.extremes = min(ends), max(ends)
+            total.mistakes.add(tally.mistakes)
+            total.counts += tally.counts
+            for key, sums in tally.sums.items():
+                total._add_sums(key, sums)
+        return total

@@ -1,0 +1,75 @@
+"""Whether the real metric has fallen below the gate's, by more than chance and seasons explain."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.evaluation.gate.comparison import standard_error
+from trainer_module.metrics.base import Outputs, Scorecard
+
+FEWEST_LABELS = 100
+_BLOCKS = 64
+_STANDARD_ERRORS = 2.7  # A check runs every day, so each must be surer than a single test.
+_TOLERANCES_OF_AN_ERROR = 10
+
+
+@dataclass(frozen=True)
+class Fall:
+    score: float
+    margin: float
+    rows: int
+    first_row: int
+    """Where the losses are most likely to have risen."""
+
+
+@dataclass(frozen=True)
+class MetricWatch:
+    scorecard: Scorecard
+    metric: str
+    expected: Mapping[str, float | None]
+    test_rows: int
+    tolerance: float
+    window: int
+
+    def fall(self, rows: pa.RecordBatch, outputs: Outputs) -> Fall | None:
+        """The latest window shows a sudden fall, and all rows together show a small one."""
+        for start in sorted({max(len(rows) - self.window, 0), 0}, reverse=True):
+            some = {name: values[start:] for name, values in outputs.items()}
+            if len(rows) >= FEWEST_LABELS and (found := self._fall_in(rows[start:], some)):
+                losses = np.nan_to_num(self.scorecard.row_losses(rows, outputs))
+                return Fall(*found, len(rows) - start, change_point(losses))
+        return None
+
+    def _fall_in(self, rows: pa.RecordBatch, outputs: Outputs) -> tuple[float, float] | None:
+        card, count, expected = self.scorecard, len(rows), self.expected.get(self.metric)
+        # Neighbours in time are alike, so they are left out together.
+        sums = card.terms(rows, outputs).grouped(np.arange(count) * _BLOCKS // count, _BLOCKS)
+        scores = card.values(sums.total())
+        if expected is None or math.isnan(score := scores[self.metric]):
+            return None
+        error = standard_error(
+            np.array([card.value(self.metric, r) for r in sums.leaving_one_out()])
+        )
+        # The gate's own score is as unsure as its number of rows makes it.
+        margin = _STANDARD_ERRORS * error * math.sqrt(1 + count / self.test_rows)
+        tolerance = self.tolerance
+        if self.metric in card.relative:
+            tolerance *= _TOLERANCES_OF_AN_ERROR * abs(expected)
+        # In a busy season, errors grow with the label, and the share that is explained holds.
+        is_seasonal = scores.get("r2", -math.inf) >= (self.expected.get("r2") or 0) - self.tolerance
+        has_fallen = (
+            -card.gain(self.metric, score, expected) > max(tolerance, margin) and not is_seasonal
+        )
+        return (score, 2 * error) if has_fallen else None
+
+
+def change_point(values: np.ndarray) -> int:
+    """Where the mean rises, or 0 if it was as high from the start."""
+    count, centred = len(values), values - values.mean()
+    places = np.arange(1, count)
+    evidence = -centred.cumsum()[:-1] / np.sqrt(places * (count - places) / count)
+    is_clear = count > 1 and evidence.max() > 4 * centred.std() > 0
+    return int(evidence.argmax()) + 1 if is_clear else 0

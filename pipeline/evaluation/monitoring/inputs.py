@@ -1,0 +1,102 @@
+"""Holds the latest served inputs and predictions against what the version was trained on."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace_common.durations import as_times
+from pipeline.data.validation import drift
+from pipeline.data.validation.masks import unmask
+from pipeline.data.validation.schemas import read_schema
+from pipeline.data.validation.statistics import Statistics, statistics_of
+from pipeline.evaluation.gate.importance import summary_of
+from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, change_point
+from pipeline.evaluation.monitoring.served import Served
+from pipeline.registry.known_categories import KnownCategories
+from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.serving.input_check import InputCheck
+from pipeline.workspace.records.monitoring import Alert
+from pipeline.workspace.records.prediction_log import LABEL, TIME, inputs_in, outputs_in
+from trainer_module.metrics.charts import Chart
+
+_DRIFT = 0.1
+_MOST_PICTURES = 12
+
+
+@dataclass
+class InputFindings:
+    alerts: list[Alert] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    pictures: list[Chart] = field(default_factory=list)
+
+
+def check_inputs(
+    live: Version, served: Served, test_rows: int, harm: float, is_metric_fine: bool
+) -> InputFindings:
+    """A broken column is an alert if the model loses `harm` without it, until labels clear it."""
+    found, kept = InputFindings(), served.latest
+    if kept is None:
+        return found
+    logged = kept[max(len(kept) - served.window, 0) :]
+    inputs, train = inputs_in(logged), Statistics.read(live.folder / STATISTICS_FILE)
+    columns = [c for c in served.layout.columns if c.role == "feature" and c.name in inputs]
+    rows = pa.record_batch({column.name: inputs[column.name] for column in columns})
+    known = KnownCategories.of(live)
+    layout = served.layout.model_copy(update={"columns": columns})
+    check = InputCheck(layout, train, read_schema(live.folder / SCHEMA_FILE), known)
+    check.add(rows)
+    importance = {own.column: own.importance for own in live.reference.columns}
+    is_cleared = is_metric_fine and len(logged) - logged[LABEL].null_count >= max(
+        len(logged) / 2, FEWEST_LABELS
+    )
+    for name, problem in check.problems():
+        message = f'The column "{name}" {problem}'
+        if is_cleared or importance.get(name, harm) < harm:
+            found.notes.append(f"{message} It does the model little harm.")
+        else:
+            first = change_point(_oddness(inputs_in(kept)[name], name, train, known))
+            found.alerts.append(
+                Alert(kind="input", message=message, column=name, since=kept[TIME][first].as_py())
+            )
+
+    now = statistics_of(rows)
+    unmask(train, None, [now])
+    if moved := [d for d in drift.drifts(columns, train, now) if d.exceeds(_DRIFT)]:
+        found.notes.append(drift.describe(moved, "", live.number))
+        largest = sorted(moved, key=lambda own: -own.distance)[:_MOST_PICTURES]
+        found.pictures += [drift.then_and_now(own.column, train, now) for own in largest]
+    _check_predictions(live, served, logged, test_rows, found)
+    return found
+
+
+def _check_predictions(
+    live: Version, served: Served, logged: pa.RecordBatch, test_rows: int, found: InputFindings
+) -> None:
+    before, count, source = live.reference.predictions, test_rows, "the test split's"
+    if live.is_refitted:
+        # The test split was predicted by the judged model, and the served one has learned it.
+        assert served.earliest is not None
+        earlier = served.earliest.filter(pc.less(served.earliest[TIME], logged[TIME][0]))
+        before, count, source = _percentiles(earlier), len(earlier), "this version's first ones"
+    if before and (after := _percentiles(logged)):
+        chance = 2 * math.sqrt(1 / count + 1 / len(logged))
+        if (gap := drift.largest_gap(before, after)) > _DRIFT + chance:
+            found.notes.append(f"The predictions show drift from {source}: distance {gap:.2f}.")
+            found.pictures.append(drift.quantile_chart("prediction", before, after))
+
+
+def _percentiles(logged: pa.RecordBatch) -> list[float]:
+    """Of the predictions. Empty if they are too few, or no numbers."""
+    values = summary_of(outputs_in(logged)) if len(logged) >= FEWEST_LABELS else None
+    return [] if values is None else np.percentile(values, range(101)).tolist()
+
+
+def _oddness(cells: pa.Array, name: str, train: Statistics, known: KnownCategories) -> np.ndarray:
+    """1 for each value that is missing, or unlike all that training had."""
+    if cells.type == pa.string():
+        return 1.0 - known.are_known(name, cells)
+    values, seen = as_times(cells), train.columns[name].num_stats
+    return 1.0 - ((values >= seen.min) & (values <= seen.max))

@@ -1,0 +1,101 @@
+"""Gives each label to the one logged prediction that it belongs to."""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from headrace_common.errors import DataError, counted
+from pipeline.evaluation.monitoring.labels import Labels
+from pipeline.evaluation.monitoring.retries import TRAITS, are_same_rows, traits_of
+from pipeline.workspace.config.monitor import Monitor
+from pipeline.workspace.records.monitoring import LabelCounts
+from pipeline.workspace.records.prediction_log import ID, TIME
+
+_MOST_AMBIGUOUS = 0.05
+"""The share of the matched labels that may be left out before the metrics are in doubt."""
+
+
+class Join:
+    """It reads the whole log once to choose each label's prediction, and keeps only its time.
+
+    A label belongs to the first of the predictions for one row. Where its id was predicted for
+    different rows, `monitor.rescored` chooses. Without that, the label is ambiguous.
+    """
+
+    def __init__(
+        self,
+        labels: Labels,
+        log: Iterable[pa.RecordBatch],
+        features: Collection[str],
+        settings: Monitor,
+    ) -> None:
+        """`features` are the inputs that all versions in the log take."""
+        self._labels, self._features, self._settings = labels, features, settings
+        count = len(labels.values)
+        self._is_matched, self._is_ambiguous = np.zeros(count, bool), np.zeros(count, bool)
+        self._traits, self._example = np.zeros(count, TRAITS), ""
+        self._times = np.full(count, np.iinfo(np.int64).max)
+        for rows in log if count else ():
+            self._survey(rows)
+        self._is_due = self._is_matched & ~self._is_ambiguous
+        if self._is_ambiguous.sum() > _MOST_AMBIGUOUS * self._is_matched.sum():
+            raise DataError("\n".join(self._ambiguity()))
+
+    def labels_for(self, rows: pa.RecordBatch) -> pa.Array:
+        """Null for a row that has no label. Each label is handed out only once."""
+        positions, places = self._labels.find(rows[ID])
+        is_chosen = self._is_due[places] & (self._ranks(rows)[positions] == self._times[places])
+        step = -1 if self._settings.rescored == "last" else 1  # Rows of one call share its time.
+        positions, places = positions[is_chosen][::step], places[is_chosen][::step]
+        places, first = np.unique(places, return_index=True)
+        self._is_due[places] = False
+        taken = np.full(len(rows), -1)
+        taken[positions[first]] = places
+        return self._labels.values.take(pa.array(taken, mask=taken < 0))
+
+    def counts(self, late: int) -> LabelCounts:
+        return LabelCounts(
+            given=self._labels.given,
+            repeated=self._labels.given - len(self._labels.values),
+            unmatched=int((~self._is_matched).sum()),
+            unreadable=self._labels.unreadable,
+            late=late,
+        )
+
+    def notes(self) -> list[str]:
+        if not self._is_ambiguous.any():
+            return []
+        problem, *remedies = self._ambiguity()
+        return [" ".join([problem, "They are left out.", *remedies])]
+
+    def _survey(self, rows: pa.RecordBatch) -> None:
+        positions, places = self._labels.find(rows[ID])
+        if not len(places):
+            return
+        np.minimum.at(self._times, places, self._ranks(rows)[positions])
+        if not self._settings.rescored:
+            traits = traits_of(rows.take(positions), self._features)
+            is_new = ~self._is_matched[places]
+            self._traits[places[is_new]] = traits[is_new]
+            differs = ~are_same_rows(traits, self._traits[places])
+            self._is_ambiguous[places[differs]] = True
+            if differs.any() and not self._example:
+                self._example = rows[ID][positions[differs.argmax()]].as_py()[:60]
+        self._is_matched[places] = True
+
+    def _ranks(self, rows: pa.RecordBatch) -> np.ndarray:
+        """The times, with a sign that makes the chosen one the least."""
+        times = rows[TIME].cast(pa.int64()).to_numpy()
+        return -times if self._settings.rescored == "last" else times
+
+    def _ambiguity(self) -> list[str]:
+        names = ", ".join(self._settings.id or ())
+        return [
+            f"{counted(int(self._is_ambiguous.sum()), 'label')} of {self._is_matched.sum():,} "
+            f'could belong to more than one prediction: an id such as "{self._example}" was '
+            "predicted several times, with different inputs.",
+            "If each prediction has its own outcome, add the column that tells them apart to the "
+            f"inputs, the labels and monitor.id, as in [{names}, month].",
+            "If an id has only one outcome, set monitor.rescored to first or last.",
+        ]

@@ -1,0 +1,62 @@
+"""Labels that arrive later, ready to be looked up by id."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.util import hash_array
+
+from headrace_common.errors import DataError, suggestion
+from pipeline.data.row_ids import ROUNDED, are_rounded, in_one_spelling, row_ids
+from pipeline.data.tables.formats.raw import TableFile
+from pipeline.data.tables.reader import read
+from pipeline.workspace.records.category_spelling import respelled
+from pipeline.workspace.records.layout import Layout
+from trainer_module.data.dataset import ARROW_TYPES
+
+
+def id_keys(ids: pa.Array) -> np.ndarray:
+    """A 64-bit hash of each id. A log may hold ids as their callers spelled them."""
+    texts = in_one_spelling(ids.fill_null(""))
+    return hash_array(texts.to_numpy(zero_copy_only=False), categorize=False)
+
+
+class Labels:
+    """It holds a hash of each id, and its label. Of several labels for one id, the last holds."""
+
+    def __init__(
+        self, files: Sequence[TableFile], id_columns: Sequence[str], layout: Layout
+    ) -> None:
+        label = layout.label
+        only = layout.model_copy(update={"columns": [label]})
+        spellings = {name: own for name, own in layout.spellings.items() if name == label.name}
+        keys, values = [np.zeros(0, np.uint64)], [pa.array([], ARROW_TYPES[label.type])]
+        self.unreadable = 0
+        for file in (file for file in files if file.names):
+            for name in (name for name in (*id_columns, label.name) if name not in file.names):
+                raise DataError(
+                    f'{file.path} has no column "{name}". {suggestion(name, file.names)}'
+                )
+            for chunk in read(file, only):
+                for name in (n for n in id_columns if are_rounded(chunk.raw[n]).true_count):
+                    raise DataError(f'The column "{name}" of the labels {ROUNDED}')
+                ids = row_ids({name: chunk.raw[name] for name in id_columns})
+                own = respelled(chunk.rows, spellings)[0]
+                is_whole = pc.and_(ids.is_valid(), own.is_valid())
+                keys.append(id_keys(ids.filter(is_whole)))
+                values.append(own.filter(is_whole))
+                self.unreadable += len(chunk.bad_rows)
+        given = np.concatenate(keys)
+        self._keys, last = np.unique(given[::-1], return_index=True)
+        self.values = pa.concat_arrays(values).take(len(given) - 1 - last)
+        self.given = len(given)
+
+    def find(self, ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the positions of the ids that have a label, and its place in `values`."""
+        if not len(self._keys):
+            return np.zeros(0, int), np.zeros(0, int)
+        keys = id_keys(ids)
+        places = np.searchsorted(self._keys, keys) % len(self._keys)
+        positions = np.flatnonzero(self._keys[places] == keys)
+        return positions, places[positions]

@@ -1,0 +1,112 @@
+"""Reads the logs of all versions that predict the live one's label, with their labels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from headrace_common.errors import counted
+from pipeline.evaluation.monitoring.join import Join
+from pipeline.evaluation.monitoring.labels import Labels
+from pipeline.evaluation.monitoring.served import Served
+from pipeline.registry.logged_version import LoggedVersion, as_logged
+from pipeline.registry.versions import Registry, Version
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.prediction_log import (
+    inputs_in,
+    logged_files,
+    logged_rows,
+    outputs_in,
+)
+from pipeline.workspace.records.root import Root
+from trainer_module.metrics.base import Scorecard
+from trainer_module.tasks.registry import create_task
+from trainer_module.tasks.tabular.settings import TabularSettings
+
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class LogReading:
+    by_version: dict[int, Served]
+    """It has the live version even if that has no log."""
+    join: Join
+    notes: list[str]
+
+
+def read_logs(
+    config: Config, live: Version, labels: Labels, checked: datetime | None
+) -> LogReading:
+    """`checked` is the time of the last check."""
+    assert config.monitor
+    folder, damaged, notes = Root.of(config).predictions, dict[Path, str](), []
+    files, versions = logged_files(folder), {v.number: v for v in Registry.of(config).versions()}
+
+    def rows_of(number: int) -> Iterator[pa.RecordBatch]:
+        return logged_rows(files.get(number, []), damaged.setdefault)
+
+    ours, found = as_logged(live), {}
+    assert ours
+    for number in sorted({*files, live.number}):
+        own = as_logged(versions[number]) if number in versions else None
+        own = own or LoggedVersion.beside_log(folder, number)
+        if not own and (rows := next(rows_of(number), None)):
+            # An earlier release has collected the version, or a person has deleted it.
+            own = _described_as(ours, rows, config)
+            if not own:
+                notes.append(
+                    f"The log of version {number} is skipped: the version is gone, and its "
+                    "outputs are unlike the live one's."
+                )
+        label = ours.layout.label
+        if own and (own.layout.label.name, own.layout.label.type) == (label.name, label.type):
+            scorecard = _scorecard(own, config)
+            metric = config.gate.metric if config.gate.metric in scorecard.names else None
+            window = config.monitor.window if number == live.number else 0
+            found[number] = Served(
+                number, own.layout, scorecard, metric or scorecard.names[0], window
+            )
+
+    shared = set.intersection(*(set(served.features) for served in found.values()))
+    join = Join(labels, (rows for n in found for rows in rows_of(n)), shared, config.monitor)
+    for number, served in found.items():
+        for rows in rows_of(number):
+            served.add(rows, join.labels_for(rows), config.gate.slices, checked)
+    return LogReading(found, join, [*_notes_on(damaged), *notes, *join.notes()])
+
+
+def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
+    """Without weights, which a served row does not have. A user's task must be imported."""
+    settings = Config.model_validate(version.config).task
+    if isinstance(settings, TabularSettings):
+        return Scorecard(settings.metrics(version.dataset.label))
+    return Scorecard(create_task(config.task, version.dataset).metrics())
+
+
+def _described_as(
+    live: LoggedVersion, rows: pa.RecordBatch, config: Config
+) -> LoggedVersion | None:
+    """The live version's description, if the rows have its classes and the outputs it scores."""
+    label, outputs, inputs = live.dataset.label, outputs_in(rows), inputs_in(rows)
+    width = outputs["probabilities"].shape[1] if "probabilities" in outputs else 0
+    if width != len(label.classes) or (width and {*outputs["prediction"]} - {*label.classes}):
+        return None
+    try:
+        labelled = pa.record_batch(inputs | {label.name: rows["prediction"]})
+        _scorecard(live, config).terms(labelled, outputs)
+    except (KeyError, IndexError, ValueError):
+        return None
+    columns = [c for c in live.layout.columns if c.role != "feature" or c.name in inputs]
+    return live.model_copy(update={"layout": live.layout.model_copy(update={"columns": columns})})
+
+
+def _notes_on(damaged: dict[Path, str]) -> list[str]:
+    notes = [
+        f"Skipped the log file {path}, which cannot be read: {cause}. Restore it or delete it."
+        for path, cause in damaged.items()
+    ]
+    if (more := len(notes) - _MOST_NAMED) > 0:
+        notes[_MOST_NAMED:] = [f"Skipped {counted(more, 'more log file')}."]
+    return notes

@@ -1,0 +1,39 @@
+"""Posts alerts as JSON, with a `text` that chat services show."""
+
+import html
+import re
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from headrace_common.progress import watcher
+from pipeline.workspace.records.monitoring import Monitoring
+
+_MENTION_OR_LINK = re.compile(r"@(?=\w)|\](?=\()")
+
+
+def post_alerts(url: str, name: str, found: Monitoring) -> None:
+    """The URL is a secret, so no message has it."""
+    lines = [
+        f"{name}: {alert.message} Since {alert.since:%Y-%m-%d %H:%M} UTC." for alert in found.alerts
+    ]
+    body = found.model_dump(mode="json", include={"version", "alerts", "metrics", "action"})
+    text = as_chat_text("\n".join(filter(None, [*lines, found.action])))
+    retry = Retry(3, backoff_factor=1, status_forcelist=[429, 502, 503, 504], allowed_methods=None)
+    try:
+        with requests.Session() as session:
+            session.mount(url, HTTPAdapter(max_retries=retry))
+            session.post(
+                url, json={"name": name, "text": text, **body}, timeout=10
+            ).raise_for_status()
+    except requests.RequestException as error:
+        cause = error.response.status_code if error.response is not None else type(error).__name__
+        watcher().noted(f"The webhook did not take the alert: {cause}.")
+
+
+def as_chat_text(text: str) -> str:
+    """An alert quotes callers' values, which must neither notify anyone nor hide a link.
+
+    Slack's markup is escaped as in HTML. A space without width breaks `@all` and `[text](url)`.
+    """
+    return _MENTION_OR_LINK.sub("\\g<0>\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))

@@ -1,1 +1,0 @@
-"""What every kind of data has in common: its files, its survey and its split rules."""

@@ -1,0 +1,55 @@
+"""From a path or a dict, with overrides and tables in memory, to a config."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace_common.locations import portable
+from pipeline.project.api import frames
+from pipeline.workspace.config.document import Document, as_document_value
+from pipeline.workspace.config.loader import LoadedConfig, load_document
+from pipeline.workspace.records.root import Root
+
+Overrides = Mapping[str, Any]
+PathLike = str | os.PathLike[str]
+
+_NOT_YET_KEPT = "frame.parquet"
+
+
+def loaded_from(config: PathLike | Mapping[str, Any], overrides: Overrides) -> LoadedConfig:
+    """Paths in a dict start from the working folder."""
+    if isinstance(config, Mapping):
+        return overridden(Document(""), Path.cwd(), {**config}, overrides)
+    path = Path(os.path.abspath(config))
+    return overridden(Document.read(path), path.parent, overrides)
+
+
+def overridden(document: Document, folder: Path, *layers: Overrides) -> LoadedConfig:
+    """A table in memory is kept in the root, which a first reading of the config finds."""
+
+    def read(frames_folder: Path | None) -> LoadedConfig:
+        changed = copy.deepcopy(document)
+        for key, value in (item for layer in layers for item in layer.items()):
+            dotted = "data.path" if key == "data" and frames.is_frame(value) else str(key)
+            changed.set(dotted, _with_paths(value, frames_folder))
+        loaded = load_document(changed, folder)
+        loaded.require_valid()
+        return loaded
+
+    return read(Root.of(read(None).config).frames)
+
+
+def as_flags(overrides: Overrides) -> list[str]:
+    """As `--set` takes them."""
+    return [f"{key}={json.dumps(as_document_value(value))}" for key, value in overrides.items()]
+
+
+def _with_paths(value: Any, folder: Path | None) -> Any:
+    if frames.is_frame(value):
+        return portable(frames.keep(value, folder)) if folder else _NOT_YET_KEPT
+    if isinstance(value, Mapping):
+        return {key: _with_paths(item, folder) for key, item in value.items()}
+    return value

@@ -1,0 +1,103 @@
+"""What differs between two runs, or between a run and a version."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from headrace_common.base_models import Record
+from pipeline.registry import versions
+from pipeline.registry.versions import Version
+from pipeline.workspace.metadata.runs import Run
+from pipeline.workspace.records.input_files import INPUTS_FILE, read_inputs
+from pipeline.workspace.records.stages import StageRecord, changes
+from pipeline.workspace.storage.mirror import fetch
+
+_SETTINGS = ("data.", "validation.", "task.", "train.", "gate.")
+_CONSEQUENCES = (
+    "the input files",
+    "the examples",
+    "the statistics",
+    "the preprocessing",
+    "the model",
+)
+
+
+class Change(Record):
+    kind: str
+    """setting, file, code or metric."""
+    name: str
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True)
+class Provenance:
+    config: dict[str, Any]
+    stages: dict[str, StageRecord]
+    inputs: Path | None
+    metrics: dict[str, float | None]
+
+    @classmethod
+    def of_run(cls, run: Run) -> Self:
+        examples = run.stages.get("ExampleGen")
+        inputs = (
+            examples.folder / "examples" / INPUTS_FILE if examples and examples.folder else None
+        )
+        records = {name: stage.record for name, stage in run.stages.items() if stage.record}
+        return cls(run.config, records, inputs, run.metrics)
+
+    @classmethod
+    def of_version(cls, version: Version) -> Self:
+        record = version.record
+        assert record
+        return cls(
+            record.config, record.stages, version.folder / versions.INPUTS_FILE, record.metrics
+        )
+
+    def files(self) -> dict[str, str] | None:
+        """None once `gc` has removed the list."""
+        if self.inputs and (fetch(self.inputs) or self.inputs.exists()):
+            return {file.path: file.sha256 for file in read_inputs(self.inputs)}
+        return None
+
+    def code(self, stages: set[str]) -> dict[str, Any]:
+        """Digests of code, versions of libraries, and whatever else is no setting."""
+        return {
+            f"{stage}: {name}": value
+            for stage in self.stages
+            for name, value in self.stages[stage].ingredients.items()
+            if stage in stages
+            and not name.startswith((*_SETTINGS, *_CONSEQUENCES, "the live model"))
+        }
+
+
+def differences(before: Provenance, after: Provenance) -> list[Change]:
+    shared, files = before.stages.keys() & after.stages.keys(), (before.files(), after.files())
+    pairs = {
+        "setting": (dict(_flat(before.config)), dict(_flat(after.config))),
+        "file": (files[0], files[1]) if files[0] and files[1] else ({}, {}),
+        "code": (before.code(shared), after.code(shared)),
+        "metric": (before.metrics, after.metrics) if before.metrics and after.metrics else ({}, {}),
+    }
+    return [
+        Change(kind=kind, name=name, before=old.get(name), after=new.get(name))
+        for kind, (old, new) in pairs.items()
+        for name in changes(old, new)
+    ]
+
+
+def shown(value: Any, kind: str) -> str:
+    if value is None:
+        return "(default)" if kind == "setting" else "(none)"
+    if kind == "metric":
+        return f"{value:.4g}"
+    return str(value) if kind == "setting" else str(value)[:12]
+
+
+def _flat(block: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in block.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,98 @@
+"""The folders that Headrace can prove it wrote: each has a record, which names its files."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace_common import atomic, damage
+from pipeline.registry.trainings.folders import TRAINING_FILE, TRAINING_FILES, Training
+from pipeline.registry.versions import VERSION_FILE, Version
+from pipeline.workspace.records.part_folders import PART_FILE, Sealed
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.stages import STAGE_FILE, StageRecord
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.digests import value_digest
+
+_DIGEST = re.compile("[0-9a-f]{24}")
+
+
+@dataclass(frozen=True)
+class OwnFolder:
+    path: Path
+    record_file: str
+    is_own: Callable[[str], object]
+    """Tells by a relative path whether Headrace wrote that file."""
+
+    def other_files(self) -> list[str]:
+        """Those that someone else has put there, on this machine or in the store."""
+        stored = (file.relative_to(self.path) for file in mirror.remote_files(self.path))
+        names = {name.as_posix() for name in stored if not atomic.is_draft(name)}
+        return sorted(n for n in {*names, *damage.files_under(self.path)} if not self.is_own(n))
+
+    def remove(self, first: str) -> None:
+        """The record goes last, so that the next `gc` can finish after an interruption."""
+        mirror.remove(self.path, first, lambda name: name != self.record_file and self.is_own(name))
+        mirror.remove(self.path, is_own=self.is_own)
+        atomic.remove_folder(self.path)
+
+
+def stage_folder(root: Root, stage: str, record: StageRecord) -> Path:
+    return root.artifacts / stage / value_digest(record.ingredients)
+
+
+def stage_outputs(root: Root) -> Iterator[tuple[OwnFolder, StageRecord]]:
+    """A copy under another name is its maker's, and not Headrace's."""
+    for stage in _stages_in(root.artifacts):
+        for folder in _named_by_digest(root.artifacts / stage, STAGE_FILE):
+            record = damage.read_record(StageRecord, folder / STAGE_FILE)
+            if record and folder == stage_folder(root, stage, record):
+                yield _of_stage(folder, record), record
+
+
+def parts(root: Root) -> Iterator[OwnFolder]:
+    for folder in _named_by_digest(root.parts, PART_FILE):
+        record = damage.read_record(Sealed, folder / PART_FILE)
+        if record and "digests" in record.model_fields_set:
+            yield _with_files(folder, PART_FILE, record.digests)
+
+
+def of_training(training: Training) -> OwnFolder:
+    return OwnFolder(training.folder, TRAINING_FILE, TRAINING_FILES.fullmatch)
+
+
+def of_version(version: Version) -> OwnFolder:
+    assert version.record
+    return _with_files(version.folder, VERSION_FILE.as_posix(), version.record.digests)
+
+
+def _stages_in(artifacts: Path) -> list[str]:
+    """A user's components have folders there too, under any name."""
+    stored = (file.relative_to(artifacts).parts[0] for file in mirror.remote_files(artifacts))
+    return sorted({*stored, *damage.names_in(artifacts)})
+
+
+def _of_stage(folder: Path, record: StageRecord) -> OwnFolder:
+    """An upload that was cut off may have left TensorBoard files, which are named by the time."""
+
+    def is_own(name: str) -> bool:
+        output, _, inner = name.partition("/")
+        is_log = output == "model_run" and TRAINING_FILES.fullmatch(inner)
+        return name == STAGE_FILE or name in record.digests or bool(is_log)
+
+    return OwnFolder(folder, STAGE_FILE, is_own)
+
+
+def _with_files(folder: Path, record_file: str, digests: dict[str, str]) -> OwnFolder:
+    return OwnFolder(folder, record_file, {record_file, *digests}.__contains__)
+
+
+def _named_by_digest(parent: Path, record_file: str) -> list[Path]:
+    """In a mirror, the record stands for its folder."""
+
+    def is_record(file: Path) -> bool:
+        is_in_place = file.name == record_file and file.parents[1] == parent
+        return is_in_place and bool(_DIGEST.fullmatch(file.parent.name))
+
+    mirror.fetch(parent, only=is_record)
+    return [parent / name for name in filter(_DIGEST.fullmatch, damage.names_in(parent))]

@@ -1,0 +1,89 @@
+"""Makes a version of a run's model: its records, its warm-up requests, and a last check."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.data.validation.masks import mask_rare_values, masked_record
+from pipeline.data.validation.schemas import read_schema, schema_text
+from pipeline.data.validation.statistics import Statistics
+from pipeline.registry import versions
+from pipeline.registry.candidates import Candidate
+from pipeline.registry.export_check import verify_export
+from pipeline.registry.receipts import Receipt
+from pipeline.registry.versions import Registry, Version, VersionRecord
+from pipeline.registry.withdrawals import recipe_of, recipes_of, repeated_by
+from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER, read_sample
+from pipeline.workspace.records.input_files import INPUTS_FILE
+from pipeline.workspace.records.reference import REFERENCE_FILE
+from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
+from pipeline.workspace.storage.digests import folder_digests
+from trainer_module.data.dataset import ROW_KEY, Dataset, row_groups
+from trainer_module.export.model_files import EXTRAS
+
+
+def release(
+    registry: Registry,
+    candidate: Candidate,
+    replaces: int,
+    config: dict[str, Any],
+    reason: str,
+    despite_hold: bool = False,
+    **facts: Any,
+) -> Version:
+    """`replaces` is the live version's number, or 0. `facts` are more fields of the record."""
+    examples, evaluation = candidate.examples, candidate.evaluation
+    names = {*candidate.layout.by_name, *Dataset.of_examples(examples).label.classes}
+    stages = {
+        name: masked_record(record, names).model_copy(update={"digests": {}})
+        for name, record in candidate.records.items()
+    }
+    copies = {
+        versions.INPUTS_FILE: examples / INPUTS_FILE,
+        versions.VERDICT_FILE: evaluation / VERDICT_FILE,
+    }
+    statistics, schema = Statistics.read(candidate.statistics), read_schema(candidate.schema)
+    mask_rare_values(statistics, schema, candidate.layout, "schema" in config.get("validation", {}))
+
+    def complete(draft: Path) -> None:
+        verify_export(draft, *read_sample(candidate.scored_in / SAMPLE_FOLDER))
+        (draft / versions.STATISTICS_FILE).write_bytes(statistics.proto.SerializeToString())
+        (draft / versions.SCHEMA_FILE).write_text(schema_text(schema), encoding="utf-8")
+        for target, source in copies.items():
+            shutil.copyfile(source, draft / target)
+        if (evaluation / REFERENCE_FILE).exists():
+            shutil.copyfile(evaluation / REFERENCE_FILE, draft / EXTRAS / REFERENCE_FILE)
+        np.save(draft / versions.TRAIN_KEYS_FILE, _keys_of(examples, ["train"]))
+        if "Refitter" in stages and not candidate.layout.split.time:
+            np.save(draft / versions.REFIT_KEYS_FILE, _keys_of(examples, ["eval", "test"]))
+        latest = registry.latest() or Receipt(number=0)
+        recipes = recipes_of(latest.withdrawn, registry)
+        withdrawn = set(latest.withdrawn) - repeated_by(candidate, config, recipes)
+        recipes = {model: recipe for model, recipe in recipes.items() if model in withdrawn}
+        VersionRecord(
+            name=config["name"],
+            run=candidate.run,
+            created=datetime.now(UTC),
+            reason="; ".join(filter(None, [reason, latest.abandoned])),
+            metrics=Verdict.read(evaluation / VERDICT_FILE).metrics,
+            metrics_of="the judged model" if "Refitter" in stages else "this model",
+            layout=candidate.layout,
+            config=config,
+            stages=stages,
+            withdrawn=sorted(withdrawn),
+            recipes=recipes | {candidate.fingerprint: recipe_of(candidate, config)},
+            digests=folder_digests(draft),
+            **facts,
+        ).write(draft / versions.VERSION_FILE)
+
+    return registry.publish(candidate.model, complete, replaces, despite_hold)
+
+
+def _keys_of(examples: Path, splits: list[str]) -> np.ndarray:
+    shards = [shard for shard in Dataset.of_examples(examples).shards if shard.split in splits]
+    keys = np.concatenate([g.load([ROW_KEY])[0].to_numpy() for g in row_groups(examples, shards)])
+    keys.sort()
+    return keys

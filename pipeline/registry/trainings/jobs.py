@@ -1,0 +1,69 @@
+"""From the settings to what `run_fn` needs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace_common.errors import ConfigError
+from pipeline.registry.trainings.origins import Origin
+from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.root import LAYOUT_FILE, Root
+from pipeline.workspace.storage.mirror import fetch
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tasks.registry import loaded_settings
+from trainer_module.train_settings import TrainSettings
+from trainer_module.training.job import JOB_FILE, Job
+
+
+def train_settings(task: TaskSettings, train: TrainSettings) -> TrainSettings:
+    return train.with_defaults(loaded_settings(task).defaults_for_training())
+
+
+def job_for(
+    task: TaskSettings,
+    train: TrainSettings,
+    examples: Path,
+    transform_graph: Path,
+    origin: Origin | None,
+) -> Job:
+    return Job(
+        examples=examples,
+        transform_graph=transform_graph,
+        task=task.model_dump(mode="json"),
+        train=train_settings(task, train).model_dump(mode="json"),
+        time=Layout.read(examples / LAYOUT_FILE).split.time,
+        initial_weights=origin.checkpoint if origin else None,
+    )
+
+
+def with_code_of(task: TaskSettings, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings of a task, with each of the user's files from where `task` has it.
+
+    Only the config may name code to run, because others may be able to write to the root.
+    """
+    ours = {reference.rpartition("/")[2]: reference for reference in task.user_code()}
+    settings = {"type": stored} if isinstance(stored, str) else dict(stored)
+    for key in ("type", "preprocessing"):
+        if ".py:" in (reference := str(settings.get(key))):
+            if (name := reference.rpartition("/")[2]) not in ours:
+                raise ConfigError(
+                    f"That model was made with {name}, which the config does not name."
+                )
+            settings[key] = ours[name]
+    return settings
+
+
+def job_of(training: Path, task: TaskSettings) -> Job:
+    """Its inputs are those in the root that holds the training now, which may have moved."""
+    job, artifacts = Job.read(training / JOB_FILE), Root(training.parents[1]).artifacts
+    inputs = {"examples": job.examples, "transform_graph": job.transform_graph}
+    here = {name: artifacts.joinpath(*path.parts[-3:]) for name, path in inputs.items()}
+    moved = {name: path for name, path in here.items() if path.exists()}
+    return job.model_copy(update={**moved, "task": with_code_of(task, job.task)})
+
+
+def fetch_inputs(job: Job) -> None:
+    for folder in filter(
+        None, (job.examples, job.transform_graph, job.initial_weights, job.carry_on_from)
+    ):
+        fetch(folder)

@@ -1,0 +1,142 @@
+"""Uploads a version to an object store, where no lock keeps two machines apart.
+
+Two objects, each written only once, settle a number. The claim says who may upload under it. The
+outcome is either the version's graph, which its holder writes when all else is up, or `void`, which
+anyone may write who has waited long enough. A void number is never used, so whatever a slow machine
+still uploads there lands in no version.
+"""
+
+import itertools
+import json
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from headrace_common import atomic
+from headrace_common.errors import HeadraceError
+from headrace_common.locations import portable
+from headrace_common.progress import watcher
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.conditional import write_once
+from trainer_module.export.model_files import EXTRAS
+
+GRAPH_FILE = "saved_model.pb"
+"""On an object store, it makes a version visible."""
+SECONDS_OF_GRACE = 30.0
+"""How long a push waits for the holder of a claim, who may be dead."""
+
+SERVING_CONFIG = "headrace-models.config"
+
+_LOCAL_MODELS = "/models"  # Where TF Serving's own image looks for them.
+_CLAIMS = ".claims"
+_VOID, _DONE = b"void", b"done"
+_PARTS_OF_A_VERSION = {"assets", "variables", "fingerprint.pb", str(EXTRAS)}
+
+
+class OvertakenError(HeadraceError):
+    def __init__(self) -> None:
+        super().__init__("another machine began a push while this one was still uploading")
+
+
+def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]) -> Path:
+    """Makes the folder `ready` the version with the first free number, and returns its folder.
+
+    `require_unchanged` raises if what the push was decided on no longer holds.
+    """
+    claims = (Claim(ready.with_name(str(number))) for number in itertools.count(first_number))
+    while not (claim := next(claims)).take():
+        claim.settle()
+        require_unchanged()
+    try:
+        require_unchanged()
+        claim.fill(ready)
+        require_unchanged()
+    except Exception:
+        with suppress(mirror.StorageError):  # The next push then settles it.
+            claim.give_up()
+        raise
+    if not claim.commit():
+        require_unchanged()
+        raise OvertakenError
+    return claim.folder
+
+
+def announce(version: Path, name: str) -> None:
+    """TF Serving takes a folder that is half uploaded for a version, unless it is told which.
+
+    It reads `gs://` but not `s3://`, so for S3 the file names the place of a local copy.
+    """
+    url = portable(version.parent)
+    folder = url if url.startswith("gs://") else f"{_LOCAL_MODELS}/{name}"
+    model = f"name: {json.dumps(name)} base_path: {json.dumps(folder)}"
+    policy = f"model_version_policy {{ specific {{ versions: {version.name} }} }}"
+    config = f'model_config_list {{ config {{ {model} model_platform: "tensorflow" {policy} }} }}\n'
+    _overwrite(version.with_name(SERVING_CONFIG), config.encode())
+
+
+class Claim:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._claim = folder.parent / _CLAIMS / f"{folder.name}.claim"
+        self._outcome = self._claim.with_suffix(".outcome")
+        self._graph = folder / GRAPH_FILE
+
+    def take(self) -> bool:
+        token = secrets.token_hex(16).encode()
+        if write_once(self._claim, token) != token:
+            return False
+        if self._holds_other_files():
+            write_once(self._outcome, _VOID)
+            return False
+        return True
+
+    def fill(self, ready: Path) -> None:
+        """Uploads all but the graph."""
+        self._clear()  # A push from before there were claims may have been cut off here.
+        ready.rename(self.folder)
+        for part in sorted(set(self.folder.iterdir()) - {self._graph}):
+            mirror.store(part)
+
+    def commit(self) -> bool:
+        """Returns False if another machine has voided the claim."""
+        if write_once(self._outcome, self._graph.read_bytes()) == _VOID:
+            self._clear()
+            return False
+        mirror.store(self._graph)
+        _overwrite(self._outcome, _DONE)  # Nobody needs that copy of the graph any more.
+        return True
+
+    def settle(self) -> None:
+        """Waits for another machine's push under this number to end, and else ends it."""
+        deadline = time.monotonic() + SECONDS_OF_GRACE
+        while not mirror.remote_files(self._outcome) and time.monotonic() < deadline:
+            watcher().advanced(0, None, f"waiting for another push of version {self.folder.name}")
+            time.sleep(0.5)
+        self.give_up()
+
+    def give_up(self) -> None:
+        """A push that has committed cannot be undone, so that one is finished instead."""
+        outcome = write_once(self._outcome, _VOID)
+        if outcome == _VOID:
+            self._clear()
+        elif outcome != _DONE:
+            _overwrite(self._graph, outcome)
+
+    def _clear(self) -> None:
+        if not self._holds_other_files():
+            for file in mirror.remote_files(self.folder):
+                mirror.remove(file)
+            atomic.remove_folder(self.folder)
+
+    def _holds_other_files(self) -> bool:
+        """Whether the store has anything under this number but part of a cut-off upload."""
+        names = (file.relative_to(self.folder) for file in mirror.remote_files(self.folder))
+        return any(str(name).partition("/")[0] not in _PARTS_OF_A_VERSION for name in names)
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    with atomic.writing_file(path) as draft:
+        draft.write_bytes(content)
+    mirror.store(path)

@@ -1,1 +1,0 @@
-"""Changes what a serving folder holds: pushes, promotions, rollbacks and `gc`."""

@@ -1,0 +1,52 @@
+"""Streams files through a version's model."""
+
+from pathlib import Path
+
+from headrace_common.errors import ConfigError
+from headrace_common.progress import watcher
+from pipeline.registry.candidates import Candidate
+from pipeline.registry.versions import Version
+from pipeline.serving.batch.logs import OnPredicted
+from pipeline.serving.batch.media import predict_media
+from pipeline.serving.batch.model import Model
+from pipeline.serving.batch.tables import Extras, predict_tables
+from pipeline.workspace.config.data import ReadOptions
+from pipeline.workspace.config.deployment import Beam
+
+
+def predict_files(
+    version: Version | Candidate,
+    source: str,
+    output: Path,
+    options: ReadOptions,
+    *,
+    strict: bool = False,
+    accept_data: bool = False,
+    with_version: bool = False,
+    explain: bool = False,
+    on_predicted: OnPredicted | None = None,
+    beam: Beam | None = None,
+) -> int:
+    """Returns the number of rows. The output appears only when all of them are written.
+
+    Input that is plainly broken is refused, unless `accept_data`. Input that is merely unlike the
+    training data is noted, or refused if `strict`.
+    """
+    model = Model.of(version)
+    if model.layout.needs.kind == "table":
+        extras = Extras(with_version, explain, on_predicted, beam or Beam(), accept_data)
+        written = predict_tables(model, source, output, options, strict, extras)
+    elif explain:
+        raise ConfigError("--explain is for models of tables.")
+    else:
+        if strict:
+            watcher().noted("--strict has no effect: only tables are held against training data.")
+        written = predict_media(model, source, output, with_version)
+    count = 0
+    try:
+        for rows in written:
+            count += rows
+            watcher().advanced(count, None, f"{count:,} rows")
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+    return count

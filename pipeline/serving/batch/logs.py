@@ -1,0 +1,105 @@
+"""The prediction log, as `predict` fills it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from headrace_common import atomic
+from headrace_common.errors import counted
+from headrace_common.progress import watcher
+from pipeline.data.row_ids import ROUNDED, are_rounded, row_ids
+from pipeline.data.source import Chunk
+from pipeline.data.tables.values.cells import as_text, plain
+from pipeline.serving.batch.columns import Outputs
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.prediction_log import Logged, log_writer, new_file
+from pipeline.workspace.records.root import Root
+from pipeline.workspace.storage import mirror
+from pipeline.workspace.storage.access import make_private
+
+OnPredicted = Callable[[Chunk, Outputs], None]
+
+
+@contextmanager
+def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredicted | None]:
+    """The rows appear in the log only if the block succeeds, as they do in the output.
+
+    A candidate's predictions are not logged, because nobody was served them.
+    """
+    if not (config.monitor and version):
+        yield None
+        return
+    with ExitStack() as drafts:
+        log = _DraftLog(config, version, drafts)
+        yield log.add
+        log.publish()
+    for note in log.notes:
+        watcher().noted(note)
+
+
+class _DraftLog:
+    """A failure to write the log does not fail the predictions. It becomes one of the `notes`."""
+
+    def __init__(self, config: Config, version: int, drafts: ExitStack) -> None:
+        assert config.monitor
+        self._monitor, self._fields = config.monitor, config.logged_fields
+        self._folder, self._version, self._drafts = Root.of(config).predictions, version, drafts
+        self._files: dict[pa.Schema, tuple[Path, pq.ParquetWriter]] = {}
+        self._rows, self._writing = 0, threading.Lock()
+        self._failure: Exception | None = None
+        self.notes: dict[str, None] = {}
+
+    def add(self, chunk: Chunk, outputs: Outputs) -> None:
+        with self._writing:
+            self._rows += len(chunk.rows)
+            try:
+                if len(chunk.rows) and not self._failure:
+                    self._write(self._table(chunk, outputs))
+            except Exception as error:
+                self._failure = error
+
+    def publish(self) -> None:
+        try:
+            with self._drafts:  # An error removes the drafts.
+                if self._failure:
+                    raise self._failure
+            for path, _ in self._files.values():
+                mirror.store(path, patience=5)
+        except Exception as error:
+            logging.exception("Predictions could not be logged")
+            cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+            self.notes[f"{counted(self._rows, 'prediction')} could not be logged: {cause}."] = None
+
+    def _table(self, chunk: Chunk, outputs: Outputs) -> pa.Table:
+        raw = chunk.raw
+        inputs = {n: as_text(plain(raw[n])) for n in self._fields if n in raw.schema.names}
+        inputs |= dict(zip(chunk.rows.schema.names, chunk.rows.columns, strict=True))
+        logged = Logged(inputs, self._ids(raw), outputs)
+        return logged.table(self._version, np.full(len(raw), time.time()), self._monitor.exclude)
+
+    def _ids(self, raw: pa.RecordBatch) -> pa.Array | None:
+        names = self._monitor.id or ()
+        for name in names:
+            if name not in raw.schema.names:
+                note = f'The input has no "{name}", so no label can be joined to its rows.'
+                self.notes[note] = None
+                return None
+            if are_rounded(raw[name]).true_count:
+                self.notes[f'The column "{name}" {ROUNDED} No label can be joined to them.'] = None
+        return row_ids({name: raw[name] for name in names}) if names else None
+
+    def _write(self, rows: pa.Table) -> None:
+        if rows.schema not in self._files:  # Input files may differ in their extra columns.
+            make_private(self._folder)
+            path = new_file(self._folder, self._version)
+            draft = self._drafts.enter_context(atomic.writing_file(path))
+            writer = self._drafts.enter_context(log_writer(draft, rows.schema))
+            self._files[rows.schema] = path, writer
+        self._files[rows.schema][1].write_table(rows)

@@ -1,0 +1,62 @@
+"""Streams images, tiles or episodes through a version's model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from headrace_common.errors import ConfigError, DataError
+from headrace_common.locations import resolved
+from pipeline.data import bad_rows
+from pipeline.data.media.formats import expectation, importer_of, recognised
+from pipeline.data.media.place import Place
+from pipeline.data.media.reader import read_media
+from pipeline.data.media.source import MediaSource
+from pipeline.serving.batch.columns import with_version_of
+from pipeline.serving.batch.media_writers import writer_of_kind
+from pipeline.serving.batch.model import Model
+from pipeline.serving.output_paths import require_unread, require_writable
+from pipeline.workspace.records.layout import ColumnLayout, Layout
+from pipeline.workspace.storage.staging import stage_in
+from trainer_module.export.model_files import DESCRIPTION, ModelDescription
+from trainer_module.task_settings import Needs
+
+_NAMES = ("file", "place", "image_id", "source_id")
+
+
+def predict_media(model: Model, source: str, output: Path, with_version: bool) -> Iterator[int]:
+    layout = model.layout
+    require_writable(output, model.writes_a_folder)
+    require_unread(
+        output, str(resolved(source)), "INPUT", MediaSource.skipped_names, model.writes_a_folder
+    )
+    stage_in(str(resolved(source)))
+    kind, place = layout.needs.kind, Place.at(resolved(source))
+    columns = [column for column in layout.columns if column.role == "feature"]
+    columns += [ColumnLayout(name=name, type="category", role="ignored") for name in _NAMES]
+    reading = Layout(
+        columns=columns,
+        options=layout.options,
+        media=layout.media.model_copy(update={"image_folder": None}),
+        needs=Needs(kind=kind, label=False),
+        codes=layout.codes,
+    )
+    name = recognised(place, reading, kind)
+    if kind == "boxes" and name in (None, "voc", "yolo"):  # The images are enough.
+        name = recognised(place, reading, "images")
+    if name is None:
+        raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")
+    reading = reading.model_copy(update={"format": name})
+    listing = importer_of(reading).listing(place)
+    reading = reading.model_copy(update={"codes": listing.codes})
+    label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
+    label = label.model_copy(update={"codes": label.codes | listing.codes})
+
+    with writer_of_kind(output, model, label) as write:
+        from trainer_module.export.served import ServedModel
+
+        served = ServedModel(model.folder)
+        for chunk in read_media(listing.files, reading):
+            if chunk.bad_rows:
+                raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
+            outputs = served.predict(chunk.rows)
+            write(chunk.rows, with_version_of(model, outputs) if with_version else outputs)
+            yield len(chunk.rows)

@@ -1,0 +1,55 @@
+"""The model that predicts: a version, or the candidate of a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from headrace_common.errors import ConfigError
+from pipeline.registry.candidates import Candidate
+from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.workspace.records.layout import Layout
+
+VERSION_COLUMN = "model_version"
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    layout: Layout
+    statistics: Path
+    schema: Path
+    run: str
+    sources: Sequence[Path]
+    """The folders that hold all this, which `gc` must leave alone meanwhile."""
+    number: int | None = None
+    """A candidate has none."""
+
+    @classmethod
+    def of(cls, made: Version | Candidate) -> Self:
+        if isinstance(made, Candidate):
+            folders = list(made.folders.values())
+            return cls(made.model, made.layout, made.statistics, made.schema, made.run, folders)
+        folder, record = made.folder, made.record
+        if record is None:
+            raise ConfigError(f"{folder} was not written by Headrace, or is damaged.")
+        statistics, schema = folder / STATISTICS_FILE, folder / SCHEMA_FILE
+        return cls(folder, record.layout, statistics, schema, record.run, [folder], made.number)
+
+    def __str__(self) -> str:
+        if self.number is None:
+            return f"the candidate of the run {self.run}"
+        return f"version {self.number}"
+
+    @property
+    def version(self) -> int | str:
+        """What an output calls it."""
+        return self.run if self.number is None else self.number
+
+    @property
+    def writes_a_folder(self) -> bool:
+        return self.layout.needs.kind in ("tiles", "episodes")
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {f"headrace.{VERSION_COLUMN}": str(self.version), "headrace.run": self.run}

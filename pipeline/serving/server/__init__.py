@@ -1,0 +1,1 @@
+"""The embedded server, with TF Serving's REST and gRPC APIs."""

@@ -1,0 +1,143 @@
+"""The JSON of TF Serving's predict requests and responses."""
+
+import base64
+import binascii
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from pipeline.serving.server.options import MOST_CONTAINERS, SMALL_BYTES
+from pipeline.serving.server.requests import (
+    SIGNATURES,
+    BadRequestError,
+    Request,
+    checked_signature,
+    columnar,
+    is_base64,
+)
+from trainer_module.metrics.base import Outputs
+
+# A quick test, which spares nearly all requests a call of Python for each number.
+_LARGE_NUMBER = re.compile(rb"[.eE](?:(?<=\d{16}\.)|(?<=\d[eE])\+?\d\d)")
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerFormat:
+    is_columnar: bool
+    classes: Sequence[str]
+    names_classes: bool = False
+    top_k: int = 0
+
+    def encoded(self, outputs: Outputs) -> dict[str, str]:
+        """Some rows, as the inside of each JSON list that `body` joins."""
+        if self.top_k:
+            chances = outputs["probabilities"]
+            order = np.argsort(-chances, axis=1, kind="stable")[:, : self.top_k]
+            outputs = {name: values for name, values in outputs.items() if name != "probabilities"}
+            outputs["top_classes"] = np.array(self.classes)[order]
+            outputs["top_probabilities"] = np.take_along_axis(chances, order, axis=1)
+        columns = {
+            name: _plain(values, name.endswith("_bytes")) for name, values in outputs.items()
+        }
+        if len(columns) == 1:  # A model's only output goes without its name.
+            columns = {"": columns.popitem()[1]}
+        elif not self.is_columnar:
+            columns = {
+                "": [
+                    dict(zip(columns, row, strict=True))
+                    for row in zip(*columns.values(), strict=True)
+                ]
+            }
+        return {name: json.dumps(values)[1:-1] for name, values in columns.items()}
+
+    def body(self, pieces: Sequence[Mapping[str, str]]) -> Iterator[str]:
+        is_named = "" not in pieces[0]
+        yield ('{"outputs": ' if self.is_columnar else '{"predictions": ') + "{" * is_named
+        for index, name in enumerate(pieces[0]):
+            yield ", " * bool(index) + f"{json.dumps(name)}: " * is_named + "["
+            yield from (", " * bool(n) + piece[name] for n, piece in enumerate(pieces))
+            yield "]"
+        yield (
+            "}" * is_named
+            + (f', "classes": {json.dumps(self.classes)}' if self.names_classes else "")
+            + "}"
+        )
+
+
+def parse_request(
+    body: bytes, query: Mapping[str, str], inputs: Sequence[str], classes: Sequence[str]
+) -> tuple[Request, AnswerFormat]:
+    if len(body) > SMALL_BYTES and body.count(b"{") + body.count(b"[") > MOST_CONTAINERS:
+        raise BadRequestError(f"The body has over {MOST_CONTAINERS:,} objects and lists.", 413)
+    try:
+        # As TF Serving does, it takes NaN and Infinity.
+        given = json.loads(body, parse_float=_number if _LARGE_NUMBER.search(body) else None)
+    except (ValueError, RecursionError) as error:
+        raise BadRequestError(f"The body is not JSON: {error}") from None
+    given = {"instances": given} if isinstance(given, list) else given
+    if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
+        raise BadRequestError('Give exactly one of "instances" and "inputs".')
+    signature = checked_signature(given.get("signature_name"))
+    inputs = inputs if signature == SIGNATURES[0] else ["examples"]
+    answer = _format({**query, **given}, classes)
+    if answer.is_columnar:
+        columns = given["inputs"]
+        columns = (
+            {inputs[0]: columns} if isinstance(columns, list) and len(inputs) == 1 else columns
+        )
+        return columnar(signature, columns if isinstance(columns, dict) else {}, inputs), answer
+    if not (isinstance(rows := given["instances"], list) and rows):
+        raise BadRequestError('"instances" must be a list with at least one row.')
+    return Request(signature, len(rows), rows), answer
+
+
+def _number(text: str) -> float | int | str:
+    """A long id such as 731000000000000001.0 keeps its digits.
+
+    A number that no float holds stays text, which a column of numbers refuses.
+    """
+    if abs(number := float(text)) < 2**53:
+        return number
+    if math.isinf(number):
+        return text
+    exact = Decimal(text)
+    is_written_out = len(exact.as_tuple().digits) > exact.adjusted()
+    return int(exact) if is_written_out and exact == int(exact) else number
+
+
+def as_bytes(value: Any, field: str) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if not (is_base64(value) and isinstance(value["b64"], str)):
+        raise BadRequestError(f'"{field}" must be given as {{"b64": "…"}}.')
+    try:
+        return base64.b64decode("".join(value["b64"].split()), altchars=b"-_", validate=True)
+    except (binascii.Error, ValueError):
+        raise BadRequestError(f'"{field}" is not valid base64.') from None
+
+
+def _format(given: Mapping[str, Any], classes: Sequence[str]) -> AnswerFormat:
+    top_k, names_classes = str(given.get("top_k", 0)), given.get("classes") in (True, "true")
+    if not (top_k.isascii() and top_k.isdigit() and len(top_k) < 10):
+        raise BadRequestError('"top_k" must be a whole number.')
+    if (int(top_k) or names_classes) and not classes:
+        raise BadRequestError("This model gives no probabilities of classes.")
+    return AnswerFormat("instances" not in given, classes, names_classes, int(top_k))
+
+
+def _plain(values: Any, is_binary: bool) -> Any:
+    if isinstance(values, bytes):
+        return (
+            {"b64": base64.b64encode(values).decode()}
+            if is_binary
+            else values.decode(errors="replace")
+        )
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        return [_plain(value, is_binary) for value in values]
+    return values.tolist()

@@ -1,0 +1,201 @@
+"""From JSON rows to a model's columns, by the same rules as the reader's."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.media.images import checked_image, opened, size_in_pixels
+from pipeline.data.media.importer import FaultyExampleError
+from pipeline.data.media.npz import require_shape
+from pipeline.data.tables.reader import convert_column, reason_against
+from pipeline.data.tables.values.cells import Spelling
+from pipeline.registry.known_categories import KnownCategories
+from pipeline.serving.server.protocol import as_bytes
+from pipeline.serving.server.requests import BadRequestError, Columns, is_base64
+from pipeline.workspace.records.layout import ColumnLayout, Layout
+from trainer_module.data import arrays
+from trainer_module.data.dataset import ARROW_TYPES
+from trainer_module.data.tensors import canonical, dtype_of
+
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 5_000, 100
+_NUMBERS = {int, float, type(None)}
+_ANY_TEXT = ColumnLayout(name="", type="category")
+_SCALARS = {str, bool, *_NUMBERS}
+_LOGGED = {bytes, *_SCALARS}
+_ARRAY_BYTES = 200
+
+
+class Converter:
+    """Arrow's kernels cost more than the model on a few rows, so what they gave is remembered."""
+
+    def __init__(self, layout: Layout, known: KnownCategories) -> None:
+        self._layout, self._known = layout, known
+        self.columns = [column for column in layout.columns if column.role == "feature"]
+        self._remembered: dict[str, dict[tuple[type, Any], Any]] = {
+            c.name: {} for c in self.columns
+        }
+
+    def converted(self, given: Columns, first_row: int) -> dict[str, np.ndarray]:
+        """In the canonical form. Raises `BadRequestError` for the first bad row."""
+        problems: dict[int, str] = {}
+        found = {c.name: self._cells(given[c.name], c, problems) for c in self.columns}
+        if problems:
+            raise BadRequestError(
+                f"Row {first_row + min(problems)}: {problems[min(problems)].rstrip('.')}."
+            )
+        return found
+
+    def _cells(
+        self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
+    ) -> np.ndarray:
+        kinds, kind = set(map(type, given)), dtype_of(column).as_numpy_dtype
+        if column.type == "number" and kinds <= _NUMBERS and not self._layout.options.missing:
+            with suppress(OverflowError):
+                if not (abs(numbers := np.array(given, np.float64)) >= 1e38).any():
+                    return numbers.astype(kind)
+        if not (column.is_plain and kinds <= _SCALARS):
+            return self._by_arrow(given, column, problems)
+        known, keys = self._remembered[column.name], list(zip(map(type, given), given, strict=True))
+        with suppress(KeyError):
+            return np.array([known[key] for key in keys], kind)
+        cells = self._by_arrow(given, column, own := dict[int, str]())
+        for index, problem in own.items():
+            problems.setdefault(index, problem)
+        if len(known) > _MOST_REMEMBERED:
+            known.clear()
+        if not own:
+            pairs = zip(keys, cells, strict=True)
+            known.update(
+                (key, cell) for key, cell in pairs if len(str(key[1])) <= _LONGEST_REMEMBERED
+            )
+        return cells
+
+    def _by_arrow(
+        self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
+    ) -> np.ndarray:
+        values = pa.record_batch({column.name: _column(given, column, self._layout, problems)})
+        return canonical(self._known.respelled(values)[0], column).to_numpy(zero_copy_only=False)
+
+
+def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:
+    """For the log. A float32 goes by way of text, so that it is 0.1 and not 0.10000000149."""
+    if column.type == "datetime":  # Arrow cannot parse a year after 9999, though it writes one.
+        return pa.array(cells.astype("datetime64[ms]"), ARROW_TYPES["datetime"], from_pandas=True)
+    values = pa.array(cells, mask=cells == "" if cells.dtype == object else np.isnan(cells))
+    is_rounded = cells.dtype == np.float32 and column.type == "number"
+    return (values.cast(pa.string()) if is_rounded else values).cast(ARROW_TYPES[column.type])
+
+
+def plain_values(given: list[Any]) -> list[Any]:
+    """Of a field that the model does not take. What is no plain value is missing."""
+    return [value if type(value) in _LOGGED else None for value in given]
+
+
+def as_texts(values: list[Any]) -> pa.Array:
+    """A float that is too large for all its digits is written so that this shows, as 7.31e+17."""
+    texts = (
+        np.format_float_scientific(value, trim="-")
+        if type(value) is float and abs(value) >= 2**53
+        else _text(value, _ANY_TEXT)
+        for value in values
+    )
+    return pc.utf8_trim_whitespace(pa.array(texts, pa.string()))
+
+
+def bytes_in(values: np.ndarray | list[Any]) -> int:
+    """About how much memory a column holds."""
+    if not isinstance(values, np.ndarray):
+        return sys.getsizeof(values) + sum(map(sys.getsizeof, values))
+    return _ARRAY_BYTES + (bytes_in([*values.flat]) if values.dtype == object else values.nbytes)
+
+
+def pixels_in(encoded: bytes) -> int:
+    """From the header alone. What is no image is refused when it is converted."""
+    try:
+        with opened(encoded) as image:
+            return size_in_pixels(image)
+    except FaultyExampleError as fault:
+        if "limit" in str(fault):
+            raise BadRequestError(f"{str(fault).capitalize()}.", 413) from None
+        return 0
+
+
+def _column(
+    given: list[Any], column: ColumnLayout, layout: Layout, problems: dict[int, str]
+) -> pa.Array:
+    def each(convert: Callable[[Any, ColumnLayout], Any], kind: pa.DataType) -> pa.Array:
+        cells = []
+        for index, value in enumerate(given):
+            try:
+                cells.append(convert(value, column))
+            except (BadRequestError, FaultyExampleError) as error:
+                named = f'"{column.name}"' in str(error)
+                problems.setdefault(index, str(error) if named else f'"{column.name}": {error}')
+                cells.append(None)
+        return pa.array(cells, kind)
+
+    if not column.is_plain:
+        return each(_image if column.type == "image" else _array, pa.large_binary())
+    # JSON's numbers are not read as text, in which a point may separate thousands.
+    parts = [each(_number, pa.float64())] if column.type == "number" else []
+    if not (parts and all(value is None or _is_number(value) for value in given)):
+        parts.append(each(_text, pa.string()))
+    spelling = Spelling(column.decimal or ".", column.day_first)
+    converted = [convert_column(part, column, layout, spelling) for part in parts]
+    for part, (_, is_bad, _) in zip(parts, converted, strict=True):
+        if is_bad.true_count:  # Only the first bad row is reported.
+            index = pc.index(is_bad, True).as_py()
+            cell = part[index].as_py() if part.type == pa.string() else given[index]
+            problems.setdefault(index, f'"{column.name}": {reason_against(cell, column, spelling)}')
+    return pc.coalesce(*(part.values for part in converted)) if parts[1:] else converted[0].values
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _number(value: Any, _column: ColumnLayout) -> float | None:
+    try:
+        return float(value) if _is_number(value) else None
+    except OverflowError:
+        return sys.float_info.max  # It is refused as too large, where infinity would be missing.
+
+
+def _text(value: Any, column: ColumnLayout) -> str | None:
+    if (
+        value is None
+        or (type(value) is float and value != value)
+        or (column.type == "number" and _is_number(value))
+    ):
+        return None
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can hold half a character.
+    if is_base64(value) or isinstance(value, bytes):
+        return as_bytes(value, column.name).decode(errors="replace")
+    if isinstance(value, list | dict | np.ndarray):
+        raise BadRequestError(f'"{column.name}" must be one {column.type}, not a list or an object')
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
+
+
+def _image(value: Any, column: ColumnLayout) -> bytes:
+    return checked_image(as_bytes(value, column.name), column.levels, column.bands)["image"]
+
+
+def _array(value: Any, column: ColumnLayout) -> bytes:
+    try:
+        array = np.array(value, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        raise BadRequestError(
+            f'"{column.name}" must be nested lists of numbers, of equal lengths'
+        ) from None
+    require_shape(column.name, array.shape, *(size or "any" for size in column.shape))
+    with np.errstate(invalid="ignore"):
+        typed = array.astype(column.dtype)
+    if typed.dtype.kind != "f" and (typed != array).any():
+        raise BadRequestError(f'"{column.name}" must hold whole numbers that fit {column.dtype}')
+    return arrays.encode(typed)

@@ -1,0 +1,233 @@
+"""One loaded version, which answers pieces of many requests with one call of its model."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRecord
+
+from pipeline.data.row_ids import row_ids
+from pipeline.data.validation.broken_input import BrokenInput
+from pipeline.data.validation.schemas import read_schema
+from pipeline.data.validation.statistics import Statistics
+from pipeline.registry.known_categories import KnownCategories
+from pipeline.registry.versions import GRAPH_FILE, SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.serving.server.log import PredictionLog
+from pipeline.serving.server.metrics import Metrics
+from pipeline.serving.server.protocol import as_bytes
+from pipeline.serving.server.requests import BadRequestError, Columns, Request
+from pipeline.serving.server.rows import (
+    Converter,
+    as_texts,
+    bytes_in,
+    from_canonical,
+    pixels_in,
+    plain_values,
+)
+from pipeline.serving.server.screening import Screen
+from pipeline.workspace.records.prediction_log import Logged
+from pipeline.workspace.storage.leases import in_use
+from trainer_module.export.model_files import WARM_UP
+from trainer_module.export.served import ServedModel, cause_of
+from trainer_module.metrics.base import Outputs
+
+_VALUES_A_PIECE = 50_000
+
+Features = Mapping[str, tf.train.Feature]
+
+
+class Piece(NamedTuple):
+    request: Request
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Observers:
+    """Who is told what the model was asked."""
+
+    metrics: Metrics
+    log: PredictionLog | None = None
+    id_fields: Sequence[str] = ()
+    logged_fields: Sequence[str] = ()
+
+
+class Servable:
+    def __init__(self, version: Version, observers: Observers, accept_data: bool = False) -> None:
+        self.number, self.identity, self._observers = version.number, version.identity, observers
+        self._lease = ExitStack()
+        self._lease.enter_context(in_use(version.whole().folder))
+        if version.layout is None or not version.is_intact:
+            raise ValueError("it was not written by Headrace, or is damaged")
+        known, self._model = KnownCategories.of(version), ServedModel(version.folder)
+        self._converter = Converter(version.layout, known)
+        self.columns = self._converter.columns
+        self.inputs = [column.name for column in self.columns]
+        self.categories = {
+            c.name: known.values.get(c.name, []) for c in self.columns if c.type == "category"
+        }
+        self._known, self._screen = known, None
+        self._seen = {name: {"", *values} for name, values in self.categories.items()}
+        if version.layout.needs.kind == "table" and not accept_data:
+            train = Statistics.read(version.folder / STATISTICS_FILE)
+            broken = BrokenInput(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
+            self._screen = Screen(broken, self.inputs)
+        sliced = [name for name in observers.logged_fields if name not in self.inputs]
+        self._extra = [*observers.id_fields, *sliced] if observers.log else []
+        """The fields that are logged as they were given."""
+        self._fields = list(dict.fromkeys([*self.inputs, *self._extra]))
+        self._expected = {*version.layout.by_name, *self._fields, "examples"}
+        graph = SavedModel.FromString((version.folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
+        self.signatures = dict(graph.signature_def)
+        for record in tf.data.TFRecordDataset(str(version.folder / WARM_UP)):
+            request = WarmUpRecord.FromString(record.numpy()).predict_log.request
+            inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+            self.sample = self._model.call(inputs, request.model_spec.signature_name)
+        self.classes = (
+            self._model.description.dataset.label.classes if "probabilities" in self.sample else []
+        )
+        self.values_a_row = sum(values.size for values in self.sample.values())
+        self.piece_rows = max(
+            min(self._model.description.batch_size, _VALUES_A_PIECE // self.values_a_row), 1
+        )
+
+    def close(self) -> None:
+        self._lease.close()
+
+    @property
+    def takes_images(self) -> bool:
+        return any(column.type == "image" for column in self.columns)
+
+    def pixels(self, request: Request) -> list[int]:
+        """Of each row's images."""
+        names = [column.name for column in self.columns if column.type == "image"]
+        if request.signature != "examples":
+            given, _ = request.piece(0, request.count, self.inputs, names)
+            images = [[as_bytes(given[n][row], n) for n in names] for row in range(request.count)]
+            return [sum(map(pixels_in, own)) for own in images]
+        parsed = _features_of(self._examples(Piece(request, 0, request.count)), 0)
+        cells = ([value for n in names for value in own[n].bytes_list.value] for own in parsed)
+        return [sum(map(pixels_in, own)) for own in cells]
+
+    def answer(self, pieces: Sequence[Piece]) -> list[Outputs | BadRequestError]:
+        """The pieces are for one signature. A bad one fails alone."""
+        try:
+            outputs = self._together(pieces)
+        except (BadRequestError, tf.errors.InvalidArgumentError) as error:
+            if len(pieces) > 1:
+                return self.answer(pieces[: len(pieces) // 2]) + self.answer(
+                    pieces[len(pieces) // 2 :]
+                )
+            return [
+                error
+                if isinstance(error, BadRequestError)
+                else BadRequestError(cause_of(error.message))
+            ]
+        ends = itertools.accumulate((piece.stop - piece.start for piece in pieces), initial=0)
+        return [
+            {n: values[a:b] for n, values in outputs.items()} for a, b in itertools.pairwise(ends)
+        ]
+
+    def _together(self, pieces: Sequence[Piece]) -> Outputs:
+        if pieces[0].request.signature == "examples":
+            examples = self._examples(*pieces)
+            # TensorFlow's own parser takes some other bytes for an example without features.
+            parsed = list(_features_of(examples, pieces[0].start))
+            if self._screen:
+                self._screen_examples(self._screen, parsed, pieces[0].start)
+            try:
+                return self._model.call({"examples": np.array(examples, object)}, "examples")
+            except UnicodeDecodeError:  # Its refusal quotes the bytes, which are no text.
+                raise BadRequestError("Could not parse a tf.Example.") from None
+        given: Columns = {name: [] for name in self._fields}
+        unknown = []
+        for request, start, stop in pieces:
+            own, names = request.piece(start, stop, self.inputs, self._fields)
+            unknown += [] if start else [names - self._expected]
+            if self._screen and not names <= self._expected:
+                self._screen.require_right_names(request, start, stop, names - self._expected)
+            for name, values in own.items():
+                given[name] += values
+        cells = self._converter.converted(given, pieces[0].start)
+        if self._screen:
+            self._screen_values(self._screen, pieces, cells)
+        outputs = self._model.predict_canonical(cells)
+        self._observe(given, cells, outputs, unknown)
+        return outputs
+
+    def _screen_values(self, screen: Screen, pieces: Sequence[Piece], cells: Outputs) -> None:
+        def whole(request: Request) -> np.ndarray:
+            given, _ = request.piece(0, request.count, self.inputs, self.inputs)
+            return screen.matrix(self._converter.converted(given, 0))
+
+        matrix, end = screen.matrix(cells), 0
+        for request, start, stop in pieces:
+            own = matrix[end : (end := end + stop - start)]
+            screen.require_sound(
+                own, start, partial(whole, request) if len(own) < request.count else None
+            )
+
+    def _screen_examples(self, screen: Screen, parsed: list[Features], start: int) -> None:
+        """The graph parses these itself, so their values are screened, but not restored."""
+        rows = [{name: _value_of(own[name]) for name in own} for own in parsed]
+        unknown = set().union(*rows) - self._expected
+        screen.require_right_names(Request("examples", len(rows), rows), 0, len(rows), unknown)
+        cells = {name: np.array([row.get(name, np.nan) for row in rows]) for name in self.inputs}
+        screen.require_sound(screen.matrix(cells), start, None)
+
+    def _examples(self, piece: Piece) -> list[bytes]:
+        given, _ = piece.request.piece(piece.start, piece.stop, ["examples"], ["examples"])
+        return [as_bytes(value, "examples") for value in given["examples"]]
+
+    def _observe(
+        self, given: Columns, cells: Outputs, outputs: Outputs, unknown: list[set[str]]
+    ) -> None:
+        metrics, log = self._observers.metrics, self._observers.log
+        metrics.batch_rows.observe(count := len(outputs["prediction"]))
+        for names in filter(None, unknown):
+            metrics.count_unknown(names)
+        for name, seen in self._seen.items():
+            others = () if seen.issuperset(cells[name]) else cells[name]
+            if unseen := [
+                value for value in others if value and not self._known.knows(name, value)
+            ]:
+                metrics.unseen.labels(name).inc(len(unseen))
+        if log:
+            extra = {name: plain_values(given[name]) for name in self._extra}
+            size = sum(bytes_in(own) for part in (cells, extra, outputs) for own in part.values())
+            log.add(self.number, count, self._for_the_log, (cells, extra, outputs), size)
+
+    def _for_the_log(self, calls: Sequence[tuple[Outputs, Columns, Outputs]]) -> Logged:
+        all_cells, extras, all_outputs = zip(*calls, strict=True)
+        cells, outputs = (
+            {name: np.concatenate([own[name] for own in parts]) for name in parts[0]}
+            for parts in (all_cells, all_outputs)
+        )
+        texts = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
+        id_fields = self._observers.id_fields
+        ids = row_ids({name: texts[name] for name in id_fields}) if id_fields else None
+        inputs = {name: texts[name] for name in self._observers.logged_fields if name in texts}
+        inputs |= {c.name: from_canonical(cells[c.name], c) for c in self.columns}
+        return Logged(inputs, ids, outputs)
+
+
+def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features]:
+    for row, example in enumerate(examples, first_row):
+        try:
+            yield tf.train.Example.FromString(example).features.feature
+        except DecodeError:
+            raise BadRequestError(f"Row {row}: Could not parse a tf.Example.") from None
+
+
+def _value_of(feature: tf.train.Feature) -> float:
+    """As `Screen` takes it."""
+    if numbers := feature.float_list.value or feature.int64_list.value:
+        return float(sum(numbers))
+    return 0.0 if any(feature.bytes_list.value) else np.nan

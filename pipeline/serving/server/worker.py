@@ -1,0 +1,125 @@
+"""One process that serves: it loads the live version, follows it, and drains on a signal."""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import socket
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable
+
+import uvicorn
+import uvloop
+
+from headrace_common.errors import ConfigError
+from headrace_common.locations import url_of
+from pipeline.registry.versions import Registry
+from pipeline.serving.server.app import Api
+from pipeline.serving.server.connections import Connections
+from pipeline.serving.server.loaded_versions import LoadedVersions
+from pipeline.serving.server.log import PredictionLog
+from pipeline.serving.server.metrics import Metrics
+from pipeline.serving.server.options import SILENT_SECONDS, ServerOptions
+from pipeline.serving.server.rpc import start_grpc
+from pipeline.serving.server.servable import Observers
+from pipeline.serving.server.service import Service
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.root import Root
+
+_POLL_SECONDS = 0.5
+_REMOTE_POLL_SECONDS = 5
+_SECONDS_BETWEEN_COLLECTIONS = 5
+
+
+class Worker:
+    def __init__(
+        self, config: Config, options: ServerOptions, announce: Callable[[str], None]
+    ) -> None:
+        self._config, self._options, self._metrics = config, options, Metrics()
+        monitor, self._log = config.monitor, None
+        if monitor and config.task.reads == "table":
+            folder = Root.of(config).predictions
+            self._log = PredictionLog(folder, monitor.exclude, self._metrics.unlogged.inc)
+        observers = Observers(
+            self._metrics, self._log, (monitor and monitor.id) or (), config.logged_fields
+        )
+        gc.freeze()  # Collections then pass over the imported modules, and stay short.
+        self._versions = LoadedVersions(
+            Registry.of(config), announce, observers, options.accept_data
+        )
+        self._versions.refresh()
+        if self._versions.current is None:
+            raise ConfigError(f"No version in {config.serving_folder} loads.")
+        self.version = self._versions.current.number
+
+    def run(self, listener: socket.socket, grpc_port: int | None) -> None:
+        """Ends by the signal that stopped it, once all is answered and logged."""
+        threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=_give_memory_back, daemon=True).start()
+        sys.setswitchinterval(
+            0.001
+        )  # The model's thread and the loop hand over many times a request.
+        uvloop.run(self._serve(listener, grpc_port))
+
+    async def _serve(self, listener: socket.socket, grpc_port: int | None) -> None:
+        options, connections = self._options, Connections()
+        service = Service(self._config.name, self._versions, self._metrics, options)
+        rpc = await start_grpc(service, grpc_port) if grpc_port else None
+        watchdog = asyncio.create_task(connections.close_silent_ones())
+
+        async def finish() -> None:
+            await service.drain()
+            watchdog.cancel()
+            if rpc:
+                await rpc.stop(1)
+            if self._log:
+                await asyncio.to_thread(self._log.close)
+
+        settings = uvicorn.Config(
+            Api(service, connections),
+            http=connections.protocol(),
+            ws="none",
+            interface="asgi3",
+            access_log=False,
+            lifespan="off",
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=SILENT_SECONDS,
+            timeout_graceful_shutdown=1,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+        )
+        await _Draining(settings, finish).serve([listener])
+
+    def _follow(self) -> None:
+        while True:
+            time.sleep(
+                _REMOTE_POLL_SECONDS if url_of(self._config.serving_folder) else _POLL_SECONDS
+            )
+            try:
+                self._versions.refresh()
+            except Exception:
+                logging.exception("Cannot look for a new version")
+
+
+def _give_memory_back() -> None:
+    """Replaced models and failed requests sit in cycles, and malloc keeps what is freed."""
+    malloc_trim = ctypes.CDLL(None).malloc_trim
+    while True:
+        time.sleep(_SECONDS_BETWEEN_COLLECTIONS)
+        gc.collect()
+        malloc_trim(0)
+
+
+class _Draining(uvicorn.Server):
+    """uvicorn would stop listening first, and leave probes and late callers without an answer."""
+
+    def __init__(self, settings: uvicorn.Config, finish: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(settings)
+        self._finish = finish
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._finish()
+        await super().shutdown(sockets)

@@ -1,0 +1,116 @@
+"""The whole config. It does no I/O: `loader` reads it, and `checks` holds it against the data."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
+
+from headrace_common.base_models import (
+    ConfigPath,
+    FunctionInFile,
+    Name,
+    Settings,
+    from_config_folder,
+)
+from headrace_common.errors import SettingError, suggestion
+from pipeline.workspace.config.data import Data
+from pipeline.workspace.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
+from pipeline.workspace.config.gate import Gate
+from pipeline.workspace.config.monitor import Monitor
+from pipeline.workspace.config.tune import Tune
+from pipeline.workspace.config.validation import Validation
+from trainer_module.task_settings import TaskSettings
+from trainer_module.tasks.registry import BUILT_IN, parse_settings
+from trainer_module.tasks.tabular.settings import TabularSettings
+from trainer_module.train_settings import TrainSettings
+
+
+class Push(Settings):
+    path: ConfigPath | None = None
+    """The serving folder. The default is `serving` under the root."""
+
+
+def _task_settings(given: Any, info: ValidationInfo) -> Any:
+    given = {"type": given} if isinstance(given, str) else given
+    if not isinstance(given, dict):
+        return given
+    kind = str(given.get("type", "tabular"))
+    file, _, class_name = kind.rpartition(":")
+    if file.endswith(".py"):
+        kind = f"{from_config_folder(file, info)}:{class_name}"
+    elif kind not in BUILT_IN:
+        choices = suggestion(kind, [*BUILT_IN, "my_task.py:MyTask"])
+        raise ValueError(SettingError("type", f'there is no task "{kind}". {choices}'))
+    return parse_settings({**given, "type": kind}, info.context)
+
+
+AnyTask = Annotated[SerializeAsAny[TaskSettings], BeforeValidator(_task_settings)]
+
+
+class Config(Settings):
+    name: Name
+    """Names the pipeline and the served model."""
+    root: ConfigPath = ""
+    """The folder for metadata, artifacts, logs and versions. The default is `runs/<name>`."""
+    data: Data
+    validation: Validation = Validation()
+    task: AnyTask = TabularSettings()
+    train: TrainSettings = TrainSettings()
+    tune: Tune | None = None
+    """Searches for better settings before training."""
+    gate: Gate = Gate()
+    monitor: Monitor | None = None
+    """Logs what is served, for `headrace monitor`."""
+    push: Push = Push()
+    components: FunctionInFile | None = None
+    """A function that adds your own TFX components, as `extra.py:components`."""
+    metadata: DatabaseUrl | None = None
+    """A PostgreSQL or MySQL URL for ML Metadata. The default is SQLite, under the root."""
+    beam: Beam = Beam()
+    airflow: Airflow = Airflow()
+    vertex: Vertex | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_default_root(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not given.get("root"):
+            return {**given, "root": f"runs/{given.get('name')}"}
+        return given
+
+    @model_validator(mode="after")
+    def _with_runner_for_options(self) -> Self:
+        has_runner = self.beam.runner or (self.vertex and self.vertex.dataflow)
+        if self.beam.options and not has_runner:
+            problem = "name a runner, such as DaskRunner, DataflowRunner or FlinkRunner."
+            raise ValueError(SettingError("beam.options", problem))
+        return self
+
+    @property
+    def serving_folder(self) -> Path:
+        return Path(self.push.path) if self.push.path else Path(self.root, "serving")
+
+    @property
+    def refits(self) -> bool:
+        """Without a refit, a model that is split by time has not learned from the newest rows."""
+        return bool(self.data.split.time) if self.train.refit is None else self.train.refit
+
+    @property
+    def logged_fields(self) -> list[str]:
+        """What the prediction log keeps of an input besides the model's own columns."""
+        parts = (part for spec in self.gate.slices for part in spec)
+        names = dict.fromkeys(p if isinstance(p, str) else p.column for p in parts)
+        derived = self.task.derive if isinstance(self.task, TabularSettings) else {}
+        return [name for name in names if name not in derived]
+
+    def to_json(self) -> str:
+        """Only what was set, because a task has its own defaults for `train`."""
+        return self.model_dump_json(exclude_unset=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls.model_validate_json(text)

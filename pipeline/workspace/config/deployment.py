@@ -1,0 +1,148 @@
+"""The settings that say where a pipeline runs. None of them changes a model."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from headrace_common.base_models import Settings
+from pipeline.workspace.config.data import Names
+
+PASSWORD_VARIABLE = "HEADRACE_METADATA_PASSWORD"
+_SECRET = re.compile(r"[-\w]+|projects/[-\w.:]+/secrets/[-\w]+(/versions/[-\w]+)?", re.ASCII)
+
+
+def _database_url(url: str) -> str:
+    """No message repeats the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.hostname and parts.path.strip("/") and parts.port != 0
+    except ValueError:
+        raise ValueError("this is not a URL") from None
+    if parts.password is not None or "password" in parts.query:
+        raise ValueError(f"take the password out, and put it in ${PASSWORD_VARIABLE}")
+    if parts.scheme not in ("postgresql", "postgres", "mysql") or not is_whole:
+        raise ValueError("expected postgresql://user@host:port/database, or the same with mysql://")
+    return url
+
+
+def _with_scheduler(options: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    if _is_dask(options) and not options.keys() & {"dask_client_address", "dask_scheduler_file"}:
+        raise ValueError("DaskRunner needs dask_client_address, such as tcp://scheduler:8786")
+    return options
+
+
+def _is_dask(options: dict[str, tuple[str, ...]]) -> bool:
+    return "dask" in "".join(options.get("runner", ())).lower()
+
+
+def _secrets(by_variable: dict[str, str]) -> dict[str, str]:
+    """No message repeats a value, which may be the secret itself."""
+    for variable, name in by_variable.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
+            raise ValueError("each key must be the name of an environment variable")
+        if not _SECRET.fullmatch(name):
+            raise ValueError(
+                f"{variable} needs a secret's name in Secret Manager, such as db-password or "
+                "projects/my-project/secrets/db-password/versions/2"
+            )
+    return by_variable
+
+
+def _network(name: str) -> str:
+    if not re.fullmatch(r"projects/[0-9]+/global/networks/[-a-z0-9]+", name):
+        raise ValueError("expected projects/PROJECT_NUMBER/global/networks/NAME")
+    return name
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
+
+
+class Beam(Settings):
+    workers: PositiveInt | None = None
+    """Local processes for the data stages. The default is threads, by the size of the data."""
+    options: Annotated[dict[str, Names], AfterValidator(_with_scheduler)] = {}
+    """Beam's pipeline options, without their dashes, to send the data stages to a cluster."""
+
+    @property
+    def runner(self) -> str:
+        """Empty for a run on this machine, which ignores options that are meant for Dataflow."""
+        return "".join(self.options.get("runner", ()))
+
+    @property
+    def is_dask(self) -> bool:
+        return _is_dask(self.options)
+
+
+class Airflow(Settings):
+    schedule: str | None = None
+    """A cron expression, or a preset such as `@daily`. Without one, it runs when triggered."""
+    retries: NonNegativeInt = 2
+    """Of each task. Refused data and a bad config are not tried again."""
+    retry_minutes: PositiveFloat = 5
+    """The wait before a retry."""
+    command: Names = ()
+    """How Airflow's workers start `headrace`. The default is this environment's Python."""
+
+
+class VertexTrainer(Settings):
+    machine_type: str = "n1-standard-8"
+    """Also a TPU's, such as `ct5lp-hightpu-4t`."""
+    accelerator_type: str | None = None
+    """Such as `NVIDIA_L4`."""
+    accelerator_count: PositiveInt = 1
+    """On each machine."""
+    tpu_topology: str | None = None
+    """Such as `2x2`."""
+    workers: PositiveInt = 1
+    """How many such machines train together."""
+    disk_gb: Annotated[int, Field(ge=100)] = 100
+    """It must hold the examples."""
+    image: str | None = None
+    """The default is `vertex.image`."""
+    max_days: PositiveFloat = 7
+    """Vertex ends a job that has run for this long. The next run resumes its training."""
+
+    @property
+    def accelerator(self) -> str | None:
+        if self.tpu_topology or re.match(r"ct\d|cloud-tpu", self.machine_type):
+            return "tpu"
+        return "gpu" if self.accelerator_type else None
+
+
+class VertexRegistry(Settings):
+    serving_image: str
+    """A container that serves a SavedModel on Vertex, such as its prebuilt TensorFlow ones."""
+
+
+class Vertex(Settings):
+    project: str
+    region: str
+    image: str
+    """Built from Headrace's Dockerfile."""
+    service_account: str | None = None
+    """Without one, the pipeline runs as the project's Compute Engine account, and a training job
+    as Vertex's Custom Code Service Agent. Both then need the buckets."""
+    cpus: PositiveInt = 4
+    """The cores of each step of the pipeline."""
+    memory_gb: PositiveInt = 16
+    """The memory of each step of the pipeline."""
+    network: Annotated[str, AfterValidator(_network)] | None = None
+    """A peered VPC network for the steps and the training job, as to reach a private database."""
+    secrets: Annotated[dict[str, str], AfterValidator(_secrets)] = {}
+    """Variables for the steps and the training job, each with its secret in Secret Manager."""
+    code_folder: str = "/app/code"
+    """Where the image has your task's file."""
+    trainer: VertexTrainer | None = None
+    """Trains and tunes in custom jobs on these machines, instead of in a step of the pipeline."""
+    dataflow: bool = False
+    """Runs the data stages on Dataflow. `beam.options` adds to its options."""
+    registry: VertexRegistry | None = None
+    """Also uploads each new version to the Vertex model registry."""
+    endpoint: str | None = None
+    """The default is the region's. One that starts with `http://` is called without credentials."""
+
+
+def vertex_name(name: str) -> str:
+    return re.sub("[^a-z0-9-]", "-", name.lower())

@@ -1,0 +1,224 @@
+"""YAML text as plain values, with the line of each key.
+
+Scalars stay text until a typed setting converts them. So a column may be called `no` or `007`, and
+`1e-3` is a number where a number is wanted.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, nodes
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from headrace_common.base_models import require_possible_path
+from headrace_common.errors import ConfigError, SettingError
+from pipeline.workspace.config.database import has_password
+from pipeline.workspace.storage.encoding import encoding_of
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 8 * MAX_BYTES
+"""Of all values, each with its whole key. An alias counts as often as it is used."""
+_LONGEST_KEY = 1_000  # Of those whose line is looked up, which takes a pass for each dot.
+
+Key = tuple[str, ...]
+_SQL = re.compile(r"\s*(select|with|from)\s", re.IGNORECASE)
+# A web page indents with no-break spaces, which YAML would take for part of a key or a value.
+_LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:\w+:[ \xa0]+)?", re.MULTILINE)
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+
+
+@dataclass
+class Document:
+    name: str
+    values: dict[str, Any] = field(default_factory=dict)
+    problems: list[SettingError] = field(default_factory=list)
+    _places: dict[str, str] = field(default_factory=dict)
+    _value_count: int = 0
+    _character_count: int = 0
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        require_possible_path(path, "CONFIG")
+        document = cls(str(path))
+        text = _LAYOUT.sub(lambda start: start[0].replace("\xa0", " "), text_of(path, "config"))
+        values = document._parse(text, ())
+        if not isinstance(values, dict):
+            raise ConfigError(f"{path}:1: expected settings such as `name:` and `data:`.")
+        document.values = values
+        return document
+
+    def override(self, overrides: Sequence[str]) -> None:
+        for override in overrides:
+            self._override(override)
+
+    @property
+    def set_keys(self) -> list[str]:
+        """Those that `--set` has given a value."""
+        return [key for key, place in self._places.items() if place == "--set"]
+
+    def located(self, problem: SettingError) -> str:
+        """The problem, after the place of its key, or else of the nearest block around it."""
+        key = problem.key[:_LONGEST_KEY]
+        if key.startswith("--"):
+            return str(problem)
+        while key and key not in self._places:
+            key = key.rpartition(".")[0]
+        place = self._places.get(key, self.name and f"{self.name}:1")
+        return f"{place}: {problem}" if place else str(problem)
+
+    def _override(self, override: str) -> None:
+        dotted, equals, text = override.partition("=")
+        if not (dotted and equals):
+            raise ConfigError(f'--set takes key.path=value, not "{override}".')
+        key = tuple(dotted.split("."))
+        is_yaml = text.startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
+        self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
+        self._put(key, self._parse(text, key) if is_yaml else self._expanded(text, key), "--set")
+
+    def set(self, dotted: str, value: Any) -> None:
+        """An override from Python, whose value is not YAML."""
+        self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
+        self._put(tuple(dotted.split(".")), as_document_value(value), "")
+
+    def _put(self, key: Key, value: Any, place: str) -> None:
+        (*parents, last), dotted, block = key, ".".join(key), self.values
+        for name in parents:
+            if not isinstance(block.get(name), dict):
+                block[name] = {}
+            block = block[name]
+        block[last] = value
+        if value is None:
+            del block[last]
+        self._places = {k: v for k, v in self._places.items() if not k.startswith(f"{dotted}.")}
+        self._places[dotted] = place
+
+    def _parse(self, text: str, key: Key) -> Any:
+        origin = f"--set {'.'.join(key)}" if key else self.name
+        # The parser takes quadratic time on deep brackets, so they are refused before it starts.
+        if re.search(rf"(?:[\[{{]\s*){{{MAX_DEPTH}}}", text):
+            raise ConfigError(f"{origin}: nested more than {MAX_DEPTH} levels deep.")
+        try:
+            node = YAML(typ="safe", pure=True).compose(text)
+        except RecursionError:
+            raise ConfigError(f"{origin}: nested more than {MAX_DEPTH} levels deep.") from None
+        except MarkedYAMLError as error:
+            advice = "Indent with spaces, and quote values that hold `: `, `{`, `[` or `*`."
+            place = f"{origin}:{error.problem_mark.line + 1}"
+            raise ConfigError(f"{place}: not valid YAML: {error.problem}. {advice}") from None
+        except YAMLError as error:
+            raise ConfigError(f"{origin}: not valid YAML: {error}") from None
+        return None if node is None else self._plain(node, key)
+
+    def _plain(self, node: nodes.Node, key: Key) -> Any:
+        self._value_count += 1
+        place = f"{self.name}:{node.start_mark.line + 1}"
+        if len(key) > MAX_DEPTH:
+            raise ConfigError(f"{place}: nested more than {MAX_DEPTH} levels deep.")
+        if self._value_count > MAX_VALUES:
+            raise ConfigError(f"{place}: more than {MAX_VALUES:,} values, with aliases expanded.")
+        self._character_count += sum(map(len, key)) + len(node.value)
+        if self._character_count > MAX_CHARACTERS:
+            size = f"over {MAX_CHARACTERS // 2**20} MB of keys and values"
+            raise ConfigError(f"{place}: {size}, with aliases expanded.")
+        if isinstance(node, nodes.MappingNode):
+            return self._mapping(node, key)
+        if isinstance(node, nodes.SequenceNode):
+            items = []
+            for index, item in enumerate(node.value):
+                self._note_place((*key, str(index)), item)
+                items.append(self._plain(item, (*key, str(index))))
+            pairs = zip(node.value, items, strict=True)
+            return [item.value if value is None else value for item, value in pairs]
+        return None if str(node.tag).endswith(":null") else self._expanded(node.value, key)
+
+    def _mapping(self, node: nodes.MappingNode, key: Key) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name_node, value_node in node.value:
+            name, line = name_node.value, name_node.start_mark.line + 1
+            if not isinstance(name, str):
+                advice = "Quote a value that starts with `{`."
+                raise ConfigError(f"{self.name}:{line}: a key must be plain text. {advice}")
+            value = self._plain(value_node, (*key, name))
+            if name == "<<" and isinstance(value, dict):
+                merged |= value
+                continue
+            if name in own:
+                first = self._places[".".join((*key, name))].rpartition(":")[2]
+                problem = f"is given twice; the first is on line {first}. Keep one."
+                self.problems.append(SettingError(".".join((*key, name)), problem))
+            self._note_place((*key, name), name_node)
+            own[name] = value
+        # An empty value leaves the default.
+        return {name: value for name, value in (merged | own).items() if value is not None}
+
+    def _note_place(self, key: Key, node: nodes.Node) -> None:
+        self._places[".".join(key)] = f"{self.name}:{node.start_mark.line + 1}"
+
+    def _expanded(self, text: str, key: Key) -> str:
+        whole, problems = expanded(text, ".".join(key))
+        self.problems += problems
+        return text if key == ("data", "database") and has_password(whole) else whole
+
+
+def expanded(text: str, key: str) -> tuple[str, list[SettingError]]:
+    problems = []
+
+    def value_of(found: re.Match[str]) -> str:
+        escape, name, default = found.groups()
+        if escape:
+            return found[0][1:]
+        if name not in os.environ and default is None:
+            problem = f"${{{name}}} is not set. Set it, or write ${{{name}:-default}}."
+            problems.append(SettingError(key, problem))
+        return os.environ.get(name, found[0] if default is None else default)
+
+    return _VARIABLE.sub(value_of, text), problems
+
+
+def as_document_value(value: Any, depth: int = 0) -> Any:
+    """A Python value as YAML would have given it, so that both are read by the same rules."""
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"The config is nested more than {MAX_DEPTH} levels deep.")
+    if isinstance(value, Mapping):
+        items = ((key, item) for key, item in value.items() if item is not None)
+        return {as_document_value(key): as_document_value(item, depth + 1) for key, item in items}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [as_document_value(item, depth + 1) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if value is None else str(value)
+
+
+def text_of(path: Path, kind: str) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        is_wanted = kind == "config" and isinstance(error, FileNotFoundError)
+        advice = " `headrace init` writes one." if is_wanted else ""
+        raise ConfigError(f"Cannot read the {kind} {path}: {error.strerror}.{advice}") from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"{path} is over {MAX_BYTES // 2**20} MB, too large for a {kind}.")
+    try:
+        return content.decode(encoding_of(content))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.") from None
+
+
+def is_query(argument: str) -> bool:
+    """Whether a command's argument for data is SQL, or a file of it."""
+    is_sql = _SQL.match(argument) and not os.path.exists(argument)
+    return bool(is_sql) or argument.lower().endswith(".sql")
+
+
+def query_text(given: str, folder: Path) -> str:
+    """The query itself, or the content of the `.sql` file that it names."""
+    is_file = given.lower().endswith(".sql") and not _SQL.match(given) and "\n" not in given
+    return text_of(folder / given, "query") if is_file else given

@@ -1,0 +1,102 @@
+"""How the input is read and split. Each version stores its layout, and later runs start from it."""
+
+from typing import Literal
+
+from headrace_common.base_models import Record
+from pipeline.workspace.config.data import Format, MediaOptions, ReadOptions, Split
+from pipeline.workspace.records.category_spelling import CategorySpelling
+from trainer_module.data.dataset import Column, ColumnType
+from trainer_module.task_settings import Needs
+
+Clock = Literal["h:mm", "m:ss"]
+
+
+class ColumnLayout(Column):
+    is_declared: bool = False
+    """Whether the config or a curated schema gave the type."""
+    decimal: str | None = None
+    day_first: bool | None = None
+    last_year: int | None = None
+    unit: str | None = None
+    """The sign beside its numbers, such as $. With %, 12% is 12 in a workbook too."""
+    suffix: str | None = None
+    """The word after its numbers, such as kg."""
+    clock: Clock | None = None
+    """For times of day and durations, which become seconds: what a value such as 12:30 means."""
+    zone: str | None = None
+    """The zone of a time that comes without its offset, as `tables.zones` names it."""
+    na_is_missing: bool = False
+    spelled_as: ColumnType | None = None
+    """For a label whose classes are written as numbers or as booleans."""
+    boolean_words: tuple[str, str] | None = None
+    """Such a label's names for false and true."""
+
+    @property
+    def read_as(self) -> ColumnType:
+        return self.spelled_as or self.type
+
+    @property
+    def is_optional(self) -> bool:
+        return self.role in ("ignored", "identifier")
+
+    def as_column(self) -> Column:
+        return Column(**self.model_dump(include=set(Column.model_fields)))
+
+
+class Layout(Record):
+    columns: list[ColumnLayout] = []
+    options: ReadOptions = ReadOptions()
+    label_map: dict[str, str] = {}
+    split: Split = Split()
+    key_columns: list[str] = []
+    """The columns whose values are hashed to a row's key."""
+    pinned: dict[str, str] = {}
+    """Groups that are in a split whatever their hash, because it would else be empty."""
+    placed: dict[str, str] | None = {}
+    """The same for the keys of small classes. None until the first run has decided it."""
+    numbers_copies: bool = False
+    """Whether equal rows get different keys, because so few columns make them equal by chance."""
+    is_split_found: bool = False
+    """Whether the data, and not the config, called for `split.by` or `split.time`."""
+    telling: list[str] | None = None
+    """The features that explain most of the label alone. None where that was not recorded."""
+    format: Format = "table"
+    media: MediaOptions = MediaOptions()
+    needs: Needs = Needs()
+    codes: dict[str, int] = {}
+    """The number of each class, where the data comes with a list of them."""
+    spellings: dict[str, CategorySpelling] = {}
+    """The one spelling that each category or text column is given in the examples."""
+
+    @property
+    def by_name(self) -> dict[str, ColumnLayout]:
+        return {column.name: column for column in self.columns}
+
+    @property
+    def split_rule(self) -> object:
+        """Equal for two layouts that put every row into the same split, unless it is by time."""
+        keys = [self.by_name[name] for name in self.key_columns]
+        moved = self.pinned, self.placed or {}, self.numbers_copies
+        return self.split.test, self.split.time, self.options.missing, keys, moved
+
+    def placed_as(self, earlier: "Layout | None") -> dict[str, str] | None:
+        """A row keeps its split for as long as the root has the same keys and shares."""
+        rules = {
+            (tuple(o.key_columns), o.split.eval, o.split.test) for o in (self, earlier or self)
+        }
+        return {} if self.split.time else earlier.placed if earlier and len(rules) == 1 else None
+
+    @property
+    def spelled_columns(self) -> list[str]:
+        """Those whose values a model knows by their spelling."""
+        return [
+            column.name
+            for column in self.columns
+            if column.role in ("feature", "label") and column.read_as in ("category", "text")
+        ]
+
+    @property
+    def label(self) -> ColumnLayout:
+        """Its name is empty if the data has none."""
+        absent = ColumnLayout(name="", type="category", role="label")
+        return next((column for column in self.columns if column.role == "label"), absent)

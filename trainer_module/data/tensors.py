@@ -1,0 +1,127 @@
+"""The canonical form in which a model takes each column."""
+
+import keyword
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from trainer_module.data import arrays
+from trainer_module.data.dataset import Column
+
+Tensors = dict[str, tf.Tensor]
+
+
+class RowNames(NamedTuple):
+    """What each position along one axis of a weight stands for."""
+
+    weight: keras.Variable
+    axis: int
+    names: Sequence[str]
+
+
+def dtype_of(column: Column) -> tf.DType:
+    if column.type in ("number", "boolean"):
+        return tf.float64 if column.offset else tf.float32
+    return tf.string
+
+
+def missing_value(column: Column) -> float | str | bytes:
+    if column.type == "array":
+        return arrays.encode(np.zeros([size or 0 for size in column.shape], column.dtype))
+    return math.nan if dtype_of(column).is_floating else ""
+
+
+def canonical(values: pa.Array, column: Column) -> pa.Array:
+    """Numbers and booleans as floats, the rest as strings, with no nulls. A list is its lines."""
+    if dtype_of(column).is_floating:
+        floats = pa.float64() if column.offset else pa.float32()
+        return pc.fill_null(values.cast(floats, safe=False), math.nan)
+    if column.type in ("image", "array"):
+        return pc.fill_null(values, missing_value(column) or b"")
+    if column.type == "categories":
+        values = pc.binary_join(values, "\n")
+    return pc.fill_null(values.cast(pa.string()), "")
+
+
+def parse_array(cell: tf.Tensor, column: Column) -> tf.Tensor:
+    return tf.ensure_shape(tf.io.parse_tensor(cell, column.dtype), column.shape)
+
+
+def padded_to(array: tf.Tensor, lengths: Sequence[tf.Tensor | int], value: int = 0) -> tf.Tensor:
+    """Cut or padded at the ends, so that its first axes have these lengths."""
+    array = array[tuple(slice(length) for length in lengths)]
+    lacking = [[0, length - tf.shape(array)[axis]] for axis, length in enumerate(lengths)]
+    return tf.pad(array, lacking + [[0, 0]] * (array.shape.rank - len(lengths)), "CONSTANT", value)
+
+
+def uniform_rows(seeds: tf.Tensor, count: int, stream: int = 0) -> tf.Tensor:
+    """`count` numbers from 0 to 1 for each row's seed. Each stream gives other numbers."""
+    return tf.map_fn(
+        lambda seed: tf.random.stateless_uniform([count], tf.add(seed, [stream << 32, 0])),
+        seeds,
+        fn_output_signature=tf.TensorSpec([count]),
+    )
+
+
+def to_tensors(rows: pa.RecordBatch, columns: Sequence[Column]) -> Tensors:
+    return {
+        column.name: tf.constant(
+            canonical(rows[column.name], column).to_numpy(zero_copy_only=False), dtype_of(column)
+        )
+        for column in columns
+    }
+
+
+def rest_name(column: Column) -> str:
+    return f"{column.name}\0rest"
+
+
+def graph_columns(columns: Sequence[Column]) -> list[Column]:
+    """The inputs of the Transform graph, which takes an exact number as two float32 terms."""
+    rests = [Column(name=rest_name(c), type="number") for c in columns if c.is_exact]
+    return [*columns, *rests]
+
+
+def graph_names(columns: Sequence[Column]) -> dict[str, str]:
+    """A name for each column that TensorFlow accepts: its own, where that is possible."""
+    # TensorFlow's node names ignore case.
+    uses = Counter(column.name.lower() for column in columns)
+    return {
+        column.name: column.name
+        if re.fullmatch(r"(?!column_\d)[A-Za-z]\w*", column.name, re.ASCII)
+        and uses[column.name.lower()] == 1
+        else f"column_{index}"
+        for index, column in enumerate(columns)
+    }
+
+
+def signature_names(columns: Sequence[Column]) -> dict[str, str]:
+    """The keyword of each column in a signature that `tf.saved_model.load` returns."""
+    words = python_keywords(columns)
+    # The export lower-cases these names, so they must differ in more than case.
+    taken, names = Counter(word.lower() for word in words.values() if word), {}
+    for index, (name, word) in enumerate(words.items()):
+        if not (word and word.isascii()) or keyword.iskeyword(word) or taken[word.lower()] > 1:
+            word = f"column_{index}_"
+            while word in taken:
+                word += "_"
+        names[name] = word
+    return names
+
+
+def python_keywords(columns: Sequence[Column]) -> dict[str, str | None]:
+    """What TensorFlow makes of each name as a keyword argument; None where that is taken."""
+    words = {}
+    for column in columns:
+        word = "".join(character if character.isalnum() else "_" for character in column.name)
+        words[column.name] = word if word[0].isalpha() else f"arg_{word}"
+    uses = Counter([*words.values(), "self"])  # A signature is called as a method.
+    return {name: word if uses[word] == 1 else None for name, word in words.items()}

@@ -1,0 +1,43 @@
+"""Rows as the `tf.Example` records that a model's `examples` signature reads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tfx_bsl.coders.example_coder import RecordBatchToExamples
+
+from trainer_module.data.dataset import Column, Label
+from trainer_module.data.tensors import canonical, dtype_of
+
+_TERMS = 3  # Three float32 values add up to any float64.
+
+
+def to_tf_examples(
+    rows: pa.RecordBatch, columns: Sequence[Column], label: Label | None = None
+) -> list[bytes]:
+    """A label with classes becomes the class's position among the model's `probabilities`."""
+    features = {column.name: _feature(rows[column.name], column) for column in columns}
+    if label and label.classes and any(c.name == label.name and c.is_plain for c in columns):
+        positions = pc.index_in(rows[label.name], pa.array(label.classes)).cast(pa.int64())
+        features[label.name] = _lists(positions.fill_null(-1), 1, rows[label.name].is_null())
+    return RecordBatchToExamples(pa.RecordBatch.from_pydict(features))
+
+
+def _feature(values: pa.Array, column: Column) -> pa.Array:
+    cells = canonical(values, column)
+    if not dtype_of(column).is_floating:
+        return _lists(cells.cast(pa.large_binary()), 1, values.is_null())
+    if not column.offset:
+        return _lists(cells, 1, values.is_null())
+    # `tf.Example` has no float64.
+    rest, terms = cells.to_numpy(), []
+    for _ in range(_TERMS):
+        terms.append(rest.astype(np.float32))
+        rest = np.nan_to_num(rest - terms[-1], posinf=0, neginf=0)
+    return _lists(pa.array(np.stack(terms, axis=1).ravel()), _TERMS, values.is_null())
+
+
+def _lists(items: pa.Array, length: int, is_missing: pa.Array) -> pa.Array:
+    offsets = np.arange(0, len(items) + 1, length)
+    return pa.LargeListArray.from_arrays(offsets, items, mask=is_missing)

@@ -1,0 +1,1 @@
+"""Writes a trained model as a SavedModel, and calls one that was written."""

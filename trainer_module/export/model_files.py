@@ -1,0 +1,22 @@
+"""What an export holds besides its graph. TF Serving ignores unknown files in `assets.extra`."""
+
+from pathlib import Path
+
+from headrace_common.base_models import Record
+from trainer_module.data.dataset import Dataset
+
+SERVING_FORMAT = "Format-Serving"
+EXTRAS = Path("assets.extra")
+DESCRIPTION = EXTRAS / "model.json"
+WARM_UP = EXTRAS / "tf_serving_warmup_requests"
+CHECKPOINT = EXTRAS / "checkpoint"
+JUDGED_MODEL = EXTRAS / "judged"
+"""In a refitted model: the one that the gate judged, which has not seen the held-out rows."""
+
+
+class ModelDescription(Record):
+    dataset: Dataset
+    """The columns and classes that the model was trained on, classes in its outputs' order."""
+    batch_size: int
+    """How many examples it should be given at once."""
+    calibration: dict[str, float]

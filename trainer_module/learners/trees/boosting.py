@@ -1,0 +1,195 @@
+"""Fits one model with LightGBM or CatBoost."""
+
+import math
+import threading
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace_common.errors import HeadraceError
+from trainer_module.learners.trees.forests import BranchingTrees, Forest, ObliviousTrees
+from trainer_module.learners.trees.settings import MOST_LEAVES, Booster, TreeSettings
+
+TWEEDIE_POWER = 1.5
+_MOST_TREES = 6_000  # Of one model, which grows a tree for each class in every round.
+_CATBOOST_LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "l2": "RMSE"}
+_MOST_CATBOOST_CLASSES = 12
+_EXPONENTIAL = ("poisson", "tweedie")
+_ROUNDS_WITHOUT_STOPPING = 100
+_ONE_CATBOOST_AT_A_TIME = threading.Lock()  # Its global state crashes a process otherwise.
+
+
+class Rows(NamedTuple):
+    features: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+
+    def taken(self, chosen: np.ndarray) -> "Rows":
+        return Rows(*(values[chosen] for values in self))
+
+
+@dataclass(frozen=True)
+class Goal:
+    objective: str
+    """As LightGBM names it."""
+    output: int = 0
+    """The first of the task's outputs that the trees add to."""
+    width: int = 1
+    quantile: float = 0.5
+
+    def suits(self, booster: Booster) -> bool:
+        if booster == "catboost":
+            return self.objective in _CATBOOST_LOSSES and self.width <= _MOST_CATBOOST_CLASSES
+        return booster == "lightgbm" or self.objective != "quantile"
+
+
+class Fit(NamedTuple):
+    forest: Forest
+    rounds: int
+    held_out: np.ndarray
+    """Its raw scores for the held-out rows, with shape (rows, width)."""
+
+
+@dataclass(frozen=True)
+class Boosting:
+    booster: Booster
+    goal: Goal
+    settings: TreeSettings
+    table_rows: int
+    """Sets the defaults, so that a fold and a refit follow one recipe."""
+    seed: int
+    threads: int
+
+    def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Fit:
+        """With `held_out` it stops early. Without, it needs `rounds`."""
+        most = min(self.settings.rounds, max(_MOST_TREES // self.goal.width, 20))
+        if held_out and not _stops_on(held_out):
+            most = min(most, _ROUNDS_WITHOUT_STOPPING)
+        if not self._can_learn_from(train):
+            train = self._for_a_constant(train, held_out)
+        # CatBoost refuses features or a target that never vary, and classes that are absent.
+        targets = np.unique(train.target[train.weights > 0])
+        is_plain = len(targets) >= max(self.goal.width, 2) and _varies(train.features)
+        if self.booster == "catboost" and is_plain:
+            with _ONE_CATBOOST_AT_A_TIME:
+                return self._catboost(train, held_out, rounds or most)
+        return self._lightgbm(train, held_out, rounds or most)
+
+    def _can_learn_from(self, rows: Rows) -> bool:
+        """The libraries refuse rows without weight, and zeros whose mean needs a logarithm."""
+        targets = rows.target[rows.weights > 0]
+        return bool(targets.any() if self.goal.objective in _EXPONENTIAL else targets.size)
+
+    def _for_a_constant(self, train: Rows, held_out: Rows | None) -> Rows:
+        """Rows from which the trees learn only a constant, which suits the held-out rows too.
+
+        A fold with only zeros must not predict zero: the folds' logarithms are averaged.
+        """
+        rows = Rows(*map(np.concatenate, zip(train, held_out, strict=True))) if held_out else train
+        if not rows.weights.any():
+            rows = rows._replace(weights=np.ones_like(rows.weights))
+        if not self._can_learn_from(rows):  # Such a target is the label divided by its mean.
+            rows = rows._replace(target=np.ones_like(rows.target))
+        return rows._replace(features=np.zeros_like(rows.features))
+
+    @property
+    def _rate(self) -> float:
+        usual = float(np.interp(math.log10(self.table_rows), [3, 4, 5, 6], [0.05, 0.06, 0.1, 0.15]))
+        return self.settings.learning_rate or usual * (1.5 if self.goal.width > 1 else 1)
+
+    @property
+    def _leaves(self) -> int:
+        usual = np.interp(math.log10(self.table_rows), [3, 4, 5, 6], [12, 24, 64, 128])
+        return self.settings.leaves or int(usual)
+
+    def _lightgbm(self, train: Rows, held_out: Rows | None, rounds: int) -> Fit:
+        try:
+            import lightgbm
+        except OSError as error:
+            raise HeadraceError(
+                f"LightGBM needs OpenMP, from the package libgomp1: {error}"
+            ) from None
+
+        is_extra, goal = self.booster == "extra_trees", self.goal
+        leaf_rows = 3 if is_extra else int(np.clip(self.table_rows // 300, 4, 20))
+        parameters = {
+            "objective": goal.objective,
+            "num_class": goal.width,
+            "alpha": goal.quantile,
+            "tweedie_variance_power": TWEEDIE_POWER,
+            "learning_rate": self._rate,
+            "num_leaves": min(self._leaves * (2 if is_extra else 1), MOST_LEAVES),
+            "max_depth": 14,
+            "min_data_in_leaf": self.settings.leaf_rows or leaf_rows,
+            "min_data_in_bin": 1,
+            "feature_fraction_bynode": 1.0 if is_extra else self.settings.column_share,
+            "bagging_fraction": 0.8,
+            "bagging_freq": int(not is_extra and len(train.target) >= 50),
+            "lambda_l2": self.settings.l2,
+            "extra_trees": is_extra,
+            "feature_pre_filter": False,
+            "seed": self.seed,
+            "num_threads": self.threads,
+            "deterministic": True,
+            "force_col_wise": True,
+            "early_stopping_round": 40 if _stops_on(held_out) else 0,
+            "verbosity": -1,
+        }
+        sets = [
+            lightgbm.Dataset(r.features, r.target, weight=r.weights) for r in _used(train, held_out)
+        ]
+        model = lightgbm.train(parameters, sets[0], rounds, valid_sets=sets[1:])
+        scores = held_out and model.predict(
+            held_out.features, raw_score=True, num_threads=self.threads
+        )
+        forest = BranchingTrees.of_lightgbm(model, goal.output)
+        return Fit(forest, model.current_iteration(), self._shaped(scores))
+
+    def _catboost(self, train: Rows, held_out: Rows | None, rounds: int) -> Fit:
+        import catboost
+
+        model = catboost.CatBoost(
+            {
+                "loss_function": _CATBOOST_LOSSES[self.goal.objective],
+                "iterations": rounds,
+                "learning_rate": min(1.5 * self._rate, 1),
+                "depth": int(np.clip(round(math.log2(self._leaves) + 1.4), 1, 8)),
+                "l2_leaf_reg": 3 * self.settings.l2 + 1e-3,
+                "border_count": 128 if self.goal.width == 1 else 64,
+                "leaf_estimation_iterations": 1,
+                "random_seed": self.seed,
+                "thread_count": self.threads,
+                "allow_writing_files": False,
+                "logging_level": "Silent",
+            }
+        )
+        sets = [
+            catboost.Pool(r.features, r.target, weight=r.weights) for r in _used(train, held_out)
+        ]
+        model.fit(
+            sets[0], eval_set=sets[1:] or None, early_stopping_rounds=50 if sets[1:] else None
+        )
+        scores = held_out and model.predict(
+            held_out.features, "RawFormulaVal", thread_count=self.threads
+        )
+        forest = ObliviousTrees.of_catboost(model, self.goal.output)
+        return Fit(forest, model.tree_count_, self._shaped(scores))
+
+    def _shaped(self, scores: Any) -> np.ndarray:
+        return np.reshape([] if scores is None else scores, (-1, self.goal.width)).astype(
+            np.float32
+        )
+
+
+def _stops_on(held_out: Rows | None) -> bool:
+    """Rows without weight have no loss by which to stop."""
+    return bool(held_out and held_out.weights.any())
+
+
+def _used(train: Rows, held_out: Rows | None) -> list[Rows]:
+    return [train, held_out] if held_out and _stops_on(held_out) else [train]
+
+
+def _varies(features: np.ndarray) -> bool:
+    return bool((np.fmax.reduce(features) > np.fmin.reduce(features)).any())
