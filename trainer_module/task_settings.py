@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, PositiveFloat
 
 from headrace_common.base_models import Record, Settings, Share
 from headrace_common.errors import SettingError, suggestion
-from trainer_module.data.dataset import Column, Kind, Label
+from trainer_module.data.dataset import Column, Label
 from trainer_module.metrics import names
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ AFTER_TRANSFORM = "after Transform"
 class Needs(Record):
     """What a task asks of ExampleGen."""
 
-    kind: Kind = "table"
+    kind: str = "table"
     label: bool = True
     """Whether rows without a label are left out."""
     fewest_frames: int = 0
@@ -38,7 +38,8 @@ class Needs(Record):
 
 
 class TaskSettings(Settings):
-    reads: ClassVar[Kind] = "table"
+    reads: ClassVar[str] = "table"
+    """The kind of data: `table`, `images`, `boxes`, `tiles` or `episodes`."""
     train_defaults: ClassVar[dict[str, Any]] = {}
     """The `train` settings that suit this task, where they differ from the general defaults."""
 
@@ -58,6 +59,22 @@ class TaskSettings(Settings):
     def user_code(self) -> Sequence[str]:
         """The task's type, then any of the user's functions, as `file.py:name`."""
         return [self.type]
+
+    def with_code_in(self, folder: str) -> Self:
+        """These settings for a machine that has the user's files in this folder."""
+        return self.model_copy(update={"type": in_folder(self.type, folder)})
+
+    def local_paths(self) -> Mapping[str, str]:
+        """The files and folders that the settings name, by key. Every worker must reach them."""
+        return {}
+
+    def quantile_levels(self) -> Sequence[float]:
+        """The quantiles of the label that the model predicts, such as 0.1 and 0.9."""
+        return ()
+
+    def positive_class(self, label: Label) -> str | None:
+        """Of two classes, the one that scores and thresholds refer to."""
+        return None
 
     def derived_columns(self) -> Mapping[str, str]:
         """The expression of each column that the task computes, by which the gate may slice."""
@@ -81,10 +98,21 @@ class TaskSettings(Settings):
         yield from ()
 
 
+def in_folder(reference: str, folder: str) -> str:
+    """Moves a reference such as `/home/my_task.py:MyTask`. A built-in name stays as it is."""
+    return f"{folder}/{Path(reference).name}" if ":" in reference else reference
+
+
 class UnloadedSettings(TaskSettings):
     """The settings of a user's task, which are checked once its file is imported."""
 
     model_config = ConfigDict(extra="allow")
+
+    def with_code_in(self, folder: str) -> Self:
+        moved, own = super().with_code_in(folder), self.model_extra or {}
+        if function := own.get("preprocessing"):  # Of a task that builds on the tabular one.
+            return moved.model_copy(update={"preprocessing": in_folder(function, folder)})
+        return moved
 
 
 class SupervisedSettings(TaskSettings):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from headrace_common.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from pipeline.components.memory_check import memory_problems
 from pipeline.data import bad_rows
-from pipeline.data.kinds import require_unit_of_time, source_of, survey
+from pipeline.data.kinds import require_unit_of_time, source_of, source_type, survey
 from pipeline.data.source import Source
 from pipeline.data.survey import Survey, UnknownColumnsError
 from pipeline.data.validation.column_settings import unknown_validation_columns
@@ -246,7 +246,7 @@ def _training_problems(
 def _lifecycle_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
     if found:
         require_unit_of_time("train.half_life", config.train.half_life, found.layout)
-    if config.monitor and config.task.reads != "table":
+    if config.monitor and not source_type(config.task.reads).has_plain_columns:
         yield SettingError("monitor", "is for tasks that read tables.")
     for name in config.monitor.exclude if config.monitor and found else ():
         if found and name not in found.layout.by_name:

@@ -90,7 +90,7 @@ class Evaluator(CachedStage):
         )
         resampling = Resampling.of(gate.groups, layout, examples)
         time = time_column(dataset, layout.split.time)
-        quantiles = getattr(made.settings, "quantiles", ())
+        quantiles = made.settings.quantile_levels()
         constants = constant_answers(examples, quantiles, is_future=bool(layout.split.time))
         plan = Scoring(gate, layout, resampling, time, dataset.shards_of("test")[0].file, constants)
         shipped = ShippedTask.of(task)

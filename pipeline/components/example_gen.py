@@ -191,7 +191,7 @@ class ExampleGen(CachedStage):
     def _ignored(self) -> set[str]:
         """The other columns of images say where each is from, and are small."""
         layout = self.survey.layout
-        columns = layout.columns if layout.needs.kind == "table" else []
+        columns = layout.columns if self.source.has_plain_columns else []
         return {column.name for column in columns if column.role == "ignored"}
 
     @cached_property

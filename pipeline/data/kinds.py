@@ -1,7 +1,7 @@
 """Picks the source for a config's data. This is the one place that lists the kinds of data."""
 
-from headrace_common.errors import SettingError
-from pipeline.data.media.source import MediaSource
+from headrace_common.errors import SettingError, suggestion
+from pipeline.data.media.source import BoxSource, EpisodeSource, ImageSource, TileSource
 from pipeline.data.source import Precedent, Source
 from pipeline.data.sql.source import QuerySource
 from pipeline.data.survey import Survey
@@ -15,6 +15,18 @@ from pipeline.workspace.storage.staging import stage_in
 from trainer_module.task_settings import Needs
 from trainer_module.tasks.registry import needs_of
 
+SOURCES: dict[str, type[Source]] = {
+    source.kind: source
+    for source in (TableSource, ImageSource, BoxSource, TileSource, EpisodeSource)
+}
+"""The source of the files of each kind of data."""
+
+
+def source_type(kind: str) -> type[Source]:
+    if kind not in SOURCES:
+        raise SettingError("task.type", f'reads "{kind}". {suggestion(kind, list(SOURCES))}')
+    return SOURCES[kind]
+
 
 def source_of(config: Config) -> Source:
     measures = list(filter(None, [config.gate.baseline]))
@@ -22,11 +34,9 @@ def source_of(config: Config) -> Source:
 
 
 def source_for(data: Data, needs: Needs) -> Source:
-    if data.query and needs.kind != "table":
+    if data.query and needs.kind != QuerySource.kind:
         raise SettingError("data.query", "gives a table, which this task does not read.")
-    if data.query:
-        return QuerySource(data, needs)
-    return (TableSource if needs.kind == "table" else MediaSource)(data, needs)
+    return (QuerySource if data.query else source_type(needs.kind))(data, needs)
 
 
 def survey(source: Source, root: Root, live: Layout | None, schema_file: str | None) -> Survey:

@@ -1,11 +1,11 @@
-"""The seam behind which each kind of data is found, fingerprinted, surveyed and read."""
+"""`Source`, the interface of a kind of data: how it is found, fingerprinted, surveyed and read."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from trainer_module.task_settings import Needs
 
 FileGroup = tuple[InputFile, ...]
 """Files of one data source, split and span, which are read and cached as one part."""
+PredictionForm = Literal["rows", "boxes", "masks", "frames"]
 
 
 @dataclass(frozen=True)
@@ -55,22 +56,42 @@ class Precedent:
 
 @dataclass(frozen=True)
 class Source(ABC):
-    """One kind of data. It is sent to Beam's workers, so it holds only settings."""
+    """One kind of data, such as tables or images with boxes.
+
+    A task names the kind that it reads, and `pipeline.data.kinds` has the source for each name.
+    Other code never tests that name. It asks the source, through the attributes below.
+    A source is sent to Beam's workers, so it holds only settings.
+
+    Args:
+        data: The `data` block of the config.
+        needs: What the task asks of the examples.
+    """
 
     data: Data
     needs: Needs
 
+    kind: ClassVar[str]
+    """The name by which a task asks for this data, in `TaskSettings.reads`."""
+    has_plain_columns: ClassVar[bool] = False
+    """Whether an example is a row of numbers, words and times, which a caller sends as such.
+    Only such rows can be logged, explained and held against the training data."""
+    prediction_form: ClassVar[PredictionForm] = "rows"
+    """What `predict` writes for each example."""
+    is_its_own_label: ClassVar[bool] = False
+    """Whether an example holds its truth without a label, as a video holds its next frames."""
     row_group_size: ClassVar[int]
+    """How many examples a row group of the Parquet files has."""
     skipped_names: ClassVar[re.Pattern[str]]
     """Matches the names in a data folder that are never read."""
     bad_row_advice: ClassVar[str]
+    """The sentence that ends a message about rows which cannot be read."""
     files_are_spans: ClassVar[bool]
     """Whether, without span marks, each file is validated by itself."""
     splits_by_rule_alone: ClassVar[bool]
     """Whether only the config decides a row's split, and no name of a file or a folder does."""
 
     def captured(self, parts: Path, memo: DigestMemo) -> Self:
-        """This source with its rows held still, under `parts`. Files are that already."""
+        """Snapshots the data under `parts`. A file source returns itself."""
         return self
 
     def lineage(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from headrace_common.progress import Watcher, watched_by, watcher
 from pipeline.components import checks
 from pipeline.components.runners.results import RunResult
 from pipeline.components.runners.session import run_pipeline
-from pipeline.data.kinds import require_unit_of_time
+from pipeline.data.kinds import require_unit_of_time, source_type
 from pipeline.project.results import Backtest, BacktestPeriod
 from pipeline.registry import retention
 from pipeline.registry.versions import Registry, Version
@@ -32,7 +32,7 @@ from trainer_module.tasks.registry import create_task
 def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
     config, layout = loaded.require_valid(), checks.check(loaded).survey.layout
     split = config.data.split
-    if not split.time or layout.needs.kind != "table":
+    if not split.time or not source_type(layout.needs.kind).has_plain_columns:
         raise SettingError("data.split", "a backtest needs a table that is split by time.")
     length = _length(every, config, layout)
     is_datetime, found = layout.by_name[split.time].type == "datetime", []

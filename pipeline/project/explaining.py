@@ -1,6 +1,7 @@
 """`explain`: the columns, by what a version loses without them."""
 
 from headrace_common.errors import ConfigError
+from pipeline.data.kinds import source_type
 from pipeline.evaluation.gate.importance import importances
 from pipeline.project.predicting import require_live
 from pipeline.project.results import Explanation
@@ -16,7 +17,7 @@ from trainer_module.tasks.registry import create_task
 def explain(loaded: LoadedConfig, version: str | None) -> Explanation:
     config = loaded.require_valid()
     chosen = Registry.of(config).named(version) if version else require_live(loaded)
-    if not chosen.layout or chosen.layout.needs.kind != "table":
+    if not chosen.layout or not source_type(chosen.layout.needs.kind).has_plain_columns:
         raise ConfigError("explain is for Headrace's models of tables.")
     found = chosen.reference if chosen.reference.columns else _measured(loaded, config, chosen)
     return Explanation(version=chosen.number, **found.model_dump(exclude={"predictions"}))

@@ -8,6 +8,7 @@ import pyarrow as pa
 from headrace_common.errors import ConfigError, suggestion
 from headrace_common.locations import resolved
 from headrace_common.progress import watcher
+from pipeline.data.kinds import source_type
 from pipeline.evaluation.gate.mistakes import labels_of, predictions_of
 from pipeline.project.results import Predictions
 from pipeline.registry.candidates import Candidate, candidate_of
@@ -37,7 +38,7 @@ def errors(
     for split in set(splits) - set(dataset.splits):
         hint = suggestion(split, dataset.splits)
         raise ConfigError(f'--split: there is no split "{split}". {hint}')
-    if not dataset.label.name and candidate.layout.needs.kind != "episodes":
+    if not dataset.label.name and not source_type(candidate.layout.needs.kind).is_its_own_label:
         raise ConfigError("The data has no labels, so no row is wrong.")
     path = safe_output(loaded, resolved(output))
     writer, count = writer_for(path, model.metadata), 0

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from headrace_common.errors import ConfigError, SettingError
 from headrace_common.progress import watcher
+from pipeline.data.kinds import source_type
 from pipeline.data.sql.connection import QueryError
 from pipeline.data.sql.snapshots import rows_of
 from pipeline.data.tables.formats.opening import open_input, open_table
@@ -44,7 +45,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     if not (settings := config.monitor):
         raise SettingError("monitor", "is required, so that `serve` and `predict` keep a log.")
     root, live, now = Root.of(config), require_live(loaded), datetime.now(UTC)
-    if not (live.record and live.record.layout.needs.kind == "table"):
+    if not (live.record and source_type(live.record.layout.needs.kind).has_plain_columns):
         raise ConfigError("monitor is for Headrace's models of tables.")
     make_private(root.monitoring)
     record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)

@@ -15,8 +15,6 @@ ColumnType = Literal[TableType, "image", "array", "categories"]
 """An image is JPEG or PNG bytes, an array is as `arrays.encode` gives it."""
 Role = Literal["feature", "label", "target", "weight", "measure", "identifier", "ignored"]
 """A target is part of the truth beside the label. A measure, such as a width, is only validated."""
-Kind = Literal["table", "images", "boxes", "tiles", "episodes"]
-"""The kinds of data that a task can read."""
 
 SPLITS = ("train", "eval", "test")
 GAP = "gap"

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 
 from headrace_common.base_models import from_config_folder
 from headrace_common.errors import SettingError
-from trainer_module.data.dataset import Kind
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 
 MAX_PIXELS = 64_000_000
@@ -37,7 +36,7 @@ Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2), AFTER_TRANSFORM
 
 
 class ImageSettings(TaskSettings):
-    reads: ClassVar[Kind] = "images"
+    reads: ClassVar[str] = "images"
 
     size: Size = (128, 128)
     """The height and width at which the model sees an image, or one number for both."""
@@ -58,9 +57,12 @@ class ImageSettings(TaskSettings):
         is_fine_tuned = self.pretrained and not self.freeze_backbone
         return self.train_defaults | ({"learning_rate": 3e-4} if is_fine_tuned else {})
 
+    def local_paths(self) -> Mapping[str, str]:
+        given = self.pretrained
+        return {"task.pretrained": given} if given and "://" not in given else {}
+
     def files(self) -> Sequence[Path]:
-        is_folder = self.pretrained and "://" not in self.pretrained
-        found = Path(self.pretrained or "").glob("[!.]*") if is_folder else ()
+        found = (path for own in self.local_paths().values() for path in Path(own).glob("[!.]*"))
         return sorted(path for path in found if path.is_file())
 
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:

@@ -30,7 +30,7 @@ class Shortcut:
         self._checked, self._config = checked, (config := checked.config)
         self._root, self._registry = Root.of(config), Registry.of(config)
         self._memo = DigestMemo(self._root.digest_memo)
-        is_simple = checked.survey.layout.needs.kind == "table" and options == RunOptions()
+        is_simple = checked.source.has_plain_columns and options == RunOptions()
         has_more_inputs = config.data.query or config.components or config.train.init_from
         is_remote = url_of(config.root) or os.environ.get("TF_CONFIG")
         self._recipe = (

@@ -10,7 +10,6 @@ from pipeline.vertex.secret_variables import with_secrets
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.deployment import Beam, Vertex
 from pipeline.workspace.records.stages import RunOptions
-from trainer_module.tasks.registry import BUILT_IN
 
 _IMAGE_WITHOUT_A_REGISTRY = "headrace:latest"
 
@@ -44,12 +43,8 @@ def pipeline_job(config: Config, **options: Any) -> dict[str, Any]:
 
 def _in_the_image(config: Config) -> Config:
     vertex, changes = config.vertex, dict[str, Any]()
-    if vertex and config.task.type not in BUILT_IN:
-        moved = f"{vertex.code_folder}/{Path(config.task.type).name}"
-        changes["task"] = config.task.model_copy(update={"type": moved})
-    if vertex and (function := getattr(config.task, "preprocessing", None)):
-        update = {"preprocessing": f"{vertex.code_folder}/{Path(function).name}"}
-        changes["task"] = changes.get("task", config.task).model_copy(update=update)
+    if vertex:
+        changes["task"] = config.task.with_code_in(vertex.code_folder)
     if vertex and config.components:
         changes["components"] = f"{vertex.code_folder}/{Path(config.components).name}"
     if vertex and vertex.dataflow:

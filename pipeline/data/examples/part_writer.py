@@ -81,7 +81,7 @@ def in_batches(specs: Sequence[PartSpec]) -> list[list[PartSpec]]:
     batches: list[list[PartSpec]] = []
     room = 0
     for spec in specs:
-        may_join = spec.layout.needs.kind == "table" and not (spec.unsplit or spec.file.section)
+        may_join = spec.source.has_plain_columns and not (spec.unsplit or spec.file.section)
         size = sum(path.stat().st_size for path in spec.digests) if may_join else _BATCH_BYTES
         if size >= room:
             batches.append([])

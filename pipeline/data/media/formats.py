@@ -16,7 +16,6 @@ from pipeline.data.media.voc import Voc
 from pipeline.data.media.yolo import Yolo
 from pipeline.workspace.config.data import Format
 from pipeline.workspace.records.layout import Layout
-from trainer_module.data.dataset import Kind
 
 _MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (
     DonkeyTubs,
@@ -42,16 +41,16 @@ def importer_of(layout: Layout) -> Importer:
     return IMPORTERS[layout.format](layout)
 
 
-def recognised(place: Place, layout: Layout, *kinds: Kind) -> Format | None:
+def recognised(place: Place, layout: Layout, *kinds: str) -> Format | None:
     return next(all_recognised(place, layout, *kinds), None)
 
 
-def all_recognised(place: Place, layout: Layout, *kinds: Kind) -> Iterator[Format]:
+def all_recognised(place: Place, layout: Layout, *kinds: str) -> Iterator[Format]:
     """Among the formats of these kinds, or of all."""
     fitting = (kind for kind in IMPORTERS.values() if not kinds or kind.kind in kinds)
     return (kind.name for kind in fitting if kind(layout).recognises(place))
 
 
-def expectation(kind: Kind) -> str:
+def expectation(kind: str) -> str:
     choices = [importer.expects for importer in IMPORTERS.values() if importer.kind == kind]
     return f"Expected {'; or '.join(reversed(choices))}."

@@ -12,7 +12,6 @@ from pipeline.data.media.place import Place
 from pipeline.data.media.texts import Texts
 from pipeline.workspace.config.data import Format
 from pipeline.workspace.records.layout import Layout
-from trainer_module.data.dataset import Kind
 
 Example = dict[str, Any]
 """By column: an image's bytes, an array, a text, a number or a list of texts.
@@ -41,12 +40,14 @@ class Listing:
 
 class Importer(ABC):
     name: ClassVar[Format]
-    kind: ClassVar[Kind]
+    kind: ClassVar[str]
     expects: ClassVar[str]
     """Completes "Expected …"."""
     default_label: ClassVar[str] = "label"
     has_numbered_classes: ClassVar[bool] = False
     """Whether a label that is a number is a class in any case."""
+    labels_are_codes: ClassVar[bool] = False
+    """Whether the examples keep their classes as numbers, on which all lists must then agree."""
     free_axes: ClassVar[dict[str, int]] = {}
     """For each array, how many of its first axes may differ between examples."""
     group: ClassVar[str] = "content"

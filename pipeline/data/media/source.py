@@ -1,4 +1,4 @@
-"""Images and image sequences, as a source. Each layout on disk is one `Importer`."""
+"""The sources of images, boxes, tiles and episodes. Each layout on disk is one `Importer`."""
 
 import os
 import re
@@ -6,16 +6,20 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from headrace_common.errors import listing
 from pipeline.data.files import InputFile, describe
 from pipeline.data.media.copies import notes_on_copies
 from pipeline.data.media.crowds import notes_on_crowds
+from pipeline.data.media.formats import recognised
 from pipeline.data.media.pins import with_pins, with_placements
+from pipeline.data.media.place import Place
 from pipeline.data.media.reader import CONTENT, read_media
 from pipeline.data.media.survey import survey_media
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
 from pipeline.data.survey import Survey
+from pipeline.workspace.config.data import Format
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.storage.staging import stage_in
 from trainer_module.data.dataset import Dataset
@@ -26,12 +30,21 @@ _PRETRAINED = '  # pretrained: timm/resnet18.a1_in1k   # needs "headrace[pretrai
 
 
 class MediaSource(Source):
+    """What the kinds of images and image sequences have in common."""
+
+    task_advice: ClassVar[tuple[str, ...]] = ()
+    """Lines that `headrace init` adds to the `task` block."""
     row_group_size = 128
     # An importer goes by the whole folder, in which a table or a JSON file has a meaning.
     skipped_names = re.compile(r"\.|.*\.(html?|py|ya?ml|md)$", re.IGNORECASE)
     bad_row_advice = "Correct or remove the file."
     files_are_spans = False
     splits_by_rule_alone = False
+
+    @classmethod
+    def format_to_predict(cls, place: Place, layout: Layout) -> Format | None:
+        """The format in which `predict` reads these files, or None if it reads none of them."""
+        return recognised(place, layout, cls.kind)
 
     def survey(self, precedent: Precedent) -> Survey:
         if self.data.image_folder:
@@ -66,19 +79,56 @@ class MediaSource(Source):
         return read_media(files, layout)
 
     def review(self, examples: Path, dataset: Dataset) -> list[str]:
-        notes = list(notes_on_copies(examples, dataset))
-        if self.needs.kind == "boxes" and dataset.label.name:
-            notes += notes_on_crowds(examples, dataset)
-        return notes
+        return list(notes_on_copies(examples, dataset))
 
     def describe(self, found: Survey, task: str) -> str:
         return f"{task}, from {found.layout.format}: {describe(found.files)}"
 
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         seen = f"; classes: {listing(found.classes)}" if found.classes else ""
-        advice = [_PRETRAINED] if self.needs.kind in ("images", "boxes") else []
-        ending = [*advice, "", "# train:", "#   steps: 2000"]
+        ending = [*self.task_advice, "", "# train:", "#   steps: 2000"]
         return {"path": f"read as {found.layout.format}{seen}"}, ending
+
+
+class ImageSource(MediaSource):
+    """Images with one label each, or none."""
+
+    kind = "images"
+    task_advice = (_PRETRAINED,)
+
+
+class BoxSource(MediaSource):
+    """Images with a box and a class for each object."""
+
+    kind = "boxes"
+    prediction_form = "boxes"
+    task_advice = (_PRETRAINED,)
+
+    def review(self, examples: Path, dataset: Dataset) -> list[str]:
+        crowds = notes_on_crowds(examples, dataset) if dataset.label.name else ()
+        return [*super().review(examples, dataset), *crowds]
+
+    @classmethod
+    def format_to_predict(cls, place: Place, layout: Layout) -> Format | None:
+        """Only COCO's ids and the records are needed. Otherwise the images are enough."""
+        name = super().format_to_predict(place, layout)
+        is_plain = name in (None, "voc", "yolo")
+        return ImageSource.format_to_predict(place, layout) if is_plain else name
+
+
+class TileSource(MediaSource):
+    """Images, or series of them, with a class for each pixel."""
+
+    kind = "tiles"
+    prediction_form = "masks"
+
+
+class EpisodeSource(MediaSource):
+    """Sequences of frames, with a robot's actions."""
+
+    kind = "episodes"
+    prediction_form = "frames"
+    is_its_own_label = True
 
 
 def _hash(file: InputFile) -> int:

@@ -113,7 +113,7 @@ class _Lister:
         if not (found.files or is_span):
             what = "nothing that this task reads" if place.files else "no file"
             raise SettingError(key, f"there is {what} at {pattern}. {expectation(kind)}")
-        if kind == "tiles":
+        if self.layout.format != "auto" and IMPORTERS[self.layout.format].labels_are_codes:
             self._class_lists[pattern] = found.codes
             joined_codes(self._class_lists)
         self.codes |= {self.layout.label_map.get(name, name): n for name, n in found.codes.items()}

@@ -20,6 +20,7 @@ _BAND_NAMES = ("bands", "image", "x")
 
 class TileImporter(OneExampleAFile):
     kind = "tiles"
+    labels_are_codes = True
     default_label = "mask"
     free_axes: ClassVar[dict[str, int]] = dict.fromkeys(
         ("bands", "x10", "x20", "x60", "doy", "year"), 3

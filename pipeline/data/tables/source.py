@@ -43,6 +43,8 @@ _latest: list[tuple[object, Survey]] = []
 
 
 class TableSource(Source):
+    kind = "table"
+    has_plain_columns = True
     row_group_size = 65_536
     skipped_names = NOT_DATA
     bad_row_advice = (

@@ -23,7 +23,7 @@ def baseline_problems(name: str | None, found: Survey | None) -> Iterator[Settin
     column, label = found.layout.by_name.get(name), found.layout.label
     if column is None:
         yield unknown_column(_KEY, name, list(found.layout.by_name), "the data")
-    elif column.role != "ignored" or found.layout.needs.kind != "table":
+    elif column.role != "ignored" or not all(own.is_plain for own in found.layout.columns):
         yield SettingError(
             _KEY, f'"{name}" must be a column of a table that the model does not use.'
         )

@@ -90,7 +90,8 @@ class Scorer:
             return None, (cause.strip() or repr(error)).splitlines()[0].rstrip(".")
 
     def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
-        label, positive = self._task.dataset.label, getattr(self._task, "positive", None)
+        label = self._task.dataset.label
+        positive = self._task.settings.positive_class(label)
         is_given, theirs, has_scores = outside_outputs(
             rows[column], self._plan.layout, label, positive
         )

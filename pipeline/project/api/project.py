@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from headrace_common.errors import ConfigError, DataError, HeadraceError, suggestion
 from headrace_common.locations import resolved
 from pipeline.components.runners.results import RunResult
+from pipeline.data.kinds import source_type
 from pipeline.project import (
     backtesting,
     checking,
@@ -347,7 +348,7 @@ class Project:
     def _predict_frame(self, frame: Frame, options: dict[str, Any]) -> Frame:
         """In this process, so that only the first call waits for TensorFlow to load."""
         table = frames.as_arrow(frame)
-        if self.config.task.reads != "table":
+        if not source_type(self.config.task.reads).has_plain_columns:
             raise ConfigError("This model reads images or sequences. Give files and an output.")
         with tempfile.TemporaryDirectory() as scratch, in_this_process(self._display()):
             given, made = Path(scratch, "table"), Path(scratch, "predictions.parquet")

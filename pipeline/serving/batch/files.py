@@ -33,7 +33,7 @@ def predict_files(
     training data is noted, or refused if `strict`.
     """
     model = Model.of(version)
-    if model.layout.needs.kind == "table":
+    if model.source_type.has_plain_columns:
         extras = Extras(with_version, explain, on_predicted, beam or Beam(), accept_data)
         written = predict_tables(model, source, output, options, strict, extras)
     elif explain:

@@ -6,7 +6,7 @@ from pathlib import Path
 from headrace_common.errors import ConfigError, DataError
 from headrace_common.locations import resolved
 from pipeline.data import bad_rows
-from pipeline.data.media.formats import expectation, importer_of, recognised
+from pipeline.data.media.formats import expectation, importer_of
 from pipeline.data.media.place import Place
 from pipeline.data.media.reader import read_media
 from pipeline.data.media.source import MediaSource
@@ -39,10 +39,8 @@ def predict_media(model: Model, source: str, output: Path, with_version: bool) -
         needs=Needs(kind=kind, label=False),
         codes=layout.codes,
     )
-    name = recognised(place, reading, kind)
-    if kind == "boxes" and name in (None, "voc", "yolo"):  # The images are enough.
-        name = recognised(place, reading, "images")
-    if name is None:
+    assert issubclass(model.source_type, MediaSource)
+    if (name := model.source_type.format_to_predict(place, reading)) is None:
         raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")
     reading = reading.model_copy(update={"format": name})
     listing = importer_of(reading).listing(place)

@@ -32,15 +32,15 @@ _MILLISECONDS_A_FRAME = 200
 
 def writer_of_kind(output: Path, model: Model, label: Label) -> AbstractContextManager[Write]:
     layout = model.layout
-    kind, suffix = layout.needs.kind, output.suffix.lower()
+    form, suffix = model.source_type.prediction_form, output.suffix.lower()
     if model.writes_a_folder:
-        return _folder(output, _save_mask if kind == "tiles" else _save_frames)
-    if kind == "boxes" and suffix == ".json":
+        return _folder(output, _save_mask if form == "masks" else _save_frames)
+    if form == "boxes" and suffix == ".json":
         return _coco_results(output, label)
-    if kind != "boxes" and suffix == ".npz":
+    if form != "boxes" and suffix == ".npz":
         return _vectors(output)
     writer = writer_for(output, model.metadata)
-    if kind == "boxes":
+    if form == "boxes":
         return _table(output, writer, _boxes)
     return _table(
         output, writer, lambda rows, o: with_predictions(_names(rows), o, layout, label.classes)

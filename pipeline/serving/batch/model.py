@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from headrace_common.errors import ConfigError
+from pipeline.data.kinds import source_type
+from pipeline.data.source import Source
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.workspace.records.layout import Layout
@@ -47,8 +49,12 @@ class Model:
         return self.run if self.number is None else self.number
 
     @property
+    def source_type(self) -> type[Source]:
+        return source_type(self.layout.needs.kind)
+
+    @property
     def writes_a_folder(self) -> bool:
-        return self.layout.needs.kind in ("tiles", "episodes")
+        return self.source_type.prediction_form in ("masks", "frames")
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRecord
 
+from pipeline.data.kinds import source_type
 from pipeline.data.row_ids import row_ids
 from pipeline.data.validation.broken_input import BrokenInput
 from pipeline.data.validation.schemas import read_schema
@@ -75,7 +76,7 @@ class Servable:
         }
         self._known, self._screen = known, None
         self._seen = {name: {"", *values} for name, values in self.categories.items()}
-        if version.layout.needs.kind == "table" and not accept_data:
+        if source_type(version.layout.needs.kind).has_plain_columns and not accept_data:
             train = Statistics.read(version.folder / STATISTICS_FILE)
             broken = BrokenInput(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
             self._screen = Screen(broken, self.inputs)

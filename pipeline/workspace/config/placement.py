@@ -78,7 +78,6 @@ def cluster_problems(config: Config) -> Iterator[SettingError]:
 
 def _paths(config: Config) -> dict[str, str]:
     data, start = config.data, config.train.init_from
-    pretrained = getattr(config.task, "pretrained", None)
     paths = {
         "root": config.root,
         "push.path": config.push.path,
@@ -91,6 +90,6 @@ def _paths(config: Config) -> dict[str, str]:
         **{f"data.validation_sets.{name}": path for name, path in data.validation_sets.items()},
         "validation.schema": config.validation.schema_file,
         "train.init_from.checkpoint": start and start.checkpoint,
-        "task.pretrained": pretrained if pretrained and "://" not in pretrained else None,
+        **config.task.local_paths(),
     }
     return {key: path for key, path in paths.items() if isinstance(path, str)}

@@ -6,14 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, PositiveInt
 
 from headrace_common.base_models import Share
-from trainer_module.data.dataset import Kind
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM
 from trainer_module.vision.settings import RECIPE, ImageSettings, Size, Widths
 
 
 class DetectionSettings(ImageSettings):
-    reads: ClassVar[Kind] = "boxes"
+    reads: ClassVar[str] = "boxes"
     train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
         "epochs": 40,
         "batch_size": 8,

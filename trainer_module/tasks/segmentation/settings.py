@@ -5,14 +5,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import PositiveInt
 
-from trainer_module.data.dataset import Kind
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 from trainer_module.vision.settings import RECIPE
 
 
 class SegmentationSettings(TaskSettings):
-    reads: ClassVar[Kind] = "tiles"
+    reads: ClassVar[str] = "tiles"
     train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
         "steps": 600,
         "batch_size": 8,

@@ -1,7 +1,7 @@
 """The settings of the tabular task."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
@@ -11,7 +11,7 @@ from headrace_common.user_code import function_problem
 from trainer_module.data.dataset import Column, Label
 from trainer_module.learners.trees.settings import TreeSettings
 from trainer_module.metrics import names
-from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings
+from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings, in_folder
 from trainer_module.tasks.tabular.derive import expressions
 
 if TYPE_CHECKING:
@@ -99,6 +99,13 @@ class TabularSettings(SupervisedSettings):
 
     def user_code(self) -> Sequence[str]:
         return [self.type, *filter(None, [self.preprocessing])]
+
+    def with_code_in(self, folder: str) -> Self:
+        moved = self.preprocessing and in_folder(self.preprocessing, folder)
+        return super().with_code_in(folder).model_copy(update={"preprocessing": moved})
+
+    def quantile_levels(self) -> Sequence[float]:
+        return self.quantiles
 
     def derived_columns(self) -> Mapping[str, str]:
         return self.derive

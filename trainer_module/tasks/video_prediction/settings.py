@@ -5,14 +5,13 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from trainer_module.data.dataset import Kind
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, Needs, TaskSettings
 from trainer_module.vision.settings import RECIPE
 
 
 class VideoPredictionSettings(TaskSettings):
-    reads: ClassVar[Kind] = "episodes"
+    reads: ClassVar[str] = "episodes"
     train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
         "steps": 600,
         "batch_size": 8,
