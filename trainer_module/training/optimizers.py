@@ -1,7 +1,6 @@
 """The Keras optimizer, schedule and loss that the settings name."""
 
 import inspect
-from types import ModuleType
 from typing import Any
 
 import keras
@@ -10,7 +9,7 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from headrace_common.errors import SettingError, suggestion
 from trainer_module.train_settings import KerasObject, TrainSettings
-from trainer_module.training.keras_names import class_named
+from trainer_module.training.keras_names import keras_class
 
 
 class LearningRate(LearningRateSchedule):
@@ -24,8 +23,7 @@ class LearningRate(LearningRateSchedule):
             defaults: dict[str, Any] = {"initial_learning_rate": self._peak}
             if total_steps:
                 defaults["decay_steps"] = max(total_steps - settings.warmup_steps, 1)
-            module, base = keras.optimizers.schedules, LearningRateSchedule
-            self._schedule = _create("train.schedule", settings.schedule, module, base, defaults)
+            self._schedule = _create("schedule", settings.schedule, defaults)
 
     def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
         step = tf.cast(step, tf.float32)
@@ -43,8 +41,7 @@ def build_optimizer(
     defaults: dict[str, Any] = {"learning_rate": rate}
     if settings.weight_decay:
         defaults["weight_decay"] = settings.weight_decay
-    module, base = keras.optimizers, keras.optimizers.Optimizer
-    optimizer = _create("train.optimizer", settings.optimizer, module, base, defaults)
+    optimizer = _create("optimizer", settings.optimizer, defaults)
     optimizer.exclude_from_weight_decay([weight for weight in weights if weight.ndim < 2])
     if settings.precision == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
@@ -56,19 +53,12 @@ def build_loss(settings: TrainSettings) -> keras.losses.Loss | None:
     if settings.loss is None:
         return None
     defaults = {"reduction": None, "from_logits": True, "dtype": "float32"}
-    return _create("train.loss", settings.loss, keras.losses, keras.losses.Loss, defaults)
+    return _create("loss", settings.loss, defaults)
 
 
-def _create(
-    key: str, wanted: KerasObject, module: ModuleType, base: type, defaults: dict[str, Any]
-) -> Any:
-    """Builds the class. It gets those of the defaults that it has a parameter for."""
-    classes = {
-        name: member
-        for name, member in vars(module).items()
-        if isinstance(member, type) and issubclass(member, base) and member is not base
-    }
-    chosen = classes[class_named(key, wanted.name, classes)]
+def _create(setting: str, wanted: KerasObject, defaults: dict[str, Any]) -> Any:
+    """Builds the Keras object, with those of the defaults that its constructor accepts."""
+    key, chosen = f"train.{setting}", keras_class(setting, wanted.name)
     parameters = [name for name in inspect.signature(chosen).parameters if name != "kwargs"]
     for name in wanted.arguments:
         if name not in parameters:
