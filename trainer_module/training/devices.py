@@ -1,10 +1,14 @@
-"""From `train.device` to a `tf.distribute` strategy."""
+"""Turns `train.device` into a `tf.distribute` strategy."""
 
+import ctypes
 import json
 import os
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +17,7 @@ from headrace_common.errors import ConfigError, SettingError, counted
 from headrace_common.progress import watcher
 from trainer_module.data.tensors import Tensors
 from trainer_module.train_settings import ACCELERATOR_VARIABLE, TrainSettings
-from trainer_module.training import cuda, tpu
+from trainer_module.training import tpu
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,12 @@ def connect(settings: TrainSettings) -> Devices:
     if placement not in _connected:
         kind: str = settings.device
         if kind != "cpu":
-            cuda.load_libraries()
+            _load_cuda_libraries()
         if kind == "auto" or _worker_count(os.environ) > 1:  # Alone, each would be a chief.
             kind = detect(
                 os.environ, lambda: bool(settings.gpus or tf.config.list_physical_devices("GPU"))
             )
-            if kind == "cpu" and cuda.has_a_card():
+            if kind == "cpu" and _has_nvidia_card():
                 watcher().noted(f"This machine has a GPU, but the CPU trains. {_no_gpu().problem}")
         setups = {"cpu": _cpu, "gpu": _gpu, "tpu": _tpu, "multi_worker": _multi_worker}
         _connected[placement] = setups[kind](settings)
@@ -182,3 +186,18 @@ def _worker_count(environment: Mapping[str, str]) -> int:
         return sum(len(cluster.get(role, [])) for role in ("chief", "worker"))
     except (ValueError, AttributeError, TypeError) as error:
         raise ConfigError(f"$TF_CONFIG does not describe a cluster in JSON: {error}") from error
+
+
+def _load_cuda_libraries() -> None:
+    """TensorFlow 2.21 has no run path to cuSOLVER's wheel, and then uses no GPU at all.
+
+    It asks for each library by name, which finds one that is loaded already.
+    """
+    for folder in sys.path:
+        for library in Path(folder).glob("nvidia/cusolver/lib/libcusolver.so.*"):
+            with suppress(OSError):  # TensorFlow then says what it lacks.
+                ctypes.CDLL(str(library))
+
+
+def _has_nvidia_card() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*"))

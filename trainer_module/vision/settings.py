@@ -15,7 +15,12 @@ from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 MAX_PIXELS = 64_000_000
 """Of one decoded image, in training and in serving."""
 
-RECIPE = {"steps_per_loop": 5, "schedule": "CosineDecay", "warmup_steps": 20, "clip_norm": 10.0}
+SHARED_TRAIN_DEFAULTS = {
+    "steps_per_loop": 5,
+    "schedule": "CosineDecay",
+    "warmup_steps": 20,
+    "clip_norm": 10.0,
+}
 
 
 def _square(given: Any) -> Any:

@@ -1,22 +1,27 @@
-"""COCO: a JSON file for each split."""
+"""Imports COCO data: a JSON file for each split, and the images that it names."""
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from headrace_common.errors import DataError
+from headrace_common.errors import DataError, listing
 from pipeline.data.files import InputFile
 from pipeline.data.media.boxes import Box, BoxImporter, around_points, with_fields
-from pipeline.data.media.coco_images import located
 from pipeline.data.media.images import image_in
 from pipeline.data.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
-from pipeline.data.media.place import Place
+from pipeline.data.media.pairing import shared_depth
+from pipeline.data.media.place import Place, words_of
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_")
 _CORNER_AND_SIZE = 1  # Of Detectron2's values for "bbox_mode", this one is COCO's.
+_IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)|data", re.I)
+_ADVICE = 'Write its folders in "file_name", or set data.image_folder.'
+
+_Fit = tuple[int, ...]
 
 
 class Coco(BoxImporter, OneExampleAFile):
@@ -38,7 +43,7 @@ class Coco(BoxImporter, OneExampleAFile):
                 problem = f"{error} is absent or unlisted" if isinstance(error, KeyError) else error
                 raise DataError(f"{index} is not a whole COCO file: {problem}.") from None
         names = {index: [facts["file"] for facts in own] for index, own in described.items()}
-        paths = located(names, self._images(place))
+        paths = _image_paths(names, self._images(place))
         for index, own in described.items():
             split = place.split_named_in(index)
             found.files += [InputFile(paths[index, f["file"]], split=split, facts=f) for f in own]
@@ -110,3 +115,59 @@ def _box(name: str, entry: dict[str, Any]) -> Box:
         problem = f"has the bbox_mode {mode}" if len(numbers) == 4 else f'has the "bbox" {numbers}'
     advice = 'Give "bbox" as left, top, width and height, or a polygon as "segmentation"'
     raise ValueError(f'the box of "{name}" {problem}. {advice}')
+
+
+def _image_paths(
+    names: Mapping[Path, Sequence[str]], images: Sequence[Path]
+) -> dict[tuple[Path, str], Path]:
+    """Returns the path for each COCO file and each "file_name" in it, which may not exist.
+
+    Of images with one name, the best has the most folders of "file_name", then is nearest to the
+    COCO file, and then shares the most words with its path, as `val2017` does with
+    `instances_val2017.json`.
+
+    Raises:
+        DataError: Several images fit one name equally well, or one image fits several names.
+    """
+    by_ending = defaultdict(list)
+    for image in images:
+        for length in range(1, len(image.parts) + 1):
+            by_ending[image.parts[-length:]].append(image)
+
+    @cache
+    def nearness(folder: Path, index: Path) -> _Fit:
+        depth = shared_depth(folder, index.parent)
+        own, other = (set(words_of("/".join(path.parts[depth:]))) for path in (folder, index))
+        is_usual = bool(_IMAGE_FOLDER.fullmatch(folder.name))
+        return depth, len(own & other), folder == index.parent, is_usual
+
+    def best_for(index: Path, name: str) -> tuple[Path, _Fit]:
+        parts = _stated(name).parts
+        for length in range(len(parts), 0, -1):
+            if alike := by_ending.get(parts[-length:]):
+                best = max(nearness(image.parent, index) for image in alike)
+                first, *rivals = (i for i in alike if nearness(i.parent, index) == best)
+                if rivals:
+                    shown = listing(map(str, [first, *rivals]), most=3)
+                    raise DataError(f'In {index}, "{name}" may be any of {shown}. {_ADVICE}')
+                return first, (length, *best)
+        return index.parent / _stated(name), ()
+
+    chosen = {(index, name): best_for(index, name) for index, own in names.items() for name in own}
+    best_fit: dict[Path, _Fit] = defaultdict(tuple)
+    for (index, _), (image, fit) in chosen.items():
+        for path in (index, image):
+            best_fit[path] = max(best_fit[path], fit)
+    paths, named_as = {}, dict[tuple[Path, Path], str]()
+    for (index, name), (image, fit) in chosen.items():
+        # It is the image of another entry, and lies elsewhere than this file's others.
+        if fit < best_fit[image] and fit < best_fit[index]:
+            image = index.parent / _stated(name)
+        if _stated(other := named_as.setdefault((index, image), name)) != _stated(name):
+            raise DataError(f'In {index}, "{other}" and "{name}" can only be {image}. {_ADVICE}')
+        paths[index, name] = image
+    return paths
+
+
+def _stated(name: str) -> Path:
+    return Path(name.replace("\\", "/"))

@@ -10,12 +10,11 @@ from typing import ClassVar
 
 from headrace_common.errors import listing
 from pipeline.data.files import InputFile, describe
-from pipeline.data.media.copies import notes_on_copies
-from pipeline.data.media.crowds import notes_on_crowds
 from pipeline.data.media.formats import recognised
 from pipeline.data.media.pins import with_pins, with_placements
 from pipeline.data.media.place import Place
 from pipeline.data.media.reader import CONTENT, read_media
+from pipeline.data.media.review import notes_on_copies, notes_on_crowds
 from pipeline.data.media.survey import survey_media
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
 from pipeline.data.survey import Survey

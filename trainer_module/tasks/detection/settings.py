@@ -8,12 +8,12 @@ from pydantic import Field, PositiveInt
 from headrace_common.base_models import Share
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM
-from trainer_module.vision.settings import RECIPE, ImageSettings, Size, Widths
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings, Size, Widths
 
 
 class DetectionSettings(ImageSettings):
     reads: ClassVar[str] = "boxes"
-    train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
+    train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
         "epochs": 40,
         "batch_size": 8,
         "learning_rate": 0.004,

@@ -7,11 +7,11 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, Needs
-from trainer_module.vision.settings import RECIPE, ImageSettings, Size
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings, Size
 
 
 class EmbeddingSettings(ImageSettings):
-    train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
+    train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
         "epochs": 100,
         "batch_size": 64,
         "learning_rate": 0.003,

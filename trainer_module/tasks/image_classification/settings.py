@@ -7,11 +7,11 @@ from pydantic import Field
 
 from headrace_common.errors import SettingError, suggestion
 from trainer_module.task_settings import AFTER_TRANSFORM, SupervisedSettings
-from trainer_module.vision.settings import RECIPE, ImageSettings
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings
 
 
 class ImageClassificationSettings(ImageSettings, SupervisedSettings):
-    train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
+    train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
         "epochs": 30,
         "batch_size": 32,
         "learning_rate": 0.003,

@@ -7,12 +7,12 @@ from pydantic import PositiveInt
 
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
-from trainer_module.vision.settings import RECIPE
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS
 
 
 class SegmentationSettings(TaskSettings):
     reads: ClassVar[str] = "tiles"
-    train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
+    train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
         "steps": 600,
         "batch_size": 8,
         "learning_rate": 0.005,

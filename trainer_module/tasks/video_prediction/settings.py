@@ -7,12 +7,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, Needs, TaskSettings
-from trainer_module.vision.settings import RECIPE
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS
 
 
 class VideoPredictionSettings(TaskSettings):
     reads: ClassVar[str] = "episodes"
-    train_defaults: ClassVar[dict[str, Any]] = RECIPE | {
+    train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
         "steps": 600,
         "batch_size": 8,
         "learning_rate": 0.003,
