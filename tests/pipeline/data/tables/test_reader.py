@@ -186,7 +186,7 @@ def test_an_ambiguous_file_names_the_setting_that_settles_it(read, text, message
         ("", "no data"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4: expected 2 cells, found 3"),
         ("a,b,c\n1,2\n3,4\n", 'line 2, column "c": expected 3 cells, found 2'),
-        ("a,b\n1,2\n3,1e40\n4,5\n", '"1e40" is not a number'),
+        ("a,b\n1,2\n3,1e40\n4,5\n", '"1e40" is too large'),
         ("a,b\n30/01/2024,2\n30/02/2024,2\n15/03/2024,2\n", '"30/02/2024" is not a date'),
         ("a,b\né,1\n".encode("utf-8-sig") + b"\xff,2\n", "line 3: this is not valid utf-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "Cannot read"),
@@ -341,5 +341,7 @@ def test_whatever_python_writes_is_read_back_wherever_the_blocks_end(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(streams, "FIRST_BLOCK_BYTES", 2 * block_bytes)
         patch.setattr(streams, "BLOCK_BYTES", block_bytes)
-        found = columns_of(path, types={"first": "text", "number": "number", "last": "text"})
+        types = {"first": "text", "number": "number", "last": "text"}
+        # A random word such as "éé" does not look Western, so that code page must be named.
+        found = columns_of(path, types=types, encoding=encoding if encoding == "cp1252" else None)
     assert list(zip(*found.values(), strict=True)) == rows
