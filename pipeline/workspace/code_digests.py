@@ -1,13 +1,18 @@
-"""Digests of source code, so that an edit reruns the stages that use it."""
+"""Digests of source code and versions of libraries, for the cache keys of the stages.
+
+A stage's key covers the stage's module and everything that it imports, directly or not. So an edit
+reruns the stages that use the edited code, and no others. `docs/cache.md` has the rules.
+"""
 
 import ast
 import hashlib
-import re
 import sys
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
+
+import grimp
 
 from pipeline.workspace.storage.digests import value_digest
 from trainer_module.tasks.registry import BUILT_IN, source_file
@@ -15,14 +20,12 @@ from trainer_module.tasks.registry import BUILT_IN, source_file
 _PROJECT = Path(__file__).parents[2]
 _OWN_PACKAGES = ("headrace_common", "pipeline", "trainer_module")
 _OWN_FOLDERS = tuple(f"{_PROJECT / package}/" for package in _OWN_PACKAGES)
-_OWN_IMPORT = re.compile(
-    rb"from (?:headrace_common|pipeline|trainer_module)[\w.]* import (?:\([^)]*\)|.*)"
-)
-_ANY_IMPORT = re.compile(
-    rb"^ *(?:import (?=[\w.]+(?: as \w+)? *(?:#|$))|from (?=[\w.]+ import ))(\w+)", re.MULTILINE
-)
+_SHARED_BY_ALL_STAGES = ("pipeline.components.stage", "pipeline.components.cached_stage", __name__)
+"""Modules whose imports are not followed. They import whatever any stage may need, such as every
+file reader, so a stage must itself import the code that shapes its outputs."""
 _DISTRIBUTIONS = {
     "PIL": "pillow",
+    "dateutil": "python-dateutil",
     "farmhash": "pyfarmhash",
     "google": "protobuf",
     "grpc": "grpcio",
@@ -30,114 +33,114 @@ _DISTRIBUTIONS = {
     "sklearn": "scikit-learn",
     "tensorflow_serving": "tensorflow-serving-api",
 }
-"""Of the modules that Headrace imports and that are named otherwise."""
+"""The libraries that Headrace imports under a name other than their distribution's."""
 
 
 def own_code(stage_file: str) -> dict[str, object]:
-    """The ingredients for a stage's module, all it imports of Headrace, and their libraries."""
-    files = _closure(Path(stage_file), folder=None)
-    return {"Headrace's code": value_digest(sorted(map(_digest, files))), **_libraries(files)}
+    """Returns a stage's ingredients for code: one digest, and the version of each library."""
+    files = covered_files(Path(stage_file))
+    return {"Headrace's code": _digest_of_all(files), **_library_versions(files)}
 
 
-def all_code() -> str:
-    files = (file for package in _OWN_PACKAGES for file in (_PROJECT / package).rglob("*.py"))
-    return value_digest(sorted(map(_digest, files)))
-
-
-def task_code(task_type: str, *functions: str) -> dict[str, object]:
-    file, is_built_in = source_file(task_type), task_type in BUILT_IN
-    modules = [] if is_built_in else user_modules(file)
-    own = _closure(file, None if is_built_in else file.parent) - set(modules)
-    users = {path for entry in user_files(task_type, *functions) for path in user_modules(entry)}
+def task_code(task_type: str, *references: str) -> dict[str, object]:
+    """Returns the ingredients for a task's code and for the user's files in `references`."""
+    users = {file for entry in user_files(task_type, *references) for file in user_modules(entry)}
+    imported = (name for file in users for level, name in _imports(file.read_bytes()) if not level)
+    starts = [file for name in imported for file in _own_files(name)]
+    own = covered_files(*starts, *([source_file(task_type)] if task_type in BUILT_IN else []))
     return {
         "task.type": task_type.rpartition("/")[2],
-        "the task's code": value_digest(sorted(map(_digest, own))),
-        **_libraries(own | users),
-        **{
-            path.relative_to(entry.parent).as_posix(): _digest(path)
-            for entry in user_files(task_type, *functions)
-            for path in user_modules(entry)
-        },
+        "the task's code": _digest_of_all(own),
+        **_library_versions(own | users),
+        **user_code(task_type, *references),
     }
 
 
+def user_code(*references: str) -> dict[str, str]:
+    """Returns the digest of each of the user's modules, under its path from the named file."""
+    return {
+        file.relative_to(entry.parent).as_posix(): _digest(file)
+        for entry in user_files(*references)
+        for file in user_modules(entry)
+    }
+
+
+def all_code() -> str:
+    """Returns one digest of all of Headrace's modules."""
+    return _digest_of_all(f for name in _OWN_PACKAGES for f in (_PROJECT / name).rglob("*.py"))
+
+
+def covered_files(*starts: Path) -> set[Path]:
+    """Returns these files of Headrace's, and all of its files that they import, directly or not."""
+    return _reachable(starts, _own_imports)
+
+
 def user_files(*references: str | None) -> list[Path]:
-    """The files in settings such as `my_task.py:MyTask`. A built-in task names none."""
+    """Returns the files in settings such as `my_task.py:MyTask`. A built-in name has no file."""
     return [Path(given.rpartition(":")[0]) for given in references if given and ":" in given]
 
 
 def user_modules(file: Path) -> list[Path]:
-    """A user's file, and the modules beside it that it imports, however indirectly."""
-    return sorted(path for path in _closure(file, file.parent) if not _is_own(path))
+    """Returns a user's file, and the modules beside it that it imports, directly or not."""
+    found = _reachable([file], partial(_user_imports, folder=file.parent))
+    return sorted(path for path in found if not _is_own(path))
 
 
-def _libraries(files: Iterable[Path]) -> dict[str, str]:
-    """The version of each installed library that the files import."""
-    found: dict[str, str] = {}
-    for file in files:
-        if _is_own(file):
-            names = [_DISTRIBUTIONS.get(name, name) for name in _own_libraries(file)]
-        else:
-            modules = {
-                name.partition(".")[0] for level, name in _imports(file.read_bytes()) if not level
-            }
-            modules -= {*sys.stdlib_module_names, *_OWN_PACKAGES, "headrace"}
-            names = [name for module in modules for name in _distributions().get(module, ())]
-        found |= {name: own for name in names if (own := _version(name))}
-    return found
-
-
-@cache
-def _own_libraries(file: Path) -> set[str]:
-    modules = {name.decode() for name in _ANY_IMPORT.findall(file.read_bytes())}
-    return modules - {*sys.stdlib_module_names, *_OWN_PACKAGES}
-
-
-_distributions = cache(metadata.packages_distributions)  # This takes most of a second.
-
-
-@cache
-def _version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:  # It belongs to an extra.
-        return None
-
-
-def _is_own(file: Path) -> bool:
-    """Parsing all of Headrace would cost each run a second, so its files count as plain bytes."""
-    return str(file).startswith(_OWN_FOLDERS)
-
-
-def _closure(start: Path, folder: Path | None) -> set[Path]:
-    found, waiting = set(), [start]
+def _reachable(starts: Iterable[Path], imports: Callable[[Path], Iterable[Path]]) -> set[Path]:
+    found, waiting = set(), list(starts)
     while waiting:
         if (file := waiting.pop()) not in found:
             found.add(file)
-            waiting += _own_imports(file) if _is_own(file) else _imported_files(file, folder)
+            waiting += imports(file)
     return found
 
 
 @cache
-def _own_imports(file: Path) -> list[Path]:
-    statements = b"\n".join(_OWN_IMPORT.findall(file.read_bytes()))
-    return list(_imported_files(file, None, statements))
+def _import_graph() -> grimp.ImportGraph:
+    """grimp scans Headrace's modules several times as fast as `ast` parses them."""
+    return grimp.build_graph(
+        *_OWN_PACKAGES,
+        include_external_packages=True,
+        exclude_type_checking_imports=True,
+        cache_dir=None,
+    )
 
 
-def _imported_files(file: Path, folder: Path | None, source: bytes | None = None) -> Iterator[Path]:
-    for level, name in _imports(file.read_bytes() if source is None else source):
-        parts = [part for part in name.split(".") if part]
-        base = _PROJECT if parts and parts[0] in _OWN_PACKAGES else folder
-        base = file.parents[level - 1] if level else base
-        for depth in range(1, len(parts) + 1):
-            if base:
-                module = base.joinpath(*parts[:depth])
-                candidates = (module.with_name(f"{module.name}.py"), module / "__init__.py")
-                yield from filter(Path.is_file, candidates)
+@cache
+def _imported_by(own_file: Path) -> set[str]:
+    """Names the modules that Python runs for this one: its package, and those it imports."""
+    module = ".".join(own_file.relative_to(_PROJECT).with_suffix("").parts)
+    module = module.removesuffix(".__init__")
+    if module in _SHARED_BY_ALL_STAGES:
+        return set()
+    return {module, *_import_graph().find_modules_directly_imported_by(module)}
+
+
+def _own_imports(file: Path) -> Iterator[Path]:
+    return (found for module in _imported_by(file) for found in _own_files(module))
+
+
+@cache
+def _own_files(module: str) -> list[Path]:
+    return list(_files_of(module, _PROJECT)) if module.partition(".")[0] in _OWN_PACKAGES else []
+
+
+def _user_imports(file: Path, folder: Path) -> Iterator[Path]:
+    for level, name in _imports(file.read_bytes()):
+        if level or name.partition(".")[0] not in _OWN_PACKAGES:
+            yield from _files_of(name, file.parents[level - 1] if level else folder)
+
+
+def _files_of(module: str, folder: Path) -> Iterator[Path]:
+    """Yields the file of a dotted name under `folder`, and those of the packages above it."""
+    for part in filter(None, module.split(".")):
+        yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
+        folder /= part
 
 
 @cache
 def _imports(source: bytes) -> list[tuple[int, str]]:
+    """Returns each import in a user's file, as its number of leading dots and its dotted name."""
     found = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -149,8 +152,46 @@ def _imports(source: bytes) -> list[tuple[int, str]]:
     return found
 
 
+def _library_versions(files: Iterable[Path]) -> dict[str, str]:
+    names = sorted({name for file in files for name in _libraries(file)})
+    return {name: version for name in names if (version := _version(name))}
+
+
+def _libraries(file: Path) -> list[str]:
+    """Names the distributions that a file imports."""
+    if _is_own(file):
+        return [_DISTRIBUTIONS.get(name, name) for name in _third_party(_imported_by(file))]
+    modules = _third_party(name for level, name in _imports(file.read_bytes()) if not level)
+    return [name for module in modules for name in _installed_distributions().get(module, ())]
+
+
+def _third_party(modules: Iterable[str]) -> set[str]:
+    packages = {module.partition(".")[0] for module in modules}
+    return packages.difference(sys.stdlib_module_names, _OWN_PACKAGES, ["headrace"])
+
+
+# This takes most of a second, so it is asked only about a user's imports.
+_installed_distributions = cache(metadata.packages_distributions)
+
+
+@cache
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:  # The library belongs to an extra that is not installed.
+        return None
+
+
+def _is_own(file: Path) -> bool:
+    return str(file).startswith(_OWN_FOLDERS)
+
+
+def _digest_of_all(files: Iterable[Path]) -> str:
+    return value_digest(sorted(map(_digest, files)))
+
+
 def _digest(file: Path) -> str:
-    """In a user's file, comments and layout do not count."""
+    """Ignores comments and layout in a user's file. To parse Headrace's would slow every run."""
     source = file.read_bytes()
     source = source if _is_own(file) else ast.unparse(ast.parse(source)).encode()
     return hashlib.sha256(source).hexdigest()[:24]
