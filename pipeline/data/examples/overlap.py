@@ -44,7 +44,8 @@ def without_overlap(
     is_known, by = np.concatenate(list(are_known.values())), tests[0].layout.split.by
     usual = counts[counts > 1].sum() / counts.sum()
     if not is_known.any() or (
-        not (by or columns) and _is_natural(is_known, usual, learned[0], tests[0], counts.sum())
+        not (by or columns)
+        and _overlap_is_chance(is_known, usual, learned[0], tests[0], counts.sum())
     ):
         return list(written), []
     what = (
@@ -70,7 +71,9 @@ def _keys(files: Sequence[Path], columns: list[str] | None) -> np.ndarray:
     return np.concatenate([row_keys(b, columns) if columns else b[0].to_numpy() for b in batches])
 
 
-def _is_natural(is_known: np.ndarray, usual: float, train: Path, spec: PartSpec, rows: int) -> bool:
+def _overlap_is_chance(
+    is_known: np.ndarray, usual: float, train: Path, spec: PartSpec, rows: int
+) -> bool:
     """Whether the columns have so few values that separate rows are equal about this often."""
     some = next(batches_of(train))
     names = [name for name in spec.layout.key_columns if name in some.schema.names]

@@ -189,7 +189,7 @@ class _Writer:
     def read_input(self) -> None:
         layout = self._spec.layout
         for chunk in _read_ahead(self._spec.source.read(self._spec.files, layout)):
-            self._keep(chunk.bad_rows)
+            self._keep_bad_rows(chunk.bad_rows)
             self._remarks.add(chunk.remarks)
             if self._bad_count > _MOST_BAD_ROWS_TO_LIST and not self._spec.tolerates_bad_rows:
                 return
@@ -199,11 +199,13 @@ class _Writer:
         if self._spec.layout.needs.label and (unlabelled := rows[self._label.name].null_count):
             self._unlabelled += unlabelled
             rows = rows.filter(rows[self._label.name].is_valid())
-        self._share_out(rows.append_column(SOURCE, pa.repeat(self._spec.file.source, len(rows))))
+        self._assign_to_splits(
+            rows.append_column(SOURCE, pa.repeat(self._spec.file.source, len(rows)))
+        )
 
     def take_over(self, unsplit: Path) -> None:
         for rows in batches_of(unsplit / f"{UNSPLIT}.parquet"):
-            self._share_out(rows)
+            self._assign_to_splits(rows)
 
     def finish(self) -> Part:
         for split, rest in self._waiting.items():
@@ -221,14 +223,14 @@ class _Writer:
             first_bad_rows=self._first_bad_rows,
         )
 
-    def _keep(self, rows: list[BadRow]) -> None:
+    def _keep_bad_rows(self, rows: list[BadRow]) -> None:
         if rows:
             with (self._folder / BAD_ROWS_FILE).open("a", encoding="utf-8") as file:
                 file.writelines(row.model_dump_json() + "\n" for row in rows)
         self._bad_count += len(rows)
         self._first_bad_rows += rows[: bad_rows.SHOWN - len(self._first_bad_rows)]
 
-    def _share_out(self, rows: pa.RecordBatch) -> None:
+    def _assign_to_splits(self, rows: pa.RecordBatch) -> None:
         spec, rule = self._spec, self._spec.layout.split
         if spec.file.split or (rule.time and not spec.borders):
             self._add(spec.file.split or UNSPLIT, rows)

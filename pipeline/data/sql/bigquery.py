@@ -55,7 +55,7 @@ class BigQuery(Connection):
                 for rows in result.to_arrow_iterable(self._storage):
                     yield _with_typed_nulls(rows, intervals)
         except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
-            raise _told(error) from None
+            raise _as_headrace_error(error) from None
 
     def close(self) -> None:
         self._client.close()
@@ -70,7 +70,7 @@ def _with_typed_nulls(rows: pa.RecordBatch, intervals: list[str]) -> pa.RecordBa
     return rows
 
 
-def _told(error: Exception) -> HeadraceError:
+def _as_headrace_error(error: Exception) -> HeadraceError:
     """The REST API's details are dicts. Those of the Storage Read API are gRPC's own errors."""
     details = [detail for detail in getattr(error, "errors", ()) if isinstance(detail, dict)]
     first = details[0] if details else {}

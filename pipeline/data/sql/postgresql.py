@@ -24,7 +24,7 @@ from pipeline.workspace.config.database import DATA_PASSWORD_VARIABLE
 # Without keepalives, a peer that has vanished would be awaited for hours.
 _DEFAULTS = {"connect_timeout": "20", "keepalives_idle": "30", "keepalives_interval": "10"}
 _REFUSAL = re.compile(r"authentication failed|does not exist|no password supplied|pg_hba|invalid ")
-_PASSING_STATES = ("08", "40", "53", "57", "58")
+_TRANSIENT_STATES = ("08", "40", "53", "57", "58")
 _PLAIN = "bool|int[248]|float[48]|text|varchar|bpchar|name"
 _CONVERSIONS = {
     "numeric": "trim_scale({})::text",
@@ -47,7 +47,7 @@ class PostgreSql(Connection):
         try:
             self._connection = dbapi.connect(address, autocommit=True)
         except dbapi.Error as error:
-            if not _REFUSAL.search(words := self._words(error)):
+            if not _REFUSAL.search(words := self._message(error)):
                 raise ConnectionLostError(words) from None
             advice = f"Check the address, the user and ${DATA_PASSWORD_VARIABLE}."
             raise SettingError("data.database", f"{words}\n{advice}") from None
@@ -62,7 +62,7 @@ class PostgreSql(Connection):
         source += f" ({', '.join(f'c{index}' for index in range(len(names)))})"
         kinds = self._types(source, len(names))
         chosen = ", ".join(f"{_converted(f'c{i}', kind)} as c{i}" for i, kind in enumerate(kinds))
-        with self._told(), self._connection.cursor() as cursor:
+        with self._translating_errors(), self._connection.cursor() as cursor:
             cursor.adbc_statement.set_options(
                 **{StatementOptions.BATCH_SIZE_HINT_BYTES.value: 2**23}
             )
@@ -92,22 +92,22 @@ class PostgreSql(Connection):
         return found.column(0).to_pylist()
 
     def _run(self, statement: str) -> pa.Table:
-        with self._told(), self._connection.cursor() as cursor:
+        with self._translating_errors(), self._connection.cursor() as cursor:
             cursor.adbc_statement.set_options(**{StatementOptions.USE_COPY.value: "false"})
             cursor.execute(statement)
             return cursor.fetch_arrow_table()
 
     @contextmanager
-    def _told(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (dbapi.Error, OSError, pa.ArrowException) as error:
-            state, words = getattr(error, "sqlstate", None) or "", self._words(error)
-            if state.startswith(_PASSING_STATES) or not (state or "ERROR:" in words):
+            state, words = getattr(error, "sqlstate", None) or "", self._message(error)
+            if state.startswith(_TRANSIENT_STATES) or not (state or "ERROR:" in words):
                 raise ConnectionLostError(words) from None
             raise QueryError(words[max(words.find("ERROR:"), 0) :]) from None
 
-    def _words(self, error: Exception) -> str:
+    def _message(self, error: Exception) -> str:
         words = re.split(r"\s*Query was:|\. SQLSTATE", str(error))[0].strip()
         # The query is wrapped, and starts on the second line.
         words = re.sub(r"LINE (\d+):", lambda line: f"LINE {int(line[1]) - 1}:", words)

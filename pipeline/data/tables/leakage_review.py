@@ -19,7 +19,7 @@ from pipeline.workspace.records.layout import Layout
 
 
 @dataclass(frozen=True)
-class Scrutiny:
+class LeakageReview:
     data: Data
     layout: Layout
     sample: Sample

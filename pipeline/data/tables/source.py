@@ -19,16 +19,15 @@ from pipeline.data.files import (
 from pipeline.data.small_sets import placements
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
 from pipeline.data.survey import Survey, UnknownColumnsError
-from pipeline.data.tables.file_groups import grouped
+from pipeline.data.tables.file_groups import grouped, read_together
 from pipeline.data.tables.formats.opening import open_input
 from pipeline.data.tables.formats.partitions import partitioned, values_in
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.data.tables.layouts import lay_out, training_spellings, typed_sample
-from pipeline.data.tables.leakage_review import Scrutiny
+from pipeline.data.tables.leakage_review import LeakageReview
 from pipeline.data.tables.reader import read, require_alike
 from pipeline.data.tables.row_keys import numbered, row_keys
 from pipeline.data.tables.sample import Sample, first_texts, sample_of
-from pipeline.data.tables.small_files import read_together
 from pipeline.data.tables.spellings import spellings_in
 from pipeline.data.tables.values.offsets import with_offsets
 from pipeline.workspace.config.columns import unknown_column
@@ -39,7 +38,7 @@ from pipeline.workspace.storage.digests import settled_stamp
 from trainer_module.data.dataset import ColumnType, joined
 from trainer_module.task_settings import Needs
 
-_latest: list[tuple[object, Survey]] = []
+_last_survey: list[tuple[object, Survey]] = []
 
 
 class TableSource(Source):
@@ -59,9 +58,9 @@ class TableSource(Source):
         files, notes = self.find_files()
         stamps = [settled_stamp(file.path) for file in files]
         key = (self, precedent, files, notes, stamps)
-        if not (all(stamps) and _latest and _latest[0][0] == key):
-            _latest[:] = [(key, self._survey(precedent, files, list(notes)))]
-        return _latest[0][1]
+        if not (all(stamps) and _last_survey and _last_survey[0][0] == key):
+            _last_survey[:] = [(key, self._survey(precedent, files, list(notes)))]
+        return _last_survey[0][1]
 
     def _survey(self, precedent: Precedent, files: list[InputFile], notes: list[str]) -> Survey:
         data, live = self.data, precedent.live
@@ -76,30 +75,30 @@ class TableSource(Source):
         data = data.model_copy(update={"ignore": (*data.ignore, *unused)})
 
         split, doubts = _split_as_before(data, precedent.latest, names), []
-        scrutiny, layout_notes = self._laid_out(data, split, sample, precedent)
-        if not (split.is_stated or split.by) and (found := scrutiny.dependence()):
+        review, layout_notes = self._laid_out(data, split, sample, precedent)
+        if not (split.is_stated or split.by) and (found := review.dependence()):
             if found.doubt:
                 doubts.append(f"The score may be too good, because {found.evidence}. {found.doubt}")
             else:
                 column = found.column if found.rule == "time" else (found.column,)
                 split = split.model_copy(update={found.rule: column})
-                scrutiny, layout_notes = self._laid_out(data, split, sample, precedent)
-        doubts += scrutiny.doubts_about_leaks(live)
-        layout = scrutiny.layout.model_copy(update={"telling": scrutiny.telling_columns()})
+                review, layout_notes = self._laid_out(data, split, sample, precedent)
+        doubts += review.doubts_about_leaks(live)
+        layout = review.layout.model_copy(update={"telling": review.telling_columns()})
         # What is ambiguous in the first file is asked about now, and not in the middle of a run.
         spellings_in(tables[0], first_texts(tables[0]), layout.columns)
 
         notes += [*_notes_on_split(layout), *layout_notes]
         notes += [f'The folders "{n}=…" are no feature. data.types makes them one.' for n in unused]
         notes += {k: v for table in tables[::-1] for k, v in table.assumptions.items()}.values()
-        rows = respelled(scrutiny.rows, layout.spellings)
+        rows = respelled(review.rows, layout.spellings)
         labels = rows[data.label].drop_null().unique()
         classes = [] if layout.label.type == "number" else sorted(labels.to_pylist())
         return Survey(files, layout, rows, classes, notes, sample.is_whole, doubts=doubts)
 
     def _laid_out(
         self, data: Data, split: Split, sample: Sample, precedent: Precedent
-    ) -> tuple[Scrutiny, list[str]]:
+    ) -> tuple[LeakageReview, list[str]]:
         """The sample as a run with this split reads it, and what the user should know of that."""
         live, latest, is_found = precedent.live, precedent.latest, split != data.split
         data, known = data.model_copy(update={"split": split}), live.by_name if live else {}
@@ -127,7 +126,7 @@ class TableSource(Source):
         }
         layout = layout.model_copy(update=decided)
         layout = layout.model_copy(update={"placed": layout.placed_as(latest)})
-        return Scrutiny(data, layout, sample, rows), notes
+        return LeakageReview(data, layout, sample, rows), notes
 
     def settle(self, found: Survey) -> Survey:
         layout, placed = found.layout, found.layout.placed

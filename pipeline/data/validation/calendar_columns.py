@@ -60,16 +60,24 @@ def _are_calendar_numbers(name: str, spans: Sequence[Numbers]) -> bool:
     least, most = min(s.quantiles[0] for s in spans), max(s.quantiles[-1] for s in spans)
     if not (_is_in_range(least, most) and all(span.are_whole for span in spans)):
         # The sine of the month is no whole number, but stands still as the month does.
-        return least >= -1 and most <= 1 and _stand_still([span.distinct for span in spans])
+        return (
+            least >= -1
+            and most <= 1
+            and _are_constant_within_spans([span.distinct for span in spans])
+        )
     # A cycle's values are about equally common, which those of a count or a rating are not.
     is_cycle = (least, most) in _CYCLES and any(
         s.distinct == most - least + 1 and s.commonest_count < 2 * s.count / s.distinct
         for s in spans
     )
-    return _is_named_for_time(name) or is_cycle or _stand_still([s.distinct for s in spans])
+    return (
+        _is_named_for_time(name)
+        or is_cycle
+        or _are_constant_within_spans([s.distinct for s in spans])
+    )
 
 
-def _stand_still(distinct: Sequence[int]) -> bool:
+def _are_constant_within_spans(distinct: Sequence[int]) -> bool:
     """One value fills a span, but for those in which the next begins."""
     return len(distinct) > 1 and max(distinct) <= 2 and 1 in distinct[:-1]
 
@@ -82,4 +90,4 @@ def _are_calendar_words(name: str, spans: Sequence[Categories]) -> bool:
         return True
     # A column that had only ever one value, and now has another, may have been renamed.
     earlier = {value for span in spans[:-1] for value in span.counts}
-    return len(earlier) > 1 and _stand_still([len(span.counts) for span in spans])
+    return len(earlier) > 1 and _are_constant_within_spans([len(span.counts) for span in spans])

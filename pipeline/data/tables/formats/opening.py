@@ -25,7 +25,7 @@ def open_input(file: InputFile, options: ReadOptions) -> TableFile:
     """With the columns that its folders give it."""
     stamp = settled_stamp(file.path) if file.path.suffix in (".csv", ".tsv") else None
     table = (
-        _remembered(file.path, options.model_dump_json(), stamp)
+        _open_cached(file.path, options.model_dump_json(), stamp)
         if stamp
         else open_table(file.path, options)
     )
@@ -33,7 +33,7 @@ def open_input(file: InputFile, options: ReadOptions) -> TableFile:
 
 
 @functools.lru_cache(maxsize=2**15)
-def _remembered(path: Path, options: str, _stamp: tuple[int, ...]) -> TableFile:
+def _open_cached(path: Path, options: str, _stamp: tuple[int, ...]) -> TableFile:
     """A run opens each file three times, and finding its header costs as much as reading it."""
     return open_table(path, ReadOptions.model_validate_json(options))
 

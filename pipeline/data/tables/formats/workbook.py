@@ -7,22 +7,62 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+from xml.etree import ElementTree
 
 import openpyxl
+from openpyxl.reader.workbook import WorkbookParser
+from openpyxl.utils.cell import coordinate_to_tuple
 from openpyxl.utils.datetime import to_excel
+from openpyxl.worksheet.cell_range import CellRange
 
 from headrace_common.errors import DataError, SettingError, suggestion
 from pipeline.data.tables.formats.extra_rows import without_extra_rows
 from pipeline.data.tables.formats.header import Header, find_header
 from pipeline.data.tables.formats.raw import CellKind, RawBatch, TableFile, kind_batch, text_batch
-from pipeline.data.tables.formats.sheet_markup import Markup
 from pipeline.data.tables.formats.streams import require_sane_expansion
 from pipeline.workspace.config.data import ReadOptions
 
 _HEADER_ROWS = 200
 _BATCH_ROWS = 20_000
+_WORKBOOK = "xl/workbook.xml"
+_WORTH_PARSING = re.compile(rb"[<:](?:f[ >/]|mergeCell )")
+
+
+@dataclass
+class _Markup:
+    merged: list[CellRange] = field(default_factory=list)
+    uncomputed: set[tuple[int, int]] = field(default_factory=set)
+    """The row and column, from 1, of each formula that has no value."""
+
+    @classmethod
+    def of(cls, archive: zipfile.ZipFile, title: str) -> Self:
+        parser = WorkbookParser(archive, _WORKBOOK)
+        parser.parse()
+        member = next(part.target for sheet, part in parser.find_sheets() if sheet.name == title)
+        with archive.open(member) as file:
+            if not any(map(_WORTH_PARSING.search, iter(partial(file.read, 2**23), b""))):
+                return cls()
+        found, results = cls(), dict[tuple[int, int], str | None]()
+        with archive.open(member) as file:
+            for _, element in ElementTree.iterparse(file):
+                tag = element.tag.rpartition("}")[2]
+                if tag == "mergeCell":
+                    found.merged.append(CellRange(element.get("ref")))
+                elif tag == "c" and element.find("{*}f") is not None and element.get("r"):
+                    # A formula whose result is text may well give an empty one.
+                    value = element.findtext("{*}v") or ("" if element.get("t") == "str" else None)
+                    results[coordinate_to_tuple(element.get("r"))] = value
+                elif tag == "row":
+                    element.clear()
+        # XlsxWriter stores 0 for every formula, and asks Excel to compute them.
+        is_deferred = b'fullCalcOnLoad="1"' in archive.read(_WORKBOOK)
+        are_placeholders = is_deferred and set(results.values()) == {"0"}
+        found.uncomputed = {at for at, v in results.items() if v is None or are_placeholders}
+        return found
 
 
 class _Cell(NamedTuple):
@@ -44,7 +84,7 @@ class WorkbookFile(TableFile):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        self._markup: Markup | None = None
+        self._markup: _Markup | None = None
         top = list(itertools.islice(self._rows(), _HEADER_ROWS))
         filled = [index for row in top for index, cell in enumerate(row) if cell]
         self._columns = range(min(filled, default=0), max(filled, default=-1) + 1)
@@ -112,7 +152,7 @@ class WorkbookFile(TableFile):
                 require_sane_expansion(self.path, sum(f.file_size for f in archive.infolist()))
                 with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
                     sheet = self._sheet_of(book)
-                    self._markup = self._markup or Markup.of(archive, sheet.title)
+                    self._markup = self._markup or _Markup.of(archive, sheet.title)
                     yield from _rows_of(sheet, self._markup)
         except (zipfile.BadZipFile, OSError, KeyError, ValueError, SyntaxError) as error:
             raise DataError(f"{self.path} is not a whole xlsx workbook: {error}") from None
@@ -140,7 +180,7 @@ def _has_a_table(sheet: Any) -> bool:
     return any(sum(cell is not None for cell in row) > 1 for row in top)
 
 
-def _rows_of(sheet: Any, markup: Markup) -> Iterator[list[_Cell]]:
+def _rows_of(sheet: Any, markup: _Markup) -> Iterator[list[_Cell]]:
     """A cell that is merged downwards stands in each of its rows."""
     starting, uncomputed = defaultdict(list), defaultdict(list)
     for area in markup.merged:

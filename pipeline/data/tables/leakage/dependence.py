@@ -20,15 +20,14 @@ from pipeline.data.tables.leakage.associations import (
     likeness,
     numbers_of,
 )
-from pipeline.data.tables.leakage.near_copies import has_near_copies
 
 _ID = r"(id|uuid|guid|key|ref|serial|no|nr|num|number|code|name|hash)"
-_BEING = (
+_PERSON = (
     r"(customer|cust|client|user|account|acct|patient|member|subscriber|subject|participant|person"
     r"|household|student|employee|driver|device|session|visitor|player|borrower|respondent|speaker"
     r"|author|individual|e ?mail|mrn|ssn|msisdn|iban|imei|vin)"
 )
-_NAMES_A_BEING = re.compile(rf"(.* )?{_BEING}(?P<id> ?{_ID})?")
+_NAMES_A_PERSON = re.compile(rf"(.* )?{_PERSON}(?P<id> ?{_ID})?")
 _NAMES_AN_ID = re.compile(r"(.* )?(id|uuid|guid|key|ref|serial)|id .*")
 _TIME = r"(date|datetime|time|timestamp|ts|ds|dt|t|day|week|month|year|period|step|epoch)"
 _NAMES_A_TIME = re.compile(rf"(.* )?{_TIME}( (index|idx|no|num|number|id))?")
@@ -44,6 +43,8 @@ _SMALL_GROUP = 15
 _FEWEST_MOMENTS, _LONGEST_CYCLE = 6, 60
 _NEIGHBOURS = (4, 32)
 _FOLDS = 5
+_FEWEST_COLUMNS, _MOST_COLUMNS, _FEWEST_VALUES = 3, 30, 20
+_FEWEST_ROWS_FOR_COPIES, _ROWS_TRIED, _NEAREST = 400, 300, 30
 
 
 class Dependence(NamedTuple):
@@ -58,7 +59,7 @@ class Dependence(NamedTuple):
 class _Entity(NamedTuple):
     found: Dependence
     groups: np.ndarray
-    is_a_being: bool
+    is_a_person: bool
     has_one_label: bool
 
 
@@ -73,14 +74,14 @@ def dependence_in(
     # A split by the household also keeps its customers apart, so the largest groups come first.
     entity = min(
         (own for own in entities if own and (own.has_one_label or not is_test_given)),
-        key=lambda own: (bool(own.found.doubt), not own.is_a_being, own.groups.max()),
+        key=lambda own: (bool(own.found.doubt), not own.is_a_person, own.groups.max()),
         default=None,
     )
     if entity and entity.has_one_label:
         return entity.found
     times = list(_times(columns, found, entity)) if may_use_time else []
     if not times:
-        if entity or is_test_given or not has_near_copies(found):
+        if entity or is_test_given or not _has_near_copies(found):
             return entity.found if entity else None
         return Dependence(
             "by",
@@ -90,7 +91,7 @@ def dependence_in(
             "will have such relatives too, set data.split.by to [].",
         )
     time = max(times)[1]
-    if not (entity and entity.is_a_being):
+    if not (entity and entity.is_a_person):
         return time
     evidence = f"{entity.found.evidence}, and {time.evidence}"
     return time._replace(
@@ -101,7 +102,7 @@ def dependence_in(
 
 
 def names_an_entity(name: str) -> bool:
-    return bool(_NAMES_A_BEING.fullmatch(_words(name)) or _NAMES_AN_ID.fullmatch(_words(name)))
+    return bool(_NAMES_A_PERSON.fullmatch(_words(name)) or _NAMES_AN_ID.fullmatch(_words(name)))
 
 
 def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
@@ -110,8 +111,8 @@ def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
     groups, is_missing = codes_of(values), values.is_null().to_numpy(zero_copy_only=False)
     groups[is_missing] = groups.max() + 1 + np.arange(values.null_count)
     count = len(np.unique(groups[~is_missing]))
-    being, is_named = _NAMES_A_BEING.fullmatch(_words(name)), names_an_entity(name)
-    if count < (_FEWEST_NAMED_GROUPS if being and being["id"] else _FEWEST_GROUPS):
+    person, is_named = _NAMES_A_PERSON.fullmatch(_words(name)), names_an_entity(name)
+    if count < (_FEWEST_NAMED_GROUPS if person and person["id"] else _FEWEST_GROUPS):
         return None
     in_label = likeness(groups, found.label)
     if not is_named and (not in_label.reaches(_MUCH) or _is_smooth(values, groups, found.label)):
@@ -123,7 +124,7 @@ def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
         return None
     has_one_label = in_label.share >= _ALL
     are_small = count >= _MANY_GROUPS and len(values) - values.null_count <= _SMALL_GROUP * count
-    is_entity, doubt = bool(being), ""
+    is_entity, doubt = bool(person), ""
     if is_named:
         is_entity = is_entity or has_one_label or are_small or _has_traits(name, groups, found)
     elif has_one_label or not _is_measured(values):
@@ -139,7 +140,7 @@ def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
         )
     how = "have the same label" if has_one_label else "have labels that are alike"
     evidence = f'rows that share a value of "{name}" {how}'
-    return _Entity(Dependence("by", name, evidence, doubt), groups, bool(being), has_one_label)
+    return _Entity(Dependence("by", name, evidence, doubt), groups, bool(person), has_one_label)
 
 
 def _is_measured(values: pa.Array) -> bool:
@@ -284,3 +285,39 @@ def _doubt_about_time(name: str, values: pa.Array, ranks: np.ndarray, found: Ass
 
 def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _has_near_copies(found: Associations) -> bool:
+    columns = (numbers_of(found.features[name]) for name in found.alone)
+    varied = [own for own in columns if own is not None and len(np.unique(own)) > _FEWEST_VALUES]
+    if len(varied) < _FEWEST_COLUMNS or len(found.label) < _FEWEST_ROWS_FOR_COPIES:
+        return False
+    if found.classes is not None and len(found.label) < 4 * _NEAREST * (found.classes.max() + 1):
+        return False  # So small a class is itself such a cluster.
+    if max(found.alone.values()) > 0.5:
+        return False  # The clusters are the values of a category, such as the towns of houses.
+    # Ranks, so that a long tail does not make the other rows look close.
+    ranks = np.column_stack([np.searchsorted(np.sort(own), own) for own in varied[:_MOST_COLUMNS]])
+    points = (ranks / len(ranks)).astype(np.float32)
+    tried = np.random.default_rng(0).choice(len(points), _ROWS_TRIED, replace=False)
+    while points.shape[1] >= _FEWEST_COLUMNS:
+        nearest, distances = _nearest_rows(points, tried)
+        differences = np.square(found.label[tried, None] - found.label[nearest]).mean(axis=(0, 2))
+        first, last = differences[[0, -1]] / (2 * np.square(found.label).mean() or 1)
+        if_spread_evenly = _NEAREST ** (-1 / points.shape[1])
+        is_tight = np.median(distances[:, 0] - 0.6 * if_spread_evenly * distances[:, -1]) < 0
+        if is_tight and last > 0.7 and first < last / 3:
+            return True
+        # Some columns change from one of an entity's rows to the next, and hide its cluster.
+        spreads = np.median(abs(points[tried, None] - points[nearest[:, :3]]), axis=(0, 1))
+        points = points[:, np.argsort(spreads)[: len(spreads) * 3 // 4]]
+    return False
+
+
+def _nearest_rows(points: np.ndarray, tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest other rows of each tried one, in order, and their distances."""
+    ranking = np.square(points).sum(axis=1) - 2 * points[tried] @ points.T
+    ranking[np.arange(len(tried)), tried] = np.inf
+    nearest = np.argpartition(ranking, _NEAREST, axis=1)[:, :_NEAREST]
+    distances = np.linalg.norm(points[tried, None] - points[nearest], axis=2)
+    return np.take_along_axis(nearest, distances.argsort(axis=1), axis=1), np.sort(distances)

@@ -4,11 +4,10 @@ import pytest
 
 from headrace_common.errors import DataError
 from pipeline.data.files import InputFile
-from pipeline.data.tables.file_groups import MOST_FILES_ALONE, grouped
+from pipeline.data.tables.file_groups import MOST_FILES_ALONE, grouped, read_together
 from pipeline.data.tables.formats import delimited, parquet, streams
 from pipeline.data.tables.formats.opening import open_table
 from pipeline.data.tables.reader import read
-from pipeline.data.tables.small_files import read_together
 from pipeline.workspace.config.data import ReadOptions
 from tests.support import Project, customers
 from trainer_module.data.dataset import Dataset
