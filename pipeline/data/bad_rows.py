@@ -9,6 +9,8 @@ SHOWN = 5
 
 
 class BadRow(Record):
+    """A row that could not be read: where it is, why it is bad, and its text."""
+
     file: str
     place: str
     column: str | None
@@ -21,6 +23,7 @@ class BadRow(Record):
 
 
 def describe(examples: Sequence[BadRow], count: int) -> str:
+    """Lists the first few bad rows, one on each line, and says how many of `count` remain."""
     lines = [str(row) for row in examples[:SHOWN]]
     if count > len(lines):
         lines.append(f"… and {counted(count - len(lines), 'more bad row')}.")

@@ -1,4 +1,4 @@
-"""How often each class occurs in a label: by rows, by boxes or by pixels."""
+"""Counts how often each class occurs in a label: in rows, in boxes or in pixels."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Recognises folders and files that are named by date, which are spans."""
+"""Recognises folders and files that are named by date, so that `init` can make them spans."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ _DATE = re.compile(
 
 
 def span_pattern(names: Sequence[str]) -> str | None:
-    """The one pattern, such as `{YYYY}-{MM}`, that covers these relative paths in several spans."""
+    """Returns the pattern, such as `{YYYY}-{MM}`, that these relative paths all follow.
+
+    Returns None unless they follow one pattern and have at least two different dates.
+    """
     patterns, dates = set(), set()
     for name in names:
         if not (found := _DATE.search(name)):

@@ -1,4 +1,4 @@
-"""Whether a file, which need not exist yet, is among those that a path or a glob names."""
+"""Tells whether a path or glob would match a file, which need not exist yet."""
 
 import fnmatch
 import os
@@ -10,7 +10,10 @@ from pipeline.data.files import SPAN_DIGITS, SPAN_MARK, is_a_root, matches_of
 
 
 def would_read(pattern: str, file: Path, skipped: re.Pattern[str]) -> bool:
-    """Also under another name, through links. A folder's `skipped` entries are not read."""
+    """Returns whether reading `pattern` would read `file`, directly or through a link.
+
+    Entries of a folder whose names match `skipped` are not read.
+    """
     pattern = os.path.join(os.getcwd(), pattern)
     real = Path(os.path.realpath(file))
     # A write may follow a link, or replace it.
@@ -50,7 +53,7 @@ def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _entries(pattern: str, skipped: re.Pattern[str], links_only: bool) -> Iterator[Path]:
-    """The folders on the way to the pattern's matches, the matches, and what is in them."""
+    """Yields the folders on the way to the pattern's matches, the matches, and their content."""
     whole = Path(SPAN_MARK.sub("[0-9]*", pattern))
     for start in whole.parents:
         yield from matches_of(str(start), skipped)

@@ -1,4 +1,4 @@
-"""The input files that the config names, as they are now."""
+"""Finds the input files that the config names, and the span that each belongs to."""
 
 import glob
 import os
@@ -30,24 +30,27 @@ class Section(NamedTuple):
 
     start: int
     end: int
-    """In the format's own unit: bytes, or row groups."""
+    """`start` and `end` count bytes in a text file, and row groups in a Parquet file."""
     first_place: int
     """The line or row number at its start."""
     encoding: str | None = None
-    """If the text before it has shown one."""
+    """The file's encoding, if the text before this section has revealed it."""
 
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
+    """One file of input, with the data source, split and span that it belongs to."""
+
     path: Path
     source: str = DEFAULT_SOURCE
     split: str | None = None
-    """None if its rows are shared out by the split rule."""
+    """The split that all its rows go to, or None if the split rule divides them."""
     span: str | None = None
     beside: tuple[Path, ...] = ()
     """Other files that are read with it, such as its mask."""
     facts: dict[str, Any] | None = None
-    """What the listing knows about it, such as its label, as JSON values."""
+    """JSON values that are known without opening the file, such as the label that its folder gives.
+    """
     section: Section | None = None
 
     @property
@@ -56,7 +59,8 @@ class InputFile:
 
 
 Finder = Callable[[str, str, bool], list[InputFile]]
-"""Takes a pattern, the key of its setting, and whether it is a span, which may be empty."""
+"""Lists the files at a pattern. Takes the pattern, its setting's key, and whether it is one span. A
+span may have no files; for any other pattern that is an error."""
 
 
 def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
@@ -84,6 +88,7 @@ def input_files(data: Data, find: Finder) -> tuple[list[InputFile], list[str]]:
 
 
 def matching_files(pattern: str, key: str) -> list[Path]:
+    """Returns the files at a pattern. If there are none, raises a `SettingError` for `key`."""
     if files := files_at(pattern):
         return files
     path = Path(pattern)
@@ -94,13 +99,14 @@ def matching_files(pattern: str, key: str) -> list[Path]:
 
 
 def files_at_argument(pattern: str) -> list[Path]:
-    """The files of a path from the command line, in all its spans."""
+    """Returns the files at a path from the command line. Span marks match every span."""
     pattern = str(resolved(SPAN_MARK.sub("*", pattern)))
     stage_in(pattern)
     return matching_files(pattern, "DATA")
 
 
 def describe(files: list[InputFile]) -> str:
+    """Names the files briefly for a message: by their spans, their folder or their names."""
     if spans := sorted({file.span for file in files if file.span}, key=lambda s: (len(s), s)):
         first, last = spans[0], spans[-1]
         return f"span {first}" if first == last else f"{len(spans)} spans, {first} to {last}"
@@ -111,7 +117,7 @@ def describe(files: list[InputFile]) -> str:
 
 
 def data_patterns(data: Data) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each setting's key, its pattern, and what it says about its files."""
+    """Yields the key and pattern of each path in the config, and the `InputFile` fields it sets."""
     if data.path:
         yield "data.path", data.path, {}
     for split, pattern in data.files or ():
@@ -130,7 +136,7 @@ def files_at(pattern: str) -> list[Path]:
 
 
 def matches_of(pattern: str, skipped: re.Pattern[str] = NOT_DATA) -> list[Path]:
-    """The part of the pattern that exists is taken literally: a folder may be called `[old]`."""
+    """Expands a glob. The leading folders that exist are taken literally, even `[old]`."""
     path = Path(pattern)
     if path.exists():
         return [path]
@@ -140,7 +146,7 @@ def matches_of(pattern: str, skipped: re.Pattern[str] = NOT_DATA) -> list[Path]:
 
 
 def is_a_root(folder: Path) -> bool:
-    """A root inside the data folder is not data."""
+    """Returns whether this is a pipeline's root, which is never data, even in a data folder."""
     return os.path.exists(folder / "metadata.sqlite")
 
 
@@ -154,7 +160,7 @@ def _files_under(path: Path) -> Iterator[Path]:
 
 
 def _spans_latest_first(pattern: str) -> list[tuple[str, str]]:
-    """Each span's name and pattern. A span exists once its own file or folder does."""
+    """Returns each span's name and pattern. A span exists once its own file or folder does."""
     parts = Path(pattern).parts
     depth = max(index for index, part in enumerate(parts) if SPAN_MARK.search(part)) + 1
     head = str(Path(*parts[:depth]))

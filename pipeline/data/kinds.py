@@ -19,7 +19,7 @@ SOURCES: dict[str, type[Source]] = {
     source.kind: source
     for source in (TableSource, ImageSource, BoxSource, TileSource, EpisodeSource)
 }
-"""The source of the files of each kind of data."""
+"""The source for each kind of data that a task can read. A query uses `QuerySource` instead."""
 
 
 def source_type(kind: str) -> type[Source]:
@@ -40,7 +40,7 @@ def source_for(data: Data, needs: Needs) -> Source:
 
 
 def survey(source: Source, root: Root, live: Layout | None, schema_file: str | None) -> Survey:
-    """A quick look at the input: which files there are, how they are read, and what is amiss."""
+    """Surveys the source, and checks the settings about time against the layout that it finds."""
     data = source.data
     for key in ("window", "until"):
         if getattr(data, key) and not (data.has_span_marks or data.split.time):
@@ -62,6 +62,7 @@ def survey(source: Source, root: Root, live: Layout | None, schema_file: str | N
 
 
 def require_unit_of_time(key: str, length: str | float | None, layout: Layout) -> None:
+    """Requires a duration if the split's time column is a datetime, and else a plain number."""
     if length is None:
         return
     if not (time := layout.split.time):

@@ -1,4 +1,4 @@
-"""What reading left out or assumed, which the user is told."""
+"""Collects what a reader left out or assumed, so that the user can be told."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 @dataclass
 class Remarks:
     omissions: Counter[str] = field(default_factory=Counter)
-    """Each completes "Left out …"."""
+    """How many of each thing were left out. A key completes the sentence "Left out …"."""
     assumptions: dict[str, str] = field(default_factory=dict)
-    """A sentence for each topic. Of many files that are alike, the first speaks for all."""
+    """One sentence for each topic. If several files give one, the first is kept."""
 
     def add(self, other: "Remarks") -> None:
         self.omissions.update(other.omissions)

@@ -1,4 +1,4 @@
-"""The id of a row as one text, which is the same whichever file, query or request gave it."""
+"""Turns id columns into one text that is the same whether a file, query or request gave them."""
 
 from collections.abc import Mapping
 
@@ -21,9 +21,9 @@ _SPELLINGS = {
 
 
 def row_ids(columns: Mapping[str, pa.Array]) -> pa.Array:
-    """Null for a row in which a part is missing or rounded.
+    """Returns each row's id, or null if any of its id columns is missing or was rounded.
 
-    Several parts are joined by `|`, in the order of their columns' names.
+    Several columns are joined by `|`, in the order of their names.
     """
     parts = [_part(columns[name]) for name in sorted(columns)]
     if len(parts) == 1:
@@ -33,13 +33,14 @@ def row_ids(columns: Mapping[str, pa.Array]) -> pa.Array:
 
 
 def are_rounded(cells: pa.Array) -> pa.Array:
-    """A float has too few digits for a long id, and so has its text, such as 7.31E+17."""
+    """Marks the ids that may have lost digits as floats, including text such as 7.31E+17."""
     if cells.type in _EXACT_BELOW:
         return pc.greater_equal(pc.abs(cells), _EXACT_BELOW[cells.type]).fill_null(False)
     return pc.match_substring_regex(as_text(plain(cells)), _ROUNDED_TEXT).fill_null(False)
 
 
 def in_one_spelling(texts: pa.Array) -> pa.Array:
+    """Normalises ids that are numbers or times, so that 17.0 matches 17."""
     if pc.match_substring_regex(texts, "[.:]").true_count:
         for pattern, replacement in _SPELLINGS.items():
             texts = pc.replace_substring_regex(texts, pattern, replacement)

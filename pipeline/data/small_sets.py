@@ -1,4 +1,4 @@
-"""Evens out what a hash leaves to chance among few rows, so that each split has each class."""
+"""Stratifies the split of rare classes, which a hash alone might leave out of a split."""
 
 from collections.abc import Collection
 
@@ -10,13 +10,16 @@ from pipeline.workspace.config.data import Split
 from trainer_module.data.dataset import SPLITS
 
 SMALL = 100
-"""A class with fewer rows or groups than this is shared out exactly."""
+"""A class with fewer rows or groups than this is divided in the splits' exact proportions."""
 
 
 def placements(
     keys: np.ndarray, classes: pa.Array | None, split: Split, given: Collection[str]
 ) -> dict[str, str]:
-    """The split of each key that must move. It moves as few as it can, whatever their order."""
+    """Returns the new split of each row key that must leave the split of its hash.
+
+    It moves as few keys as it can, and the result does not depend on the order of the rows.
+    """
     keys, groups = np.unique(keys, return_inverse=True)
     strata = np.zeros(len(keys), np.int64)
     if classes is not None:
@@ -42,6 +45,6 @@ def _evened(hashed: np.ndarray, shares: dict[int, float]) -> np.ndarray:
     for index, count in wanted.items():
         chosen[np.flatnonzero(chosen == index)[count:]] = TRAIN
     for index, count in wanted.items():
-        spare = np.flatnonzero(chosen == TRAIN)[:0:-1]  # One always stays.
+        spare = np.flatnonzero(chosen == TRAIN)[:0:-1]  # One stays in train.
         chosen[spare[: count - np.count_nonzero(chosen == index)]] = index
     return chosen

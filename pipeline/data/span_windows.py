@@ -1,4 +1,4 @@
-"""Which spans `data.window` and `data.until` leave."""
+"""Selects the spans that lie within `data.window` and before `data.until`."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,10 @@ from pipeline.workspace.config.data import Data
 
 
 def spans_in_window(latest_first: Sequence[str], data: Data) -> list[str]:
-    """By their dates. The caller applies a count, because only spans with data count."""
+    """Returns the spans whose dates are in the window.
+
+    If the window is a number of spans, the caller applies it, because empty spans do not count.
+    """
     if not (data.until or isinstance(data.window, str)):
         return list(latest_first)
     starts = {name: _start_of(name) for name in latest_first}

@@ -1,4 +1,4 @@
-"""Which split each row goes to."""
+"""Assigns rows to the train, eval and test splits, by a hash of their keys or by time."""
 
 import math
 from collections import Counter
@@ -18,7 +18,10 @@ TRAIN, EVAL, TEST = range(len(SPLITS))
 
 
 def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.ndarray:
-    """Positions in `SPLITS`. A split that has its own files gets no rows from here."""
+    """Returns each key's split, as an index into `SPLITS`.
+
+    The `given` splits have files of their own, so the keys that would go there go to train.
+    """
     place = (keys >> np.uint64(11)) / 2.0**53
     is_test = place >= 1 - float(split.test)
     if split.folds and split.fold:
@@ -30,7 +33,7 @@ def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.n
 
 
 def by_key(keys: np.ndarray, layout: Layout, given: Collection[str]) -> np.ndarray:
-    """As `by_hash`, but for the keys that the layout has placed elsewhere."""
+    """Returns each key's split as `by_hash` does, except for keys that the layout has placed."""
     chosen, placed = by_hash(keys, layout.split, given), (layout.placed or {}).items()
     for index, split in enumerate(SPLITS):
         if split not in given and (own := [int(key) for key, place in placed if place == split]):
@@ -41,7 +44,10 @@ def by_key(keys: np.ndarray, layout: Layout, given: Collection[str]) -> np.ndarr
 def pins(
     chosen: Mapping[str, int], earlier: Mapping[str, str], given: Collection[str]
 ) -> dict[str, str]:
-    """Moves groups from the fullest split to any that the hash leaves empty. Earlier moves stay."""
+    """Returns the groups to move, from the fullest split to each that the hash leaves empty.
+
+    The `earlier` moves are kept, so that no group changes its split between runs.
+    """
     pinned = {group: split for group, split in earlier.items() if group in chosen}
     for wanted in (split for split in SPLITS if split not in given):
         now = {group: pinned.get(group, SPLITS[index]) for group, index in chosen.items()}
@@ -52,7 +58,7 @@ def pins(
 
 
 class Borders(NamedTuple):
-    """The first moment of each part of a split by time, and the first after them."""
+    """The times at which each period of a split by time starts, and at which the last ends."""
 
     train: float
     eval: float
@@ -61,17 +67,18 @@ class Borders(NamedTuple):
     end: float
 
     def as_seen_from(self, first: float, last: float) -> "Borders":
-        """Borders outside a span make no difference to it, so its cached split still holds."""
+        """Makes the borders outside a span infinite, so that moving them keeps the span cached."""
         return Borders(*(-math.inf if b <= first else math.inf if b > last else b for b in self))
 
 
 def by_time(times: np.ndarray, borders: Borders) -> dict[str, np.ndarray]:
-    """Which rows each split has. Those outside the window are in none."""
+    """Returns a mask of each split's rows. Rows outside the window are in no split."""
     place = np.searchsorted(borders, times, side="right") - 1
     return {split: place == index for index, split in enumerate(("train", "eval", GAP, "test"))}
 
 
 def time_borders(times: np.ndarray, data: Data) -> Borders:
+    """Works out where the splits meet, from the rows' times and the config."""
     split, end = data.split, moment_of(data.until) if data.until else math.inf
     if not len(times := times[times < end]):
         raise SettingError("data.until", "no row is earlier than that.")
@@ -89,7 +96,7 @@ def time_borders(times: np.ndarray, data: Data) -> Borders:
 
 
 def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:
-    """The first moment of `eval` and of `test`. Rows of one moment stay together."""
+    """Returns the times at which eval and test start. Rows with equal times stay together."""
     moments, counts = np.unique(times, return_counts=True)
     share_before = (counts.cumsum() - counts) / len(times)
     test = max(int(abs(share_before - (1 - float(split.test))).argmin()), min(2, len(moments) - 1))
@@ -98,7 +105,7 @@ def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:
 
 
 def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) -> list[str]:
-    """The columns to hash: the configured ones, else the earlier runs', else the features.
+    """Returns the columns to hash: `split.by`, else those of earlier runs, else the features.
 
     The label stays out, so that correcting it moves no row. Identifiers stay out, so that copies of
     a row share a split, unless the features alone cannot tell rows apart.
@@ -116,12 +123,12 @@ def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) 
 
 
 def are_equal_by_chance(keys: pa.RecordBatch) -> bool:
-    """Whether most rows have an equal only because their columns have so few values."""
+    """Returns whether most rows are duplicates only because the columns have so few values."""
     return _are_mostly_copies(keys) and copies_by_chance(keys, len(keys)) >= 1
 
 
 def copies_by_chance(sample: pa.RecordBatch, rows: int) -> float:
-    """How many of so many rows would equal a given one, if the columns were independent."""
+    """Estimates how many of `rows` rows would equal a given one, with independent columns."""
     chance, pairs = 1.0, max(len(sample) * (len(sample) - 1), 1)
     for values in sample.columns:
         counts = values.value_counts().field("counts").to_numpy()

@@ -1,4 +1,4 @@
-"""What a quick look at the input finds."""
+"""`Survey`, the result of a quick look at the input."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,11 +16,13 @@ from trainer_module.data.dataset import SPLITS, Dataset, Label
 
 @dataclass(frozen=True)
 class Survey:
+    """The input files, how to read them, and a sample of their rows."""
+
     files: list[InputFile]
     layout: Layout
     sample: pa.RecordBatch
     classes: list[str]
-    """Those seen so far. A numeric label has none."""
+    """The label's classes that have been seen so far. Empty for a numeric label."""
     notes: list[str]
     is_whole: bool
     """Whether the sample has every row."""
@@ -29,7 +31,8 @@ class Survey:
     is_representative: bool = True
     """False if the sample is only the first rows, which may be sorted by the label."""
     doubts: Sequence[str] = ()
-    """What would make the score false, and only the config can settle. No model is pushed."""
+    """Findings that could make the score misleading. No model is pushed until the config settles
+    them."""
 
     @property
     def paths(self) -> list[Path]:
@@ -41,11 +44,11 @@ class Survey:
 
     @cached_property
     def given_splits(self) -> list[str]:
-        """Those that have files of their own."""
+        """The splits that have files of their own."""
         return sorted({file.split for file in self.files if file.split in SPLITS})
 
     def inputs(self, digests: Mapping[Path, str]) -> Iterator[Input]:
-        """Each path with its digest, as lineage records it."""
+        """Yields each path with its digest, in the form that lineage records."""
         owners = {path: file for file in self.files for path in file.paths}
         for path, digest in digests.items():
             file = owners.get(path)
@@ -53,13 +56,13 @@ class Survey:
             yield Input(path=path_on_record(path), sha256=digest, **place)
 
     def dataset(self) -> Dataset:
-        """What ExampleGen would describe, as far as the sample tells."""
+        """Returns the `Dataset` that ExampleGen would write, as far as the sample shows it."""
         label = Label(name=self.layout.label.name, class_counts=dict.fromkeys(self.classes, 1))
         return Dataset(columns=[column.as_column() for column in self.layout.columns], label=label)
 
 
 class UnknownColumnsError(SettingErrors):
-    """Carries the table's real columns, so that the caller can check more against them."""
+    """Settings name columns that the table lacks. `columns` lists those that it has."""
 
     def __init__(self, problems: list[SettingError], columns: list[str]) -> None:
         super().__init__(problems)

@@ -1,4 +1,4 @@
-"""Joins small spans for the work that is cached, so that its cost follows rows and not parts."""
+"""Joins small spans into larger units for caching, because each cache entry has a fixed cost."""
 
 import math
 import zlib
@@ -11,9 +11,10 @@ from trainer_module.data.dataset import Shard
 def runs_of(
     shards: Sequence[Shard], rows: int, name_of: Callable[[Shard], str]
 ) -> list[list[Shard]]:
-    """Runs of about this many rows. Shards of one name stay together.
+    """Divides the shards into consecutive runs of about `rows` rows.
 
-    A hash of the name ends a run, so a window that moves on changes only the first and the last.
+    Shards with the same name stay together. A hash of the name decides where a run ends, so when
+    the window moves on, only the first and the last run change.
     """
     total, by_name = sum(shard.rows for shard in shards), defaultdict(list)
     for shard in shards:

@@ -1,4 +1,4 @@
-"""The label over all parts, and the reasons to refuse it."""
+"""Summarises the label over all parts, and refuses a label that no model could learn."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,10 @@ from trainer_module.data.dataset import Label
 
 
 def summarise_label(layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
-    """Each part comes with what messages call its files."""
+    """Returns the label's classes, or its mean and deviation.
+
+    `parts` pairs each part with a name for its files, which messages use.
+    """
     column = layout.label
     if not column.name:
         return Label()

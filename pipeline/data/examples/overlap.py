@@ -1,4 +1,4 @@
-"""Leaves out of the test files the rows, or the groups, that the training files have too."""
+"""Removes the rows or groups of the test files that also occur in the training files."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -29,7 +29,10 @@ _RARE = 0.05
 def without_overlap(
     written: Sequence[Written], columns: list[str] | None
 ) -> tuple[list[Written], list[str]]:
-    """Returns the parts, and a note. Rows are told apart by `columns`, or else by their keys."""
+    """Returns the parts without the overlapping test rows, and a note if there were any.
+
+    Rows are compared on `columns`, or on their row keys if that is None.
+    """
     tests = [spec for spec, part in written if spec.file.split == "test" and part.rows]
     learned = [
         spec.folder / f"{split}.parquet"
@@ -74,7 +77,7 @@ def _keys(files: Sequence[Path], columns: list[str] | None) -> np.ndarray:
 def _overlap_is_chance(
     is_known: np.ndarray, usual: float, train: Path, spec: PartSpec, rows: int
 ) -> bool:
-    """Whether the columns have so few values that separate rows are equal about this often."""
+    """Returns whether the columns have so few values that unrelated rows match this often."""
     some = next(batches_of(train))
     names = [name for name in spec.layout.key_columns if name in some.schema.names]
     chance = 4 * np.sqrt(max(usual * (1 - usual), 0.01) * (1 / len(is_known) + 2 / rows))

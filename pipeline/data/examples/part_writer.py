@@ -1,4 +1,4 @@
-"""Reads a group of input files, shares out its rows among the splits, and writes a part."""
+"""Reads a group of input files, assigns its rows to the splits, and writes them as a part."""
 
 import itertools
 from collections import Counter
@@ -68,16 +68,17 @@ class PartSpec:
     """The ignored columns that nothing uses, which are not copied."""
     borders: splits.Borders | None = None
     unsplit: Path | None = None
-    """A split by time needs all times first, so it starts from a part that is not yet split."""
+    """For a split by time, the folder of the part to divide. Such a split takes two passes, because
+    its borders depend on the times of all rows."""
 
     @property
     def file(self) -> InputFile:
-        """The first, which stands for all in its source, split and span."""
+        """The first file. All the files share its source, split and span."""
         return self.files[0]
 
 
 def in_batches(specs: Sequence[PartSpec]) -> list[list[PartSpec]]:
-    """Small tables are read together, although each is a part of its own."""
+    """Batches the specs for the workers, so that small tables can be read in one go."""
     batches: list[list[PartSpec]] = []
     room = 0
     for spec in specs:
@@ -92,7 +93,11 @@ def in_batches(specs: Sequence[PartSpec]) -> list[list[PartSpec]]:
 
 
 def write_parts(specs: Sequence[PartSpec]) -> None:
-    """A refusal is written down, because Beam would retry an exception and then bury it."""
+    """Writes each part into its folder.
+
+    A `DataError` is saved there for `read_part` to raise. If it were raised here, Beam would retry
+    the work and then bury the message in a traceback.
+    """
     for spec in specs:
         discard(spec.folder)
         for path in [spec.unsplit] if spec.unsplit else spec.digests:
@@ -107,7 +112,10 @@ def write_parts(specs: Sequence[PartSpec]) -> None:
 
 
 def _read_together(specs: Sequence[PartSpec]) -> list[pa.RecordBatch] | None:
-    """The rows of each part, unless there is something to say of one part and not of another."""
+    """Reads several small parts in one go, and returns the rows of each.
+
+    Returns None if reading gives an error or a remark, which must be traced to its own part.
+    """
     files = [file for spec in specs for file in spec.files]
     try:
         chunk = next(specs[0].source.read(files, specs[0].layout), None) if specs[1:] else None
@@ -145,9 +153,8 @@ def _write_part(spec: PartSpec, rows: pa.RecordBatch | None) -> None:
             else:
                 writer.take(rows)
             part = writer.finish()
-        if not (
-            spec.unsplit or spec.file.section
-        ):  # A divided file is looked at once, by its stage.
+        # ExampleGen checks a divided file once, after all its sections have been read.
+        if not (spec.unsplit or spec.file.section):
             require_unchanged(spec.digests)
         part.model_copy(update={"digests": folder_digests(draft)}).write(draft / PART_FILE)
 
@@ -159,7 +166,7 @@ def require_unchanged(digests: Mapping[Path, str]) -> None:
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """The next chunk is read on another core while the caller works on this one."""
+    """Yields the chunks, reading the next in a thread while the caller works on this one."""
     with ThreadPoolExecutor(max_workers=1) as pool:
         coming = pool.submit(next, chunks, None)
         while chunk := coming.result():
@@ -246,7 +253,7 @@ class _Writer:
             self._add(split, rows.filter(chosen == index))
 
     def _add(self, split: str, rows: pa.RecordBatch) -> None:
-        # Groups of a fixed size, so that the result does not depend on how the file was chunked.
+        # Row groups have a fixed size, so that the output does not depend on the chunks' sizes.
         earlier = [self._waiting[split]] if split in self._waiting else []
         waiting = pa.concat_tables([*earlier, pa.table(rows)])
         if waiting[0].num_chunks > _MOST_WAITING_PIECES:

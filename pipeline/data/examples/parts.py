@@ -1,4 +1,4 @@
-"""A group of input files as split Parquet. Parts are cached, so only new files are read."""
+"""A part is a group of input files as Parquet, by split. Later runs reuse unchanged parts."""
 
 import os
 import shutil
@@ -20,15 +20,18 @@ UNSPLIT = "__unsplit__"
 
 
 class Part(Sealed):
+    """The counts and remarks that are stored beside a part's Parquet files."""
+
     rows: dict[str, int] = {}
-    """By split."""
+    """The number of rows in each split."""
     class_counts: dict[str, dict[str, int]] = {}
-    """By split."""
+    """The count of each class in each split."""
     label_moments: tuple[float, float] = (0.0, 0.0)
     """The mean of a numeric label in `train`, and the sum of its squared deviations."""
     periods: dict[str, tuple[float, float]] = {}
-    """By split: the first and the last value of `data.split.time`."""
+    """The first and the last value of `data.split.time` in each split."""
     largest: dict[str, list[int]] = {}
+    """The largest shape in each column of arrays."""
     remarks: Remarks = Field(default_factory=Remarks)
     unlabelled: int = 0
     bad_count: int = 0
@@ -36,6 +39,7 @@ class Part(Sealed):
 
 
 def read_part(folder: Path) -> Part:
+    """Returns a part's record, or raises the `DataError` that its worker saved instead."""
     if (folder / REFUSAL_FILE).exists():
         raise DataError((folder / REFUSAL_FILE).read_text(encoding="utf-8"))
     return Part.read(folder / PART_FILE)
@@ -51,6 +55,7 @@ def batches_of(path: Path, columns: list[str] | None = None) -> Iterator[pa.Reco
 def merged_moments(
     count: int, moments: tuple[float, float], more: int, other: tuple[float, float]
 ) -> tuple[float, float]:
+    """Combines the mean and the sum of squared deviations of `count` rows and of `more` rows."""
     if not more:
         return moments
     shift, total = other[0] - moments[0], count + more

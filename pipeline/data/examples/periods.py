@@ -1,4 +1,4 @@
-"""The times that the parts of a split by time cover."""
+"""Works out the borders of a split by time, and the period that each split then covers."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ Periods = dict[str, tuple[float, float]]
 
 
 def borders_of(unsplit: Mapping[Path, Part], data: Data) -> Borders:
-    """Past `_MOST_TIMES` rows, shares are measured on evenly spaced ones."""
+    """Returns the borders of the splits. Above `_MOST_TIMES` rows, it samples the times evenly."""
     assert data.split.time
     step = 1 + sum(part.rows.get(UNSPLIT, 0) for part in unsplit.values()) // _MOST_TIMES
     end, kept = moment_of(data.until) if data.until else np.inf, []

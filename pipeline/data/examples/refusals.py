@@ -1,4 +1,4 @@
-"""The reasons to refuse data that only show once all of it has been read."""
+"""Checks that need all the data to have been read: too many bad rows, and empty splits."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from trainer_module.data.dataset import SPLITS, Shard
 
 
 def count_tolerated_bad_rows(parts: Sequence[Part], source: Source) -> int:
+    """Returns the number of bad rows, or raises if `data.max_bad_rows` does not allow so many."""
     allowed_share = source.data.max_bad_rows
     bad = sum(part.bad_count for part in parts)
     total = bad + sum(sum(part.rows.values()) + part.unlabelled for part in parts)

@@ -1,4 +1,4 @@
-"""Where a large file was divided. Finding that out takes a pass over the file, so it is kept."""
+"""Caches where a large file was divided into sections, which takes a full pass to find out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ class _Division(Record):
 
 
 def divided_as_before(file: InputFile, folder: Path, memo: DigestMemo) -> list[InputFile]:
-    """The file once for each of its kept sections, or else as it is."""
+    """Returns one copy of the file for each cached section, or the whole file if none is cached."""
     # Most files were never divided, and `is_whole` would ask an object store about each.
     if not (folder.exists() and is_whole(folder, memo)):
         return [file]

@@ -1,4 +1,4 @@
-"""Holds statistics against a schema with TFDV, and sorts what it finds into faults and warnings."""
+"""Checks statistics against a schema with TFDV, and sorts anomalies into faults and warnings."""
 
 import math
 from collections.abc import Collection
@@ -24,7 +24,7 @@ _TOO_OFTEN_MISSING = (
 
 @dataclass
 class Findings:
-    """Each is keyed by column and kind, so that a fault in every split is told once."""
+    """Messages by column and kind, so that a problem that every split has is reported once."""
 
     faults: dict[tuple[str, str], str] = field(default_factory=dict)
     warnings: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -32,12 +32,15 @@ class Findings:
 
 @dataclass(frozen=True)
 class Expectation:
+    """The schema that new data must fit, and how strictly it is applied."""
+
     schema: schema_pb2.Schema
     origin: str
-    """Completes "… that {origin} has"."""
+    """What messages call the schema, as in "… that {origin} has"."""
     new_categories: float
+    """The share of a column's values that may be new categories before that is a fault."""
     allows_for_chance: bool
-    """A curated schema is taken as it is written."""
+    """Whether limits are widened for sampling noise. A curated schema's are not."""
     calendar: Collection[str] = ()
     """The columns in which new categories are to be expected."""
 
@@ -49,7 +52,11 @@ def check_columns(
     deliberate: set[str],
     findings: Findings,
 ) -> schema_pb2.Schema:
-    """Checks the columns and classes. Returns the part of the schema that values are held to."""
+    """Adds lost, new and retyped columns, and unknown classes, to `findings`.
+
+    The `deliberate` columns were changed in the config, and are skipped. Returns the part of the
+    schema that `check_values` should apply.
+    """
     used = {column.name: column for column in dataset.validated_columns}
     applicable = schema_pb2.Schema(string_domain=expected.schema.string_domain)
     for feature in expected.schema.feature:
@@ -81,6 +88,7 @@ def check_values(
     where: str,
     findings: Findings,
 ) -> anomalies_pb2.Anomalies:
+    """Validates one split or span with TFDV, adds to `findings`, and returns TFDV's anomalies."""
     schema = schema_pb2.Schema.FromString(schema.SerializeToString())
     features = {feature.name: feature for feature in schema.feature}
     stated = {name: feature.presence.min_fraction for name, feature in features.items()}
@@ -130,8 +138,11 @@ def check_values(
 def schema_for_span(
     schema: schema_pb2.Schema, review: Review, missing_jump: float
 ) -> schema_pb2.Schema:
-    """An inferred schema knows only the train split, of all sources together. This one also has
-    the categories and the missing values of the spans that the reviewed one is held against."""
+    """Returns the schema with the categories and missing rates of the span's references.
+
+    An inferred schema describes only the train split, with all data sources mixed, so one span may
+    differ from it and still be normal.
+    """
     adapted = schema_pb2.Schema.FromString(schema.SerializeToString())
     for feature in adapted.feature:
         name = feature.name
@@ -155,7 +166,7 @@ def warn_of_empty_features(dataset: Dataset, train: Statistics, findings: Findin
 
 
 def _for_our_statistics(feature: schema_pb2.Feature) -> schema_pb2.Feature:
-    """A schema from stock TFX has INT features and shapes; here every number is one float."""
+    """Adapts a stock TFX feature, which may be INT or have a shape, to our scalar floats."""
     adapted = schema_pb2.Feature.FromString(feature.SerializeToString())
     adapted.ClearField("shape")
     kind = type_of(feature)

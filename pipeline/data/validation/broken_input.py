@@ -1,4 +1,4 @@
-"""Tells input to predict that is plainly broken, for `predict` and the server alike."""
+"""Detects prediction input that is plainly broken, for both `predict` and the server."""
 
 import difflib
 import math
@@ -15,11 +15,11 @@ from pipeline.workspace.records.layout import ColumnLayout, Layout
 USUAL_SHARE = 0.05
 """This share of missing, unseen or distant values is taken as usual in any column."""
 FAR, ABSURD = 3, 1000
-"""How many times the width of the training range a value lies outside it."""
+"""The distances outside the training range that count as far and as absurd, in its widths."""
 
 _CHANCE = 1e-4
 _MOST_MISSING = 0.1
-"""A column that training lacked more often may be empty."""
+"""A column that was missing more often than this in training may be empty in a request."""
 _FAR_ALONE, _OTHER_SCALE, _FEWEST_FOR_A_SCALE = 20, 30, 20
 _CALENDAR_NAME = re.compile(
     r"(^|[^a-z])(year|yr|season|quarter|qtr|month|mnth|week|weekday|day|dow|hour|hr|date|period"
@@ -28,7 +28,10 @@ _CALENDAR_NAME = re.compile(
 
 
 class BrokenInput:
-    """Rows are a matrix with a column for each of `names`: NaN for missing, and 0 for a word."""
+    """Finds features that are mostly missing, or are far outside their training range.
+
+    Pass each batch through `matrix` and `counts`, and give the sum of the counts to `faults`.
+    """
 
     def __init__(self, layout: Layout, train: Statistics, schema: schema_pb2.Schema) -> None:
         columns = [c for c in layout.columns if c.role == "feature" and c.name in train.columns]
@@ -39,6 +42,7 @@ class BrokenInput:
         self.allows_empty_rows = not columns or math.prod(self._missing) * train.rows >= 0.5
 
     def matrix(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Returns a float column for each of `names`: NaN if missing, and 0 for a non-number."""
         columns = [
             values.to_numpy(zero_copy_only=False)
             if values.type == pa.float64()
@@ -48,7 +52,7 @@ class BrokenInput:
         return np.reshape(columns, (len(columns), len(rows))).T
 
     def counts(self, matrix: np.ndarray) -> np.ndarray:
-        """Those of several batches add up."""
+        """Counts missing and outlying values by column. The counts of batches can be added."""
         is_missing, (lows, highs) = np.isnan(matrix), self._bounds[:, :, None]
         # Zero is zero in any unit. It tells something only where training had none.
         is_telling = ~is_missing & ((matrix != 0) | (lows[0] > 0))
@@ -64,6 +68,7 @@ class BrokenInput:
         )
 
     def faults(self, counts: np.ndarray) -> Iterator[str]:
+        """Yields a message for each column that the counts show to be broken."""
         for index in np.flatnonzero((counts[1] > 2) | counts[3:].any(axis=0)).tolist():
             rows, missing, telling, far, very_far, rescaled, new = counts[:, index].tolist()
             name, usual = self.names[index], self._missing[index]
@@ -86,7 +91,8 @@ class BrokenInput:
 
 
 def _bounds(column: ColumnLayout, layout: Layout, train: Statistics) -> list[tuple[float, float]]:
-    """Outside each pair a value is far, too far even alone, of another scale, and new."""
+    """Returns four ranges. Outside them a value is, in order: far; too far even as the only value;
+    on another scale; and never seen in training."""
     seen, anything = train.columns[column.name].num_stats, (-math.inf, math.inf)
     low, high = seen.min, seen.max
     if column.type != "number" or not low < high:
@@ -117,12 +123,15 @@ def _bounds(column: ColumnLayout, layout: Layout, train: Statistics) -> list[tup
 
 
 def width_of(low: float, high: float) -> float:
-    """A narrow range far from zero, such as a few days of epoch seconds, may move on."""
+    """Returns a range's width, widened if it is narrow and far from zero.
+
+    Such a range, like a few days in epoch seconds, is likely to move on.
+    """
     return max(high - low, max(-low, high) / 2 / FAR) or 1
 
 
 def is_over(count: int, total: int, limit: float, usual: float) -> bool:
-    """Whether a share passes the limit, by more than chance would move it from the usual one."""
+    """Returns whether `count / total` is above `limit`, and significantly above `usual`."""
     if count <= limit * total:
         return False
     share, usual = count / total, max(usual, USUAL_SHARE)
@@ -132,6 +141,7 @@ def is_over(count: int, total: int, limit: float, usual: float) -> bool:
 
 
 def follows_the_calendar(column: ColumnLayout, layout: Layout, train: Statistics) -> bool:
+    """Returns whether new values are expected: the column is a time, or the split is by it."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower()
     numbers = train.columns[column.name].num_stats
     is_a_quantity = re.search(r"(^|[^a-z])per[^a-z]|/", words) or numbers.min % 1 or numbers.max % 1
@@ -140,7 +150,7 @@ def follows_the_calendar(column: ColumnLayout, layout: Layout, train: Statistics
 
 
 def misspellings(unknown: Collection[str], inputs: Collection[str]) -> Mapping[str, str]:
-    """The input that each unknown name is close to. Names such as x1 and x2 are not close."""
+    """Maps each unknown name to the input that it probably misspells. x1 is no typo for x2."""
     by_plain = {_plain(name): name for name in inputs}
     found = {}
     for name in unknown:

@@ -1,4 +1,4 @@
-"""Finds the columns that say when a row is from. Each new span has other values in them."""
+"""Finds calendar columns, such as a month or a week, whose values change with every span."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _RANGES = ((0, 366), (1900, 2100), (190001, 210053), (19000101, 21001231))
 
 
 def calendar_columns(columns: Sequence[Column], profiles: Sequence[Profile]) -> set[str]:
-    """The last profile is of the span in doubt."""
+    """Returns the names of the calendar features. The last profile is the span under review."""
     found = set()
     for name in (column.name for column in columns if column.role == "feature"):
         if (own := profiles[-1].numbers.get(name)) and not _could_be_calendar(own):
@@ -47,7 +47,7 @@ def _is_named_for_time(name: str) -> bool:
 
 
 def _could_be_calendar(span: Numbers) -> bool:
-    """Most columns are ruled out by one span, without a look at the others."""
+    """Rules out most columns from one span, which saves looking at the others."""
     least, most = span.quantiles[0], span.quantiles[-1]
     return (span.are_whole and _is_in_range(least, most)) or (least >= -1 and most <= 1)
 
@@ -59,7 +59,7 @@ def _is_in_range(least: float, most: float) -> bool:
 def _are_calendar_numbers(name: str, spans: Sequence[Numbers]) -> bool:
     least, most = min(s.quantiles[0] for s in spans), max(s.quantiles[-1] for s in spans)
     if not (_is_in_range(least, most) and all(span.are_whole for span in spans)):
-        # The sine of the month is no whole number, but stands still as the month does.
+        # The sine of the month is not a whole number, but is as constant as the month.
         return (
             least >= -1
             and most <= 1
@@ -78,7 +78,7 @@ def _are_calendar_numbers(name: str, spans: Sequence[Numbers]) -> bool:
 
 
 def _are_constant_within_spans(distinct: Sequence[int]) -> bool:
-    """One value fills a span, but for those in which the next begins."""
+    """Returns whether each span has one value, or two where the period changes within it."""
     return len(distinct) > 1 and max(distinct) <= 2 and 1 in distinct[:-1]
 
 

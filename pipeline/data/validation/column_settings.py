@@ -1,4 +1,4 @@
-"""Holds `validation.columns` against the data's columns."""
+"""Checks that the columns in `validation.columns` exist."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from pipeline.workspace.config.validation import Validation
 def unknown_validation_columns(
     settings: Validation, columns: list[str] | None
 ) -> Iterator[SettingError]:
-    """`columns` is None if the data could not be read."""
+    """Yields an error for each unknown column. `columns` is None if the data was unreadable."""
     for name in settings.columns:
         if columns is not None and name not in columns:
             yield unknown_column(f"validation.columns.{name}", name, columns, "the data")

@@ -1,4 +1,4 @@
-"""How far a column has moved between two sets of statistics, and how far chance would move it."""
+"""Measures drift: how far each column's distribution has moved, and how far chance moves it."""
 
 import math
 from collections import Counter
@@ -24,7 +24,7 @@ class Drift(Record):
     distance: float
     """From 0 to 1."""
     chance: float
-    """The distance that samples of these sizes from one distribution almost never pass."""
+    """The distance that two samples of these sizes from one distribution almost never exceed."""
     picture: Chart | None = None
 
     def exceeds(self, threshold: float) -> bool:
@@ -32,7 +32,10 @@ class Drift(Record):
 
 
 def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> Iterator[Drift]:
-    """Neither datetimes, which always move on, nor texts, which never recur, are measured."""
+    """Yields the drift of each number, boolean and category.
+
+    Datetimes always move on and texts never recur, so neither is measured.
+    """
     for column in columns:
         name = column.name
         kinds = {
@@ -57,6 +60,7 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
 
 
 def then_and_now(name: str, earlier: Statistics, now: Statistics) -> Chart:
+    """Returns a chart of one column's distribution in both sets of statistics."""
     if earlier.columns[name].HasField("num_stats"):
         return quantile_chart(name, earlier.quantiles(name), now.quantiles(name))
     counts = {"then": earlier.category_counts(name), "now": now.category_counts(name)}
@@ -64,14 +68,15 @@ def then_and_now(name: str, earlier: Statistics, now: Statistics) -> Chart:
         when: {c: n / sum(own.values()) for c, n in own.items()} for when, own in counts.items()
     }
     together = Counter(shares["then"]) + Counter(shares["now"])
-    rows = Counter(counts["then"]) + Counter(counts["now"])  # A version keeps this picture.
+    # A version stores this chart, so it shows no rare value, which might name a person.
+    rows = Counter(counts["then"]) + Counter(counts["now"])
     shown = [c for c, _ in together.most_common() if rows[c] >= _COMMON and not is_masked(c)][:8]
     series = [Series(name=when, y=[own.get(c, 0) for c in shown]) for when, own in shares.items()]
     return Chart(title=name, kind="bars", series=series, names=shown, x_label="Share of rows")
 
 
 def quantile_chart(name: str, then: list[float], now: list[float]) -> Chart:
-    """Without the largest value, which an outlier would make the whole picture."""
+    """Returns a chart of two cumulative distributions, without maxima, which may be outliers."""
     series = [
         Series(name=when, x=edges[:-1], y=(np.arange(1, len(edges)) / len(edges)).tolist())
         for when, edges in (("then", then), ("now", now))
@@ -80,13 +85,13 @@ def quantile_chart(name: str, then: list[float], now: list[float]) -> Chart:
 
 
 def was_seen(drift: Drift, threshold: float, profile: Profile, seen: Sequence[Profile]) -> bool:
-    """Whether one of the spans that went live was like this one, as last July is like this July."""
+    """Returns whether a span that went live was like this one, as last July is like this one."""
     name = drift.column
     return any(_distance(name, profile, other) <= drift.chance + threshold for other in seen)
 
 
 def describe(found: Sequence[Drift], where: str, version: int) -> str:
-    """One line for all columns, from the one that has moved furthest."""
+    """Returns one line about all the drifted columns, with the largest drift first."""
     origin = f"from the training data of version {version}{where and f' in {where}'}"
     first, *others = sorted(found, key=lambda drift: -drift.distance)
     if not others:
@@ -109,13 +114,14 @@ def _distance(name: str, first: Profile, second: Profile) -> float:
 
 
 def largest_gap(first: list[float], second: list[float]) -> float:
+    """Returns the Kolmogorov-Smirnov distance between two lists of quantiles."""
     points = np.concatenate([first, second])
     below = [np.searchsorted(edges, points, side="right") / len(edges) for edges in (first, second)]
     return float(abs(below[0] - below[1]).max())
 
 
 def _shares(earlier: Statistics, now: Statistics, name: str) -> np.ndarray:
-    """Two rows: the shares of the categories that either has counted, and last of all others."""
+    """Returns a row for each side: the share of each counted category, then of all the rest."""
     counts = [statistics.category_counts(name) for statistics in (earlier, now)]
     categories = list(counts[0].keys() | counts[1].keys())
     shares = np.array([[own.get(category, 0) for category in categories] for own in counts])

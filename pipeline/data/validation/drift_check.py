@@ -1,4 +1,4 @@
-"""Gathers the drift of a run's new data, and says in one line what is worth knowing of it."""
+"""Collects the drift of a run's new data from the live model's training data, and reports it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,10 +19,10 @@ class DriftCheck:
     version: int
     trained_on: Statistics
     seen: Sequence[Profile]
-    """The spans that went live."""
+    """The profiles of the spans that went live."""
     _measured: list[Drift] = field(default_factory=list)
     _exceeding: list[tuple[str, Drift]] = field(default_factory=list)
-    """Each with the name of its span."""
+    """The drifts that are over their thresholds, each with the name of its span."""
 
     def measure_span(self, statistics: Statistics, review: Review) -> None:
         span = review.profile.span
@@ -37,10 +37,11 @@ class DriftCheck:
         self._exceeding += [("", drift) for drift, _ in self._exceeding_drifts(statistics, reviews)]
 
     def largest(self) -> list[Drift]:
-        """Of each column."""
+        """Returns the largest drift that was measured for each column."""
         return _largest(self._measured)
 
     def messages(self, mode: DriftMode) -> list[str]:
+        """Returns at most one line, about the drifted columns whose `drift` setting is `mode`."""
         found = [
             (span, d) for span, d in self._exceeding if self.settings.drift_of(d.column) == mode
         ]

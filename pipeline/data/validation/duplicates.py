@@ -1,4 +1,4 @@
-"""Whether a span repeats its own rows more than the others did, or is a copy of one of them."""
+"""Detects a span that has unusually many duplicate rows, or is a copy of another span."""
 
 import math
 from collections.abc import Iterable, Sequence

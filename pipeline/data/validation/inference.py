@@ -1,4 +1,4 @@
-"""The schema that the train split suggests."""
+"""Infers a TFDV schema from the statistics of the train split."""
 
 import tensorflow_data_validation as tfdv
 from tensorflow_metadata.proto.v0 import schema_pb2

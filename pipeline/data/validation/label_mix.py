@@ -1,4 +1,4 @@
-"""Whether chance, and the way in which spans usually differ, can explain a span's labels."""
+"""Detects a span whose labels differ from other spans' by more than the usual variation."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def label_fault(label: str, profile: Profile, references: Sequence[Profile]) -> 
     own = profile.categories.get(label)
     others = [r.categories[label] for r in references if label in r.categories]
     others = [other for other in others if other.count]
-    # Data that comes with one class in each file has no mix to keep to.
+    # If most spans have only one class, there is no usual mix to compare with.
     if not own or sum(len(other.counts) > 1 for other in others) <= len(others) / 2:
         return None
     totals = np.array([other.count for other in others])
@@ -58,11 +58,12 @@ def _message(label: str, value: str, share: float, profile: Profile, remark: str
 
 
 def _is_unlike(count: int, total: int, counts: np.ndarray, totals: np.ndarray) -> bool:
-    """Whether a share is both far from the other spans' and beyond a beta-binomial fit to them."""
-    # Few spans show little of how spans differ, so they ask for a larger change.
+    """Returns whether a share is far from the other spans', and unlikely under a beta-binomial
+    distribution that is fitted to them."""
+    # A few spans say little about the usual variation, so the change must be larger.
     least_odds_ratio = 4 + 6 / len(totals)
     if len(totals) > 2:
-        # One odd span that was accepted does not excuse the next.
+        # The oddest span is dropped, so that one accepted outlier cannot widen the limit.
         deviations = abs(counts / totals - np.median(counts / totals)) * np.sqrt(totals)
         counts, totals = (np.delete(array, deviations.argmax()) for array in (counts, totals))
     usual = (counts.sum() + 0.5) / (totals.sum() + 1)

@@ -1,7 +1,7 @@
-"""Keeps a table's rare values out of a version, where each stands as its hash.
+"""Replaces a table's rare values by their hashes in the files that a version stores.
 
-A value that few rows have may name a person. Later data is still compared with it, because a hash
-is known again when its value comes back.
+A value that few rows have may name a person. Later data can still be compared with it, because the
+same value gives the same hash.
 """
 
 import re
@@ -24,7 +24,7 @@ _FINDINGS = {"accepted", "warnings"}
 def mask_rare_values(
     statistics: Statistics, schema: schema_pb2.Schema, layout: Layout, is_curated: bool
 ) -> None:
-    """In place. A curated schema is the user's own text, and stays."""
+    """Masks the statistics and the schema in place. A curated schema is left as it was written."""
     masks = {}
     for name in statistics.columns:
         distinct = statistics.columns[name].string_stats.unique
@@ -42,7 +42,7 @@ def masked_profile(profile: Profile, layout: Layout) -> Profile:
 
 
 def masked_record(record: StageRecord, names: Collection[str]) -> StageRecord:
-    """Its sentences quote values of the data. Only `names`, of columns and classes, stay."""
+    """Returns the record with quoted values removed from its messages, except for `names`."""
 
     def masked_all(sentences: Iterable[str]) -> list[str]:
         return [_QUOTED.sub(lambda q: q[0] if q[1] in names else '"…"', own) for own in sentences]
@@ -55,7 +55,7 @@ def masked_record(record: StageRecord, names: Collection[str]) -> StageRecord:
 def unmask(
     statistics: Statistics, schema: schema_pb2.Schema | None, today: Iterable[Statistics]
 ) -> None:
-    """Puts back, in place, those values that today's data has too."""
+    """Restores, in place, the masked values that also occur in today's data."""
     values: dict[str, dict[str, str]] = {name: {} for name in statistics.columns}
     for own in today:
         for name in values.keys() & own.columns.keys():

@@ -1,7 +1,7 @@
-"""TFDV's statistics in parts that can be kept and merged, so that a new span costs only itself.
+"""Computes TFDV's statistics in pieces that can be cached and merged, one for each span.
 
-TFDV has no public way to that. This module alone uses its `stats_impl`, and a test holds the result
-to `tfdv.GenerateStatistics`.
+TFDV has no public API for this. Only this module uses its `stats_impl`, and a test compares the
+result with that of `tfdv.GenerateStatistics`.
 """
 
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ ACCUMULATOR_CLASSES = (
     "tensorflow_data_validation.utils.path.FeaturePath",
     "tensorflow_data_validation.utils.variance_util.MeanVarAccumulator",
 )
-"""What a pickle of them holds, besides sketches."""
+"""The classes that pickled accumulators may hold, besides sketches."""
 OPTIONS = tfdv.StatsOptions(
     num_quantiles_histogram_buckets=20, experimental_use_sketch_based_topk_uniques=True
 )
@@ -51,12 +51,12 @@ class PartialStatistics:
         return merged
 
     def statistics(self, all_parts: Iterable[Accumulators]) -> Any:
-        """A `DatasetFeatureStatisticsList`."""
+        """Merges the accumulators into a `DatasetFeatureStatisticsList`."""
         return stats_impl.extract_statistics_output(self.merge(all_parts), self._generators)
 
 
 def as_lists(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """TFDV's form: each cell is a list of one value, or null."""
+    """Converts rows to TFDV's form, in which each cell is a list of one value, or null."""
     columns = []
     for values in rows.columns:
         if pa.types.is_boolean(values.type) or pa.types.is_timestamp(values.type):

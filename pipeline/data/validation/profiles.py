@@ -1,4 +1,4 @@
-"""A small summary of one span, from which it is compared with others. No TensorFlow here."""
+"""A profile is a small summary of one span, for comparing spans. Imports no TensorFlow."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -20,12 +20,12 @@ _LONGEST_CATEGORY = 100
 
 
 class Numbers(Record):
-    """From a sample of a large span."""
+    """A summary of one numeric column. For a large span, it comes from a sample."""
 
     count: int
     distinct: int
     quantiles: list[float]
-    """The least value, then one for each further 5%."""
+    """21 values: the minimum, every fifth percentile, and the maximum."""
     nonzero: int
     magnitudes: list[float]
     """The 10th, 50th and 90th percentile of the absolute values that are not 0, if any."""
@@ -33,7 +33,7 @@ class Numbers(Record):
     commonest_count: int
     are_whole: bool
     are_sorted: bool
-    """Whether they rise, or fall, from row to row, as counters and timestamps do."""
+    """Whether the values rise, or fall, from row to row, as counters and timestamps do."""
 
     @property
     def low(self) -> float:
@@ -49,16 +49,16 @@ class Numbers(Record):
 
     @property
     def width(self) -> float:
-        """Of the middle 90% of the values, or of all where those are equal."""
+        """The range of the middle 90% of the values, or of all of them if that range is 0."""
         return (self.high - self.low) or (self.quantiles[-1] - self.quantiles[0])
 
 
 class Categories(Record):
-    """From a sample of a large span, except for a label."""
+    """A summary of one categorical column. For a large span it is sampled, unless it is the label."""
 
     count: int
     counts: dict[str, int]
-    """Of all of a label's classes, and of another column's commonest values."""
+    """The counts of all of a label's classes, or of another column's commonest values."""
 
 
 class Profile(Record):
@@ -83,7 +83,10 @@ class Profile(Record):
 def profile_of(
     span: Span, batches: Iterable[pa.RecordBatch], rows: int, columns: Sequence[Column]
 ) -> Profile:
-    """Takes one pass, and 8 bytes a row. Rows repeat if they agree in all that the batches have."""
+    """Profiles a span in one pass, with 8 bytes of memory for each row.
+
+    Two rows count as duplicates if they agree in every column of the batches.
+    """
     plain = [column for column in columns if column.is_plain]
     measured = [column for column in plain if column.type in ("number", "boolean", "category")]
     labels = [c.name for c in measured if c.role == "label" and c.type == "category"]
@@ -123,7 +126,7 @@ def profile_of(
 
 
 def profile_of_statistics(span: Span, statistics: Statistics, repeats: Repeats) -> Profile:
-    """A coarser profile, for a version that recorded nothing but its train split's statistics."""
+    """Returns a coarser profile, for a version that stored only its train split's statistics."""
     numbers, categories = {}, {}
     for name in filter(statistics.present, statistics.columns):
         count = statistics.present(name)
@@ -131,7 +134,7 @@ def profile_of_statistics(span: Span, statistics: Statistics, repeats: Repeats) 
             quantiles = statistics.quantiles(name)
             # The quantiles stand in for the rows, without the extremes that few rows are near.
             values = np.resize(quantiles[:-1], min(count, _MOST_SAMPLED_ROWS))
-            # Their order is not known, so it must not speak against a counter.
+            # The rows' order is unknown, so assume that the column could be a counter.
             numbers[name] = _numbers([values]).model_copy(update={"are_sorted": True})
         else:
             counts = {value: round(n) for value, n in statistics.category_counts(name).items()}
@@ -147,7 +150,10 @@ def profile_of_statistics(span: Span, statistics: Statistics, repeats: Repeats) 
 
 
 def highest_usual(values: Iterable[float]) -> float:
-    """The highest but one, of three or more: one accepted span does not excuse the next."""
+    """Returns the second-highest value, so that one outlier cannot raise a limit.
+
+    Of fewer than three values, it returns the highest.
+    """
     ordered = sorted(values)
     return ordered[-2] if len(ordered) > 2 else ordered[-1]
 
@@ -165,7 +171,7 @@ def _categories(counts: Counter[str]) -> Categories:
 
 
 def _numbers(pieces: Sequence[np.ndarray]) -> Numbers:
-    """Each piece is in the order of its file."""
+    """Summarises a column. Each piece must be in file order, to show whether it is sorted."""
     values, steps = np.concatenate(pieces), np.concatenate([np.diff(piece) for piece in pieces])
     fewer, more = sorted([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
     distinct, counts = np.unique(values, return_counts=True)

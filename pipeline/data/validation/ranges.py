@@ -1,6 +1,6 @@
-"""Whether a column's numbers are far outside anything seen, as they are in other units.
+"""Detects numbers that are far outside anything seen, as they are after a change of units.
 
-Only percentiles are compared, so no outlier counts, in the span or in its references.
+Only percentiles are compared, so outliers have no effect.
 """
 
 import math
@@ -17,7 +17,10 @@ _FAHRENHEIT = ((1.8, 32.0), (1 / 1.8, -32 / 1.8))
 
 
 def range_fault(name: str, profile: Profile, references: Sequence[Profile]) -> str | None:
-    """The references are in order, and the last is the nearest in time."""
+    """Returns a message if the column is far from its range in the references, or else None.
+
+    The references must be ordered so that the last is the nearest in time.
+    """
     own = profile.numbers.get(name)
     if not own or own.count < _FEWEST_VALUES or _is_like_the_nearest(name, own, references):
         return None
@@ -37,7 +40,7 @@ def range_fault(name: str, profile: Profile, references: Sequence[Profile]) -> s
 
 
 def moves_on(spans: Sequence[Numbers]) -> bool:
-    """Whether the column counts on, as ids and timestamps do. The last span is the one in doubt."""
+    """Returns whether a column is a counter, like an id. The last span is the one under review."""
     *earlier, own = spans
     if own.are_sorted and all(span.are_sorted or span.count < 20 for span in earlier[-3:]):
         return True
@@ -48,7 +51,7 @@ def moves_on(spans: Sequence[Numbers]) -> bool:
 
 
 def _is_like_the_nearest(name: str, own: Numbers, references: Sequence[Profile]) -> bool:
-    """Then no rule below finds a fault, and hundreds of other spans need not be looked at."""
+    """A shortcut: a span like the nearest one passes every rule, so the rest can be skipped."""
     last = references[-1].numbers.get(name) if references else None
     if not (last and last.low <= own.median <= last.high):
         return False
@@ -59,7 +62,7 @@ def _is_like_the_nearest(name: str, own: Numbers, references: Sequence[Profile])
 
 
 def _is_rescaled(own: Numbers, seen: Sequence[Numbers], is_counter: bool) -> bool:
-    """Small, typical and large values, and their spread, have all grown or all shrunk."""
+    """Returns whether small, typical and large values, and the spread, all grew or all shrank."""
     seen = [span for span in seen if span.nonzero]
     nonzero = sum(span.nonzero for span in seen)
     if min(own.nonzero, nonzero) < _FEWEST_VALUES:
@@ -74,7 +77,8 @@ def _is_rescaled(own: Numbers, seen: Sequence[Numbers], is_counter: bool) -> boo
     least = max(least, 5 * deviation * math.sqrt(1 / own.nonzero + 1 / nonzero))
 
     def spread(span: Numbers) -> float:
-        """A counter's grows with the rows, and a rare value's is not among the percentiles."""
+        """Returns the width, adjusted for counters, whose width grows with the rows, and for
+        columns of mostly zeros, whose percentiles miss the other values."""
         width = max(span.width, span.magnitudes[1] if span.nonzero < span.count / 2 else 0)
         return width / span.count if is_counter else width
 
@@ -93,7 +97,7 @@ def _is_rescaled(own: Numbers, seen: Sequence[Numbers], is_counter: bool) -> boo
 
 
 def _is_far_off(own: Numbers, seen: Sequence[Numbers]) -> bool:
-    """Most values are many times the seen range's width away from it."""
+    """Returns whether the median is many widths away from the range that was seen."""
     low, high = min(span.low for span in seen), max(span.high for span in seen)
     if not any(span.high > span.low for span in seen):
         return False
@@ -106,7 +110,7 @@ def _is_far_off(own: Numbers, seen: Sequence[Numbers]) -> bool:
 
 
 def _is_converted(own: Numbers, seen: Sequence[Numbers]) -> bool:
-    """The column has left the last span's range, just where a change of units would take it."""
+    """Returns whether the column has moved to just where a change of units would take it."""
     last = seen[-1]
     if min(own.distinct, last.distinct) < 10 or not (own.width and last.width):
         return False

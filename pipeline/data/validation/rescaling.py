@@ -1,6 +1,6 @@
-"""Finds known rows that have come back with a column in another unit.
+"""Finds rows that the live model was trained on and that now have a column in another unit.
 
-The other columns tell which rows are the same. New rows that merely differ never match in this way.
+Old and new rows are matched on their other columns, so rows that are really new do not count.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _MOST_SUSPECTS = 8
 
 
 def rescaled_columns(columns: Sequence[Column], earlier: Examples, now: Examples) -> list[str]:
-    """A sentence for each."""
+    """Returns a message for each column that has been rescaled."""
     before = {(c.name, c.type) for c in Dataset.of_examples(earlier[1]).validated_columns}
     shared = [column for column in columns if (column.name, column.type) in before]
     spreads = {
@@ -57,7 +57,10 @@ def rescaled_columns(columns: Sequence[Column], earlier: Examples, now: Examples
 def _sample(
     examples: Path, keys: list[str], names: list[str], step: np.uint64
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The hashes of `keys` and the values of `names`. The hash decides which rows are drawn."""
+    """Returns the hashes of `keys` and the values of `names`, for a sample of the rows.
+
+    The hash selects the sample, so that old and new examples yield the same rows.
+    """
     hashes, values = [], []
     for group in row_groups(examples, Dataset.of_examples(examples).shards):
         own = row_hashes((rows := group.load([*keys, *names])).select(keys))
@@ -68,7 +71,7 @@ def _sample(
 
 
 def _matching(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which keys the other side has just as often."""
+    """Marks the keys that occur equally often in `others`."""
 
     def counts(among: np.ndarray) -> np.ndarray:
         return np.searchsorted(among, keys, "right") - np.searchsorted(among, keys)
@@ -77,7 +80,7 @@ def _matching(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _factor(old: np.ndarray, new: np.ndarray) -> float | None:
-    """The slope of a line through most pairs that differ, unless that is about 1."""
+    """Returns the slope of a line through most changed pairs. None if it is near 1, or none fits."""
     is_changed = (old != new) & np.isfinite(old + new)
     old, new = old[is_changed], new[is_changed]
     if len(old) < _FEWEST_ROWS or len(np.unique(old)) < 3:

@@ -1,6 +1,7 @@
-"""Hashes of whole rows, and how often rows repeat.
+"""Hashes whole rows, and counts duplicates.
 
-A row's key will not do for that: it leaves out the label, and a whole group may share it.
+The row key that decides the split cannot serve here: it leaves out the label, and a whole group may
+share it.
 """
 
 import math
@@ -14,7 +15,7 @@ from pandas.util import hash_array
 from headrace_common.base_models import Record
 
 WITHHELD = "__withheld__"
-"""The examples' column that has one hash in place of the ignored columns which are not copied."""
+"""The column of the examples that holds a hash of the ignored columns, which are not copied."""
 
 _HASHES_A_STEP = 2**16
 
@@ -23,13 +24,13 @@ class Repeats(Record):
     rows: int
     distinct: int
     common_factor: int
-    """Divides the number of times that each row occurs. It is 2 if all were written twice."""
+    """The greatest common divisor of the rows' counts. It is 2 if every row was written twice."""
     checksum: str
-    """The same for the same rows in any order."""
+    """A checksum of the rows that does not depend on their order."""
 
     @property
     def extra_copies(self) -> float:
-        """Of the average distinct row."""
+        """The average number of extra copies of a distinct row."""
         return self.rows / self.distinct - 1
 
 
@@ -44,7 +45,7 @@ def row_hashes(rows: pa.RecordBatch) -> np.ndarray:
 
 
 def count_repeats(hashes: np.ndarray) -> Repeats:
-    """Sorts the hashes in place, and needs no other memory that grows with them."""
+    """Counts the duplicates. Sorts `hashes` in place, to avoid a copy."""
     hashes.sort()
     return count_sorted_repeats(hashes)
 

@@ -1,4 +1,4 @@
-"""TFDV schemas: reading a curated one, and how Headrace's column types are written in them."""
+"""Reads TFDV schemas, and maps their features to Headrace's column types and back."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Holds each new span against the spans that are trusted. No TensorFlow here."""
+"""Compares each new span with the spans that are trusted. Imports no TensorFlow."""
 
 import bisect
 from collections import defaultdict
@@ -18,15 +18,18 @@ _MOST_VOTERS = 7
 
 @dataclass(frozen=True)
 class Review:
+    """The result of comparing one span with others."""
+
     profile: Profile
     references: list[Profile]
-    """What it was held against."""
+    """The spans that it was compared with."""
     calendar: set[str]
+    """The names of the calendar columns, whose values are expected to change."""
     faults: dict[tuple[str, str], str]
-    """By column and kind."""
+    """Messages, by column and kind of fault."""
 
     def counters(self) -> set[str]:
-        """The columns that count on from span to span, such as ids and timestamps."""
+        """Returns the columns that keep rising from span to span, such as ids and timestamps."""
         spans = [*self.references, self.profile]
         return {
             name
@@ -47,7 +50,11 @@ class Reviewer:
     def review(
         self, new: Sequence[Profile], known: Sequence[Profile], former: Sequence[Profile] = ()
     ) -> Iterator[Review]:
-        """`known` spans are in the data and went live. `former` ones went live and have left it."""
+        """Yields a review of each `new` span.
+
+        The `known` spans went live and are still in the data. The `former` ones went live, and have
+        since changed or left the data.
+        """
         by_series = defaultdict(list)
         for profile in new:
             by_series[profile.span.series].append(profile)
@@ -69,7 +76,7 @@ class Reviewer:
             span = profile.span
             earlier = [other for other in former if other.span.key == span.key]
             review = self._against(profile, _nearest_last(profile, trusted))
-            # A span that is much as it was when it went live is not refused for being so.
+            # An unusual span passes if it is still much as it was when it went live.
             if earlier and 2 * earlier[0].rows >= profile.rows and not self._is_sound(review):
                 second = self._against(profile, earlier)
                 review = second if self._is_sound(second) else review
@@ -83,7 +90,7 @@ class Reviewer:
             yield review
 
     def _agreeing(self, spans: list[Profile]) -> list[Profile]:
-        """With nothing live, the spans that agree with at least half of the others are trusted."""
+        """Returns the spans that agree with at least half of the others, to trust on a first run."""
         voters = spans[:: -(-len(spans) // _MOST_VOTERS)]
         agreeing = []
         for profile in spans:
@@ -108,7 +115,10 @@ class Reviewer:
         return Review(profile, references, calendar, faults)
 
     def _is_sound(self, review: Review) -> bool:
-        """Missing values are the schema check's to report, but such a span is no reference."""
+        """Returns whether a span may serve as a reference.
+
+        A jump in missing values rules that out too, although the schema check is what reports it.
+        """
         return not review.faults and not any(
             share > usual + self.missing_jump
             for name, share in review.profile.missing.items()
@@ -121,7 +131,7 @@ def _position(profile: Profile) -> tuple[list[int], str]:
 
 
 def _nearest_last(profile: Profile, in_order: Sequence[Profile]) -> list[Profile]:
-    """The later spans from the last, then the earlier ones from the first."""
+    """Orders the other spans: later ones and then earlier ones, each with the nearest last."""
     others = [other for other in in_order if other is not profile]
     earlier = bisect.bisect(others, _position(profile), key=_position)
     return [*reversed(others[earlier:]), *others[:earlier]][-_MOST_REFERENCES:]

@@ -1,4 +1,4 @@
-"""Where TFDV's statistics are stored, and plain access to them. No TensorFlow here."""
+"""Reads TFDV's statistics, and computes them for small tables. Imports no TensorFlow."""
 
 import itertools
 from pathlib import Path
@@ -15,6 +15,8 @@ def statistics_file(folder: Path, split: str) -> Path:
 
 
 class Statistics:
+    """TFDV's statistics of one split or span, by column name."""
+
     def __init__(self, proto: statistics_pb2.DatasetFeatureStatisticsList) -> None:
         self.proto = proto
         self.rows = proto.datasets[0].num_examples
@@ -32,21 +34,21 @@ class Statistics:
         return 1 - self.present(name) / self.rows
 
     def category_counts(self, name: str) -> dict[str, float]:
-        """Of the commonest thousand."""
+        """Returns the counts of the column's 1,000 commonest values."""
         buckets = self.columns[name].string_stats.rank_histogram.buckets
         return {bucket.label: bucket.sample_count for bucket in buckets}
 
     def quantiles(self, name: str) -> list[float]:
-        """The upper ends of equal shares of the values."""
+        """Returns the upper edge of each quantile bucket."""
         histograms = self.columns[name].num_stats.histograms
         (buckets,) = (h.buckets for h in histograms if h.type == statistics_pb2.Histogram.QUANTILES)
         return [bucket.high_value for bucket in buckets]
 
 
 def statistics_of(rows: pa.RecordBatch) -> Statistics:
-    """Exact statistics in TFDV's form, of rows in memory.
+    """Computes exact statistics of rows in memory, in TFDV's format.
 
-    TFDV itself takes about 10 ms a column to turn its sketches into them, however few the rows.
+    This is faster for small tables: TFDV takes about 10 ms a column, however few the rows.
     """
     dataset = (proto := statistics_pb2.DatasetFeatureStatisticsList()).datasets.add()
     dataset.num_examples = len(rows)
