@@ -9,8 +9,8 @@ import tenacity
 
 from headrace_common.locations import portable
 from headrace_common.progress import watcher
-from pipeline.workspace.storage import mirror, objects, uploads
-from pipeline.workspace.storage.stores import StorageError
+from pipeline.workspace.storage import mirror, objects
+from pipeline.workspace.storage.stores import StorageError, opened
 
 _MOST_CONFLICTS = 6
 _SECONDS_AFTER_A_CONFLICT = 0.2
@@ -34,6 +34,11 @@ def write_once(path: Path, content: bytes) -> bytes:
 
 def create(url: str, content: bytes) -> bool:
     """Returns False, and writes nothing, if the object exists."""
+
+    def attempt() -> None:
+        with opened(url) as (bucket, key):
+            bucket.create(key, content)
+
     # S3 reports a conflict while another write is under way, which may yet win or fail.
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(
@@ -44,7 +49,7 @@ def create(url: str, content: bytes) -> bool:
         reraise=True,
     )
     try:
-        retrying(uploads.put_if_absent, url, content)
+        retrying(attempt)
     except StorageError as error:
         if error.status == HTTPStatus.PRECONDITION_FAILED:
             return False

@@ -16,8 +16,9 @@ from headrace_common.errors import HeadraceError
 from headrace_common.locations import url_of
 from headrace_common.progress import watcher
 from pipeline.workspace.storage import objects
-from pipeline.workspace.storage.objects import StorageError, remote_files
+from pipeline.workspace.storage.objects import remote_files
 from pipeline.workspace.storage.stamps import local_stamp, stamps_of
+from pipeline.workspace.storage.stores import StorageError
 from trainer_module.training.checkpoints import CHECKPOINT_FILES, Checkpoints
 
 __all__ = ["StorageError", "fetch", "fetch_log", "mirrored", "remote_files", "remove", "store"]

@@ -1,38 +1,33 @@
 """Lists, reads, writes and deletes single objects, each named by its path in the mirror."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO
 
 import tenacity
-from pyarrow import fs
 
-from headrace_common.locations import url_of
+from headrace_common.locations import portable, url_of
 from headrace_common.progress import watcher
-from pipeline.workspace.storage import stores, uploads
-from pipeline.workspace.storage.stores import StorageError
+from pipeline.workspace.storage.stores import StorageError, opened
 
 SECONDS_BETWEEN_TRIES = 2
 
-_BYTES_A_READ = 2**23
-
 
 def remote_files(path: Path) -> dict[Path, str]:
-    """The mirror path of each object at or under `path`, and a stamp that changes with it."""
+    """Returns the mirror path of each object at or under `path`, with a stamp of size and time."""
     if not url_of(path):
         return {}
-    with _opened(path) as (system, key):
-        found = [system.get_file_info(key)]
-        if found[0].type != fs.FileType.File:
-            found = system.get_file_info(fs.FileSelector(key, allow_not_found=True, recursive=True))
-    files = {entry.path.removeprefix(key): entry for entry in found if entry.is_file}
-    return {
-        path / name.lstrip("/"): f"{entry.size} {entry.mtime_ns // 10**9}"
-        for name, entry in files.items()
-        if ".." not in name.split("/")  # Such a key would leave the mirror.
-    }
+    with _unless_absent(), opened(portable(path)) as (bucket, key):
+        single = bucket.find(key) if key else None
+        return {
+            path / o.key.removeprefix(key).lstrip("/"): f"{o.size} {int(o.modified.timestamp())}"
+            for o in ([single] if single else bucket.under(f"{key}/" if key else ""))
+            # The first kind of key marks a folder, and the second would lead out of the mirror.
+            if not o.key.endswith("/") and ".." not in o.key.split("/")
+        }
+    return {}
 
 
 def size_in(stamp: str) -> int:
@@ -44,35 +39,34 @@ def time_in(stamp: str) -> int:
 
 
 def revision(file: Path) -> str:
-    """A stamp that also tells two writes within one second apart. Empty if there is no object."""
-    with _opened(file) as (system, key):
-        if not (entry := system.get_file_info(key)).is_file:
-            return ""
-        with system.open_input_stream(key, compression=None) as source:
-            facts = source.metadata()
-    return f"{entry.size} {entry.mtime_ns} {facts.get('ETag') or facts.get('generation')}"
+    """Returns a stamp that tells even two writes in one second apart, or "" for no object."""
+    with opened(portable(file)) as (bucket, key):
+        found = bucket.find(key)
+    return f"{found.size} {found.modified.timestamp()} {found.revision}" if found else ""
 
 
 def download(file: Path, target: BinaryIO) -> None:
-    with _opened(file) as (system, key), system.open_input_stream(key, compression=None) as source:
-        shutil.copyfileobj(source, target, _BYTES_A_READ)
+    with opened(portable(file)) as (bucket, key):
+        bucket.download(key, target)
 
 
 def upload(source: BinaryIO, file: Path) -> None:
-    uploads.put(url_of(file) or "", source)
+    with opened(portable(file)) as (bucket, key):
+        bucket.upload(key, source)
 
 
 def delete(file: Path) -> None:
-    with _opened(file) as (system, key), suppress(FileNotFoundError):
-        system.delete_file(key)
+    with _unless_absent(), opened(portable(file)) as (bucket, key):
+        bucket.delete(key)
 
 
 def delete_if_empty(folder: Path) -> None:
-    """Deleting an object leaves an empty marker for its folder, which readers take for content."""
-    with _opened(folder) as (system, key), suppress(OSError):  # There may be no marker.
-        entries = system.get_file_info(fs.FileSelector(key, recursive=True))
-        if not any(entry.is_file for entry in entries):
-            system.delete_dir(key)
+    """Deletes the markers that some tools leave for folders, which readers take for content."""
+    with suppress(StorageError), opened(portable(folder)) as (bucket, key):
+        keys = {found.key for found in bucket.under(f"{key}/")}
+        if all(name.endswith("/") for name in keys):
+            for marker in sorted(keys, reverse=True):
+                bucket.delete(marker)
 
 
 def wait_out_outage(action: Callable[[], None], path: Path, patience: float) -> None:
@@ -90,9 +84,9 @@ def wait_out_outage(action: Callable[[], None], path: Path, patience: float) -> 
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[fs.FileSystem, str]]:
-    url = url_of(path) or ""
+def _unless_absent() -> Iterator[None]:
     try:
-        yield stores.opened(url)
-    except OSError as error:
-        raise StorageError.of(url, error) from None
+        yield
+    except StorageError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise

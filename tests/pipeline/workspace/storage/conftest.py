@@ -1,30 +1,47 @@
+from datetime import UTC, datetime
+
 import pytest
-from pyarrow import fs
 
 from headrace_common.locations import resolved
-from pipeline.workspace.storage import objects, stores, uploads
+from pipeline.workspace.storage import objects, stores
 
 
 class Bucket:
-    """A stand-in for an object store: Arrow's file system over a local folder."""
+    """A stand-in for a bucket without conditional writes, in a local folder."""
 
     def __init__(self, folder, monkeypatch):
         self._folder, self._monkeypatch = folder, monkeypatch
         self.path = folder / "store" / "bucket"
         self.is_down = False
 
-    def opened(self, url):
+    def _file(self, key):
         if self.is_down:
             raise OSError("Couldn't connect to server")
-        system = fs.SubTreeFileSystem(str(self.path.parent), fs.LocalFileSystem())
-        return system, url.partition("://")[2]
+        return self.path / key
 
-    def put(self, url, source):
-        if self.is_down:
-            raise stores.StorageError.of(url, OSError("Couldn't connect to server"))
-        file = self.path.parent / url.partition("://")[2]
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(source.read())
+    def find(self, key):
+        if not (file := self._file(key)).is_file():
+            return None
+        status = file.stat()
+        modified = datetime.fromtimestamp(status.st_mtime, UTC)
+        return stores.StoredObject(key, status.st_size, modified, str(status.st_mtime_ns))
+
+    def under(self, prefix):
+        keys = (file.relative_to(self.path).as_posix() for file in self._file(prefix).rglob("*"))
+        return filter(None, map(self.find, keys))
+
+    def download(self, key, target):
+        target.write(self._file(key).read_bytes())
+
+    def upload(self, key, source):
+        self._file(key).parent.mkdir(parents=True, exist_ok=True)
+        self._file(key).write_bytes(source.read())
+
+    def create(self, key, _content):
+        raise stores.StorageError.of(key, OSError("NotImplemented"), 501)
+
+    def delete(self, key):
+        self._file(key).unlink(missing_ok=True)
 
     def on(self, machine, key):
         """The key's path in this machine's mirror."""
@@ -40,7 +57,6 @@ class Bucket:
 def bucket(tmp_path, monkeypatch):
     bucket = Bucket(tmp_path, monkeypatch)
     bucket.path.mkdir(parents=True)
-    monkeypatch.setattr(stores, "opened", bucket.opened)
-    monkeypatch.setattr(uploads, "put", bucket.put)
+    monkeypatch.setattr(stores, "_bucket", lambda *_: bucket)
     monkeypatch.setattr(objects, "SECONDS_BETWEEN_TRIES", 0.02)
     return bucket
