@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pipeline.registry import migrations
 from pipeline.registry.versions import VERDICT_FILE, Version
 from pipeline.workspace.records.verdict import Verdict
 
@@ -20,16 +21,8 @@ def best_before(versions: Sequence[Version]) -> Version | None:
             standing = []
         if version.record and version.fingerprint not in live.record.withdrawn:
             standing.append(version)
-    if verdict.best_model is not None:
-        return next((v for v in reversed(standing) if v.fingerprint == verdict.best_model), None)
-
-    # The verdict does not say, so each version's score at its own gate has to do.
-    def merit(version: Version) -> float:
-        score = version.record.metrics.get(verdict.metric) if version.record else None
-        return float("-inf") if score is None else -score if verdict.lower_is_better else score
-
-    best = max(reversed(standing), key=merit, default=live)
-    return None if best.fingerprint == live.fingerprint else best
+    best = migrations.best_model(verdict, live, standing)
+    return next((version for version in reversed(standing) if version.fingerprint == best), None)
 
 
 def _verdict_of(version: Version) -> Verdict | None:

@@ -8,13 +8,16 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from headrace_common.base_models import Record
-from pipeline.workspace.records.input_files import Input
+from pipeline.workspace.records.input_files import Input, read_inputs
 from pipeline.workspace.records.stages import StageRecord
 from pipeline.workspace.storage.digests import value_digest
+from pipeline.workspace.storage.mirror import fetch
 
 Move = Callable[[Any], Any]
 """Gives the path that a file had before its project was moved. Other values pass unchanged."""
@@ -23,7 +26,7 @@ _SETTING = re.compile(r"\w+\.")
 _PLACES = re.compile(r"root|task\.type|data\.(path|image_folder|query_folder|(files|sources)\..+)")
 
 
-class Recipe(Record):
+class ModelProvenance(Record):
     given: dict[str, Any]
     """The settings in the config, by their dotted keys."""
     used: dict[str, Any]
@@ -57,8 +60,8 @@ class Recipe(Record):
         files = [value for name, value in training.items() if name.startswith("/")]
         files += [training.get("the initial weights"), training.get("the live model")]
         return cls(
-            given=dict(_leaves(config)),
-            used=dict(_leaves(settings), **{"train.refit": "Refitter" in stages}),
+            given=dict(dotted_keys(config)),
+            used=dict(dotted_keys(settings), **{"train.refit": "Refitter" in stages}),
             code=code,
             files=sorted(filter(None, files)),
             schema_file=stages["SchemaGen"].ingredients.get("validation.schema"),
@@ -67,7 +70,7 @@ class Recipe(Record):
             examples=stages["ExampleGen"].fingerprint,
         )
 
-    def repeats(self, earlier: "Recipe", located_inputs: Callable[[Move], str]) -> bool:
+    def repeats(self, earlier: "ModelProvenance", located_inputs: Callable[[Move], str]) -> bool:
         """`located_inputs` gives what this recipe's would have been before a move."""
         moves = self._moves_since(earlier)
         if (self.code, self.files) != (earlier.code, earlier.files):
@@ -82,7 +85,7 @@ class Recipe(Record):
             return self.inputs == earlier.inputs
         return any(earlier.located_inputs == located_inputs(move) for move in moves)
 
-    def _has_settings_of(self, earlier: "Recipe", moves: list[Move]) -> bool:
+    def _has_settings_of(self, earlier: "ModelProvenance", moves: list[Move]) -> bool:
         """A setting that neither config gives is Headrace's choice, and does not count."""
 
         def agrees(key: str) -> bool:
@@ -93,7 +96,7 @@ class Recipe(Record):
 
         return all(map(agrees, {*self.given, *earlier.given} & {*self.used, *earlier.used}))
 
-    def _moves_since(self, earlier: "Recipe") -> list[Move]:
+    def _moves_since(self, earlier: "ModelProvenance") -> list[Move]:
         """If the root, the data or the task lies elsewhere, a folder may have been moved."""
         folders = {("", "")}
         for key, now in self.given.items():
@@ -103,14 +106,22 @@ class Recipe(Record):
         return [partial(_moved, *pair) for pair in sorted(folders)]
 
 
+def inputs_in(path: Path) -> list[Input] | None:
+    """Reads a list of input files. Returns None if it is gone or damaged."""
+    with suppress(OSError, ValueError):
+        fetch(path)
+        return list(read_inputs(path))
+    return None
+
+
 def _is_module(ingredient: str) -> bool:
     return ingredient.endswith(".py") and not ingredient.startswith("/")
 
 
-def _leaves(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted_keys(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in block.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from dotted_keys(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 

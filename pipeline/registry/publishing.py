@@ -14,8 +14,9 @@ from pipeline.registry import versions
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.export_check import verify_export
 from pipeline.registry.receipts import Receipt
-from pipeline.registry.versions import Registry, Version, VersionRecord
-from pipeline.registry.withdrawals import recipe_of, recipes_of, repeated_by
+from pipeline.registry.version_folder import VersionRecord
+from pipeline.registry.versions import Registry, Version
+from pipeline.registry.withdrawals import provenance_of, provenances_of, repeated_by
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER, read_sample
 from pipeline.workspace.records.input_files import INPUTS_FILE
 from pipeline.workspace.records.reference import REFERENCE_FILE
@@ -60,9 +61,9 @@ def release(
         if "Refitter" in stages and not candidate.layout.split.time:
             np.save(draft / versions.REFIT_KEYS_FILE, _keys_of(examples, ["eval", "test"]))
         latest = registry.latest() or Receipt(number=0)
-        recipes = recipes_of(latest.withdrawn, registry)
-        withdrawn = set(latest.withdrawn) - repeated_by(candidate, config, recipes)
-        recipes = {model: recipe for model, recipe in recipes.items() if model in withdrawn}
+        known = provenances_of(latest.withdrawn, registry)
+        withdrawn = set(latest.withdrawn) - repeated_by(candidate, config, known)
+        known = {model: known[model] for model in known if model in withdrawn}
         VersionRecord(
             name=config["name"],
             run=candidate.run,
@@ -74,7 +75,7 @@ def release(
             config=config,
             stages=stages,
             withdrawn=sorted(withdrawn),
-            recipes=recipes | {candidate.fingerprint: recipe_of(candidate, config)},
+            recipes=known | {candidate.fingerprint: provenance_of(candidate, config)},
             digests=folder_digests(draft),
             **facts,
         ).write(draft / versions.VERSION_FILE)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from headrace_common.base_models import Record
 from headrace_common.locations import portable, url_of
-from pipeline.registry.provenance import Recipe
+from pipeline.registry.provenance import ModelProvenance
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import value_digest
@@ -18,7 +18,7 @@ class Receipt(Record):
     checksum: str = ""
     """Of the version's `version.json`, which has the checksums of its other files."""
     withdrawn: list[str] = []
-    recipes: dict[str, Recipe] = {}
+    recipes: dict[str, ModelProvenance] = {}
     abandoned: str = ""
     """Who gave the version up as lost, when and why."""
 

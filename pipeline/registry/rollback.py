@@ -7,7 +7,7 @@ from pathlib import Path
 from headrace_common.errors import ConfigError
 from pipeline.registry.receipts import Receipt
 from pipeline.registry.versions import VERSION_FILE, Registry, Version
-from pipeline.registry.withdrawals import recipes_of
+from pipeline.registry.withdrawals import provenances_of
 from pipeline.workspace.storage.digests import folder_digests
 
 
@@ -44,7 +44,7 @@ def roll_back(registry: Registry, target: Version, reason: str, user: str) -> Ve
         if not record.digests.items() <= folder_digests(draft).items():
             raise ConfigError(f"Version {target.number} is damaged. Choose another with --to.")
         changes = {"action": "rollback", "copy_of": target.number, "withdrawn": sorted(withdrawn)}
-        changes["recipes"] = recipes_of({*withdrawn, target.fingerprint}, registry)
+        changes["recipes"] = provenances_of({*withdrawn, target.fingerprint}, registry)
         given = {"created": datetime.now(UTC), "reason": reason, "user": user}
         record.model_copy(update=changes | given).write(draft / VERSION_FILE)
 

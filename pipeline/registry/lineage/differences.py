@@ -1,15 +1,15 @@
 """What differs between two runs, or between a run and a version."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from headrace_common.base_models import Record
 from pipeline.registry import versions
+from pipeline.registry.provenance import dotted_keys
 from pipeline.registry.versions import Version
 from pipeline.workspace.metadata.runs import Run
-from pipeline.workspace.records.input_files import INPUTS_FILE, read_inputs
+from pipeline.workspace.records.input_files import read_inputs
 from pipeline.workspace.records.stages import StageRecord, changes
 from pipeline.workspace.storage.mirror import fetch
 
@@ -40,12 +40,7 @@ class Provenance:
 
     @classmethod
     def of_run(cls, run: Run) -> Self:
-        examples = run.stages.get("ExampleGen")
-        inputs = (
-            examples.folder / "examples" / INPUTS_FILE if examples and examples.folder else None
-        )
-        records = {name: stage.record for name, stage in run.stages.items() if stage.record}
-        return cls(run.config, records, inputs, run.metrics)
+        return cls(run.config, run.records, run.inputs_file, run.metrics)
 
     @classmethod
     def of_version(cls, version: Version) -> Self:
@@ -75,7 +70,7 @@ class Provenance:
 def differences(before: Provenance, after: Provenance) -> list[Change]:
     shared, files = before.stages.keys() & after.stages.keys(), (before.files(), after.files())
     pairs = {
-        "setting": (dict(_flat(before.config)), dict(_flat(after.config))),
+        "setting": (dict(dotted_keys(before.config)), dict(dotted_keys(after.config))),
         "file": (files[0], files[1]) if files[0] and files[1] else ({}, {}),
         "code": (before.code(shared), after.code(shared)),
         "metric": (before.metrics, after.metrics) if before.metrics and after.metrics else ({}, {}),
@@ -93,11 +88,3 @@ def shown(value: Any, kind: str) -> str:
     if kind == "metric":
         return f"{value:.4g}"
     return str(value) if kind == "setting" else str(value)[:12]
-
-
-def _flat(block: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in block.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

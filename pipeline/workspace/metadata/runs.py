@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from headrace_common.base_models import Record
 from headrace_common.errors import ConfigError, suggestion
 from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.input_files import INPUTS_FILE
 from pipeline.workspace.records.root import Root
-from pipeline.workspace.records.stages import StageRun
+from pipeline.workspace.records.stages import StageRecord, StageRun
 from pipeline.workspace.storage.mirror import fetch
 
 JOURNAL = "stages"
@@ -65,6 +67,16 @@ class Run:
     def metrics(self) -> dict[str, float | None]:
         evaluator = self.stages.get("Evaluator")
         return evaluator.record.details["metrics"] if evaluator and evaluator.record else {}
+
+    @property
+    def records(self) -> dict[str, StageRecord]:
+        return {name: stage.record for name, stage in self.stages.items() if stage.record}
+
+    @property
+    def inputs_file(self) -> Path | None:
+        """The list of the files that the run read. `gc` may have removed it."""
+        examples = self.stages.get("ExampleGen")
+        return examples.folder / "examples" / INPUTS_FILE if examples and examples.folder else None
 
     @property
     def stage_results(self) -> list[StageResult]:

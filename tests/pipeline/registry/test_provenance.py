@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from pipeline.registry.provenance import Recipe
+from pipeline.registry.provenance import ModelProvenance
 from pipeline.workspace.records.input_files import Input
 from pipeline.workspace.records.stages import StageRecord
 
@@ -10,7 +10,7 @@ PHOTOS = {"cats/1.png": "aa", "cats/2.png": "bb", "dogs/3.png": "cc"}
 COUNT = itertools.count()
 
 
-def recipe(home="/home", task=(), used=(), files=PHOTOS, examples=None, schema=None):
+def provenance(home="/home", task=(), used=(), files=PHOTOS, examples=None, schema=None):
     """Each has examples of its own, as if another Headrace had written them."""
     task = {"type": f"{home}/task.py:Pets", "words": f"{home}/words.txt", **dict(task)}
     ingredients = {
@@ -29,7 +29,7 @@ def recipe(home="/home", task=(), used=(), files=PHOTOS, examples=None, schema=N
     stages = {name: StageRecord(ingredients=own, **marks) for name, own in ingredients.items()}
     inputs = [Input(path=f"{home}/photos/{name}", sha256=own) for name, own in files.items()]
     config = {"root": f"{home}/runs", "data": {"path": f"{home}/photos"}, "task": task}
-    return Recipe.of(config, stages, inputs)
+    return ModelProvenance.of(config, stages, inputs)
 
 
 def repeats(now, then):
@@ -49,7 +49,7 @@ def repeats(now, then):
     ids=["code", "a default", "new settings", "a default spelled out", "a move", "order"],
 )
 def test_what_headrace_chooses_and_where_the_project_lies_do_not_count(change):
-    assert repeats(recipe(**change), recipe())
+    assert repeats(provenance(**change), provenance())
 
 
 @pytest.mark.parametrize(
@@ -67,14 +67,14 @@ def test_what_headrace_chooses_and_where_the_project_lies_do_not_count(change):
     ],
 )
 def test_what_the_user_changes_makes_another_model(change):
-    assert not repeats(recipe(**change), recipe())
-    assert not repeats(recipe(), recipe(**change))
+    assert not repeats(provenance(**change), provenance())
+    assert not repeats(provenance(), provenance(**change))
 
 
 def test_a_setting_that_names_another_file_makes_another_model():
-    assert not repeats(recipe(task={"words": "/home/other/words.txt"}), recipe())
+    assert not repeats(provenance(task={"words": "/home/other/words.txt"}), provenance())
 
 
 def test_files_that_were_saved_again_to_the_same_examples_are_the_same_data():
-    resaved = recipe(files={**PHOTOS, "dogs/3.png": "dd"}, examples="same")
-    assert repeats(resaved, recipe(examples="same"))
+    resaved = provenance(files={**PHOTOS, "dogs/3.png": "dd"}, examples="same")
+    assert repeats(resaved, provenance(examples="same"))
