@@ -86,6 +86,7 @@ class Evaluator(CachedStage):
             best_model=best.fingerprint if best else "",
             best_version=best.number if best else None,
             will_refit=self.refits,
+            live_is_refitted=bool(baseline and baseline.is_refitted),
             live_is_flattered=bool(baseline and _is_flattered(baseline, layout)),
         )
         resampling = Resampling.of(gate.groups, layout, examples)
@@ -215,12 +216,11 @@ def _decide(
     folder: Path,
     time: str | None,
 ) -> dict[str, beam.PCollection]:
-    number, is_refitted = (live.number, live.is_refitted) if live else (None, False)
+    number = live.number if live else None
 
     def to_verdict(tally: Tally) -> Verdict:
         task = create_task(shipped.settings, dataset)
-        verdict = judge(tally, gate, task.scorecard(), number, is_refitted)
-        verdict = rivals.added_to(verdict, tally, gate, task.scorecard())
+        verdict = judge(tally, gate, task.scorecard(), number, rivals)
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task, time)
         (tally.reference or Reference()).write(folder / REFERENCE_FILE)

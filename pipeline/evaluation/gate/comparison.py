@@ -8,7 +8,6 @@ from itertools import chain
 import numpy as np
 from scipy import special
 
-from headrace_common.errors import counted
 from pipeline.evaluation.gate.slices import OVERALL, SliceKey
 from pipeline.evaluation.gate.tally import Tally
 from pipeline.workspace.records.verdict import Difference
@@ -16,7 +15,6 @@ from trainer_module.metrics.base import ClassScores, Scorecard
 from trainer_module.metrics.names import range_of
 from trainer_module.metrics.sums import Sums
 
-_MOST_ROWS_WORTH_NAMING = 10**9
 _MOST_CORRELATION = 0.9
 
 
@@ -111,13 +109,3 @@ def _widening_over_time(by_block: np.ndarray) -> float:
     correlation = centred[1:] @ centred[:-1] / (centred @ centred or 1)
     correlation = np.clip(correlation + 2 / len(centred), 0, _MOST_CORRELATION)  # Few bias it low.
     return math.sqrt(2 * (1 + correlation) / (1 - correlation))
-
-
-def rows_to_settle(rows: int, margin: float, room: float) -> str:
-    """An interval narrows with the root of the rows."""
-    needed = rows * (margin / room) ** 2 if room else math.inf
-    if not needed < _MOST_ROWS_WORTH_NAMING:
-        return f"{counted(rows, 'row')} cannot settle it"
-    digits = 1 - int(math.log10(needed))
-    rounded = math.ceil(needed * 10**digits) / 10**digits
-    return f"about {rounded:,.0f} test rows would settle it, and there are {rows:,}"

@@ -6,18 +6,14 @@ of a number in the future is the exception: nobody could know it, so the model's
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from headrace_common.errors import counted
-from pipeline.evaluation.gate.comparison import compare, rows_to_settle
 from pipeline.evaluation.gate.slices import OVERALL
-from pipeline.evaluation.gate.tally import CANDIDATE, Tally
-from pipeline.workspace.config.gate import Gate
-from pipeline.workspace.records.verdict import Check
+from pipeline.evaluation.gate.tally import Tally
 from trainer_module.data.dataset import Dataset, joined, row_groups
 from trainer_module.metrics.base import Outputs, Scorecard
 from trainer_module.metrics.classification import class_ids
@@ -27,8 +23,6 @@ Answer = dict[str, Any]
 """The outputs for one row."""
 
 _MOST_ROWS = 1_000_000
-_FEW_GROUPS = 10
-_LEAST_SPREAD = 1e-3
 
 
 def constant_answers(examples: Path, quantiles: Sequence[float], is_future: bool) -> list[Answer]:
@@ -88,52 +82,3 @@ def best_constant(tally: Tally, scorecard: Scorecard, metric: str) -> str | None
         return -math.inf if math.isnan(gain) else gain
 
     return max(tally.constants[: 1 if metric == "recall" else None], key=merit, default=None)
-
-
-def beats_constant(tally: Tally, scorecard: Scorecard, metric: str, risk: float) -> Iterator[Check]:
-    if not (constant := best_constant(tally, scorecard, metric)):
-        return
-    found = compare(tally, CANDIDATE, constant, OVERALL, scorecard, metric)
-    rows, margin = tally.rows(constant, OVERALL), found.margin(risk)
-    passed = found.gain - margin > 0
-    relation = "beats" if passed else "is not shown to beat"
-    reason = f"{metric} {found.score:.4g} {relation} the constant predictor's {found.other:.4g}"
-    reason += f" on {counted(rows, 'row')}"
-    if passed:
-        yield Check(passed=True, reason=reason)
-    elif math.isnan(found.gain):
-        cause = (
-            f"the test rows give no {metric}, as when all have one class; add rows of the others"
-        )
-        yield Check(passed=False, reason=f"{reason}: {cause}")
-    elif found.gain <= 0:
-        cause = "what it has learned does not hold on the test rows; it needs better features"
-        yield Check(passed=False, reason=f"{reason}: {cause}, more rows or a longer training")
-    else:
-        remedy = rows_to_settle(rows, margin, found.gain)
-        if found.buckets < min(_FEW_GROUPS, rows / 2):
-            remedy = f"they are only {counted(found.buckets, 'independent group')}; add more groups"
-        elif tally.has_time_blocks:
-            remedy = "its lead comes and goes over time; use a longer data.split.test"
-        reason = (
-            f"inconclusive: {reason}: {remedy}, or state what is enough in gate.floors or ceilings"
-        )
-        yield Check(passed=False, reason=reason, is_conclusive=False)
-
-
-def is_no_constant(tally: Tally, gate: Gate, scorecard: Scorecard) -> Iterator[Check]:
-    """A constant can meet a bound, and a good ranking can hide it. Floors of 0 ask for nothing."""
-    if gate.floors and max(gate.floors.values()) <= 0:
-        return
-    totals = tally.sums[CANDIDATE, OVERALL].total()
-    counts, by_class = scorecard.confusion(totals), scorecard.by_class(totals)
-    if counts is not None and by_class and np.count_nonzero(by_class.support) > 1:
-        if len(said := np.flatnonzero(counts.sum(axis=0))) == 1:
-            settings = "task.threshold, " * ("auc" in scorecard.names) + "task.class_weights"
-            problem = f'the model predicts "{by_class.classes[said[0]]}" for every test row'
-            yield Check(passed=False, reason=f"{problem}; see {settings} and train.steps")
-    elif tally.extremes and tally.extremes[1] - tally.extremes[0] < _LEAST_SPREAD:
-        problem = "the model predicts the same number for every test row"
-        yield Check(
-            passed=False, reason=f"{problem}; it needs better features or a longer training"
-        )

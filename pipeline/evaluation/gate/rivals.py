@@ -1,81 +1,77 @@
-"""Two more models that a candidate must hold up against, besides the live version's judged one.
+"""The models that a candidate is compared with, and which checks against each of them count.
 
-The best earlier version keeps small losses from adding up over pushes. A refitted version, as it
-is served, knows more than its judged model, and is what the candidate would really replace.
+The live model is the main rival. The best earlier version keeps small losses from adding up over
+several pushes. A refitted live version, as it is served, has learned from more rows than its judged
+model, and is what the candidate would really replace. `gate.baseline` adds an outside model.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pipeline.evaluation.gate.rules import against
+from pipeline.evaluation.gate import reasons
+from pipeline.evaluation.gate.evidence import Evidence, Rival
+from pipeline.evaluation.gate.rival_rules import PROBABILITY_METRICS, metric_of_predicted_classes
 from pipeline.evaluation.gate.tally import Tally
 from pipeline.workspace.config.gate import Gate
-from pipeline.workspace.records.verdict import Check, Verdict
+from pipeline.workspace.records.verdict import Check
 from trainer_module.metrics.base import Scorecard
 
 BEST, SERVED_LIVE = "best", "served"
+"""The keys of `Tally.rivals`."""
 
 
 @dataclass(frozen=True)
 class Rivals:
+    """What the gate knows about the rivals, apart from their scores."""
+
     live_model: str = ""
-    """Its fingerprint."""
+    """The live model's fingerprint."""
     best_model: str = ""
+    """The best earlier version's fingerprint."""
     best_version: int | None = None
     will_refit: bool = False
+    """Whether the candidate will be refitted if it passes."""
+    live_is_refitted: bool = False
     live_is_flattered: bool = False
     """Whether the live model learned from rows that are related to today's test rows."""
 
-    def added_to(self, verdict: Verdict, tally: Tally, gate: Gate, scorecard: Scorecard) -> Verdict:
-        gate = gate.model_copy(update={"require": "not_worse"})
-        verdict = self._with_best(verdict, tally.rivals.get(BEST), gate, scorecard)
-        verdict = self._with_served(verdict, tally.rivals.get(SERVED_LIVE), gate, scorecard)
-        found = verdict.slices[0].difference
-        is_behind = found and scorecard.gain(verdict.metric, found.candidate, found.live) < 0
-        if verdict.passed or not (self.live_is_flattered and is_behind):
-            return verdict
-        reason = (
-            "the split has changed, and the live model learned from rows that are related to the "
-            "test rows, which flatters it; if the candidate is good enough, use `headrace promote`"
-        )
-        checks = [*verdict.checks, Check(passed=False, reason=reason, is_conclusive=False)]
-        return verdict.model_copy(update={"checks": checks})
+    def evidence(
+        self, tally: Tally, gate: Gate, scorecard: Scorecard, has_live: bool
+    ) -> Iterator[Evidence]:
+        """Yields the evidence against each rival, starting with the live model or with none."""
+        name = "the pre-refit live model" if self.live_is_refitted else "the live model"
+        main = Evidence(tally, gate, scorecard, Rival.LIVE if has_live else Rival.NONE, name)
+        yield main
+        if tally.outside:
+            metric = main.metric
+            if not tally.outside.has_scores and metric in PROBABILITY_METRICS:
+                metric = metric_of_predicted_classes(scorecard)
+            by_metric = gate.model_copy(update={"metric": metric})
+            yield Evidence(tally.outside, by_metric, scorecard, Rival.OUTSIDE, "the baseline")
+        not_worse = gate.model_copy(update={"require": "not_worse"})
+        for key, rival, name in (
+            (BEST, Rival.BEST, f"version {self.best_version}"),
+            (SERVED_LIVE, Rival.SERVED, "the served live model"),
+        ):
+            if (own := tally.rivals.get(key)) and own.is_compared:
+                yield Evidence(own, not_worse, scorecard, rival, name)
 
-    def _with_best(
-        self, verdict: Verdict, tally: Tally | None, gate: Gate, scorecard: Scorecard
-    ) -> Verdict:
-        """Only a loss that is shown counts, because the best of many was also the luckiest."""
-        checks, differences = [], {self.live_model: verdict.slices[0].difference}
-        if tally and tally.is_compared:
-            (overall, *by_slice), scores = against(
-                tally, gate, scorecard, f"version {self.best_version}"
-            )
-            differences[self.best_model] = scores[0].difference
-            failed = [overall] * (scores[0].finding == "worse")
-            failed += [check for check in by_slice if not check.passed]
-            cause = "small losses have added up since then, which `headrace promote` accepts"
-            checks = [Check(passed=False, reason=f"{check.reason}; {cause}") for check in failed]
-        gains = {
-            model: scorecard.gain(verdict.metric, own.candidate, own.live)
-            for model, own in differences.items()
-            if own
-        }
-        behind = {model: gain for model, gain in gains.items() if gain < 0}
-        best = min(behind, key=behind.__getitem__, default="")
-        return verdict.model_copy(update={"checks": [*verdict.checks, *checks], "best_model": best})
+    def counted(self, checks: list[Check], evidence: Evidence) -> list[Check]:
+        """Returns those of the checks against one rival that go into the verdict."""
+        if evidence.rival is Rival.BEST:
+            # Only a clear loss counts, because the best of many versions was also the luckiest.
+            losses = [check for check in checks if not check.passed and check.is_conclusive]
+            cause = reasons.LOSSES_ADDED_UP
+            return [Check(passed=False, reason=f"{check.reason}; {cause}") for check in losses]
+        if evidence.rival is Rival.SERVED:
+            if evidence.overall.compared_rows < evidence.gate.min_slice_rows:
+                return []
+            # Until its own refit, the candidate lacks the latest rows. The Refitter judges a loss.
+            return [check for check in checks if check.passed or not self.will_refit]
+        return checks
 
-    def _with_served(
-        self, verdict: Verdict, tally: Tally | None, gate: Gate, scorecard: Scorecard
-    ) -> Verdict:
-        """A candidate that is yet to be refitted lacks the latest rows, so the Refitter decides."""
-        if not (tally and tally.is_compared):
-            return verdict
-        (check, *_), (scores, *_) = against(tally, gate, scorecard, "the served live model")
-        if not scores.difference:
-            return verdict
-        found, rows = scores.difference, f"on the {scores.compared_rows:,} rows that it never saw"
-        summary = f"{verdict.summary}; live as served {found.live:.4g}"
-        summary += f" against {found.candidate:.4g} {rows}"
-        is_enough = scores.compared_rows >= gate.min_slice_rows
-        checks = [check] if is_enough and (check.passed or not self.will_refit) else []
-        update = {"summary": summary, "served": scores, "checks": [*verdict.checks, *checks]}
-        return verdict.model_copy(update=update)
+    def leader(self, evidence: list[Evidence]) -> str:
+        """Returns the fingerprint of the earlier model that scored best, or "" if none won."""
+        models = {Rival.LIVE: self.live_model, Rival.BEST: self.best_model}
+        ahead = [own for own in evidence if own.rival in models and own.gain < 0]
+        return models[min(ahead, key=lambda own: own.gain).rival] if ahead else ""

@@ -1,7 +1,6 @@
 """The gate's decision and its evidence, as it is stored."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 from headrace_common.base_models import Record
@@ -98,30 +97,6 @@ class Verdict(Record):
     @property
     def metrics(self) -> dict[str, float | None]:
         return self.slices[0].candidate
-
-
-def finding_of(gain: float, found: Difference) -> Finding:
-    if math.isnan(gain):
-        return "undefined"
-    if gain - found.margin > 0:
-        return "better"
-    if gain - found.margin >= -found.tolerance:
-        return "no worse"
-    return "worse" if gain + found.margin < -found.tolerance else "inconclusive"
-
-
-def what_was_shown(findings: Sequence[Finding], parts: str, other: str = "the live model") -> Check:
-    """The passed check of some slices or classes, of which none is shown to be worse."""
-    shown = sum(finding in ("no worse", "better") for finding in findings)
-    if shown == len(findings):
-        return Check(passed=True, reason=f"no worse than {other} in all {parts}")
-    counts = {
-        "shown to be no worse": shown,
-        "inconclusive": findings.count("inconclusive"),
-        "not judged": findings.count("too small") + findings.count("undefined"),
-    }
-    told = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
-    return Check(passed=True, reason=f"of {parts}: {told}", is_conclusive=False)
 
 
 def storable(scores: dict[str, float]) -> dict[str, float | None]:

@@ -63,7 +63,7 @@ def test_a_model_of_noise_is_rejected(tmp_path):
     table = customers().assign(churn=customers(seed=9)["churn"])
     project = Project(tmp_path, table)
     assert project.run().verdict == "rejected"
-    assert "is not shown to beat the constant predictor" in project.last.reasons[0]
+    assert "does not clearly beat the constant predictor" in project.last.reasons[0]
     assert project.registry.live() is None
 
 

@@ -62,7 +62,7 @@ def binary(threshold, flipped=False, **gate):
 def test_a_threshold_that_spoils_the_prediction_is_rejected_although_auc_holds(threshold):
     verdict = binary(threshold)
     assert verdict.slices[0].difference.value == 0
-    assert (verdict.passed, "the served prediction's f1" in str(verdict.reasons)) == (False, True)
+    assert (verdict.passed, "the predicted classes' f1" in str(verdict.reasons)) == (False, True)
 
 
 def test_a_harmless_threshold_passes_and_so_does_a_trade_that_the_config_asks_for():
@@ -78,7 +78,7 @@ def test_new_classes_do_not_hide_a_loss_on_the_others():
     verdict = trees(ours, live, live_classes=NAMES[:4])
     assert verdict.metrics["accuracy"] > (live == TRUTH).mean() + 0.1
     assert verdict.slices[0].compared_rows == 4000
-    assert "on the classes that both know, accuracy 0.8" in verdict.reasons[0]
+    assert "on the classes that both models know, accuracy 0.8" in verdict.reasons[0]
 
 
 def test_a_new_class_may_take_a_few_rows_but_not_many():
@@ -88,12 +88,12 @@ def test_a_new_class_may_take_a_few_rows_but_not_many():
 
     assert stealing(every=101).passed
     assert 'for the new class "fir", f1 0.9' in stealing(every=101).reasons[-1]
-    assert "the served prediction's accuracy" in stealing(every=17).reasons[0]
+    assert "the predicted classes' accuracy" in stealing(every=17).reasons[0]
 
 
 def test_a_new_class_that_was_not_learned_is_rejected():
     verdict = trees(said(TRUTH % 4), TRUTH % 4, live_classes=NAMES[:4])
-    assert verdict.reasons == ['for the new class "fir", f1 0 does not beat a guess\'s 0.2']
+    assert verdict.reasons == ['for the new class "fir", f1 0 does not beat random guessing (0.2)']
 
 
 def test_one_class_may_not_collapse_while_the_whole_gains():

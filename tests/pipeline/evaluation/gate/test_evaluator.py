@@ -20,7 +20,7 @@ def test_a_threshold_that_never_says_yes_is_rejected(live):
     result = live.run("task.threshold=0.9999999")
     assert result.verdict == "rejected"
     assert result.reasons[0].startswith('the model predicts "no" for every test row')
-    assert result.reasons[1].startswith("the served prediction's f1")
+    assert result.reasons[1].startswith("the predicted classes' f1")
     verdict = Verdict.read(live.output("Evaluator", "blessing/verdict.json"))
     assert verdict.slices[0].difference.value == 0
     assert "f1 of each of 2 classes" in result.report.read_text()

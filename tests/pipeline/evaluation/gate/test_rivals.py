@@ -37,7 +37,7 @@ def judged(ours, live, rivals, **others):
 
     tally = against(live)
     tally.rivals = {name: against(accuracy) for name, accuracy in others.items()}
-    return rivals.added_to(judge(tally, GATE, card, 2), tally, GATE, card)
+    return judge(tally, GATE, card, 2, rivals)
 
 
 @pytest.mark.parametrize(("best", "passed"), [(0.908, True), (0.92, False)])

@@ -34,11 +34,12 @@ def pair(count, only_ours, only_live):
 @pytest.mark.parametrize(
     ("scores", "require", "passed", "reason"),
     [
-        (pair(200, 10, 10), "not_worse", True, "at least as good"),
-        (pair(50_000, 1000, 1100), "not_worse", True, "within 0.01"),
+        (pair(200, 10, 10), "not_worse", True, "equals the live .* too few rows to be sure"),
+        (pair(200, 0, 0), "not_worse", True, "at least as good"),
+        (pair(50_000, 1000, 1100), "not_worse", True, "within the tolerance of 0.01"),
         (pair(200, 10, 11), "not_worse", False, "inconclusive"),
         (pair(2000, 20, 120), "not_worse", False, "is worse than the live model's 0.99 by more"),
-        (pair(200, 11, 10), "better", False, "inconclusive: .* not shown to be better"),
+        (pair(200, 11, 10), "better", False, "inconclusive: .* too few rows to show the gain"),
         (pair(200, 10, 10), "better", False, "is not better"),
         (pair(2000, 90, 20), "better", True, "is better"),
     ],
@@ -74,7 +75,10 @@ def test_a_collapse_in_one_slice_rejects_a_model_that_is_better_overall():
         .startswith("in region=north, accuracy 0.8 is worse")
     )
     small = judged(ours, live, slices=["region"], min_slice_rows=301)
-    assert (small.passed, small.notes) == (True, ["Too small to judge: region=north."])
+    assert (small.passed, small.notes) == (
+        True,
+        ["Slices with too few rows to judge: region=north."],
+    )
     floored = judged(ours, ours, slices=["region"], slice_floors={"accuracy": 0.9})
     assert floored.reasons == ["in region=north, accuracy 0.8 is below the floor of 0.9"]
 
@@ -113,7 +117,10 @@ def test_crosses_and_ranges():
 
 def test_slices_that_show_nothing_get_no_tick():
     unclear = judged(*pair(1000, 50, 50), slices=["region"]).checks[-1]
-    assert (unclear.reason, unclear.is_conclusive) == ("of 2 slices: 2 inconclusive", False)
+    assert (unclear.reason, unclear.is_conclusive) == (
+        "not clearly worse than the live model in any of 2 slices: 2 with too few rows to be sure",
+        False,
+    )
     clear = judged(*pair(1000, 0, 0), slices=["region"]).checks[-1]
     assert (clear.reason, clear.is_conclusive) == (
         "no worse than the live model in all 2 slices",

@@ -1,0 +1,224 @@
+"""The wording of the gate's reasons, notes and summary. Nothing here decides a verdict."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from headrace_common.errors import counted, listing
+from pipeline.evaluation.gate.comparison import Comparison
+from pipeline.evaluation.gate.evidence import Evidence, Rival
+from pipeline.evaluation.gate.slices import SliceKey, slice_name
+from pipeline.workspace.records.verdict import Difference, Finding
+
+ONE_NUMBER_ONLY = (
+    "the model predicts the same number for every test row; "
+    "it needs better features or a longer training"
+)
+NOTHING_TO_BEAT = (
+    "there is nothing to judge the model by, because no version is live and the task has no "
+    "constant predictor; set gate.floors or gate.ceilings"
+)
+LOSSES_ADDED_UP = (
+    "small losses have added up since that version; to accept them, use `headrace promote`"
+)
+LIVE_IS_FLATTERED = (
+    "the split has changed, and the live model was trained on rows related to today's test rows, "
+    "so its score is too good; if the candidate is good enough, use `headrace promote`"
+)
+
+_FEW_GROUPS = 10
+_MOST_ROWS_WORTH_NAMING = 10**9
+
+
+def in_slice(key: SliceKey, reason: str) -> str:
+    return f"in {slice_name(key)}, {reason}" if key else reason
+
+
+def against_bound(
+    key: SliceKey, metric: str, score: float, bound: float, is_floor: bool, passed: bool
+) -> str:
+    kind, miss = ("floor", "is below") if is_floor else ("ceiling", "is above")
+    relation = "meets" if passed else "does not meet" if math.isnan(score) else miss
+    return in_slice(key, f"{metric} {score:.4g} {relation} the {kind} of {bound:g}")
+
+
+def slice_bounds_hold(checked: int, slices: int) -> str:
+    reason = f"the slice floors and ceilings are met in {checked:,} of {counted(slices, 'slice')}"
+    return reason if checked == slices else f"{reason}; the rest are too small or have no score"
+
+
+def against_constant(evidence: Evidence, found: Comparison, rows: int, passed: bool) -> str:
+    metric, relation = evidence.metric, "beats" if passed else "does not clearly beat"
+    reason = f"{metric} {found.score:.4g} {relation} the constant predictor's {found.other:.4g}"
+    reason += f" on {counted(rows, 'row')}"
+    if passed:
+        return reason
+    if math.isnan(found.gain):
+        return (
+            f"{reason}: {metric} is undefined on the test rows, as happens when they all have one "
+            "class; add rows of the other classes"
+        )
+    if found.gain <= 0:
+        return (
+            f"{reason}: what the model has learned does not hold on the test rows; it needs "
+            "better features, more rows or a longer training"
+        )
+    remedy = _rows_to_settle(rows, found.margin(evidence.risk), found.gain)
+    if found.buckets < min(_FEW_GROUPS, rows / 2):
+        remedy = (
+            f"the rows form only {counted(found.buckets, 'independent group')}; add more groups"
+        )
+    elif evidence.tally.has_time_blocks:
+        remedy = "the model's lead comes and goes over time; use a longer data.split.test"
+    return (
+        f"inconclusive: {reason}: {remedy}; or set a good enough score in gate.floors or ceilings"
+    )
+
+
+def one_class_only(evidence: Evidence, name: str) -> str:
+    settings = "task.threshold, " * ("auc" in evidence.scorecard.names) + "task.class_weights"
+    return f'the model predicts "{name}" for every test row; check {settings} and train.steps'
+
+
+def rival_has_no_score(evidence: Evidence) -> str:
+    cause = "it was trained on all the test rows that it could be scored on"
+    if evidence.rival is Rival.OUTSIDE:
+        cause = "its column is empty in the test split"
+    cause = evidence.tally.live_failure or cause
+    remedy = "" if "headrace promote" in cause else "; to push anyway, use `headrace promote`"
+    return f"{evidence.rival_name} cannot be scored: {cause}{remedy}"
+
+
+def against_rival(evidence: Evidence, found: Difference, passed: bool) -> str:
+    reason = _overall_comparison(evidence, found, passed)
+    return (
+        f"on the classes that both models know, {reason}" if evidence.tally.new_classes else reason
+    )
+
+
+def _overall_comparison(evidence: Evidence, found: Difference, passed: bool) -> str:
+    finding, gain = evidence.overall.finding, evidence.gain
+    is_over_time = evidence.tally.has_time_blocks
+    ours = f"{evidence.metric} {found.candidate:.4g}"
+    theirs = f"{evidence.rival_name}'s {found.live:.4g}"
+    tolerance = f"the tolerance of {found.tolerance:.2g}"
+    needs_gain = evidence.gate.require == "better"
+    if finding == "undefined":
+        return f"{ours} cannot be compared with {theirs}, because a score is undefined"
+    if finding == "better":
+        return f"{ours} is better than {theirs}, {found}"
+    if finding == "worse":
+        return is_worse(evidence, evidence.metric, found)
+    if needs_gain and gain <= 0:
+        return f"{ours} is not better than {theirs}, {found}, and gate.require asks for a gain"
+    if passed and finding == "no worse":
+        if gain >= 0:
+            return f"{ours} is at least as good as {theirs}, {found}"
+        return f"{ours} is slightly worse than {theirs}, but within {tolerance}, {found}"
+
+    relation = "looks better than" if gain > 0 else "looks worse than" if gain < 0 else "equals"
+    too_little = "over too short a period" if is_over_time else "on too few rows"
+    seen = f"{ours} {relation} {theirs}, but {too_little}"
+    if passed:
+        return f"{seen} to be sure; {found}" + f", within {tolerance}" * (gain < 0)
+    doubt, room = f"tell whether the loss is within {tolerance}", gain + found.tolerance
+    if needs_gain:
+        doubt, room = "show the gain that gate.require asks for", gain
+    remedy = _rows_to_settle(evidence.overall.compared_rows, found.margin, room)
+    remedy = "a longer data.split.test may settle it" if is_over_time else remedy
+    return f"inconclusive: {seen} to {doubt}; {found}; {remedy}"
+
+
+def is_worse(evidence: Evidence, metric: str, found: Difference) -> str:
+    return (
+        f"{metric} {found.candidate:.4g} is worse than {evidence.rival_name}'s {found.live:.4g} "
+        f"by more than the tolerance of {found.tolerance:.2g}, {found}"
+    )
+
+
+def of_predicted_classes(evidence: Evidence, metric: str, found: Difference, finding: str) -> str:
+    relation = {
+        "better": "is better than",
+        "no worse": "is within the tolerance of",
+        "worse": "is worse than",
+    }.get(finding, "is not clearly different from")
+    return (
+        f"the predicted classes' {metric} {found.candidate:.4g} {relation} "
+        f"{evidence.rival_name}'s {found.live:.4g}, {found}"
+    )
+
+
+def none_is_worse(evidence: Evidence, findings: Sequence[Finding], parts: str) -> str:
+    """Describes slices or classes of which none is clearly worse. `parts` is like "7 slices"."""
+    sure = findings.count("no worse") + findings.count("better")
+    if sure == len(findings):
+        return f"no worse than {evidence.rival_name} in all {parts}"
+    counts = {
+        "no worse": sure,
+        "with too few rows to be sure": findings.count("inconclusive"),
+        "not judged": findings.count("too small") + findings.count("undefined"),
+    }
+    listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
+    return f"not clearly worse than {evidence.rival_name} in any of {parts}: {listed}"
+
+
+def new_classes_are_rare(names: Sequence[str]) -> str:
+    return f"there are too few test rows to judge {_new_classes(names)}"
+
+
+def against_guessing(
+    names: Sequence[str], metric: str, score: float, guess: float, passed: bool
+) -> str:
+    relation = "beats" if passed else "does not beat"
+    return (
+        f"for {_new_classes(names)}, {metric} {score:.4g} {relation} random guessing ({guess:.2g})"
+    )
+
+
+def summary(main: Evidence, others: Sequence[Evidence], live_is_refitted: bool) -> str:
+    """Returns the line that a run prints for the Evaluator."""
+    score = main.overall.candidate[main.metric]
+    line = f"{main.metric} {math.nan if score is None else score:.4g}"
+    if found := main.overall.difference:
+        if main.tally.new_classes:
+            line += f"; {found.candidate:.4g} on the classes that both models know"
+        line += f", {'live before its refit' if live_is_refitted else 'live'} {found.live:.4g}"
+        line += f", {found}"
+    for other in others:
+        if (found := other.overall.difference) and other.rival is Rival.OUTSIDE:
+            line += f", baseline {found.live:.4g}"
+        elif found and other.rival is Rival.SERVED:
+            line += (
+                f"; live as served {found.live:.4g} against the candidate's {found.candidate:.4g}, "
+                f"on the {other.overall.compared_rows:,} rows that neither was trained on"
+            )
+    return line
+
+
+def notes(evidence: Evidence) -> Iterator[str]:
+    """Yields what the user should know about the scores, although it decides nothing."""
+    if evidence.tally.is_compared and (seen := evidence.tally.seen_rows):
+        rows = counted(seen, "test row")
+        yield f"The comparison leaves out {rows} that the live model was trained on."
+    for finding, heading in (
+        ("too small", "Slices with too few rows to judge"),
+        ("undefined", f"Slices not judged, because {evidence.metric} is undefined on their rows"),
+    ):
+        if names := [slice_name(own.key) for own in evidence.slices if own.finding == finding]:
+            yield f"{heading}: {listing(names)}."
+    if missed := [f'"{own.name}"' for own in evidence.classes if own.candidate == 0]:
+        yield f"The model never predicts {listing(missed)} correctly on the test rows."
+
+
+def _new_classes(names: Sequence[str]) -> str:
+    listed = listing((f'"{name}"' for name in names), most=3)
+    return f"the new {'class' if len(names) == 1 else 'classes'} {listed}"
+
+
+def _rows_to_settle(rows: int, margin: float, room: float) -> str:
+    """Says how many rows would narrow `margin` to `room`. It narrows with their square root."""
+    needed = rows * (margin / room) ** 2 if room else math.inf
+    if not needed < _MOST_ROWS_WORTH_NAMING:
+        return f"{counted(rows, 'row')} cannot settle it"
+    digits = 1 - int(math.log10(needed))
+    rounded = math.ceil(needed * 10**digits) / 10**digits
+    return f"about {rounded:,.0f} test rows would settle it, and there are {rows:,}"

@@ -1,0 +1,78 @@
+"""What every rule in `RULES` must do, against any rival. A new rule needs a case that fails it."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from pipeline.evaluation.gate import rules
+from pipeline.evaluation.gate.evidence import Evidence, Rival
+from pipeline.evaluation.gate.resampling import Resampling
+from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
+from pipeline.workspace.config.gate import Gate
+from tests.support import batch
+from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
+from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.classification import Decisions
+from trainer_module.metrics.regression import Errors
+
+ROWS = np.arange(600)
+NUMBERS = np.random.default_rng(0).normal(size=len(ROWS))
+NAMES = np.array(["ash", "birch", "cedar"], object)
+CLASSES = NAMES[ROWS % 3]
+BOUNDS = {"ceilings": {"rmse": 0.5}, "slice_ceilings": {"rmse": 0.5}}
+
+
+def case(truth, ours, theirs, known=NAMES, **settings):
+    """Returns the tally, the gate and the scorecard. The rival has learned the `known` classes."""
+    has_classes, gate = truth.dtype == object, Gate(slices=["half"], **settings)
+    label, learned = (
+        Label(name="y", class_counts=dict.fromkeys(names if has_classes else (), 1))
+        for names in (NAMES, known)
+    )
+    scorecard = Scorecard([Decisions(label, None) if has_classes else Errors(label)])
+    column = Column(name="y", type="category" if has_classes else "number", role="label")
+    rows = batch(y=truth, half=ROWS < 300, **{ROW_KEY: ROWS.astype(np.uint64)})
+    rival = theirs is not None and LiveOutputs(ROWS >= 0, {"prediction": theirs}, learned)
+    tallier = Tallier(Dataset(columns=[column], label=label), scorecard, gate.slices, Resampling())
+    constant = {"prediction": truth[:1].repeat(len(ROWS))}
+    return tallier.tally(rows, {"prediction": ours}, constant, rival or None), gate, scorecard
+
+
+CASES = {
+    "good": case(NUMBERS, NUMBERS * 0.9, NUMBERS * 0.5, **BOUNDS),
+    "no rival": case(CLASSES, CLASSES, None),
+    "constant": case(NUMBERS, NUMBERS * 0, NUMBERS, **BOUNDS),
+    "one class": case(CLASSES, NAMES[ROWS * 0], NAMES[ROWS % 3 % 2], known=NAMES[:2]),
+    "swapped": case(CLASSES, CLASSES, NAMES[(ROWS + 1) % 3]),
+    "nan": case(NUMBERS, NUMBERS * np.nan, NUMBERS),
+    "nan with bounds": case(NUMBERS, NUMBERS * np.nan, NUMBERS, **BOUNDS),
+}
+
+
+@pytest.mark.parametrize("rule", rules.RULES, ids=lambda rule: rule.__name__)
+def test_a_rule_keeps_the_contract(rule):
+    failed_in = set()
+    for name, (tally, gate, scorecard) in CASES.items():
+        before = pickle.dumps(tally)
+        for rival in rules.RULES[rule] | {Rival.OUTSIDE}:
+            evidence = Evidence(tally, gate, scorecard, rival, "the rival")
+            checks = list(rule(evidence))
+            assert checks == list(rule(evidence)), "A rule gives the same checks each time."
+            assert all(check.reason for check in checks)
+            if name.startswith("nan"):
+                assert not any(check.passed and check.is_conclusive for check in checks)
+            failed_in |= {name for check in checks if not check.passed}
+        assert pickle.dumps(tally) == before, "A rule leaves the tally as it is."
+    assert failed_in, "Add a case that this rule rejects."
+    assert "good" not in failed_in
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_order_of_the_rules_changes_only_that_of_the_checks(name, monkeypatch):
+    live_version = None if name == "no rival" else 1
+    forwards = rules.judge(*CASES[name], live_version)
+    monkeypatch.setattr(rules, "RULES", dict(reversed(rules.RULES.items())))
+    backwards = rules.judge(*CASES[name], live_version)
+    assert sorted(map(repr, forwards.checks)) == sorted(map(repr, backwards.checks))
+    assert forwards.passed == (name in ("good", "no rival"))
