@@ -1,4 +1,7 @@
-"""A check that a company might require of every model, and a stock component beside it."""
+"""Adds two components to the pipeline: a limit on the model's size, and a stock BulkInferrer.
+
+To use them, put `components: extra.py:components` in a config.
+"""
 
 from pathlib import Path
 
@@ -19,6 +22,7 @@ def SizeLimit(  # noqa: N802
 
 
 def components(channels):
+    """Returns the components to add. `channels` has the outputs of Headrace's stages, by name."""
     return [
         SizeLimit(model=channels["model"], megabytes=50.0),
         tfx.components.BulkInferrer(

@@ -1,7 +1,7 @@
-"""A cache that follows content.
+"""`CachedStage`, a stage that reuses its outputs until something that they depend on changes.
 
-TFX's own is keyed on artifact ids, file sizes and the names of functions. Here a stage lists its
-ingredients, and its outputs live in a folder named after their digest.
+It replaces TFX's cache, which is keyed on artifact ids, file sizes and the names of functions, and
+so misses edits. `docs/cache.md` describes the cache for users.
 """
 
 from abc import abstractmethod
@@ -20,37 +20,90 @@ from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import folder_digests, input_digest, value_digest
 
 LIVE = "the live model"
-"""The ingredient of a stage whose outputs depend on the live version."""
+"""The name of the ingredient for what a stage takes from the live version. It is a stored key."""
 
 
 @dataclass(frozen=True)
 class StageOutput:
+    """What `CachedStage.make` reports. It is stored in the stage's record.
+
+    Attributes:
+        summary: The text of the stage's line in the run's output.
+        notes: Remarks for the user. They are shown again whenever the outputs are reused.
+        details: JSON values for later stages and for the report.
+    """
+
     summary: str
     notes: list[str] = field(default_factory=list)
-    """Shown again whenever the outputs are reused."""
     details: dict[str, Any] = field(default_factory=dict)
 
 
 class CachedStage(Stage):
+    """A stage that runs only if the root has no outputs for its ingredients.
+
+    The ingredients are everything that the outputs depend on: settings, inputs and code. Their
+    digest names the outputs' folder, `<root>/artifacts/<Stage>/<digest>/`. A subclass implements
+    `ingredients` and `make`. This class finds earlier outputs, checks them for damage, writes new
+    ones atomically, and copies them to the object store if the root is on one.
+
+    Attributes:
+        identifying_files: Path prefixes of the output files that a reproducible stage is
+            fingerprinted by. Later stages then stay cached when this one runs again and writes the
+            same bytes. Without any, the fingerprint is the digest of the ingredients.
+        runs_user_code: Whether the stage calls the user's task. The files that such code opens
+            are then watched for changes too.
+
+    Example:
+        class RowCount(CachedStage):
+            inputs = {"examples": Examples}
+            outputs = {"count": ExampleStatistics}
+
+            def ingredients(self):
+                examples = self.record_of("examples").fingerprint
+                return {"the examples": examples, **own_code(__file__)}
+
+            def make(self, outputs):
+                rows = Dataset.of_examples(self.paths["examples"]).rows("train")
+                (outputs["count"] / "rows.txt").write_text(str(rows))
+                return StageOutput(f"{rows} rows")
+    """
+
     identifying_files: ClassVar[tuple[str, ...]] = ()
-    """Prefixes of the files whose content stands for the outputs, if the stage is reproducible.
-    Later stages then stay cached when this one runs again to the same result."""
     runs_user_code: ClassVar[bool] = False
 
     @abstractmethod
     def ingredients(self) -> dict[str, Any]:
-        """JSON values, each under the name by which a user would know it."""
+        """Lists everything that the outputs depend on.
+
+        Returns:
+            JSON values, each under a name that a user would recognise, because a run prints
+            "ran because <name> changed". Include `own_code(__file__)` for the stage's code.
+        """
 
     @abstractmethod
-    def make(self, outputs: dict[str, Path]) -> StageOutput: ...
+    def make(self, outputs: dict[str, Path]) -> StageOutput:
+        """Computes the outputs. If it raises an error, none of them is kept.
+
+        Args:
+            outputs: An empty folder to fill for each output. The folders are moved afterwards, so
+                do not store their paths.
+
+        Returns:
+            The summary, notes and details to store with the outputs.
+        """
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        """Returns the ML Metadata properties of each output in `folder`, by the output's name."""
         return {}
 
     @cached_property
     def key(self) -> dict[str, Any]:
-        """The ingredients, and the files of the user's code that have changed under them."""
-        ingredients = self._settled(self.ingredients())
+        """The cache key: the ingredients, and the files that the user's code reads.
+
+        Only a run shows which files the code reads. So the record of an earlier run lists them, and
+        each one that has changed since then is added to the key.
+        """
+        ingredients = self._ignoring_own_push(self.ingredients())
         while record := self._record_for(ingredients):
             changed = record.changed_files(self.memo)
             if changed.items() <= ingredients.items():
@@ -63,7 +116,7 @@ class CachedStage(Stage):
         folder, record = self._folder_for(ingredients), self._record_for(ingredients)
         is_cached = record is not None and self.memo.is_intact(folder, record.digests)
         if record and is_cached:
-            (folder / STAGE_FILE).touch()  # The next run explains itself against the latest used.
+            (folder / STAGE_FILE).touch()  # `_reason_to_run` compares with the last one used.
             summary = record.summary
         else:
             reason = (
@@ -93,8 +146,11 @@ class CachedStage(Stage):
             mirror.fetch(folder)
         return _read_record(folder)
 
-    def _settled(self, ingredients: dict[str, Any]) -> dict[str, Any]:
-        """If the live model came from these same ingredients, its own push changes nothing."""
+    def _ignoring_own_push(self, ingredients: dict[str, Any]) -> dict[str, Any]:
+        """Returns the live model's ingredients, if they differ only in which model was live.
+
+        Otherwise each push would change the next run's key, and no run would end `unchanged`.
+        """
         earlier = self.live.record.stages.get(self.name) if self.live and self.live.record else None
         if not earlier or earlier.changed_files(self.memo):
             return ingredients
@@ -118,16 +174,16 @@ class CachedStage(Stage):
             for output in outputs.values():
                 output.mkdir()
             made = self.make(outputs)
-            mirror.fetch(draft)  # What the workers of a cluster have stored.
+            mirror.fetch(draft)  # A cluster's workers write their files to the object store.
             mirror.remove(draft)
             digests = folder_digests(draft)
             content = {n: d for n, d in digests.items() if n.startswith(self.identifying_files)}
             files_read = self._files_read()
-            recipe = value_digest([folder.name, files_read]) if files_read else folder.name
+            key_digest = value_digest([folder.name, files_read]) if files_read else folder.name
             record = StageRecord(
                 run=self.run,
                 ingredients=ingredients,
-                fingerprint=value_digest(content) if content else recipe,
+                fingerprint=value_digest(content) if content else key_digest,
                 summary=made.summary,
                 notes=made.notes,
                 details=made.details,
@@ -147,6 +203,7 @@ class CachedStage(Stage):
 
 
 def prefixed(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings as ingredients with their full names, such as `train.steps`."""
     return {f"{prefix}.{name}": value for name, value in settings.items()}
 
 
@@ -155,7 +212,7 @@ def _read_record(folder: Path) -> StageRecord | None:
 
 
 def _discard(folder: Path, record: StageRecord | None) -> None:
-    """Removes what is left of damaged outputs, by the names in their record."""
+    """Removes damaged outputs. It deletes only the files that their record names."""
     own = {STAGE_FILE, *(record.digests if record else ())}
     if record:
         mirror.remove(folder, first=STAGE_FILE, is_own=own.__contains__)

@@ -1,4 +1,7 @@
-"""The problems that can be found without running. Built-in tasks need no TensorFlow for it."""
+"""Finds the problems of a config and its data before a run, as `headrace check` does.
+
+For a built-in task, the checks do not import TensorFlow.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,16 +39,19 @@ from trainer_module.training.plan import batch_shares
 
 _FILES_TO_TRY = 3
 _MOST_SLICES_OF_A_COLUMN = 1_000
+_BOUNDS = ("floors", "ceilings", "slice_floors", "slice_ceilings")
 
 
 @dataclass(frozen=True)
 class Checked:
+    """A config that has passed the checks, with its source and the survey of its data."""
+
     config: Config
     source: Source
     survey: Survey
 
     def planned(self, options: RunOptions) -> RunOptions:
-        """With a refit where the data, and not the config, calls for a split by time."""
+        """Returns the options, with a refit if the survey chose a split by time by itself."""
         layout = self.survey.layout
         is_due = layout.is_split_found and layout.split.time and self.config.train.refit is None
         return options.model_copy(update={"refit": True}) if is_due else options
@@ -57,7 +63,12 @@ class Checked:
 
 
 def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
-    """Raises one error with all problems of the config, or else the first that the data has."""
+    """Checks a config against itself, the root and a sample of the data.
+
+    Raises:
+        ConfigError: With all of the config's problems.
+        DataError: With the data's first problem, if the config has none.
+    """
     config, problems = loaded.config, list(loaded.problems)
     misplaced = list(cluster_problems(config))
     if misplaced or any(problem.key in ("root", "push.path") for problem in problems):
@@ -104,7 +115,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
 
 
 def require_readable_start(checked: Checked) -> None:
-    """Reads the first rows of some files as a run would. A run reads them all anyway."""
+    """Raises `DataError` if the last few files begin with bad rows. A run reads all rows itself."""
     layout = checked.survey.layout
     for file in checked.survey.files[-_FILES_TO_TRY:]:
         first = next(checked.source.read([file], layout), None)
@@ -119,14 +130,14 @@ def require_known_metrics(gate: Gate, known: Sequence[str]) -> None:
 
 
 def require_few_slices(gate: Gate, derived: Mapping[str, pa.Array]) -> None:
-    """A derived column has values only once TensorFlow has computed it."""
+    """Checks the slices on derived columns, which have values only once TensorFlow has run."""
     for index, part in ((i, part) for i, spec in enumerate(gate.slices) for part in spec):
         key, values = f"gate.slices.{index}", derived.get(name := column_of(part))
         if values is not None and isinstance(part, str):
             for problem in _too_many_slices(key, name, values):
                 raise problem
         elif values is not None and values.type != pa.float64():
-            raise SettingError(key, f'ranges need a number, and "{name}" is none.')
+            raise SettingError(key, f'ranges need a number, and "{name}" is not one.')
 
 
 def _too_many_slices(key: str, name: str, values: pa.Array) -> Iterator[SettingError]:
@@ -137,9 +148,7 @@ def _too_many_slices(key: str, name: str, values: pa.Array) -> Iterator[SettingE
 
 def _gate_metrics(gate: Gate) -> dict[str, str | None]:
     named: dict[str, str | None] = {
-        f"gate.{setting}.{name}": name
-        for setting in ("floors", "ceilings", "slice_floors", "slice_ceilings")
-        for name in getattr(gate, setting)
+        f"gate.{setting}.{name}": name for setting in _BOUNDS for name in getattr(gate, setting)
     }
     return {**named, "gate.metric": gate.metric}
 
@@ -153,8 +162,8 @@ def _unknown_metrics(named: dict[str, str | None], known: Sequence[str]) -> Iter
 
 
 def _bound_problems(gate: Gate, is_built_in: bool) -> Iterator[SettingError]:
-    """A user's task may give a familiar name to a metric with another range."""
-    for setting in ("floors", "ceilings", "slice_floors", "slice_ceilings"):
+    """Finds bounds outside a metric's range. The range is known only for built-in tasks."""
+    for setting in _BOUNDS:
         for name, bound in getattr(gate, setting).items():
             least, most = names.range_of(name) if is_built_in else (-math.inf, math.inf)
             if not least <= bound <= most:
@@ -220,7 +229,7 @@ def _slice_problems(
         elif not (found and column):
             continue
         elif not column.is_plain:
-            yield SettingError(key, f'"{name}" is not a plain column.')
+            yield SettingError(key, f'"{name}" is not a column of single values.')
         elif not isinstance(part, str):
             if column.type != "number" and column.role != "ignored":
                 yield SettingError(key, f'ranges need a number, and "{name}" is a {column.type}.')
@@ -247,7 +256,7 @@ def _lifecycle_problems(config: Config, found: Survey | None) -> Iterator[Settin
     if found:
         require_unit_of_time("train.half_life", config.train.half_life, found.layout)
     if config.monitor and not source_type(config.task.reads).has_plain_columns:
-        yield SettingError("monitor", "is for tasks that read tables.")
+        yield SettingError("monitor", "only a task that reads tables can be monitored.")
     for name in config.monitor.exclude if config.monitor and found else ():
         if found and name not in found.layout.by_name:
             yield unknown_column("monitor.exclude", name, list(found.layout.by_name), "the data")

@@ -1,4 +1,4 @@
-"""The one TFX pipeline that every runner runs."""
+"""Connects the stages into the TFX pipeline that every runner runs."""
 
 from collections.abc import Sequence
 
@@ -48,15 +48,20 @@ def _stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]
     return [stage for stage in stages if is_wanted.get(stage, True)]
 
 
-def build_pipeline(config: Config, options: RunOptions, there: Config | None = None) -> Pipeline:
-    """Each stage's inputs are the earlier stages' outputs of the same name.
+def build_pipeline(
+    config: Config, options: RunOptions, executor_config: Config | None = None
+) -> Pipeline:
+    """Builds the pipeline. Each stage's inputs are the earlier stages' outputs of the same name.
 
-    `there` is the config for the executors, if their machine has the user's files elsewhere.
+    `executor_config` replaces `config` for the executors, if their machine has the user's files in
+    another place.
     """
     channels: dict[str, Channel] = {}
-    stages, there = {}, there or config
+    stages, executor_config = {}, executor_config or config
     for stage in _stages_through(config, options):
-        made = component(stage, there, options, **{name: channels[name] for name in stage.inputs})
+        made = component(
+            stage, executor_config, options, **{name: channels[name] for name in stage.inputs}
+        )
         for name in channels.keys() & set(stage.optional_inputs):
             add_input(made, name, channels[name])
         stages[made.id] = made
@@ -65,15 +70,15 @@ def build_pipeline(config: Config, options: RunOptions, there: Config | None = N
             channels["model_blessing"] = made.outputs["blessing"]  # TFX has two names for it.
     components = list(stages.values())
     if config.components and "Pusher" in stages:
-        components += user_components(config.components, stages, channels, there, options)
+        components += user_components(config.components, stages, channels, executor_config, options)
     name, scratch = config.name, Root.of(config).path / ".tfx"
     is_on_vertex = options.orchestrator == "vertex"
-    # The other runners write the pipeline out, and with it they would write a password.
+    # Only TFX's own runner gets the connection. The others would write its password to a file.
     connection = connection_config(Root.of(config)) if options.orchestrator == "tfx" else None
     return Pipeline(
         pipeline_name=vertex_name(name) if is_on_vertex else name,
         pipeline_root=portable(scratch) if is_on_vertex else str(scratch),
         components=components,
         metadata_connection_config=connection,
-        enable_cache=False,  # See `cached_stage`.
+        enable_cache=False,  # `CachedStage` replaces TFX's cache.
     )

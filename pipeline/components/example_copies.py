@@ -1,4 +1,4 @@
-"""The examples in the forms that stock components read, made only in the runs that have those."""
+"""Stages that copy the examples for stock components. They run only where one needs them."""
 
 import json
 from pathlib import Path
@@ -18,12 +18,23 @@ from trainer_module.data.dataset import Dataset, row_groups
 from trainer_module.data.tf_examples import to_tf_examples
 
 
-class TfExamples(CachedStage):
+class _ExampleCopy(CachedStage):
     inputs: ClassVar = {"examples": Examples}
-    outputs: ClassVar = {"tf_examples": Examples}
+    formats: ClassVar[dict[str, str]]
 
     def ingredients(self) -> dict[str, Any]:
         return {"the examples": self.record_of("examples").fingerprint, **own_code(__file__)}
+
+    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
+        split_names = json.dumps(Dataset.of_examples(self.paths["examples"]).splits)
+        return {name: {"split_names": split_names, **self.formats} for name in self.outputs}
+
+
+class TfExamples(_ExampleCopy):
+    """Writes the examples as gzipped TFRecord files of `tf.Example`."""
+
+    outputs: ClassVar = {"tf_examples": Examples}
+    formats: ClassVar = {"payload_format": "FORMAT_TF_EXAMPLE", "file_format": "tfrecords_gzip"}
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, settings = self.paths["examples"], self.config.beam
@@ -40,20 +51,12 @@ class TfExamples(CachedStage):
                 )
         return StageOutput(counted(sum(shard.rows for shard in dataset.shards), "record"))
 
-    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
-        split_names = json.dumps(Dataset.of_examples(self.paths["examples"]).splits)
-        formats = {"payload_format": "FORMAT_TF_EXAMPLE", "file_format": "tfrecords_gzip"}
-        return {"tf_examples": {"split_names": split_names, **formats}}
 
+class ListExamples(_ExampleCopy):
+    """Writes Parquet in which each cell is a list. The stock StatisticsGen fails on plain cells."""
 
-class ListExamples(CachedStage):
-    """Parquet in which each cell is a list, without which the stock StatisticsGen fails."""
-
-    inputs: ClassVar = {"examples": Examples}
     outputs: ClassVar = {"list_examples": Examples}
-
-    def ingredients(self) -> dict[str, Any]:
-        return {"the examples": self.record_of("examples").fingerprint, **own_code(__file__)}
+    formats: ClassVar = {"payload_format": "FORMAT_PARQUET", "file_format": "FILE_FORMAT_PARQUET"}
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         dataset = Dataset.of_examples(self.paths["examples"])
@@ -65,8 +68,3 @@ class ListExamples(CachedStage):
                 lists = pa.table(as_lists(group.load(columns)))
                 pq.write_table(lists, folder / f"data-{index:05d}.parquet")
         return StageOutput(counted(len(columns), "column"))
-
-    def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
-        split_names = json.dumps(Dataset.of_examples(self.paths["examples"]).splits)
-        formats = {"payload_format": "FORMAT_PARQUET", "file_format": "FILE_FORMAT_PARQUET"}
-        return {"list_examples": {"split_names": split_names, **formats}}

@@ -1,4 +1,4 @@
-"""Reads the input files into split Parquet."""
+"""The ExampleGen stage, which reads the input files and writes each split as Parquet."""
 
 import dataclasses
 import json
@@ -51,12 +51,17 @@ from trainer_module.data.dataset import SPLITS, Dataset, Shard
 from trainer_module.tasks.registry import BUILT_IN
 
 _BYTES_A_PIECE = 2**23
-_PLACES = {"path", "files", "sources", "window", "validation_sets"}
-_PLACES |= {"query", "database", "query_folder", "spans", "freeze_spans", "known_in_advance"}
-"""The settings that say where the rows are, or that change none. The cache follows the rows."""
+_NOT_INGREDIENTS = {"path", "files", "sources", "window", "validation_sets", "known_in_advance"}
+_NOT_INGREDIENTS |= {"query", "database", "query_folder", "spans", "freeze_spans"}
+"""The `data` settings that only locate the rows, or change none. The key has the files' digests."""
 
 
 class ExampleGen(CachedStage):
+    """Converts each group of input files into a cached part, and links the parts as examples.
+
+    Only the files without a part are read, so a new file costs no more than its own rows.
+    """
+
     inputs: ClassVar = {LIVE_MODEL: Model}
     outputs: ClassVar = {"examples": Examples}
     identifying_files = ("examples/Split-", "examples/dataset.json")
@@ -83,14 +88,14 @@ class ExampleGen(CachedStage):
         return super().execute()
 
     def ingredients(self) -> dict[str, Any]:
-        data = self.config.data.model_dump(mode="json", exclude=_PLACES)
+        data = self.config.data.model_dump(mode="json", exclude=_NOT_INGREDIENTS)
         files = [[self._identity(file), file.span] for file in self.survey.files]
         return {
             "the input files": value_digest(files),
             **prefixed("data", data | {"window": self.config.data.time_window}),
             "the columns' types": value_digest(self._how_to_read()),
             "the ignored columns that are used": self._used_ignored,
-            LIVE: self._ignored_for_live,
+            LIVE: self._ignored_but_needed_by_live,
             **own_code(__file__),
         }
 
@@ -103,7 +108,9 @@ class ExampleGen(CachedStage):
             for file in self.survey.files
             for own in divided_as_before(file, self._sections_folder(file), self.memo)
         ]
-        specs = [self._spec(group) for group in self.source.groups(files, self._known())]
+        specs = [
+            self._spec(group) for group in self.source.groups(files, self._files_of_live_model())
+        ]
         read, reused = self._parts(specs)
         notes = self.survey.notes + self._notes_on_rows(specs, read)
         borders, parts_used = None, [spec.folder.name for spec in specs]
@@ -169,13 +176,13 @@ class ExampleGen(CachedStage):
         return self.survey.layout.model_dump(mode="json", exclude={"telling"})
 
     def _data_files(self) -> list[Path]:
-        """A query's survey would take its snapshot, before the root is ready for that."""
+        """Lists the input files. A query is not surveyed: that would write to an unready root."""
         if not self.config.data.query:
             return self.survey.paths
         return [path for _, own in source_of(self.config).patterns() for path in matches_of(own)]
 
     def _require_planned_refit(self) -> None:
-        """A compiled pipeline cannot gain the stage that a split by time needs."""
+        """Refuses data that needs a split by time, if the compiled pipeline has no Refitter."""
         time, config = self.survey.layout.split.time, self.config
         if (
             time
@@ -189,14 +196,14 @@ class ExampleGen(CachedStage):
 
     @cached_property
     def _ignored(self) -> set[str]:
-        """The other columns of images say where each is from, and are small."""
+        """The ignored columns of a table. Those of images are small, and are always kept."""
         layout = self.survey.layout
         columns = layout.columns if self.source.has_plain_columns else []
         return {column.name for column in columns if column.role == "ignored"}
 
     @cached_property
     def _used_ignored(self) -> list[str]:
-        """The user's own code gets whole rows, and may use any."""
+        """The ignored columns that a setting names, or all of them if the user's code runs."""
         config, split = self.config, self.survey.layout.split
         if config.components or config.task.type not in BUILT_IN:
             return sorted(self._ignored)
@@ -204,8 +211,8 @@ class ExampleGen(CachedStage):
         return sorted(self._ignored & {*named, *split.by, split.time})
 
     @cached_property
-    def _ignored_for_live(self) -> list[str]:
-        """Those that the gate needs to score the live model, and to know its training rows."""
+    def _ignored_but_needed_by_live(self) -> list[str]:
+        """The gate needs these to score the live model, and to recognise its training rows."""
         if not (live := self.live and self.live.layout):
             return []
         needed = {column.name for column in live.columns if column.role == "feature"}
@@ -215,9 +222,10 @@ class ExampleGen(CachedStage):
 
     @cached_property
     def _withheld(self) -> list[str]:
-        return sorted(self._ignored - {*self._used_ignored, *self._ignored_for_live})
+        """The ignored columns that nothing needs. They are left out of the examples."""
+        return sorted(self._ignored - {*self._used_ignored, *self._ignored_but_needed_by_live})
 
-    def _known(self) -> set[Path]:
+    def _files_of_live_model(self) -> set[Path]:
         if not (self.live and self.live.record):
             return set()
         before = {(i.path, i.sha256) for i in read_inputs(self.live.folder / versions.INPUTS_FILE)}
@@ -235,7 +243,7 @@ class ExampleGen(CachedStage):
 
     def _spec(self, group: FileGroup) -> PartSpec:
         given, tolerates = self.survey.given_splits, self.config.data.max_bad_rows > 0
-        key = [list(map(self._identity, group)), given, tolerates, self._recipe]
+        key = [list(map(self._identity, group)), given, tolerates, self._reading_key]
         digests = {path: self.digests[path] for file in group for path in file.paths}
         folder = self.root.parts / value_digest(key)
         return PartSpec(
@@ -251,10 +259,15 @@ class ExampleGen(CachedStage):
 
     def _sections_folder(self, file: InputFile) -> Path:
         whole = dataclasses.replace(file, section=None)
-        return self.root.parts / value_digest(["sections", self._identity(whole), self._recipe])
+        return self.root.parts / value_digest(
+            ["sections", self._identity(whole), self._reading_key]
+        )
 
     def _keep_sections(self, specs: Sequence[PartSpec]) -> list[str]:
-        """Only once the parts are read is it certain that the file had this content throughout."""
+        """Stores where each large file was divided, and returns the names of those records.
+
+        Call it after reading: only then is it certain that the file did not change meanwhile.
+        """
         divided = defaultdict(list)
         for file in (spec.file for spec in specs):
             if file.section:
@@ -264,7 +277,7 @@ class ExampleGen(CachedStage):
         return [folder.name for folder in divided]
 
     @cached_property
-    def _recipe(self) -> str:
+    def _reading_key(self) -> str:
         return value_digest([self._how_to_read(), self._withheld, own_code(__file__)])
 
     def _split_by_time(self, spec: PartSpec, part: Part, borders: Borders) -> PartSpec:
@@ -275,7 +288,7 @@ class ExampleGen(CachedStage):
         return dataclasses.replace(spec, folder=folder, unsplit=spec.folder, borders=borders)
 
     def _parts(self, specs: Sequence[PartSpec]) -> tuple[list[Part], int]:
-        """Returns the parts, and how many files were cached."""
+        """Writes the missing parts. Returns all parts, and the number of files that were cached."""
         lacking = [spec for spec in specs if not is_whole(spec.folder, self.memo)]
         if lacking:
             size = sum(path.stat().st_size for o in lacking for path in o.digests if path.exists())
@@ -285,7 +298,9 @@ class ExampleGen(CachedStage):
                 _ = pipeline | beam.Create(work) | beam.Map(write_parts)
             for spec in lacking:
                 mirror.fetch(spec.folder, prune=True)
-            _settle_divided([spec for spec in lacking if spec.file.section and not spec.unsplit])
+            _discard_if_files_changed(
+                [spec for spec in lacking if spec.file.section and not spec.unsplit]
+            )
         cached = len(self.survey.files) - len(
             {(f.path, f.source, f.split) for o in lacking for f in o.files}
         )
@@ -356,7 +371,7 @@ class ExampleGen(CachedStage):
         return sorted(spans.values(), key=lambda span: span.position)
 
 
-def _settle_divided(specs: Sequence[PartSpec]) -> None:
+def _discard_if_files_changed(specs: Sequence[PartSpec]) -> None:
     try:
         require_unchanged({path: own for spec in specs for path, own in spec.digests.items()})
     except DataError:

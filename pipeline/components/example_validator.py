@@ -1,4 +1,4 @@
-"""Stops the run before Transform if the data breaks the schema, or a new span is corrupt."""
+"""The ExampleValidator stage, which stops a run on data that breaks the schema or is corrupt."""
 
 import json
 from dataclasses import replace
@@ -44,6 +44,8 @@ _MOST_SHOWN_FAULTS = 20
 
 
 class ExampleValidator(CachedStage):
+    """Checks the new data against the schema, the earlier spans and the live model's data."""
+
     inputs: ClassVar = {
         "examples": Examples,
         "statistics": ExampleStatistics,
@@ -107,7 +109,8 @@ class ExampleValidator(CachedStage):
         in_splits = self._check_splits(
             replace(expected, calendar=calendar), schema, outputs["anomalies"]
         )
-        # What went live has been judged, so the splits count only if they or the schema are new.
+        # The live model's data was accepted, so whole splits count only if they or the schema
+        # are new.
         if history.is_all_new or self._has_new_curated_schema(live):
             faults += [fault for key, fault in in_splits.faults.items() if key not in named]
             findings.warnings = {**in_splits.warnings, **findings.warnings}
@@ -141,13 +144,13 @@ class ExampleValidator(CachedStage):
         return Expectation(read_schema(own), "the train split's schema", 1.0, True)
 
     def _least_presence(self, name: str) -> float:
-        """From today's setting, so that changing it takes effect at once."""
+        """Computes the bound from the current setting, so that a change to it applies at once."""
         trained_on = self._of_live[0]
         present = 1 - trained_on.missing_share(name) if name in trained_on.columns else 0
         return max(present - self.config.validation.missing_jump, 0)
 
     def _deliberate_changes(self, live: Version | None) -> set[str]:
-        """The columns that the config now treats differently."""
+        """Returns the columns that the config treats differently than for the live model."""
         data = self.config.data
         changed = set(data.ignore)
         if live and live.record and not self.config.validation.schema_file:
@@ -176,7 +179,10 @@ class ExampleValidator(CachedStage):
 
     @cached_property
     def _of_live(self) -> tuple[Statistics, schema_pb2.Schema]:
-        """Of the live model's training data, with the rare values that have come again."""
+        """The statistics and the schema of the live model's training data.
+
+        A version masks rare values. Those that occur in this run's data are restored.
+        """
         assert self.live
         statistics = Statistics.read(self.live.folder / versions.STATISTICS_FILE)
         schema = read_schema(self.live.folder / versions.SCHEMA_FILE)
@@ -185,7 +191,7 @@ class ExampleValidator(CachedStage):
         return statistics, schema
 
     def _rescaled(self, history: SpanHistory, columns: list[Column]) -> list[str]:
-        """Only data that has been written anew can have the live model's rows in another unit."""
+        """Reports columns whose unit has changed. Data that was only appended to is skipped."""
         grown = {profile.span.key for profile in history.new if profile.span.is_addition}
         if all(p.span.key in grown for p in history.former) or not self.live_examples:
             return []

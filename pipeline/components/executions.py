@@ -1,4 +1,4 @@
-"""What surrounds the work of every component, whether it is Headrace's or a user's."""
+"""Times, shows and records one execution of a component, whether Headrace's or a user's."""
 
 import contextlib
 import time
@@ -26,7 +26,7 @@ Artifacts = dict[str, list[Artifact]]
 
 
 def parameters(stage: str, config: Config, options: RunOptions) -> dict[str, str]:
-    """The properties from which an executor, on any machine, knows its work."""
+    """Returns the execution properties that tell an executor on any machine what to run."""
     return {
         "stage": stage,
         "config": config.to_json().replace("{{", "{\\u007b"),  # Vertex would fill in a placeholder.
@@ -36,11 +36,13 @@ def parameters(stage: str, config: Config, options: RunOptions) -> dict[str, str
 
 @dataclass(frozen=True)
 class Execution:
+    """One execution of a component, as its executor sees it."""
+
     config: Config
     options: RunOptions
     run: str
     properties: dict[str, Any]
-    """TFX records what an executor adds to these."""
+    """The execution's properties. TFX stores in ML Metadata whatever is added to them."""
 
     @classmethod
     def of(cls, properties: dict[str, Any], inputs: Artifacts, known_run: str | None) -> Self:
@@ -51,9 +53,10 @@ class Execution:
         run = options.run or known_run or next(filter(None, carried), None) or new_run_id()
         return cls(Config.from_json(properties[f"{prefix}config"]), options, run, properties)
 
-    def carry_out(
+    def run_and_record(
         self, name: str, work: Callable[[], Outcome], outputs: Artifacts, is_shown: bool = True
     ) -> None:
+        """Calls `work`, prints its line, and puts its outcome on the execution and the outputs."""
         has_no_session = self.options.orchestrator in ("vertex", "tfx")
         with self._own_session() if has_no_session else contextlib.nullcontext():
             started = time.perf_counter()
@@ -78,7 +81,7 @@ class Execution:
 
     @contextlib.contextmanager
     def _own_session(self) -> Iterator[None]:
-        """Does for one stage what `headrace run` does for a whole run."""
+        """Locks the root and stores the run's records, where no `headrace` command does so."""
         root, run, started = Root.of(self.config), self.run, datetime.now(UTC)
         with root.locked(wait_seconds=3600):
             if not (fetch(root.archive(run)) or root.archive(run).exists()):
@@ -94,7 +97,7 @@ class Execution:
                 root.store_records(run)
 
     def _write_journal(self, root: Root, stage: StageRun) -> None:
-        """Vertex has its own ML Metadata, so each stage leaves its record in the root."""
+        """Writes the stage's record to the root, because Vertex has an ML Metadata of its own."""
         stage.write(root.archive(self.run) / JOURNAL / f"{stage.name}.json")
         run = next(journalled_runs(root, self.run))
         if stage.status in ("failed", "refused") or "Pusher" in run.stages:
@@ -102,9 +105,10 @@ class Execution:
 
 
 def fetched(artifact: Artifact, name: str) -> Path | None:
-    """Where an output of an earlier component is on this machine, if it has files.
+    """Downloads an input if need be, and returns its local path, or None if it has no files.
 
-    A property says so, because Vertex may keep the URI that it gave the artifact.
+    The path comes from a custom property, because Vertex may keep the URI that it gave the
+    artifact.
     """
     if not (stored := artifact.get_string_custom_property("path")):
         return None

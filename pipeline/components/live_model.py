@@ -1,4 +1,4 @@
-"""Looks up the live version when a run starts. Unlike a resolver, this works on Vertex too."""
+"""The LiveModel stage, which looks up the live version when a run starts."""
 
 from typing import ClassVar
 
@@ -9,6 +9,8 @@ from pipeline.registry.versions import Registry
 
 
 class LiveModel(Stage):
+    """Takes the place of TFX's resolver, and unlike a resolver works on Vertex too."""
+
     outputs: ClassVar = {LIVE_MODEL: Model}
     is_shown = False
 

@@ -1,4 +1,4 @@
-"""Whether a training can fit in the memory that this process may use."""
+"""Checks before a run that the training can fit in the memory that this process may use."""
 
 import os
 import resource
@@ -20,7 +20,7 @@ _LARGEST_MACHINE_BYTES = 16 * 2**40
 def memory_problems(
     task: TaskSettings, train: TrainSettings, found: Survey, is_on_vertex: bool
 ) -> Iterator[SettingError]:
-    """Names the setting whose default would save the most."""
+    """Yields an error if training cannot fit. It names the setting whose default saves the most."""
     dataset, train = _with_shapes(found), train.with_defaults(task.defaults_for_training())
     trains_elsewhere = is_on_vertex or train.device in ("tpu", "multi_worker")
     limit, holder = (_LARGEST_MACHINE_BYTES, "a machine") if trains_elsewhere else memory_limit()
@@ -40,7 +40,7 @@ def memory_problems(
 
 
 def memory_limit(system: Path = Path("/")) -> tuple[int, str]:
-    """The bytes that this process may use, and what sets that limit."""
+    """Returns the bytes that this process may use, and what sets that limit."""
     limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine")]
     for kind, name in ((resource.RLIMIT_AS, "ulimit -v"), (resource.RLIMIT_DATA, "ulimit -d")):
         if (soft := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
@@ -52,7 +52,7 @@ def memory_limit(system: Path = Path("/")) -> tuple[int, str]:
 
 
 def _cgroup_limit_files(system: Path) -> Iterator[Path]:
-    """Of this process's group and those above it, in both versions of cgroups."""
+    """Yields the limit files of this process's cgroup and its parents, for cgroups v1 and v2."""
     membership, mount = system / "proc/self/cgroup", system / "sys/fs/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)
@@ -65,7 +65,7 @@ def _cgroup_limit_files(system: Path) -> Iterator[Path]:
 
 
 def _with_shapes(found: Survey) -> Dataset:
-    """The first example's shapes stand in for the largest, which only ExampleGen finds."""
+    """Uses the first example's shapes in place of the largest, which only ExampleGen finds."""
     dataset, shapes = found.dataset(), {}
     for column in dataset.features("array"):
         for first in arrays.of_column(found.sample[column.name].drop_null()[:1]):

@@ -1,4 +1,4 @@
-"""Publishes a model that passed the gate as the next version."""
+"""The Pusher stage, which publishes a model that passed the gate as the next version."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -41,7 +41,7 @@ class Pusher(Stage):
 
     def execute(self) -> Outcome:
         outcome, vertex = self._push(), self.config.vertex
-        # Also when unchanged, so that an upload that failed is made up for.
+        # An unchanged version is registered too, in case an earlier upload failed.
         if outcome.folder and vertex and vertex.registry and self.options.orchestrator == "vertex":
             from pipeline.vertex.models import register
 
@@ -80,7 +80,9 @@ class Pusher(Stage):
             problem = f"version {error} went live while this model was judged"
             return _not_pushed("rejected", f"{problem}; run again to compare with it")
         except OnHoldError as hold:
-            return _not_pushed("rejected", f"{hold}; `headrace rollback --lift` ends that")
+            return _not_pushed(
+                "rejected", f"{hold}; `headrace rollback --lift` allows pushes again"
+            )
         properties = {
             "pushed": 1,
             "pushed_version": str(version.number),

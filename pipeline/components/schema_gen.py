@@ -1,4 +1,4 @@
-"""The schema of this run's data: the curated one, or else inferred from the train split."""
+"""The SchemaGen stage, which copies the curated schema or infers one from the train split."""
 
 import shutil
 from pathlib import Path

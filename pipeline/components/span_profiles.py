@@ -1,4 +1,4 @@
-"""The profiles of a run's spans, sorted into those that the live model knows and the new ones."""
+"""Profiles each span of the examples for ExampleValidator, and tells which spans are new."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -33,20 +33,25 @@ _MOST_BYTES_ON_RECORD = 200_000
 
 @dataclass
 class SpanHistory:
+    """The profiles of the spans, grouped by whether the live model was trained on them."""
+
     new: list[Profile] = field(default_factory=list)
-    """A span that has grown is here twice: first its added rows, then all."""
+    """Spans that are new or changed. One that has grown is here twice: its added rows, then all."""
     known: list[Profile] = field(default_factory=list)
-    """In the data as they were in the live model's."""
+    """Spans that the live model's data had too, with the same rows."""
     former: list[Profile] = field(default_factory=list)
-    """From the live model's record, and since changed or gone."""
+    """Spans of the live model's data that have since changed or gone, as its record has them."""
 
     @cached_property
     def is_all_new(self) -> bool:
         return not (self.known or self._grown)
 
     def stands_alone(self, span: Span) -> bool:
-        """Whether the schema is checked on this span by itself. Files that are all new are not,
-        because they may be cut by any column, and of a grown span only the added rows are."""
+        """Returns whether this span is checked against the schema by itself.
+
+        Files without span marks are not if all are new, because they may be partitioned by any
+        column. Of a span that has grown, only the added rows are checked.
+        """
         if span.key in self._grown:
             return span.is_addition
         return span.is_marked or not self.is_all_new
@@ -56,7 +61,10 @@ class SpanHistory:
         return {profile.span.key for profile in self.new if profile.span.is_addition}
 
     def for_the_record(self) -> list[Profile]:
-        """The latest spans, as many as fit and one of each series, for later runs to compare to."""
+        """Returns the profiles to store for later runs to compare with.
+
+        These are the latest that fit the size limit, and at least one of each series.
+        """
         current = [p for p in (*self.known, *self.new) if not p.span.is_addition]
         keys = {profile.span.key for profile in current}
         former = [profile for profile in self.former if profile.span.key not in keys]
@@ -70,7 +78,7 @@ class SpanHistory:
 
 
 class SpanProfiles:
-    """Each profile is kept under `parts/`, so a span is read once."""
+    """Computes the spans' profiles. Each is cached under `parts/`, so a span is read once."""
 
     def __init__(self, stage: Stage, dataset: Dataset) -> None:
         self._stage = stage
@@ -80,7 +88,7 @@ class SpanProfiles:
         self._skipped_rows: dict[SpanKey, dict[str, int]] = {}
         self.spans = SpanList.read(self._examples / SPANS_FILE).spans
         self.parts: list[str] = []
-        # An image is the same under any name, but a table's row is not with another id.
+        # To find duplicates, a table's row is compared with its id, but an image without its name.
         is_table = all(column.is_plain for column in dataset.columns)
         self._columns = [
             c.name for c in (dataset.columns if is_table else dataset.validated_columns)
@@ -88,7 +96,7 @@ class SpanProfiles:
         self._layout = Layout.read(self._examples / LAYOUT_FILE)
         self._columns += [WITHHELD] * (len(self._layout.columns) > len(dataset.columns))
         columns = [column.model_dump() for column in dataset.columns]
-        self._recipe = [columns, own_code(profiles.__file__)]
+        self._cache_key = [columns, own_code(profiles.__file__)]
 
     def history(self, live: Version | None, changed_columns: Collection[str]) -> SpanHistory:
         if not (live and live.record):
@@ -118,12 +126,12 @@ class SpanProfiles:
         return history
 
     def shards_of(self, span: Span) -> list[Shard]:
-        """In the order of the splits, which is that of time if the split is by time."""
+        """Returns a span's shards in the order of the splits: oldest first, in a split by time."""
         order = self._splits
         return sorted((self._shards[f] for f in span.shards), key=lambda s: order.index(s.split))
 
     def statistics(self, span: Span) -> Statistics:
-        """Merged from StatisticsGen's parts, where there are parts for just these rows."""
+        """Returns a span's statistics, from StatisticsGen's parts if they cover just its rows."""
         combiner = PartialStatistics()
         kept = [self._statistics_parts.get(file) for file in span.shards]
         folders = [self._stage.root.parts / name for name in kept if name]
@@ -146,7 +154,7 @@ class SpanProfiles:
 
     def _profile(self, span: Span) -> Profile:
         shards = self.shards_of(span)
-        folder = self._stage.part_folder(shards, self._recipe)
+        folder = self._stage.part_folder(shards, self._cache_key)
         self.parts.append(folder.name)
         if not is_whole(folder, self._stage.memo):
             atomic.remove_folder(folder)
@@ -163,7 +171,7 @@ class SpanProfiles:
         return profile_of(span, self._batches(span), rows, self._dataset.validated_columns)
 
     def _addition(self, profile: Profile, earlier: Profile) -> Profile | None:
-        """The profile of the rows that were appended, if the earlier ones are all still there."""
+        """Profiles the rows appended to a span. Returns None unless its earlier rows are intact."""
         if profile.rows <= earlier.rows:
             return None
         skipped = earlier.split_rows
@@ -184,7 +192,7 @@ class SpanProfiles:
         return (rows[count:] for rows, count in self._cut(span, skipped) if count < len(rows))
 
     def _cut(self, span: Span, skipped: dict[str, int]) -> Iterator[tuple[pa.RecordBatch, int]]:
-        """Each batch, and how many of its rows are among the skipped first rows of its split."""
+        """Yields each batch, with how many of its rows are among the skipped start of its split."""
         left = dict(skipped)
         for shard in self.shards_of(span):
             for group in row_groups(self._examples, [shard]):
@@ -194,7 +202,7 @@ class SpanProfiles:
 
 
 def _profile_of_training(live: Version, source: str) -> Profile:
-    """Rows that repeat share a key, so the keys give a bound on the duplicates."""
+    """Profiles a version's training data. Repeated keys give a bound on its duplicate rows."""
     keys = np.load(live.folder / versions.TRAIN_KEYS_FILE, mmap_mode="r")
     span = Span(name="", is_marked=False, source=source)
     statistics = Statistics.read(live.folder / versions.STATISTICS_FILE)

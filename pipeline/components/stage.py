@@ -1,4 +1,4 @@
-"""What a stage is, in plain Python."""
+"""`Stage`, the base class of the pipeline's steps, and `Outcome`, which a step returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,30 +21,58 @@ from pipeline.workspace.storage.mirror import fetch
 from trainer_module.data.dataset import Shard
 
 LIVE_MODEL = "live_model"
-"""The input through which a stage gets the live version."""
+"""The name of the input through which a stage gets the live version."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a stage did, for the user and for ML Metadata.
+
+    Attributes:
+        status: Whether the stage ran, was cached or was skipped.
+        summary: The text of the stage's line in the run's output.
+        folder: The folder that holds the outputs, if there are any.
+        paths: The folder of each output, by the output's name.
+        properties: The properties to set on each output's artifact, by the output's name.
+        verdict: "pushed", "rejected" or "unchanged". Only the Pusher gives one.
+        record: The stage's record. ML Metadata keeps a copy, which outlives the folder.
+    """
+
     status: Status
     summary: str
     folder: Path | None
     paths: dict[str, Path] = field(default_factory=dict)
-    """Where each output is."""
     properties: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each output's artifact in ML Metadata."""
     verdict: str = ""
-    """From the Pusher: pushed, rejected or unchanged."""
     record: StageRecord | None = None
-    """Goes into ML Metadata, where it outlives the folder."""
 
 
 class Stage(ABC):
-    """One TFX component. Its inputs and outputs have TFX's names and artifact types."""
+    """One step of the pipeline, written as a plain Python class.
+
+    A subclass declares its inputs and outputs, implements `execute`, and is listed in `dag.STAGES`.
+    `tfx_layer` makes a TFX component of it, and creates an instance each time that the component
+    runs. Most stages derive from `CachedStage`, which reuses earlier outputs.
+
+    Attributes:
+        inputs: The TFX artifact type of each input. An input is the output of the same name that
+            an earlier stage makes.
+        optional_inputs: The inputs that the stage gets only if the pipeline has their producer.
+        outputs: The TFX artifact type of each output.
+        is_shown: Whether the stage has a line in the run's output.
+
+    Args:
+        config: The pipeline's config.
+        options: What the command adds to the config, such as `--resume`.
+        run: The run's id.
+        paths: The local folder of each input, by the input's name.
+        live: The version that was live when the run began. None if there was none, or if the stage
+            does not have `LIVE_MODEL` as an input.
+        vetoes: The objections of the user's components to a push. Only the Pusher gets them.
+    """
 
     inputs: ClassVar[dict[str, type[Artifact]]] = {}
     optional_inputs: ClassVar[tuple[str, ...]] = ()
-    """Those that it gets only if the pipeline has a stage which makes them."""
     outputs: ClassVar[dict[str, type[Artifact]]]
     is_shown: ClassVar[bool] = True
 
@@ -63,21 +91,33 @@ class Stage(ABC):
         self.paths = paths
         self.live = live
         self.vetoes = vetoes
-        """The objections of the user's components, which only the Pusher gets."""
         self.root = Root.of(config)
         self.name = type(self).__name__
 
     @abstractmethod
-    def execute(self) -> Outcome: ...
+    def execute(self) -> Outcome:
+        """Does the stage's work.
+
+        Returns:
+            Where the outputs are, and what to tell the user.
+
+        Raises:
+            HeadraceError: For a failure that the user can act on. It ends the run.
+        """
 
     def record_of(self, input_name: str) -> StageRecord:
+        """Returns the record of the stage that made this input."""
         return StageRecord.read(self.paths[input_name].parent / STAGE_FILE)
 
-    def part_folder(self, shards: Sequence[Shard], recipe: Any) -> Path:
-        """Where the work of this recipe on these shards of the examples is kept."""
+    def part_folder(self, shards: Sequence[Shard], cache_key: Any) -> Path:
+        """Returns the folder that caches this stage's work on some shards of the examples.
+
+        The folder's name follows the shards' content, so the work is reused when other shards
+        change. `cache_key` is a JSON value with everything else that the work depends on.
+        """
         digests = self._examples_record.digests
         content = sorted(digests[f"examples/{shard.file}"] for shard in shards)
-        return self.root.parts / value_digest([self.name, content, recipe])
+        return self.root.parts / value_digest([self.name, content, cache_key])
 
     @cached_property
     def _examples_record(self) -> StageRecord:
@@ -85,11 +125,12 @@ class Stage(ABC):
 
     @property
     def refits(self) -> bool:
+        """Whether this run trains a model that passes the gate again, on all rows."""
         return self.config.refits if self.options.refit is None else self.options.refit
 
     @cached_property
     def live_examples(self) -> Path | None:
-        """The examples that the live model was made from, if this root has them."""
+        """The folder of the live model's examples, or None if the root does not have them whole."""
         if not (self.live and self.live.record):
             return None
         ingredients = self.live.record.stages["ExampleGen"].ingredients
@@ -100,8 +141,13 @@ class Stage(ABC):
 
     @cached_property
     def source(self) -> Source:
+        """The reader of the config's data. A stage that uses it must import `data.kinds` too.
+
+        The imports of this module do not count towards a cache key; those of the stage's own do.
+        """
         return source_of(self.config)
 
     @cached_property
     def memo(self) -> DigestMemo:
+        """The checksums of files, remembered so that an unchanged file is not read again."""
         return DigestMemo(self.root.digest_memo)

@@ -1,4 +1,4 @@
-"""TFDV's statistics of every split, computed on large Arrow batches."""
+"""The StatisticsGen stage, which computes TFDV's statistics of each split on Arrow batches."""
 
 import json
 import pickle
@@ -33,6 +33,8 @@ _BUNDLES_A_TASK = 8
 
 
 class StatisticsGen(CachedStage):
+    """Caches and merges partial statistics of groups of shards, so only new shards are read."""
+
     inputs: ClassVar = {"examples": Examples}
     outputs: ClassVar = {"statistics": ExampleStatistics}
 
@@ -51,9 +53,9 @@ class StatisticsGen(CachedStage):
                 rows = joined([group.load(columns) for group in groups])
                 _write(statistics_of(rows).proto, outputs["statistics"], split)
             return StageOutput(counted(len(columns), "column"), details={"parts": []})
-        recipe = [columns, own_code(__file__)]
+        cache_key = [columns, own_code(__file__)]
         folders = {
-            split: self._folders(dataset.shards_of(split), recipe) for split in dataset.splits
+            split: self._folders(dataset.shards_of(split), cache_key) for split in dataset.splits
         }
         parts = [part for own in folders.values() for part in own]
         lacking = {folder: own for folder, own in parts if not is_whole(folder, self.memo)}
@@ -77,12 +79,12 @@ class StatisticsGen(CachedStage):
         }
         return StageOutput(counted(len(columns), "column"), details=details)
 
-    def _folders(self, shards: list[Shard], recipe: Any) -> list[tuple[Path, list[Shard]]]:
-        """A large shard has a part of its own, which the check of its span uses too."""
+    def _folders(self, shards: list[Shard], cache_key: Any) -> list[tuple[Path, list[Shard]]]:
+        """Groups the shards into parts. A large shard gets its own, which validation reuses."""
         small = [shard for shard in shards if shard.rows < _LARGE_ROWS]
         runs = [[shard] for shard in shards if shard.rows >= _LARGE_ROWS]
         runs += runs_of(small, _ROWS_A_RUN, lambda shard: shard.span or shard.file)
-        return [(self.part_folder(own, recipe), own) for own in runs]
+        return [(self.part_folder(own, cache_key), own) for own in runs]
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         splits = Dataset.of_examples(self.paths["examples"]).splits
@@ -107,7 +109,7 @@ def _tasks(folder: Path, examples: Path, shards: list[Shard]) -> Iterator[_Task]
 
 
 def _accumulate(task: _Task, columns: list[str]) -> Iterator[tuple[str, bytes]]:
-    """Beam's combiners would hold the accumulators of all parts at once, at about 30 MB each."""
+    """Replaces a Beam combiner, which would hold all parts' accumulators, of about 30 MB each."""
     total = PartialStatistics().accumulate(load_bundle(bundle, columns) for bundle in task.rows)
     if task.is_whole_part:
         _keep(task.folder, total)
@@ -128,6 +130,7 @@ def _keep(name: str, accumulators: Accumulators) -> None:
 
 
 def kept_accumulators(folder: Path) -> Accumulators:
+    """Loads the partial statistics that are cached in a part's folder."""
     mirror.fetch(folder)
     with (folder / _ACCUMULATORS_FILE).open("rb") as file:
         return load_pickle(file, ACCUMULATOR_CLASSES)

@@ -1,4 +1,4 @@
-"""All of TFX's boilerplate for the stages: one executor, and a component class for each."""
+"""Wraps each `Stage` in a TFX component. All the components share one executor."""
 
 from functools import cache
 from typing import Any
@@ -19,6 +19,8 @@ from pipeline.workspace.records.stages import RunOptions
 
 
 class StageExecutor(BaseExecutor):
+    """Creates the stage that the execution's properties name, and runs it on local folders."""
+
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:  # noqa: N802
         execution = Execution.of(properties, inputs, self._context.pipeline_run_id)
         kind: type[Stage] = import_class_by_path(properties["stage"])
@@ -27,12 +29,13 @@ class StageExecutor(BaseExecutor):
         live = Version(paths[LIVE_MODEL]) if LIVE_MODEL in paths else None
         vetoes = objections(inputs)
         stage = kind(execution.config, execution.options, execution.run, paths, live, vetoes)
-        execution.carry_out(stage.name, stage.execute, outputs, stage.is_shown)
+        execution.run_and_record(stage.name, stage.execute, outputs, stage.is_shown)
 
 
 def component(
     stage: type[Stage], config: Config, options: RunOptions, **inputs: Channel
 ) -> BaseComponent:
+    """Returns a TFX component that runs the stage on these input channels."""
     component_class = _component_class(stage)
     spec = component_class.SPEC_CLASS(
         **parameters(f"{stage.__module__}.{stage.__name__}", config, options),
@@ -43,7 +46,11 @@ def component(
 
 
 def add_input(consumer: BaseComponent, name: str, channel: Channel) -> None:
-    """For an input that is known only after the consumer's own outputs are in use."""
+    """Adds an input to a component that has already been created.
+
+    TFX has no call for this. The Pusher needs it: the user's components are given the Pusher's
+    output, and only then are their blessings known.
+    """
     declared = consumer.spec.INPUTS | {name: ChannelParameter(type=channel.type)}
     consumer.spec.__class__ = type("Spec", (type(consumer.spec),), {"INPUTS": declared})
     consumer.spec.inputs[name] = channel

@@ -1,4 +1,8 @@
-"""tf.Transform's analysis of the train split. The Trainer applies the graph as it reads."""
+"""The Transform stage, which runs tf.Transform's analysis on the train split.
+
+Its output is the transform graph. No transformed examples are stored: the Trainer applies the graph
+as it reads.
+"""
 
 import io
 import pickle
@@ -63,7 +67,10 @@ class Transform(CachedStage):
     runs_user_code = True
 
     def ingredients(self) -> dict[str, Any]:
-        return {"the examples": self.record_of("examples").fingerprint, **self._recipe}
+        return {
+            "the examples": self.record_of("examples").fingerprint,
+            **self._preprocessing_ingredients,
+        }
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         graph, spans = outputs["transform_graph"], self._spans()
@@ -115,7 +122,7 @@ class Transform(CachedStage):
             _ = _raw_metadata(columns) | tft_beam.WriteMetadata(raw_metadata, pipeline)
 
     def _derived(self) -> list[dict[str, str]]:
-        """For the report: each derived column, as the last rows of the train split have it."""
+        """Summarises each derived column for the report, from the last rows of the train split."""
         *_, group = row_groups(self.paths["examples"], self._dataset.shards_of("train"))
         texts = self._task.settings.derived_columns()
         found = self._task.derived_columns(group.load()) if texts else {}
@@ -126,7 +133,7 @@ class Transform(CachedStage):
         return create_task(self.config.task, self._dataset)
 
     @cached_property
-    def _recipe(self) -> dict[str, Any]:
+    def _preprocessing_ingredients(self) -> dict[str, Any]:
         return {
             **prefixed("task", loaded_settings(self.config.task).for_transform()),
             **task_code(*self.config.task.user_code()),
@@ -134,6 +141,7 @@ class Transform(CachedStage):
         }
 
     def rows_to_analyse(self) -> Dataset:
+        """Returns the dataset whose train split is analysed. A refit overrides this."""
         return Dataset.of_examples(self.paths["examples"])
 
     @cached_property
@@ -143,14 +151,17 @@ class Transform(CachedStage):
         return dataset.model_copy(update={"empty_columns": empty})
 
     def _spans(self) -> dict[Path, list[Shard]]:
-        """The train shards of each run of spans, under the folder of its analysis, or nothing."""
+        """Groups the train shards by spans, under the folder that caches each group's analysis.
+
+        The result is empty if there is only one group, since a cache would then save nothing.
+        """
         dataset = self._dataset
         least = max(LEAST_CACHED_ROWS, dataset.rows("train") // _MOST_CACHED_ANALYSES)
         runs = runs_of(dataset.shards_of("train"), least, lambda shard: shard.span or "")
         columns = [column.model_dump() for column in dataset.used_columns]
-        recipe = [self._recipe, columns, dataset.empty_columns]
-        # With the name, because two spans may have the same rows.
-        folders = {self.part_folder(own, [recipe, own[0].span]): own for own in runs}
+        cache_key = [self._preprocessing_ingredients, columns, dataset.empty_columns]
+        # The span's name is in the key, because two spans may have the same rows.
+        folders = {self.part_folder(own, [cache_key, own[0].span]): own for own in runs}
         return folders if len(folders) > 1 else {}
 
     def _batches(
@@ -170,7 +181,7 @@ class Transform(CachedStage):
     def _analyse_by_span(
         self, pipeline: beam.Pipeline, spans: dict[Path, list[Shard]], lacking: list[Path]
     ) -> Any:
-        """With tf.Transform's analyzer cache, so that only new spans are read."""
+        """Analyses with tf.Transform's analyzer cache, so that only new spans are read."""
         function = _Preprocessing(ShippedTask.of(self.config.task), self._dataset, self._task)
         adapter = _adapter(self._dataset.used_columns)
         base = for_libraries(self.root.parts, self.config.beam)
@@ -191,7 +202,7 @@ class Transform(CachedStage):
 
 
 class _Preprocessing:
-    """tf.Transform sends the function to its workers, and each of them makes the task anew."""
+    """The task's `preprocessing_fn`, in a form that can be pickled. A worker rebuilds the task."""
 
     def __init__(self, shipped: ShippedTask, dataset: Dataset, task: Task | None = None) -> None:
         self._arguments = shipped, dataset
@@ -214,7 +225,7 @@ def _summary(values: pa.Array) -> dict[str, str]:
 
 
 def _empty_features(examples: Path, dataset: Dataset) -> list[str]:
-    """A column is read only until it shows a value, which most do at once in the newest span."""
+    """Names the features with no value in the train split. It reads each until it finds one."""
     empty = [column for column in dataset.features() if column.is_plain]
     for group in row_groups(examples, dataset.shards_of("train")[::-1]):
         if not empty:
@@ -230,7 +241,7 @@ def _has_value(cells: pa.Array) -> bool:
 
 
 def _graph_input(values: pa.Array, column: Column) -> pa.Array:
-    """What `Preprocessor` gives the graph in training and in serving."""
+    """Converts a column to what `Preprocessor` gives the graph in training and in serving."""
     cells = canonical(values, column)
     cells = pc.subtract(cells, column.offset) if column.offset else cells
     return cells.cast(_arrow_type(column), safe=False)

@@ -1,1 +1,1 @@
-"""What a stage asks of Vertex AI: custom training jobs and the model registry."""
+"""Calls Vertex AI for the stages: custom training jobs, the model registry and secrets."""

@@ -1,4 +1,4 @@
-"""Google's clients, and their errors in Headrace's terms."""
+"""Creates Vertex AI's clients, sets their retries, and turns their errors into Headrace's."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -24,14 +24,15 @@ def _options(errors: tuple[type[Exception], ...], seconds: int) -> dict[str, Any
 
 
 CREATING = _options(_TURNED_AWAY, 300)
-"""After any other error the job may exist, and a second try would start a second one."""
+"""Retries only requests that were turned away. After other errors the job may already exist."""
 READING = _options((*_TURNED_AWAY, exceptions.ServerError, OSError), 300)
 POLLING = _options(_TRANSIENT, 3600)
-"""The job goes on whether or not it can be watched, and the credentials have worked before."""
+"""Retries for an hour, even on errors of credentials: they worked before, and the job goes on."""
 
 
 @contextmanager
 def client_of(kind: type, vertex: Vertex) -> Iterator[Any]:
+    """Yields a REST client of this class. An `http://` endpoint is called without credentials."""
     endpoint = vertex.endpoint or f"{vertex.region}-aiplatform.googleapis.com"
     given = credentials.AnonymousCredentials() if endpoint.startswith("http://") else None
     try:
@@ -39,7 +40,7 @@ def client_of(kind: type, vertex: Vertex) -> Iterator[Any]:
     except _TURNED_AWAY as error:
         raise HeadraceError(f"Vertex is not available at {endpoint}: {error}") from None
     except (GoogleAuthError, exceptions.ClientError) as error:
-        raise ConfigError(f"Vertex refused: {error}") from None
+        raise ConfigError(f"Vertex refused the request: {error}") from None
     except (exceptions.GoogleAPIError, OSError) as error:
         raise HeadraceError(f"Vertex cannot be reached at {endpoint}: {error}") from None
 
@@ -49,7 +50,7 @@ def parent(vertex: Vertex) -> str:
 
 
 def states(get: Callable[..., Any], name: str) -> Iterator[Any]:
-    """The job again and again, ever more slowly, until it has ended."""
+    """Polls a job, at growing intervals, and yields it each time until it has ended."""
     pause = 1.0
     while not (job := get(name=name, **POLLING)).state.name.endswith(_ENDS):
         yield job

@@ -14,7 +14,7 @@ from trainer_module.train_settings import ACCELERATOR_VARIABLE
 
 
 def run_custom_job(vertex: Vertex, name: str, pools: Sequence[dict[str, Any]]) -> None:
-    """Returns when the job has succeeded. An interruption cancels it."""
+    """Starts a custom job, and waits until it has succeeded. An interruption cancels the job."""
     from google.cloud import aiplatform_v1
 
     from pipeline.vertex.clients import CREATING, READING, client_of, parent, states
@@ -76,7 +76,7 @@ def worker_pools(
 
 
 def json_argument(value: Any) -> str:
-    """Escapes `$`, because a container's `$(NAME)` would be replaced by that variable."""
+    """Returns JSON for a container's argument. It escapes `$`, since Vertex expands `$(NAME)`."""
     return json.dumps(value).replace("$", "\\u0024")
 
 

@@ -10,6 +10,7 @@ from pipeline.workspace.config.deployment import Vertex, vertex_name
 
 
 def register(vertex: Vertex, name: str, version: Version) -> None:
+    """Uploads the version as the model's new default, unless the registry already has it."""
     assert vertex.registry
     model_id, alias = f"headrace-{vertex_name(name)}"[:63], f"version-{version.number}"
     model = f"{parent(vertex)}/models/{model_id}"

@@ -18,7 +18,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def with_secrets(vertex: Vertex, command: Sequence[str]) -> list[str]:
-    """The command for a container, which names the secrets and holds none of their values."""
+    """Wraps a container's command so that it first reads the secrets. It holds only their names."""
     if not vertex.secrets:
         return list(command)
     names = {variable: _full_name(name, vertex) for variable, name in vertex.secrets.items()}

@@ -1,4 +1,4 @@
-"""The connection to a Dask scheduler. Dask is an extra, so only a run on it imports this."""
+"""Connects to a Dask scheduler. Dask is an extra, so only a run that uses it imports this."""
 
 import json
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ try:
     import distributed
     from dask.utils import parse_timedelta
 except ImportError:
-    raise ConfigError('DaskRunner needs: pip install "headrace[dask]"') from None
+    raise ConfigError('DaskRunner needs an extra. Run: pip install "headrace[dask]"') from None
 
 _SECONDS_TO_CONNECT = "10"
 _SECONDS_WITHOUT_WORKERS = 300
@@ -25,6 +25,7 @@ _SECONDS_BETWEEN_LOOKS = 10
 
 @contextmanager
 def dask_client(settings: Beam) -> Iterator[distributed.Client]:
+    """Yields a client of the scheduler in `beam.options`, and explains Dask's errors."""
     options = {name: values[0] for name, values in settings.options.items()}
     address, file = options.get("dask_client_address"), options.get("dask_scheduler_file")
     name = f"the Dask scheduler {f'at {address}' if address else f'of {file}'}"
@@ -38,8 +39,8 @@ def dask_client(settings: Beam) -> Iterator[distributed.Client]:
         with client:
             yield client
     except distributed.KilledWorker as error:
-        advice = "They may need more memory."
-        raise HeadraceError(f"A task killed one worker after another. {advice}") from error
+        advice = "Give the workers more memory."
+        raise HeadraceError(f"Several Dask workers died on the same task. {advice}") from error
     except (CancelledError, distributed.comm.CommClosedError) as error:
         raise HeadraceError(f"The connection to {name} was lost.") from error
 
@@ -62,7 +63,7 @@ def _address_in(file: Path, seconds: float) -> str:
 
 
 def result_of(future: distributed.Future) -> Any:
-    """Dask itself would wait for ever on a cluster whose workers have all gone."""
+    """Waits for a task's result. Unlike Dask, it gives up on a cluster that has no workers left."""
     while True:
         try:
             future.exception(_SECONDS_BETWEEN_LOOKS)

@@ -1,4 +1,4 @@
-"""The Beam pipelines of the data stages, and of a user's components."""
+"""Creates the Beam pipelines of the data stages and of a user's components, and reads shards."""
 
 import os
 from collections.abc import Sequence
@@ -25,6 +25,7 @@ worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
 
 
 def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pipeline:
+    """Returns a pipeline that runs on this machine, in `workers` processes or threads."""
     options = PipelineOptions(
         flags=[],
         direct_num_workers=max(workers, 1),
@@ -32,12 +33,15 @@ def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pip
         save_main_session=False,
         pipeline_type_check=False,
     )
-    # Named, because Beam's default runner first tries to download Prism.
+    # The runner is named, because Beam's default runner first tries to download Prism.
     return beam.Pipeline(FnApiRunner(), options)
 
 
 def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
-    """`pieces` is the amount of work, in row groups or what takes as long."""
+    """Returns a pipeline on the configured runner, or else on the local one that suits the work.
+
+    `pieces` is the amount of work, in row groups or in units that take about as long.
+    """
     if pieces <= 1 and not settings.runner:
         return beam.Pipeline(InlineRunner(), _plain_options())
     if settings.workers and not settings.runner:
@@ -54,7 +58,7 @@ def data_pipeline(settings: Beam, pieces: int) -> beam.Pipeline:
 
 
 def user_pipeline(settings: Beam) -> beam.Pipeline:
-    """A pipeline on one of Beam's own runners, with Beam's type inference, for a user's component.
+    """Returns a pipeline for a user's component, on a stock runner and with type inference.
 
     Without a cluster it runs in this process, which alone can import the user's file. It does so
     with Dask too, because Beam's runner for Dask lacks much of Beam.
@@ -69,7 +73,10 @@ def _plain_options() -> PipelineOptions:
 
 
 def pipeline_options(settings: Beam, checks_types: bool = False) -> PipelineOptions:
-    """A switch takes no value, and each has its own spelling for "off", so that goes by name."""
+    """Converts `beam.options` to Beam's options.
+
+    A switch that is `false` is passed as a keyword, because each has its own flag for "off".
+    """
     given = [(name, value) for name, values in settings.options.items() for value in values]
     off = {name: False for name, value in given if value.lower() == "false"}
     flags = [f"--{n}" if v.lower() == "true" else f"--{n}={v}" for n, v in given if n not in off]
@@ -77,7 +84,7 @@ def pipeline_options(settings: Beam, checks_types: bool = False) -> PipelineOpti
 
 
 def for_libraries(path: Path, settings: Beam) -> str:
-    """Where tf.Transform's and TFMA's writers put their files, on whichever machine they run."""
+    """Returns the path in the form that tf.Transform's and TFMA's writers need on this runner."""
     return portable(path) if settings.runner else literal_path(path)
 
 
@@ -88,7 +95,7 @@ def read_shards(
     shards: Sequence[Shard],
     columns: list[str] | None = None,
 ) -> beam.PCollection:
-    """One Arrow batch for each row group, or for several small ones."""
+    """Reads the shards as Arrow batches: one for each row group, or for several small ones."""
     work = list(bundles(row_groups(examples, list(shards))))
     return pipeline | beam.Create(work) | beam.Map(load_bundle, columns)
 
@@ -104,4 +111,5 @@ def load_group(group: RowGroup, columns: list[str] | None) -> pa.RecordBatch:
 
 
 def pieces_in(examples: Path, shards: Sequence[Shard]) -> int:
+    """Counts the batches that `read_shards` gives for these shards."""
     return sum(1 for _ in bundles(row_groups(examples, list(shards))))

@@ -1,4 +1,4 @@
-"""Takes a user's code along to workers that cannot see its files."""
+"""Sends a user's code to Beam workers that cannot see its files."""
 
 import tempfile
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _Sources = tuple[tuple[str, bytes], ...]
 
 @dataclass(frozen=True)
 class ShippedTask:
+    """A task's settings with the text of the user's modules, in a form that can be pickled."""
+
     given: dict[str, Any]
     references: tuple[str, ...]
     sources: _Sources
@@ -28,7 +30,7 @@ class ShippedTask:
 
     @property
     def settings(self) -> TaskSettings:
-        """They name the user's own files where this machine has them, and else copies."""
+        """The task's settings. They point at temporary copies if this machine lacks the files."""
         if all(Path(f).is_file() and Path(f).read_bytes() == code for f, code in self.sources):
             return parse_settings(self.given)
         folder = _unpacked(self.sources).name

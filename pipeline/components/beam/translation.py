@@ -38,12 +38,14 @@ _RUNNER_PARAMETERS = (
 )
 
 Packed = bytes
-"""What tasks pass on is pickled, so that a task which runs again finds its input unchanged."""
+"""A pickled list of elements. Pickling keeps a task's input unchanged, in case it runs again."""
 Result = Any
 """What a task returned, or Dask's future of that."""
 
 
 class DaskRunner(PipelineRunner):
+    """Runs a pipeline's tasks on a Dask cluster."""
+
     def __init__(self, settings: Beam) -> None:
         self._settings = settings
 
@@ -59,7 +61,7 @@ class DaskRunner(PipelineRunner):
 
 
 class InlineRunner(PipelineRunner):
-    """For one batch of rows, on which Beam's own planning takes longer than the work."""
+    """Runs the tasks in turn in this process. For one batch, that beats Beam's own planning."""
 
     def run_pipeline(self, pipeline: beam.Pipeline, options: Any) -> PipelineResult:
         if not _is_translatable(pipeline.transforms_stack[0]):
@@ -69,7 +71,7 @@ class InlineRunner(PipelineRunner):
 
 
 def _is_translatable(node: AppliedPTransform) -> bool:
-    """Whether `_Graph` gives what Beam would, for this transform and all of its parts."""
+    """Returns whether `_Graph` gives Beam's results for this transform and all of its parts."""
     kind = node.transform
     collections = (made for made in node.outputs.values() if isinstance(made, beam.PCollection))
     if not all(collection.windowing.is_default() for collection in collections):
@@ -95,19 +97,24 @@ def _takes_plain_values(function: beam.DoFn) -> bool:
 class _Step(NamedTuple):
     """One output of a `ParDo`."""
 
-    recipe: Result
+    pickled: Result
     tag: str | None
     side_inputs: list[list[Result]]
 
 
 class _Partition(NamedTuple):
-    """Its steps run in the task that uses their results, so rows stay on one worker."""
+    """A share of a collection: its starting elements, and the steps still to apply to them.
+
+    The steps run in the task that uses their results, so rows stay on one worker.
+    """
 
     start: Result
     steps: tuple[_Step, ...] = ()
 
 
 class _Graph:
+    """Walks a pipeline's transforms, and hands the tasks for each to `submit`."""
+
     def __init__(self, submit: Callable[..., Result]) -> None:
         self._submit = submit
         self._partitions: dict[beam.PCollection, list[_Partition]] = {}
@@ -145,21 +152,23 @@ class _Graph:
     def _add_par_do(self, node: AppliedPTransform) -> None:
         kind, partitions = node.transform, self._inputs_of(node)
         views = [(type(side), side._view_options()) for side in node.side_inputs]  # noqa: SLF001
-        recipe = self._submit(bytes, pickler.dumps((kind.fn, kind.args, kind.kwargs, views)))
+        pickled = self._submit(bytes, pickler.dumps((kind.fn, kind.args, kind.kwargs, views)))
         side_inputs = [self._computed(side.pvalue) for side in node.side_inputs]
         for tag, output in node.outputs.items():
-            step = _Step(recipe, tag, side_inputs)
+            step = _Step(pickled, tag, side_inputs)
             self._partitions[output] = [_Partition(p.start, (*p.steps, step)) for p in partitions]
             if len(partitions) == 1:  # Such steps write files, and each reader must see the same.
                 self._compute(output)
 
     def _combined(self, node: AppliedPTransform, combiner: beam.CombineFn) -> list[_Partition]:
-        recipe = self._submit(bytes, pickler.dumps(combiner))
-        totals = [self._submit(_combine, recipe, *_plain(p)) for p in self._inputs_of(node)]
+        pickled = self._submit(bytes, pickler.dumps(combiner))
+        totals = [self._submit(_combine, pickled, *_plain(p)) for p in self._inputs_of(node)]
         while len(totals) > _MERGED_AT_ONCE:
             starts = range(0, len(totals), _MERGED_AT_ONCE)
-            totals = [self._submit(_merge, recipe, totals[i : i + _MERGED_AT_ONCE]) for i in starts]
-        return [_Partition(self._submit(_merge, recipe, totals, True))]
+            totals = [
+                self._submit(_merge, pickled, totals[i : i + _MERGED_AT_ONCE]) for i in starts
+            ]
+        return [_Partition(self._submit(_merge, pickled, totals, True))]
 
     def _inputs_of(self, node: AppliedPTransform) -> list[_Partition]:
         inputs = [given for given in node.inputs if isinstance(given, beam.PCollection)]
@@ -192,8 +201,8 @@ class _Collector(Receiver):
 
 def _elements(start: Packed, steps: Sequence[Sequence[Any]]) -> list[Any]:
     values = pickle.loads(start)
-    for recipe, tag, side_inputs in steps:
-        function, args, kwargs, views = pickler.loads(recipe)
+    for pickled, tag, side_inputs in steps:
+        function, args, kwargs, views = pickler.loads(pickled)
         sides = [
             SideInputMap(*view, list(_windowed(parts)))
             for view, parts in zip(views, side_inputs, strict=True)
@@ -227,8 +236,8 @@ def _run_to_the_end(start: Packed, steps: Sequence[Sequence[Any]]) -> None:
     _elements(start, steps)
 
 
-def _combine(recipe: bytes, start: Packed, steps: Sequence[Sequence[Any]]) -> Packed:
-    combiner, totals = pickler.loads(recipe), dict[bytes, tuple[Any, Any]]()
+def _combine(pickled: bytes, start: Packed, steps: Sequence[Sequence[Any]]) -> Packed:
+    combiner, totals = pickler.loads(pickled), dict[bytes, tuple[Any, Any]]()
     encode = beam.coders.FastPrimitivesCoder().encode  # A key need not be hashable.
     combiner.setup()
     for key, value in _elements(start, steps):
@@ -240,8 +249,8 @@ def _combine(recipe: bytes, start: Packed, steps: Sequence[Sequence[Any]]) -> Pa
     return pickle.dumps(compacted)
 
 
-def _merge(recipe: bytes, parts: Sequence[Packed], is_last: bool = False) -> Packed:
-    combiner, keys, totals = pickler.loads(recipe), {}, defaultdict(list)
+def _merge(pickled: bytes, parts: Sequence[Packed], is_last: bool = False) -> Packed:
+    combiner, keys, totals = pickler.loads(pickled), {}, defaultdict(list)
     combiner.setup()
     for part in parts:
         for name, (keys[name], total) in pickle.loads(part).items():

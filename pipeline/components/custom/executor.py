@@ -1,4 +1,4 @@
-"""Runs a user's component: on local files, with a line in the run and its outputs in the root."""
+"""The executor that wraps a user's component."""
 
 import tempfile
 import time
@@ -30,12 +30,14 @@ from trainer_module.export.model_files import SERVING_FORMAT
 
 
 class UserExecutor(BaseExecutor):
+    """Gives the component local inputs, keeps its outputs in the root, and prints its line."""
+
     def Do(self, inputs: Artifacts, outputs: Artifacts, properties: dict[str, Any]) -> None:  # noqa: N802
         execution = Execution.of(properties, inputs, self._context.pipeline_run_id)
         name = properties[f"{COMPONENT_PREFIX}stage"]
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             work = partial(self._work, execution, name, dict(inputs), outputs, scratch)
-            execution.carry_out(name, work, outputs)
+            execution.run_and_record(name, work, outputs)
 
     def _work(
         self, execution: Execution, name: str, inputs: Artifacts, outputs: Artifacts, scratch: str
@@ -57,7 +59,7 @@ class UserExecutor(BaseExecutor):
             (paths[key].touch if isinstance(artifact, ValueArtifact) else paths[key].mkdir)()
         try:
             self._call_executor(execution, name, inputs, outputs)
-        finally:  # By this record `gc` knows the folder for Headrace's, also after a failure.
+        finally:  # `gc` deletes only folders with a record, so a failure writes one too.
             record = StageRecord(
                 run=execution.run,
                 ingredients=ingredients,
@@ -107,7 +109,7 @@ def _each(artifacts: Artifacts) -> Iterator[tuple[str, Artifact]]:
 
 
 def _as_stock_model(live: Artifact, folder: Path) -> list[Artifact]:
-    """The live version's judged model, where stock components look for it, if there is one."""
+    """Links the live version's judged model, if any, where stock components look for a model."""
     if not (version := fetched(live, LIVE_MODEL)):
         return []
     folder.mkdir()
@@ -117,7 +119,7 @@ def _as_stock_model(live: Artifact, folder: Path) -> list[Artifact]:
 
 
 def _adopt(result: ExecutorOutput, outputs: Artifacts) -> None:
-    """An executor may return its outputs, in place of changing those that it was given."""
+    """Copies the artifacts that an executor returned into those that it was given."""
     if result.execution_result.code:
         raise RuntimeError(result.execution_result.result_message)
     for key, returned in result.output_artifacts.items():

@@ -56,7 +56,11 @@ def user_components(
     config: Config,
     options: RunOptions,
 ) -> list[BaseNode]:
-    """`config` is the one that the executors get, in which `function` may have another path."""
+    """Calls the user's function, and returns its components and the example copies they need.
+
+    `function` is the `file.py:name` on this machine. `config` is the executors' config, in which
+    the same file may have another path.
+    """
     copies = [
         component(stage, config, options, examples=channels["examples"])
         for stage in (TfExamples, ListExamples)
@@ -101,11 +105,11 @@ def _returned_by(function: str, channels: Channels) -> list[BaseNode]:
 
 
 def _name_apart(nodes: list[BaseNode], taken: set[str]) -> None:
-    """A stock StatisticsGen, for one, has the id of Headrace's own."""
+    """Numbers the ids that are taken. A stock StatisticsGen has the same id as Headrace's."""
     for node in nodes:
         if not _ID.fullmatch(node.id):
             problem = f'the id "{node.id}" is not a name of ASCII letters, digits, _, - and .'
-            raise SettingError(_KEY, f"{problem} Give it one with with_id.")
+            raise SettingError(_KEY, f"{problem} Rename it with `with_id`.")
         numbered = (f"{node.id}_{number}" for number in itertools.count(2))
         node.with_id(next(i for i in itertools.chain([node.id], numbered) if i not in taken))
         taken.add(node.id)
@@ -114,7 +118,7 @@ def _name_apart(nodes: list[BaseNode], taken: set[str]) -> None:
 def _wrap_executor(node: BaseComponent, config: Config, options: RunOptions) -> None:
     if not isinstance(node.executor_spec, ExecutorClassSpec):
         raise SettingError(_KEY, f"{node.id} runs in a container. Only Python components can run.")
-    # A component that the user's module made when it was imported comes back a second time.
+    # A component that the user's module creates on import may have been wrapped before.
     key = f"{COMPONENT_PREFIX}executor"
     executor = node.exec_properties.get(key) or node.executor_spec.class_path
     if "<locals>" in executor:
@@ -133,14 +137,14 @@ def _upstream_of(node: BaseNode, by_id: Mapping[str, BaseNode]) -> set[str]:
         }
         for name in (ids | {earlier.id for earlier in consumer.upstream_nodes}) - found:
             if name not in by_id:
-                raise SettingError(_KEY, f"{consumer.id} needs {name}, so return that one too.")
+                raise SettingError(_KEY, f"{consumer.id} needs {name}. Return {name} too.")
             found.add(name)
             waiting.append(by_id[name])
     return found
 
 
 def _place(node: BaseNode, pusher: BaseComponent, is_after_push: bool) -> None:
-    """Whatever can run before the push does, so that its failure stops the push."""
+    """Orders a component before the Pusher if it can be, so that its failure stops the push."""
     for name, channel in node.outputs.items():
         if channel.type_name not in blessings.BLESSING_TYPES:
             continue

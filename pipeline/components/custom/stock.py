@@ -1,4 +1,4 @@
-"""What TFX's stock components need in order to take Headrace's examples and models."""
+"""Adapts TFX's stock components to Headrace's examples and models."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from tfx.dsl.components.base.base_component import BaseComponent
 from tfx.proto.bulk_inferrer_pb2 import ModelSpec
 from tfx.types import Artifact, Channel
 
-# By name, because importing them takes seconds that only their users should pay.
+# The components are recognised by their packages' names, because importing them takes seconds.
 _BULK_INFERRER = "tfx.components.bulk_inferrer"
 _EVALUATOR = "tfx.components.evaluator"
 _READERS_OF_RECORDS = (
@@ -23,7 +23,7 @@ _READERS_OF_RECORDS = (
 
 
 def adapt(component: BaseComponent, channels: Mapping[str, Channel], label: str | None) -> None:
-    """Fills in only what the user left open."""
+    """Gives a stock component examples that it can read, and defaults for settings left unset."""
     inputs, properties = component.spec.inputs, component.exec_properties
     is_given_parquet = inputs.get("examples") is channels["examples"]
     if is_given_parquet and _is_from(type(component), *_READERS_OF_RECORDS):
@@ -48,7 +48,7 @@ def adapt(component: BaseComponent, channels: Mapping[str, Channel], label: str 
 
 
 def bless_if_unjudged(executor: type, outputs: Mapping[str, Sequence[Artifact]]) -> None:
-    """Without thresholds the stock Evaluator only measures, and leaves its blessing blank."""
+    """Fills in the blessing that a stock Evaluator leaves blank when it has no thresholds."""
     for blessing in outputs.get("blessing", []) if _is_from(executor, _EVALUATOR) else []:
         if not blessing.has_custom_property("blessed"):
             blessing.set_int_custom_property("blessed", 1)

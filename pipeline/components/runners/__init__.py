@@ -1,1 +1,1 @@
-"""Where the pipeline runs."""
+"""Runs the pipeline on this machine, on Airflow or on Vertex AI."""

@@ -1,4 +1,4 @@
-"""Writes the pipeline as a DAG for Airflow 3, whose environment needs nothing of Headrace's."""
+"""Writes the pipeline as a DAG for Airflow 3. Airflow's environment does not need Headrace."""
 
 import sys
 from pathlib import Path
@@ -12,12 +12,13 @@ from pipeline.workspace.records.stages import RunOptions
 
 
 def airflow_dag(config: Config) -> str:
+    """Returns the DAG's Python source."""
     components = build_pipeline(config, RunOptions(orchestrator="airflow")).components
     settings = config.airflow
     upstream = {c.id: sorted(node.id for node in c.upstream_nodes) for c in components}
     values = {
         "name": config.name,
-        # -I, because Airflow's PYTHONPATH would bring its own packages along.
+        # With -I, Python ignores Airflow's PYTHONPATH and the packages on it.
         "command": list(settings.command or (sys.executable, "-I", "-m", "pipeline.cli.main")),
         "config": config.to_json(),
         "schedule": settings.schedule,
@@ -26,7 +27,7 @@ def airflow_dag(config: Config) -> str:
         "upstream": upstream,
     }
     if config.monitor:
-        # It judges the version that has served so far, so it comes first. An alert stops nothing.
+        # The monitor checks the version served so far, so it runs first. An alert stops no task.
         values["upstream"] = {**upstream, MONITOR_TASK: [], "LiveModel": [MONITOR_TASK]}
     template = Template(
         Path(__file__).with_name("airflow_dag.template").read_text(encoding="utf-8")

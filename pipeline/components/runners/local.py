@@ -18,6 +18,7 @@ _failures: dict[str, BaseException] = {}
 
 
 def run_on_beam(tfx_pipeline: Pipeline, root: Root, run: str) -> None:
+    """Runs the components in order, and raises the error of the first one that fails."""
     compiled = compile_for_run(tfx_pipeline, run)
     with local_pipeline() as pipeline:
         start = pipeline | beam.Create([compiled], reshuffle=False)

@@ -1,4 +1,4 @@
-"""Runs one node of the compiled pipeline, as any orchestrator's task does."""
+"""Compiles the TFX pipeline, and launches one of its nodes as an orchestrator's task does."""
 
 from contextlib import suppress
 
@@ -25,6 +25,7 @@ def compile_for_run(pipeline: Pipeline, run: str) -> pipeline_pb2.Pipeline:
 
 
 def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
+    """Runs one component, and records in ML Metadata if it was cached, cancelled or failed."""
     (node,) = (n.pipeline_node for n in compiled.nodes if n.pipeline_node.node_info.id == name)
     deployment = runner_utils.extract_local_deployment_config(compiled)
     run = compiled.runtime_spec.pipeline_run_id.field_value.string_value
@@ -41,7 +42,7 @@ def launch(compiled: pipeline_pb2.Pipeline, name: str, root: Root) -> None:
         Store(root).set_state(run, name, Execution.CANCELED)
         raise
     except Exception as error:
-        # Neither TFX's failure to record an error nor ours must hide that error.
+        # If recording the error fails, in TFX or here, the user must still see the first error.
         first = _own_cause(error) or error
         with suppress(Exception):
             Store(root).set_state(run, name, Execution.FAILED, **failure_properties(first))

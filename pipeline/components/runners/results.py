@@ -1,4 +1,4 @@
-"""The result of a run, as `--json` prints it."""
+"""`RunResult`, which the Python API returns and `headrace run --json` prints."""
 
 import html
 from pathlib import Path
@@ -12,11 +12,22 @@ from trainer_module.export.model_files import SERVING_FORMAT
 
 
 class RunResult(Record):
-    """How a run ended."""
+    """How a run ended.
+
+    Attributes:
+        run: The run's id.
+        verdict: "pushed", "rejected" or "unchanged". None if the run stops before the Pusher.
+        version: The number of the version that was pushed or stays live. None after a rejection.
+        model_dir: That version's folder. For a run that stops before the Pusher, the folder of the
+            trained model, if there is one.
+        metrics: The candidate's metrics, as the gate measured them.
+        reasons: Why the model was pushed or was not.
+        stages: The name, status and duration of each stage.
+        report: The path of the run's HTML report.
+    """
 
     run: str
     verdict: str | None
-    """pushed, rejected or unchanged. None for a run that stops before the gate."""
     version: int | None
     model_dir: Path | None
     metrics: dict[str, float | None]
@@ -52,7 +63,7 @@ class RunResult(Record):
         )
 
     def _repr_html_(self) -> str | None:
-        """A notebook shows the run's report, in a frame that keeps the two styles apart."""
+        """Shows the report in a notebook. The frame keeps its CSS apart from the notebook's."""
         if not self.report.exists():
             return None
         page = html.escape(self.report.read_text(encoding="utf-8"))

@@ -1,4 +1,4 @@
-"""One run on this machine, from a checked config to its result."""
+"""Runs a checked config on this machine: the whole pipeline, or one stage for Airflow."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -20,18 +20,18 @@ from trainer_module.tasks.registry import BUILT_IN
 
 
 def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
-    """The caller holds the root's lock."""
+    """Runs the stages through `options.last_stage`. The caller must hold the root's lock."""
     root = Root.of(config)
-    Store(root)  # A database that cannot be reached is told at once.
+    Store(root)  # Fails before the slow imports if the database cannot be reached.
     if config.beam.is_dask:
         from pipeline.workspace.dask_clusters import dask_client
 
-        with dask_client(config.beam):  # And so is a scheduler.
+        with dask_client(config.beam):  # The same goes for the Dask scheduler.
             pass
     with _imports_for(config):
         from trainer_module.training.devices import connect
 
-        connect(config.train)  # Before anything else uses TensorFlow, or takes long.
+        connect(config.train)  # This must come before any other use of TensorFlow.
 
         from pipeline.components.dag import build_pipeline
         from pipeline.components.runners.local import run_on_beam
@@ -50,7 +50,7 @@ def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
 
 
 def run_one_stage(config: Config, run: str, name: str) -> str:
-    """As one task of Airflow. Returns the stage's verdict. The caller holds the root's lock."""
+    """Runs one stage as an Airflow task, and returns its verdict. The caller must hold the lock."""
     root = Root.of(config)
     fetch_log(root.logs / f"{run}.log")  # The run's earlier tasks may have had other workers.
     earlier = Store(root).stages(run)  # No connection is kept: a server may end an idle one.
@@ -76,18 +76,18 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
 
 
 def _imports_for(config: Config) -> AbstractContextManager[None]:
-    """A user's code, or another Beam runner, may need any part of the libraries."""
+    """Skips no import for a user's code or another Beam runner, which may need any library."""
     has_user_code = config.components or config.beam.options or config.task.type not in BUILT_IN
     return nullcontext() if has_user_code else light_imports()
 
 
 @contextmanager
 def _ending(root: Root, registry: Registry, run: str, reports: bool) -> Iterator[None]:
-    """However the block ends, the run's records reach the store. A failure gets a report too."""
+    """Writes the report and stores the run's records when the block ends, even by an error."""
     try:
         yield
     except BaseException as error:
-        with suppress(Exception):  # The first error is the one to tell.
+        with suppress(Exception):  # A second error must not hide the first.
             if isinstance(error, Exception) and not isinstance(error, StorageError):
                 try_writing_report(root, registry, Run(run, Store(root).stages(run)))
             root.store_records(run, patience=0)

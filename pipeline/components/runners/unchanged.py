@@ -1,7 +1,7 @@
-"""A run in which nothing has changed, recorded without loading TensorFlow and TFX.
+"""Records a run in which nothing has changed, without importing TensorFlow and TFX.
 
-Importing them takes several times as long as finding that every stage is cached. Whatever this
-module cannot be sure of goes the long way.
+Importing them takes several times as long as finding that every stage is cached. In any doubt the
+shortcut is not taken, and the pipeline runs as usual.
 """
 
 import os
@@ -26,6 +26,8 @@ from trainer_module.tasks.registry import loaded_settings
 
 
 class Shortcut:
+    """Repeats the run that made the live model, if its config, data, code and packages hold."""
+
     def __init__(self, checked: Checked, options: RunOptions) -> None:
         self._checked, self._config = checked, (config := checked.config)
         self._root, self._registry = Root.of(config), Registry.of(config)
@@ -33,13 +35,13 @@ class Shortcut:
         is_simple = checked.source.has_plain_columns and options == RunOptions()
         has_more_inputs = config.data.query or config.components or config.train.init_from
         is_remote = url_of(config.root) or os.environ.get("TF_CONFIG")
-        self._recipe = (
-            self._recipe_now() if is_simple and not (has_more_inputs or is_remote) else ""
+        self._cache_key = (
+            self._digest_of_everything() if is_simple and not (has_more_inputs or is_remote) else ""
         )
 
     def take(self, run: str) -> RunResult | None:
-        """The caller holds the root's lock."""
-        if not (self._recipe and (live := self._registry.live()) and self._root.has_metadata):
+        """Records the run, or returns None if the pipeline must run. The caller holds the lock."""
+        if not (self._cache_key and (live := self._registry.live()) and self._root.has_metadata):
             return None
         store = Store(self._root)
         earlier = store.run_marked(self._mark(live))
@@ -65,8 +67,8 @@ class Shortcut:
         return RunResult.of(again, self._root.report(run))
 
     def leave_mark(self, result: RunResult) -> None:
-        """On a run whose model is live, by which the next one finds it."""
-        if self._recipe and result.model_dir and result.verdict in ("pushed", "unchanged"):
+        """Marks a finished run in ML Metadata if its model is live, so that `take` can find it."""
+        if self._cache_key and result.model_dir and result.verdict in ("pushed", "unchanged"):
             store, live = Store(self._root), Version(result.model_dir)
             stages = store.stages(result.run)
             record = stages.get("Refitter", stages["Trainer"]).record
@@ -74,9 +76,9 @@ class Shortcut:
                 store.mark(result.run, self._mark(live))
 
     def _mark(self, live: Version) -> str:
-        return value_digest([self._recipe, live.identity])
+        return value_digest([self._cache_key, live.identity])
 
-    def _recipe_now(self) -> str:
+    def _digest_of_everything(self) -> str:
         config, schema = self._config, self._config.validation.schema_file
         files = [*loaded_settings(config.task).files(), *([resolved(schema)] if schema else [])]
         return value_digest(

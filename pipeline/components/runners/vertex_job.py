@@ -1,4 +1,4 @@
-"""Submits the pipeline to Vertex, and follows it."""
+"""Submits the pipeline to Vertex AI, and prints each stage's line until the job ends."""
 
 import json
 
@@ -27,7 +27,7 @@ def run_on_vertex(config: Config, **options: bool) -> RunResult:
             pipeline_job_id=f"run-{vertex_name(config.name)}-{run_id}",
             **CREATING,
         )
-        watcher().told(f"Submitted {job.name}. It goes on if this command is interrupted.")
+        watcher().told(f"Submitted {job.name}. The job goes on if this command is interrupted.")
         for job in states(client.get_pipeline_job, job.name):  # noqa: B007, B020
             run = next(journalled_runs(root, run_id), run)
             for stage in run.stages.values():

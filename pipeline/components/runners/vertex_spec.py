@@ -1,4 +1,4 @@
-"""The pipeline as TFX's Kubeflow v2 runner compiles it."""
+"""Compiles the pipeline for Vertex AI, with TFX's Kubeflow v2 runner."""
 
 import importlib.util
 from pathlib import Path
@@ -15,9 +15,9 @@ _IMAGE_WITHOUT_A_REGISTRY = "headrace:latest"
 
 
 def pipeline_job(config: Config, **options: Any) -> dict[str, Any]:
-    """`options` are those of `RunOptions`."""
+    """Returns a Vertex `PipelineJob` as JSON values. `options` are the fields of `RunOptions`."""
     if not importlib.util.find_spec("kfp"):
-        raise ConfigError('Vertex needs: pip install "headrace[vertex]"')
+        raise ConfigError('Vertex needs an extra. Run: pip install "headrace[vertex]"')
     from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineDeploymentConfig
     from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner as kubeflow
 
@@ -42,6 +42,7 @@ def pipeline_job(config: Config, **options: Any) -> dict[str, Any]:
 
 
 def _in_the_image(config: Config) -> Config:
+    """Returns the config for the containers: the image's paths, and Dataflow's options."""
     vertex, changes = config.vertex, dict[str, Any]()
     if vertex:
         changes["task"] = config.task.with_code_in(vertex.code_folder)
