@@ -1,4 +1,4 @@
-"""Loads an export by itself, as TF Serving does, and holds it to the evaluated predictions."""
+"""The last check before a push: a fresh process must predict what the Evaluator saw."""
 
 import io
 from collections.abc import Sequence
@@ -6,52 +6,44 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 from PIL import Image
-from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 from headrace_common.errors import HeadraceError
-from headrace_common.literal_paths import literal_path
-from pipeline.registry.fresh_process import LoadError, outputs_elsewhere
+from pipeline.registry.fresh_process import run_elsewhere
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ARROW_TYPES, Column
-from trainer_module.data.graph_ops import require_harmless
-from trainer_module.data.tensors import canonical
-from trainer_module.data.tf_examples import to_tf_examples
-from trainer_module.export.model_files import DESCRIPTION, WARM_UP, ModelDescription
-from trainer_module.export.served import cause_of
+from trainer_module.export.runtime import ModelError
+from trainer_module.export.served import read_description
 from trainer_module.metrics.base import Outputs
 
 _MOST_ROWS = 8
 
 
 class BrokenExportError(HeadraceError):
+    """The exported model does not work outside the process that trained it."""
+
     def __init__(self, problem: str) -> None:
-        super().__init__(f"The model was not pushed: loaded by itself, {problem}.")
+        super().__init__(f"The model was not pushed. When a fresh process loads it, {problem}.")
 
 
 def verify_export(folder: Path, rows: pa.RecordBatch, expected: Sequence[Outputs]) -> None:
-    """A sound model gets requests for TF Serving to warm up with, from a row that is made up."""
-    require_harmless(folder)
-    features = ModelDescription.read(folder / DESCRIPTION).dataset.features()
-    warm_up = _requests(_made_up(rows, features), features)
-    calls = [
-        (call, outputs)
-        for index, outputs in enumerate(expected[:_MOST_ROWS])
-        for call in _requests(rows[index : index + 1], features).items()
-    ]
+    """Checks that the model gives the `expected` outputs for `rows`, and stores a warm-up row."""
+    description, runtime = read_description(folder)
+    features, expected = description.dataset.features(), expected[:_MOST_ROWS]
+    made_up = _made_up(rows, features)
+    tried = [*(rows[index : index + 1] for index in range(len(expected))), made_up]
     try:
-        asked = [*(call for call, _ in calls), *warm_up.items()]
-        found = outputs_elsewhere(literal_path(folder.absolute()), asked)
-    except LoadError as error:
-        raise BrokenExportError(f"it fails: {cause_of(str(error))}") from error
-    for ((signature, _), outputs), own in zip(calls, found, strict=False):
-        _require_equal(signature, own, outputs)
-    _write_warm_up(folder, warm_up)
+        found = runtime.run_in_isolation(folder, features, tried, run_elsewhere)
+    except ModelError as error:
+        raise BrokenExportError(f"it fails: {error}") from error
+    for by_entry_point, outputs in zip(found, expected, strict=False):
+        for entry_point, own in by_entry_point.items():
+            _require_equal(entry_point, own, outputs)
+    runtime.store_warm_up(folder, features, made_up)
 
 
 def _made_up(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch:
-    """A row of the same shapes that has nothing else of the real ones."""
+    """Returns a row with the shapes of the real ones, but none of their values."""
     cells = {}
     for column in features:
         if column.type == "array":
@@ -65,28 +57,7 @@ def _made_up(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch
     return pa.record_batch(cells)
 
 
-def _write_warm_up(folder: Path, requests: dict[str, dict[str, np.ndarray]]) -> None:
-    with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
-        for name, inputs in requests.items():
-            request = predict_pb2.PredictRequest(model_spec={"signature_name": name})
-            for key, value in inputs.items():
-                request.inputs[key].CopyFrom(tf.make_tensor_proto(value))
-            entry = prediction_log_pb2.PredictionLog(predict_log={"request": request})
-            writer.write(entry.SerializeToString(deterministic=True))
-
-
-def _requests(row: pa.RecordBatch, features: Sequence[Column]) -> dict[str, dict[str, np.ndarray]]:
-    """For each signature."""
-    columns = {}
-    for column in features:
-        cells = canonical(row[column.name], column).to_numpy(zero_copy_only=False)
-        columns[column.name] = arrays.decode(cells[0])[None] if column.type == "array" else cells
-    example = tf.train.Example.FromString(to_tf_examples(row, features)[0])
-    serialized = np.array([example.SerializeToString(deterministic=True)], object)
-    return {"serving_default": columns, "examples": {"examples": serialized}}
-
-
-def _require_equal(signature: str, found: Outputs, expected: Outputs) -> None:
+def _require_equal(entry_point: str, found: Outputs, expected: Outputs) -> None:
     for name, wanted in expected.items():
         ours = np.array(found[name].tolist())[0]
         if ours.shape != wanted.shape:
@@ -98,5 +69,5 @@ def _require_equal(signature: str, found: Outputs, expected: Outputs) -> None:
         # Another batch size rounds differently, which can swap two boxes or tip a pixel.
         if is_equal.mean() < 0.95:
             raise BrokenExportError(
-                f'its signature {signature} gives another "{name}" than was evaluated'
+                f'its {entry_point} gives another "{name}" than the Evaluator got'
             )

@@ -1,29 +1,23 @@
-"""The process in which a version is tried before it appears. It has TensorFlow and nothing else.
+"""A separate process, in which a model is tried before it is pushed.
 
-A model may work only beside the code that made it, as one that calls Python does. One such process
-serves all pushes of its parent, because importing TensorFlow takes seconds.
+A model may work only in the process that made it, as one that calls back into Python does. One
+process serves all pushes of its parent, because importing TensorFlow takes seconds.
 """
 
 import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-Call = tuple[str, dict[str, Any]]
-"""A signature's name, and its inputs."""
-
 _loaders: dict[int, subprocess.Popen[bytes]] = {}
-"""By the process that started it, so that a forked one has its own."""
-
-
-class LoadError(Exception):
-    """The model does not load, or does not run."""
+"""Keyed by the id of the parent, so that a forked parent starts its own."""
 
 
 def start_loader() -> subprocess.Popen[bytes]:
-    """It ends when its input closes, which is with this process at the latest."""
+    """Starts the process unless it is running. It ends when its parent does."""
     if (loader := _loaders.get(os.getpid())) is None or loader.poll() is not None:
         _loaders[os.getpid()] = loader = subprocess.Popen(
             [sys.executable, "-P", __file__],
@@ -35,46 +29,42 @@ def start_loader() -> subprocess.Popen[bytes]:
     return loader
 
 
-def outputs_elsewhere(model: str, calls: Sequence[Call]) -> list[dict[str, Any]]:
-    """Loads the model there as TF Serving does, and makes the calls."""
+def run_elsewhere(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a module-level function in the other process, and returns its result.
+
+    Raises `ChildProcessError` if the function raises an exception, or the process dies.
+    """
     loader = start_loader()
     assert loader.stdin and loader.stdout
     try:
-        pickle.dump((model, calls), loader.stdin)
+        pickle.dump((function, arguments), loader.stdin)
         loader.stdin.flush()
-        answer = pickle.load(loader.stdout)
+        result, failure = pickle.load(loader.stdout)
     except (EOFError, BrokenPipeError):
-        raise LoadError(f"its process ended with the code {loader.wait()}") from None
-    except BaseException:  # Its answer would be taken for that to the next question.
+        raise ChildProcessError(f"its process ended with the code {loader.wait()}") from None
+    except BaseException:  # The late answer would be mistaken for that of the next call.
         loader.kill()
         loader.wait()
         raise
-    if isinstance(answer, str):
-        raise LoadError(answer)
-    return answer
+    if failure:
+        raise ChildProcessError(failure)
+    return result
 
 
 def _answer_until_the_end() -> None:
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Libraries print too.
-    import tensorflow as tf
+    os.dup2(2, 1)  # What libraries print must not mix with the answers.
+    if (checkout := str(Path(__file__).parents[2])) not in sys.path:  # It may not be installed.
+        sys.path.insert(0, checkout)
+    import tensorflow  # noqa: F401  # Importing it now overlaps with the parent's training.
 
-    def outputs(model: str, calls: Sequence[Call]) -> list[dict[str, Any]]:
-        found = []
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], model)
-            for name, inputs in calls:
-                signature = graph.signature_def[name]
-                feed = {signature.inputs[key].name: value for key, value in inputs.items()}
-                found.append(session.run({k: v.name for k, v in signature.outputs.items()}, feed))
-        return found
-
-    questions = os.fdopen(0, "rb")
-    while questions.peek(1):
+    calls = os.fdopen(0, "rb")
+    while calls.peek(1):
         try:
-            answer: object = outputs(*pickle.load(questions))
+            function, arguments = pickle.load(calls)
+            answer: tuple[Any, str] = function(*arguments), ""
         except Exception as error:
-            answer = str(error).strip() or repr(error)
+            answer = None, str(error).strip() or repr(error)
         pickle.dump(answer, answers)
         answers.flush()
     os._exit(0)  # Unloading TensorFlow takes seconds.

@@ -1,4 +1,4 @@
-"""An exported model, called on Arrow rows. It needs none of the task's code."""
+"""`ServedModel`, through which the gate, `predict`, the server and the monitor call any model."""
 
 import functools
 import itertools
@@ -7,83 +7,130 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
-from headrace_common.literal_paths import literal_path
+from headrace_common.errors import ConfigError
 from trainer_module.data import arrays
-from trainer_module.data.graph_ops import require_harmless
-from trainer_module.data.tensors import signature_names, to_tensors
+from trainer_module.data.tensors import canonical
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
+from trainer_module.export.runtime import Runtime
+from trainer_module.export.saved_model_runtime import SavedModelRuntime, cause_of
 from trainer_module.metrics.base import Outputs
+
+__all__ = ["RUNTIMES", "ServedModel", "cause_of", "read_description"]
+
+RUNTIMES: dict[str, type[Runtime]] = {"headrace": SavedModelRuntime}
+"""The runtimes, by the name that a model's description gives as its `runtime`."""
+
+
+class _DescriptionWithRuntime(ModelDescription):
+    runtime: str = "headrace"
+
+
+def read_description(folder: Path) -> tuple[ModelDescription, type[Runtime]]:
+    """Returns a model's description and the class that can run it, without loading the model."""
+    description = _DescriptionWithRuntime.read(folder / DESCRIPTION)
+    if description.runtime not in RUNTIMES:
+        raise ConfigError(
+            f'The model in {folder} needs the runtime "{description.runtime}", which this '
+            "release of Headrace does not have. Use the release that wrote it, or a later one."
+        )
+    return description, RUNTIMES[description.runtime]
 
 
 class ServedModel:
+    """A stored model, loaded and ready to predict. It needs none of the task's code.
+
+    The model's description (`assets.extra/model.json`) names its runtime. One that names none is
+    Headrace's own SavedModel.
+
+    Args:
+        folder: The folder of a version, or of a model that the Trainer has exported.
+
+    Attributes:
+        description: The columns and classes that the model was trained on, and its batch size.
+        features: The columns that the model takes.
+        runtime: The `Runtime` that has loaded it.
+
+    Raises:
+        ConfigError: The runtime is unknown, or the model is not safe to load.
+        ModelError: The model does not load.
+        OSError: One of its files cannot be read.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self.description = ModelDescription.read(folder / DESCRIPTION)
+        self.description, runtime = read_description(folder)
         self.features = self.description.dataset.features()
-        self._keywords = signature_names(self.features)
-        require_harmless(folder)
-        self._loaded = tf.saved_model.load(literal_path(folder))
+        self.runtime = runtime(folder, self.features)
+        self._array_names = [column.name for column in self.features if column.type == "array"]
 
     @staticmethod
     def at(folder: Path) -> "ServedModel":
-        """Loading takes about a second, and several stages of a run want the same models."""
+        """Returns the model in `folder`, and reuses it if it is one of the last two asked for.
+
+        Loading takes about a second, and several stages of a run want the same models.
+        """
         status = (folder / DESCRIPTION).stat()
-        return _loaded(folder, status.st_ino, status.st_ctime_ns)
+        return _cached(folder, status.st_ino, status.st_ctime_ns)
 
     def predict(self, rows: pa.RecordBatch) -> Outputs:
-        size = self.description.batch_size
-        parts = [
-            outputs
-            for start in range(0, len(rows) or 1, size)
-            for outputs in self._by_shape(rows.slice(start, size))
-        ]
-        return {name: _joined([part[name] for part in parts]) for name in parts[0]} if parts else {}
+        """Predicts for any number of rows, in batches of the model's own size.
+
+        Args:
+            rows: A column for each of `features`, typed as the examples are, with null for a
+                missing value. Other columns are ignored.
+
+        Returns:
+            The outputs that `Runtime.run` describes. An output whose shape differs between rows
+            is an array of arrays.
+
+        Raises:
+            RefusedInputError: The model rejects the rows.
+            ModelError: The model failed for another reason.
+        """
+        size, parts = self.description.batch_size, list[Outputs]()
+        for start in range(0, len(rows) or 1, size):
+            batch = rows.slice(start, size)
+            columns = {
+                c.name: canonical(batch[c.name], c).to_numpy(zero_copy_only=False)
+                for c in self.features
+            }
+            parts += self._run_by_shape(columns)
+        return _joined(parts)
 
     def predict_canonical(self, columns: Mapping[str, np.ndarray]) -> Outputs:
-        """For columns that are in their canonical form already, and few enough for one call."""
-        if any(column.type == "array" for column in self.features):
+        """Does what `predict` does, but skips Arrow, which costs more than the model on one row.
+
+        Args:
+            columns: One array for each of `features`, in the form that `tensors.canonical` gives.
+        """
+        if self._array_names:
             return self.predict(pa.record_batch({n: pa.array(v) for n, v in columns.items()}))
-        return self.call(columns)
+        return self.runtime.run(columns)
 
-    def call(
-        self, columns: Mapping[str, np.ndarray | tf.Tensor], signature: str = "serving_default"
-    ) -> Outputs:
-        keywords = self._keywords if signature == "serving_default" else {"examples": "examples"}
-        named = {keywords[name]: tf.convert_to_tensor(values) for name, values in columns.items()}
-        return {name: t.numpy() for name, t in self._loaded.signatures[signature](**named).items()}
-
-    def _by_shape(self, rows: pa.RecordBatch) -> Iterator[Outputs]:
-        """One call for each run of rows whose arrays have the same shapes."""
-        plain = [column for column in self.features if column.type != "array"]
-        dense = {c.name: arrays.of_column(rows[c.name]) for c in self.features if c not in plain}
-        if not dense:
-            yield self.call(to_tensors(rows, plain))
+    def _run_by_shape(self, columns: Mapping[str, np.ndarray]) -> Iterator[Outputs]:
+        """Calls the model once for each stretch of rows whose arrays have the same shapes."""
+        if not self._array_names:
+            yield self.runtime.run(columns)
             return
-        runs = itertools.groupby(range(len(rows)), lambda i: [a[i].shape for a in dense.values()])
-        for _, run in runs:
-            own = list(run)
-            stacks = {name: np.stack([cells[i] for i in own]) for name, cells in dense.items()}
-            yield self.call(to_tensors(rows.slice(own[0], len(own)), plain) | stacks)
+        decoded = {name: list(map(arrays.decode, columns[name])) for name in self._array_names}
+        shapes = [[array.shape for array in row] for row in zip(*decoded.values(), strict=True)]
+        stop = 0
+        for _, alike in itertools.groupby(shapes):
+            start, stop = stop, stop + len(list(alike))
+            plain = {name: cells[start:stop] for name, cells in columns.items()}
+            stacked = {name: np.stack(cells[start:stop]) for name, cells in decoded.items()}
+            yield self.runtime.run(plain | stacked)
 
 
 @functools.lru_cache(maxsize=2)
-def _loaded(folder: Path, *_identity: int) -> ServedModel:
+def _cached(folder: Path, *_identity: int) -> ServedModel:
     return ServedModel(folder)
 
 
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    if len({part.shape[1:] for part in parts}) == 1:
-        return np.concatenate(parts)
-    return arrays.stacked([row for part in parts for row in part])
+def _joined(parts: list[Outputs]) -> Outputs:
+    def joined(pieces: list[np.ndarray]) -> np.ndarray:
+        if len({piece.shape[1:] for piece in pieces}) == 1:
+            return np.concatenate(pieces)
+        return arrays.stacked([row for piece in pieces for row in piece])
 
-
-def cause_of(message: str) -> str:
-    """TensorFlow's message, without its stack of graph nodes."""
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
-    told = [
-        line
-        for line in lines
-        if not line.startswith(("[[", "Graph execution", "Detected at", "<stack"))
-    ]
-    return " ".join(told or lines).removeprefix("assertion failed: ").strip("[]")[:500]
+    return {name: joined([part[name] for part in parts]) for name in parts[0]} if parts else {}

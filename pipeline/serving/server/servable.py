@@ -8,10 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog as WarmUpRecord
+from tensorflow.core.example.example_pb2 import Example
+from tensorflow.core.example.feature_pb2 import Feature
 
 from pipeline.data.kinds import source_type
 from pipeline.data.row_ids import row_ids
@@ -19,7 +18,7 @@ from pipeline.data.validation.broken_input import BrokenInput
 from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.registry.versions import GRAPH_FILE, SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.serving.server.log import PredictionLog
 from pipeline.serving.server.metrics import Metrics
 from pipeline.serving.server.protocol import as_bytes
@@ -35,13 +34,13 @@ from pipeline.serving.server.rows import (
 from pipeline.serving.server.screening import Screen
 from pipeline.workspace.records.prediction_log import Logged
 from pipeline.workspace.storage.leases import in_use
-from trainer_module.export.model_files import WARM_UP
-from trainer_module.export.served import ServedModel, cause_of
+from trainer_module.export.runtime import RefusedInputError
+from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 
 _VALUES_A_PIECE = 50_000
 
-Features = Mapping[str, tf.train.Feature]
+Features = Mapping[str, Feature]
 
 
 class Piece(NamedTuple):
@@ -85,12 +84,9 @@ class Servable:
         """The fields that are logged as they were given."""
         self._fields = list(dict.fromkeys([*self.inputs, *self._extra]))
         self._expected = {*version.layout.by_name, *self._fields, "examples"}
-        graph = SavedModel.FromString((version.folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
-        self.signatures = dict(graph.signature_def)
-        for record in tf.data.TFRecordDataset(str(version.folder / WARM_UP)):
-            request = WarmUpRecord.FromString(record.numpy()).predict_log.request
-            inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
-            self.sample = self._model.call(inputs, request.model_spec.signature_name)
+        self.signatures = self._model.runtime.signatures()
+        self.sample = self._model.runtime.warm_up()
+        """The outputs for one row, which show their names, types and shapes."""
         self.classes = (
             self._model.description.dataset.label.classes if "probabilities" in self.sample else []
         )
@@ -121,16 +117,10 @@ class Servable:
         """The pieces are for one signature. A bad one fails alone."""
         try:
             outputs = self._together(pieces)
-        except (BadRequestError, tf.errors.InvalidArgumentError) as error:
-            if len(pieces) > 1:
-                return self.answer(pieces[: len(pieces) // 2]) + self.answer(
-                    pieces[len(pieces) // 2 :]
-                )
-            return [
-                error
-                if isinstance(error, BadRequestError)
-                else BadRequestError(cause_of(error.message))
-            ]
+        except (BadRequestError, RefusedInputError) as error:
+            if half := len(pieces) // 2:
+                return self.answer(pieces[:half]) + self.answer(pieces[half:])
+            return [error if isinstance(error, BadRequestError) else BadRequestError(str(error))]
         ends = itertools.accumulate((piece.stop - piece.start for piece in pieces), initial=0)
         return [
             {n: values[a:b] for n, values in outputs.items()} for a, b in itertools.pairwise(ends)
@@ -143,10 +133,7 @@ class Servable:
             parsed = list(_features_of(examples, pieces[0].start))
             if self._screen:
                 self._screen_examples(self._screen, parsed, pieces[0].start)
-            try:
-                return self._model.call({"examples": np.array(examples, object)}, "examples")
-            except UnicodeDecodeError:  # Its refusal quotes the bytes, which are no text.
-                raise BadRequestError("Could not parse a tf.Example.") from None
+            return self._model.runtime.run_examples(examples)
         given: Columns = {name: [] for name in self._fields}
         unknown = []
         for request, start, stop in pieces:
@@ -222,12 +209,12 @@ class Servable:
 def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features]:
     for row, example in enumerate(examples, first_row):
         try:
-            yield tf.train.Example.FromString(example).features.feature
+            yield Example.FromString(example).features.feature
         except DecodeError:
             raise BadRequestError(f"Row {row}: Could not parse a tf.Example.") from None
 
 
-def _value_of(feature: tf.train.Feature) -> float:
+def _value_of(feature: Feature) -> float:
     """As `Screen` takes it."""
     if numbers := feature.float_list.value or feature.int64_list.value:
         return float(sum(numbers))

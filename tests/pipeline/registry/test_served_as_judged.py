@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from headrace_common.errors import HeadraceError
 from pipeline.project import checking
-from pipeline.registry.fresh_process import LoadError, outputs_elsewhere
+from pipeline.registry.fresh_process import run_elsewhere
 from pipeline.workspace.config.loader import load
 from tests.support import TINY_TASK, TINY_TREES, Project, customers, ran
+from trainer_module.export.session_loader import outputs_in_a_session
 
 PREPROCESSING = """
 import json
@@ -41,9 +42,13 @@ def test_a_model_that_needs_its_python_does_not_load_elsewhere(tmp_path):
         return str(tmp_path / name)
 
     calls = [("serving_default", {"x": np.float32([1, 2])})]
-    with pytest.raises(LoadError, match="PyFunc"):
-        outputs_elsewhere(exported("a", lambda x: tf.numpy_function(abs, [x], tf.float32)), calls)
-    (found,) = outputs_elsewhere(exported("b", lambda x: {"y": 2 * x}), calls)
+    with pytest.raises(ChildProcessError, match="PyFunc"):
+        run_elsewhere(
+            outputs_in_a_session,
+            exported("a", lambda x: tf.numpy_function(abs, [x], tf.float32)),
+            calls,
+        )
+    (found,) = run_elsewhere(outputs_in_a_session, exported("b", lambda x: {"y": 2 * x}), calls)
     assert found["y"].tolist() == [2, 4]
 
 

@@ -49,7 +49,7 @@ def test_it_serves_another_tile_size_and_ignores_padded_dates(pushed):
     inputs = as_inputs(*tile)
     served = in_a_session(pushed.last.model_dir, "serving_default", inputs)
     assert (served["prediction"][0, 1:] == tile[3][1:]).mean() > 0.95
-    unpadded = pushed.served().call({name: values[:, :6] for name, values in inputs.items()})
+    unpadded = pushed.served().runtime.run({name: values[:, :6] for name, values in inputs.items()})
     assert unpadded["confidence"] == pytest.approx(served["confidence"], abs=1e-5)
 
 

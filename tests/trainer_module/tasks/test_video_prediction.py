@@ -1,13 +1,13 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 from PIL import Image
 
 from benchmarks.layouts import write_robonet
 from tests import media
 from tests.support import Project, first_loss, in_a_session
 from trainer_module.data.dataset import as_batch
+from trainer_module.export.runtime import RefusedInputError
 from trainer_module.tasks.video_prediction.task import VideoPredictionTask
 from trainer_module.training.job import read_log
 
@@ -39,12 +39,12 @@ def test_it_beats_the_last_frame_by_3_db_and_needs_the_right_actions(pushed):
 
     inputs = {"frames": frames[:, :1], "actions": actions[:, :2], "states": states[:, :1]}
     served = in_a_session(pushed.last.model_dir, "serving_default", inputs)
-    shuffled = pushed.served().call({**inputs, "actions": random.permutation(actions)})
+    shuffled = pushed.served().runtime.run({**inputs, "actions": random.permutation(actions)})
     assert psnr(served["prediction"]) > psnr(frames[:, :1]) + 3
     assert psnr(served["prediction"]) > psnr(shuffled["prediction"]) + 3
     assert abs(served["predicted_states"] - states[:, 1:3]).mean() < 0.5
-    with pytest.raises(tf.errors.InvalidArgumentError, match="at least 2 steps"):
-        pushed.served().call({**inputs, "actions": actions[:, :1]})
+    with pytest.raises(RefusedInputError, match="at least 2 steps"):
+        pushed.served().runtime.run({**inputs, "actions": actions[:, :1]})
 
 
 def test_robots_share_each_batch_and_true_frames_fade_out(pushed):

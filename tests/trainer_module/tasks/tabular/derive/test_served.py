@@ -89,10 +89,10 @@ def test_training_and_every_way_of_serving_agree(pushed):
         predicted = pd.read_csv(
             pushed.predict(pushed.folder / "new.jsonl", "out.csv", accept_data=True)
         )
-        examples = {"examples": np.array(to_tf_examples(rows, model.features), object)}
+        examples = to_tf_examples(rows, model.features)
         for found in (
             predicted["probability_True"],
-            model.call(examples, "examples")["probabilities"][:, 1],
+            model.runtime.run_examples(examples)["probabilities"][:, 1],
             servable.answer(
                 [Piece(Request("serving_default", len(records), records), 0, len(records))]
             )[0]["probabilities"][:, 1],

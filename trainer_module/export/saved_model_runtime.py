@@ -1,0 +1,129 @@
+"""The runtime for Headrace's own SavedModel, which `saved_model.export` writes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from google.protobuf.message import Message
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+from headrace_common.literal_paths import literal_path
+from trainer_module.data import arrays
+from trainer_module.data.dataset import Column
+from trainer_module.data.graph_ops import require_harmless
+from trainer_module.data.tensors import canonical, dtype_of, signature_names
+from trainer_module.data.tf_examples import to_tf_examples
+from trainer_module.export.model_files import WARM_UP
+from trainer_module.export.runtime import ModelError, RefusedInputError, Runtime
+from trainer_module.export.session_loader import outputs_in_a_session
+from trainer_module.metrics.base import Outputs
+
+_COLUMNS, _EXAMPLES = "serving_default", "examples"
+
+
+class SavedModelRuntime(Runtime):
+    """Calls the signature `serving_default` with columns, and `examples` with `tf.Example`."""
+
+    def __init__(self, folder: Path, features: Sequence[Column]) -> None:
+        self._folder, self._keywords = folder, signature_names(features)
+        self._dtypes = {
+            c.name: tf.as_dtype(c.dtype) if c.type == "array" else dtype_of(c) for c in features
+        }
+        require_harmless(folder)
+        try:
+            self._loaded = tf.saved_model.load(literal_path(folder))
+        except tf.errors.OpError as error:
+            raise ModelError(cause_of(error.message)) from error
+
+    def run(self, columns: Mapping[str, np.ndarray]) -> Outputs:
+        tensors = {
+            self._keywords[name]: tf.convert_to_tensor(values, self._dtypes[name])
+            for name, values in columns.items()
+        }
+        return self._call(_COLUMNS, tensors)
+
+    def run_examples(self, examples: Sequence[bytes]) -> Outputs:
+        try:
+            return self._call(_EXAMPLES, {"examples": tf.constant(list(examples), tf.string)})
+        except UnicodeDecodeError:  # TensorFlow's own error quotes the bytes, which are not UTF-8.
+            raise RefusedInputError("Could not parse a tf.Example.") from None
+
+    def signatures(self) -> Mapping[str, Message]:
+        saved = SavedModel.FromString((self._folder / "saved_model.pb").read_bytes())
+        return dict(saved.meta_graphs[0].signature_def)
+
+    def warm_up(self) -> Outputs:
+        for record in tf.data.TFRecordDataset(str(self._folder / WARM_UP)):
+            entry = prediction_log_pb2.PredictionLog.FromString(record.numpy())
+            request = entry.predict_log.request
+            inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+            if request.model_spec.signature_name == _EXAMPLES:
+                outputs = self.run_examples(inputs["examples"].tolist())
+            else:
+                outputs = self.run(inputs)
+        return outputs
+
+    @classmethod
+    def store_warm_up(cls, folder: Path, features: Sequence[Column], row: pa.RecordBatch) -> None:
+        """Writes TF Serving's warm-up file, with one request for each signature."""
+        with tf.io.TFRecordWriter(str(folder / WARM_UP)) as writer:
+            for name, inputs in _inputs_by_signature(row, features).items():
+                request = predict_pb2.PredictRequest(model_spec={"signature_name": name})
+                for key, value in inputs.items():
+                    request.inputs[key].CopyFrom(tf.make_tensor_proto(value))
+                entry = prediction_log_pb2.PredictionLog(predict_log={"request": request})
+                writer.write(entry.SerializeToString(deterministic=True))
+
+    @classmethod
+    def run_in_isolation(
+        cls,
+        folder: Path,
+        features: Sequence[Column],
+        rows: Sequence[pa.RecordBatch],
+        run_elsewhere: Callable[..., Any],
+    ) -> list[dict[str, Outputs]]:
+        require_harmless(folder)
+        requests = [_inputs_by_signature(row, features) for row in rows]
+        calls = [call for request in requests for call in request.items()]
+        path = literal_path(folder.absolute())
+        try:
+            found = iter(run_elsewhere(outputs_in_a_session, path, calls))
+        except ChildProcessError as error:
+            raise ModelError(cause_of(str(error))) from error
+        return [{f"signature {name}": next(found) for name in request} for request in requests]
+
+    def _call(self, signature: str, tensors: Mapping[str, tf.Tensor]) -> Outputs:
+        try:
+            outputs = self._loaded.signatures[signature](**tensors)
+        except tf.errors.InvalidArgumentError as error:
+            raise RefusedInputError(cause_of(error.message)) from error
+        except tf.errors.OpError as error:
+            raise ModelError(cause_of(error.message)) from error
+        return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+
+def cause_of(message: str) -> str:
+    """Returns TensorFlow's error message on one line, without its stack of graph nodes."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    causes = [
+        line
+        for line in lines
+        if not line.startswith(("[[", "Graph execution", "Detected at", "<stack"))
+    ]
+    return " ".join(causes or lines).removeprefix("assertion failed: ").strip("[]")[:500]
+
+
+def _inputs_by_signature(
+    row: pa.RecordBatch, features: Sequence[Column]
+) -> dict[str, dict[str, np.ndarray]]:
+    columns = {}
+    for column in features:
+        cells = canonical(row[column.name], column).to_numpy(zero_copy_only=False)
+        columns[column.name] = arrays.decode(cells[0])[None] if column.type == "array" else cells
+    example = tf.train.Example.FromString(to_tf_examples(row, features)[0])
+    serialized = np.array([example.SerializeToString(deterministic=True)], object)
+    return {_COLUMNS: columns, _EXAMPLES: {"examples": serialized}}
