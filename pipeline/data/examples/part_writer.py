@@ -162,7 +162,9 @@ def _write_part(spec: PartSpec, rows: pa.RecordBatch | None) -> None:
 def require_unchanged(digests: Mapping[Path, str]) -> None:
     for path, digest in digests.items():
         if input_digest(path) != digest:
-            raise DataError(f"{path} changed while it was read. Run again when it is whole.")
+            raise DataError(
+                f"{path} changed while it was read. Run again once it is completely written."
+            )
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -23,7 +23,7 @@ _REQUEST_SECONDS = 60
 
 
 class BigQuery(Connection):
-    """Each query sees one snapshot, but two queries may see two."""
+    """A connection to BigQuery. Unlike on other databases, two queries may see different data."""
 
     dialect = "bigquery"
 
@@ -62,7 +62,7 @@ class BigQuery(Connection):
 
 
 def _with_typed_nulls(rows: pa.RecordBatch, intervals: list[str]) -> pa.RecordBatch:
-    """The REST client gives an interval column no type in a page where it has no value."""
+    """Restores an interval column's type, which the REST client drops in a page of nulls."""
     for index, field in enumerate(rows.schema):
         if field.name in intervals and field.type == pa.null():
             nulls = pa.nulls(len(rows), pa.month_day_nano_interval())
@@ -71,7 +71,7 @@ def _with_typed_nulls(rows: pa.RecordBatch, intervals: list[str]) -> pa.RecordBa
 
 
 def _as_headrace_error(error: Exception) -> HeadraceError:
-    """The REST API's details are dicts. Those of the Storage Read API are gRPC's own errors."""
+    """Translates a client's error. Its details are dicts from REST, but errors from gRPC."""
     details = [detail for detail in getattr(error, "errors", ()) if isinstance(detail, dict)]
     first = details[0] if details else {}
     words = first.get("message") or str(error)

@@ -1,4 +1,4 @@
-"""What every database has in common."""
+"""`Connection`, the interface of a database, and the errors that it raises."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,7 +10,8 @@ from headrace_common.errors import HeadraceError, SettingError
 
 BATCH_ROWS = 65_536
 AS_WRITTEN = {b"headrace": b"as written"}
-"""Marks a text field whose cells the database does not hold to be text, such as decimals."""
+"""Field metadata for a string column that the database does not type as text, such as decimals. The
+table reader infers such a column's type from its cells."""
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -28,14 +29,19 @@ class QueryError(SettingError):
 
 
 class Connection(ABC):
-    """It only reads, and all its queries see the data as the first one did."""
+    """A read-only connection. All its queries see the data as the first one did."""
 
     dialect: str
     """sqlglot's name for its SQL."""
 
     @abstractmethod
     def batches(self, query: str) -> Batches:
-        """At least one, so that a result without rows has its columns too."""
+        """Runs a query and yields its rows. An empty result yields one batch, for its columns.
+
+        Raises:
+            QueryError: If the database refuses the query.
+            ConnectionLostError: If the failure may pass, so that a retry could help.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

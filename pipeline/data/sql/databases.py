@@ -1,4 +1,4 @@
-"""Picks the connection for `data.database`. Each driver is imported only by those who use it."""
+"""Opens the connection for `data.database`. Each driver is imported only when it is used."""
 
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +11,10 @@ from pipeline.workspace.config.document import expanded
 
 
 def connect(url: str | None, folder: str | None, data: Data | None = None) -> closing[Connection]:
-    """`folder` is where the paths in a query on files start, and `data` says how to read them."""
+    """Connects to `url`, or to an in-memory DuckDB if that is None.
+
+    Paths in a query on files are relative to `folder`, and `data` says how to read those files.
+    """
     file = file_of(url)
     if file and not Path(file).is_file():
         raise SettingError("data.database", f"there is no file {file}.")

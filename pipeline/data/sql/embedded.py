@@ -1,4 +1,4 @@
-"""The databases that run in this process: SQLite, and DuckDB on a file of its own or on tables."""
+"""The databases that run in this process: SQLite, and DuckDB on a database or on table files."""
 
 import contextlib
 import os
@@ -26,7 +26,8 @@ from pipeline.workspace.config.data import Data
 
 
 class Sqlite(Connection):
-    """Any cell may have any type, so all come as text, and the column says whether all were."""
+    """A SQLite file. A column may mix types, so all cells are returned as text. A column that held
+    numbers is marked `AS_WRITTEN`."""
 
     dialect = "sqlite"
 

@@ -50,17 +50,17 @@ class ReadFiles:
 class _Column:
     layout: ColumnLayout
     key: str
-    """In the Parquet file, `<key>_text` has its cells, and `<key>` their values if it is typed."""
+    """Its name in the Parquet file: `<key>_text` holds the cells, and `<key>` any typed values."""
     is_typed: bool = False
     keeps_spelling: bool = False
-    """Whether it may only have a type in which its values are spelled as the file has them."""
+    """Whether the column may only get a SQL type that prints its values as the file has them."""
     is_ordered: bool = False
     """Whether the query relies on the order of its values."""
     fits: bool = True
     has_values: bool = False
     has_offsets: bool = False
     shapes: set[str] = field(default_factory=lambda: set(_SHAPES))
-    """Those that all its values have had so far."""
+    """The keys of `_SHAPES` that all its values have matched so far."""
 
     def arrays(self, chunk: Chunk, file: TableFile) -> Iterator[tuple[str, pa.Array]]:
         name, values = self.layout.name, chunk.rows[self.layout.name]
@@ -102,6 +102,7 @@ class _Column:
             self.has_offsets |= pc.match_substring_regex(valid, _OFFSET).true_count > 0
 
     def typed_sql(self) -> str | None:
+        """Returns the SQL expression for the typed column, or None if it must stay text."""
         if not (self.is_typed and self.fits and self.has_values):
             return None
         value, text = self.key, f"case when {self.key} is not null then {self.key}_text end"
@@ -122,6 +123,7 @@ class _Column:
 
 
 def read_files(files: Sequence[TableFile], uses: ColumnUses, data: Data, target: Path) -> ReadFiles:
+    """Copies the files into the Parquet file `target`, and returns how to select from it."""
     require_alike(files)
     columns = _columns(files, uses, data)
     layout = Layout(columns=[column.layout for column in columns], options=files[0].options)
@@ -159,7 +161,7 @@ def read_files(files: Sequence[TableFile], uses: ColumnUses, data: Data, target:
 
 
 def _columns(files: Sequence[TableFile], uses: ColumnUses, data: Data) -> list[_Column]:
-    """To the reader, each is an identifier: the role in which a bad cell does not cost its row."""
+    """Lays out the columns. They get the role of identifiers, whose bad cells drop no row."""
     sample, options = sample_of(files), files[0].options
     # Text in a query's result is read as that of a comma-separated file. Other files have their
     # own rules for numbers, which apply only here.

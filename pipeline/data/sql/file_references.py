@@ -36,9 +36,9 @@ class FileReference:
     start: int
     end: int
     format: str
-    """csv, json, ndjson or xlsx."""
+    """One of csv, json, ndjson and xlsx."""
     arguments: str
-    """Those of DuckDB's function for that format."""
+    """The SQL text of the arguments to DuckDB's `read_<format>`."""
     pattern: str | None
     """The path or glob, unless the query gives a list or options."""
     alias: str | None = None
@@ -49,15 +49,15 @@ class FileReference:
 
 @dataclass(frozen=True)
 class ColumnUses:
-    """The names, in lower case, of the columns that a query does more with than to return them."""
+    """The columns that a query computes with, and does not just return, by lower-case name."""
 
     named: frozenset[str] | None = None
-    """None if it may use any, as UNION and ORDER BY 2 do."""
+    """All such columns, or None if the query may use any, as UNION and ORDER BY 2 do."""
     as_text: frozenset[str] = frozenset()
-    """Those that it hands to a function of text, for example to parse them itself."""
+    """The columns that it passes to a string function, for example to parse them itself."""
     cast: frozenset[str] = frozenset()
     ordered: frozenset[str] = frozenset()
-    """Those whose order it relies on, as `<` and `max` do."""
+    """The columns whose order it relies on, as `<` and `max` do."""
 
     def computes_with(self, name: str) -> bool:
         return self.named is None or name.lower() in self.named
@@ -79,13 +79,13 @@ def references_in(query: str) -> tuple[list[FileReference], ColumnUses]:
 
 
 def texts_in(query: str) -> list[str]:
-    """All that DuckDB could take for the name of a file."""
+    """Returns every string in the query that DuckDB could take for the name of a file."""
     quoted = (token.text for token in tokens_of(query, "duckdb") if token.token_type in QUOTED)
     return [text for text in (*quoted, *re.findall(r"[\w.]+", query)) if re.search(r"[.*]", text)]
 
 
 def _names(tree: exp.Expr) -> Iterator[tuple[int, int, str, bool]]:
-    """Of each table: its start, its end, its name, and whether it has an alias."""
+    """Yields each table's start and end in the query, its name, and whether it has an alias."""
     for table in tree.find_all(exp.Table):
         parts = table.parts
         if parts and all(isinstance(p, exp.Identifier) and "start" in p.meta for p in parts):
@@ -94,7 +94,7 @@ def _names(tree: exp.Expr) -> Iterator[tuple[int, int, str, bool]]:
 
 
 def _names_after_from(tokens: list[Token]) -> Iterator[tuple[int, int, str, bool]]:
-    """For a query that sqlglot cannot parse."""
+    """Does what `_names` does from tokens alone, for a query that sqlglot cannot parse."""
     for before, token in pairwise(tokens):
         if before.token_type in (TokenType.FROM, TokenType.JOIN) and token.token_type in QUOTED:
             yield token.start, token.end + 1, token.text, True

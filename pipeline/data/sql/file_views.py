@@ -1,4 +1,4 @@
-"""Stands a view in for each text file or workbook of a DuckDB query.
+"""Replaces each text file or workbook in a DuckDB query by a view of what Headrace reads there.
 
 DuckDB's own readers guess a column's type and date order from the first rows. They then round a
 later 6.4 to 6, and swap the day and the month.
@@ -44,12 +44,12 @@ class FileViews:
     def __init__(self, connection: Any, data: Data) -> None:
         self._connection, self._data = connection, data
         self._views: dict[object, str] = {}
-        """The spans of a query share them."""
+        """The views made so far, which the queries of all spans share."""
         self._as_written: set[str] = set()
         self._scratch = ExitStack()
 
     def rewritten(self, query: str) -> str:
-        """The working folder must be the one where the query's paths start."""
+        """Returns the query with views in place of its files. Paths start at the working folder."""
         references, uses = references_in(query)
         options = self._data.read_options
         if len({reference.arguments for reference in references}) > 1:
@@ -66,10 +66,10 @@ class FileViews:
         return edited(query, edits)
 
     def marked(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Marks the text columns whose type is for the reader to find.
+        """Marks as `AS_WRITTEN` the string columns whose type the table reader should infer.
 
-        Plain numbers are text to DuckDB if they are a file's column as written, or else because
-        the query says so, as in `zip::text`.
+        A column of plain numbers is marked only if it comes straight from a file. Otherwise the
+        query made it text on purpose, as `zip::text` does.
         """
 
         def is_as_written(name: str, column: pa.Array) -> bool:
@@ -90,7 +90,7 @@ class FileViews:
         self._scratch.close()
 
     def _select(self, found: FileReference, uses: ColumnUses, options: ReadOptions) -> str | None:
-        """None leaves it to DuckDB: the name is no file's, or there are no rows to misread."""
+        """Returns the view's SQL. None leaves it to DuckDB, if there is no such file or no rows."""
         files = []
         if found.pattern and "://" not in found.pattern:
             pattern = str(Path(found.pattern).expanduser().absolute())
@@ -135,6 +135,6 @@ class FileViews:
 
 
 def _select_with(found: FileReference, **defaults: str) -> str:
-    """DuckDB's own reader, with these options unless the query gives them."""
+    """Returns a call of DuckDB's own reader, with `defaults` for options that the query omits."""
     added = "".join(f", {key} = {text}" for key, text in defaults.items() if key not in found.words)
     return f"select * from read_{found.format}({found.arguments}{added})"

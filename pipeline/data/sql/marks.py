@@ -1,9 +1,9 @@
-"""Fills in the span marks of a query. They become digits, so no other text can get into it.
+"""Fills in a query's span marks, such as `{YYYY}`. Only digits are inserted, so no SQL can be.
 
-A whole date needs care. Compared with a column, it is written as plain quoted text, to which every
-database gives the column's type, be that a date, a timestamp or text. Days or months that are added
-to it are added here, because SQLite has no dates: it takes `'2031-05-01' + 1` for 2032. Anywhere
-else it is a DATE.
+A whole date needs care. Where it is compared with a column, it is written as a quoted string, which
+every database converts to the column's type: a date, a timestamp or text. Anywhere else it is a
+DATE. Days or months that the query adds to it are added here, because SQLite has no dates, and
+would take `'2031-05-01' + 1` for 2032.
 """
 
 import re
@@ -47,12 +47,12 @@ class _Period:
     end: int
     text: str
     with_steps: Edit
-    """The same with what is added to it, as one quoted text."""
+    """The edit that replaces it, and any days or months added to it, by one quoted string."""
     is_date: bool = False
 
 
 def marks_in(query: str, dialect: str) -> list[str]:
-    """Those in comments do not count."""
+    """Returns the span marks that the query uses outside its comments."""
     used = set[str]()
     for token in tokens_of(query, dialect):
         if token.token_type in QUOTED:
@@ -63,6 +63,7 @@ def marks_in(query: str, dialect: str) -> list[str]:
 
 
 def filled(query: str, span: Mapping[str, str], dialect: str) -> str:
+    """Returns the query for one span. `span` maps each mark to its digits."""
     found = list(_places(query, span, dialect))
     edits = [place for place in found if isinstance(place, Edit)]
     periods = {f"headrace mark {n}": p for n, p in enumerate(found) if isinstance(p, _Period)}
@@ -121,7 +122,7 @@ def _places(query: str, span: Mapping[str, str], dialect: str) -> Iterator[Edit 
 
 
 def _with_steps(start: int, end: int, text: str, after: list[Token]) -> Edit:
-    """Takes in each `+ 1` or `- interval '2 months'` that follows the date."""
+    """Returns an edit that folds each following `+ 1` or `- interval '2 months'` into the date."""
     try:
         day = date.fromisoformat(text)
         while step := _first_step(after):
@@ -133,7 +134,7 @@ def _with_steps(start: int, end: int, text: str, after: list[Token]) -> Edit:
 
 
 def _first_step(tokens: list[Token]) -> tuple[int, relativedelta] | None:
-    """How many tokens it has, and what it adds."""
+    """Parses a leading `+ 1` or interval. Returns its number of tokens, and what it adds."""
     for count in range(2, min(len(tokens), 4) + 1):
         step = _STEP.fullmatch(" ".join(token.text for token in tokens[:count]))
         if step and not any(token.text in _BINDS_TIGHTER for token in tokens[count : count + 1]):
@@ -144,7 +145,7 @@ def _first_step(tokens: list[Token]) -> tuple[int, relativedelta] | None:
 
 
 def _user_of(node: exp.Expr | None, through: tuple[type, ...] = (exp.Paren,)) -> exp.Expr | None:
-    """The operator or function that takes this value."""
+    """Returns the operator or function that takes this value."""
     while node and isinstance(node.parent, through):
         node = node.parent
     return node.parent if node else None

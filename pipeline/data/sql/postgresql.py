@@ -81,7 +81,10 @@ class PostgreSql(Connection):
             self._connection.close()
 
     def _types(self, source: str, count: int) -> list[str]:
-        """A domain is named by its base type. The outer join gives a row without reading one."""
+        """Returns each column's type name, or for a domain that of its base type.
+
+        The outer join yields one row without reading any of the query's.
+        """
         types = ", ".join(f"pg_typeof(c{index})" for index in range(count))
         found = self._run(
             f"select coalesce(base.typname, own.typname)::text from (select array[{types}] as ids "
@@ -117,7 +120,7 @@ class PostgreSql(Connection):
 
 
 def _without_login(url: str) -> tuple[str, str]:
-    """The URL with the password as an option, where any character may stand; and the password."""
+    """Moves the password into the URL's options, where any character is safe. Returns both."""
     login = re.match(r"(\w+://[^/@:]*):(.*)@", url, re.DOTALL)
     parts = urlsplit(f"{login[1]}@{url[login.end() :]}" if login else url)
     options = _DEFAULTS | dict(parse_qsl(parts.query))
@@ -129,7 +132,7 @@ def _without_login(url: str) -> tuple[str, str]:
 
 
 def _converted(column: str, kind: str) -> str:
-    """UUIDs, enums and all other types come as the database prints them."""
+    """Returns SQL that casts a column for ADBC. UUIDs, enums and other such types become text."""
     if re.fullmatch(_PLAIN, kind):
         return f"{column}::text::float8" if kind == "float4" else column
     return _CONVERSIONS.get(kind, "{}::text").format(column)

@@ -1,6 +1,6 @@
-"""Runs a query, for one span if it has marks, and lists the spans.
+"""Runs a query, for one span if it has span marks, and lists the spans.
 
-sqlglot takes a while to import, and is imported only by those who run a query.
+sqlglot is slow to import, so it is imported inside the functions.
 """
 
 import re
@@ -14,7 +14,7 @@ from pipeline.data.tables.values.cells import as_text, plain
 from pipeline.workspace.config.data import Data
 
 Span = Mapping[str, str]
-"""The digits of each mark."""
+"""Maps each span mark, such as YYYY, to its digits."""
 
 
 def run_query(connection: Connection, query: str, span: Span | None = None) -> Batches:
@@ -42,7 +42,7 @@ def spans_latest_first(connection: Connection, data: Data) -> list[Span]:
     else:
         raise SettingError("data.spans", "is required, with a query that lists the spans.")
     if not found:
-        raise SettingError("data.spans", "it gives no span.")
+        raise SettingError("data.spans", "its query returns no rows, so there is no span to read.")
     ordered = sorted(found, key=lambda digits: list(map(int, digits)), reverse=True)
     return [dict(zip(marks, digits, strict=True)) for digits in ordered]
 
@@ -56,13 +56,14 @@ def _listed(connection: Connection, query: str, marks: list[str]) -> Iterator[tu
     for name in names:
         numbers = re.findall(r"[0-9]+", name)
         if len(numbers) < len(marks) or not name[0].isdigit():
-            raise SettingError("data.spans", f'it gives "{name}", which is no {"-".join(marks)}.')
+            problem = f'its query returns "{name}", which does not have the form {"-".join(marks)}.'
+            raise SettingError("data.spans", problem)
         pairs = zip(marks, numbers, strict=False)
         yield tuple(number if mark == "SPAN" else number.zfill(2) for mark, number in pairs)
 
 
 def _last_periods(marks: list[str], count: int) -> set[tuple[str, ...]]:
-    """Those that have ended, in UTC."""
+    """Returns the last `count` days, months or years that have ended, in UTC."""
     today, found = datetime.now(UTC).date(), set[tuple[str, ...]]()
     day = today
     while len(found) <= count and day.year > 1900:

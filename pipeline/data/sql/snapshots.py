@@ -1,4 +1,4 @@
-"""A query's rows as a Parquet file, which is named by the rows, whatever their order."""
+"""Saves a query's result as a Parquet file that is named by a checksum of its unordered rows."""
 
 import hashlib
 import json
@@ -28,7 +28,10 @@ _TEXTS = "headrace.texts"
 
 
 def keep_snapshot(batches: Batches, span: str | None, parts: Path, memo: DigestMemo) -> Path:
-    """If these rows have been kept before, that file stays, so that every later stage is cached."""
+    """Saves the rows under `parts`, and returns the file.
+
+    If the same rows were saved before, that file is kept, so that every later stage stays cached.
+    """
     checksum = _Checksum()
     with atomic.scratch_file(parts / SNAPSHOT_FILE) as scratch:
         with closing(batches):
@@ -45,7 +48,7 @@ def keep_snapshot(batches: Batches, span: str | None, parts: Path, memo: DigestM
 
 @contextmanager
 def rows_of(query: str, data: Data, folder: str | None = None) -> Iterator[Path]:
-    """A temporary file with the result of another query on the config's database."""
+    """Runs another query on the config's database, and yields a temporary file of its result."""
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         # These two settings describe the files that the model is trained on.
         other = data.model_copy(update={"columns": None, "sheet": None})
@@ -60,7 +63,7 @@ def text_columns(snapshot: Path) -> list[str]:
 
 
 def texts_of(rows: pa.RecordBatch) -> set[str]:
-    """The columns whose type in the database is text."""
+    """Returns the columns whose type in the database is text."""
     kinds = (pa.string(), pa.large_string())
     return {
         field.name
@@ -70,7 +73,7 @@ def texts_of(rows: pa.RecordBatch) -> set[str]:
 
 
 def _storable(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Parquet has no intervals, so they become seconds."""
+    """Converts intervals to seconds, because Parquet has no such type."""
     for index, field in enumerate(rows.schema):
         if field.type == pa.month_day_nano_interval():
             rows = rows.set_column(index, field.name, plain(rows[index]))
@@ -80,7 +83,7 @@ def _storable(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _write(batches: Iterable[pa.RecordBatch], path: Path) -> None:
-    """One batch is written while the next is fetched."""
+    """Writes the batches to Parquet, each in a thread while the next is fetched."""
     with ExitStack() as stack:
         writer, texts, count, written = None, set[str](), 0, None
         for rows in batches:
@@ -103,7 +106,7 @@ def _write(batches: Iterable[pa.RecordBatch], path: Path) -> None:
 
 
 class _Checksum:
-    """The sum of a hash of each row."""
+    """The sum of the rows' hashes, which does not depend on their order."""
 
     def __init__(self) -> None:
         self.value = 0

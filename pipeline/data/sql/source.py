@@ -1,4 +1,4 @@
-"""A query as a source. A run reads snapshots of its rows, and a quick look reads the first ones."""
+"""`QuerySource`, which reads a table from a SQL query."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -38,7 +38,7 @@ _INDEX_FILE = "spans.json"
 
 class _Index(Record):
     folders: dict[str, str] = {}
-    """For `data.freeze_spans`: the snapshot of each span, once a later span had begun."""
+    """For `data.freeze_spans`: the snapshot folder of each span that a later span has followed."""
 
 
 class _Preview(TableFile):
@@ -59,6 +59,11 @@ class _Preview(TableFile):
 
 @dataclass(frozen=True)
 class QuerySource(TableSource):
+    """The result of `data.query`.
+
+    A run calls `captured` and reads the snapshots. `check` and `init` read only the first rows.
+    """
+
     snapshots: tuple[InputFile, ...] = ()
     parts: tuple[str, ...] = ()
     empty_spans: tuple[str, ...] = ()
@@ -100,7 +105,10 @@ class QuerySource(TableSource):
     def stated_types(
         self, sample: Sample, known: Mapping[str, ColumnLayout]
     ) -> dict[str, ColumnType]:
-        """Text stays text. But SQLite and files have only text for dates, times and booleans."""
+        """Keeps the database's text columns as categories or text, even if they hold digits.
+
+        SQLite and files store dates, times and booleans as text, so there those types are inferred.
+        """
         texts = [set(text_columns(file.path)) for file in self.snapshots] or [self._preview.texts]
         has_few_types = (self.data.database or "sqlite:").startswith("sqlite:")
         stated: dict[str, ColumnType] = {}

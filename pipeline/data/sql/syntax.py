@@ -1,4 +1,4 @@
-"""A query as sqlglot reads it. Changes are made to the user's text, which is never regenerated."""
+"""Parses a query with sqlglot. Edits go into the user's own text, which is never regenerated."""
 
 import logging
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ class Edit(NamedTuple):
 
 
 def tokens_of(query: str, dialect: str) -> list[Token]:
-    """Without the comments. A token's `end` is the place of its last character."""
+    """Returns the tokens, without comments. A token's `end` is the index of its last character."""
     # SQLite lets the end of the text close a comment.
     for ending in ("", "*/") if dialect == "sqlite" else ("",):
         try:
@@ -45,7 +45,7 @@ def tokens_of(query: str, dialect: str) -> list[Token]:
 
 
 def tree_of(query: str, dialect: str) -> exp.Expr | None:
-    """None for syntax that sqlglot does not know. The database may still accept it."""
+    """Returns the syntax tree, or None if sqlglot cannot parse it. The database still may."""
     try:
         return sqlglot.parse_one(query, dialect)
     except (SqlglotError, RecursionError):
@@ -53,7 +53,7 @@ def tree_of(query: str, dialect: str) -> exp.Expr | None:
 
 
 def edited(query: str, edits: Iterable[Edit]) -> str:
-    """The lines keep their numbers, for the database's messages."""
+    """Applies the edits, keeping line numbers the same so that the database's messages fit."""
     for start, end, text in sorted(edits, reverse=True):
         lost_lines = query.count("\n", start, end) - text.count("\n")
         query = query[:start] + text + "\n" * lost_lines + query[end:]
@@ -61,7 +61,7 @@ def edited(query: str, edits: Iterable[Edit]) -> str:
 
 
 def without_ending(query: str, dialect: str) -> str:
-    """Without the semicolons and comments at its end, so that it can be part of another query."""
+    """Strips trailing semicolons and comments, so that the query can be used as a subquery."""
     ends = [t.end + 1 for t in tokens_of(query, dialect) if t.token_type != TokenType.SEMICOLON]
     if not ends:
         raise QueryError("it must be one SELECT.")

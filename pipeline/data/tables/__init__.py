@@ -1,1 +1,1 @@
-"""The one table reader behind `run`, `predict`, `init` and `inspect`. No TensorFlow here."""
+"""The table reader that `run`, `predict`, `init` and `inspect` share. Imports no TensorFlow."""

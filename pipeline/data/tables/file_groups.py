@@ -1,4 +1,4 @@
-"""Shares out tables among parts: a large file is divided, and many small ones are joined."""
+"""Groups table files into parts, and reads a group. Large files are divided, small ones joined."""
 
 import dataclasses
 import os
@@ -21,7 +21,7 @@ from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import joined
 
 MOST_FILES_ALONE = 64
-"""A part is also what is validated by itself, so this many files of a kind stay apart."""
+"""Up to this many small files get a part each, so that each is validated by itself."""
 
 _SMALL_BYTES, _GROUP_BYTES = 2**20, 8 * 2**20
 _FILES_A_GROUP = 512
@@ -33,7 +33,7 @@ def grouped(
     known: Collection[Path],
     sections_of: Callable[[InputFile], list[Section]],
 ) -> list[FileGroup]:
-    """New files never join known ones, among which a corrupt one would not show."""
+    """Returns the groups. New files never join `known` ones, which would hide a corrupt file."""
     sizes = {file.path: file.path.stat().st_size for file in files}
 
     def kind(file: InputFile) -> tuple[object, ...]:
@@ -61,8 +61,10 @@ def grouped(
 
 
 def read_together(files: Sequence[TableFile], layout: Layout) -> Iterator[Chunk]:
-    """Each file may have its own decimal mark and date order, and its own bad rows. Where there is
-    a sign of any of that, each is read by itself."""
+    """Reads several small files as one batch, because converting a batch has a high fixed cost.
+
+    Files that may have bad rows, or their own decimal mark or date order, are read one by one.
+    """
     if len(files) > 1 and (chunk := _as_one(files, layout)):
         yield chunk
     else:

@@ -1,4 +1,4 @@
-"""A table as the pipeline reads it, for `headrace inspect`."""
+"""Shows a table as the pipeline reads it, for `headrace inspect`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,10 +20,11 @@ from pipeline.workspace.records.layout import ColumnLayout, Layout
 
 
 class Inspection:
+    """A table's typed rows and their summary. Without a `layout`, it infers one with no label."""
+
     def __init__(
         self, files: Sequence[TableFile], data: Data, layout: Layout | None = None
     ) -> None:
-        """Without the layout of a config's run, no column is taken for the label."""
         self._files = files
         self._allowed_share = data.max_bad_rows
         self.layout = layout or self._inferred_layout(data)

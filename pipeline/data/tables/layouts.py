@@ -1,4 +1,4 @@
-"""Decides from the config and a sample how a table is read: its layout."""
+"""Works out a table's layout, each column's type and role, from the config and a sample."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -77,7 +77,7 @@ def lay_out(
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
     if identifiers := [c.name for c in columns if c.role == "identifier" and c.name not in hidden]:
         names = listing(f'"{name}"' for name in identifiers)
-        notes.append(f"Left out as identifiers: {names}. data.types brings one back.")
+        notes.append(f"Left out as identifiers: {names}. To use one, give its type in data.types.")
     hidden |= set(identifiers).intersection(needs.inputs)
     columns = [
         c.model_copy(update={"role": "feature", "is_hidden": True})
@@ -89,6 +89,7 @@ def lay_out(
 
 
 def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayout | None:
+    """Returns the column with the type that the sample shows, or None if it has no values."""
     if name in sample.unreadable:
         raise DataError(f'The column "{name}" {sample.unreadable[name]}')
     kind = inference.infer_type(sample.evidence(name), options.missing)
@@ -98,7 +99,10 @@ def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayou
 def with_spellings(
     columns: Sequence[ColumnLayout], sample: Sample, options: ReadOptions, known: Collection[str]
 ) -> list[ColumnLayout]:
-    """The `known` columns are the live model's, whose values must keep their meaning."""
+    """Returns the columns with their units, decimal marks, date orders and time zones.
+
+    The `known` columns are the live model's. They keep what decides the meaning of their values.
+    """
     evidence = {name: sample.evidence(name) for name in sample.columns}
     columns = [_with_scale(column, sample, options, column.name in known) for column in columns]
 
@@ -144,7 +148,7 @@ def _with_scale(
 
 
 def _with_notation(column: ColumnLayout, values: pa.Array, options: ReadOptions) -> ColumnLayout:
-    """A time of day is a number of seconds, also where the config calls it a datetime."""
+    """Detects a unit suffix or a time of day, which is seconds even if declared a datetime."""
     is_open = column.read_as in ("number", "datetime") and not (column.suffix or column.clock)
     if not is_open or values.type != pa.string():
         return column
@@ -156,7 +160,7 @@ def _with_notation(column: ColumnLayout, values: pa.Array, options: ReadOptions)
 
 
 def typed_sample(sample: Sample, layout: Layout) -> pa.RecordBatch:
-    """The sample by the layout. Bad cells are null here: the full read reports them."""
+    """Converts the sample to the layout's types. Bad cells become null, and are reported later."""
     return pa.RecordBatch.from_pydict(
         {
             column.name: convert_column(
@@ -217,7 +221,7 @@ def _as_label(
     earlier: ColumnLayout | None,
     schema: Mapping[str, ColumnType],
 ) -> ColumnLayout:
-    """A label is a number, or else a category that keeps the user's spelling."""
+    """Returns the label as a number, or as a category that keeps the user's spelling."""
     declared = data.types.get(column.name) or schema.get(column.name)
     earlier = earlier if earlier and earlier.role == "label" else None
     update: dict[str, object] = {"type": "category", "is_declared": declared is not None}
@@ -239,7 +243,7 @@ def _as_label(
 
 
 def _boolean_words(texts: pa.Array) -> tuple[str, str]:
-    """The commonest spelling of false and of true."""
+    """Returns the commonest spellings of false and of true."""
     by_count = sorted(texts.drop_null().value_counts().to_pylist(), key=lambda e: -e["counts"])
     spellings = [entry["values"] for entry in by_count]
     false = next((word for word in spellings if word.lower() in cells.FALSE_WORDS), None)
@@ -265,7 +269,7 @@ def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:
 
 
 def _require_no_measurement(name: str, values: pa.Array) -> None:
-    """As a category, a measurement with some cells such as "<2.8" would lose all its values."""
+    """Refuses numbers that are mixed with cells such as "<2.8", which a category would waste."""
     distinct = values.drop_null().unique()
     is_word = pc.coalesce(*(numbers.parse_numbers(distinct, mark) for mark in ".,")).is_null()
     words, others = distinct.filter(is_word), distinct.filter(pc.invert(is_word))
@@ -280,7 +284,7 @@ def _require_no_measurement(name: str, values: pa.Array) -> None:
 
 
 def _require_no_units(name: str, values: pa.Array) -> None:
-    """Such as 1.2 kg and 850 g, which are as distinct as ids are."""
+    """Refuses mixed units, such as 1.2 kg and 850 g, which would otherwise pass for ids."""
     if 1 < len(suffixes := quantities.suffixes_in(values.drop_null())) <= _MOST_UNITS:
         raise DataError(
             f'The column "{name}" mixes the units {listing(sorted(suffixes))}. Convert them to '
@@ -291,7 +295,7 @@ def _require_no_units(name: str, values: pa.Array) -> None:
 def training_spellings(
     layout: Layout, sample: pa.RecordBatch, recorded: Mapping[str, CategorySpelling]
 ) -> dict[str, CategorySpelling]:
-    """As the live version has `recorded` them, or else as the sample has them."""
+    """Returns each category's spelling: as the live version `recorded`, else as in the sample."""
     spellings, columns = {}, layout.by_name
     for name in layout.spelled_columns:
         is_text = columns[name].type == "text"

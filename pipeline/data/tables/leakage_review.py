@@ -20,14 +20,19 @@ from pipeline.workspace.records.layout import Layout
 
 @dataclass(frozen=True)
 class LeakageReview:
+    """Checks a sample for dependent rows, and for columns that give the label away."""
+
     data: Data
     layout: Layout
     sample: Sample
     rows: pa.RecordBatch
-    """The sample, as the layout reads it."""
+    """The sample, converted to the layout's types."""
 
     def dependence(self) -> Dependence | None:
-        """Copies of a row share a split anyway, so one of them stands for all."""
+        """Returns how the rows depend on each other, or None if they seem independent.
+
+        Exact copies of a row share a split anyway, so only one of them is looked at.
+        """
         rows = self._labelled
         if not self.layout.numbers_copies:
             keys = pa.table(self.rows.select(self.layout.key_columns))
@@ -43,11 +48,12 @@ class LeakageReview:
         return dependence_in(found, others, bool(files and files.test), may_use_time)
 
     def telling_columns(self) -> list[str]:
+        """Returns the features that each explain much of the label by themselves."""
         shares = self._of_all.alone if len(self._labelled) else {}
         return sorted(name for name, share in shares.items() if share >= TELLING)
 
     def doubts_about_leaks(self, live: Layout | None) -> Iterator[str]:
-        """What the live model has gone live with holds no later push."""
+        """Yields a message for each likely leak, except those that the live model already uses."""
         split = self.layout.split  # The test rows have new values of its columns.
         settled = {*self.data.known_in_advance, *split.by, split.time}
         if live and live.label.name == self.layout.label.name:
@@ -60,8 +66,8 @@ class LeakageReview:
                 subject = f"The columns {quoted} together predict" if names[1:] else subject
                 yield (
                     f'{subject} "{self.layout.label.name}" almost perfectly, as a leak of the '
-                    "label does. List in data.ignore what is not known at prediction time, "
-                    "and in data.known_in_advance what is."
+                    "label does. If a column is not known at prediction time, list it in "
+                    "data.ignore. If it is, list it in data.known_in_advance."
                 )
 
     def _went_live(self, names: list[str], live: Layout | None) -> bool:
@@ -81,7 +87,7 @@ class LeakageReview:
         return Associations({name: rows[name] for name in seen}, rows[self.layout.label.name])
 
     def _unseen_columns(self) -> Iterator[tuple[str, pa.Array]]:
-        """An ignored column is read as text, so here it gets the type that its values show."""
+        """Yields the columns that the model does not see. Ignored ones get an inferred type."""
         options = self.layout.options
         for column in self.layout.columns:
             if column.role == "identifier" or column.is_hidden:

@@ -1,4 +1,4 @@
-"""Reads one file by a layout: typed rows, and the rows that do not fit it."""
+"""Reads one file by a layout, giving typed rows and the bad rows that do not fit it."""
 
 import difflib
 import json
@@ -27,8 +27,11 @@ from pipeline.workspace.records.layout import ColumnLayout, Layout
 def read(
     file: TableFile, layout: Layout, for_prediction: bool = False, section: Section | None = None
 ) -> Iterator[Chunk]:
-    """For a prediction only the features are read, and an empty row is kept, unless it is one of
-    those that a spreadsheet leaves below its table."""
+    """Yields the chunks of a file, or of one section of it.
+
+    With `for_prediction`, only the features are read. Empty rows are then kept, except for those
+    that a spreadsheet leaves below its table.
+    """
     columns = require_columns(file, layout, for_prediction)
     spellings = FileSpellings(file, columns)
     batch = None
@@ -40,7 +43,7 @@ def read(
 
 
 def require_alike(files: Sequence[TableFile]) -> None:
-    """Refuses a file that is another table, such as a list of the columns' meanings."""
+    """Refuses a file whose columns are unlike the others', such as a data dictionary."""
     if len({frozenset(file.names) for file in files}) < 2:
         return
     headers = Counter(frozenset(file.names) for file in files if file.names)
@@ -60,6 +63,7 @@ def require_alike(files: Sequence[TableFile]) -> None:
 
 
 def require_columns(file: TableFile, layout: Layout, for_prediction: bool) -> list[ColumnLayout]:
+    """Returns the layout's columns to read, and refuses a file that lacks one."""
     columns = [c for c in layout.columns if c.role == "feature" or not for_prediction]
     for column in columns:
         if file.names and column.name not in file.names and not column.is_optional:
@@ -75,7 +79,10 @@ def require_columns(file: TableFile, layout: Layout, for_prediction: bool) -> li
 def convert_column(
     raw: pa.Array, column: ColumnLayout, layout: Layout, spelling: Spelling, strict: bool = False
 ) -> Converted:
-    """`strict` is for training, where a row cannot do without its weight or its split's time."""
+    """Converts raw cells to the column's type, and marks those that do not fit.
+
+    `strict` is for training. A row is then also bad if it lacks its weight or its split's time.
+    """
     if column.role == "label" and layout.label_map:
         raw = _mapped(cells.as_text(cells.plain(raw)), layout.label_map)
     refuse_codes = strict and not column.is_declared
@@ -158,7 +165,7 @@ def _convert(
 
 
 def _shown(rows: pa.RecordBatch) -> list[dict[str, object]]:
-    """Times become text, because Python has no value for an infinite one."""
+    """Returns rows for a message. Times become text, because Python has no infinite datetime."""
     columns = [as_text(plain(c)) if pa.types.is_temporal(c.type) else c for c in rows.columns]
     return pa.RecordBatch.from_arrays(columns, rows.schema.names).to_pylist()
 
@@ -196,7 +203,7 @@ def _mapped(texts: pa.Array, mapping: Mapping[str, str]) -> pa.Array:
 
 
 def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
-    """Why a cell that `convert_column` has marked is bad."""
+    """Explains why `convert_column` marked this cell as bad."""
     text = "" if cell is None else str(cell).strip()
     shown = f'"{text[:60]}{"…" if len(text) > 60 else ""}"'
     if column.role == "weight":

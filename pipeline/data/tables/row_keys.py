@@ -1,7 +1,7 @@
-"""A 64-bit key for each row, from its values alone.
+"""Computes each row's key: a 64-bit hash of its values, which decides its split.
 
-It decides the row's split, so it must never change between releases. It does not depend on the
-order of columns or rows, nor on whether a column is read as numbers, booleans or categories.
+The key must never change between releases. It does not depend on the order of columns or rows, nor
+on whether a column is read as numbers, booleans or categories.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ def row_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
 
 
 def numbered(keys: np.ndarray, files: np.ndarray | None = None) -> np.ndarray:
-    """Other keys for the second, third and later rows of a file that have one key."""
+    """Returns keys that tell a file's equal rows apart, by mixing in each copy's number."""
     alike = keys if files is None else keys + mixed(files.astype(np.uint64))
     order = np.argsort(alike, kind="stable")
     numbers = np.empty(len(keys), np.uint64)
@@ -33,7 +33,7 @@ def numbered(keys: np.ndarray, files: np.ndarray | None = None) -> np.ndarray:
 
 
 def possible_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> list[np.ndarray]:
-    """Those that examples may have had as a file wrote them, which was in either Unicode form."""
+    """Returns the keys that these rows may have had in training: one set for each Unicode form."""
     variants = [rows]
     for form in ("NFC", "NFD"):
         texts = [in_form(c, form) if c.type == pa.string() else c for c in rows.columns]
@@ -67,7 +67,7 @@ def _text_bits(values: pa.Array) -> np.ndarray:
 
 
 def mixed(bits: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64."""
+    """Scrambles 64-bit integers with the finaliser of SplitMix64."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))

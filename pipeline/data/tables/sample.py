@@ -1,4 +1,4 @@
-"""Rows from all over some files, from which types and spellings are worked out."""
+"""Samples rows from all over a table's files, to infer types and spellings from."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,18 +18,18 @@ SAMPLE_ROWS = 20_000
 _MOST_ROWS = 8 * SAMPLE_ROWS
 _MOST_FILES = 24
 _MOST_ROWS_PASSED = 1_000_000
-"""Of a file that cannot be read from the middle, and in search of a rare column's values."""
+"""The most rows to scan in a file that cannot seek, or in search of a sparse column's values."""
 
 
 @dataclass
 class Sample:
     rows: int = 0
     share: float = 1.0
-    """About what share of all rows it has."""
+    """The approximate share of all rows that is in the sample."""
     columns: dict[str, pa.Array] = field(default_factory=dict)
-    """Each has `rows` cells, as `cells.plain` gives them."""
+    """Each column's `rows` cells, as `cells.plain` returns them."""
     late_values: dict[str, pa.Array] = field(default_factory=dict)
-    """Other cells, for the columns that are empty in those rows."""
+    """Cells from elsewhere in the files, for the columns that are empty in the sampled rows."""
     unreadable: dict[str, str] = field(default_factory=dict)
     """Why a column cannot be used. Each completes "The column …"."""
     stored_percents: set[str] = field(default_factory=set)
@@ -40,6 +40,7 @@ class Sample:
         return self.share == 1
 
     def evidence(self, name: str) -> pa.Array:
+        """Returns the cells from which to infer this column's type."""
         return self.late_values.get(name, self.columns[name])
 
 
@@ -67,7 +68,7 @@ def sample_of(files: Sequence[TableFile]) -> Sample:
 
 
 def first_texts(file: TableFile, written_only: bool = False) -> dict[str, pa.Array]:
-    """The first cells of each column of text. With `written_only`, stored numbers are null."""
+    """Returns each column's first cells. With `written_only`, cells stored as numbers are null."""
     parts: dict[str, list[pa.Array]] = {}
     wanted = SAMPLE_ROWS
     for batch in file.batches():
@@ -96,7 +97,7 @@ def uncomputed(file: TableFile) -> str:
 
 
 def _sample_of_file(file: TableFile, most: int) -> Sample:
-    """Each row has the same chance, so that sorted rows give what shuffled ones do."""
+    """Draws rows uniformly, so that a sorted file gives the same types as a shuffled one."""
     sample, random, (batches, share) = Sample(), np.random.default_rng(0), file.spread()
     parts: dict[str, list[pa.Array]] = {name: [] for name in file.names}
     draws, seen = np.zeros(0), 0

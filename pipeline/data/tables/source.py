@@ -1,4 +1,4 @@
-"""Tables in files, as a source."""
+"""`TableSource`, which reads tables from files."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -39,9 +39,12 @@ from trainer_module.data.dataset import ColumnType, joined
 from trainer_module.task_settings import Needs
 
 _last_survey: list[tuple[object, Survey]] = []
+"""The latest survey with its cache key. A run's ExampleGen reuses the one that its check made."""
 
 
 class TableSource(Source):
+    """Tables in CSV, JSON, Parquet, Excel or TFRecord files."""
+
     kind = "table"
     has_plain_columns = True
     row_group_size = 65_536
@@ -53,7 +56,6 @@ class TableSource(Source):
     splits_by_rule_alone = True
 
     def survey(self, precedent: Precedent) -> Survey:
-        """The check before a run has made the same survey that its ExampleGen needs."""
         _require_table_settings(self.data)
         files, notes = self.find_files()
         stamps = [settled_stamp(file.path) for file in files]
@@ -89,7 +91,11 @@ class TableSource(Source):
         spellings_in(tables[0], first_texts(tables[0]), layout.columns)
 
         notes += [*_notes_on_split(layout), *layout_notes]
-        notes += [f'The folders "{n}=…" are no feature. data.types makes them one.' for n in unused]
+        notes += [
+            f'The folders "{name}=…" are not used as a feature. To use them, add "{name}" to '
+            "data.types."
+            for name in unused
+        ]
         notes += {k: v for table in tables[::-1] for k, v in table.assumptions.items()}.values()
         rows = respelled(review.rows, layout.spellings)
         labels = rows[data.label].drop_null().unique()
@@ -99,7 +105,7 @@ class TableSource(Source):
     def _laid_out(
         self, data: Data, split: Split, sample: Sample, precedent: Precedent
     ) -> tuple[LeakageReview, list[str]]:
-        """The sample as a run with this split reads it, and what the user should know of that."""
+        """Lays the sample out for this split. Returns its leakage review, and notes to show."""
         live, latest, is_found = precedent.live, precedent.latest, split != data.split
         data, known = data.model_copy(update={"split": split}), live.by_name if live else {}
         stated = self.stated_types(sample, known) | dict(precedent.curated_types)
@@ -164,7 +170,7 @@ class TableSource(Source):
     def stated_types(
         self, sample: Sample, known: Mapping[str, ColumnLayout]
     ) -> dict[str, ColumnType]:
-        """The types that the data itself states, and that its values would not show."""
+        """Returns the types that the data declares, as a database does. Files declare none."""
         return {}
 
     def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
@@ -203,7 +209,7 @@ class TableSource(Source):
 
 
 def _split_as_before(data: Data, latest: Layout | None, names: Collection[str]) -> Split:
-    """A root keeps the split that its data once called for, until the config states another."""
+    """Returns the split that an earlier run found in the data, unless the config states one."""
     if data.split.is_stated or not (latest and latest.is_split_found):
         return data.split
     by, time = latest.split.by, latest.split.time
@@ -215,18 +221,19 @@ def _split_as_before(data: Data, latest: Layout | None, names: Collection[str]) 
 
 
 def _notes_on_split(layout: Layout) -> Iterator[str]:
-    other = "data.split.by: [] splits row by row instead."
+    other = "To split row by row instead, set data.split.by to []."
     if layout.is_split_found and (time := layout.split.time):
         yield f'The label follows "{time}", so the latest rows are the test split. {other}'
     elif layout.is_split_found:
         yield (
             f'Rows that share a value of "{layout.split.by[0]}" are alike, so they stay in one '
-            f"split, and the score is that on new values. {other}"
+            f"split, and the model is scored on values that it has not seen. {other}"
         )
 
 
 def _partitions_to_ignore(data: Data, files: Sequence[InputFile], live: Layout | None) -> list[str]:
-    """A span's own folder, and any that the live model's callers do not know to supply."""
+    """Returns the partition columns that are not features: those that mark the span, and those that
+    the live model's callers do not send."""
     folders = (values_in(Path(pattern, "file")) for _, pattern, _ in data_patterns(data))
     spans = {name for some in folders for name, v in some.items() if SPAN_MARK.search(v or "")}
     is_used = {c.name: c.role != "ignored" for c in live.columns} if live else {}

@@ -1,4 +1,7 @@
-"""Decides the decimal mark and date order of each column, or asks where the data cannot tell."""
+"""Decides each column's spelling, which is its decimal mark or its date order.
+
+Where the data cannot tell, the user is asked to state it.
+"""
 
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +26,7 @@ _NEAR_FUTURE_YEARS = 15  # As far as cards expire and contracts run.
 def shown_spellings(
     sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout], options: ReadOptions
 ) -> list[ColumnLayout]:
-    """The columns with the spelling that the config states, or else that the sample proves."""
+    """Returns the columns with the spelling that the config states, or else the sample proves."""
     texts = _distinct_texts(sample, columns)
     marks = {
         c.name: numbers.decimal_mark_of(texts[c.name]) for c in columns if _is_number(c, texts)
@@ -54,7 +57,8 @@ class FileSpellings:
         shown = shown_spellings(evidence, columns, file.options)
         self._without_mark = {column.name for column in shown if not column.decimal}
         self.for_keys = self.by_column
-        """Row keys never change, so they take stored numbers for text in the column's spelling."""
+        """The spellings for row keys. Keys must never change, so they still read a stored number as
+        if it were text in the column's spelling."""
         self._point_is_decimal: set[str] = set()
         if not any(column.decimal == "," for column in columns):
             return
@@ -66,7 +70,7 @@ class FileSpellings:
             self._point_is_decimal = {column.name for column in shown if column.decimal != ","}
 
     def review(self, column: ColumnLayout, raw: pa.Array) -> None:
-        """Asks of any later batch what was asked of the first rows, where those did not tell."""
+        """Checks a later batch for mixed units, and for a spelling that is still undecided."""
         name = column.name
         if raw.type != pa.string() or not len(text := bytes_of(raw)):
             return
@@ -85,7 +89,7 @@ class FileSpellings:
                 self._without_mark.discard(name)
 
     def with_a_point(self, batch: RawBatch, name: str) -> pa.Array | None:
-        """The cells that have a decimal point although the column's mark is the comma.
+        """Marks the cells that have a decimal point although the column's mark is the comma.
 
         They are stored as numbers, or stand in a comma-separated file that shows no other mark.
         """
@@ -99,7 +103,7 @@ class FileSpellings:
 def spellings_in(
     file: TableFile, sample: Mapping[str, pa.Array], columns: Sequence[ColumnLayout]
 ) -> dict[str, Spelling]:
-    """What this file shows comes first; the layout speaks where the file cannot tell."""
+    """Returns each column's spelling in this file. The layout decides where the file cannot."""
     texts = _distinct_texts(sample, columns)
     spellings = {}
     for column in shown_spellings(sample, columns, file.options):
@@ -127,7 +131,7 @@ def _mark_in_whole_file(file: TableFile, column: ColumnLayout, some: pa.Array) -
 
 
 def last_year_of(name: str, sample: pa.Array) -> int | None:
-    """The latest year that two digits mean in this column, unless the usual one will do."""
+    """Returns the latest year that two digits mean in this column, or None for the default."""
     if sample.type != pa.string():
         return None
     texts = cells.as_text(sample).unique().drop_null()

@@ -1,4 +1,4 @@
-"""The signs beside a column's numbers, such as $ and %. A column has at most one."""
+"""Finds the unit sign beside a column's numbers, such as $ or %. A column may have only one."""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -14,7 +14,7 @@ _ADVICE = "Convert them, or state the column's type in data.types."
 
 
 def with_percent_signs(batch: RawBatch, name: str) -> pa.Array:
-    """The column as a workbook shows it: 12% for a stored 0.12."""
+    """Returns the column as a workbook displays it: 12% for a stored 0.12."""
     is_percent = batch.are(name, CellKind.PERCENT)
     if not is_percent.true_count:
         return batch.rows[name]
@@ -25,7 +25,10 @@ def with_percent_signs(batch: RawBatch, name: str) -> pa.Array:
 
 
 def unit_of(name: str, sample: pa.Array, is_stored: bool, is_declared: bool) -> str | None:
-    """`is_stored` tells that any percent sign is a workbook's format."""
+    """Returns the column's unit sign, if it has one, and refuses a mix of units.
+
+    `is_stored` means that any percent signs come from a workbook's number format.
+    """
     if sample.type != pa.string():
         return None
     texts = cells.as_text(sample).unique().drop_null()

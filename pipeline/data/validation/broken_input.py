@@ -76,7 +76,7 @@ class BrokenInput:
             if is_required and is_over(missing, rows, 0.9, usual):
                 yield (
                     f'The column "{name}" is missing in {missing / rows:.0%} of the rows, '
-                    f"and in training in {usual:.0%}."
+                    f"against {usual:.0%} in training."
                 )
             elif (
                 is_over(far, telling, 0.5, 0)

@@ -54,7 +54,7 @@ class Numbers(Record):
 
 
 class Categories(Record):
-    """A summary of one categorical column. For a large span it is sampled, unless it is the label."""
+    """A summary of one categorical column. In a large span it is sampled, except for a label."""
 
     count: int
     counts: dict[str, int]

@@ -80,7 +80,7 @@ def _matching(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _factor(old: np.ndarray, new: np.ndarray) -> float | None:
-    """Returns the slope of a line through most changed pairs. None if it is near 1, or none fits."""
+    """Returns the slope of a line through most changed pairs, if one fits and is not near 1."""
     is_changed = (old != new) & np.isfinite(old + new)
     old, new = old[is_changed], new[is_changed]
     if len(old) < _FEWEST_ROWS or len(np.unique(old)) < 3:

@@ -90,7 +90,7 @@ class Reviewer:
             yield review
 
     def _agreeing(self, spans: list[Profile]) -> list[Profile]:
-        """Returns the spans that agree with at least half of the others, to trust on a first run."""
+        """For a first run: returns the spans that agree with at least half of the others."""
         voters = spans[:: -(-len(spans) // _MOST_VOTERS)]
         agreeing = []
         for profile in spans:

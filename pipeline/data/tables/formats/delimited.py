@@ -65,7 +65,10 @@ class DelimitedFile(TableFile):
         return self.batches_in(None) if self.names else iter(())
 
     def sections(self) -> list[Section]:
-        """Only regular UTF-8 is cut, where it is certain that a line break is not inside quotes."""
+        """Divides a large file, as far as it is UTF-8 with regular quotes.
+
+        Only there is it certain that a line break is not inside a quoted cell.
+        """
         size = self.path.stat().st_size
         if size < 1.5 * SECTION_BYTES or self.options.encoding or not is_plain(self.path):
             return []
@@ -135,7 +138,7 @@ class DelimitedFile(TableFile):
         return self._parse_by_line(text, line, is_last)
 
     def _regular_start(self, text: bytes, is_last: bool) -> bytes:
-        """All of the text if its quotes are regular, or all but a last row that is cut off."""
+        """Returns what Arrow can safely parse: all, all but a cut-off last row, or nothing."""
         if self._is_regular(text):
             return text
         opening = max(text.rfind(mark.encode() + b'"') for mark in (self._dialect.separator, "\n"))

@@ -1,4 +1,4 @@
-"""How a delimited file separates and quotes its cells, and the careful way to split its lines.
+"""Detects how a delimited file separates and quotes its cells, and splits irregular lines.
 
 Arrow and `csv` do the parsing. `csv.Sniffer` is not used, because a title or a decimal comma
 misleads it.
@@ -45,7 +45,7 @@ class Dialect:
         return rf"\A(?:{cell}[{separator}\r\n])*\z"
 
     def split(self, lines: list[str], is_last: bool) -> Iterator[Line]:
-        """Stops early at a quote that later text may still close, unless this text is the last."""
+        """Yields the rows. Unless `is_last`, it stops at a quote that more text may close."""
         start = 0
         while start < len(lines):
             offset = start
@@ -67,7 +67,8 @@ class Dialect:
                 start += 1
 
     def _split_leniently(self, line: str) -> list[str]:
-        """A cell is quoted only if it is so from end to end. Other quotes are text."""
+        """Splits a line with stray quotes. Quotes that do not enclose a whole cell are kept as
+        text."""
         separator = re.escape(self.separator)
         cell = rf'(?: *"((?:[^"]|"")*+)" *|([^{separator}]*)){separator}'
         found = re.findall(cell, line.rstrip("\r\n") + self.separator)
@@ -79,7 +80,7 @@ def lines_of(text: bytes) -> list[str]:
 
 
 def sniff(lines: list[str], options: ReadOptions) -> Dialect:
-    """The dialect under which most rows have the same number of cells."""
+    """Returns the dialect under which most rows have the same number of cells."""
     lines = [line for line in lines if not line.startswith(("# ", "##"))] or lines
 
     def fit(dialect: Dialect) -> tuple[float, int]:
@@ -107,7 +108,7 @@ def sniff(lines: list[str], options: ReadOptions) -> Dialect:
 
 
 def _is_one_column_of_numbers(lines: list[str]) -> bool:
-    """Under a one-word header, `1,5` is a number and not two cells."""
+    """Detects numbers under a one-word header, where `1,5` is one number and not two cells."""
     filled = [line.strip() for line in lines[:_SAMPLE_ROWS] if line.strip()]
     has_no_separator = bool(filled) and not set(filled[0]) & set(_SEPARATORS)
     return has_no_separator and all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in filled[1:])

@@ -1,4 +1,4 @@
-"""The rows that people and exports put among the data: repeated headers, footnotes and totals."""
+"""Removes the rows of a table that are not data: repeated headers, footnotes and totals."""
 
 import re
 from collections import Counter
@@ -31,7 +31,7 @@ _MOST_NOTE_ROWS = 200
 
 
 def kind_of_line(cells: list[str]) -> str | None:
-    """What a line is that has another number of cells than the header, unless it is a fault."""
+    """Classes a line with the wrong number of cells as `NOTES` or `TOTALS`. None is a bad row."""
     first = cells[0].strip()
     if first.startswith("#") or (_NOTE.match(first) and len(cells) < 4):
         return NOTES
@@ -39,7 +39,10 @@ def kind_of_line(cells: list[str]) -> str | None:
 
 
 def without_extra_rows(file: TableFile, batch: RawBatch, is_first: bool) -> RawBatch:
-    """Every column of the batch is text. With `is_first` it has all the rows above a total."""
+    """Returns a batch of text columns without its extra rows, which it counts as omissions.
+
+    `is_first` says that the batch starts the file, so that it has all the rows that a total sums.
+    """
     for what, find in (
         (NOTES, lambda own: _below_the_table(file, own)),
         ("repeated headers", lambda own: _headers(file, own.rows)),
@@ -67,7 +70,7 @@ def _headers(file: TableFile, rows: pa.RecordBatch) -> list[int]:
 
 
 def _below_the_table(file: TableFile, batch: RawBatch) -> list[int]:
-    """Whatever their words, rows are notes if they follow an empty row and lack its numbers."""
+    """Finds notes below the table: rows that follow an empty row and lack the table's numbers."""
     rows, end = batch.rows, len(batch.rows)
     if rows.num_columns < 2 or all(_cells(rows, end - 1)) or end < 4:
         return []
@@ -105,7 +108,7 @@ def _footnotes(rows: pa.RecordBatch) -> list[int]:
 
 
 def _totals(rows: pa.RecordBatch, is_first: bool) -> np.ndarray:
-    """A company may be called Total, so the word alone does not make one."""
+    """Finds rows of totals. The word is not enough, because a company may be called Total."""
     is_named = np.zeros(len(rows), bool)
     for column in rows.columns[:_LABEL_COLUMNS]:
         if _mentions_a_total(column):
@@ -128,7 +131,7 @@ def _totals(rows: pa.RecordBatch, is_first: bool) -> np.ndarray:
 def _sum_up(
     rows: pa.RecordBatch, chosen: np.ndarray, is_first: bool, least_terms: int = 1
 ) -> np.ndarray:
-    """Whether most numbers in each chosen row are the sum or the mean of the rows above it."""
+    """Marks the chosen rows in which most numbers are the sum or the mean of the rows above."""
     fitting, filled = np.zeros(len(chosen)), np.zeros(len(chosen))
     is_data = ~np.isin(np.arange(len(rows)), chosen)
     counts = np.maximum(is_data.cumsum()[chosen], 1)

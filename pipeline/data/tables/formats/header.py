@@ -73,7 +73,7 @@ def usual_width(rows: Sequence[Cells]) -> int:
 
 
 def _leading_comments(rows: Sequence[Cells]) -> int:
-    """How many rows are comments. NumPy and others put the header behind a `#` too."""
+    """Counts the comment rows at the top. NumPy and others put a `#` before the header too."""
     count = next((i for i, row in enumerate(rows) if any(row) and row[0][:1] != "#"), 0)
     marked = [index for index in range(count) if any(rows[index])]
     if not marked:
@@ -89,7 +89,7 @@ def _leading_comments(rows: Sequence[Cells]) -> int:
 
 
 def _header_below_notes(rows: Sequence[Cells], first: int, width: int) -> int:
-    """A note such as "Author:", "Ann" may pass for a header, until a better one follows it."""
+    """Returns the header's row, skipping notes such as "Author:", "Ann" that could pass for one."""
     most = _filled(rows[first])
     for index in range(first + 1, min(first + _MOST_NOTE_ROWS, len(rows) - 2)):
         row, is_apart = rows[index], not any(rows[index - 1])
@@ -110,7 +110,7 @@ def _header_below_notes(rows: Sequence[Cells], first: int, width: int) -> int:
 
 
 def number_columns(rows: Sequence[Cells]) -> list[int]:
-    """Those in which most of the rows have a number."""
+    """Returns the indices of the columns in which most rows have a number."""
     counts = (sum(map(is_number, column)) for column in zip(*rows, strict=True))
     return [index for index, count in enumerate(counts) if count > len(rows) / 2]
 

@@ -18,7 +18,7 @@ _Rows = list[dict[str, Any]]
 
 
 def is_a_document(start: bytes) -> bool:
-    """JSON Lines have a whole object on their first line, and another below it."""
+    """Tells a JSON document from JSON Lines, whose first two lines each start an object."""
     first, _, rest = start.strip().replace(b"\r", b"\n").partition(b"\n")
     return not (first.startswith(b"{") and rest.lstrip().startswith(b"{")) and bool(first)
 
@@ -79,7 +79,7 @@ def _tables_in(value: Any, key: str) -> Iterator[tuple[str, _Rows]]:
 
 
 def _as_pandas_writes(table: dict[str, Any]) -> _Rows:
-    """Its orients "split", "table", "index" and "columns", and a list for each column."""
+    """Reads pandas' orients "split", "table", "index" and "columns", or a dict of lists."""
     parts, data = list(table.values()), table.get("data")
     if isinstance(table.get("columns"), list) and isinstance(data, list):
         names = list(map(str, table["columns"]))

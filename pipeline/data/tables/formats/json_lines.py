@@ -61,7 +61,7 @@ class JsonLinesFile(TableFile):
             for key, value in row.items():
                 self._kinds.setdefault(key, set()).update([] if value is None else [type(value)])
         types = {key: _TYPES_BY_KINDS.get(frozenset(found)) for key, found in self._kinds.items()}
-        # Stated, because Arrow would make timestamps of text and floats of long whole numbers.
+        # Without a schema, Arrow would turn text into timestamps and long integers into floats.
         self._schema = pa.schema(types) if all(t is not None for t in types.values()) else None
 
     def batches(self) -> Iterator[RawBatch]:

@@ -22,7 +22,7 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
 def open_input(file: InputFile, options: ReadOptions) -> TableFile:
-    """With the columns that its folders give it."""
+    """Opens a file, and adds the columns that its partition folders give it."""
     stamp = settled_stamp(file.path) if file.path.suffix in (".csv", ".tsv") else None
     table = (
         _open_cached(file.path, options.model_dump_json(), stamp)
@@ -34,7 +34,7 @@ def open_input(file: InputFile, options: ReadOptions) -> TableFile:
 
 @functools.lru_cache(maxsize=2**15)
 def _open_cached(path: Path, options: str, _stamp: tuple[int, ...]) -> TableFile:
-    """A run opens each file three times, and finding its header costs as much as reading it."""
+    """Caches open files: a run opens each three times, and finding a header is slow."""
     return open_table(path, ReadOptions.model_validate_json(options))
 
 

@@ -1,4 +1,4 @@
-"""Folders such as `year=2025/`, which are columns, and Delta tables, whose log lists the files."""
+"""Partitioned tables: folders such as `year=2025/`, which become columns, and Delta tables."""
 
 import glob
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _Values = dict[str, str | None]
 
 
 class Partition(TableFile):
-    """A file, with one value in all its rows for each column that it does not hold itself."""
+    """A file with its partition's values added as constant columns."""
 
     def __init__(self, file: TableFile, values: Mapping[str, str | None]) -> None:
         super().__init__(file.path, file.options)
@@ -53,7 +53,10 @@ class Partition(TableFile):
 
 
 def partitioned(paths: Sequence[Path], pattern: str) -> list[InputFile]:
-    """Each with its partition's values as facts. Folders above the pattern's start are none."""
+    """Returns the files, each with its partition's values as `facts`.
+
+    Only folders below the pattern's start count. Of a Delta table, only current files are returned.
+    """
     start = plain_start(pattern)
     folders = {folder for path in paths for folder in path.parents}
     for folder in (start, start.parent):  # A pattern may leave the log out.
@@ -77,6 +80,7 @@ def tables_at_argument(pattern: str) -> list[InputFile]:
 
 
 def values_in(path: Path) -> _Values:
+    """Returns the column values that a path's `name=value` folders state."""
     pairs = (folder.partition("=") for folder in path.parent.parts)
     return {
         unquote(name): None if value == _NO_VALUE else unquote(value)
@@ -86,6 +90,7 @@ def values_in(path: Path) -> _Values:
 
 
 def plain_start(pattern: str) -> Path:
+    """Returns the leading part of a pattern that has no wildcard or span mark."""
     paths = (Path(pattern), *Path(pattern).parents)
     return next(
         path
@@ -95,7 +100,10 @@ def plain_start(pattern: str) -> Path:
 
 
 def _delta_files(folder: Path) -> dict[Path, _Values]:
-    """A file that is older than a column has no values in it."""
+    """Returns a Delta table's current files, each with its partition values.
+
+    All other columns map to None, which fills a column that was added after the file was written.
+    """
     import deltalake
 
     try:
@@ -104,7 +112,7 @@ def _delta_files(folder: Path) -> dict[Path, _Values]:
         may_mark = "deletionVectors" in (table.protocol().reader_features or ())
         if renames or (may_mark and len(pa.table(table.deletion_vectors()))):
             feature = "column mapping" if renames else "deletion vectors"
-            advice = "Write it again without, or export it as Parquet."
+            advice = "Headrace cannot read that. Rewrite the table without it, or as Parquet."
             raise DataError(f"The Delta table {folder} uses {feature}. {advice}")
         actions = pa.table(table.get_add_actions(flatten=True))
     except deltalake.exceptions.DeltaError as error:

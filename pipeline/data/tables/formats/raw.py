@@ -1,4 +1,4 @@
-"""What every file format gives the reader: cells as the file has them, and where they stand."""
+"""`TableFile`, the interface of a table format. It yields unconverted cells with their lines."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -22,11 +22,11 @@ from trainer_module.data.dataset import ROW_KEY, SOURCE
 
 
 class CellKind(IntEnum):
-    """What a workbook or JSON says of a cell, besides its text."""
+    """How a workbook or a JSON file stores a cell."""
 
     WRITTEN = 0
     NUMBER = 1
-    """It has no spelling, so its point is a decimal point."""
+    """Stored as a number, so its point is a decimal point whatever the column's mark is."""
     PERCENT = 2
     """A number that the sheet shows a hundred times as large, with a percent sign."""
     UNCOMPUTED = 3
@@ -35,12 +35,14 @@ class CellKind(IntEnum):
 
 @dataclass(frozen=True)
 class RawBatch:
+    """Rows as the file has them, before conversion to the layout's types."""
+
     rows: pa.RecordBatch
     places: Callable[[], Sequence[int] | np.ndarray]
-    """The line or row number of each row."""
+    """Returns the line or row number of each row."""
     malformed: list[BadRow] = field(default_factory=list)
     kinds: pa.RecordBatch | None = None
-    """The `CellKind` of each cell, where columns of text may hold other cells."""
+    """The `CellKind` of each cell, for formats that can mix numbers and text in a column."""
     omissions: Counter[str] = field(default_factory=Counter)
 
     def are(self, name: str, *wanted: CellKind) -> pa.Array:
@@ -61,16 +63,18 @@ class RawBatch:
 
 
 class TableFile(ABC):
+    """One file of a table, in any format."""
+
     unit = "row"
-    """What `places` counts."""
+    """What messages call a position in the file: a row, a line or a record."""
     names: list[str]
-    """Empty for a file that has nothing in it."""
+    """The names of the columns. Empty if the file is."""
     decimal_hint: str | None = None
     """The decimal mark, where the format itself suggests one."""
     stores_numbers = False
     """Whether the format tells a number from a text, cell by cell."""
     may_group_with_points = False
-    """Whether the format is one in which `1.200` is as likely twelve hundred."""
+    """Whether `1.200` is as likely to mean 1200 as 1.2 in this format."""
     may_end_in_empty_rows = False
     """Whether a spreadsheet may have saved it, with the empty rows below its table."""
     has_types = False
@@ -83,21 +87,25 @@ class TableFile(ABC):
         """What reading has assumed so far, as in `Remarks`."""
 
     @abstractmethod
-    def batches(self) -> Iterator[RawBatch]: ...
+    def batches(self) -> Iterator[RawBatch]:
+        """Yields all the rows, in order."""
 
     @cached_property
     def has_rows(self) -> bool:
         return any(len(batch.rows) or batch.malformed for batch in self.batches())
 
     def sections(self) -> list[Section]:
-        """Of a large file. They depend on its content alone, so every runner gets the same."""
+        """Divides a large file among workers. Returns no sections if it is to be read whole.
+
+        The sections depend only on the file's content, so every runner gets the same ones.
+        """
         return []
 
     def batches_in(self, section: Section) -> Iterator[RawBatch]:
         raise NotImplementedError("This format has no sections.")
 
     def spread(self) -> tuple[Iterable[RawBatch], float]:
-        """Rows from all over the file, and their share of it. A format that can seek skips some."""
+        """Returns batches from all over the file to sample from, and their share of its rows."""
         return self.batches(), 1.0
 
     def bad_row(self, place: int, reason: str, content: str, column: str | None = None) -> BadRow:
@@ -135,7 +143,7 @@ def kind_batch(kinds: Sequence[Sequence[CellKind]], names: list[str]) -> pa.Reco
 
 
 def bytes_of(texts: pa.Array) -> np.ndarray:
-    """All the cells' text, for a look that is much quicker than a kernel on each cell."""
+    """Returns the bytes of all the cells, which are much quicker to scan than each cell is."""
     if not len(texts) or texts.buffers()[2] is None:
         return np.zeros(0, np.uint8)
     ends = np.frombuffer(texts.buffers()[1], np.int32)[[texts.offset, texts.offset + len(texts)]]

@@ -1,4 +1,4 @@
-"""A file's content in blocks: unpacked, and for text as UTF-8."""
+"""Reads a file in blocks, decompressing it and converting its text to UTF-8."""
 
 import bz2
 import codecs
@@ -50,7 +50,7 @@ def blocks(path: Path, section: Section | None = None) -> Iterator[bytes]:
 def text_blocks(
     path: Path, encoding: str | None, assumptions: dict[str, str], section: Section | None = None
 ) -> Iterator[bytes]:
-    """Blocks of UTF-8 without a byte order mark. They end between characters, not between lines."""
+    """Yields blocks of UTF-8 with no byte order mark. A block may end in the middle of a line."""
     decoder, lines = None, section.first_place - 1 if section else 0
     for block in blocks(path, section):
         # ASCII is the same in every candidate, and the first other character may come late.
@@ -76,7 +76,10 @@ def text_blocks(
 
 
 def windows(path: Path, encoding: str | None) -> list[bytes]:
-    """Whole lines of UTF-8 from all over a large file. None of a small, packed or wide one."""
+    """Returns runs of whole UTF-8 lines from all over a large file, to sample from.
+
+    The list is empty if the file is small or compressed, or has very long lines.
+    """
     size = path.stat().st_size
     if size <= _LARGE_BYTES or not is_plain(path):
         return []
@@ -96,7 +99,7 @@ def windows(path: Path, encoding: str | None) -> list[bytes]:
 
 
 def is_plain(path: Path) -> bool:
-    """Whether it can be read from the middle: it is not packed, and a line break is one byte."""
+    """Returns whether the file can be read from the middle: it is not compressed or UTF-16."""
     with _opened(path) as file:
         return isinstance(file, io.BufferedReader) and b"\0" not in file.read(4096)
 
@@ -116,7 +119,7 @@ def require_sane_row(path: Path, line: int, size_bytes: int) -> None:
 
 
 def _assumed_western(path: Path, block: bytes) -> str:
-    """Returns the note that says so."""
+    """Returns a note that the file is read as Windows-1252, or raises if that looks wrong."""
     if other := likelier_code_page(block):
         raise DataError(
             f"{path} is not UTF-8, does not look like Western text, and does not tell its code "

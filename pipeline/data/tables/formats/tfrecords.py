@@ -45,7 +45,7 @@ def starts_a_record(start: bytes) -> bool:
 
 
 def records(path: Path) -> Iterator[bytes]:
-    """Each is framed by its length, that length's checksum, and after it its own checksum."""
+    """Yields the records, and verifies the checksums of each one's length and content."""
     pending, count = b"", 0
     for block in blocks(path):
         pending, start = pending + block, 0
@@ -67,7 +67,7 @@ def records(path: Path) -> Iterator[bytes]:
 
 
 def decode_examples(path: Path, serialized: list[bytes]) -> pa.RecordBatch:
-    """A list column for each feature."""
+    """Decodes `tf.Example` records into a list column for each feature."""
     from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 
     try:

@@ -34,6 +34,8 @@ _WORTH_PARSING = re.compile(rb"[<:](?:f[ >/]|mergeCell )")
 
 @dataclass
 class _Markup:
+    """What openpyxl's streaming reader omits: merged cells, and formulas that have no value."""
+
     merged: list[CellRange] = field(default_factory=list)
     uncomputed: set[tuple[int, int]] = field(default_factory=set)
     """The row and column, from 1, of each formula that has no value."""
@@ -74,7 +76,7 @@ class _Cell(NamedTuple):
 
 
 _last_read: dict[tuple[Path, int, int, ReadOptions], list[RawBatch]] = {}
-"""Parsing a sheet is slow, and a run looks at it several times."""
+"""The batches of the sheet that was read last. Parsing is slow, and a run reads it repeatedly."""
 
 
 class WorkbookFile(TableFile):
@@ -120,7 +122,7 @@ class WorkbookFile(TableFile):
             yield without_extra_rows(self, batch, is_first=rows[0][0] == self._rows_before + 1)
 
     def _header_of_two_rows(self, top: list[list[_Cell]]) -> Header | None:
-        """Such as "Sales", merged above "Q1" and "Q2"."""
+        """Finds a header of two rows, such as a merged "Sales" above "Q1" and "Q2"."""
         assert self._markup, "Reading the first rows has read it."
         first, width = self._columns.start + 1, len(self._columns)
         across = [area for area in self._markup.merged if 1 < area.size["columns"] < width]
@@ -181,7 +183,7 @@ def _has_a_table(sheet: Any) -> bool:
 
 
 def _rows_of(sheet: Any, markup: _Markup) -> Iterator[list[_Cell]]:
-    """A cell that is merged downwards stands in each of its rows."""
+    """Yields the sheet's rows. A cell that is merged downwards is repeated in each of its rows."""
     starting, uncomputed = defaultdict(list), defaultdict(list)
     for area in markup.merged:
         starting[area.min_row].append(area)
@@ -222,5 +224,5 @@ def _as_cell(value: Any, number_format: str | None) -> _Cell:
 
 
 def _shows_no_date(value: datetime.datetime, number_format: str) -> bool:
-    """A duration of over a day in the format h:mm comes as a time in January 1900."""
+    """Detects a duration of over a day in the format h:mm, which is read as a date in 1900."""
     return value.year == 1900 and not re.search("(?i)[dy]", re.sub(r"\[.*?\]", "", number_format))

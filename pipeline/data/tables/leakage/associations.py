@@ -1,4 +1,4 @@
-"""How much the columns of a sample tell about its label. NumPy alone, so that `check` is quick."""
+"""Measures how much a sample's columns tell about its label. Uses only NumPy, to be quick."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -17,7 +17,7 @@ class Likeness(NamedTuple):
     """How alike the rows of one group are."""
 
     share: float
-    """Of the variance. This is the intraclass correlation."""
+    """The intraclass correlation: the share of the variance that a group's rows have in common."""
     deviations: float
     """How many standard errors that is above 0."""
 
@@ -26,7 +26,7 @@ class Likeness(NamedTuple):
 
 
 def likeness(groups: np.ndarray, values: np.ndarray) -> Likeness:
-    """`values` has a row for each of `groups`, and its columns have a mean of about 0."""
+    """Measures how alike `values` are within `groups`. Each column must have a mean of about 0."""
     sizes, squares = np.bincount(groups), np.square(values).sum(axis=1)
     own, fourths = (np.bincount(groups, terms) for terms in (squares, squares**2))
     pairs = sum(np.bincount(groups, column) ** 2 for column in values.T) - own
@@ -38,19 +38,19 @@ def likeness(groups: np.ndarray, values: np.ndarray) -> Likeness:
 
 
 def numbers_of(values: pa.Array) -> np.ndarray | None:
-    """Of numbers and datetimes, with NaN for missing. Other columns have no order."""
+    """Returns numbers or datetimes as floats, with NaN for missing. Other types give None."""
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.int64()).cast(pa.float64(), safe=False)
     return values.to_numpy(zero_copy_only=False) if values.type == pa.float64() else None
 
 
 def codes_of(values: pa.Array) -> np.ndarray:
-    """A number for each distinct value, and one for missing."""
+    """Returns an integer code for each cell. Missing values share a code of their own."""
     return values.dictionary_encode(null_encoding="encode").indices.to_numpy().astype(np.int64)
 
 
 def bins_of(values: pa.Array, most: int = _BINS) -> np.ndarray:
-    """As `codes_of`, but neighbouring numbers share a code."""
+    """Returns codes as `codes_of` does, but puts numbers into quantile bins."""
     if (numbers := numbers_of(values)) is None:
         return codes_of(values)
     edges = np.sort(numbers)[:: max(len(numbers) // most, 5)]
@@ -58,7 +58,7 @@ def bins_of(values: pa.Array, most: int = _BINS) -> np.ndarray:
 
 
 def centred(values: pa.Array, most_categories: int = _MOST_CLASSES) -> np.ndarray:
-    """One column for a number, and one for each of the commonest categories."""
+    """Returns columns of mean 0: one for a number, or one-hot ones for the commonest categories."""
     if (numbers := numbers_of(values)) is not None:
         known = numbers[~np.isnan(numbers)]
         return np.nan_to_num(numbers - (known.mean() if len(known) else 0))[:, None]
@@ -69,7 +69,7 @@ def centred(values: pa.Array, most_categories: int = _MOST_CLASSES) -> np.ndarra
 
 
 def explained(values: pa.Array, label: np.ndarray) -> float:
-    """The share of the centred label's variance that other rows with a like value predict."""
+    """Returns the leave-one-out R² of predicting the centred label from this column's bins."""
     codes = bins_of(values)
     others = np.bincount(codes)[codes, None] - 1
     if not label.any():
@@ -84,6 +84,8 @@ def explained(values: pa.Array, label: np.ndarray) -> float:
 
 
 class Associations:
+    """A sample's features and label, with simple models of how they relate."""
+
     def __init__(self, features: dict[str, pa.Array], label: pa.Array) -> None:
         self.features, self.classes = features, None
         self.label, self.numbers = centred(label), numbers_of(label)
@@ -92,12 +94,12 @@ class Associations:
 
     @cached_property
     def alone(self) -> dict[str, float]:
-        """What each feature explains by itself, the most telling first."""
+        """The share of the label's variance that each feature explains alone, largest first."""
         shares = {name: explained(values, self.label) for name, values in self.features.items()}
         return dict(sorted(shares.items(), key=lambda pair: (-pair[1], pair[0])))
 
     def residuals(self, folds: np.ndarray, without: Collection[str]) -> np.ndarray:
-        """What an additive model of the other features misses, in folds that it has not seen."""
+        """Returns the out-of-fold residuals of an additive model of all features but `without`."""
         blocks = [block for name, block in self._blocks.items() if name not in without]
         design = np.hstack([np.ones((len(folds), 1)), *blocks])
         gram, moments = design.T @ design, design.T @ self.label
@@ -118,7 +120,8 @@ class Associations:
 
 
 def _basis(values: pa.Array) -> np.ndarray:
-    """A number becomes a line that may bend at its quartiles, or for an hour at every value."""
+    """Expands a feature for the additive model. A number becomes a linear spline, with knots at its
+    quartiles, or at every value if it has few, as an hour does."""
     columns = centred(values, _MOST_MODELLED_CATEGORIES)
     if numbers_of(values) is None:
         return columns

@@ -1,9 +1,10 @@
 """Finds out whether rows depend on each other, and which split then keeps the score honest.
 
-Rows depend on each other if those that share a value, or that are neighbours in time, have labels
-which are more alike than the other columns explain. A model scores well on such rows by
-remembering their relatives. That is no fault where the value is a category, which new rows will
-share too, so each such column is then told apart as an entity, a category, or a case in doubt.
+Rows are dependent if those that share a value, or are neighbours in time, have labels that are more
+alike than the other columns explain. A model can score well on such rows by memorising their
+relatives. That is harmless if the shared value is a category, such as a shop, which new rows will
+have too. It is harmful for an entity, such as a customer. So each such column is classed as an
+entity, as a category, or as a case that the user must decide.
 """
 
 import re
@@ -22,6 +23,7 @@ from pipeline.data.tables.leakage.associations import (
 )
 
 _ID = r"(id|uuid|guid|key|ref|serial|no|nr|num|number|code|name|hash)"
+# Words for a person, or for what stands for one, such as an account or a device.
 _PERSON = (
     r"(customer|cust|client|user|account|acct|patient|member|subscriber|subject|participant|person"
     r"|household|student|employee|driver|device|session|visitor|player|borrower|respondent|speaker"
@@ -48,12 +50,14 @@ _FEWEST_ROWS_FOR_COPIES, _ROWS_TRIED, _NEAREST = 400, 300, 30
 
 
 class Dependence(NamedTuple):
+    """A column along which rows are dependent, and the `data.split` key that handles it."""
+
     rule: Literal["by", "time"]
     column: str
     evidence: str
     """A clause that says what the rows show."""
     doubt: str = ""
-    """A sentence that says why the data cannot settle the split, and what does."""
+    """Empty if the data settles the split. Otherwise, advice on which setting to choose."""
 
 
 class _Entity(NamedTuple):
@@ -66,7 +70,10 @@ class _Entity(NamedTuple):
 def dependence_in(
     found: Associations, others: Mapping[str, pa.Array], is_test_given: bool, may_use_time: bool
 ) -> Dependence | None:
-    """`others` are the columns that the model does not see. Copies of a row must be gone."""
+    """Returns the dependence that should decide the split, or None if there is none.
+
+    `others` are the columns that the model does not see. Duplicate rows must have been removed.
+    """
     if len(found.label) < _FEWEST_ROWS:
         return None
     columns = {**found.features, **others}
@@ -149,7 +156,7 @@ def _is_measured(values: pa.Array) -> bool:
 
 
 def _is_smooth(values: pa.Array, groups: np.ndarray, label: np.ndarray) -> bool:
-    """Whether neighbouring numbers have like labels too, as those of a quantity do."""
+    """Returns whether close numbers have similar labels, as a quantity's do and an id's do not."""
     if (numbers := numbers_of(values)) is None:
         return False
     _, firsts = np.unique(numbers, return_index=True)
@@ -159,7 +166,7 @@ def _is_smooth(values: pa.Array, groups: np.ndarray, label: np.ndarray) -> bool:
 
 
 def _has_traits(name: str, groups: np.ndarray, found: Associations) -> bool:
-    """Whether most other features are alike within a group, so that a model can recognise it."""
+    """Returns whether most other features are alike within a group, which lets a model spot it."""
     others = [values for other, values in found.features.items() if other != name][:50]
     traits = sum(likeness(groups, centred(values)).reaches(0.5) for values in others)
     return traits >= max(len(others) * 2 / 3, 2)
@@ -168,7 +175,7 @@ def _has_traits(name: str, groups: np.ndarray, found: Associations) -> bool:
 def _times(
     columns: Mapping[str, pa.Array], found: Associations, entity: _Entity | None
 ) -> Iterator[tuple[tuple[bool, float], Dependence]]:
-    """Each with its claim to be the time of the rows."""
+    """Yields each time column along which labels are alike, after a rank for choosing the best."""
     for name, values in columns.items():
         times = numbers_of(values)
         if times is None or values.null_count > len(values) / 20:
@@ -201,7 +208,7 @@ def _times(
 def _with_months_and_days(
     name: str, years: np.ndarray, columns: Mapping[str, pa.Array]
 ) -> np.ndarray | None:
-    """The date that columns such as `sale_year`, `sale_month` and `sale_day` give together."""
+    """Combines columns such as `sale_year`, `sale_month` and `sale_day` into one number."""
     if not re.search(r"\byear\b", words := _words(name)):
         return None
     by_words = {_words(other): numbers_of(values) for other, values in columns.items()}
@@ -212,7 +219,7 @@ def _with_months_and_days(
 def _persistence_in_series(
     name: str, times: np.ndarray, left: np.ndarray, columns: Mapping[str, pa.Array]
 ) -> float:
-    """The same within each series of a panel, where each shop has a course of its own."""
+    """Returns `_persistence` within each series of a panel, such as each shop's own sales."""
     moments, shares = np.unique(times, return_inverse=True)[1], [0.0]
     if moments.max() >= len(times) / 2:
         return 0.0
@@ -233,7 +240,10 @@ def _less_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _may_be_time(name: str, values: pa.Array) -> bool:
-    """A number counts only if the rows are in its order: the year of a car is no time of a row."""
+    """Returns whether a column could be the rows' time.
+
+    A small number counts only if the rows are sorted by it, which rules out a car's model year.
+    """
     times, moments = numbers_of(values), len(values.unique())
     if times is None or moments < _FEWEST_MOMENTS or pa.types.is_timestamp(values.type):
         return moments >= _FEWEST_MOMENTS
@@ -246,7 +256,7 @@ def _may_be_time(name: str, values: pa.Array) -> bool:
 
 
 def _is_in_order(times: np.ndarray) -> bool:
-    """Also if they start again for each shop or customer."""
+    """Returns whether the times mostly run one way, even if they restart for each shop."""
     steps = np.sign(np.nan_to_num(np.diff(times)))
     return bool(abs(steps.sum()) >= 0.6 * abs(steps).sum())
 
@@ -256,7 +266,7 @@ def _are_neighbours(groups: np.ndarray, ranks: np.ndarray) -> bool:
 
 
 def _persistence(in_order: np.ndarray) -> float:
-    """The share that neighbours have in common, or 0 where chance may explain it."""
+    """Returns the share of variance that neighbours have in common, or 0 if it may be chance."""
     found = (likeness(np.arange(len(in_order)) // size, in_order) for size in _NEIGHBOURS)
     return max((own.share for own in found if own.reaches(_SOME)), default=0.0)
 
@@ -288,6 +298,11 @@ def _words(name: str) -> str:
 
 
 def _has_near_copies(found: Associations) -> bool:
+    """Returns whether rows are near copies of each other, though no column groups them.
+
+    Such rows lie in tight clusters with one label each, while labels a little farther off are
+    unrelated. A model scores well on them by recognising the cluster.
+    """
     columns = (numbers_of(found.features[name]) for name in found.alone)
     varied = [own for own in columns if own is not None and len(np.unique(own)) > _FEWEST_VALUES]
     if len(varied) < _FEWEST_COLUMNS or len(found.label) < _FEWEST_ROWS_FOR_COPIES:
@@ -315,7 +330,7 @@ def _has_near_copies(found: Associations) -> bool:
 
 
 def _nearest_rows(points: np.ndarray, tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest other rows of each tried one, in order, and their distances."""
+    """Returns the nearest other rows of each `tried` row, in order, and their distances."""
     ranking = np.square(points).sum(axis=1) - 2 * points[tried] @ points.T
     ranking[np.arange(len(tried)), tried] = np.inf
     nearest = np.argpartition(ranking, _NEAREST, axis=1)[:, :_NEAREST]

@@ -29,8 +29,8 @@ _NAMES_AN_OUTCOME = re.compile(
 
 
 def leaks(found: Associations) -> list[list[str]]:
-    """Each is one column, or several whose weighted sum or whose product is the label."""
-    # Without its only feature there is no model, so that one is meant.
+    """Returns the leaks. Each is one column, or several whose sum or product is the label."""
+    # A table's only feature must be intended, because there is no model without it.
     if len(found.label) < _FEWEST_ROWS or len(found.features) < 2:
         return []
     alone = [[name] for name in found.features if _gives_away(name, found)]
@@ -65,7 +65,7 @@ def _gives_away(name: str, found: Associations) -> bool:
 
 
 def _orders(numbers: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether each class has one range. A cause, such as the hour of the day, may have several."""
+    """Returns whether each class has one range. A true cause, like the hour, may have several."""
     is_given = ~np.isnan(numbers)
     ranks, classes = _ranks(numbers)[is_given], classes[is_given]
     for own in (ranks[classes == number] for number in np.unique(classes)):
@@ -80,7 +80,7 @@ def _ranks(numbers: np.ndarray) -> np.ndarray:
 
 
 def _has_a_default(values: pa.Array, classes: np.ndarray) -> bool:
-    """Whether 0, or no value, is common, and having it or not having it settles the class."""
+    """Returns whether 0 or missing is common, and its presence or absence decides the class."""
     is_default = values.is_null().to_numpy(zero_copy_only=False)
     if (numbers := numbers_of(values)) is not None:
         is_default = is_default | (numbers == 0)
@@ -90,7 +90,7 @@ def _has_a_default(values: pa.Array, classes: np.ndarray) -> bool:
 
 
 def _follows_the_classes(codes: np.ndarray, classes: np.ndarray) -> bool:
-    """Whether most rows are in classes that have one value each, or all classes have few."""
+    """Returns whether most rows are in classes with one value each, or there are few values."""
     pairs, counts = np.unique(classes * (codes.max() + 1) + codes, return_counts=True)
     sizes, commonest = np.bincount(classes), np.zeros(classes.max() + 1)
     np.maximum.at(commonest, pairs // (codes.max() + 1), counts)
@@ -106,7 +106,7 @@ def _is_known_without(name: str, found: Associations) -> bool:
 
 
 def _terms_of_the_label(found: Associations) -> list[str]:
-    """Such as the casual and the registered riders, where the label is all riders."""
+    """Returns the columns that add or multiply up to the label, as subtotals do to a total."""
     columns = {name: numbers_of(found.features[name]) for name in found.alone}
     whole = {n: own for n, own in columns.items() if own is not None and not np.isnan(own).any()}
     names = list(whole)[: min(_MOST_TERMS, len(found.label) // 10)]
@@ -122,7 +122,7 @@ def _terms_of_the_label(found: Associations) -> list[str]:
 
 
 def _fit(columns: np.ndarray, label: np.ndarray) -> tuple[float, np.ndarray]:
-    """The share that least squares explain, and the standardised coefficients."""
+    """Returns the R² of a least-squares fit, and its standardised coefficients."""
     is_whole = ~np.isnan(columns).any(axis=1)
     if is_whole.mean() < 0.5 or not label[is_whole].std():
         return 0.0, np.zeros(columns.shape[1])

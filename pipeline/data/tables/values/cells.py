@@ -1,4 +1,4 @@
-"""Converts a column, as any file has it, to its type in the pipeline."""
+"""Converts a column of cells, from any file format, to its type in the layout."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from trainer_module.data.dataset import ARROW_TYPES
 MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", r"\N")
 _WORDS_FOR_NOTHING = ("NA", "na", "N.A.", "n.a.", "NAN", "Null", "None", "none", "NaT")
 MISSING_VALUE = (*MISSING_TEXT, *_WORDS_FOR_NOTHING, "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".")
-"""In a category, these could be real values: NA is also Namibia."""
+"""What counts as missing among numbers, booleans and dates. A category uses only `MISSING_TEXT`,
+because the others could be real values: NA is also Namibia."""
 _NO_VALUE = (
     r"(?i)^(?:[-+]?(?:inf|infinity|∞)|#(?:DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?|NV|WERT!)"
     r"|unknown|missing|undefined|not (?:available|applicable|known|given)|no data|n\.?[dk]\.?|n/a"
@@ -84,12 +85,12 @@ def convert(
 
 
 def have_no_value(texts: pa.Array) -> pa.Array:
-    """Among numbers and dates: infinity, a spreadsheet's error, or a word such as "unknown"."""
+    """Marks infinities, spreadsheet errors and words like "unknown" among numbers or dates."""
     return pc.match_substring_regex(texts, _NO_VALUE)
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """A typed file's column as string, integer, float64, boolean or timestamp, if it can be."""
+    """Casts a column to string, integer, float64, boolean or timestamp, or lets Arrow raise."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return plain(cells.dictionary_decode())
@@ -113,7 +114,7 @@ def plain(cells: pa.Array) -> pa.Array:
 
 
 def _of_decimals(cells: pa.Array) -> pa.Array:
-    """Floats, or text if some are ids with more digits than a float holds."""
+    """Converts decimals to floats, or to text if some have more digits than a float holds."""
     texts = cells.cast(pa.string())
     floats = texts.cast(pa.float64())  # The direct cast is off by a bit or two.
     if (pc.max(pc.abs(floats)).as_py() or 0) < 1e15:
@@ -123,7 +124,7 @@ def _of_decimals(cells: pa.Array) -> pa.Array:
 
 
 def _seconds_of_intervals(cells: pa.Array) -> pa.Array:
-    """A month has 30 days, as in PostgreSQL and DuckDB. Arrow has no kernel for this type."""
+    """Converts intervals, which Arrow cannot. A month has 30 days, as in PostgreSQL and DuckDB."""
     layout = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")])
     parts = np.frombuffer(cells.buffers()[1] or b"", layout, cells.offset + len(cells))
     seconds = 86_400.0 * (30.0 * parts["months"] + parts["days"]) + parts["nanoseconds"] / 1e9
@@ -143,7 +144,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 def present(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
-    """The texts, with null for the given spellings of a missing value."""
+    """Returns the texts with each of the `missing` spellings replaced by null."""
     is_missing = pc.is_in(texts, pa.array(missing, pa.string()))
     return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
 
@@ -156,6 +157,6 @@ def parse_booleans(
 
 
 def _may_hold_codes(texts: pa.Array, values: pa.Array) -> bool:
-    """A quick test that spares almost every batch the regular expression."""
+    """Rules out codes cheaply, which saves a regular expression on almost every batch."""
     is_padded = pc.and_(pc.starts_with(texts, "0"), pc.greater_equal(values, 1))
     return bool(is_padded.true_count) or (pc.max(pc.abs(values)).as_py() or 0) >= 1e15

@@ -1,4 +1,4 @@
-"""Dates and times as people write them. Times with an offset become UTC."""
+"""Parses dates and times as people write them. Times with an offset become UTC."""
 
 import contextlib
 import itertools
@@ -31,15 +31,15 @@ _MORE_FORMS = (
 _MONTH_ALONE = r"^((?:19|20)\d\d)[-/M](\d\d)$"
 _QUARTERS = (r"^(?P<year>(?:19|20)\d\d)[- ]?Q{}$", r"^Q{}[- /](?P<year>(?:19|20)\d\d)$")
 USUAL_LAST_YEAR = 2068
-"""The latest that two digits mean, as in POSIX."""
+"""The latest year that two digits mean by default, as in POSIX."""
 
 
 def parse_dates(
     texts: pa.Array, day_first: bool | None, last_year: int | None = None, for_keys: bool = False
 ) -> pa.Array:
-    """Timestamps, with null for every text that is not a date or whose order is not known.
+    """Returns timestamps, with null for a text that is not a date or needs an unknown order.
 
-    Row keys never change, so `for_keys` knows only the forms that it knew from the start.
+    `for_keys` limits it to a fixed set of formats, because row keys must never change.
     """
     with contextlib.suppress(pa.ArrowInvalid):
         return texts.cast(ARROW_TYPES["datetime"])
@@ -55,7 +55,7 @@ def parse_dates(
 
 
 def in_the_calendar(times: pa.Array) -> pa.Array:
-    """With null outside the years 1 to 9999, where databases keep "infinity"."""
+    """Replaces times outside the years 1 to 9999 by null. Databases store "infinity" there."""
     per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]
     seconds = pc.divide(times.cast(pa.int64()), per_second)
     is_outside = pc.or_(pc.less(seconds, -62_135_596_800), pc.greater(seconds, 253_402_300_799))
@@ -63,7 +63,7 @@ def in_the_calendar(times: pa.Array) -> pa.Array:
 
 
 def with_first_days(texts: pa.Array) -> pa.Array:
-    """A month such as 2024-03, or a quarter such as 2024Q1, stands for its first day."""
+    """Replaces each month, such as 2024-03, or quarter, such as 2024Q1, by its first day."""
     if (pc.min(pc.binary_length(texts)).as_py() or 8) > 7:
         return texts
     texts = pc.replace_substring_regex(texts, _MONTH_ALONE, r"\1-\2-01")
@@ -74,7 +74,7 @@ def with_first_days(texts: pa.Array) -> pa.Array:
 
 
 def two_digit_years(texts: pa.Array) -> list[int]:
-    """Those that the texts have, as they are usually read."""
+    """Returns the years that the texts write with two digits, in their default centuries."""
     usual, later = (
         pc.coalesce(*(parse_dates(texts, order, last) for order in (True, False)))
         for last in (USUAL_LAST_YEAR, USUAL_LAST_YEAR + 400)
@@ -83,7 +83,7 @@ def two_digit_years(texts: pa.Array) -> list[int]:
 
 
 def day_first_of(texts: pa.Array) -> bool | None:
-    """The order under which more of the texts are dates. None if they cannot tell."""
+    """Returns whether more texts are dates with the day first, or None if it is a tie."""
     day_first, month_first = (_parse_as(texts, p).null_count for p in (_DAY_FIRST, _MONTH_FIRST))
     return None if day_first == month_first else day_first < month_first
 

@@ -20,7 +20,10 @@ _IDENTIFIER_NAME = re.compile(
 
 
 def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> TableType | None:
-    """None if the sample has no values. A few strays do not change a type: they are bad rows."""
+    """Returns the column's type, or None if the sample has no values.
+
+    A few cells of another type do not change the result. They become bad rows.
+    """
     if sample.null_count == len(sample):
         return None
     if pa.types.is_integer(sample.type):
@@ -50,7 +53,7 @@ def infer_type(sample: pa.Array, missing: tuple[str, ...] = ()) -> TableType | N
 
 
 def _is_text(values: pa.Array) -> bool:
-    """A few words make a text too if the values hardly recur, but their words do."""
+    """Tells free text from categories: it is long, or its words recur while its values do not."""
     if (distinct := len(values.unique())) <= max(0.3 * len(values), 1):
         return False
     # In a script without spaces, a word has about two characters.
@@ -74,7 +77,7 @@ def number_count(values: pa.Array) -> int:
 
 
 def is_identifier(name: str, values: pa.Array, kind: ColumnType, share: float = 1.0) -> bool:
-    """`share` is that of all rows which the values are drawn from."""
+    """Returns whether a column only identifies rows. `share` is the sample's share of all rows."""
     values = values.drop_null()
     if len(values) < _FEWEST_ROWS_FOR_IDENTIFIERS or kind not in ("number", "category"):
         return False
@@ -94,7 +97,7 @@ def is_identifier(name: str, values: pa.Array, kind: ColumnType, share: float = 
 
 
 def are_numbered_classes(values: pa.Array) -> bool:
-    """Whether a numeric label is a code for classes, and not a quantity."""
+    """Returns whether a numeric label is a code for classes, and not a quantity."""
     values = values.drop_null()
     distinct = len(values.unique())
     is_few = distinct <= 2 or distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 5)
@@ -102,7 +105,10 @@ def are_numbered_classes(values: pa.Array) -> bool:
 
 
 def likely_type_of_label(classes: pa.Array) -> TableType | None:
-    """For numbered classes, unless there are just two. A score's counts rise and fall once."""
+    """Guesses whether numbered classes are really a score, whose counts have a single peak.
+
+    Returns "number" for a score, "category" otherwise, and None for fewer than three classes.
+    """
     counts = sorted(
         (float(e["values"]), e["counts"]) for e in classes.drop_null().value_counts().to_pylist()
     )
@@ -117,7 +123,7 @@ def likely_type_of_label(classes: pa.Array) -> TableType | None:
 
 
 def na_is_missing(sample: pa.Array) -> bool:
-    """Whether NA is out of place among a category's values, as it is not among DE and FR."""
+    """Returns whether NA means missing in a category. Among codes like DE and FR, it does not."""
     others = cells.present(cells.as_text(sample), (*cells.MISSING_TEXT, "NA")).drop_null()
     return pc.match_substring_regex(others, r"^[A-Z]{2,4}$").true_count < len(others)
 

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5, 1.234,5, $12, 12% and (12)."""
+"""Parses numbers as people write them: 1,234.5, 1.234,5, $12, 12% and (12)."""
 
 import re
 
@@ -14,7 +14,7 @@ _LARGEST = 3e38  # Models compute in float32.
 
 
 def parse_numbers(texts: pa.Array, decimal: str) -> pa.Array:
-    """Float64, with null for every text that is not a finite number."""
+    """Returns float64 values, with null for every text that is not a finite number."""
     if decimal == ".":
         try:
             return finite(texts.cast(pa.float64()))
@@ -32,12 +32,15 @@ def finite(numbers: pa.Array) -> pa.Array:
 
 
 def are_codes(texts: pa.Array) -> pa.Array:
-    """Whether reading each as a number would lose something: 02134, or more than 15 digits."""
+    """Marks the texts that would lose digits as numbers: 02134, or any with over 15 digits."""
     return pc.match_substring_regex(texts, r"^(?:0\d+|[-+]?\d{16,})$")
 
 
 def look_like_codes(texts: pa.Array) -> pa.Array:
-    """As `are_codes`, which row keys depend on, and also such as 038.9, or a long id with .00."""
+    """Marks what `are_codes` does, and also 038.9 or a long id that ends in .00.
+
+    The two are separate because row keys depend on `are_codes`, which therefore cannot change.
+    """
     others = pc.match_substring_regex(texts, r"^0\d+\.\d+$|^[-+]?\d{16,}[.,]0+$")
     return pc.or_(are_codes(texts), others)
 
@@ -49,7 +52,7 @@ def units_in(texts: pa.Array) -> list[str]:
 
 
 def decimal_mark_of(texts: pa.Array) -> str | None:
-    """The mark under which more of the texts are numbers. None if they cannot tell."""
+    """Returns the decimal mark under which more texts are numbers, or None if it is a tie."""
     marked = texts.filter(pc.match_substring_regex(texts, "[.,]"))
     # Of a column in which no value has a comma, a few values say as much as all.
     if not pc.match_substring(marked, ",").true_count:
@@ -62,14 +65,17 @@ def decimal_mark_of(texts: pa.Array) -> str | None:
 
 
 def first_ambiguous(texts: pa.Array) -> str | None:
-    """A text such as 1,234, whose value depends on the decimal mark."""
+    """Returns the first text, such as 1,234, whose value depends on the decimal mark."""
     texts = texts.filter(pc.match_substring(texts, ","))
     differs = pc.not_equal(parse_numbers(texts, "."), parse_numbers(texts, ","))
     return next(iter(texts.filter(differs)[:1].to_pylist()), None)
 
 
 def first_grouped_by_points(texts: pa.Array, is_likely: bool) -> str | None:
-    """Such as 1.200 beside 950: a writer that pads to three decimals would have written 950.000."""
+    """Returns a text whose point may group thousands, such as 1.200 in a column that has 950.
+
+    A writer that pads to three decimals would have written 950.000.
+    """
     texts = _without_decoration(texts)
     pointed = texts.filter(pc.match_substring(texts, "."))
     is_grouped = pc.match_substring_regex(pointed, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")

@@ -1,4 +1,7 @@
-"""Finds the number columns that lie so far from zero that float32 would blur them."""
+"""Gives an offset to each numeric column that is so far from zero that float32 would blur it.
+
+The model gets each value's distance from the offset, which float32 holds more precisely.
+"""
 
 from collections.abc import Collection
 
@@ -17,9 +20,11 @@ _ROUNDING_NOISE = 2.0**-45  # Values that differ by a smaller share of their siz
 def with_offsets(
     layout: Layout, sample: pa.RecordBatch | None, inputs: Collection[str] = ()
 ) -> Layout:
-    """Without a sample, no column has an offset. The live model's stays as long as it serves.
+    """Returns the layout with an offset for each column that needs one, or with none if there is no
+    sample.
 
-    The `inputs` of derived columns need all their digits: two large numbers may differ by little.
+    The live model's offset is kept while it is precise enough. The `inputs` of derived columns keep
+    all their digits, because two large numbers may differ by little.
     """
     columns = []
     for column in layout.columns:
@@ -36,7 +41,7 @@ def with_offsets(
 
 
 def offset_for(values: np.ndarray, current: float = 0.0) -> float:
-    """`current`, unless float32 is too coarse for the values' distances from it."""
+    """Returns `current`, or the median if float32 is too coarse for distances from `current`."""
     # Distinct values, so that a common placeholder such as 0 does not count as spread.
     distinct = np.unique(values[abs(values) < np.finfo(np.float32).max / 4])
     rounded = (distinct - current).astype(np.float32)

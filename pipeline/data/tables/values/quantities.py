@@ -1,4 +1,4 @@
-"""Quantities that are not written as plain numbers: 12.5 kg, times of day, and durations."""
+"""Parses quantities that are not plain numbers: 12.5 kg, times of day, and durations."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pipeline.workspace.records.layout import Clock
 
 _FEWEST_VALUES = 11
-"""With fewer, such a column makes a good category."""
+"""A column with fewer distinct values than this is better read as a category."""
 _WITH_A_SUFFIX = r"^[-+]?[\d.,]*\d(?P<space>[ \x{a0}]?)(?P<suffix>[\pL°][\pL°/²³]{0,9})$"
 _CLOCK = (
     r"(?i)^(?P<sign>-?)(?:(?P<days>\d+)(?: days?,? \+?|\.|d ))?(?P<first>\d+):(?P<second>[0-5]\d)"
@@ -32,7 +32,7 @@ _NO_DURATION = r"^\D*$|^P[^T]*M|^P\d+[HS]|^T?\d+[A-Z]$"
 
 
 def notation_of(texts: pa.Array, is_number: bool = False) -> dict[str, Any]:
-    """The `suffix` or the `clock` of a layout's column, if nine in ten of the texts have one."""
+    """Returns the `suffix` or `clock` field for a `ColumnLayout`, if nine in ten texts have one."""
     if not pc.match_substring_regex(texts[:200], r"^[-+P]?T?[\d.,]+[:\pL°\pZ]").true_count:
         return {}
     if not is_number and len(texts.unique()) < _FEWEST_VALUES:
@@ -50,7 +50,7 @@ def notation_of(texts: pa.Array, is_number: bool = False) -> dict[str, Any]:
 
 
 def suffixes_in(texts: pa.Array) -> dict[str, int]:
-    """The units after the numbers, if nine in ten have one. Codes such as 12A have none."""
+    """Counts the units after the numbers, if nine in ten have one. Codes such as 12A have none."""
     found = pc.extract_regex(texts, _WITH_A_SUFFIX).drop_null()
     if len(found) < 0.9 * len(texts) or pc.match_substring_regex(texts, r"^0\d").true_count:
         return {}
@@ -68,7 +68,7 @@ def without_suffix(texts: pa.Array, suffix: str | None) -> pa.Array:
 
 
 def parse_seconds(texts: pa.Array, clock: Clock) -> pa.Array:
-    """Float64, with null for each text that is neither a time of day nor a duration."""
+    """Returns seconds, with null for each text that is neither a time of day nor a duration."""
     encoded = texts.dictionary_encode()
     distinct = encoded.dictionary
     seconds = pc.coalesce(_on_a_clock(distinct, clock), _in_units(distinct))
@@ -102,6 +102,6 @@ def _text(found: pa.Array, name: str) -> pa.Array:
 
 
 def _part(found: pa.Array, name: str) -> np.ndarray:
-    """NaN where the text lacks it."""
+    """Returns one group of the matches as numbers, with NaN where it is absent."""
     digits = _text(found, name)
     return pc.if_else(pc.equal(digits, ""), None, digits).cast(pa.float64()).to_numpy(False)

@@ -1,6 +1,6 @@
-"""Keeps the hour of a time as training had it, whether or not the time comes with its offset.
+"""Reads times in the time zone that training used, whether or not they come with an offset.
 
-Times with an offset become UTC. One without is taken to be on the same clock as training's.
+A time with an offset becomes UTC. A time without one is taken to be in training's zone.
 """
 
 import zoneinfo
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pipeline.data.tables.values import dates
 
 WORDS = SEVERAL, UNSTATED, DATES_ALONE = "several", "unstated", "dates"
-"""What a layout has in place of a zone, where training had times of several or of none."""
+"""What a layout stores in place of a zone, if training had several zones, none, or only dates."""
 
 _OFFSET = r"(?i)(:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?:Z|(?:UTC)?[-+]\d\d(?::?\d\d)?|UTC)$"
 _HOUR = 3_600_000
@@ -22,7 +22,7 @@ _MOST_MOMENTS = 200
 
 
 def zone_of(cells: pa.Array, day_first: bool | None) -> str | None:
-    """A zone's name, an offset such as -06:00, or one of this module's words. None is UTC."""
+    """Returns a column's zone: a name, an offset like -06:00, one of `WORDS`, or None for UTC."""
     if cells.type != pa.string():
         zone = getattr(cells.type, "tz", "")
         return _without_zone(cells) if zone is None else None if zone in ("UTC", "") else zone
@@ -44,7 +44,10 @@ def zone_of(cells: pa.Array, day_first: bool | None) -> str | None:
 def on_the_same_clock(
     cells: pa.Array, times: pa.Array, zone: str, day_first: bool | None
 ) -> tuple[pa.Array, pa.Array]:
-    """`times` are the `cells` in UTC. Returns them as training had them, and which are in doubt."""
+    """Adjusts `times`, which are the parsed `cells`, to training's `zone`.
+
+    Returns the adjusted times, and a mask of those whose zone is ambiguous.
+    """
     offsets, sure = _offsets(cells, day_first), pa.repeat(False, len(times))
     is_bare = pc.and_(offsets.is_null(), times.is_valid())
     if zone == SEVERAL:
@@ -59,7 +62,7 @@ def on_the_same_clock(
 
 
 def doubt_about(zone: str | None) -> str:
-    """Completes a sentence about a time that is in doubt."""
+    """Returns the end of the message that refuses a time whose zone is ambiguous."""
     if zone == SEVERAL:
         return "has no offset, and training had times of several zones; add it, as in +02:00"
     return (
@@ -74,7 +77,7 @@ def _without_zone(times: pa.Array) -> str:
 
 
 def _offsets(cells: pa.Array, day_first: bool | None) -> pa.Array:
-    """How far each cell's clock is ahead of UTC. Null where it does not say."""
+    """Returns each cell's offset from UTC, or null if it states none."""
     if zone := getattr(cells.type, "tz", None):
         return _offsets_in(_named(zone), cells, are_utc=True)
     if (
@@ -88,7 +91,7 @@ def _offsets(cells: pa.Array, day_first: bool | None) -> pa.Array:
 
 
 def _offsets_in(zone: tzinfo, times: pa.Array, are_utc: bool = False) -> pa.Array:
-    """Clocks change on the hour, so each distinct hour is looked up once."""
+    """Returns the zone's offset at each time. Clocks change on the hour, so it looks up hours."""
     ends = np.array(["0001-01-03", "9999-12-29"], "datetime64[h]").astype(np.int64)
     hours = (times.cast(pa.int64()).fill_null(0).to_numpy() // _HOUR).clip(*ends)
     hours, places = np.unique(hours, return_inverse=True)
@@ -107,7 +110,7 @@ def _named(zone: str) -> tzinfo:
 
 
 def _zone_that_fits(times: pa.Array, offsets: pa.Array) -> str | None:
-    """Offsets that change with the seasons belong to one zone, whose rules hold for later times."""
+    """Finds a zone whose daylight saving rules explain the offsets, to apply to later times."""
     order = pc.sort_indices(times).to_numpy()
     order = order[:: len(order) // _MOST_MOMENTS + 1]
     moments = [moment.replace(tzinfo=UTC) for moment in times.take(order).to_pylist()]
