@@ -1,4 +1,4 @@
-"""The floor: pandas and Keras read, train, score and export, with no checks and no records."""
+"""The fastest baseline: plain pandas and Keras train and export, with no checks or records."""
 
 import json
 import sys

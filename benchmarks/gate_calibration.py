@@ -1,4 +1,7 @@
-"""How often the gate and two point rules reject: in simulations, and on real retrains."""
+"""Measures how often the gate rejects, beside two rules that compare only the scores.
+
+It uses simulated models and real retrains.
+"""
 
 import itertools
 import tempfile

@@ -1,4 +1,4 @@
-"""Pairs of simulated models whose true difference is known, as the gate judges them."""
+"""Simulates pairs of models whose true difference is known, and lets the gate judge them."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def verdict_of(
     live_label: Label | None = None,
     time: str | None = None,
 ) -> Verdict:
-    """The live model has seen none of the rows. Those without keys get random ones."""
+    """Returns the gate's verdict on rows new to the live model. Missing keys are random."""
     if ROW_KEY not in rows.schema.names:
         keys = np.random.default_rng(0).integers(2**63, size=len(rows), dtype=np.uint64)
         rows = rows.append_column(ROW_KEY, pa.array(keys))
@@ -45,7 +45,7 @@ def verdict_of(
 
 
 def in_slices(seed: int, drop: float) -> Verdict:
-    """The models are equally good, but for a drop in the candidate's accuracy in one slice."""
+    """Simulates equal models, except that the candidate is less accurate in one slice."""
     slices = np.arange(SLICES).repeat(ROWS)
     ours, live = _are_right(np.random.default_rng(seed), drop * (slices == 0))
     rows = pa.RecordBatch.from_pydict({"slice": slices})
@@ -54,7 +54,7 @@ def in_slices(seed: int, drop: float) -> Verdict:
 
 
 def in_classes(seed: int, drop: float) -> Verdict:
-    """The same, for a drop in the recall of one class. A wrong row goes to any other class."""
+    """Simulates a drop in one class's recall. A wrong row gets any other class."""
     random, truth = np.random.default_rng(seed), np.arange(CLASSES).repeat(ROWS // 5)
     names = np.array([f"class {number}" for number in range(CLASSES)], object)
     ours, live = (
@@ -68,7 +68,7 @@ def in_classes(seed: int, drop: float) -> Verdict:
 
 
 def over_time(seed: int, loss: float, by_blocks: bool = True) -> Verdict:
-    """Hourly errors, of which a part is each model's own and lasts for days. Sliced by hour."""
+    """Simulates hourly errors, sliced by hour. Part of each model's error lasts for days."""
     random, hours = np.random.default_rng(seed), np.arange(24 * DAYS)
 
     def lasting() -> np.ndarray:
@@ -82,7 +82,7 @@ def over_time(seed: int, loss: float, by_blocks: bool = True) -> Verdict:
 
 
 def _are_right(random: np.random.Generator, drop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows the candidate gets right, and which the live model does."""
+    """Returns which rows the candidate gets right, and which the live model does."""
     draw, both_right = random.random(len(drop)), random.random(len(drop)) < 0.9
     disagreements = np.maximum(DISAGREEMENT, drop)
     only_live = draw < (disagreements + drop) / 2

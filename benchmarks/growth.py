@@ -1,4 +1,4 @@
-"""What ten times the usual number of images, runs, versions or logged predictions costs."""
+"""Measures the cost of ten times the usual images, runs, versions or logged predictions."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

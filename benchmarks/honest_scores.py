@@ -1,7 +1,7 @@
-"""How often the gate's interval holds the score on truly new rows, and how often a run is stopped.
+"""Measures how often the gate's interval holds the score on new rows, and how often a run stops.
 
-The look at the data, the split and the gate are Headrace's own. LightGBM stands for the model, so
-that a trial takes a fraction of a second.
+The survey, the split and the gate are Headrace's own. LightGBM stands in for the model, so that a
+trial takes a fraction of a second.
 """
 
 import tempfile

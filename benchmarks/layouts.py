@@ -22,7 +22,7 @@ def write_records(path: Path, examples: Iterable[Mapping[str, Any]]) -> None:
 def write_mtlcc(
     root: Path, classes: Mapping[int, str], lists: Mapping[str, Sequence[int]], years: Sequence[str]
 ) -> None:
-    """All but the tiles. `lists` has train_fold0, test_fold0 and eval."""
+    """Writes every file but the tiles. `lists` has train_fold0, test_fold0 and eval."""
     (root / "tileids").mkdir(parents=True, exist_ok=True)
     (root / "dataset.ini").write_text("".join(f"[{y}]\ndatadir=data{y}\n" for y in years))
     (root / "classes.txt").write_text("".join(f"{n}|{name}\n" for n, name in classes.items()))
@@ -46,7 +46,7 @@ def write_mtlcc_tile(
 
 
 def write_robonet(path: Path, episodes: Sequence[Mapping[str, np.ndarray]]) -> None:
-    """Each episode's frames have the shape (steps, cameras, height, width, 3)."""
+    """Writes episodes, whose frames have the shape (steps, cameras, height, width, 3)."""
     write_records(
         path,
         (
@@ -65,7 +65,7 @@ def write_robonet(path: Path, episodes: Sequence[Mapping[str, np.ndarray]]) -> N
 
 
 def encoded(pixels: np.ndarray) -> bytes:
-    """As a JPEG that loses next to nothing."""
+    """Returns the pixels as a nearly lossless JPEG."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=100, subsampling=0)
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Examples a second of Headrace's loop, and of `keras.Model.fit` on the same model."""
+"""Measures examples a second in Headrace's loop, and in `keras.Model.fit` on the same model."""
 
 import itertools
 import sys

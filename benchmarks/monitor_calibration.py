@@ -1,4 +1,4 @@
-"""How often the monitor's rule alerts, on simulated months and on the seasons of real data."""
+"""Measures how often the monitor alerts, on simulated months and on the seasons of real data."""
 
 from pathlib import Path
 

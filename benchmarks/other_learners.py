@@ -1,6 +1,7 @@
-"""What Headrace is compared with. It runs alone, so that AutoGluon can have its own environment.
+"""Trains the learners that Headrace is compared with.
 
-Arguments: the learner, a folder with train.csv and new.csv, the label, and its kind.
+It runs as a separate script, so that AutoGluon can have its own environment. Its arguments are the
+learner, a folder with train.csv and new.csv, the label, and the label's kind.
 """
 
 import sys

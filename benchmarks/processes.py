@@ -1,4 +1,4 @@
-"""Whole-process time and peak memory of a command, its children included."""
+"""Measures the time and peak memory of a command, including its child processes."""
 
 import os
 import socket

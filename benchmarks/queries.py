@@ -1,4 +1,4 @@
-"""ExampleGen on the same rows from PostgreSQL, Parquet and CSV."""
+"""Times ExampleGen on the same rows from PostgreSQL, Parquet and CSV."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""How long the table reader takes on a clean file, beside Arrow's bare CSV parser."""
+"""Times the table reader on a clean file, beside Arrow's bare CSV parser."""
 
 import tempfile
 import time

@@ -1,4 +1,4 @@
-"""`headrace serve` under single rows, beside a large request, and in a soak with bad clients."""
+"""Measures `headrace serve` on single rows, beside a large request, and in a soak test."""
 
 import asyncio
 import json

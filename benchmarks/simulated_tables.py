@@ -1,4 +1,4 @@
-"""Tables whose rows are independent or not, each with rows that are truly new."""
+"""Simulates tables whose rows are independent or related, each with a set of truly new rows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -77,7 +77,7 @@ def dates_that_are_features(random: Random) -> Simulated:
 
 
 def _customers(random: Random, own_effect: float, name: str = "customer_id") -> Simulated:
-    """Each has ten rows, and traits by which a model can recognise it."""
+    """Simulates customers with ten rows each, and traits by which a model can recognise them."""
     traits = _plain(random, (ROWS + NEW_ROWS) // 10)
     odds = (traits.a + own_effect * random.normal(size=len(traits))).repeat(10).to_numpy()
     table = traits.loc[traits.index.repeat(10)].reset_index(names=name)

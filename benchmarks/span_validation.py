@@ -1,4 +1,4 @@
-"""How often the span checks refuse a healthy span, and how often they pass a corrupt one."""
+"""Measures how often the span checks refuse a healthy span, or pass a corrupt one."""
 
 import tempfile
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Headrace beside stock TFX and a bare script, in turn on the same rows, and its other speeds."""
+"""Times Headrace, stock TFX and a bare script on the same rows, and Headrace's other commands."""
 
 import json
 import shutil

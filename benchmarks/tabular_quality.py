@@ -1,4 +1,4 @@
-"""Headrace with its defaults and `refit`, beside AutoGluon and LightGBM on the same rows."""
+"""Scores Headrace, with its defaults and `refit`, beside AutoGluon and LightGBM."""
 
 import csv
 import json
@@ -78,7 +78,7 @@ def error_of(truth: pd.Series, output: Path, kind: str) -> float:
 
 
 def seconds_of(learner: str, python: str, table: Table, folder: Path) -> float:
-    """Of the whole process. A result that the folder has already is kept."""
+    """Returns the whole process's time. A result that is already in the folder is reused."""
     if (record := folder / f"{learner}.seconds").exists():
         return float(record.read_text())
     if learner == "headrace":

@@ -1,4 +1,4 @@
-"""Arranges each public set in a layout that Headrace reads, with a fixed split."""
+"""Arranges each public image set in a format that Headrace reads, with a fixed split."""
 
 import json
 from datetime import datetime
@@ -35,7 +35,7 @@ def donkey_tub(data: Path, _work: Path) -> dict[str, Any]:
 
 
 def bccd(data: Path, _work: Path) -> dict[str, Any]:
-    """Its official splits."""
+    """The data's official splits are kept."""
     return {"path": str(data / "bccd")}
 
 

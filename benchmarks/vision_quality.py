@@ -1,4 +1,4 @@
-"""Each image and sequence task on a small public set, scored on held-out rows."""
+"""Scores each image and sequence task on the held-out rows of a small public set."""
 
 import json
 import tempfile

@@ -23,7 +23,7 @@ from headrace_common.durations import Length
 
 
 def _with_literals(given: Any) -> Any:
-    """Config values arrive as text, and Keras arguments have no declared types to convert to."""
+    """Converts text to numbers and booleans, since Keras arguments declare no types."""
     if isinstance(given, dict):
         return {key: _with_literals(value) for key, value in given.items()}
     if isinstance(given, list):
@@ -37,7 +37,7 @@ def _with_literals(given: Any) -> Any:
 
 
 ACCELERATOR_VARIABLE = "HEADRACE_ACCELERATOR"
-"""`gpu` or `tpu` on a machine that was ordered with one, where `auto` must not take the CPU."""
+"""Set to `gpu` or `tpu` on a cloud machine that has one, so that `auto` cannot pick the CPU."""
 
 
 class KerasObject(Settings):
@@ -138,16 +138,19 @@ class TrainSettings(Settings):
     sources: Annotated[
         dict[Name, PositiveFloat] | Literal["equal", "pooled"], BeforeValidator(_equal_shares)
     ] = "pooled"
-    """The data sources to train on, each with its share of a batch; or all, in one of two ways."""
+    """The data sources to train on, each with its share of a batch. `equal` gives every source the
+    same share, and `pooled` mixes their rows.
+    """
 
     half_life: Length | None = None
-    """With a split by time: how much older a row is that counts half as much, such as `30d`."""
+    """With a split by time, the age at which a row counts half as much, such as `30d`."""
     refit: bool | None = None
-    """After the gate, fits the passing recipe again on all rows, and serves that. It is on by
-    default under a split by time."""
+    """Fits a model that passed the gate again on all rows, and serves that one. It is on by default
+    under a split by time.
+    """
 
     validate_every: PositiveInt | None = None
-    """In steps. The default is about one pass over the train split, within limits."""
+    """The steps between validations. The default is about one epoch, within limits."""
     validation_batches: PositiveInt | dict[Name, PositiveInt] | None = None
     """Scores only this many batches of every validation set, or of the sets named."""
     monitor: str | None = None
@@ -162,7 +165,7 @@ class TrainSettings(Settings):
     trainable: Patterns = ()
     """Trains only the weights whose names match one of these regular expressions."""
     frozen: Patterns = ()
-    """Leaves alone the weights whose names match one of these regular expressions."""
+    """Does not train the weights whose names match one of these regular expressions."""
 
     device: Literal["auto", "cpu", "gpu", "tpu", "multi_worker"] = "auto"
     """`auto` looks at `$TF_CONFIG`, then at the TPU variables, then for GPUs."""
@@ -174,14 +177,14 @@ class TrainSettings(Settings):
     cpu_replicas: PositiveInt = 1
     """Splits the CPU into logical devices, to try distributed training without accelerators."""
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
-    """Of the computation in training. Weights and the export are always float32."""
+    """The precision of training. Weights and the export are always float32."""
     xla: bool = False
     """Compiles the forward and backward pass with XLA."""
     steps_per_loop: PositiveInt = 50
     """The most steps that run in one call to TensorFlow, and so between two log lines."""
 
     checkpoint_every: PositiveInt = 500
-    """In steps."""
+    """The steps between checkpoints."""
     checkpoint_minutes: PositiveFloat = 10
     """The longest time between two checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=1)] = 3
@@ -202,19 +205,20 @@ class TrainSettings(Settings):
         return self
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        """Returns these settings with a task's defaults for those that the user did not set."""
         given = self.model_dump(exclude_unset=True)
         if self.steps or self.epochs:
             defaults = {k: v for k, v in defaults.items() if k not in ("steps", "epochs")}
         return self.model_validate({**defaults, **given})
 
     def shares(self, sources: Sequence[str]) -> dict[str, float]:
-        """Empty if the sources are pooled."""
+        """Returns each data source's share of a batch, or nothing if they are pooled."""
         if isinstance(self.sources, dict):
             return self.sources
         return dict.fromkeys(sources, 1.0) if self.sources == "equal" else {}
 
     def affecting_weights(self) -> dict[str, Any]:
-        """The settings whose change calls for another training."""
+        """Returns the settings whose change requires a new training."""
         incidental = {"checkpoint_every", "checkpoint_minutes", "keep_checkpoints"}
         incidental |= {
             "keep_every_hours",

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.faults`."""
+"""The command `python -m benchmarks.faults`, which injects faults and counts those survived."""
 
 import itertools
 import tempfile

@@ -1,4 +1,4 @@
-"""The faults, and what must hold after each."""
+"""The faults to inject, and the checks that must pass after each."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Arrays in table cells, as `tf.io.serialize_tensor` writes them. No TensorFlow here."""
+"""Stores arrays in table cells in the format of `tf.io.serialize_tensor`, without TensorFlow."""
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,7 @@ def of_column(cells: pa.Array) -> list[np.ndarray]:
 
 
 def stacked(rows: list[np.ndarray]) -> np.ndarray:
-    """One array if the rows have one shape, and else an array of arrays."""
+    """Stacks rows of one shape into one array, and rows of several into an array of arrays."""
     if len({row.shape for row in rows}) == 1:
         return np.stack(rows)
     ragged = np.empty(len(rows), object)

@@ -1,4 +1,4 @@
-"""What ExampleGen tells the later stages about the examples that it wrote."""
+"""Describes the examples that ExampleGen wrote, and reads them in Parquet row groups."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,9 +12,11 @@ from headrace_common.base_models import Record
 
 TableType = Literal["number", "category", "text", "datetime", "boolean"]
 ColumnType = Literal[TableType, "image", "array", "categories"]
-"""An image is JPEG or PNG bytes, an array is as `arrays.encode` gives it."""
+"""An image is JPEG or PNG bytes. An array is bytes from `arrays.encode`."""
 Role = Literal["feature", "label", "target", "weight", "measure", "identifier", "ignored"]
-"""A target is part of the truth beside the label. A measure, such as a width, is only validated."""
+"""A target is ground truth beside the label, such as boxes. A measure, such as an image's width, is
+validated but not learned from.
+"""
 
 SPLITS = ("train", "eval", "test")
 GAP = "gap"
@@ -44,20 +46,23 @@ class Column(Record):
     type: ColumnType
     role: Role = "feature"
     dtype: str | None = None
-    """Of an array."""
+    """The type of an array's values."""
     shape: list[int | None] = []
-    """Of an array, with None where rows may differ."""
+    """The shape of an array, with None where rows may differ."""
     offset: float = 0.0
-    """Of a number that float32 would blur. The model takes it as float64, and subtracts this."""
+    """Set for a number too large for float32's precision. The model takes it as float64, and
+    subtracts this first.
+    """
     is_exact: bool = False
-    """Of such a number: whether Transform also gets what the rounding to float32 left over."""
+    """Whether Transform also gets the remainder of rounding such a number to float32."""
     is_hidden: bool = False
-    """Of a feature that only derived columns are made from. The model does not see it."""
+    """Whether the feature is only an input of derived columns, which the model does not see."""
     levels: tuple[float, float] | None = None
-    """Of an image with 16 bits: the values for black and for white."""
+    """The values for black and for white, in an image with 16 bits."""
     band_levels: list[tuple[float, float]] = []
-    """Of an image with more than three bands: those values for each band. Such an image is stored
-    as an array of float32, with the shape (height, width, bands)."""
+    """Black and white for each band, in an image with more than three. Such an image is stored as a
+    float32 array of the shape (height, width, bands).
+    """
 
     @property
     def bands(self) -> int:
@@ -69,7 +74,7 @@ class Column(Record):
 
 
 class Label(Record):
-    """The label, as the train split has it. It has classes, or else a mean and a deviation."""
+    """The label's statistics on the train split: its classes, or else its mean and deviation."""
 
     name: str = ""
     """Empty for data that has no label."""
@@ -85,6 +90,8 @@ class Label(Record):
 
 
 class Shard(Record):
+    """One Parquet file of examples."""
+
     split: str
     source: str
     file: str
@@ -94,6 +101,8 @@ class Shard(Record):
 
 
 class Dataset(Record):
+    """The columns, the label and the files of the examples. A task has it as `self.dataset`."""
+
     columns: list[Column]
     label: Label
     shards: list[Shard] = []
@@ -107,13 +116,13 @@ class Dataset(Record):
         return cls.read(examples / "dataset.json")
 
     def features(self, *types: ColumnType) -> list[Column]:
-        """The columns that the model learns from: all of them, or those of the given types."""
+        """Returns the columns that the model learns from: all, or those of the given types."""
         features = [column for column in self.columns if column.role == "feature"]
         return [column for column in features if not types or column.type in types]
 
     @property
     def used_columns(self) -> list[Column]:
-        """Those that a task's preprocessing gets."""
+        """Returns the columns that a task's preprocessing gets."""
         return [c for c in self.columns if c.role in ("feature", "label", "target", "weight")]
 
     @property
@@ -129,11 +138,14 @@ class Dataset(Record):
 
     @property
     def splits(self) -> list[str]:
-        """The three splits, then the named validation sets."""
+        """Returns the names of the three splits, and then of the validation sets."""
         return list(dict.fromkeys([*SPLITS, *(shard.split for shard in self.shards)]))
 
     def with_all_rows(self) -> Self:
-        """For a refit. The eval split stays, but only to be logged: nothing is chosen by it."""
+        """Returns the dataset of a refit, whose train split also has the eval, gap and test rows.
+
+        The eval split remains so that its scores are logged, but nothing is chosen by it.
+        """
         moved = [s for s in self.shards if s.split in ("eval", GAP, "test")]
         kept = [s for s in self.shards if s.split not in (GAP, "test")]
         shards = kept + [shard.model_copy(update={"split": "train"}) for shard in moved]
@@ -150,7 +162,7 @@ class Dataset(Record):
 
 
 class RowGroup(Record):
-    """The unit in which examples are read."""
+    """One row group of a Parquet file, which is the unit in which examples are read."""
 
     path: Path
     index: int
@@ -173,7 +185,7 @@ def row_groups(examples: Path, shards: list[Shard]) -> Iterator[RowGroup]:
 
 @functools.lru_cache(maxsize=2**13)
 def _groups_in(path: Path, *_identity: int) -> list[RowGroup]:
-    """Every stage asks, and a window may have thousands of shards."""
+    """Lists a file's row groups. It is cached, as every stage asks about thousands of files."""
     metadata, groups, start = pq.read_metadata(path), [], 0
     has_media = ARROW_TYPES["image"] in metadata.schema.to_arrow_schema().types
     for index in range(metadata.num_row_groups):
@@ -185,7 +197,7 @@ def _groups_in(path: Path, *_identity: int) -> list[RowGroup]:
 
 
 class Bundle(Record):
-    """Row groups that are worked on together, so that costs follow the rows and not the files."""
+    """Row groups that are processed together, so that many small files cost no more than one."""
 
     groups: tuple[RowGroup, ...]
 
@@ -202,7 +214,7 @@ class Bundle(Record):
 
 
 def bundles(groups: Iterable[RowGroup]) -> Iterator[Bundle]:
-    """Images stay in their own groups, because they may decode to many times their size."""
+    """Yields the row groups in bundles. Images are not bundled, since decoding enlarges them."""
     waiting: list[RowGroup] = []
     rows = size = 0
     for group in groups:

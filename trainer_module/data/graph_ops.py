@@ -1,4 +1,4 @@
-"""The operations that a model's graph must not have."""
+"""Checks that a TensorFlow graph neither calls Python nor writes files."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _SAVER = re.compile(r"__inference__traced_save_\d+")
 
 
 def require_no_python(setting: str) -> None:
-    """In the graph that is being traced, which would then run only in this process."""
+    """Raises `SettingError` if the graph being traced calls Python, and so cannot be exported."""
     graph = tf.compat.v1.get_default_graph().as_graph_def()
     if any(node.op in _CALLS_PYTHON for node in _nodes(graph, [])):
         raise SettingError(
@@ -28,7 +28,10 @@ def require_no_python(setting: str) -> None:
 
 
 def require_harmless(folder: Path) -> None:
-    """A model is a program, and one that others could have replaced must not write to files."""
+    """Raises `ConfigError` if the SavedModel has an operation that writes files.
+
+    A SavedModel is a program, and someone else may have replaced it.
+    """
     for meta in SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs:
         functions = meta.graph_def.library.function
         # Every model has a function that saves it, which loading and predicting never call.

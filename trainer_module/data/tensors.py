@@ -1,4 +1,4 @@
-"""The canonical form in which a model takes each column."""
+"""Converts Arrow columns to the tensors that a model takes, and names them for TensorFlow."""
 
 import keyword
 import math
@@ -40,7 +40,10 @@ def missing_value(column: Column) -> float | str | bytes:
 
 
 def canonical(values: pa.Array, column: Column) -> pa.Array:
-    """Numbers and booleans as floats, the rest as strings, with no nulls. A list is its lines."""
+    """Casts numbers and booleans to floats and all else to strings, and fills the nulls.
+
+    A list of categories becomes one string, with a line for each item.
+    """
     if dtype_of(column).is_floating:
         floats = pa.float64() if column.offset else pa.float32()
         return pc.fill_null(values.cast(floats, safe=False), math.nan)
@@ -56,14 +59,14 @@ def parse_array(cell: tf.Tensor, column: Column) -> tf.Tensor:
 
 
 def padded_to(array: tf.Tensor, lengths: Sequence[tf.Tensor | int], value: int = 0) -> tf.Tensor:
-    """Cut or padded at the ends, so that its first axes have these lengths."""
+    """Cuts or pads the array at the ends, so that its first axes have these lengths."""
     array = array[tuple(slice(length) for length in lengths)]
     lacking = [[0, length - tf.shape(array)[axis]] for axis, length in enumerate(lengths)]
     return tf.pad(array, lacking + [[0, 0]] * (array.shape.rank - len(lengths)), "CONSTANT", value)
 
 
 def uniform_rows(seeds: tf.Tensor, count: int, stream: int = 0) -> tf.Tensor:
-    """`count` numbers from 0 to 1 for each row's seed. Each stream gives other numbers."""
+    """Draws `count` numbers from 0 to 1 from each row's seed. Streams are independent."""
     return tf.map_fn(
         lambda seed: tf.random.stateless_uniform([count], tf.add(seed, [stream << 32, 0])),
         seeds,
@@ -85,13 +88,13 @@ def rest_name(column: Column) -> str:
 
 
 def graph_columns(columns: Sequence[Column]) -> list[Column]:
-    """The inputs of the Transform graph, which takes an exact number as two float32 terms."""
+    """Returns the Transform graph's inputs. An exact number is two float32 terms there."""
     rests = [Column(name=rest_name(c), type="number") for c in columns if c.is_exact]
     return [*columns, *rests]
 
 
 def graph_names(columns: Sequence[Column]) -> dict[str, str]:
-    """A name for each column that TensorFlow accepts: its own, where that is possible."""
+    """Returns a name that TensorFlow accepts for each column: its own, where possible."""
     # TensorFlow's node names ignore case.
     uses = Counter(column.name.lower() for column in columns)
     return {
@@ -104,7 +107,7 @@ def graph_names(columns: Sequence[Column]) -> dict[str, str]:
 
 
 def signature_names(columns: Sequence[Column]) -> dict[str, str]:
-    """The keyword of each column in a signature that `tf.saved_model.load` returns."""
+    """Returns each column's keyword in a signature that `tf.saved_model.load` returns."""
     words = python_keywords(columns)
     # The export lower-cases these names, so they must differ in more than case.
     taken, names = Counter(word.lower() for word in words.values() if word), {}
@@ -118,7 +121,7 @@ def signature_names(columns: Sequence[Column]) -> dict[str, str]:
 
 
 def python_keywords(columns: Sequence[Column]) -> dict[str, str | None]:
-    """What TensorFlow makes of each name as a keyword argument; None where that is taken."""
+    """Returns the keyword argument that TensorFlow makes of each name, or None on a clash."""
     words = {}
     for column in columns:
         word = "".join(character if character.isalnum() else "_" for character in column.name)

@@ -1,4 +1,4 @@
-"""Rows as the `tf.Example` records that a model's `examples` signature reads."""
+"""Encodes rows as the `tf.Example` records that a model's `examples` signature reads."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _TERMS = 3  # Three float32 values add up to any float64.
 def to_tf_examples(
     rows: pa.RecordBatch, columns: Sequence[Column], label: Label | None = None
 ) -> list[bytes]:
-    """A label with classes becomes the class's position among the model's `probabilities`."""
+    """Returns a record for each row. A class becomes its position in `probabilities`."""
     features = {column.name: _feature(rows[column.name], column) for column in columns}
     if label and label.classes and any(c.name == label.name and c.is_plain for c in columns):
         positions = pc.index_in(rows[label.name], pa.array(label.classes)).cast(pa.int64())

@@ -1,4 +1,4 @@
-"""The form in which a model and its version keep a category or a word: as a hash, not as itself."""
+"""Hashes categories and words, so that a model's files do not hold the data's own values."""
 
 import re
 
@@ -10,7 +10,7 @@ _MASK = re.compile(rf"{_MARK}\d{{9,19}}")
 
 
 def masked(value: str) -> str:
-    """TensorFlow's `to_hash_bucket_fast` gives the same number, unless the value has a NUL."""
+    """Returns the value's hash. It equals `to_hash_bucket_fast`'s, unless the value has a NUL."""
     text = value.replace("\0", "\N{SYMBOL FOR NULL}")  # The library refuses that character.
     return f"{_MARK}{farmhash.fingerprint64(text) % BUCKETS}"
 
@@ -20,11 +20,11 @@ def is_masked(value: str) -> bool:
 
 
 def prefix_of(column: str) -> str:
-    """What each of the column's tokens starts with. A vocabulary has one token to a line."""
+    """Returns how the column's tokens start, without the line breaks that would split a token."""
     return re.sub(r"[\r\n]", " ", column) + f"={_MARK}"
 
 
 def as_hashed(token: str) -> str:
-    """A token `column=value`, which a vocabulary may hold as it is, in its hashed form."""
+    """Returns the hashed form of a plain token `column=value`."""
     column, equals, value = token.partition("=")
     return f"{column}={masked(value)}" if equals else token

@@ -1,4 +1,7 @@
-"""A metric is a function of sums, so parts of the data can be scored apart and merged."""
+"""The `Metric` interface, the `Mean` metric, and the `Scorecard` that combines several metrics.
+
+A metric is a function of sums over rows, so parts of the data can be scored apart and merged.
+"""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -13,41 +16,79 @@ from trainer_module.metrics.charts import Chart
 from trainer_module.metrics.sums import Sums, Totals
 
 Outputs = dict[str, np.ndarray]
+"""A model's served outputs by name. The first axis of each array is the rows."""
 
 
 class ClassScores(NamedTuple):
-    """One score for each class, of which higher is better."""
+    """One score for each class. Higher is better."""
 
     metric: str
     classes: Sequence[str]
     values: np.ndarray
     support: np.ndarray
-    """How much of the truth each class is, in rows, boxes or pixels."""
+    """How many true rows, boxes or pixels each class has."""
 
 
 class Metric(ABC):
-    """One or several related scores."""
+    """One or several related scores, computed from sums over rows.
+
+    A subclass sets `names` and `width`, and implements `terms` and `values`. Headrace adds up the
+    terms over any set of rows, such as a split or a slice, and passes the sums to `values`. It
+    multiplies each row's terms by the row's weight, so count rows with a column of ones. For a
+    plain mean, use `Mean`.
+
+    Attributes:
+        names: The names of the scores, as a config refers to them.
+        lower_is_better: The names of the scores that are errors.
+        unbounded: The names of the scores that have no upper limit, such as PSNR. For these, as for
+            errors, the gate's tolerance is a share of the live model's score.
+        width: The number of sums.
+    """
 
     names: tuple[str, ...]
     lower_is_better: tuple[str, ...] = ()
     unbounded: tuple[str, ...] = ()
-    """Scores for which, as for errors, the gate's tolerance is a share of the live model's."""
     width: int
-    """How many sums it keeps."""
 
     @abstractmethod
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray | sparse.sparray:
-        """What each row adds to each sum, with shape (rows, width)."""
+        """Computes what each row adds to each sum.
+
+        Args:
+            rows: A batch of raw rows, with the label.
+            outputs: The model's served outputs for those rows.
+
+        Returns:
+            A dense or sparse array of the shape (rows, width).
+        """
 
     @abstractmethod
     def values(self, sums: np.ndarray) -> Sequence[float]:
-        """The scores, in the order of `names`. NaN where the rows cannot give one."""
+        """Computes the scores.
+
+        Args:
+            sums: The terms added up over the rows, with the shape (width,).
+
+        Returns:
+            The scores, in the order of `names`. Return NaN, and do not raise, for a score that
+            these rows cannot give, such as an AUC of one class.
+        """
 
     def values_of(self, totals: Totals) -> Sequence[float]:
+        """Returns `values` for sums that are stored sparsely."""
         return self.values(totals.dense(self.width))
 
     def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
-        """How wrong each row is: by default, from the first score of that row alone."""
+        """Measures how wrong each row is, so that the report can show the worst.
+
+        Args:
+            rows: A batch of raw rows, with the label.
+            outputs: The model's served outputs for those rows.
+
+        Returns:
+            One number for each row; higher is worse. The default comes from the first score of that
+            row alone.
+        """
         terms = sparse.csr_array(self.terms(rows, outputs))
         terms.sum_duplicates()
         each = (slice(*ends) for ends in itertools.pairwise(terms.indptr))
@@ -61,20 +102,20 @@ class Metric(ABC):
         return -scores if self.names[0] in self.unbounded else 1 - scores
 
     def by_class(self, totals: Totals) -> ClassScores | None:
-        """The scores by which the gate watches each class."""
+        """Returns each class's score for the gate to check, or None if there is none."""
         return None
 
     def confusion(self, totals: Totals) -> sparse.csr_array | None:
-        """The counts of each true class, in a row, against each predicted one."""
+        """Returns the confusion matrix, with a row for each true class, or None."""
         return None
 
     def charts(self, totals: Totals) -> Sequence[Chart]:
-        """What the report plots from these sums."""
+        """Returns the charts that the report draws from these sums."""
         return ()
 
 
 class SparseMetric(Metric):
-    """A metric with so many sums that it works on just those that are not zero."""
+    """A metric with too many sums for a dense array. It implements `values_of` instead."""
 
     @abstractmethod
     def values_of(self, totals: Totals) -> Sequence[float]: ...
@@ -85,7 +126,13 @@ class SparseMetric(Metric):
 
 
 class Mean(Metric):
-    """The mean of a value that a function gives for each row."""
+    """The mean of a value that a function computes for each row.
+
+    Args:
+        name: The name of the score.
+        of: A function from the raw rows and the served outputs to one number for each row.
+        lower_is_better: Whether the value is an error.
+    """
 
     width = 2
 
@@ -123,7 +170,7 @@ class Scorecard:
         self._starts = dict(zip(metrics, starts, strict=True))
 
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> Sums:
-        """A row of sums for each example. The last column counts the examples."""
+        """Returns a row of terms for each example. The last column counts the examples."""
         each = np.arange(len(rows))
         weights = rows[self._weight].to_numpy() if self._weight else np.ones(len(rows))
         entries = [(each, np.full(len(rows), self._row_column), np.ones(len(rows)))]
@@ -134,7 +181,10 @@ class Scorecard:
         return Sums.of(places, columns, values, len(rows))
 
     def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
-        """By the first metric that is an error, or else by the first. NaN where it has no value."""
+        """Returns each row's loss by the first metric that is an error, or else by the first.
+
+        The loss is NaN where that metric has no value.
+        """
         errors = (metric for metric in self._metrics if metric.names[0] in metric.lower_is_better)
         return next(errors, self._metrics[0]).row_losses(rows, outputs)
 
@@ -175,7 +225,7 @@ class Scorecard:
         return list(zip(metric.names, map(float, values), strict=True))
 
     def gain(self, name: str, value: float, other: float) -> float:
-        """By how much `value` is better than `other`."""
+        """Returns by how much `value` is better than `other`."""
         return other - value if name in self.lower_is_better else value - other
 
 

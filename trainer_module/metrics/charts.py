@@ -1,4 +1,4 @@
-"""What a metric asks the report to draw."""
+"""The data of a chart, which a metric returns and the report draws."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ class Series(Record):
     x: list[float] = []
     y: list[float]
     intervals: list[tuple[float, float]] = []
-    """The lower and the upper end of a bar through each point."""
+    """The lower and the upper end of each point's error bar."""
 
 
 class Chart(Record):
@@ -19,9 +19,9 @@ class Chart(Record):
     x_label: str = ""
     y_label: str = ""
     series: list[Series]
-    """In a matrix, each is one row."""
+    """The lines or bars. In a matrix, each series is one row."""
     names: list[str] = []
-    """Of the bars, or of a matrix's columns."""
+    """The labels of the bars, or of a matrix's columns."""
     has_diagonal: bool = False
     x_is_time: bool = False
     """Whether x is in milliseconds since 1970."""

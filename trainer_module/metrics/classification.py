@@ -18,7 +18,7 @@ _MOST_CLASSES_SHOWN = 20
 
 
 def class_ids(values: pa.Array | np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Positions in `classes`. Any other value gets the position after the last."""
+    """Returns each value's position in `classes`. Any other value gets `len(classes)`."""
     positions = pc.index_in(pa.array(values, pa.string()), pa.array(classes, pa.string()))
     return pc.fill_null(positions, len(classes)).to_numpy()
 
@@ -104,7 +104,7 @@ class Ranking(SparseMetric):
 
 
 class Confusion(SparseMetric):
-    """Counts of each true class against each predicted one. The last class is every other value."""
+    """The base of metrics on a confusion matrix. One extra class stands for all unknown values."""
 
     def __init__(self, label: Label) -> None:
         self._label = label
@@ -132,7 +132,7 @@ class Confusion(SparseMetric):
         return [Chart(title="Confusion", kind="matrix", series=series, names=classes, **labels)]
 
     def _margins(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: its hits, its true count and its predicted count."""
+        """Returns each class's correct, true and predicted counts."""
         truth, predicted = np.divmod(totals.columns, self._cells)
         counts = np.where(totals.values > 1e-12, totals.values, 0)
         is_hit = (truth == predicted) & (truth < self._cells - 1)
@@ -143,7 +143,7 @@ class Confusion(SparseMetric):
         )
 
     def _averaged(self, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """The classes that occur. To predict another value is a miss, not one more class."""
+        """Returns the classes to average over. An unknown prediction is a miss, not a class."""
         return np.flatnonzero(true + np.append(predicted[:-1], 0))
 
 

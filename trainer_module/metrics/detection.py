@@ -19,15 +19,15 @@ _RECALLS = np.linspace(0, 1, 101)
 _MISS, _HIT, _IGNORED = range(3)
 _PLACES = 3 ** np.arange(len(_OVERLAPS))
 _OUTCOMES = 3 ** len(_OVERLAPS)
-_SCORES = 2**30  # The bits of a float32 from 0 to 1 are a smaller number, and sort as it does.
+_SCORES = 2**30  # A float32 from 0 to 1, read as an integer, is below this and keeps its order.
 _MOST_CURVES = 8
 
 
 class AveragePrecision(SparseMetric):
-    """The sums keep every match exactly.
+    """Mean average precision, from sums that record every match exactly.
 
     Each class has a column that counts its true boxes, and then one for each score and each
-    combination of outcomes at the ten overlaps.
+    combination of outcomes at the ten IoU thresholds.
     """
 
     _CLASS_WIDTH = 1 + _SCORES * _OUTCOMES
@@ -83,7 +83,7 @@ class AveragePrecision(SparseMetric):
         return np.concatenate([counted, ids[order] * self._CLASS_WIDTH + cells])
 
     def _precisions(self, totals: Totals) -> np.ndarray:
-        """By class, overlap and recall. NaN for a class that has no true box."""
+        """Returns precision by class, IoU threshold and recall; NaN if a class has no true box."""
         precisions = np.full((len(self._label.classes), len(_OVERLAPS), len(_RECALLS)), np.nan)
         for index, own in enumerate(precisions):
             start = index * self._CLASS_WIDTH
@@ -102,7 +102,7 @@ class AveragePrecision(SparseMetric):
 
 
 def _overlaps(found: np.ndarray, truth: np.ndarray, is_crowd: np.ndarray) -> np.ndarray:
-    """Intersection over union; with a crowd, over the found box's own area."""
+    """Returns intersection over union. With a crowd, it divides by the detection's area."""
     found, truth = found.astype(np.float64)[:, None], truth.astype(np.float64)
     sides = np.minimum(found[..., 2:], truth[:, 2:]) - np.maximum(found[..., :2], truth[:, :2])
     shared = np.maximum(sides, 0).prod(axis=-1)
@@ -111,7 +111,7 @@ def _overlaps(found: np.ndarray, truth: np.ndarray, is_crowd: np.ndarray) -> np.
 
 
 def _match(overlaps: np.ndarray, is_crowd: np.ndarray) -> np.ndarray:
-    """Each detection, from the surest on, takes the free true box that it overlaps most."""
+    """Matches each detection, best score first, to the free true box that it overlaps most."""
     outcomes = np.full((len(overlaps), len(_OVERLAPS)), _MISS)
     is_free = np.tile(~is_crowd, (len(_OVERLAPS), 1))
     for index in np.flatnonzero((overlaps >= _OVERLAPS[0]).any(axis=1)):

@@ -11,7 +11,7 @@ from trainer_module.metrics.base import Metric, Outputs
 
 
 class Spread(Metric):
-    """The embeddings' effective rank, as a share of their size. It shows a collapse."""
+    """The embeddings' effective rank, as a share of their length. It is near 0 if they collapse."""
 
     names = names.SPREAD
 

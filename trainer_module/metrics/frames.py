@@ -16,7 +16,7 @@ _ROUNDING_ERROR = 1 / 12  # Of 8-bit pixels. It keeps a perfect frame's PSNR fin
 
 
 class Frames(Metric):
-    """Means over frames: of all predicted ones, and of those at each step ahead."""
+    """Mean PSNR and SSIM, over all predicted frames and for each step ahead."""
 
     def __init__(self, context: int, horizon: int) -> None:
         self._predicted = slice(context, context + horizon)

@@ -31,19 +31,19 @@ _RANGES = {
 
 
 def range_of(name: str) -> tuple[float, float]:
-    """The least and the most that a built-in metric can be, also for one class or one step."""
+    """Returns a built-in metric's lowest and highest value, also for `ap_<class>` and the like."""
     return _RANGES.get(name) or _RANGES.get(name.partition("_")[0], (-math.inf, math.inf))
 
 
 def for_classes(count: int) -> tuple[str, ...]:
-    """The names for a label with that many classes; a numeric label has none."""
+    """Returns the metrics of a label with that many classes. A numeric label has 0 classes."""
     if count == 0:
         return REGRESSION
     return (RANKING if count <= 2 else ()) + DECISIONS + LOG_LOSS
 
 
 def for_number(objective: str | None, quantiles: Sequence[float]) -> tuple[str, ...]:
-    """The objective's own metric comes first, so the gate uses it."""
+    """Returns a numeric label's metrics. The objective's own is first, so the gate uses it."""
     bands = ("pinball", *(f"coverage_{q:g}" for q in quantiles)) if quantiles else ()
     return tuple(
         dict.fromkeys([*([BY_OBJECTIVE[objective]] if objective else bands), *REGRESSION, *bands])

@@ -1,4 +1,4 @@
-"""The metrics of a number's objective, and of its quantiles."""
+"""The metrics that go with `task.objective` and `task.quantiles`, for a numeric label."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -47,7 +47,7 @@ def metrics_for(label: Label, objective: str | None, quantiles: Sequence[float])
 
 
 def _quantile(outputs: Outputs, quantile: float) -> np.ndarray:
-    """A model that has no such output, as the live one may not, stands by its prediction."""
+    """Returns the predicted quantile, or the prediction of a model that has no quantiles."""
     return outputs.get(quantile_name(quantile), outputs["prediction"])
 
 

@@ -14,7 +14,7 @@ from trainer_module.metrics.sums import Totals
 
 
 class Pixels(Confusion):
-    """Over the pixels of a known class. F1 is weighted by each class's number of pixels."""
+    """Scores of the pixels whose class is known. F1 is weighted by each class's pixels."""
 
     names = names.SEGMENTATION
 

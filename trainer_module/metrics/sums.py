@@ -1,4 +1,4 @@
-"""Sums that are mostly zero, over up to 2**63 columns, of which only the used ones are stored."""
+"""Sparse storage for the sums of metrics, which may have up to 2**63 columns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ _WIDEST_TABLE = 2**20
 
 
 class Totals(NamedTuple):
-    """One row of sums."""
+    """One sparse row of sums."""
 
     columns: np.ndarray
-    """In rising order."""
+    """The columns that are stored, in ascending order."""
     values: np.ndarray
 
     def part(self, start: int, width: int) -> "Totals":
@@ -66,7 +66,7 @@ class Sums:
         return Totals(self.columns, self.values.sum(axis=0))
 
     def leaving_one_out(self) -> Iterator[Totals]:
-        """The total without each row that has any sums."""
+        """Yields the total without each non-empty row in turn, for the jackknife."""
         total, starts = self.total().values, self.values.indptr
         for row in np.flatnonzero(np.diff(starts)):
             rest, own = total.copy(), slice(starts[row], starts[row + 1])
@@ -80,7 +80,7 @@ class Sums:
 
 
 def _distinct(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with its inverse, but without sorting where a table will do."""
+    """Returns what `np.unique` does with `return_inverse`, without a sort for small values."""
     if not len(columns) or columns.max() > _WIDEST_TABLE:
         return np.unique(columns, return_inverse=True)
     is_used = np.zeros(columns.max() + 1, bool)

@@ -1,1 +1,1 @@
-"""The loop and what it owns: devices, data order, steps, validation, checkpoints and logs."""
+"""The training loop, with its devices, data order, validation, checkpoints and logs."""

@@ -1,4 +1,4 @@
-"""Checkpoints: a folder for each step, with `arrays.npz` and `state.json`. No TensorFlow here."""
+"""Saves, loads and prunes checkpoints, without TensorFlow. Each is a folder named for its step."""
 
 import io
 import re
@@ -28,6 +28,8 @@ class TornCheckpointError(ConfigError):
 
 
 class Axis(Record):
+    """The name of each position, such as a word or a class, along one axis of a weight."""
+
     axis: int
     names: list[str]
 
@@ -39,18 +41,19 @@ class Vocabulary(Record):
 
 
 class WeightLayout(Record):
-    """What the rows of a model's weights stand for."""
+    """What the rows of a model's weights stand for, so that fine-tuning can match them by name."""
 
     axes: dict[str, Axis] = {}
     vocabularies: dict[str, Vocabulary] = {}
 
     def sizes_changed_since(self, earlier: "WeightLayout") -> set[int]:
+        """Returns the axis lengths that may belong to a vocabulary that has changed."""
         ours = self.vocabularies.items()
         return {n for name, v in ours if earlier.vocabularies.get(name) != v for n in v.sizes}
 
 
 class State(Record):
-    """What the loop knows besides the variables. The data position follows from the step."""
+    """The loop's state besides the variables. The position in the data follows from the step."""
 
     step: int = 0
     saved_at: float = 0.0
@@ -66,7 +69,9 @@ class Checkpoint:
     state: State
     layout: WeightLayout
     arrays: dict[str, np.ndarray]
-    """Named `<group>/<name>`, in the groups "model", "average", "optimizer" and "hook"."""
+    """The variables, named `<group>/<name>`. The groups are "model", "random", "average",
+    "optimizer" and "hook".
+    """
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -93,7 +98,7 @@ class Checkpoint:
 
     @property
     def scored_weights(self) -> dict[str, np.ndarray]:
-        """The weights that validation saw: the moving average, where there is one."""
+        """Returns the weights that validation scored: the moving average, if there is one."""
         return {**self.group("model"), **self.group("average")}
 
 
@@ -101,7 +106,7 @@ class Checkpoint:
 class Pruning:
     removed: list[Path]
     kept: list[Path]
-    """The checkpoints that made the others dispensable."""
+    """The checkpoints that remained when the others were removed."""
 
 
 _prunings: dict[Path, list[Pruning]] = {}
@@ -121,9 +126,10 @@ class Checkpoints:
         return [int(match[1]) for match in matches if match]
 
     def latest_whole(self) -> Checkpoint | None:
-        """The newest checkpoint that loads, and whose best checkpoint does too.
+        """Returns the newest checkpoint that loads, and whose best checkpoint loads too.
 
-        One that cannot be read just now is an error, because all that is passed over is discarded.
+        A damaged checkpoint is skipped, and later discarded. An I/O error is raised instead,
+        because that checkpoint may still be sound.
         """
         for step in reversed(self.steps()):
             try:
@@ -137,14 +143,14 @@ class Checkpoints:
         return None
 
     def discard_after(self, step: int) -> None:
-        """Clears away the torn checkpoints that a resumed training is about to write again."""
+        """Removes the later checkpoints, which a resumed training will write again."""
         atomic.remove_drafts(self.folder)
         for later in self.steps():
             if later > step:
                 _clear_away(self.path(later))
 
     def prune(self, keep_last: int, keep_every_hours: float | None) -> None:
-        """Leaves alone a checkpoint whose state is damaged, or that holds other files too."""
+        """Removes old checkpoints, except any that has a damaged state or holds other files."""
         try:
             found = {s: damage.read_record(State, self.path(s) / STATE_FILE) for s in self.steps()}
             states = {step: state for step, state in found.items() if state}
@@ -173,6 +179,7 @@ def _clear_away(checkpoint: Path) -> None:
 
 
 def steps_to_keep(states: Sequence[State], last: int, every_hours: float | None) -> set[int]:
+    """Returns the latest steps, the best step at each of those, and one step for each period."""
     recent = states[-last:]
     # A fallback to any recent checkpoint needs the one that was best at that time.
     kept = {state.step for state in recent} | {

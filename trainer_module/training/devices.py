@@ -22,6 +22,8 @@ from trainer_module.training import tpu
 
 @dataclass(frozen=True)
 class Devices:
+    """The replicas that train, and the communication between their workers."""
+
     strategy: tf.distribute.Strategy
     description: str
     workers: int = 1
@@ -35,7 +37,7 @@ class Devices:
         return self._own_replicas[0] == 0
 
     def own_rows(self, batch_size: int) -> slice:
-        """The part of a global batch that belongs to this process."""
+        """Returns the part of a global batch that belongs to this process."""
         each = batch_size // self.replicas
         return slice(self._own_replicas[0] * each, (self._own_replicas[-1] + 1) * each)
 
@@ -49,7 +51,7 @@ class Devices:
         )
 
     def largest_anywhere(self, values: list[int]) -> list[int]:
-        """Lets the workers agree on what each of them sees alone, such as a signal or the time."""
+        """Returns each value's maximum over the workers, so that all act on one worker's signal."""
         return self._from_all(np.array([values])).max(axis=0).tolist()
 
     def from_chief(self, message: bytes) -> bytes:
@@ -94,12 +96,12 @@ def connect(settings: TrainSettings) -> Devices:
         kind: str = settings.device
         if kind != "cpu":
             _load_cuda_libraries()
-        if kind == "auto" or _worker_count(os.environ) > 1:  # Alone, each would be a chief.
+        if kind == "auto" or _worker_count(os.environ) > 1:  # Or each would act as the chief.
             kind = detect(
                 os.environ, lambda: bool(settings.gpus or tf.config.list_physical_devices("GPU"))
             )
             if kind == "cpu" and _has_nvidia_card():
-                watcher().noted(f"This machine has a GPU, but the CPU trains. {_no_gpu().problem}")
+                watcher().noted(f"This machine has a GPU, but uses its CPU. {_no_gpu().problem}")
         setups = {"cpu": _cpu, "gpu": _gpu, "tpu": _tpu, "multi_worker": _multi_worker}
         _connected[placement] = setups[kind](settings)
     devices = _connected[placement]
@@ -111,6 +113,7 @@ def connect(settings: TrainSettings) -> Devices:
 
 
 def detect(environment: Mapping[str, str], has_gpu: Callable[[], bool]) -> str:
+    """Returns the kind of device that `train.device: auto` chooses."""
     if _worker_count(environment) > 1:
         return "multi_worker"
     if (ordered := environment.get(ACCELERATOR_VARIABLE)) in ("gpu", "tpu"):
@@ -189,9 +192,9 @@ def _worker_count(environment: Mapping[str, str]) -> int:
 
 
 def _load_cuda_libraries() -> None:
-    """TensorFlow 2.21 has no run path to cuSOLVER's wheel, and then uses no GPU at all.
+    """Preloads cuSOLVER, without which TensorFlow 2.21 uses no GPU at all.
 
-    It asks for each library by name, which finds one that is loaded already.
+    That release cannot find the library's wheel, but does find a library that is already loaded.
     """
     for folder in sys.path:
         for library in Path(folder).glob("nvidia/cusolver/lib/libcusolver.so.*"):

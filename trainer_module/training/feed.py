@@ -1,4 +1,4 @@
-"""Training batches as a function of the step, so that a resumed run needs no stored position."""
+"""Makes each training batch from its step number, so that resuming needs no stored position."""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -63,10 +63,11 @@ class RowStream:
 
 
 class Feed:
+    """Makes this worker's part of each training batch, from the data sources in their shares."""
+
     def __init__(
         self, examples: Examples, rows_a_batch: dict[str | None, int], seed: int, own_rows: slice
     ) -> None:
-        """`own_rows` is the part of each global batch that this worker's replicas train on."""
         self._examples = examples
         self._streams = [(RowStream(examples, name, seed), n) for name, n in rows_a_batch.items()]
         self._batch_size = sum(rows_a_batch.values())
@@ -74,7 +75,7 @@ class Feed:
         self._own_rows = own_rows
 
     def batches(self, steps: range, augmented: bool = True, rows: slice | None = None) -> Tensors:
-        """The batches of these steps, stacked: each tensor has shape (steps, rows, ...)."""
+        """Returns the batches of these steps, stacked to the shape (steps, rows, ...)."""
         rows = rows or self._own_rows
         by_source = [
             {

@@ -1,4 +1,4 @@
-"""The record of a training, as JSON Lines and for TensorBoard."""
+"""Writes a training's metrics and images, as JSON Lines and for TensorBoard."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from trainer_module.training.job import LOG_FILE, read_log
 
 
 class SilentLog:
-    """The log of every worker but the chief."""
+    """A log that writes nothing, for every worker but the chief."""
 
     def scalars(self, step: int, name: str, values: dict[str, float]) -> None:
         pass
@@ -30,7 +30,7 @@ class SilentLog:
 
 
 class Log(SilentLog):
-    """Each line is `{"step": ..., "set": ..., <values>}`; each set is a run in TensorBoard."""
+    """Writes lines of `{"step": ..., "set": ..., <values>}`, and a TensorBoard run for each set."""
 
     def __init__(self, folder: Path, resumed_step: int | None) -> None:
         """Drops what was logged after the checkpoint that the training resumes from."""

@@ -1,4 +1,4 @@
-"""The controller: it trains up to an absolute step, and knows no task and no model."""
+"""The training loop. It schedules steps, validation and checkpoints for any task and model."""
 
 import math
 import signal
@@ -37,17 +37,18 @@ class Loop:
         self.state = State()
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """Takes the loop's and the hooks' state. The caller restores the variables."""
+        """Restores the state of the loop and the hooks. The caller restores the variables."""
         self.state = checkpoint.state
         for hook in self._hooks:
             hook.state.update(checkpoint.state.hooks.get(hook.name, {}))
             hook.state.update(checkpoint.group(f"hook/{hook.name}"))
 
     def run(self, is_resumed: bool) -> None:
+        """Trains until the last step, until early stopping, or until a signal arrives."""
         if self._setup.writes_checkpoints:
             self._checkpoints.discard_after(self.state.step if is_resumed else -1)
             self._log = Log(self._folder, self.state.step if is_resumed else None)
-        with closing(self._log), _noting_signals() as signals, ExitStack() as profiler:
+        with closing(self._log), _deferring_signals() as signals, ExitStack() as profiler:
             if not is_resumed:
                 self._validate()
                 self._save()
@@ -72,6 +73,7 @@ class Loop:
             self._validate_last_step()
 
     def _stretches(self) -> Iterator[range]:
+        """Yields the ranges of steps that run in one call to TensorFlow."""
         intervals = [self._settings.steps_per_loop, self._settings.checkpoint_every]
         intervals += [hook.every_steps for hook in self._hooks]
         first, last = self._settings.profile or (1, 0)
@@ -137,7 +139,7 @@ class Loop:
             self._update(score_to_beat=to_beat, stale_validations=0)
 
     def _validate_last_step(self) -> None:
-        """No checkpoint records this, so a longer training still equals an unbroken one."""
+        """Validates without saving, so that a training that is extended equals an unbroken one."""
         if self.state.step % self._setup.plan.validate_every:
             self._validate()
 
@@ -174,7 +176,7 @@ class Loop:
     def _diverged(self, what: str) -> DivergedError:
         steps = self._checkpoints.steps()
         kept = f" The last good checkpoint is {self._checkpoints.path(steps[-1])}." if steps else ""
-        advice = "Lower train.learning_rate or set train.clip_norm; --resume goes on from there."
+        advice = "Lower train.learning_rate or set train.clip_norm, and add --resume to continue."
         return DivergedError(f"{what}{kept} {advice}")
 
     def _update(self, **changes: Any) -> None:
@@ -182,8 +184,8 @@ class Loop:
 
 
 @contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """Holds back the first Ctrl-C or SIGTERM, so that the loop can save. A second goes through."""
+def _deferring_signals() -> Iterator[list[int]]:
+    """Defers the first Ctrl-C or SIGTERM so that the loop can save. A second acts at once."""
     received: list[int] = []
     if threading.current_thread() is not threading.main_thread():
         yield received

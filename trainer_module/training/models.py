@@ -1,4 +1,4 @@
-"""Builds a task's model the same way each time, and says what its weights stand for."""
+"""Builds a task's model reproducibly, and records what the rows of its weights stand for."""
 
 import contextlib
 import hashlib
@@ -44,7 +44,7 @@ def layout_of(task: Task, model: keras.Model, analysis: tft.TFTransformOutput) -
     classes = task.dataset.label.classes
     sizes = [len(classes)] if len(classes) != 2 else [1, 2]
     if any(axis.names == classes for axis in axes.values()):
-        sizes = []  # The task says where its classes are, so three channels are no three classes.
+        sizes = []  # The task names its class axes, so none is guessed from its length.
     vocabularies = {"label": _vocabulary("\n".join(classes).encode(), sizes)}
     for path in Path(analysis.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY).glob("*"):
         size = len(path.read_bytes().splitlines())

@@ -77,7 +77,10 @@ class Network:
             variable.assign(checkpoint.arrays[name])
 
     def restore_optimizer(self, checkpoint: Checkpoint, with_moments: bool) -> bool:
-        """Takes the step count, and the rest of the state if all of it fits. Returns if it did."""
+        """Restores the optimizer's state if all of it fits, and otherwise only the step count.
+
+        Returns whether the whole state was restored.
+        """
         ours, theirs = by_name(self.optimizer.variables), checkpoint.group("optimizer")
         shapes = {name: tuple(variable.shape) for name, variable in ours.items()}
         if fits := with_moments and shapes == {name: a.shape for name, a in theirs.items()}:
@@ -98,7 +101,7 @@ class Network:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Puts the moving average in place of the weights for a while."""
+        """Temporarily replaces the weights with their moving average."""
         held = {name: np.array(self.weights[name].numpy()) for name in self._averages}
         for name, average in self._averages.items():
             self.weights[name].assign(average.numpy())
@@ -151,7 +154,7 @@ class Network:
             average.assign_add(pull * (self.weights[name].value - average))
 
     def _predict(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        """The losses and the served outputs of a global batch, in inference mode."""
+        """Returns the losses and the served outputs of a global batch, in inference mode."""
         batch = _without_source(batch)
         own_rows = self._devices.own_rows(next(iter(batch.values())).shape[0])
         own = self._devices.distribute({name: t[own_rows] for name, t in batch.items()})

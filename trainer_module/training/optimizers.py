@@ -1,4 +1,4 @@
-"""The Keras optimizer, schedule and loss that the settings name."""
+"""Builds the Keras optimizer, learning-rate schedule and loss that the settings name."""
 
 import inspect
 from typing import Any
@@ -13,7 +13,10 @@ from trainer_module.training.keras_names import keras_class
 
 
 class LearningRate(LearningRateSchedule):
-    """Warm-up, then the named schedule. It holds no variable, so no checkpoint can override it."""
+    """A linear warm-up followed by the schedule in `train.schedule`.
+
+    It holds no variable, so that a checkpoint cannot override the configured rate.
+    """
 
     def __init__(self, settings: TrainSettings, total_steps: int | None) -> None:
         self._peak = settings.learning_rate

@@ -1,4 +1,4 @@
-"""Trains on a few batches again and again. A model that cannot learn them by heart has a bug."""
+"""The `--overfit` check: a model that cannot memorise a few batches has a bug."""
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,10 @@ _COLLAPSED_SHARE = 0.05
 
 
 def overfit(job: Job, batches: int) -> Overfit:
-    """Nothing is saved. There is no augmentation, and the losses are measured without dropout."""
+    """Trains repeatedly on the first batches, and returns how far the loss fell.
+
+    Nothing is saved. There is no augmentation, and the losses are measured without dropout.
+    """
     setup = Setup(job)
     if job.initial_weights:
         fine_tune(job.initial_weights, setup.network)

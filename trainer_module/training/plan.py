@@ -1,4 +1,4 @@
-"""The numbers that follow from the settings and the size of the data."""
+"""Works out a training's length, validation interval and batch shares from the size of the data."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ class Plan:
     validate_every: int
     patience: int | None
     rows_a_batch: dict[str | None, int]
-    """For each data source. The one key is None when the sources are pooled."""
+    """Each data source's rows in a batch. The only key is None if the sources are pooled."""
 
     @classmethod
     def of(cls, settings: TrainSettings, dataset: Dataset) -> Self:
@@ -53,7 +53,7 @@ class Plan:
 
 
 def batch_shares(settings: TrainSettings, sources: Sequence[str]) -> dict[str | None, int]:
-    """Whole numbers of rows that add up to the batch size, by the largest remainders."""
+    """Returns each data source's rows in a batch, rounded by the largest remainder method."""
     if not (shares := settings.shares(sources)):
         return {None: settings.batch_size}
     total = sum(shares.values())
@@ -65,5 +65,5 @@ def batch_shares(settings: TrainSettings, sources: Sequence[str]) -> dict[str | 
     for name in exact:
         if not rows[name]:
             problem = f'the share of "{name}" is under one row in a batch of {settings.batch_size}.'
-            raise SettingError("train.sources", problem)
+            raise SettingError("train.sources", f"{problem} Raise it, or train.batch_size.")
     return rows

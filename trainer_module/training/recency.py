@@ -1,4 +1,4 @@
-"""`train.half_life`: recent rows count more."""
+"""Weights rows by their age, for `train.half_life`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,6 +29,6 @@ class Recency:
         return replace(plain, mean=total / dataset.rows("train"))
 
     def weights(self, rows: pa.RecordBatch) -> np.ndarray:
-        """Their mean is 1, so that penalties keep their strength."""
+        """Returns each row's weight. They average 1, so that regularisation keeps its strength."""
         ages = self.newest - as_times(rows[self.column])
         return (0.5 ** (ages / self.half_life) / self.mean).astype(np.float32)

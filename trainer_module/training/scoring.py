@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.5
 
 class CheckpointScorer:
     def __init__(self, job: Job, here: TrainSettings, splits: Sequence[str]) -> None:
-        """The devices are those of `here`; all else is as the training had it."""
+        """Takes the device settings from `here`, and all others from the training's job."""
         placement = here.model_dump(mode="json", include={"device", "gpus", "tpu", "cpu_replicas"})
         train = {**job.train, **placement, "validation_batches": None, "xla": False}
         self._setup = Setup(job.model_copy(update={"train": train}))

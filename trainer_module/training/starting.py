@@ -1,4 +1,4 @@
-"""Where a training starts: at its own last checkpoint, at another's, or from given weights."""
+"""Starts a training from its own last checkpoint, from another's, or from given weights."""
 
 from pathlib import Path
 
@@ -43,13 +43,15 @@ def _carry_on(other: Path, network: Network, loop: Loop) -> None:
 
 
 def fine_tune(source: Path, network: Network) -> None:
+    """Loads the weights that fit from the checkpoint in `source`, and reports the others."""
     try:
         origin = Checkpoint.load(source)
     except TornCheckpointError as error:
         raise SettingError("train.init_from", f"{error}.") from error
     match = load_matching(network.weights, network.layout, origin.scored_weights, origin.layout)
     if not (match.loaded or match.rearranged):
-        raise SettingError("train.init_from", f"no weight fits: {listing(match.skipped)}.")
+        problem = f"no weight fits this model by name and shape: {listing(match.skipped)}."
+        raise SettingError("train.init_from", problem)
     network.restart_average()
     count = len(match.loaded) + len(match.rearranged)
     watcher().noted(f"Loaded {count} of {len(network.weights)} weights from {source}.")

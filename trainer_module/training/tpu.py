@@ -23,7 +23,7 @@ def is_announced(environment: Mapping[str, str]) -> bool:
 
 
 def target_of(settings: Tpu, environment: Mapping[str, str]) -> Target:
-    """Resolved here, because TensorFlow would ask the metadata server for whatever is absent."""
+    """Returns the TPU to use, in full, so that TensorFlow never asks the metadata server."""
     node = json.loads(environment.get("TPU_CONFIG") or "{}")
     names = [settings.name, environment.get(_GKE_ENDPOINTS), environment.get("TPU_NAME")]
     target = Target(
@@ -42,7 +42,7 @@ def target_of(settings: Tpu, environment: Mapping[str, str]) -> Target:
 
 
 def connect(settings: Tpu, environment: Mapping[str, str]) -> tf.distribute.Strategy:
-    # A TPU VM's environment has its own name, under which its resolver would look for a server.
+    # A TPU VM sets $TPU_NAME too, but the resolver would take that name for a remote server.
     is_attached = not settings.name and tf.config.list_physical_devices("TPU")
     target = Target("local", None, None) if is_attached else target_of(settings, environment)
     advice = "See docs/devices.md, or run with --set train.device=cpu."

@@ -30,7 +30,7 @@ class ScoredBatch:
 @dataclass
 class Validation:
     scores: dict[str, Scores] = field(default_factory=dict)
-    """For each set; and for `<set>/<source>`, where a set has several data sources."""
+    """The scores of each set, and of each `<set>/<source>` if a set has several sources."""
     images: dict[str, dict[str, Sequence[np.ndarray]]] = field(default_factory=dict)
 
 
@@ -72,10 +72,11 @@ class Validator:
         return validation
 
     def refresh(self) -> None:
+        """Lets the task update weights that follow from the others, such as a gallery."""
         self._task.before_scoring(self._network.model, self._on_train)
 
     def watched_score(self, validation: Validation) -> float:
-        """The monitored metric, signed so that higher is better."""
+        """Returns the monitored metric, signed so that higher is better."""
         value = validation.scores[self._watched][self._metric]
         return -value if self._metric in ("loss", *self.scorecard.lower_is_better) else value
 

@@ -1,1 +1,1 @@
-"""What the tasks on images and image sequences share."""
+"""Building blocks for image tasks: decoding, augmentation, backbones and recurrent cells."""

@@ -1,4 +1,9 @@
-"""Random changes of whole batches. Each row's seed alone decides what happens to it."""
+"""Random augmentation of image batches, for a task's `prepare`.
+
+The functions are stateless. `seeds` is the tensor that `prepare` gets, with the shape (rows, 2),
+and each row's seed alone decides what happens to that row. A window is a crop: its top, left,
+bottom and right edges, as shares of the image's size.
+"""
 
 import math
 
@@ -11,7 +16,16 @@ _WIDEST_RATIO = 4 / 3
 
 
 def random_windows(seeds: tf.Tensor, areas: tuple[float, float], inside: bool = True) -> tf.Tensor:
-    """Top, left, bottom and right, as shares of the image. Not `inside`, they may exceed it."""
+    """Draws a random crop for each row, with an aspect ratio from 3:4 to 4:3 of the image's.
+
+    Args:
+        seeds: Each row's seed.
+        areas: The smallest and largest share of the image's area. (1, 1) is the whole image.
+        inside: Whether a window must lie within the image.
+
+    Returns:
+        The windows, with the shape (rows, 4).
+    """
     area, ratio, place = tf.split(uniform_rows(seeds, 4, _CROP), [1, 1, 2], axis=1)
     area = areas[0] + area * (areas[1] - areas[0])
     stretch = (2 * ratio - 1) * math.log(_WIDEST_RATIO) * float(areas != (1, 1))
@@ -22,14 +36,30 @@ def random_windows(seeds: tf.Tensor, areas: tuple[float, float], inside: bool = 
 
 
 def random_flips(seeds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each row: whether to turn it upside down, and whether to mirror it."""
+    """Draws two flips for each row, each with a probability of one half.
+
+    Args:
+        seeds: Each row's seed.
+
+    Returns:
+        Two boolean tensors of the shape (rows,): `upside_down`, then `mirrored`.
+    """
     return tuple(tf.unstack(uniform_rows(seeds, 2, _FLIP) < 0.5, axis=1))
 
 
 def flipped(
     windows: tf.Tensor, mirrored: tf.Tensor | bool, upside_down: tf.Tensor | bool = False
 ) -> tf.Tensor:
-    """A window whose edges are swapped is cut out in reverse."""
+    """Swaps the edges of windows, so that `cut_out` flips their content.
+
+    Args:
+        windows: The windows, with the shape (rows, 4).
+        mirrored: Whether to swap left and right, for each row or for all.
+        upside_down: Whether to swap top and bottom, for each row or for all.
+
+    Returns:
+        The new windows.
+    """
     windows = tf.where(
         tf.reshape(mirrored, [-1, 1]), tf.gather(windows, [0, 3, 2, 1], axis=1), windows
     )
@@ -39,6 +69,16 @@ def flipped(
 
 
 def cut_out(images: tf.Tensor, windows: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+    """Crops each image to its window, and resizes the crop.
+
+    Args:
+        images: A batch of the shape (rows, height, width, bands).
+        windows: The windows, with the shape (rows, 4). Any part outside the image is black.
+        size: The height and width of the result.
+
+    Returns:
+        A float32 batch of the shape (rows, *size, bands).
+    """
     return tf.image.crop_and_resize(images, windows, tf.range(tf.shape(images)[0]), size)
 
 
@@ -50,9 +90,20 @@ def recoloured_cut_out(
     jitter: float,
     grey: float = 0,
 ) -> tf.Tensor:
-    """Brightness, contrast, saturation and hue change by one matrix for each image.
+    """Does what `cut_out` does, and randomly changes brightness, contrast, saturation and hue.
 
     Images of more than three bands have no hue, so only their brightness and contrast change.
+
+    Args:
+        images: A batch of the shape (rows, height, width, bands), from 0 to 255.
+        windows: The windows, with the shape (rows, 4).
+        size: The height and width of the result.
+        seeds: Each row's seed.
+        jitter: The largest relative change, from 0 to 1.
+        grey: The probability that an image loses its colour.
+
+    Returns:
+        A float32 batch of the shape (rows, *size, bands), from 0 to 255.
     """
     if not (jitter or grey):
         return cut_out(images, windows, size)

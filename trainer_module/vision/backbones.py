@@ -7,14 +7,30 @@ from keras import layers
 from headrace_common.errors import HeadraceError, SettingError
 from trainer_module.vision.settings import ImageSettings
 
-# For a preset that states none. Most were trained with ImageNet's means and deviations.
+# The input scaling of a preset that states none. Most were trained with ImageNet's statistics.
 _IMAGENET_SCALE_AND_OFFSET = [0.017125, 0.017507, 0.017429], [-2.1179, -2.0357, -1.8044]
 _HUB_SCHEME = "hf://"
 _TRY_AGAIN = (408, 429)
 
 
 class Backbone(keras.layers.Layer):
-    """Returns its feature maps, from the finest to the coarsest."""
+    """A layer from images to feature maps: a small residual convnet, or a pretrained network.
+
+    Call it on a float batch of the shape (rows, height, width, bands), from 0 to 255. It returns a
+    list of feature maps, from the finest to the coarsest, and `shapes` has their shapes without the
+    rows. Its weights have the same names in every task, so one task can fine-tune another's
+    backbone.
+
+    Args:
+        settings: The task's settings, for `size`, `pretrained`, `widths`, `blocks` and
+            `freeze_backbone`.
+        bands: The number of channels in an image.
+
+    Raises:
+        SettingError: The pretrained network cannot be loaded, or the images do not have its three
+            bands.
+        HubUnreachableError: The model hub cannot be reached.
+    """
 
     def __init__(self, settings: ImageSettings, bands: int = 3) -> None:
         super().__init__(name="backbone")
@@ -38,14 +54,32 @@ class Backbone(keras.layers.Layer):
 
 
 def pooled(features: tf.Tensor) -> tf.Tensor:
-    """The mean over positions, or over a transformer's tokens."""
+    """Applies global average pooling.
+
+    Args:
+        features: A batch of feature maps, or of a transformer's tokens, with the channels last.
+
+    Returns:
+        A tensor of the shape (rows, channels).
+    """
     return tf.reduce_mean(features, axis=list(range(1, features.shape.rank - 1)))
 
 
 def convolved(
     inputs: tf.Tensor, width: int, name: str, stride: int = 1, size: int = 3
 ) -> tf.Tensor:
-    """A convolution and its normalisation, in a functional model."""
+    """Adds a convolution and a batch normalisation, with no activation, to a functional model.
+
+    Args:
+        inputs: A Keras tensor of the shape (rows, height, width, channels).
+        width: The number of output channels.
+        name: The convolution's name. The normalisation is `<name>_norm`.
+        stride: The convolution's stride.
+        size: The side of its kernel.
+
+    Returns:
+        The normalised Keras tensor.
+    """
     outputs = layers.Conv2D(width, size, stride, "same", use_bias=False, name=name)(inputs)
     return layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(outputs)
 
@@ -86,11 +120,11 @@ def _pretrained(
 
 
 class HubUnreachableError(HeadraceError):
-    """The config may well be right, so a scheduler should try the run again."""
+    """The model hub did not answer. The config may be right, so a scheduler should retry."""
 
 
 def _require_reachable_hub(preset: str, failure: Exception) -> None:
-    """Raises if a preset failed to load because of the hub. KerasHub blames a missing file."""
+    """Raises if the hub caused the failure, which KerasHub reports as a missing file."""
     if not preset.startswith(_HUB_SCHEME):
         return
     import huggingface_hub as hub
@@ -101,7 +135,7 @@ def _require_reachable_hub(preset: str, failure: Exception) -> None:
     except hub.errors.HFValidationError:
         return
     except hub.errors.OfflineModeIsEnabled:
-        problem = f"{name} is not whole in the cache, and HF_HUB_OFFLINE forbids its download."
+        problem = f"{name} is not fully cached, and HF_HUB_OFFLINE forbids its download."
         raise SettingError("task.pretrained", problem) from failure
     except Exception as error:
         status = getattr(getattr(error, "response", None), "status_code", None)

@@ -1,4 +1,4 @@
-"""From encoded images to pixels, in TensorFlow operations, so that serving does the same."""
+"""Decodes images with TensorFlow operations, so that training and serving get the same pixels."""
 
 from functools import partial
 
@@ -24,10 +24,25 @@ def decode_images(
     equalize: bool,
     column: Column = _PICTURE,
 ) -> Tensors:
-    """Returns "pixels", for `unpack`, and each upright image's "original_size".
+    """Decodes a batch of images, turns them upright and resizes them, for a task's `preprocess`.
 
-    An image that keeps its proportions lies in the top left corner, on black. The `column` says
-    how more than eight bits, and more than three bands, are scaled.
+    Args:
+        encoded: A string tensor with each row's JPEG or PNG bytes, or its serialised array if the
+            images have more than three bands.
+        size: The height and width of the result.
+        keep_proportions: Whether to fit each image into the top left corner, on black, instead of
+            stretching it.
+        equalize: Whether to equalise the histogram of each image's luma.
+        column: The dataset's image column, which says how to scale images of more than eight bits
+            or more than three bands.
+
+    Returns:
+        A dict with "pixels", packed into int64 for `unpack`, and "original_size", the height and
+        width of each upright image.
+
+    Raises:
+        tf.errors.InvalidArgumentError: When the graph runs, if an image is not JPEG or PNG, or has
+        over `MAX_PIXELS` pixels.
     """
 
     def decode(one: tf.Tensor) -> Tensors:
@@ -48,18 +63,35 @@ def decode_images(
 
 
 def unpack(pixels: tf.Tensor, size: tuple[int, int], bands: int = 3) -> tf.Tensor:
-    """To uint8, of shape (rows, height, width, bands)."""
+    """Turns the packed "pixels" of `decode_images` into images, for a task's `prepare`.
+
+    Args:
+        pixels: The packed pixels of a batch.
+        size: The size that `decode_images` was given.
+        bands: The number of channels, which is the image column's `bands`.
+
+    Returns:
+        A uint8 tensor of the shape (rows, height, width, bands).
+    """
     flat = tf.reshape(tf.bitcast(pixels, tf.uint8), [-1, _words(size, bands) * 8])
     return tf.reshape(flat[:, : size[0] * size[1] * bands], [-1, *size, bands])
 
 
 def fitting(original_size: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """The factor by which an image that keeps its proportions is scaled."""
+    """Computes by how much `decode_images` scales images that keep their proportions.
+
+    Args:
+        original_size: Each image's height and width, as `decode_images` returns them.
+        size: The size that `decode_images` was given.
+
+    Returns:
+        One factor for each image.
+    """
     return tf.reduce_min(tf.constant(size, tf.float32) / original_size, axis=-1)
 
 
 def _packed(image: tf.Tensor, words: int) -> tf.Tensor:
-    """Eight bytes to an int64, because tf.Transform has no uint8."""
+    """Packs eight bytes into each int64, because tf.Transform has no uint8."""
     flat = padded_to(tf.reshape(image, [-1]), [words * 8])
     return tf.bitcast(tf.reshape(flat, [words, 8]), tf.int64)
 
@@ -71,7 +103,7 @@ def _words(size: tuple[int, int], bands: int) -> int:
 def _scaled_bands(
     encoded: tf.Tensor, levels: list[tuple[float, float]]
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each band runs from 0 to 255 between its own levels. A value that is missing is black."""
+    """Scales each band to 0 to 255 between its own levels. NaN becomes black."""
     values = tf.ensure_shape(tf.io.parse_tensor(encoded, tf.float32), [None, None, len(levels)])
     black, white = tf.unstack(tf.constant(levels, tf.float32), axis=1)
     shares = (tf.where(tf.math.is_nan(values), black, values) - black) / (white - black)
@@ -81,7 +113,7 @@ def _scaled_bands(
 def _upright(
     encoded: tf.Tensor, at_least: int, levels: tuple[float, float] | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """A large JPEG is decoded at a half, a quarter or an eighth of its size."""
+    """Returns the upright image and its full size. A large JPEG is decoded at reduced size."""
     header = tf.io.decode_raw(encoded, tf.uint8, fixed_length=32)
     header, is_jpeg = tf.cast(header, tf.int64), tf.io.is_jpeg(encoded)
     is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
@@ -121,7 +153,7 @@ def _eight_bits(encoded: tf.Tensor, black: float, white: float) -> tf.Tensor:
 
 
 def _orientation(jpeg: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8, as the first directory of the EXIF block gives it, or else XMP."""
+    """Returns the orientation, from 1 to 8, in the first EXIF directory or else in XMP."""
     exif, xmp = _metadata(jpeg)
     block = tf.cast(tf.io.decode_raw(exif + b"\0", tf.uint8), tf.int64)
     is_big_endian = block[0] == ord("M")
@@ -137,20 +169,22 @@ def _orientation(jpeg: tf.Tensor) -> tf.Tensor:
 
 
 def _metadata(jpeg: tf.Tensor) -> list[tf.Tensor]:
-    """The EXIF and the XMP block, from a walk over the segments in front of the pixels."""
+    """Returns the EXIF and the XMP block, from the segments in front of the pixels."""
 
     def has_more(at: tf.Tensor, *_blocks: tf.Tensor) -> tf.Tensor:
-        marker = _part(jpeg, at, 2)
-        return (_part(marker, 0, 1) == b"\xff") & (marker != b"\xff\xda")
+        marker = _substring(jpeg, at, 2)
+        return (_substring(marker, 0, 1) == b"\xff") & (marker != b"\xff\xda")
 
     def step(at: tf.Tensor, *blocks: tf.Tensor) -> list[tf.Tensor]:
-        head = tf.cast(tf.io.decode_raw(_part(jpeg, at, 4), tf.uint8, fixed_length=4), tf.int32)
+        head = tf.cast(
+            tf.io.decode_raw(_substring(jpeg, at, 4), tf.uint8, fixed_length=4), tf.int32
+        )
         length = tf.maximum(256 * head[2] + head[3], 2)
-        body = _part(jpeg, at + 4, tf.where(head[1] == 0xE1, length - 2, 0))
+        body = _substring(jpeg, at + 4, tf.where(head[1] == 0xE1, length - 2, 0))
         found = [
             tf.where(
-                (_part(body, 0, len(mark)) == mark) & (block == ""),
-                _part(body, len(mark), -1),
+                (_substring(body, 0, len(mark)) == mark) & (block == ""),
+                _substring(body, len(mark), -1),
                 block,
             )
             for mark, block in zip((_EXIF_MARK, _XMP_MARK), blocks, strict=True)
@@ -160,8 +194,8 @@ def _metadata(jpeg: tf.Tensor) -> list[tf.Tensor]:
     return tf.while_loop(has_more, step, [2, "", ""], maximum_iterations=256)[1:]
 
 
-def _part(text: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
-    """Empty past the end, where `substr` would fail."""
+def _substring(text: tf.Tensor, start: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
+    """Returns a substring, which is empty past the end, where `substr` would fail."""
     return tf.strings.substr(text, tf.minimum(start, tf.strings.length(text)), length)
 
 
@@ -172,7 +206,7 @@ def _numbers(block: tf.Tensor, at: tf.Tensor, width: int, is_big_endian: tf.Tens
 
 
 def _equalized(image: tf.Tensor) -> tf.Tensor:
-    """Adding one amount to all channels changes the luma and leaves the chroma."""
+    """Equalises the luma. All channels move by the same amount, which keeps the chroma."""
     bands = image.shape[-1]
     luma = tf.tensordot(image, [0.299, 0.587, 0.114] if bands == 3 else [1 / bands] * bands, 1)
     levels = tf.clip_by_value(tf.cast(tf.round(luma), tf.int32), 0, 255)

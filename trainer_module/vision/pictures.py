@@ -1,4 +1,4 @@
-"""Small pictures of examples and predictions, for people to look at. No TensorFlow here."""
+"""Draws examples and predictions for a task's `images`, without TensorFlow."""
 
 import colorsys
 import io
@@ -16,12 +16,28 @@ _SIDE = 256
 
 
 def colours(ids: np.ndarray) -> np.ndarray:
-    """A colour for each number, far from its neighbours'. Negative numbers are black."""
+    """Gives each class id a colour that is far from its neighbours'.
+
+    Args:
+        ids: An integer array of any shape. A negative id is black.
+
+    Returns:
+        A uint8 array with one more axis, for red, green and blue.
+    """
     table = np.array([colorsys.hsv_to_rgb(index * 0.618 % 1, 0.7, 0.95) for index in range(255)])
     return (255 * table[ids % 255] * (ids >= 0)[..., None]).astype(np.uint8)
 
 
 def captioned(encoded: bytes, caption: str) -> np.ndarray:
+    """Draws a thumbnail with a line of text at its top.
+
+    Args:
+        encoded: A cell of the image column.
+        caption: The text.
+
+    Returns:
+        A uint8 RGB picture of 192 by 256 pixels.
+    """
     image = ImageOps.fit(_opened(encoded), (_SIDE, _SIDE * 3 // 4))
     draw = ImageDraw.Draw(image)
     draw.rectangle([0, 0, _SIDE, 20], "black")
@@ -32,6 +48,17 @@ def captioned(encoded: bytes, caption: str) -> np.ndarray:
 def with_boxes(
     encoded: bytes, boxes: np.ndarray, ids: np.ndarray, captions: Sequence[str]
 ) -> np.ndarray:
+    """Draws labelled boxes on an image.
+
+    Args:
+        encoded: A cell of the image column.
+        boxes: Each box's left, top, right and bottom, in the upright image's pixels.
+        ids: Each box's class id, which picks its colour.
+        captions: Each box's text.
+
+    Returns:
+        A uint8 RGB picture whose longer side is 512 pixels.
+    """
     original = _opened(encoded)
     image = ImageOps.contain(original, (2 * _SIDE, 2 * _SIDE))
     draw = ImageDraw.Draw(image)
@@ -43,13 +70,22 @@ def with_boxes(
 
 
 def side_by_side(pictures: Sequence[np.ndarray], least_height: int = 0) -> np.ndarray:
+    """Joins pictures from left to right, each in a thin black frame.
+
+    Args:
+        pictures: RGB arrays of one height.
+        least_height: Smaller pictures are enlarged by a whole factor, up to this height.
+
+    Returns:
+        One RGB picture.
+    """
     factor = max(least_height // len(pictures[0]), 1)
     grown = [picture.repeat(factor, axis=0).repeat(factor, axis=1) for picture in pictures]
     return np.hstack([np.pad(picture, [(1, 1), (1, 1), (0, 0)]) for picture in grown])
 
 
 def _opened(encoded: bytes) -> Image.Image:
-    if not encoded.startswith((b"\xff\xd8", b"\x89PNG")):  # Of many bands, the first three.
+    if not encoded.startswith((b"\xff\xd8", b"\x89PNG")):  # An array: shows its first three bands.
         bands = np.nan_to_num(arrays.decode(encoded)[..., :3], posinf=0, neginf=0)
         shares = (bands - bands.min(axis=(0, 1))) / np.maximum(np.ptp(bands, axis=(0, 1)), 1e-9)
         return Image.fromarray((255 * shares).astype(np.uint8))

@@ -9,7 +9,17 @@ State = tuple[tf.Tensor, ...]
 
 
 class Cell(keras.layers.Layer):
-    """A ConvGRU or a ConvLSTM. The first part of its state is its output."""
+    """One step of a ConvGRU or a ConvLSTM, with 3 x 3 kernels.
+
+    Call it with inputs of the shape (rows, height, width, channels) and the last state. It returns
+    the new state, a tuple whose first item is the output.
+
+    Args:
+        kind: "gru" or "lstm".
+        inputs: The number of input channels.
+        width: The number of channels in the state.
+        name: The layer's name, with which the names of its weights start.
+    """
 
     def __init__(self, kind: Literal["gru", "lstm"], inputs: int, width: int, name: str) -> None:
         super().__init__(name=name)
@@ -23,13 +33,13 @@ class Cell(keras.layers.Layer):
         self.built = True
 
     def initial_state(self, like: tf.Tensor) -> State:
-        """For inputs of this shape: (rows, height, width, channels)."""
+        """Returns a state of zeros for inputs that have the shape of `like`."""
         zeros = tf.tile(tf.zeros_like(like[..., :1], self.compute_dtype), [1, 1, 1, self.width])
         return (zeros,) if self.kind == "gru" else (zeros, zeros)
 
     def call(self, inputs: tf.Tensor, state: State) -> State:
         gates = self._convolved(inputs, state[0], self.kernel, self.bias)
-        # The added one makes a new cell lean to remembering.
+        # Adding 1 to the forget gate makes an untrained cell keep its state.
         if self.kind == "gru":
             reset, keep = tf.split(tf.sigmoid(gates + 1), 2, axis=-1)
             news = tf.tanh(self._convolved(inputs, reset * state[0], self.news, self.news_bias))
@@ -47,7 +57,16 @@ class Cell(keras.layers.Layer):
 
 
 def last_output(cell: Cell, series: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
-    """Runs over (rows, steps, height, width, channels). A step that is not real changes nothing."""
+    """Runs a cell over a series of images.
+
+    Args:
+        cell: The recurrent cell.
+        series: A batch of the shape (rows, steps, height, width, channels).
+        is_real: Booleans of the shape (rows, steps). A false step is padding, and is skipped.
+
+    Returns:
+        The output after the last step, with the shape (rows, height, width, cell.width).
+    """
     series, is_real = tf.transpose(series, [1, 0, 2, 3, 4]), tf.transpose(is_real)
     steps = series.shape[0] or tf.shape(series)[0]
     inputs = tf.TensorArray(series.dtype, steps, element_shape=series.shape[1:]).unstack(series)

@@ -13,7 +13,7 @@ from headrace_common.errors import SettingError
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
 
 MAX_PIXELS = 64_000_000
-"""Of one decoded image, in training and in serving."""
+"""The most pixels that one image may have, in training and in serving."""
 
 SHARED_TRAIN_DEFAULTS = {
     "steps_per_loop": 5,
@@ -21,6 +21,7 @@ SHARED_TRAIN_DEFAULTS = {
     "warmup_steps": 20,
     "clip_norm": 10.0,
 }
+"""The defaults for `train` that every image task starts from."""
 
 
 def _square(given: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Importers of images and image sequences, from the layouts that people have them in."""
+"""Imports images, boxes, masks and video from common formats, such as COCO, VOC and YOLO."""

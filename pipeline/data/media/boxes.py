@@ -1,4 +1,4 @@
-"""What the importers of boxes share."""
+"""The base of the importers of boxes, and the geometry that they share."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.data.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
 
-_SLACK = 0.01  # Of a side, and at least two pixels: labelling tools overshoot an edge slightly.
+_SLACK = 0.01  # The share of a side by which labelling tools may overshoot an edge.
 _NO_AREA = "boxes without an area"
 _CROWD_FLAGS = ("iscrowd", "is_crowd", "ignore", "difficult")
 _ANGLES = ("rotation", "angle", "theta")
@@ -19,9 +19,9 @@ class Box(NamedTuple):
     corners: Sequence[float]
     """Left, top, right and bottom, in pixels."""
     is_crowd: bool = False
-    """Neither finding nor missing it counts."""
+    """Whether it marks a crowd, for which neither a detection nor a miss is scored."""
     is_rotated: bool = False
-    """Whether it is the box around a rotated one, whose corners may well be outside the image."""
+    """Whether it encloses a rotated box, so that its corners may lie outside the image."""
 
 
 class BoxImporter(Importer):
@@ -33,6 +33,7 @@ class BoxImporter(Importer):
     def with_boxes(
         self, image: Example, boxes: Sequence[Box], stated_size: Sequence[float] = (0, 0)
     ) -> Example:
+        """Returns the example with its boxes, checked against the image and clipped to it."""
         size = [image["width"], image["height"]]
         if list(stated_size) == stored_size(image) != size:
             boxes = made_upright(boxes, image)  # The tool that drew them did not turn the photo.
@@ -43,7 +44,7 @@ class BoxImporter(Importer):
             )
         kept = []
         for box in boxes:
-            corners = _inside(box, size)
+            corners = _clipped(box, size)
             if (corners[2:] > corners[:2]).all():
                 is_crowd = box.is_crowd and self.options.crowds != "objects"
                 kept.append((" ".join(box.name.split()), [*corners, is_crowd]))
@@ -60,13 +61,13 @@ class BoxImporter(Importer):
 
 
 def around_points(points: Any) -> list[float]:
-    """The corners of the box around points, which are given as x, y, x, y and so on."""
+    """Returns the corners of the box around points given as x, y, x, y and so on."""
     pairs = np.array(points, float).reshape(-1, 2)
     return [*pairs.min(axis=0).tolist(), *pairs.max(axis=0).tolist()]
 
 
 def rotated(box: Box, degrees: float) -> Box:
-    """The upright box around this one, once it is rotated about its centre in either direction."""
+    """Returns the upright box that encloses this one after a rotation about its centre."""
     if not degrees % 180:
         return box
     left, top, right, bottom = box.corners
@@ -77,11 +78,11 @@ def rotated(box: Box, degrees: float) -> Box:
 
 
 def with_fields(box: Box, fields: Mapping[str, Any], attributes: Mapping[str, Any]) -> Box:
-    """Applies what an object of COCO or VOC says beside its corners.
+    """Applies the crowd flags and the rotation of a COCO or VOC object to its box.
 
-    Among the `attributes`, CVAT writes a "rotation" in degrees about the centre. Other tools
-    write an angle among the object's own `fields`. They differ in its unit, in its pivot and in
-    whether the box includes it already, so that one raises `ValueError`.
+    CVAT writes a "rotation" among the `attributes`, in degrees about the centre. An angle among the
+    object's own `fields` raises `ValueError`, because tools differ in its unit, in its pivot and in
+    whether the box already includes it.
     """
     for name in _ANGLES:
         if _number(fields.get(name)):
@@ -95,12 +96,12 @@ def with_fields(box: Box, fields: Mapping[str, Any], attributes: Mapping[str, An
 
 
 def stored_size(image: Example) -> list[int]:
-    """The width and the height before the image is turned by its EXIF orientation."""
+    """Returns the width and height before the image is turned by its EXIF orientation."""
     return [image["width"], image["height"]][:: -1 if image["_turn"] in range(5, 9) else 1]
 
 
 def made_upright(boxes: Sequence[Box], image: Example) -> list[Box]:
-    """Turns boxes that were drawn on the stored pixels as the EXIF orientation turns those."""
+    """Applies the image's EXIF orientation to boxes that were drawn on the stored pixels."""
 
     def turned(left: float, top: float, right: float, bottom: float) -> list[float]:
         if image["_turn"] in (5, 6, 7, 8):
@@ -114,8 +115,8 @@ def made_upright(boxes: Sequence[Box], image: Example) -> list[Box]:
     return [box._replace(corners=turned(*box.corners)) for box in boxes]
 
 
-def _inside(box: Box, size: list[int]) -> np.ndarray:
-    """The box's corners, cut to the image."""
+def _clipped(box: Box, size: list[int]) -> np.ndarray:
+    """Returns the box's corners clipped to the image, or raises if the box is invalid."""
     corners, limits = np.array(box.corners, float), np.array(size * 2)
     described = f'the box of "{box.name}" at {", ".join(f"{c:g}" for c in corners)}'
     slack = np.maximum(_SLACK * limits, 2)
@@ -130,7 +131,7 @@ def _inside(box: Box, size: list[int]) -> np.ndarray:
 
 
 def _number(value: Any) -> float:
-    """Zero for what is no number: users may give an attribute of their own any name."""
+    """Returns the value as a number, or 0: a user's own attribute may have the same name."""
     try:
         return float(value)
     except (TypeError, ValueError):

@@ -41,7 +41,7 @@ class Coco(BoxImporter, OneExampleAFile):
                 described[index] = list(_facts(content))
             except (ValueError, KeyError, TypeError) as error:
                 problem = f"{error} is absent or unlisted" if isinstance(error, KeyError) else error
-                raise DataError(f"{index} is not a whole COCO file: {problem}.") from None
+                raise DataError(f"{index} is not a valid COCO file: {problem}.") from None
         names = {index: [facts["file"] for facts in own] for index, own in described.items()}
         paths = _image_paths(names, self._images(place))
         for index, own in described.items():
@@ -74,7 +74,7 @@ class Coco(BoxImporter, OneExampleAFile):
 
 
 def _facts(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """For each image. A file without "annotations", as for COCO's test set, labels none."""
+    """Yields each image's facts. Without "annotations", as in COCO's test set, none has boxes."""
     for kind, field in (("categories", "name"), ("images", "file_name")):
         ids = Counter(own for own, _ in {(str(e["id"]), e[field]) for e in content[kind]})
         for repeated in sorted(own for own, count in ids.items() if count > 1):
@@ -160,7 +160,8 @@ def _image_paths(
             best_fit[path] = max(best_fit[path], fit)
     paths, named_as = {}, dict[tuple[Path, Path], str]()
     for (index, name), (image, fit) in chosen.items():
-        # It is the image of another entry, and lies elsewhere than this file's others.
+        # The match is false if another entry fits the image better, and this COCO file's other
+        # images fit better too.
         if fit < best_fit[image] and fit < best_fit[index]:
             image = index.parent / _stated(name)
         if _stated(other := named_as.setdefault((index, image), name)) != _stated(name):

@@ -1,4 +1,4 @@
-"""The TensorFlow Object Detection API's records, with a label map beside them."""
+"""Imports the TensorFlow Object Detection API's records, with a label map beside them."""
 
 import itertools
 import re
@@ -100,7 +100,7 @@ def _names(features: Features, facts: dict[str, Any], texts: Texts) -> list[str]
 
 
 def label_map(path: Path, texts: Texts) -> Iterator[tuple[str, ...]]:
-    """Each item's id, its name, and its display name if it has one."""
+    """Yields each item's id, its name, and its display name if it has one."""
     depth, item = 0, {}
     for key, *values, brace in _TOKEN.findall(texts.of(path)):
         depth += {"{": 1, "}": -1}.get(brace, 0)
@@ -109,13 +109,13 @@ def label_map(path: Path, texts: Texts) -> Iterator[tuple[str, ...]]:
         elif brace == "}" and not depth and "id" in item:
             names = [item[field] for field in ("name", "display_name") if field in item]
             if not (names and item["id"].isdigit()):
-                raise DataError(f"{path}: the item {item['id']} needs a whole id and a name.")
+                raise DataError(f"{path}: the item {item['id']} needs an integer id and a name.")
             yield item["id"], *names
         item = item if depth else {}
 
 
 def _unescaped(text: str, texts: Texts, path: Path) -> str:
-    """Protocol Buffers' own writer spells each byte outside ASCII as an octal escape."""
+    """Decodes the escapes with which Protocol Buffers writes each byte outside ASCII."""
     return _ESCAPES.sub(lambda found: texts.decoded(CUnescape(found[0]), str(path)), text)
 
 

@@ -1,4 +1,4 @@
-"""Frames of drives, whose neighbours are near copies and so must share a split."""
+"""Imports the frames of driving logs. Nearby frames are almost equal, so they share a split."""
 
 import json
 from abc import abstractmethod
@@ -35,7 +35,7 @@ class Drives(Importer):
 
     @abstractmethod
     def frames(self, file: InputFile) -> range:
-        """Their numbers within the drive."""
+        """Returns the numbers, within the drive, of the frames in this file."""
 
     def position(self, file: InputFile, frame: int) -> Example:
         drive = (file.facts or {})["drive"]

@@ -1,4 +1,4 @@
-"""A robot's episodes: frames, actions and states. Each camera's view is one example."""
+"""Imports a robot's episodes of frames, actions and states. Each camera's view is one example."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ class EpisodeImporter(Importer):
     task: ClassVar[dict[str, Any]] = {"type": "video_prediction"}
 
     def views(self, place: str, load: Callable[[], Example]) -> Iterator[Entry]:
-        """`load` gives frames of the shape (steps, cameras, height, width, 3)."""
+        """Yields an entry for each camera. `load` gives (steps, cameras, height, width, 3)."""
         try:
             episode = self._checked(load())
         except FaultyExampleError as fault:

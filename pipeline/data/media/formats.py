@@ -1,4 +1,4 @@
-"""Picks the importer for the files at a place."""
+"""Lists the importers, and picks the one that recognises a set of files."""
 
 from collections.abc import Iterator
 
@@ -46,7 +46,7 @@ def recognised(place: Place, layout: Layout, *kinds: str) -> Format | None:
 
 
 def all_recognised(place: Place, layout: Layout, *kinds: str) -> Iterator[Format]:
-    """Among the formats of these kinds, or of all."""
+    """Yields the formats that fit the files, most specific first, among these kinds or all."""
     fitting = (kind for kind in IMPORTERS.values() if not kinds or kind.kind in kinds)
     return (kind.name for kind in fitting if kind(layout).recognises(place))
 

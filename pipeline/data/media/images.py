@@ -1,4 +1,4 @@
-"""Checks an encoded image, and brings it into a format that the served model decodes."""
+"""Checks an encoded image, and converts it to a format that the served model can decode."""
 
 import io
 import re
@@ -21,8 +21,8 @@ Levels = tuple[float, float] | None
 _MAX_BYTES = 2**28
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 _SIXTEEN_BITS = (0.0, 65535.0)
-CLIPPED = "values outside data.levels, in so many images"
-_TRANSPARENCY = "the alpha band, in so many images that are partly transparent"
+CLIPPED = "values outside data.levels, which were clipped. Images affected"
+_TRANSPARENCY = "the alpha band of partly transparent images. Images affected"
 
 
 def image_in(path: Path, levels: Levels = None, bands: int | None = 3) -> Example:
@@ -36,10 +36,10 @@ def content_of(path: Path) -> bytes:
 
 
 def checked_image(encoded: bytes, levels: Levels = None, bands: int | None = 3) -> Example:
-    """The "image", and its upright "width" and "height" and mean "brightness" for validation.
+    """Returns the "image", with its upright "width" and "height" and its mean "brightness".
 
-    `bands` is how many the model takes, or None while that is open. An image of more than three
-    is an array of its own values, and comes with the "_band_ranges" of those.
+    `bands` is how many bands the model takes, or None if that is not yet decided. An image with
+    more than three becomes an array of its own values, with their "_band_ranges".
     """
     with opened(encoded) as image:
         if (bands or 0) > 3 or (bands is None and _has_many_bands(image, encoded)):
@@ -51,7 +51,9 @@ def checked_image(encoded: bytes, levels: Levels = None, bands: int | None = 3) 
             return size | found | {"image": as_png(pixels), "brightness": float(pixels.mean())}
         turn = image.getexif().get(ExifTags.Base.Orientation, 1)
         width, height = image.size[:: -1 if turn in (5, 6, 7, 8) else 1]
-        found = {"width": width, "height": height, "_turn": turn} | _losses(image, encoded, levels)
+        found = {"width": width, "height": height, "_turn": turn} | _lost_in_rgb(
+            image, encoded, levels
+        )
         if image.format in ("JPEG", "MPO") and (turn == 1 or _is_plainly_turned(encoded, turn)):
             image.draft("RGB", (32, 32))  # This still reads every byte, so it finds a cut file.
         elif image.format == "PNG" and turn == 1:
@@ -62,17 +64,17 @@ def checked_image(encoded: bytes, levels: Levels = None, bands: int | None = 3) 
 
 
 def pixels_of(encoded: bytes, levels: Levels = None) -> Example:
-    """The upright "pixels", with eight bits for each of three channels."""
+    """Returns the upright "pixels", with eight bits for each of three channels."""
     with opened(encoded) as image:
         if isinstance(image, Raster):
             return _as_picture(image, levels)
         turn = image.getexif().get(ExifTags.Base.Orientation, 1)
         pixels = _pixels(ImageOps.exif_transpose(image), levels)
-        return {"pixels": pixels, "_turn": turn, **_losses(image, encoded, levels)}
+        return {"pixels": pixels, "_turn": turn, **_lost_in_rgb(image, encoded, levels)}
 
 
 def raster_in(encoded: bytes, even_a_picture: bool = False) -> Example | None:
-    """The upright "pixels" of a TIFF file, with every band and its own values, as float32.
+    """Returns the upright "pixels" of a TIFF file as float32, with every band unscaled.
 
     Returns None for another format, and for a picture of which `pixels_of` drops no band.
     """
@@ -89,7 +91,7 @@ def raster_in(encoded: bytes, even_a_picture: bool = False) -> Example | None:
 
 
 def levels_for(ranges: list[tuple[float, float]]) -> Levels:
-    """From the least and the greatest value of some images, with room for the others."""
+    """Returns black and white from the value ranges of sampled images, with a margin."""
     if not ranges:
         return None
     least, most = min(low for low, _ in ranges), max(high for _, high in ranges)
@@ -100,7 +102,7 @@ def levels_for(ranges: list[tuple[float, float]]) -> Levels:
 
 
 def size_in_pixels(image: Image.Image | Raster) -> int:
-    """How many pixels of three bytes take as much memory."""
+    """Returns the image's size in memory, counted in pixels of three bytes."""
     return image.width * image.height * (image.bands * 4 if isinstance(image, Raster) else 3) // 3
 
 
@@ -169,7 +171,7 @@ def _as_array(encoded: bytes, bands: int | None) -> Example:
 
 
 def _as_picture(raster: Raster, levels: Levels) -> Example:
-    """As `pixels_of`. One band is grey, and two are red and green."""
+    """Does what `pixels_of` does, for a raster. One band is grey, and two are red and green."""
     if raster.bands > 3:
         raise _too_many_bands(f"it has {raster.bands} {raster.noun}")
     values, found = raster.measurements(), {}
@@ -191,8 +193,8 @@ def _too_many_bands(finding: str) -> FaultyExampleError:
     )
 
 
-def _losses(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
-    """What three bands of eight bits do not hold: the "_range" of more bits, and transparency."""
+def _lost_in_rgb(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
+    """Returns what 8-bit RGB would lose: the "_range" of deeper values, and transparency."""
     found = _depth_of(image, encoded, levels)
     if not _is_transparent(image):
         return found
@@ -203,7 +205,7 @@ def _losses(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
 
 
 def _is_alpha_a_band(image: Image.Image, encoded: bytes) -> bool:
-    """GDAL calls the fourth of four bands alpha, whatever it holds.
+    """Tells a measured fourth band, which GDAL marks as alpha, from real transparency.
 
     Real alpha is mostly all or nothing, and is opaque somewhere.
     """
@@ -218,7 +220,10 @@ def _is_transparent(image: Image.Image) -> bool:
 
 
 def _is_plainly_turned(encoded: bytes, turn: int) -> bool:
-    """Versions of format 1 find an orientation only as a short number in the first 4 KB."""
+    """Tells whether every served model can read this orientation.
+
+    Versions of format 1 find it only as a short number in the first 4 KB.
+    """
     if turn not in range(1, 9):
         return False
     entries = (b"\1\x12\0\3\0\0\0\1\0%c" % turn, b"\x12\1\3\0\1\0\0\0%c\0" % turn)
@@ -227,7 +232,7 @@ def _is_plainly_turned(encoded: bytes, turn: int) -> bool:
 
 
 def _depth_of(image: Image.Image, encoded: bytes, levels: Levels) -> Example:
-    """The "_range" of an image that has more than eight bits."""
+    """Returns the "_range" of an image that has more than eight bits."""
     if _is_deep(image):
         values = np.asarray(image)
         values = values[np.isfinite(values)]

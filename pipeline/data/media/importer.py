@@ -1,4 +1,4 @@
-"""What an importer is: it lists files, and reads each into examples."""
+"""The `Importer` interface: one format on disk, whose files it lists and reads into examples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -14,46 +14,64 @@ from pipeline.workspace.config.data import Format
 from pipeline.workspace.records.layout import Layout
 
 Example = dict[str, Any]
-"""By column: an image's bytes, an array, a text, a number or a list of texts.
+"""One example by column: an image's bytes, an array, a text, a number or a list of texts.
 
-A name that starts with an underscore is no column.
+A key that starts with an underscore is private to the importers, and does not become a column.
 """
 
 Entry = tuple[str, Callable[[], Example]]
-"""Where in its file an example is, and the function that reads it."""
+"""An example's position in its file, such as "record 3", and the function that reads it."""
 
 OMISSIONS = "__omissions__"
-"""In an example: what was left out of it."""
+"""The key of an example's list of what was dropped from it, which the run counts and reports."""
 
 
 class FaultyExampleError(Exception):
-    """An example cannot be used. The text completes "<file>: …"."""
+    """One example cannot be used, and counts as a bad row. The text completes "<file>: …"."""
 
 
 @dataclass
 class Listing:
+    """What an importer finds at one path."""
+
     files: list[InputFile]
-    """Their splits are as people name them: "train", "val" or "test"."""
+    """The files with examples. Their splits have the usual names: "train", "val" or "test"."""
     codes: dict[str, int] = field(default_factory=dict)
+    """The number that stands for each class, where the format numbers them."""
     indexes: list[Path] = field(default_factory=list)
+    """The other files that were read to make the listing, such as a COCO file."""
 
 
 class Importer(ABC):
+    """Reads one format of images or sequences.
+
+    A subclass sets `name`, `kind`, `expects` and `task`, implements `recognises`, `listing` and
+    `entries`, and is listed in `formats.py`. If each file is one example, subclass
+    `OneExampleAFile` and implement `load` in place of `entries`.
+
+    Args:
+        layout: How the data is read: the config's options, what the task needs, and the columns
+            once the survey has found them.
+        label: The name of the label column. The default is the layout's, then `default_label`.
+    """
+
     name: ClassVar[Format]
+    """The value of `data.format` that selects this importer."""
     kind: ClassVar[str]
+    """The kind of data: "images", "boxes", "tiles" or "episodes"."""
     expects: ClassVar[str]
-    """Completes "Expected …"."""
+    """A description of the format, which completes "Expected …" in errors."""
     default_label: ClassVar[str] = "label"
     has_numbered_classes: ClassVar[bool] = False
-    """Whether a label that is a number is a class in any case."""
+    """Whether a numeric label is always a class, and never a quantity."""
     labels_are_codes: ClassVar[bool] = False
-    """Whether the examples keep their classes as numbers, on which all lists must then agree."""
+    """Whether examples keep their classes as ids, so that all class lists must agree."""
     free_axes: ClassVar[dict[str, int]] = {}
     """For each array, how many of its first axes may differ between examples."""
     group: ClassVar[str] = "content"
     """The column whose equal values share a split."""
     task: ClassVar[dict[str, Any]]
-    """What `headrace init` writes for this layout."""
+    """The `task` block that `headrace init` writes for this format."""
 
     def __init__(self, layout: Layout, label: str = "") -> None:
         self.layout = layout
@@ -61,30 +79,80 @@ class Importer(ABC):
         self.texts = Texts(layout.options.encoding)
         self.label = label or layout.label.name or self.default_label
         self.bands = next((c.bands for c in layout.columns if c.type == "image"), None)
-        """How many an image must have, once the survey has decided it."""
+        """How many bands an image must have, or None until the survey has decided it."""
 
     @abstractmethod
-    def recognises(self, place: Place) -> bool: ...
+    def recognises(self, place: Place) -> bool:
+        """Tells quickly whether files are in this format, for `data.format: auto`.
+
+        Args:
+            place: The files at one path of the config.
+
+        Returns:
+            Whether this importer should read them.
+        """
 
     @abstractmethod
-    def listing(self, place: Place) -> Listing: ...
+    def listing(self, place: Place) -> Listing:
+        """Lists the files that hold examples, without decoding them.
+
+        Args:
+            place: The files at one path of the config.
+
+        Returns:
+            The files, each with its split and the facts that `entries` will need.
+
+        Raises:
+            DataError: An index or a class list is malformed or ambiguous.
+            SettingError: A setting names something that the data does not have.
+        """
 
     def doubt(self, files: Sequence[InputFile]) -> str | None:
-        """Why these files may be in another layout, which matters unless the config names it."""
+        """Checks that automatic recognition did not mistake another format for this one.
+
+        Args:
+            files: The listed files.
+
+        Returns:
+            The reason for doubt, which stops the run until `data.format` is set; or None.
+        """
         return None
 
     def options_for(self, files: Sequence[InputFile]) -> dict[str, Any]:
-        """The `MediaOptions` that some of the files call for, where the config is silent."""
+        """Infers options that the config leaves open.
+
+        Args:
+            files: A sample of the listed files.
+
+        Returns:
+            Values for fields of `MediaOptions`.
+        """
         return {}
 
     @abstractmethod
     def entries(self, file: InputFile) -> Iterator[Entry]:
-        """The file's facts are added to each example, unless they start with an underscore."""
+        """Finds the examples in one file.
+
+        Args:
+            file: A listed file. Its facts become columns of each of its examples, unless they start
+                with an underscore.
+
+        Yields:
+            An `Entry` for each example. If its function raises `FaultyExampleError`, that example
+            is a bad row and the others are still read.
+
+        Raises:
+            FaultyExampleError: The rest of the file cannot be read, and counts as one bad row.
+                `DataError` and `OSError` have the same effect.
+        """
 
 
 class OneExampleAFile(Importer):
+    """An importer whose files each hold one example."""
+
     def entries(self, file: InputFile) -> Iterator[Entry]:
         yield "", partial(self.load, file)
 
     @abstractmethod
-    def load(self, file: InputFile) -> Example: ...
+    def load(self, file: InputFile) -> Example:
+        """Returns the file's example, or raises `FaultyExampleError`."""

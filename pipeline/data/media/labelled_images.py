@@ -1,4 +1,4 @@
-"""Images with one label each, or none: in class folders, in a table, or in records."""
+"""Imports images with one label each, or none: from class folders, a table, or records."""
 
 import itertools
 import os
@@ -52,7 +52,7 @@ class ImageFolders(ImageFiles):
 
     def listing(self, place: Place) -> Listing:
         found = [(image, *place.folders_of(image)) for image in place.images]
-        # Folders that all images share, such as `images/`, are no classes.
+        # Folders that all images share, such as `images/`, are not classes.
         nested = [folders for _, _, folders in found if folders]
         levels = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*nested, strict=False))
         shared = len(list(levels))
@@ -66,7 +66,7 @@ class ImageFolders(ImageFiles):
         return Listing(files)
 
     def _class_of(self, folder: str) -> str:
-        """An archive from Windows unpacks to names in that machine's code page."""
+        """Decodes a folder's name, which an archive from Windows leaves in its code page."""
         name = os.fsencode(folder)
         if not self.layout.needs.label:
             return name.decode(errors="replace")
@@ -131,7 +131,7 @@ class ImageTable(ImageFiles):
 
 
 class AggregationRecords(Importer):
-    """Their `index` is not read: a row of the memory bank is a position in the train split."""
+    """Local Aggregation's records. Their `index` is ignored: Headrace numbers the rows itself."""
 
     name = "aggregation_records"
     kind = "images"

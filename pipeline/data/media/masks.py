@@ -1,4 +1,4 @@
-"""Images with masks: in folders side by side, or as VOC keeps them."""
+"""Imports images with segmentation masks, from parallel folders or in VOC's format."""
 
 import re
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ class MaskFolders(TileImporter):
         counts, colours = np.zeros(_WHITE + 1), set()
         for path in (path for file in files for path in file.beside):
             with suppress(FaultyExampleError, OSError):  # The full read reports it.
-                ids = _stored(path)
+                ids = _read_mask(path)
                 counts += np.bincount(
                     ids.ravel().clip(0, _WHITE).astype(int), minlength=len(counts)
                 )
@@ -77,7 +77,7 @@ class MaskFolders(TileImporter):
         if not file.beside:
             return example
         colours = (file.facts or {}).get("_colours")
-        ids, size = _stored(file.beside[0], colours), example["bands"].shape[1:3]
+        ids, size = _read_mask(file.beside[0], colours), example["bands"].shape[1:3]
         if ids.shape[:2] == size[::-1] != size:  # The tool that drew it did not turn the photo.
             ids = upright(ids, example["_turn"])
         if ids.ndim == 3 and colours:
@@ -90,7 +90,7 @@ class MaskFolders(TileImporter):
         return example | self.mask(ids, size, file)
 
     def _bands(self, encoded: bytes) -> Example:
-        """A picture has three bands of eight bits. A raster has its own, with their own values."""
+        """Reads an ordinary picture as three 8-bit bands, and a raster as its own values."""
         column = self.layout.by_name.get("bands")
         if column is None:  # The survey has yet to decide.
             found = raster_in(encoded)
@@ -147,8 +147,8 @@ def looks_like_a_mask(path: Path) -> bool:
         return False
 
 
-def _stored(path: Path, colours: list[list[int]] | None = None) -> np.ndarray:
-    """A mask's ids or its colours. A palette's colours count if `colours` lists each once."""
+def _read_mask(path: Path, colours: list[list[int]] | None = None) -> np.ndarray:
+    """Returns a mask's ids or colours. A palette gives colours if `colours` lists each once."""
     with opened(content_of(path)) as image:
         if isinstance(image, Raster):
             if image.bands > 1:
@@ -166,7 +166,7 @@ def _stored(path: Path, colours: list[list[int]] | None = None) -> np.ndarray:
 
 
 def _label_map(path: Path, texts: Texts) -> tuple[dict[str, int], list[list[int]] | None]:
-    """Each class's id, and the colour of each id if the file has colours."""
+    """Returns each class's id, and the colour of each id if the file has colours."""
     lines = [line for line in texts.of(path).splitlines() if line.strip(" #") and line[0] != "#"]
     codes = {line.partition(":")[0].strip(): number for number, line in enumerate(lines)}
     return codes, [_colour_in(line, path) for line in lines] if ":" in "".join(lines) else None

@@ -1,4 +1,4 @@
-"""MTLCC's layout: a record for each tile and year, and lists of the tiles in each fold."""
+"""Imports MTLCC's format: a record for each tile and year, and lists of the tiles in each fold."""
 
 import configparser
 from pathlib import Path
@@ -49,7 +49,7 @@ class Mtlcc(TileImporter):
         return Listing(files, codes, [root / "dataset.ini", root / CLASSES_FILE, *lists.values()])
 
     def load(self, file: InputFile) -> Example:
-        file.path.stat()  # So that an absent tile is called absent.
+        file.path.stat()  # Reports a missing tile as missing, not as damaged.
         features = features_of(file.path, next(records(file.path), b""))
         dates = {name: _array(features, f"dates/{name}") for name in ("doy", "year")}
         require_shape("dates/doy", dates["doy"].shape, "dates")

@@ -1,4 +1,4 @@
-"""Arrays from `.npz` files. Their headers are checked first, and nothing is ever unpickled."""
+"""Reads arrays from `.npz` files. Headers are checked first, and nothing is ever unpickled."""
 
 import math
 import os
@@ -38,7 +38,7 @@ class Npz:
             return _read(stream, name, shape, dtype, is_fortran)
 
     def rows(self, name: str) -> Iterator[np.ndarray]:
-        """One at a time, so that a long drive need not fit in memory."""
+        """Yields the array's rows one at a time, so that it need not fit in memory."""
         with self._member(name) as (stream, shape, dtype, is_fortran):
             if is_fortran:
                 yield from _read(stream, name, shape, dtype, True)
@@ -75,7 +75,7 @@ def any_npz_has(place: Place, *names: str) -> bool:
 
 
 def npz_files(place: Place) -> list[InputFile]:
-    """A folder is a data source, unless it is named for a split."""
+    """Lists the `.npz` files. Each subfolder is a data source, unless it is named for a split."""
     files = []
     for path in place.ending(".npz"):
         split, folders = place.folders_of(path)
@@ -85,7 +85,7 @@ def npz_files(place: Place) -> list[InputFile]:
 
 
 def require_shape(name: str, shape: tuple[int, ...], *expected: int | str) -> None:
-    """A word in `expected` stands for any length but zero."""
+    """Raises `FaultyExampleError` for another shape. A word stands for any length but zero."""
     fits = (
         size == e if isinstance(e, int) else size for size, e in zip(shape, expected, strict=False)
     )

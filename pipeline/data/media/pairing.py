@@ -61,7 +61,7 @@ def paired(
 
 
 def nearest(folder: Path, files: Sequence[Path]) -> list[Path]:
-    """The files that share the most folders with `folder`, and among those any that is above it."""
+    """Returns the files that share the most folders with `folder`, preferring any above it."""
 
     def nearness(file: Path) -> tuple[int, bool]:
         return shared_depth(folder, file.parent), folder.is_relative_to(file.parent)

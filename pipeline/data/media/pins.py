@@ -1,4 +1,4 @@
-"""Moves what the hash shares out badly: the images of small classes, and a few drives."""
+"""Fixes the split of examples too few for a hash to divide well: small classes, and drives."""
 
 import dataclasses
 from collections import defaultdict
@@ -16,7 +16,7 @@ from trainer_module.data.dataset import joined
 
 
 def with_placements(found: Survey) -> Survey:
-    """An image's key comes from its content, so those of small classes are read for it."""
+    """Divides each small class exactly. Its images are read, as their content is their key."""
     layout, label, placed = found.layout, found.layout.label, found.layout.placed
     has_classes = label.type == "category" and not layout.media.cuts
     if placed is None and has_classes and layout.key_columns == [CONTENT]:
@@ -34,6 +34,7 @@ def with_placements(found: Survey) -> Survey:
 
 
 def with_pins(found: Survey) -> Survey:
+    """Moves a drive or a block of frames into any split that the hash would leave empty."""
     layout = found.layout
     if layout.key_columns not in (["drive"], ["block"]):
         return found

@@ -1,4 +1,4 @@
-"""The files at a path, and what their names say."""
+"""Lists the files at a path, and reads splits from the names of files and folders."""
 
 import os
 import re
@@ -23,13 +23,15 @@ SPLIT_WORDS = {
 
 @dataclass(frozen=True)
 class Place:
+    """The files at one path of the config, and the folder that their names are relative to."""
+
     root: Path
     files: list[Path]
     is_one_file: bool = False
 
     @classmethod
     def at(cls, pattern: str | Path) -> Self:
-        """A file, a folder or a glob."""
+        """Lists a file, a folder or a glob, without hidden files."""
         path = Path(pattern)
         root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path)
         matches = matches_of(str(path), _HIDDEN)
@@ -46,9 +48,9 @@ class Place:
         return os.fsencode(os.path.relpath(file, self.root)).decode(errors="replace")
 
     def folders_of(self, file: Path) -> tuple[str | None, list[str]]:
-        """The split that a folder above the file is named for, and the names of the other ones.
+        """Returns the split that a folder above the file is named for, and the other folders.
 
-        Those may not be UTF-8: `os.fsencode` gives their bytes.
+        Their names may not be UTF-8: `os.fsencode` gives their bytes.
         """
         split, others, parent = None, [], self.root
         for name in os.path.relpath(file, self.root).split("/")[:-1]:
@@ -61,7 +63,7 @@ class Place:
 
     @cached_property
     def _split_folders(self) -> set[Path]:
-        """Beside `bus` and `tram`, a folder `train` is a class."""
+        """Returns the folders that name a split. Beside `bus` and `tram`, `train` is a class."""
         inside = defaultdict(set)
         for folder in {file.parent for file in self.images or self.files}:
             for path in (folder, *folder.parents):
@@ -75,14 +77,14 @@ class Place:
         return found
 
     def split_named_in(self, file: Path) -> str | None:
-        """As in `instances_val2017.json`. A file that is given alone is split by the rule."""
+        """Returns the split in a name like `instances_val2017.json`; None for a lone file."""
         words = re.findall("[a-z]+", self.name_of(file).lower())
         named = [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
         return named[-1] if named and not self.is_one_file else None
 
 
 def words_of(name: str) -> list[str]:
-    """The words and numbers in a path, in lower case and with one word for each split."""
+    """Returns the words and numbers in a path, in lower case, with one spelling for each split."""
     words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     return [SPLIT_WORDS.get(word, word) for word in words]
 
@@ -90,7 +92,7 @@ def words_of(name: str) -> list[str]:
 def _walk(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if not path.is_dir():
         yield path
-    elif not (path / "format.json").exists() or not (path / "logs").is_dir():  # No run's root.
+    elif not (path / "format.json").exists() or not (path / "logs").is_dir():  # Skips a root.
         real = path.resolve()
         for entry in () if real in above else path.iterdir():
             if not _HIDDEN.match(entry.name):

@@ -1,4 +1,4 @@
-"""TIFF files with any number of bands of any type, such as GeoTIFFs and microscopes' stacks."""
+"""Reads TIFF files with any number and type of bands, such as GeoTIFFs and microscope stacks."""
 
 import io
 import math
@@ -62,7 +62,7 @@ class Raster:
             """Whether it has only the bands of a colour model, and perhaps alpha."""
 
     def read(self) -> np.ndarray:
-        """The stored values, upright, with the shape (height, width, bands)."""
+        """Returns the stored values, upright, with the shape (height, width, bands)."""
         if self.height * self.width * self.bands * max(self.dtype.itemsize, 4) > MAX_ARRAY_BYTES:
             limit = f"{MAX_ARRAY_BYTES // 2**20:,} MB"
             raise FaultyExampleError(f"its {self.bands} bands are over the limit of {limit}")
@@ -74,7 +74,7 @@ class Raster:
         return upright(bands, self.turn)
 
     def measurements(self) -> np.ndarray:
-        """As `read`, in float32. In signed bands, the value that stands for no data is NaN."""
+        """Returns the values as float32. In signed bands, the no-data value becomes NaN."""
         stored = self.read()
         with np.errstate(over="ignore"):
             values = stored.astype(np.float32)

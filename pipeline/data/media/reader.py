@@ -1,4 +1,4 @@
-"""Reads images and sequences by a layout: typed rows, and the examples that do not fit it."""
+"""Reads images and sequences into typed Arrow rows, and collects the examples that are bad."""
 
 import bisect
 import hashlib
@@ -87,7 +87,7 @@ def as_chunk(rows: Sequence[Example], bad_rows: list[BadRow], layout: Layout) ->
 
 
 def label_value(value: Any, layout: Layout) -> Any:
-    """After `data.label_map` and `data.cuts`."""
+    """Returns the label after `data.label_map` and `data.cuts` are applied."""
     value = layout.label_map.get(str(value), value)
     if layout.media.cuts:
         return layout.media.classes[bisect.bisect_right(layout.media.cuts, _number(value, "label"))]

@@ -1,4 +1,4 @@
-"""Examples in TFRecord files, one at a time."""
+"""Reads `tf.Example` records from TFRecord files, one at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

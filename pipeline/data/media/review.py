@@ -21,6 +21,7 @@ _MARKED = "marked as crowds, as difficult or to be ignored"
 
 
 def notes_on_copies(examples: Path, dataset: Dataset) -> Iterator[str]:
+    """Yields a note on images that occur under several labels, or in several splits."""
     label = dataset.label.name
     has_label = bool(label) and dataset.column(label).is_plain
     named = [column.name for column in dataset.columns if column.name in ("file", "place")]
@@ -47,7 +48,11 @@ def notes_on_copies(examples: Path, dataset: Dataset) -> Iterator[str]:
 
 
 def notes_on_crowds(examples: Path, dataset: Dataset) -> Iterator[str]:
-    """Only in COCO may the mark mean something else, so only there is a class refused."""
+    """Yields notes on the boxes marked as crowds, which are neither learned nor scored.
+
+    Raises `DataError` if most boxes of a class in COCO files are crowds, because CVAT uses that
+    mark for something else.
+    """
     layout = Layout.read(examples / LAYOUT_FILE)
     crowds, objects = Counter[str](), Counter[str]()
     label = dataset.label.name
@@ -69,4 +74,4 @@ def notes_on_crowds(examples: Path, dataset: Dataset) -> Iterator[str]:
         yield f"Boxes {_MARKED} are neither learned nor scored: {listing(shown.values())}."
     if unlearned := [f'"{name}"' for name in shown if not objects[name]]:
         advice = "If those boxes are single objects, set data.crowds to objects."
-        yield f"The model will never find {listing(unlearned)}, for want of other boxes. {advice}"
+        yield f"The model will never find {listing(unlearned)}: every box is so marked. {advice}"

@@ -1,4 +1,4 @@
-"""The sources of images, boxes, tiles and episodes. Each layout on disk is one `Importer`."""
+"""The sources of images, boxes, tiles and episodes. Each format on disk has one `Importer`."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _PRETRAINED = '  # pretrained: timm/resnet18.a1_in1k   # needs "headrace[pretrai
 
 
 class MediaSource(Source):
-    """What the kinds of images and image sequences have in common."""
+    """The base of the sources that read their files with an `Importer`."""
 
     task_advice: ClassVar[tuple[str, ...]] = ()
     """Lines that `headrace init` adds to the `task` block."""
@@ -42,7 +42,7 @@ class MediaSource(Source):
 
     @classmethod
     def format_to_predict(cls, place: Place, layout: Layout) -> Format | None:
-        """The format in which `predict` reads these files, or None if it reads none of them."""
+        """Returns the format in which `predict` reads these files, or None if it cannot."""
         return recognised(place, layout, cls.kind)
 
     def survey(self, precedent: Precedent) -> Survey:
@@ -54,11 +54,11 @@ class MediaSource(Source):
         return with_pins(with_placements(found))
 
     def identifying_columns(self, layout: Layout) -> list[str] | None:
-        """Not the drive or the tile, whose name may be the same in two folders by chance."""
+        """Returns the content's digest. Two folders may use one drive or tile name by chance."""
         return None if layout.split.by else [CONTENT]
 
     def groups(self, files: Sequence[InputFile], known: Collection[Path]) -> list[FileGroup]:
-        """Small files are grouped by a hash, which mixes classes. A new one changes one group."""
+        """Groups small files by a hash, so that classes mix and a new file changes one group."""
         found: list[FileGroup] = []
         light = defaultdict(list)
         for file in files:
@@ -109,7 +109,7 @@ class BoxSource(MediaSource):
 
     @classmethod
     def format_to_predict(cls, place: Place, layout: Layout) -> Format | None:
-        """Only COCO's ids and the records are needed. Otherwise the images are enough."""
+        """Reads VOC and YOLO as plain images. COCO has ids to keep, and records hold images."""
         name = super().format_to_predict(place, layout)
         is_plain = name in (None, "voc", "yolo")
         return ImageSource.format_to_predict(place, layout) if is_plain else name

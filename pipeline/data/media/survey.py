@@ -1,4 +1,4 @@
-"""A quick look at images or sequences: their files, and from a few examples their columns."""
+"""Surveys images or sequences: lists their files, and infers the columns from a few examples."""
 
 import itertools
 import math
@@ -83,7 +83,7 @@ def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout 
 
 
 class _Lister:
-    """Lists each place of the config, with the importer that the first one calls for."""
+    """Lists each path of the config, with the importer that recognises the first one."""
 
     def __init__(self, data: Data, needs: Needs) -> None:
         self._data = data
@@ -122,7 +122,7 @@ class _Lister:
 
 
 def _with_our_splits(files: list[InputFile]) -> list[InputFile]:
-    """What is held out goes to the gate; of two such sets, "val" is watched in training."""
+    """Renames the data's splits. One held-out set is `test`; with two, "val" is `eval`."""
     named = {file.split for file in files}
     ours: dict[str | None, str] = {"val": "eval" if "test" in named else "test", "test": "test"}
     ours = ours if named & {"train", None} else {}
@@ -132,7 +132,7 @@ def _with_our_splits(files: list[InputFile]) -> list[InputFile]:
 def _with_options(
     importer: Importer, files: Sequence[InputFile], data: Data, live: Layout | None
 ) -> tuple[Layout, list[str]]:
-    """What the config leaves open is as the live model has it, or else as the files show it."""
+    """Fills the options that the config leaves open, from the live model or else the files."""
     layout, notes = importer.layout, []
     decided = {name: getattr(live.media, name) for name in ("levels", "binary_masks") if live}
     if not (live or "unknown" in data.model_fields_set):
@@ -206,7 +206,7 @@ def _columns(
 def _band_levels(
     files: Sequence[InputFile], importer: Importer, data: Data
 ) -> list[tuple[float, float]]:
-    """Black and white for each band, if most images have more than three."""
+    """Returns black and white for each band, if most images have more than three bands."""
     found = _some_examples(files, importer, _FILES_FOR_OPTIONS)
     ranges = [e.get("_band_ranges", []) for e in found if not isinstance(e, BadRow)]
     count = statistics.mode(map(len, ranges or [[]]))

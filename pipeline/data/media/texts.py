@@ -17,10 +17,12 @@ _FOREIGN_WORD = re.compile(r"[A-Za-z]{0,20}[^\0-\x7f]\w{0,20}")
 
 
 class Texts:
+    """Decodes text files by `data.encoding`, or by a guess where that is not set."""
+
     def __init__(self, encoding: str | None) -> None:
         self._encoding = encoding
         self.notes: list[str] = []
-        """For the first text that was taken for Windows-1252."""
+        """A note on the first text that was assumed to be Windows-1252."""
 
     def of(self, path: Path) -> str:
         try:
@@ -29,7 +31,7 @@ class Texts:
             raise DataError(f"Cannot read {path}: {error.strerror}.") from None
 
     def decoded(self, content: bytes, what: str) -> str:
-        """`what` names the text in messages. An XML declaration goes before `data.encoding`."""
+        """Decodes a text, which messages call `what`. XML's declaration beats `data.encoding`."""
         if content.isascii() and b"\0" not in content:
             return content.decode()
         found, stated = encoding_of(content), _declared(content) or self._encoding
@@ -62,7 +64,10 @@ class Texts:
 
 
 def _declared(content: bytes) -> str | None:
-    """Tools declare UTF-8 whatever they write, and GB2312 for its larger successors."""
+    """Returns the encoding that an XML file declares, if it can be trusted.
+
+    Tools declare UTF-8 whatever they write, and GB2312 for its larger successors.
+    """
     with suppress(LookupError):
         if found := _DECLARATION.match(content):
             "".encode(name := codecs.lookup(found[1].decode()).name)

@@ -1,4 +1,4 @@
-"""Tiles with a class for each pixel, and those in `.npz` files."""
+"""The base of the importers of segmentation tiles, and the importer of `.npz` tiles."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -45,6 +45,7 @@ class TileImporter(OneExampleAFile):
     def mask(
         self, ids: np.ndarray, size: tuple[int, ...], file: InputFile, known: Sequence[int] = ()
     ) -> Example:
+        """Returns the checked mask as an example's label, with -1 for pixels to ignore."""
         require_shape(self.label, ids.shape, *size)
         if ids.dtype.kind == "f" and (ids != np.trunc(ids)).any():
             raise FaultyExampleError("its mask holds fractions or NaN, not class ids")
@@ -85,7 +86,7 @@ class NpzTiles(TileImporter):
 
 
 def joined_codes(lists: Mapping[Any, Mapping[str, int]]) -> dict[str, int]:
-    """Each class's id, from lists by where they are. Masks keep their ids, so those must agree."""
+    """Merges class lists, given by their paths. Raises `DataError` if their ids disagree."""
     codes: dict[str, int] = {}
     names: dict[int, tuple[str, Any]] = {}
     for where, own in lists.items():

@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each image."""
+"""Imports Pascal VOC, which has an XML file for each image."""
 
 import math
 import re
@@ -67,7 +67,7 @@ class Voc(BoxImporter, OneExampleAFile):
 
 
 def photos_of(place: Place) -> list[Path]:
-    """Beside `JPEGImages`, VOC has folders of masks with the same names."""
+    """Returns the images, without the masks that VOC keeps beside `JPEGImages`."""
     roots = {root for image in place.images if (root := _dataset_of(image))}
     return [i for i in place.images if _dataset_of(i) or roots.isdisjoint(i.parents)]
 
@@ -75,9 +75,10 @@ def photos_of(place: Place) -> list[Path]:
 def image_sets(
     place: Place, folder: str, images: Sequence[Path], texts: Texts
 ) -> tuple[dict[Path, str | None], list[Path]]:
-    """Returns the images that are used, with their splits, and the lists in folders of that name.
+    """Returns the images to use, with their splits, and the split lists in folders of that name.
 
-    A list speaks only for its own dataset. Where that has lists, only their images are used.
+    A list applies only to its own dataset. If a dataset has lists, only the images in them are
+    used.
     """
     words = SPLIT_WORDS | {"trainval": "train"}
     lists = [p for p in place.ending(".txt") if p.parent.name == folder and p.stem.lower() in words]
@@ -134,7 +135,7 @@ def _box(entry: ElementTree.Element) -> Box:
 
 
 def _points(entry: ElementTree.Element) -> list[tuple[float, float]]:
-    """Of a polygon, or of a rotated box that is given by its corners."""
+    """Returns the points of a polygon, or of a rotated box that is given by its corners."""
     axes: dict[str, list[float]] = {"x": [], "y": []}
     for shape in ("robndbox", "polygon", "bndbox"):
         for element in entry.iterfind(f"{shape}//*"):

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each image, with a line for each box."""
+"""Imports YOLO data: a text file for each image, with a line for each box."""
 
 import math
 from collections import defaultdict
@@ -66,7 +66,7 @@ class Yolo(BoxImporter, OneExampleAFile):
         return found
 
     def load(self, file: InputFile) -> Example:
-        """An image without a text file has no objects, as YOLO's own tools take it."""
+        """Reads an image and its boxes. As in YOLO's tools, no text file means no objects."""
         image, facts = image_in(file.path, self.options.levels, self.bands), file.facts or {}
         size = np.array([image["width"], image["height"]])
         boxes = []
@@ -85,7 +85,7 @@ def _numbers(line: str) -> list[float]:
 
 
 def _box(line: list[float], size: np.ndarray, names: dict[str, str], pose: int) -> Box:
-    """`pose` is how many numbers after the box are keypoints."""
+    """Parses one line, in which `pose` numbers after the box are keypoints."""
     code, *numbers = line
     if not code.is_integer() or code < 0 or (names and f"{code:.0f}" not in names):
         raise ValueError(f"the class {code:g} is not among the names")
@@ -96,7 +96,7 @@ def _box(line: list[float], size: np.ndarray, names: dict[str, str], pose: int) 
         del numbers[4 : 4 + pose]
     if len(numbers) == 5 and not 0 <= numbers[4] <= 1:
         raise ValueError(
-            f"the number after the box, {numbers[4]:g}, is no confidence. Remove it if it is a "
+            f"the number after the box, {numbers[4]:g}, is not a confidence. Remove it if it is a "
             "track's id. If it is a rotation, give the box's four corners instead"
         )
     if len(numbers) in (4, 5):
@@ -119,7 +119,10 @@ def _stated_pose(settings: dict[str, Any], indexes: list[Path]) -> int:
 
 
 def _apparent_pose(labels: Sequence[Path], texts: Texts) -> int:
-    """Keypoints show in lines of one length, where every third number is a visibility of 0 to 2."""
+    """Returns how many numbers in a line seem to be keypoints, or 0.
+
+    Such lines all have one length, and every third number is a visibility of 0, 1 or 2.
+    """
     lines = []
     for path in labels[:: len(labels) // _SAMPLE_FILES + 1]:
         with suppress(ValueError, DataError):  # The full read reports it.
@@ -132,12 +135,12 @@ def _apparent_pose(labels: Sequence[Path], texts: Texts) -> int:
 
 
 def _whole(place: Place) -> Place:
-    """YOLO's tools are given the YAML file."""
+    """Returns the whole folder if the path is a YAML file, which YOLO's own tools are given."""
     return Place.at(place.root) if place.is_one_file and place.ending(*_YAML) else place
 
 
 def _label_files(place: Place) -> dict[Path, Path]:
-    """An image must not pass for empty only because its folder has an unusual name."""
+    """Returns each image's label file, also from a label folder with an unusual name."""
     texts = set(place.ending(".txt"))
     found = {image: label for image in place.images if (label := _label_file(image, texts))}
     others = sorted(texts - set(found.values()))
@@ -162,7 +165,7 @@ def _label_file(image: Path, texts: set[Path]) -> Path | None:
 
 
 def _descriptions(place: Place, given: list[Path], texts: Texts) -> dict[Path, dict[str, Any]]:
-    """The settings in each file that names classes, with "names" by their numbers."""
+    """Returns the settings in each file that names classes, with "names" keyed by number."""
     described = {}
     for path in given or place.ending(*_YAML):
         try:
@@ -184,7 +187,7 @@ def _descriptions(place: Place, given: list[Path], texts: Texts) -> dict[Path, d
 
 
 def _index_for(folder: Path, described: dict[Path, dict[str, Any]]) -> Path | None:
-    """The file that names the classes of a folder's labels. A YAML file goes before a list."""
+    """Returns the file that names a folder's classes. A YAML file is preferred to a list."""
     yamls = [path for path in described if path.suffix.lower() in _YAML]
     above = [path for path in yamls if folder.is_relative_to(path.parent)]
     near = nearest(folder, above or list(described))
@@ -200,7 +203,10 @@ def _index_for(folder: Path, described: dict[Path, dict[str, Any]]) -> Path | No
 def _listed_splits(
     place: Place, settings: dict[str, Any], indexes: list[Path], texts: Texts
 ) -> dict[Path, str]:
-    """By folder or by image. Where two splits name the same one, it is left to the split rule."""
+    """Returns the split of each listed folder or image.
+
+    One that several splits name counts as `train`, and so is divided by `data.split`.
+    """
     known = {path for file in place.files for path in (file, *file.parents)}
 
     def found(stated: str) -> Path | None:

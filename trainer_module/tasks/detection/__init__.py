@@ -1,1 +1,1 @@
-"""A box and a class for each object in an image."""
+"""Object detection: predicts a box and a class for each object in an image."""

@@ -1,4 +1,7 @@
-"""Which place answers for which box, and what its mistakes cost. Boxes are x0, y0, x1, y1."""
+"""The detector's loss, and its assignment of true boxes to locations.
+
+A place is one location on the feature pyramid. Boxes are x0, y0, x1, y1.
+"""
 
 import tensorflow as tf
 
@@ -11,7 +14,10 @@ _FAR = 1e9
 
 
 def detection_loss(batch: Tensors, predictions: Tensors) -> Tensors:
-    """A focal loss toward each box's overlap, so that a score ranks boxes by fit; and GIoU."""
+    """Returns each image's focal loss plus GIoU loss.
+
+    The target of the focal loss is the box's IoU, so that a better box gets a higher score.
+    """
     logits, places = predictions["logits"], predictions["places"][0]
     is_crowd = batch["crowds"] > 0
     chosen, is_positive = _assign(places, batch["boxes"], (batch["classes"] >= 0) & ~is_crowd)
@@ -27,7 +33,7 @@ def detection_loss(batch: Tensors, predictions: Tensors) -> Tensors:
     in_crowd = tf.reduce_any(_are_inside(places, batch["boxes"]) & is_crowd[:, None], axis=2)
     focal = tf.reduce_sum(focal, axis=2) * tf.cast(is_positive | ~in_crowd, tf.float32)
 
-    # By each image's own count, so that the loss does not depend on the number of replicas.
+    # Each image is normalised alone, so that the loss does not depend on the number of replicas.
     count = tf.maximum(tf.reduce_sum(positive, axis=1), 4.0)
     class_loss = tf.reduce_sum(focal, axis=1) / count
     box_loss = tf.reduce_sum(positive * (1 - general), axis=1) / count
@@ -36,7 +42,7 @@ def detection_loss(batch: Tensors, predictions: Tensors) -> Tensors:
 
 
 def _assign(places: tf.Tensor, boxes: tf.Tensor, is_real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each place: the nearest box that it may take, and whether there is one."""
+    """Returns the nearest eligible box for each place, and whether it has one."""
     strides, sides = places[:, 2], boxes[..., 2:] - boxes[..., :2]
     ideal = tf.sqrt(tf.maximum(sides[..., 0] * sides[..., 1], 1)) / _STRIDES_ACROSS
     ideal = tf.clip_by_value(ideal, tf.reduce_min(strides), tf.reduce_max(strides))[:, None]
@@ -51,14 +57,14 @@ def _assign(places: tf.Tensor, boxes: tf.Tensor, is_real: tf.Tensor) -> tuple[tf
 
 
 def _are_inside(places: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
-    """By image, place and box."""
+    """Returns whether each place is in each box, with the shape (images, places, boxes)."""
     x, y = places[:, 0, None], places[:, 1, None]
     left, top, right, bottom = tf.unstack(boxes[:, None], axis=-1)
     return (x > left) & (x < right) & (y > top) & (y < bottom)
 
 
 def _overlaps(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Intersection over union, and its generalisation that also draws distant boxes together."""
+    """Returns IoU and generalised IoU, which has a gradient for boxes that do not overlap."""
 
     def area(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         sides = tf.maximum(high - low, 0)

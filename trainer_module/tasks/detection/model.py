@@ -1,4 +1,4 @@
-"""A one-stage detector without anchors: each place on a feature pyramid proposes one box."""
+"""A one-stage detector without anchors: each location on a feature pyramid proposes one box."""
 
 import math
 
@@ -37,7 +37,7 @@ class Detector(keras.Model):
         self.places = np.concatenate([_places(shape, settings.size) for shape in shapes])
 
     def call(self, batch: Tensors, training: bool = False) -> Tensors:
-        """For each place: its class "logits", its box, and its own x, y and stride."""
+        """Returns each location's class "logits", "boxes", and x, y and stride as "places"."""
         maps = self.backbone(batch["image"], training=training)[-len(self.pyramid.inputs) :]
         features = self.pyramid(maps, training=training)
         centres, strides = self.places[:, :2], self.places[:, 2:]

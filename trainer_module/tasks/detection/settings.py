@@ -43,7 +43,7 @@ class DetectionSettings(ImageSettings):
     least_score: Annotated[Share, AFTER_TRANSFORM] = 0.05
     """Boxes that score lower are not served."""
     most_overlap: Annotated[Share, AFTER_TRANSFORM] = 0.5
-    """Of two boxes of one class that overlap more, only the surer is served."""
+    """Of two boxes of one class with a higher IoU, only the higher-scoring one is served."""
 
     def metric_names(self, classes: Sequence[str]) -> Sequence[str]:
         return names.for_boxes(classes)

@@ -20,7 +20,7 @@ from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.decoding import decode_images, fitting, unpack
 
 MOST_DETECTIONS = 100
-_LEAST_VISIBLE = 0.25  # Of a box's area. One that a crop cuts further is no longer a target.
+_LEAST_VISIBLE = 0.25  # A box is dropped if a crop leaves less than this share of its area.
 _LEAST_SCORE_DRAWN = 0.3
 
 
@@ -132,7 +132,7 @@ class DetectionTask(Task):
 def boxes_in_windows(
     boxes: tf.Tensor, windows: tf.Tensor, size: tuple[int, int]
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The boxes in the pixels of the windows once they are cut out, and which are still visible."""
+    """Returns the boxes in the pixels of the cropped images, and which are still visible."""
     start, end = windows[:, None, 1::-1], windows[:, None, :1:-1]
     extent = tf.constant(size[::-1], tf.float32)
     corners = [(corner - start * extent) / (end - start) for corner in tf.split(boxes, 2, axis=-1)]

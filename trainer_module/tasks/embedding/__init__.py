@@ -1,1 +1,1 @@
-"""A unit vector for each image, learned without labels."""
+"""Image embedding: learns a unit vector for each image, without labels."""

@@ -1,4 +1,4 @@
-"""The embedding network, with the memory that it learns against and the gallery that it serves."""
+"""The embedding network, its memory bank for training, and its gallery for predicting classes."""
 
 import keras
 import tensorflow as tf
@@ -30,7 +30,7 @@ class Memory(keras.layers.Layer):
         self.built = True
 
     def loss(self, embeddings: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-        """Minus the log of the close rows' share of the similarity to all near rows."""
+        """Returns -log of the share of an image's neighbour similarity that is in its clusters."""
         indices = tf.cast(indices, tf.int32)[:, None]
         similarity = tf.matmul(embeddings, self.bank.value, transpose_b=True)
         similarity /= self.settings.temperature
@@ -46,7 +46,7 @@ class Memory(keras.layers.Layer):
         return everything - close
 
     def remember(self, embeddings: tf.Tensor, indices: tf.Tensor) -> None:
-        """Every replica writes the whole global batch, so that their banks stay equal."""
+        """Updates the bank. Every replica writes the whole global batch, to keep them equal."""
         momentum = self.settings.momentum
         embeddings, indices = tf.distribute.get_replica_context().all_gather(
             [embeddings, indices], axis=0

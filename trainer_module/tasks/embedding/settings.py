@@ -29,11 +29,11 @@ class EmbeddingSettings(ImageSettings):
     momentum: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.5
     """The share of a row of the memory bank that an update keeps."""
     instance_epochs: Annotated[NonNegativeFloat, AFTER_TRANSFORM] = 50
-    """How long each image is told from all others, before local aggregation starts."""
+    """The epochs of instance discrimination before local aggregation starts."""
     neighbours: Annotated[PositiveInt, AFTER_TRANSFORM] = 4096
     """How many of the nearest rows of the bank an image is compared with."""
     clusters: Annotated[PositiveInt | None, AFTER_TRANSFORM] = None
-    """Of each k-means run. The default is one for every ten images, and at most 30,000."""
+    """The k of k-means. The default is one for every ten images, and at most 30,000."""
     clusterings: Annotated[PositiveInt, AFTER_TRANSFORM] = 3
     """How many k-means runs there are in each epoch."""
     gallery_size: Annotated[PositiveInt, AFTER_TRANSFORM] = 4096

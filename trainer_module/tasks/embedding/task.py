@@ -53,7 +53,7 @@ class EmbeddingTask(Task):
         return {"image": images, "row_index": batch["row_index"]}
 
     def loss(self, batch: Tensors, predictions: Tensors) -> tf.Tensor:
-        """For validation, where an image has no row in the bank and so stands for itself."""
+        """Returns the validation loss, which needs no row in the bank. Training has its own."""
         return predictions["crowding"]
 
     def train_step(self, step: Step, batch: Tensors) -> Tensors:
@@ -128,7 +128,7 @@ class EmbeddingTask(Task):
 
     @property
     def _stored_size(self) -> tuple[int, int]:
-        """Larger than the model's, so that a small crop is not blurred."""
+        """Returns a size larger than the model's, so that a small crop is not blurred."""
         return self.settings.size[0] * 3 // 2, self.settings.size[1] * 3 // 2
 
     def _cluster(self, step: int, model: keras.Model, _state: dict[str, Any]) -> dict[str, float]:

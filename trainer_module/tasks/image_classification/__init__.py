@@ -1,1 +1,1 @@
-"""One class or one number for each image."""
+"""Image classification and regression: predicts one class or one number for each image."""

@@ -82,7 +82,7 @@ class ImageClassificationTask(SupervisedTask):
         return [RowNames(model.head.kernel, 1, outputs), RowNames(model.head.bias, 0, outputs)]
 
     def _mirrored(self, label: tf.Tensor) -> tf.Tensor | None:
-        """The label of the mirrored image, or None if images must not be mirrored."""
+        """Returns the label of the mirrored image, or None if images must not be mirrored."""
         flip = self.settings.flip
         if flip == "auto" and self.classes:
             flip = {name: _other_side(name) for name in self.classes}

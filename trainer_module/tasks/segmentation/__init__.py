@@ -1,1 +1,1 @@
-"""A class for each pixel of a tile, from its series of images."""
+"""Segmentation: predicts a class for each pixel of a tile, from one image or a series."""

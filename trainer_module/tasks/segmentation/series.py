@@ -1,11 +1,11 @@
-"""One tile's array columns as a series of images with every band at one resolution."""
+"""Joins a tile's array columns into one series of images, with every band at one resolution."""
 
 import tensorflow as tf
 
 from trainer_module.data.dataset import Dataset
 from trainer_module.data.tensors import Tensors, parse_array
 
-_FIRST_YEAR = 2016  # The origin of the year's plane.
+_FIRST_YEAR = 2016  # The year channel counts from here.
 
 
 class Series:
@@ -21,7 +21,7 @@ class Series:
         self.finest = self._bands[0]
 
     def bands(self, row: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
-        """The bands, and for each date whether it is real and no padding."""
+        """Returns the bands, and for each date whether it is real and not padding."""
         finest, *others = (
             tf.cast(parse_array(row[column.name], column), tf.float32) for column in self._bands
         )
@@ -32,7 +32,7 @@ class Series:
         return bands, parse_array(row["doy"], self._dates["doy"]) > 0
 
     def moments(self, row: Tensors) -> tf.Tensor:
-        """Of each band: the mean, and the mean square."""
+        """Returns the mean and the mean square of each band."""
         bands, is_real = self.bands(row)
         is_known = tf.math.is_finite(bands) & is_real[:, None, None, None]
         bands = tf.where(is_known, bands, 0)
@@ -41,7 +41,7 @@ class Series:
         return tf.math.divide_no_nan(sums, count)
 
     def standardised(self, row: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
-        """As `bands`, with the day of the year and the year as further planes."""
+        """Returns `bands` standardised, with the day and the year as further channels."""
         bands, is_real = self.bands(row)
         mean, mean_square = tf.unstack(row["moments"])
         bands = tf.math.divide_no_nan(bands - mean, tf.sqrt(tf.maximum(mean_square - mean**2, 0)))

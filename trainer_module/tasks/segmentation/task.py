@@ -78,7 +78,7 @@ class SegmentationTask(Task):
         shape: list[int | None] = [None] * 3
         if seeds is None:
             lengths = tf.reduce_max(
-                tf.map_fn(self._room_for, batch, fn_output_signature=tf.int32), 0
+                tf.map_fn(self._padded_shape, batch, fn_output_signature=tf.int32), 0
             )
             lengths = tf.unstack(lengths, 3)
         else:
@@ -130,7 +130,7 @@ class SegmentationTask(Task):
         return {"prediction": arrays.stacked([np.full_like(mask, commonest) for mask in masks])}
 
     def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:
-        """A class keeps its name, also if it has another number now."""
+        """Renumbers the live model's classes to today's ids, matching them by name."""
         ours, theirs = self.dataset.label.codes, trained_on.label.codes
         renumbered = np.full(max(theirs.values()) + 1, UNKNOWN)
         renumbered[list(theirs.values())] = [ours.get(name, UNKNOWN) for name in theirs]
@@ -139,8 +139,8 @@ class SegmentationTask(Task):
     def _mask(self, row: Tensors) -> tf.Tensor:
         return parse_array(row["mask"], self.dataset.column(self.dataset.label.name))
 
-    def _room_for(self, row: Tensors) -> tf.Tensor:
-        """Validation, where there are masks, has one static shape. Serving pads nothing."""
+    def _padded_shape(self, row: Tensors) -> tf.Tensor:
+        """Returns the shape to pad to: the largest in validation, the tile's own in serving."""
         own = tf.shape(parse_array(row[self.series.finest.name], self.series.finest))[:3]
         return tf.where(tf.size(self._mask(row)) > 0, self.series.largest, own)
 

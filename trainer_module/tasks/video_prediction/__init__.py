@@ -1,1 +1,1 @@
-"""The next frames of a video, from its first ones and a robot's actions."""
+"""Video prediction: predicts the next frames from the first ones and a robot's actions."""

@@ -12,7 +12,10 @@ _MOST_CHANGE = 0.05
 
 
 class Predictor(keras.Model):
-    """Frames are from 0 to 1. "is_shown" says which true ones it gets in place of its own."""
+    """Predicts frames, from 0 to 1, each from the one before.
+
+    In training, the batch's "is_shown" says where the true frame replaces the predicted one.
+    """
 
     def __init__(self, settings: VideoPredictionSettings, states: int) -> None:
         super().__init__(name="predictor", autocast=False)
@@ -62,7 +65,7 @@ class Predictor(keras.Model):
             coarse = self.coarse(narrowed, coarse or self.coarse.initial_state(narrowed))
             if step >= context - 1:
                 plan = self.plan(tf.concat([tf.reduce_mean(coarse[0], axis=[1, 2]), told], axis=1))
-                decoded = self.decode(_doubled(self.widen(coarse[0]), seen) + fine[0] + seen)
+                decoded = self.decode(_resized_like(self.widen(coarse[0]), seen) + fine[0] + seen)
                 frame = self._next_frame(frame, frames[:, context - 1], plan, decoded)
                 state = state if self.moves is None else state + self.moves(command)
                 predicted.append({"frames": frame, "states": state})
@@ -81,7 +84,7 @@ class Predictor(keras.Model):
         )
         moved = tf.transpose(tf.reshape(moved, [3, *frame.shape[1:3], -1, count]), [4, 3, 1, 2, 0])
 
-        masks, new = tf.split(_doubled(self.blend(decoded), frame), [count + 2, 3], axis=-1)
+        masks, new = tf.split(_resized_like(self.blend(decoded), frame), [count + 2, 3], axis=-1)
         masks = tf.split(tf.nn.softmax(masks), count + 2, axis=-1)
         sources = [*tf.unstack(moved), frame, last_shown]
         blended = tf.add_n([mask * layer for mask, layer in zip(masks, sources, strict=True)])
@@ -89,5 +92,5 @@ class Predictor(keras.Model):
         return blended + _MOST_CHANGE * tf.tanh(new)
 
 
-def _doubled(features: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+def _resized_like(features: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.image.resize(features, like.shape[1:3]), features.dtype)

@@ -35,7 +35,7 @@ class VideoPredictionSettings(TaskSettings):
     states: Annotated[bool, AFTER_TRANSFORM] = True
     """Takes the robot's states as an input too, and predicts them, if the data has them."""
     state_weight: Annotated[NonNegativeFloat, AFTER_TRANSFORM] = 0.01
-    """Of the squared error of the standardised states in the loss."""
+    """The weight in the loss of the standardised states' squared error."""
 
     def needs(self) -> Needs:
         return Needs(kind=self.reads, label=False, fewest_frames=self.context + self.horizon)

@@ -97,7 +97,7 @@ class VideoPredictionTask(Task):
         return {"real above predicted": drawn}
 
     def constant_outputs(self, rows: pa.RecordBatch) -> Outputs:
-        """The last frame that was shown, again and again."""
+        """Returns the baseline, which repeats the last frame that was shown."""
         last = np.stack([e[self.settings.context - 1] for e in arrays.of_column(rows["frames"])])
         return {"prediction": last[:, None].repeat(self.settings.horizon, axis=1)}
 
@@ -109,7 +109,7 @@ class VideoPredictionTask(Task):
         return {"prediction": outputs["prediction"][:, : self.settings.horizon]}
 
     def _window(self, given: tuple[Tensors, tf.Tensor]) -> Tensors:
-        """In serving, the frames and states after the context may be absent."""
+        """Cuts one window from an episode. In serving, steps after the context may be absent."""
         row, place = given
         episode = {name: parse_array(row[name], column) for name, column in self.columns.items()}
         starts = tf.maximum(tf.shape(episode["frames"])[0] - self.length, 0) + 1
@@ -126,7 +126,7 @@ class VideoPredictionTask(Task):
 
 
 def _mean_and_deviation(cells: tf.Tensor, column: Column) -> tf.Tensor:
-    """Over the train split, repeated for each row: (rows, 2, values)."""
+    """Returns the train split's mean and deviation, with the shape (rows, 2, values)."""
     spec = tf.TensorSpec([2, column.shape[1]])
     own = tf.map_fn(
         lambda cell: tf.stack(tf.nn.moments(parse_array(cell, column), [0])),
