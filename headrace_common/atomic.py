@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _DRAFT = re.compile(r"\.partial-[0-9a-f]{8}-.+")
-"""Also matches earlier releases' drafts, which end in their target's name and have no lock."""
+"""Matches any draft's name. Older drafts end in their target's name, and have no lock."""
 _LOCKED_DRAFT = re.compile(r"\.partial-(?P<host>[0-9a-f]{8})-[0-9a-f]{32}(\.\w+)*")
 _EXTENSIONS = re.compile(r"(\.\w{1,8}){0,2}\Z", re.ASCII)
 _SECONDS_TO_TRUST_OTHER_HOSTS = 7 * 86_400
@@ -48,7 +48,7 @@ def writing_folder(path: Path) -> Iterator[Path]:
 
 
 def scratch_file(beside: Path) -> AbstractContextManager[Path]:
-    """A draft that replaces nothing. Unlike a temporary file, it is cleared away after a kill."""
+    """Yields a temporary file beside a path. If the process is killed, a later write removes it."""
     return _locked_draft(beside, Path.touch)
 
 
@@ -58,7 +58,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def remove_folder(path: Path) -> None:
-    """Hides the folder first, so that no reader finds half of it."""
+    """Removes a folder. It is renamed first, so that no reader finds half of it."""
     if path.exists():
         hidden = path.rename(_draft_beside(path))
         with suppress(FileNotFoundError):  # Another writer took it for abandoned, and removes it.
@@ -94,7 +94,7 @@ def _locked_draft(path: Path, create: Callable[[Path], None]) -> Iterator[Path]:
 
 
 def _lock(draft: Path) -> int | None:
-    """Returns None if another writer removed the draft in the moment before it was locked."""
+    """Locks the draft, and returns its descriptor, or None if another writer just removed it."""
     try:
         descriptor = os.open(draft, os.O_RDONLY)
     except FileNotFoundError:
@@ -144,7 +144,7 @@ def _remove(draft: Path) -> None:
 
 
 def _draft_beside(path: Path) -> Path:
-    """The name keeps only the target's extensions, from which libraries tell the format."""
+    """Returns a new draft's path. It keeps the extensions, which tell libraries the format."""
     extensions = _EXTENSIONS.search(path.name)
     assert extensions
     return path.with_name(f".partial-{_host()}-{uuid.uuid4().hex}{extensions[0]}")

@@ -1,4 +1,4 @@
-"""What every block of settings and every stored record has in common."""
+"""The base classes of config blocks and stored records, and the field types that they share."""
 
 import os
 from pathlib import Path
@@ -25,7 +25,7 @@ _LONGEST_NAME = 255
 
 
 class Settings(BaseModel):
-    """Typed, frozen, and strict about unknown keys."""
+    """A block of the config. It is typed and frozen, and refuses unknown keys."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -50,7 +50,7 @@ class Record(BaseModel):
 
 
 def path_problem(path: str | Path, most_bytes: int = _LONGEST_PATH) -> str | None:
-    """Why no file can have this path. It does not repeat the path, which may be huge."""
+    """Returns why no file can have this path, if so. It omits the path, which may be huge."""
     encoded = str(path).encode(errors="replace")
     if b"\0" in encoded:
         return "a path cannot hold a NUL character"
@@ -62,7 +62,7 @@ def path_problem(path: str | Path, most_bytes: int = _LONGEST_PATH) -> str | Non
 
 
 def argument_problem(path: str | Path) -> str | None:
-    """Why a command cannot take this path, glob or URL."""
+    """Returns why a command cannot take this path, glob or URL, or None if it can."""
     if not str(path):
         return "the path is empty"
     if "://" in str(path):
@@ -76,6 +76,7 @@ def require_possible_path(path: str | Path, argument: str) -> None:
 
 
 def from_config_folder(path: str, info: ValidationInfo) -> str:
+    """Resolves a path in the config against the config's folder, or a URL to its mirror."""
     if problem := path_problem(path):
         raise ValueError(problem)
     path = str(resolved(path)) if path.startswith(("gs://", "s3://")) else path

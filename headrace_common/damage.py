@@ -1,4 +1,4 @@
-"""Tells stored work that is damaged from work that cannot be read just now, and clears it away."""
+"""Tells damaged files from those that are only unreadable for now, and removes damaged ones."""
 
 import os
 import secrets
@@ -33,13 +33,13 @@ def reading(path: Path) -> Iterator[None]:
     except (OSError, MemoryError) as error:
         cause = getattr(error, "strerror", None) or str(error) or "Out of memory"
         raise UnreadableError(
-            f"Cannot read {path}: {cause}. It was left as it is. Put that right and run the same "
+            f"Cannot read {path}: {cause}. It was left as it is. Fix that and run the same "
             "command again, or delete it to go on without it."
         ) from error
 
 
 def read_record(kind: type[AnyRecord], path: Path) -> AnyRecord | None:
-    """None if the file is absent, damaged, or something else than such a record."""
+    """Reads a record. Returns None if the file is absent, damaged, or not of this kind."""
     try:
         with reading(path):
             return kind.read(path)
@@ -48,7 +48,7 @@ def read_record(kind: type[AnyRecord], path: Path) -> AnyRecord | None:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Unlike `Path.glob`, this does not take a folder that it cannot list for an empty one."""
+    """Lists a folder. Unlike `Path.glob`, it raises if the folder cannot be read."""
     try:
         with reading(folder):
             return sorted(os.listdir(folder))
@@ -57,7 +57,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def files_under(folder: Path) -> list[str]:
-    """The relative path of every file and symbolic link, apart from drafts."""
+    """Returns the relative path of every file and symbolic link, apart from drafts."""
     found = []
     for path in (folder / name for name in names_in(folder) if not atomic.is_draft(Path(name))):
         if path.is_dir() and not path.is_symlink():
@@ -68,7 +68,7 @@ def files_under(folder: Path) -> list[str]:
 
 
 def clear_away(folder: Path, is_own: Callable[[str], object]) -> None:
-    """Frees the folder's name. Files that are not provably Headrace's move to a folder beside."""
+    """Removes a folder. Files that are not provably Headrace's move to a folder beside it."""
     names = files_under(folder)
     if url_of(folder) or all(map(is_own, names)):  # A mirror holds only copies.
         atomic.remove_folder(folder)
@@ -76,4 +76,6 @@ def clear_away(folder: Path, is_own: Callable[[str], object]) -> None:
     kept = folder.rename(folder.with_name(f"{folder.name}.kept-{secrets.token_hex(4)}"))
     for name in filter(is_own, names):
         (kept / name).unlink()
-    watcher().noted(f"{folder} is made again. Files that Headrace does not know are in {kept}.")
+    watcher().noted(
+        f"{folder} is made again. The files in it that Headrace did not write are now in {kept}."
+    )

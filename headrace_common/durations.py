@@ -33,13 +33,14 @@ Moment = Annotated[str, AfterValidator(_moment)]
 
 
 def length_of(given: str | float) -> float:
-    """In a time column's own unit, which for a datetime is the millisecond."""
+    """Returns a length in its time column's unit. For a datetime, that is milliseconds."""
     if found := _DURATION.fullmatch(str(given)):
         return float(found[1]) * _UNITS[found[2]]
     return float(given)
 
 
 def moment_of(text: str) -> float:
+    """Parses a number, or an ISO date into Unix milliseconds. The default zone is UTC."""
     if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", text):
         return float(text)
     moment = datetime.fromisoformat(text)
@@ -47,7 +48,7 @@ def moment_of(text: str) -> float:
 
 
 def shown(moment: float, is_datetime: bool = True) -> str:
-    """As `moment_of` reads it."""
+    """Formats a moment so that `moment_of` can read it back."""
     if not is_datetime:
         return f"{moment:.15g}"
     text = datetime.fromtimestamp(moment / 1000, UTC).replace(tzinfo=None).isoformat(" ", "seconds")

@@ -8,6 +8,8 @@ MOST_PROBLEMS = 50
 
 
 class HeadraceError(Exception):
+    """The base of all failures that Headrace expects. Its message is written for the user."""
+
     exit_code = 1
 
 
@@ -60,7 +62,7 @@ class Interrupted(BaseException):
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, or lists them when none is near."""
+    """Returns a sentence that names the nearest choice, or lists the choices if none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(wrong.lower(), by_lower_case, n=1):
         return f'Did you mean "{by_lower_case[nearest[0]]}"?'
@@ -76,7 +78,7 @@ def listing(items: Iterable[str], most: int = 5) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Without its middle, if it is too long."""
+    """Cuts out the middle of a text that has more than `most` characters."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 
 

@@ -1,4 +1,4 @@
-"""Beam and TensorFlow read `[`, `*` and `?` in a path as a glob, and cannot be told otherwise."""
+"""Paths that Beam and TensorFlow take literally. They would read `[`, `*` and `?` as a glob."""
 
 import os
 import re
@@ -13,10 +13,10 @@ def has_glob_characters(path: str | Path) -> bool:
 
 
 def literal_path(path: Path) -> str:
-    """Another name for the path, without such characters, that lasts as long as this process.
+    """Returns an alias of the path without glob characters, valid while this process lives.
 
-    It leads through an open descriptor, which needs no writable folder and leaves nothing behind.
-    Each folder with such a character in its name must exist.
+    The alias leads through an open descriptor, which needs no writable folder and leaves nothing
+    behind. Each folder with such a character in its name must exist.
     """
     for folder in (path, *path.parents):
         if has_glob_characters(folder.name):
@@ -30,5 +30,5 @@ def literal_path(path: Path) -> str:
 
 @cache
 def _descriptor(folder: Path, _device: int, _inode: int) -> int:
-    """The inode is part of the key, because a folder may be replaced by another of its name."""
+    """Opens a folder once. The cache's key has the inode, because a folder may be replaced."""
     return os.open(folder, os.O_PATH | os.O_DIRECTORY)

@@ -1,4 +1,4 @@
-"""Every `gs://` or `s3://` URL has a local mirror. Code works on paths; records keep URLs."""
+"""Maps `gs://` and `s3://` URLs to paths in a local mirror. Code uses paths; records keep URLs."""
 
 import os
 import re
@@ -11,6 +11,7 @@ _MIRRORED = re.compile(rf".*?/{MIRROR}/(gs|s3)/(.+)", re.DOTALL)
 
 
 def resolved(location: str | Path) -> Path:
+    """Returns a URL's path in the mirror. A local path is returned as it is."""
     if not (url := _URL.fullmatch(str(location))):
         return Path(location)
     with suppress(OSError):  # Whatever writes there reports that it cannot.
@@ -20,16 +21,18 @@ def resolved(location: str | Path) -> Path:
 
 
 def url_of(path: str | Path) -> str | None:
+    """Returns the URL of a path in the mirror, or None for any other path."""
     found = _MIRRORED.fullmatch(str(path))
     return f"{found[1]}://{found[2]}" if found else None
 
 
 def portable(path: str | Path) -> str:
-    """What means the same on another machine."""
+    """Returns the URL of a path in the mirror, which holds on any machine, or else the path."""
     return url_of(path) or str(path)
 
 
 def with_urls(text: str) -> str:
+    """Replaces the mirror's paths in a message by their URLs."""
     return re.sub(rf"{re.escape(str(_mirror()))}/(gs|s3)/", r"\1://", text)
 
 

@@ -22,19 +22,19 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", os.path.expanduser("~/.
 
 _folders: set[str] = set()
 _read: dict[str, set[str]] = defaultdict(set)
-"""By the user's module that was running."""
+"""The files that were read, by the user's module that was running."""
 _written: set[str] = set()
 
 
 def watch(folder: Path) -> None:
-    """From now on, for the modules in this folder. Python has no way to remove such a hook."""
+    """Starts to note what the modules in this folder read. Python cannot remove the hook again."""
     if not _folders:
         sys.addaudithook(_on_event)
     _folders.add(f"{folder}/")
 
 
 def read_by(modules: Iterable[Path]) -> set[Path]:
-    """What these modules have read in this process, or tried to. Their own outputs are left out."""
+    """Returns the files that these modules have read or tried to, but not those they wrote."""
     found = {path for module in modules for path in (*_read[str(module)], *_named_in(module))}
     return {Path(path) for path in found - _written if not os.path.isdir(path)}
 
@@ -62,7 +62,7 @@ def _is_users(path: str) -> bool:
 
 
 def _named_in(module: Path) -> set[str]:
-    """The files whose names a module spells out, if it may hand them to a native library."""
+    """Returns the files named in a module's strings, if it may pass them to a native library."""
     if not _NATIVE_READERS.search(source := module.read_bytes()):
         return set()
     constants = (

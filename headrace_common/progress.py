@@ -7,6 +7,8 @@ from pathlib import Path
 
 
 class Watcher:
+    """Receives reports of progress. This base class writes them to the log."""
+
     def stage_started(self, name: str) -> None:
         logging.info("%s started", name)
 
@@ -14,10 +16,11 @@ class Watcher:
         logging.info("%s of %s: %s", done, total, detail)
 
     def noted(self, text: str) -> None:
+        """Reports a note, which is shown with the line of the running stage."""
         logging.warning("%s", text)
 
     def told(self, text: str) -> None:
-        """Unlike a note, this does not wait for the stage's line."""
+        """Reports something that is shown at once."""
         logging.info("%s", text)
 
     def log_to(self, path: Path) -> None:

@@ -25,14 +25,14 @@ _FRAME = re.compile(r'File "(/[^"]+)", line (\d+), in (\S+)')
 _PREFIX = "headrace_user_"
 
 _imported: dict[str, tuple[Path, bytes]] = {}
-"""By module name, the users' files that were imported, and what they held then."""
+"""The path and content of each user's file that was imported, by its module's name."""
 _stamps: dict[Path, int] = {}
-"""When each file that they read on import had last changed."""
+"""The change time of each file that those modules read as they were imported."""
 _folders: list[str] = []
 
 
 def module_at(path: Path) -> ModuleType:
-    """Imports the file, and again after an edit to it or to a module that it brought along."""
+    """Imports a user's file. It is imported again after an edit to it, or to what it imports."""
     if any(_is_outdated(name, path.parent) for name in _imported) or _stamps != _stamps_of(_stamps):
         _stamps.clear()
         while _imported:
@@ -63,7 +63,7 @@ def module_at(path: Path) -> ModuleType:
 
 
 def function_problem(reference: str) -> str | None:
-    """What shows of `file.py:name` without importing the file, which may load TensorFlow."""
+    """Returns what is wrong with `file.py:name`, without an import that may load TensorFlow."""
     file, _, name = reference.rpartition(":")
     try:
         ast.parse(source := Path(file).read_bytes())
@@ -76,7 +76,7 @@ def function_problem(reference: str) -> str | None:
 
 
 def user_traceback(error: BaseException) -> str:
-    """The frames in the user's files, or nothing if the exception passed through none.
+    """Returns the frames of an exception that lie in the user's files, or "" if none does.
 
     TensorFlow and Keras move frames into a message or a cause, so all of those are searched.
     """
@@ -95,6 +95,7 @@ def user_traceback(error: BaseException) -> str:
 
 
 def last_line(error: BaseException) -> str:
+    """Returns an exception's type and message, without colours or Autograph's traceback."""
     text = re.sub(r"\x1b\[\d+m", "", str(error)).strip()
     if text.startswith("in user code:"):  # Autograph puts its own traceback first.
         return re.split(r"\n\n {4}(?=\w+: )", text, maxsplit=1)[-1]
@@ -102,7 +103,7 @@ def last_line(error: BaseException) -> str:
 
 
 def _is_outdated(name: str, folder: Path) -> bool:
-    """Whether the module was edited, or stands in the way of a namesake in `folder`."""
+    """Returns whether the module was edited, or hides a module of the same name in `folder`."""
     file, content = _imported[name]
     first = name.removeprefix(_PREFIX).partition(".")[0]
     namesakes = [path for path in (folder / f"{first}.py", folder / first) if path.exists()]
@@ -116,7 +117,7 @@ def _stamps_of(files: Iterable[Path]) -> dict[Path, int]:
 
 
 def _search_in(folder: str) -> None:
-    """The folder comes after the installed packages, but before those of other projects."""
+    """Adds the folder to `sys.path`: after the installed packages, before other projects."""
     sys.path[:] = [entry for entry in sys.path if entry not in _folders]
     if folder not in sys.path:
         _folders[:] = dict.fromkeys([folder, *_folders])

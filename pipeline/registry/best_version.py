@@ -1,4 +1,4 @@
-"""The best of the earlier versions, which the gate also holds a candidate against."""
+"""Finds the best earlier version. The gate compares with it, so small losses cannot add up."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,10 @@ from pipeline.workspace.records.verdict import Verdict
 
 
 def best_before(versions: Sequence[Version]) -> Version | None:
-    """The one that beat the last of `versions` at its own gate, unless it has been withdrawn.
+    """Returns the earlier version that scored better than the last of `versions`, if any.
 
-    Whoever promotes a model has accepted its loss, so nothing before a promotion counts.
+    Withdrawn models do not count. Nor does anything before a promotion, because whoever promotes a
+    model has accepted its loss.
     """
     live = versions[-1] if versions else None
     if not (live and live.record and (verdict := _verdict_of(live))):

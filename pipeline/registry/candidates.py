@@ -1,4 +1,4 @@
-"""The model that a run judged, whatever the verdict, with the outputs that belong to it."""
+"""The candidate: the model that a run's gate judged, whatever the verdict, with its outputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,15 +39,17 @@ class Candidate:
 
     @property
     def judged_model(self) -> Path:
+        """The folder of the SavedModel that the gate scored. A refit is served in its place."""
         return self.folders["Trainer"] / "model" / SERVING_FORMAT
 
     @property
     def scored_in(self) -> Path:
-        """The output that has a sample of `model`'s predictions."""
+        """The stage output that holds a sample of `model`'s predictions."""
         return self._refit or self.evaluation
 
     @property
     def refit_objection(self) -> str | None:
+        """Why the refit failed its check, or None if it passed or there is no refit."""
         check = self.records["Refitter"].details["check"] if self._refit else None
         return check["reason"] if check and not check["passed"] else None
 
@@ -78,14 +80,17 @@ class Candidate:
 
 
 def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
-    """Raises `ConfigError` unless every stage up to the gate has left whole outputs."""
+    """Returns the run's candidate, with its refit if that is undamaged and passed its check.
+
+    Raises `ConfigError` unless every stage up to the gate has left undamaged outputs.
+    """
     folders = {name: stage.folder for name, stage in run.stages.items() if stage.folder}
     if not folders.keys() >= set(STAGES_ON_RECORD):
         raise ConfigError(f"The run {run.id} did not reach a verdict, so it has no candidate.")
     for name in STAGES_ON_RECORD:
         if not _is_whole(folders[name], memo):
             raise ConfigError(
-                f"What {name} made in the run {run.id} is gone or damaged. Run again."
+                f"The outputs of {name} in the run {run.id} are gone or damaged. Run again."
             )
     judged = Candidate(run.id, {name: folders[name] for name in STAGES_ON_RECORD})
     if "Refitter" not in folders or not _is_whole(folders["Refitter"], memo):

@@ -1,4 +1,4 @@
-"""The categories that a model was trained on, in the spelling that it knows them by."""
+"""The categories that a model was trained on, and the respelling of new rows to match them."""
 
 import re
 from collections import defaultdict
@@ -24,24 +24,24 @@ from pipeline.workspace.records.layout import Layout
 from trainer_module.data.tokens import is_masked, masked
 
 _VOCABULARY_FILE = Path("assets", "tokens")
-"""The tabular task's, with a line `column=value` for each category and word, or for its hash."""
+"""The tabular task's vocabulary: a line `column=value` for each category or word, or its hash."""
 
 _MOST_LOST_ZEROS = 8
 _BOOLEANS = (("true", "false"), ("yes", "no"), ("y", "n"), ("t", "f"), ("1", "0"), ("on", "off"))
 _WORDS_FOR_NULL = {"None", "none", "NONE", "NA"}
-"""Those that are categories here, and that a caller's pandas or YAML has made a null."""
+"""Words that can be categories here, but that a caller's pandas or YAML turns into a null."""
 
 
 class KnownCategories:
     def __init__(
         self, layout: Layout, values: Mapping[str, Sequence[str]], full: Collection[str] = ()
     ) -> None:
-        """`values` has each column's categories or words, or their hashes, the commonest first.
+        """`values` lists each column's categories or words, or their hashes, the commonest first.
 
-        `full` are the columns that had no missing value in training.
+        `full` names the columns that had no missing value in training.
         """
         self.values = {n: [v for v in own if not is_masked(v)] for n, own in values.items()}
-        """Those that the version spells out."""
+        """The values that the version stores in plain text, and not as hashes."""
         self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
         self._spellings = layout.spellings
@@ -50,7 +50,7 @@ class KnownCategories:
 
     @classmethod
     def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
-        """The statistics list a column's commonest thousand, and a vocabulary may list more."""
+        """Reads the model's vocabulary, and the statistics, which list the commonest thousand."""
         names = [name for name in layout.spelled_columns if name != layout.label.name]
         if not names:
             return cls(layout, {})
@@ -87,9 +87,10 @@ class KnownCategories:
         return len(self._masks[name].union(map(masked, self.values[name])))
 
     def respelled(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """A value that the model knows stays. Another becomes the one known value that it can be.
+        """Replaces each unknown value by the known value that it stands for, if exactly one fits.
 
-        That restores lost zeros, a changed case, and a word that came as a boolean or a null.
+        That restores lost leading zeros, a changed case, and a word that came as a boolean or a
+        null.
         """
         columns = [
             self._respelled(name, values) if name in self.values else values
@@ -112,7 +113,7 @@ class KnownCategories:
         return pc.coalesce(known.take(pc.index_in(values, unseen)), values)
 
     def _only_reading(self, name: str, spelled: str, key: str) -> str | None:
-        """A hash cannot be read back, so the likely spellings of a rare value are tried in turn."""
+        """Returns the one known value that fits. Against hashes, it tries the likely spellings."""
         if key in self._by_key[name]:
             return self._by_key[name][key]
         if self.knows(name, spelled):
@@ -127,7 +128,7 @@ class KnownCategories:
         return found.pop() if len(found) == 1 else None
 
     def _booleans_like(self, name: str, word: str) -> set[str]:
-        """JSON's true for a column of "Yes", "No" and "Unknown", and 1 for one of "True"."""
+        """Returns the known values that mean the same: "Yes" for JSON's true, or "True" for 1."""
         known = self._by_loose_key[name]
         pairs = _BOOLEANS if word in _BOOLEANS[0] else _BOOLEANS[:1]
         sides = [pair.index(word) for pair in _BOOLEANS if word in pair]
@@ -156,7 +157,7 @@ class KnownCategories:
 
     @cached_property
     def _forms(self) -> dict[str, UnicodeForm | None]:
-        """None for a text column that the model knows in both forms, or in neither."""
+        """Each text column's Unicode form. None if the model knows both forms, or neither."""
         forms: dict[str, UnicodeForm | None] = {}
         for name in self._texts & self.values.keys():
             counts = form_counts(pa.array(self.values[name], pa.string()))

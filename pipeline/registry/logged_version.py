@@ -1,4 +1,4 @@
-"""What the monitor needs to score a version's log. `gc` leaves it there when the version goes."""
+"""A version's description, which `gc` leaves beside its prediction log for the monitor."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +15,8 @@ _FILE = "_version.json"  # Readers of a folder of Parquet files pass over such a
 
 
 class LoggedVersion(Record):
+    """What the monitor needs to score a version's log after the version has been removed."""
+
     layout: Layout
     dataset: Dataset
     config: dict[str, Any]
@@ -29,7 +31,7 @@ class LoggedVersion(Record):
 
 
 def as_logged(version: Version) -> LoggedVersion | None:
-    """None if the version is damaged, or not Headrace's."""
+    """Returns the version's description, or None if it is damaged or not Headrace's."""
     model = damage.read_record(ModelDescription, version.folder / DESCRIPTION)
     if not (model and (record := version.record)):
         return None
@@ -37,7 +39,7 @@ def as_logged(version: Version) -> LoggedVersion | None:
 
 
 def records_without_log(predictions: Path, leaving: list[Path]) -> list[Path]:
-    """The records that have no logged rows beside them, once the files in `leaving` are gone."""
+    """Returns the descriptions that have no log left once the files in `leaving` are gone."""
     gone = set(leaving)
     return [
         path

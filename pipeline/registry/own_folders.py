@@ -22,16 +22,16 @@ class OwnFolder:
     path: Path
     record_file: str
     is_own: Callable[[str], object]
-    """Tells by a relative path whether Headrace wrote that file."""
+    """Takes a path relative to the folder, and tells whether Headrace wrote that file."""
 
     def other_files(self) -> list[str]:
-        """Those that someone else has put there, on this machine or in the store."""
+        """Returns the files that someone else put there, on this machine or in the store."""
         stored = (file.relative_to(self.path) for file in mirror.remote_files(self.path))
         names = {name.as_posix() for name in stored if not atomic.is_draft(name)}
         return sorted(n for n in {*names, *damage.files_under(self.path)} if not self.is_own(n))
 
     def remove(self, first: str) -> None:
-        """The record goes last, so that the next `gc` can finish after an interruption."""
+        """Deletes the folder, its record last, so that the next `gc` can finish the job."""
         mirror.remove(self.path, first, lambda name: name != self.record_file and self.is_own(name))
         mirror.remove(self.path, is_own=self.is_own)
         atomic.remove_folder(self.path)
@@ -42,7 +42,7 @@ def stage_folder(root: Root, stage: str, record: StageRecord) -> Path:
 
 
 def stage_outputs(root: Root) -> Iterator[tuple[OwnFolder, StageRecord]]:
-    """A copy under another name is its maker's, and not Headrace's."""
+    """Yields each stage output with its record. A copy under another name is left out."""
     for stage in _stages_in(root.artifacts):
         for folder in _named_by_digest(root.artifacts / stage, STAGE_FILE):
             record = damage.read_record(StageRecord, folder / STAGE_FILE)
@@ -67,13 +67,13 @@ def of_version(version: Version) -> OwnFolder:
 
 
 def _stages_in(artifacts: Path) -> list[str]:
-    """A user's components have folders there too, under any name."""
+    """Lists every stage's folder, including those of a user's components."""
     stored = (file.relative_to(artifacts).parts[0] for file in mirror.remote_files(artifacts))
     return sorted({*stored, *damage.names_in(artifacts)})
 
 
 def _of_stage(folder: Path, record: StageRecord) -> OwnFolder:
-    """An upload that was cut off may have left TensorBoard files, which are named by the time."""
+    """TensorBoard files count as Headrace's even if unlisted: a cut-off upload leaves some."""
 
     def is_own(name: str) -> bool:
         output, _, inner = name.partition("/")
@@ -88,7 +88,7 @@ def _with_files(folder: Path, record_file: str, digests: dict[str, str]) -> OwnF
 
 
 def _named_by_digest(parent: Path, record_file: str) -> list[Path]:
-    """In a mirror, the record stands for its folder."""
+    """Lists the subfolders named by a digest. From a store, it fetches only their records."""
 
     def is_record(file: Path) -> bool:
         is_in_place = file.name == record_file and file.parents[1] == parent

@@ -1,7 +1,7 @@
-"""What the user put into a model: its data, settings, code and initial weights.
+"""A model's provenance: the data, settings, code and initial weights that the user put into it.
 
 A fingerprint also covers Headrace's own code, its defaults and the libraries, so it changes with
-each upgrade. A recipe does not, which is how a rolled-back model is known when it is trained again.
+each upgrade. The provenance does not, so it identifies a rolled-back model that is trained again.
 """
 
 import os
@@ -20,17 +20,19 @@ from pipeline.workspace.storage.digests import value_digest
 from pipeline.workspace.storage.mirror import fetch
 
 Move = Callable[[Any], Any]
-"""Gives the path that a file had before its project was moved. Other values pass unchanged."""
+"""Maps a file's path to the one it had before the project moved. Other values are unchanged."""
 
 _SETTING = re.compile(r"\w+\.")
 _PLACES = re.compile(r"root|task\.type|data\.(path|image_folder|query_folder|(files|sources)\..+)")
 
 
 class ModelProvenance(Record):
+    """What the user put into one model. Versions and receipts store it under `recipes`."""
+
     given: dict[str, Any]
     """The settings in the config, by their dotted keys."""
     used: dict[str, Any]
-    """The settings that shape a model, with the defaults of that day."""
+    """The settings that shaped the model, including the defaults at the time."""
     code: dict[str, str]
     """The digests of the user's own modules."""
     files: list[str]
@@ -38,10 +40,11 @@ class ModelProvenance(Record):
     schema_file: str | None
     """The digest of a curated schema, which can set the columns' types."""
     inputs: str | None
-    """The digest of the input files, wherever they lie. None if `gc` has removed their list."""
+    """The digest of the input files, without their folder. None if `gc` removed their list."""
     located_inputs: str
     """ExampleGen's digest of the input files, which covers their full paths."""
     examples: str
+    """The fingerprint of the examples."""
 
     @classmethod
     def of(
@@ -71,7 +74,11 @@ class ModelProvenance(Record):
         )
 
     def repeats(self, earlier: "ModelProvenance", located_inputs: Callable[[Move], str]) -> bool:
-        """`located_inputs` gives what this recipe's would have been before a move."""
+        """Returns whether this model is `earlier` trained again, perhaps in another folder.
+
+        `located_inputs` takes a move, and returns the value that the field of that name would have
+        had before it.
+        """
         moves = self._moves_since(earlier)
         if (self.code, self.files) != (earlier.code, earlier.files):
             return False
@@ -86,7 +93,7 @@ class ModelProvenance(Record):
         return any(earlier.located_inputs == located_inputs(move) for move in moves)
 
     def _has_settings_of(self, earlier: "ModelProvenance", moves: list[Move]) -> bool:
-        """A setting that neither config gives is Headrace's choice, and does not count."""
+        """Compares the settings that either config gives. Headrace's defaults do not count."""
 
         def agrees(key: str) -> bool:
             if key in self.given and key in earlier.given and self.given[key] == earlier.given[key]:
@@ -97,7 +104,7 @@ class ModelProvenance(Record):
         return all(map(agrees, {*self.given, *earlier.given} & {*self.used, *earlier.used}))
 
     def _moves_since(self, earlier: "ModelProvenance") -> list[Move]:
-        """If the root, the data or the task lies elsewhere, a folder may have been moved."""
+        """Returns the moves that could explain a changed path of the root, data or task."""
         folders = {("", "")}
         for key, now in self.given.items():
             then = earlier.given.get(key)
@@ -119,6 +126,7 @@ def _is_module(ingredient: str) -> bool:
 
 
 def dotted_keys(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value in nested mappings under its dotted key, such as `train.steps`."""
     for key, value in block.items():
         if isinstance(value, dict):
             yield from dotted_keys(value, f"{prefix}{key}.")
@@ -127,7 +135,7 @@ def dotted_keys(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _inputs_digest(inputs: list[Input]) -> str:
-    """Names below a source's folder count, because an image's own folder is its label."""
+    """Digests the files with their relative paths, because an image's folder is its label."""
     groups = defaultdict(list)
     for file in inputs:
         groups[f"{file.source} {file.split}"].append((os.path.normpath(f"/./{file.path}"), file))

@@ -1,4 +1,4 @@
-"""Makes a version of a run's model: its records, its warm-up requests, and a last check."""
+"""Turns a candidate into a version: adds its records, and checks that it serves as judged."""
 
 import shutil
 from datetime import UTC, datetime
@@ -35,7 +35,10 @@ def release(
     despite_hold: bool = False,
     **facts: Any,
 ) -> Version:
-    """`replaces` is the live version's number, or 0. `facts` are more fields of the record."""
+    """Publishes the candidate as the next version, and returns that version.
+
+    `replaces` is the live version's number, or 0. `facts` are further fields of `VersionRecord`.
+    """
     examples, evaluation = candidate.examples, candidate.evaluation
     names = {*candidate.layout.by_name, *Dataset.of_examples(examples).label.classes}
     stages = {

@@ -1,4 +1,4 @@
-"""What is known of the latest version when its folder is gone or cannot be trusted."""
+"""Receipts: notes of the last push, which reveal that a live version is lost or damaged."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ class Receipt(Record):
     run: str = ""
     fingerprint: str = ""
     checksum: str = ""
-    """Of the version's `version.json`, which has the checksums of its other files."""
+    """The digest of the version's `version.json`, which lists those of its other files."""
     withdrawn: list[str] = []
     recipes: dict[str, ModelProvenance] = {}
     abandoned: str = ""
@@ -24,13 +24,14 @@ class Receipt(Record):
 
     @classmethod
     def at(cls, path: Path) -> "Receipt | None":
+        """Reads a receipt. Returns None if it is absent or unreadable."""
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
             if mirror.fetch(path) or not url_of(path):
                 return cls.read(path)
         return None
 
     def store(self, path: Path) -> None:
-        """A later receipt stays, which another machine may have written meanwhile."""
+        """Writes the receipt, unless another machine has written a later one meanwhile."""
         earlier = self.at(path)
         if earlier != self and not (earlier and earlier.number > self.number):
             self.write(path)
@@ -38,11 +39,14 @@ class Receipt(Record):
 
 
 def in_serving_folder(folder: Path) -> Path:
-    """This copy tells every root that pushes to the folder."""
+    """Returns the path of the copy that every root which pushes to the folder reads."""
     return folder / ".latest.json"
 
 
 def in_root(root: Root, folder: Path) -> Path:
-    """This copy outlives the serving folder. One inside the root is known after a move too."""
+    """Returns the path of the root's own copy, which outlives the serving folder.
+
+    A serving folder inside the root is known by its relative path, so the root may be moved.
+    """
     place = folder.relative_to(root.path) if folder.is_relative_to(root.path) else folder
     return root.path / "pushed" / f"{value_digest(portable(place))}.json"

@@ -1,4 +1,4 @@
-"""Which folders `gc` removes: those that Headrace wrote, and can show that nothing needs."""
+"""Chooses what `gc` removes: folders that Headrace wrote, and can show that nothing needs."""
 
 import os
 import time
@@ -28,6 +28,8 @@ from pipeline.workspace.storage.leases import unless_in_use
 
 @dataclass(frozen=True)
 class Rule:
+    """How many runs and versions `gc` keeps, and for how many days it keeps everything."""
+
     runs: int
     versions: int
     days: float
@@ -52,9 +54,9 @@ class _Needs:
 def collect(
     root: Root, registry: Registry, settings: dict[str, Any], rule: Rule, dry_run: bool
 ) -> tuple[list[str], int]:
-    """Returns what it removed, and the bytes. The caller holds the root's lock.
+    """Removes what is not needed. Returns the removed paths and the number of bytes freed.
 
-    Whatever one of the config's `settings` names is kept.
+    A path that the config's `settings` name is kept. The caller must hold the root's lock.
     """
     removed, statuses, stored_bytes = [], [], 0
     with registry.locked():  # No rollback changes what is needed meanwhile.
@@ -76,7 +78,7 @@ def collect(
 
 
 def _describe_for_its_log(version: Version, root: Root) -> None:
-    """Labels may still arrive for what it has predicted."""
+    """Leaves the version's description beside its log, because labels may still arrive."""
     log = root.predictions / str(version.number)
     if (log.is_dir() or mirror.remote_files(log)) and (description := as_logged(version)):
         description.leave_beside_log(root.predictions, version.number)
@@ -116,13 +118,14 @@ def _dispensable(
     if unaccounted:
         watcher().noted(
             f"Kept {counted(len(unaccounted), 'folder')} that runs may need which the metadata "
-            f"lacks: {listing(unaccounted, 3)}. Run gc with their metadata, or delete them."
+            f"lacks: {listing(unaccounted, 3)}. To free them, run gc with the `metadata` setting "
+            "that those runs had, or delete them yourself."
         )
     return dispensable
 
 
 class _Accounts:
-    """What the visible records can prove about a folder's use."""
+    """Tells whether ML Metadata knows enough to prove that a folder is unused."""
 
     def __init__(self, runs: Sequence[KnownRun], needs: _Needs) -> None:
         self._visible = {run.id: run.recorded for run in runs if run.recorded}
@@ -134,7 +137,10 @@ class _Accounts:
         return any(run in self._visible for run in runs)
 
     def cover(self, folder: Path, record: StageRecord) -> bool:
-        """A kept run that the metadata lacks may have reused any output that is older."""
+        """Returns whether all runs that may need this output are in ML Metadata.
+
+        If a retained run is missing there, it may have reused any older output, so those are kept.
+        """
         maker = self._visible.get(record.run)
         if self._last_unseen_start:
             # An id tells its time only to the second.
@@ -160,7 +166,7 @@ def _needs(
 
 
 def _add_live_model(needs: _Needs, root: Root, pipeline: Pipeline) -> None:
-    """Its outputs keep a rerun `unchanged` and cheap. Its own record names them."""
+    """Keeps the outputs behind the live model, so that a rerun finds them in the cache."""
     try:
         versions = Registry(pipeline.serving_folder).versions()
     except (mirror.StorageError, OSError) as error:
@@ -177,7 +183,7 @@ def _add_live_model(needs: _Needs, root: Root, pipeline: Pipeline) -> None:
 
 
 def _add_what_is_named(needs: _Needs, settings: dict[str, Any], serving_folder: Path) -> None:
-    """`train.init_from` names a run or a version. Any setting may name a path in the root."""
+    """Keeps the run or version in `train.init_from`, and any path that a setting names."""
     start = settings.get("train", {}).get("init_from") or {}
     needs.runs |= {start["run"]} if start.get("run") else set()
     needs.folders.add(serving_folder / str(start.get("version")))
@@ -196,7 +202,7 @@ def _texts(value: Any) -> Iterator[str]:
 def _resumable(
     latest_first: Sequence[Training], pipelines: Sequence[Pipeline], needs: _Needs
 ) -> list[Training]:
-    """Each pipeline's latest training, and those of the runs that are kept."""
+    """Returns each pipeline's latest training, and the trainings of the retained runs."""
     kept = [training for training in latest_first if needs.runs & set(training.record.runs)]
     for ids in ({run.id for run in pipeline.runs} for pipeline in pipelines):
         kept += [training for training in latest_first if ids & set(training.record.runs)][:1]
@@ -211,7 +217,7 @@ def _old_versions(versions: list[Version], rule: Rule) -> list[Version]:
 
 
 def _bytes_freed(statuses: Sequence[os.stat_result]) -> int:
-    """A file counts only if all of its hard links go."""
+    """Adds up the files' sizes. A file counts only if all of its hard links are removed."""
     links = Counter(status.st_ino for status in statuses)
     first_seen = {status.st_ino: status for status in reversed(statuses)}
     return sum(s.st_size for inode, s in first_seen.items() if links[inode] == s.st_nlink)

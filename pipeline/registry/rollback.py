@@ -12,13 +12,13 @@ from pipeline.workspace.storage.digests import folder_digests
 
 
 def rollback_target(versions: list[Version]) -> Version | None:
-    """The latest other model that was not itself rolled back."""
+    """Returns the latest version with another model, which was not itself rolled back."""
     live = versions[-1].record if versions else None
     return _latest_of(versions[:-1], [live.model_fingerprint, *live.withdrawn] if live else [])
 
 
 def choose_target(registry: Registry, name: str | None) -> Version:
-    """The version of that name, or else the default, also if the live one is lost or damaged."""
+    """Returns the named version, or else the default. The live one may be lost or damaged."""
     if name:
         return registry.named(name, "--to")
     number, latest = registry.highest_number(), registry.latest() or Receipt(number=0)
@@ -31,6 +31,7 @@ def choose_target(registry: Registry, name: str | None) -> Version:
 
 
 def roll_back(registry: Registry, target: Version, reason: str, user: str) -> Version:
+    """Publishes a copy of `target` as a new version, and withdraws the models after it."""
     number, latest, record = registry.highest_number(), registry.latest(), target.record
     if record is None or latest is None:
         raise ConfigError(f"{target.folder} was not written by Headrace, or is damaged.")
@@ -52,13 +53,18 @@ def roll_back(registry: Registry, target: Version, reason: str, user: str) -> Ve
 
 
 def abandon_live(registry: Registry, reason: str, user: str) -> int:
-    """Lets runs go on without a live model. Returns the number of the version given up."""
+    """Gives up a broken live version, so that runs can go on. Returns its number."""
     number, latest = registry.highest_number(), registry.latest() or Receipt(number=0)
     if not registry.fault():
-        raise ConfigError("--abandon is for a live version that is lost or damaged. None is.")
+        raise ConfigError(
+            "--abandon is for a live version that is lost or damaged, and this pipeline has none."
+        )
     whole = [v.number for v in registry.versions() if v.number < number and v.is_intact]
     if whole:
-        raise ConfigError(f"Version {whole[-1]} is whole. Go back to it with --to {whole[-1]}.")
+        raise ConfigError(
+            f"There is no need to abandon the live version, because version {whole[-1]} is whole. "
+            f"Go back to it with --to {whole[-1]}."
+        )
     note = f"{user} abandoned version {number} on {datetime.now(UTC):%Y-%m-%d}: {reason}"
     with registry.locked():
         registry.store_receipt(latest.model_copy(update={"number": number, "abandoned": note}))

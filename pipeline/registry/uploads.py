@@ -1,9 +1,10 @@
 """Uploads a version to an object store, where no lock keeps two machines apart.
 
-Two objects, each written only once, settle a number. The claim says who may upload under it. The
-outcome is either the version's graph, which its holder writes when all else is up, or `void`, which
-anyone may write who has waited long enough. A void number is never used, so whatever a slow machine
-still uploads there lands in no version.
+Two objects, each created with a conditional write, decide who gets a version number. The claim says
+which machine may upload under that number. The outcome is either the version's graph, which that
+machine writes when all other files are uploaded, or `void`, which any machine may write after
+waiting long enough. A void number is never used, so late uploads of a slow machine reach no
+version.
 """
 
 import itertools
@@ -23,9 +24,9 @@ from pipeline.workspace.storage.conditional import write_once
 from trainer_module.export.model_files import EXTRAS
 
 GRAPH_FILE = "saved_model.pb"
-"""On an object store, it makes a version visible."""
+"""The file that is uploaded last. On an object store, a version exists once it has it."""
 SECONDS_OF_GRACE = 30.0
-"""How long a push waits for the holder of a claim, who may be dead."""
+"""How long a push waits for the machine that holds a claim, which may have died."""
 
 SERVING_CONFIG = "headrace-models.config"
 
@@ -41,9 +42,9 @@ class OvertakenError(HeadraceError):
 
 
 def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]) -> Path:
-    """Makes the folder `ready` the version with the first free number, and returns its folder.
+    """Uploads the folder `ready` under the first free version number, and returns its new path.
 
-    `require_unchanged` raises if what the push was decided on no longer holds.
+    `require_unchanged` must raise if another version has gone live, or a hold has begun.
     """
     claims = (Claim(ready.with_name(str(number))) for number in itertools.count(first_number))
     while not (claim := next(claims)).take():
@@ -54,7 +55,7 @@ def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]
         claim.fill(ready)
         require_unchanged()
     except Exception:
-        with suppress(mirror.StorageError):  # The next push then settles it.
+        with suppress(mirror.StorageError):  # If this fails too, the next push voids the claim.
             claim.give_up()
         raise
     if not claim.commit():
@@ -64,9 +65,10 @@ def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]
 
 
 def announce(version: Path, name: str) -> None:
-    """TF Serving takes a folder that is half uploaded for a version, unless it is told which.
+    """Writes a model config that tells TF Serving which version to load.
 
-    It reads `gs://` but not `s3://`, so for S3 the file names the place of a local copy.
+    Without it, TF Serving takes a half-uploaded folder for a version. It reads `gs://` but not
+    `s3://`, so for S3 the config names the place of a local copy.
     """
     url = portable(version.parent)
     folder = url if url.startswith("gs://") else f"{_LOCAL_MODELS}/{name}"
@@ -77,6 +79,8 @@ def announce(version: Path, name: str) -> None:
 
 
 class Claim:
+    """One machine's right to upload under one version number."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._claim = folder.parent / _CLAIMS / f"{folder.name}.claim"
@@ -84,6 +88,7 @@ class Claim:
         self._graph = folder / GRAPH_FILE
 
     def take(self) -> bool:
+        """Tries to claim the number, and returns whether that succeeded."""
         token = secrets.token_hex(16).encode()
         if write_once(self._claim, token) != token:
             return False
@@ -93,14 +98,14 @@ class Claim:
         return True
 
     def fill(self, ready: Path) -> None:
-        """Uploads all but the graph."""
-        self._clear()  # A push from before there were claims may have been cut off here.
+        """Uploads every file but the graph."""
+        self._clear()  # An interrupted push that made no claim may have left files here.
         ready.rename(self.folder)
         for part in sorted(set(self.folder.iterdir()) - {self._graph}):
             mirror.store(part)
 
     def commit(self) -> bool:
-        """Returns False if another machine has voided the claim."""
+        """Makes the version visible. Returns False if another machine has voided the claim."""
         if write_once(self._outcome, self._graph.read_bytes()) == _VOID:
             self._clear()
             return False
@@ -109,7 +114,7 @@ class Claim:
         return True
 
     def settle(self) -> None:
-        """Waits for another machine's push under this number to end, and else ends it."""
+        """Waits for another machine's push under this number, and voids it if it does not end."""
         deadline = time.monotonic() + SECONDS_OF_GRACE
         while not mirror.remote_files(self._outcome) and time.monotonic() < deadline:
             watcher().advanced(0, None, f"waiting for another push of version {self.folder.name}")
@@ -117,7 +122,7 @@ class Claim:
         self.give_up()
 
     def give_up(self) -> None:
-        """A push that has committed cannot be undone, so that one is finished instead."""
+        """Voids the claim. A push that has committed cannot be undone, and is finished instead."""
         outcome = write_once(self._outcome, _VOID)
         if outcome == _VOID:
             self._clear()

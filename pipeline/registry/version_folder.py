@@ -44,13 +44,15 @@ def _with_every_stage(stages: dict[str, StageRecord]) -> dict[str, StageRecord]:
 
 
 class VersionRecord(Record):
+    """The content of `version.json`."""
+
     name: str
     run: str
     created: datetime
     reason: str
     metrics: dict[str, float | None]
     metrics_of: str = "this model"
-    """Or "the judged model", if this one was then refitted on all rows."""
+    """Which model has the metrics: "this model", or after a refit "the judged model"."""
     layout: Layout
     config: dict[str, Any]
     stages: Annotated[dict[str, StageRecord], AfterValidator(_with_every_stage)]
@@ -61,9 +63,9 @@ class VersionRecord(Record):
     withdrawn: list[str] = []
     """The fingerprints of the models that were rolled back, which no run pushes again."""
     recipes: dict[str, ModelProvenance] = {}
-    """Of this model and of the withdrawn ones, by fingerprint."""
+    """The provenance of this model and of the withdrawn ones, by fingerprint."""
     digests: dict[str, str] = {}
-    """Of its other files."""
+    """The digest of each other file of the version."""
 
     @property
     def model_fingerprint(self) -> str:
@@ -72,6 +74,8 @@ class VersionRecord(Record):
 
 @dataclass(frozen=True)
 class Version:
+    """A numbered folder in the serving folder. It may be damaged, or not Headrace's."""
+
     folder: Path
 
     @property
@@ -80,7 +84,7 @@ class Version:
 
     @cached_property
     def record(self) -> VersionRecord | None:
-        """None if something other than Headrace wrote this version, or it is damaged."""
+        """Its `version.json`, or None if that is damaged or another program wrote the version."""
         try:
             return VersionRecord.read(self.folder / VERSION_FILE)
         except (OSError, ValueError):
@@ -92,7 +96,7 @@ class Version:
 
     @property
     def judged_model(self) -> Path:
-        """The SavedModel that has not seen the held-out rows, and that the metrics are of."""
+        """The SavedModel that the gate scored, which has not seen the held-out rows."""
         return self.folder / JUDGED_MODEL if self.is_refitted else self.folder
 
     @property
@@ -105,6 +109,7 @@ class Version:
         return Reference.read(path) if path.exists() else Reference()
 
     def whole(self) -> "Version":
+        """Fetches all of the version's files from the object store, and returns the version."""
         mirror.fetch(self.folder)
         return self
 
@@ -117,7 +122,7 @@ class Version:
         return not self.damaged_files()
 
     def damaged_files(self, checksum: str = "") -> list[str]:
-        """Those that are missing or changed. `checksum` is that of `version.json`, if known."""
+        """Lists the missing or changed files. `checksum` is that of `version.json`, if known."""
         stored = mirror.fetch(self.folder)
         if self.record is None:
             return [str(VERSION_FILE)]
@@ -151,5 +156,5 @@ class Version:
 
     @property
     def identity(self) -> str:
-        """Differs between two models, even if a deleted version's number was used again."""
+        """A name that tells two models apart, even if a deleted version's number was reused."""
         return f"{self.number}:{self.fingerprint}"

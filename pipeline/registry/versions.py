@@ -1,4 +1,4 @@
-"""The versions in a serving folder. Each is self-contained and says what made it."""
+"""The registry: the versions in a serving folder, which of them is live, and how one is added."""
 
 import shutil
 from collections.abc import Callable, Iterable
@@ -62,6 +62,8 @@ class BrokenVersionError(ConfigError):
 
 
 class Hold(Record):
+    """A stop on all pushes, which `rollback --hold` sets and `rollback --lift` ends."""
+
     since: datetime
     reason: str
 
@@ -70,10 +72,12 @@ class Hold(Record):
 
 
 class OnHoldError(HeadraceError):
-    """Takes the `Hold`."""
+    """A push was refused because of a hold. The error's argument is the `Hold`."""
 
 
 class Registry:
+    """The versions in one serving folder. The highest number is live."""
+
     def __init__(self, folder: Path, root: Root | None = None, name: str = "") -> None:
         self.folder, self.root, self._name = folder, root, name
         self._receipt_files = [receipts.in_serving_folder(folder)]
@@ -84,7 +88,7 @@ class Registry:
         return cls(config.serving_folder, Root.of(config), config.name)
 
     def versions(self) -> list[Version]:
-        """Whole or not. From an object store, only their records are fetched."""
+        """Returns all versions, oldest first and damaged or not. Only records are fetched."""
         found: Iterable[Path] = filter(Path.is_dir, self.folder.glob("[0-9]*"))
         if url_of(self.folder):
             stored = mirror.fetch(self.folder, only=lambda file: file.suffix in (".json", ".jsonl"))
@@ -98,7 +102,10 @@ class Registry:
         )
 
     def live(self) -> Version | None:
-        """Raises `BrokenVersionError` if it is lost or damaged, until it has been abandoned."""
+        """Returns the live version, or None before the first push.
+
+        Raises `BrokenVersionError` if it is lost or damaged, unless it has been abandoned.
+        """
         latest, versions = self._look()
         number = _highest_number(latest, versions)
         live = next((version for version in versions if version.number == number), None)
@@ -110,7 +117,10 @@ class Registry:
         raise BrokenVersionError(f"The live version {fault}\n{_remedies(number, latest, versions)}")
 
     def named(self, name: str, key: str = "--version") -> Version:
-        """By its number, or as `live`. Raises `BrokenVersionError` if it is lost or damaged."""
+        """Returns the version with this number, or the live one for the name `live`.
+
+        Raises `SettingError` for `key` if there is none, and `BrokenVersionError` if it is broken.
+        """
         latest, versions = self._look()
         is_live = name in ("live", str(_highest_number(latest, versions)))
         if is_live and (live := self.live()):
@@ -129,7 +139,7 @@ class Registry:
         return known[name]
 
     def fault(self) -> BrokenVersionError | None:
-        """What `live` would raise."""
+        """Returns the error that `live` would raise, if any."""
         try:
             self.live()
         except BrokenVersionError as error:
@@ -137,15 +147,15 @@ class Registry:
         return None
 
     def latest(self) -> Receipt | None:
-        """Of the last version that Headrace is known to have published here, lost or not."""
+        """Returns the receipt of the last version that Headrace published, even if it is lost."""
         return self._look()[0]
 
     def highest_number(self) -> int:
-        """That of the live version, also if it is lost. 0 before the first push."""
+        """Returns the live version's number, even if it is lost, or 0 before the first push."""
         return _highest_number(*self._look())
 
     def remember(self, version: Version) -> None:
-        """Tells the root of a version that another root, or an earlier release, has pushed."""
+        """Stores a version's receipt in this root, which lacks it if it did not push it."""
         latest, receipt = self.latest(), version.receipt
         if receipt and latest and latest.abandoned:  # Its folder has been put back after all.
             self.store_receipt(receipt)
@@ -177,7 +187,7 @@ class Registry:
                 (self.folder / HOLD_FILE).unlink(missing_ok=True)
 
     def locked(self) -> AbstractContextManager[object]:
-        """Several roots may push to one folder. The thread that has the lock may take it again."""
+        """Locks the serving folder, which several roots may share. The lock is reentrant."""
         return self._lock
 
     def publish(
@@ -187,9 +197,10 @@ class Registry:
         replaces: int,
         despite_hold: bool = False,
     ) -> Version:
-        """Copies the model in as the next version, after `complete` has added its records.
+        """Copies the model in as the next version. `complete` adds the records to the draft.
 
-        `replaces` is the number of the live version that the caller knows of, or 0.
+        `replaces` is the number of the version that the caller takes for live, or 0. Raises
+        `LiveVersionChangedError` if another is live by now, and `OnHoldError` during a hold.
         """
         require_as_known = partial(self._require_as_known, replaces, despite_hold)
         with self.locked():
@@ -253,7 +264,7 @@ def _highest_number(latest: Receipt | None, versions: list[Version]) -> int:
 
 
 def _remedies(number: int, latest: Receipt | None, versions: list[Version]) -> str:
-    """The commands that lead on from a live version that is lost or damaged."""
+    """Lists the commands that recover from a lost or damaged live version."""
     receipt = latest if latest and latest.number == number else Receipt(number=number)
     earlier = (v for v in reversed(versions) if v.number < number and v.record and v.is_intact)
     # Another copy of the same model comes first, and a model that was rolled back comes last.

@@ -1,1 +1,1 @@
-"""What a version was made from, and how two runs differ. No TensorFlow here."""
+"""Lineage: what a version was made from, and how two runs differ. It imports no TensorFlow."""

@@ -33,12 +33,13 @@ def archive(config: Config, run: str) -> None:
 
 @cache
 def packages() -> str:
+    """Returns the versions of Python and of all installed packages, as a requirements file."""
     installed = sorted(set(map(_requirement, distributions())), key=str.lower)
     return "\n".join([f"# Python {platform.python_version()}", *installed, ""])
 
 
 def _requirement(package: Distribution) -> str:
-    """`package.name` would parse each package's whole description, which adds up."""
+    """Returns `name==version`. It avoids `package.name`, which parses the whole description."""
     text = package.read_text("METADATA") or package.read_text("PKG-INFO") or ""
     fields = (re.search(f"^{field}: (.*)", text, re.MULTILINE) for field in ("Name", "Version"))
     return "==".join(found[1] for found in fields if found)

@@ -1,4 +1,4 @@
-"""What differs between two runs, or between a run and a version."""
+"""Lists what differs between two runs, or between a run and a version."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ _CONSEQUENCES = (
 
 class Change(Record):
     kind: str
-    """setting, file, code or metric."""
+    """One of "setting", "file", "code" and "metric"."""
     name: str
     before: Any
     after: Any
@@ -33,6 +33,8 @@ class Change(Record):
 
 @dataclass(frozen=True)
 class Provenance:
+    """The settings, code, input files and metrics of a run or a version, ready to compare."""
+
     config: dict[str, Any]
     stages: dict[str, StageRecord]
     inputs: Path | None
@@ -51,13 +53,13 @@ class Provenance:
         )
 
     def files(self) -> dict[str, str] | None:
-        """None once `gc` has removed the list."""
+        """Returns each input file's digest by its path, or None if `gc` has removed the list."""
         if self.inputs and (fetch(self.inputs) or self.inputs.exists()):
             return {file.path: file.sha256 for file in read_inputs(self.inputs)}
         return None
 
     def code(self, stages: set[str]) -> dict[str, Any]:
-        """Digests of code, versions of libraries, and whatever else is no setting."""
+        """Returns the code digests, library versions and other ingredients that are no settings."""
         return {
             f"{stage}: {name}": value
             for stage in self.stages

@@ -1,4 +1,4 @@
-"""From a version back to what made it, and from a file forward to what was made from it."""
+"""Traces a version back to what made it, and a file forward to what was made from it."""
 
 import os
 from pathlib import Path
@@ -20,6 +20,7 @@ _FACTS = {"run", "created", "action", "user", "copy_of", "reason", "metrics"}
 
 
 def listed(version: Version) -> dict[str, Any]:
+    """Returns a version's entry in the output of `headrace versions --json`."""
     facts = version.record.model_dump(mode="json", include=_FACTS) if version.record else {}
     return {
         "version": version.number,
@@ -30,7 +31,7 @@ def listed(version: Version) -> dict[str, Any]:
 
 
 def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
-    """The version's own records suffice. ML Metadata, where it has the run, adds the stages."""
+    """Returns what made a version, from its own records. ML Metadata adds only the stages."""
     record = version.record
     if record is None:
         raise ConfigError(f"{version.folder} was not written by Headrace, or is damaged.")
@@ -59,7 +60,7 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
 
 
 def forward(file: Path, all_versions: list[Version], runs: list[Run]) -> dict[str, Any]:
-    """By its content, wherever that was; and by its path, whatever was in it."""
+    """Returns the versions and runs that read this file's content, or any file at its path."""
     fetch(file)
     digest, path = input_digest(file), portable(os.path.abspath(file))
 

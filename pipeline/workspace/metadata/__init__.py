@@ -1,1 +1,1 @@
-"""The runs that ML Metadata has recorded. No TensorFlow here."""
+"""Opens ML Metadata, and reads the runs that it has recorded. It imports no TensorFlow."""

@@ -1,4 +1,4 @@
-"""How to reach ML Metadata. A password exists only in the environment and in this connection."""
+"""Connects to ML Metadata. The password comes from the environment, and is stored nowhere."""
 
 import os
 import re
@@ -71,7 +71,7 @@ def create_database(database: str) -> None:
 
 
 def require_reachable(database: str) -> None:
-    """An outage is no fault of the config, and ML Metadata does not tell the two apart."""
+    """Raises `HeadraceError` on an outage, which ML Metadata cannot tell from a wrong login."""
     url = urlsplit(database)
     try:
         with socket.create_connection((url.hostname, _port(url)), _SECONDS_TO_CONNECT) as server:
@@ -82,7 +82,7 @@ def require_reachable(database: str) -> None:
 
 
 def _greet_mysql(server: socket.socket, database: str, authority: str | None) -> None:
-    """ML Metadata's client would take any certificate, or go on without TLS."""
+    """Checks the server's TLS. ML Metadata's client would take any certificate, or none."""
     greeting = server.recv(256)
     if greeting[4:5] in (b"", _MYSQL_ERROR):
         raise ConnectionError(greeting[7:].decode(errors="replace") or "it closed the connection")
@@ -90,7 +90,9 @@ def _greet_mysql(server: socket.socket, database: str, authority: str | None) ->
         return
     # The server's abilities follow its version's name.
     if not greeting[greeting.index(b"\0", 5) + 15] & _MYSQL_HAS_TLS:
-        raise ConfigError(f"The metadata at {database} is asked for over TLS, and has none.")
+        raise ConfigError(
+            f"{database} asks for a connection over TLS, but the server does not offer TLS."
+        )
     try:
         context = ssl.create_default_context(cafile=authority)
         context.check_hostname = False
@@ -102,7 +104,7 @@ def _greet_mysql(server: socket.socket, database: str, authority: str | None) ->
 
 
 def refusal(database: str, error: Exception) -> HeadraceError:
-    """Why a server that can be reached could not be opened."""
+    """Returns the error that says why a server that can be reached could not be opened."""
     url, start = urlsplit(database), f"Cannot open the metadata at {database}"
     advice = f"Check the address, the user and ${PASSWORD_VARIABLE}."
     if url.scheme == "mysql":

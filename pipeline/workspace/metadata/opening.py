@@ -1,4 +1,4 @@
-"""Opens the ML Metadata of a root, and says in plain words why that cannot be done."""
+"""Opens the ML Metadata of a root, or explains why it cannot be opened."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -21,7 +21,7 @@ from pipeline.workspace.storage import metadata_file
 
 
 def open_store(root: Root) -> MetadataStore:
-    """A new connection. It should not be kept through a stage, as a server may end an idle one."""
+    """Opens a new connection. Do not keep it through a stage: a server may close an idle one."""
     return _on_server(root, root.database) if root.database else _in_file(root)
 
 
@@ -59,7 +59,7 @@ def _require_whole(file: Path) -> None:
 
 
 _require_whole_once = lru_cache(_require_whole)
-"""The check reads the whole file, and a run opens the store for every stage."""
+"""The check, cached: it reads the whole file, and a run opens the store for every stage."""
 
 
 def _is_damaged(file: Path) -> bool:

@@ -1,4 +1,4 @@
-"""The pipelines that have used a root, with their runs, also those that the metadata lacks."""
+"""The pipelines that have used a root, with their runs, including runs that ML Metadata lacks."""
 
 import re
 from collections import defaultdict
@@ -25,7 +25,7 @@ class KnownRun:
     started: datetime
     config: dict[str, Any]
     recorded: Run | None
-    """None if only its archive tells of it, so that nothing says which outputs it used."""
+    """The run in ML Metadata. None if only `runs/` has it, so that its outputs are unknown."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Pipeline:
     name: str
     serving_folder: Path
     runs: list[KnownRun]
-    """Oldest first."""
+    """Its runs, oldest first."""
 
 
 class _ArchivedConfig(Record):
@@ -46,7 +46,7 @@ class _ArchivedConfig(Record):
 
 
 def pipelines_of(root: Root) -> list[Pipeline]:
-    """Runs belong to one pipeline if they have the same name and serving folder."""
+    """Groups the root's runs into pipelines, by their name and serving folder."""
     runs = {run.id: run for run in _archived_runs(root)}
     for run in runs_of_all_pipelines(root):
         if run.id in runs or not root.database or resolved(run.config.get("root", "")) == root.path:
@@ -58,7 +58,7 @@ def pipelines_of(root: Root) -> list[Pipeline]:
 
 
 def _serving_folder(root: Root, config: dict[str, Any]) -> Path:
-    """One inside the root has moved with it."""
+    """Returns a run's serving folder. One inside the root follows the root if that has moved."""
     then = resolved(config.get("root", root.path))
     folder = resolved(config.get("push", {}).get("path") or then / "serving")
     return root.path / folder.relative_to(then) if folder.is_relative_to(then) else folder
@@ -73,7 +73,7 @@ def _archived_runs(root: Root) -> Iterator[KnownRun]:
 
 
 def _start_of(archive: Path) -> datetime:
-    """An id that Airflow gave tells no time. The archive is written when the run starts."""
+    """Returns the time in the run's id or, as Airflow's ids have none, that of its archive."""
     if time := _TIME_IN_ID.match(archive.name):
         return datetime.strptime(time[0], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
     file = archive / _CONFIG_FILE

@@ -27,7 +27,7 @@ _BACKSLASH = "\uf05c"  # From Unicode's private use area. Cygwin spells a backsl
 
 @cache
 def install() -> None:
-    """Stores on other databases are not affected."""
+    """Wraps every `MetadataStore`'s requests. Stores on other databases are not affected."""
     call = MetadataStore._call_method  # noqa: SLF001
 
     def translated(store: MetadataStore, method: str, request: Message, response: Message) -> None:
@@ -60,7 +60,7 @@ def _translate(
 
 
 def _messages_in(content: Any) -> list[Message]:
-    """Of a field that holds one message, a list of them or a map."""
+    """Returns the messages in a field that holds one message, a list of them or a map."""
     if isinstance(content, Message):
         return [content]
     entries = content.values() if hasattr(content, "values") else content

@@ -1,4 +1,4 @@
-"""Runs as ML Metadata has them, however they ended."""
+"""Finds the runs in ML Metadata, however they ended."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _BAD_ENDS = ("failed", "refused", "interrupted")
 
 
 class StageResult(Record):
-    """One line of a run."""
+    """One stage's line in the output of a run."""
 
     name: str
     status: str
@@ -50,7 +50,7 @@ class Run:
 
     @property
     def status(self) -> str:
-        """pushed, rejected, unchanged, done, running, refused, failed or interrupted."""
+        """One of pushed, rejected, unchanged, done, running, refused, failed and interrupted."""
         last = self.last
         if last.status in _BAD_ENDS:
             return last.status
@@ -90,13 +90,13 @@ class Run:
 
 
 def all_runs(root: Root) -> list[Run]:
-    """This pipeline's runs, oldest first."""
+    """Returns this pipeline's runs, oldest first."""
     runs = runs_of_all_pipelines(root)
     return [run for run in runs if not root.database or run.config.get("name") == root.name]
 
 
 def runs_of_all_pipelines(root: Root) -> list[Run]:
-    """Oldest first. A database may also hold the runs of other roots."""
+    """Returns all runs, oldest first. A database may also hold the runs of other roots."""
     root.require_known_format()
     runs = list(journalled_runs(root))
     if root.has_metadata:
@@ -106,7 +106,7 @@ def runs_of_all_pipelines(root: Root) -> list[Run]:
 
 
 def journalled_runs(root: Root, run: str | None = None) -> Iterator[Run]:
-    """Those on Vertex, which has its own ML Metadata. Each stage leaves a file in the root."""
+    """Yields the runs on Vertex. It has its own ML Metadata, so each stage leaves a file here."""
     folder = root.archive(run or "")
     fetch(folder, only=lambda file: file.parent.name == JOURNAL)
     for journal in folder.glob(JOURNAL if run else f"*/{JOURNAL}"):
@@ -117,7 +117,7 @@ def journalled_runs(root: Root, run: str | None = None) -> Iterator[Run]:
 
 
 def run_named(runs: list[Run], name: str | None) -> Run:
-    """The latest if there is no name. A name may be just the start or the end of an id."""
+    """Returns the run whose id is, starts with or ends with `name`, or else the latest run."""
     if not runs:
         raise ConfigError("There is no run yet.")
     found = [r for r in runs if r.id == name] or [

@@ -1,4 +1,4 @@
-"""Reads the runs of one root from ML Metadata."""
+"""Reads and writes the runs of one root in ML Metadata."""
 
 import uuid
 from datetime import UTC, datetime
@@ -30,13 +30,13 @@ class Store:
         self._store = open_store(root)
 
     def run_ids(self) -> list[str]:
-        """Oldest first."""
+        """Returns the ids of all runs, oldest first."""
         contexts = self._store.get_contexts_by_type(_RUN)
         in_order = sorted(contexts, key=lambda run: (run.create_time_since_epoch, run.id))
         return [context.name for context in in_order]
 
     def stages(self, run: str) -> dict[str, StageRun]:
-        """Of a stage that was tried again, the last try. TFX's importers are no stages."""
+        """Returns the run's stages by name, each with its last try. TFX's importers are omitted."""
         stages = map(_stage_run, self._executions(run))
         return {stage.name: self._in_this_root(stage) for stage in stages if stage.name}
 
@@ -49,6 +49,7 @@ class Store:
             self._store.put_executions([execution])
 
     def mark(self, run: str, mark: str) -> None:
+        """Attaches a key to a run, by which `run_marked` finds it."""
         context = self._store.get_context_by_type_and_name(_RUN, run)
         context.custom_properties[_MARK].string_value = mark
         self._store.put_contexts([context])
@@ -59,7 +60,7 @@ class Store:
         return max(found, key=lambda context: context.id).name if found else None
 
     def repeat(self, earlier: str, run: str, live: Path) -> None:
-        """Records what TFX would of a run that finds `earlier` cached, and its model live."""
+        """Records a run as TFX would if it found all of `earlier` cached, and its model live."""
         store, old = self._store, self._store.get_context_by_type_and_name(_RUN, earlier)
         context = Context(type_id=old.type_id, name=run)
         (context.id,) = store.put_contexts([context])
@@ -104,7 +105,7 @@ class Store:
         store.put_execution(execution, [*used, (made, Event(type=Event.OUTPUT))], [])
 
     def _in_this_root(self, stage: StageRun) -> StageRun:
-        """The root may have been moved, or restored elsewhere, since the stage ran."""
+        """Corrects the stage's folder if the root has moved since the stage ran."""
         then = resolved(stage.config.get("root", self._root.path))
         if stage.folder is None or not stage.folder.is_relative_to(then):
             return stage
@@ -137,7 +138,7 @@ def _repeated(execution: Execution, stage: StageRun, live: Path) -> Execution:
 
 
 def _anew(artifact: Artifact, stage: str, run: str, live: Path) -> Artifact:
-    """The output of LiveModel or of the Pusher, which no cache keeps."""
+    """Returns a new output for LiveModel or the Pusher, which are never cached."""
     facts = {"run": Value(string_value=run), "pushed": Value(int_value=0)}
     if stage == "LiveModel":
         del facts["pushed"]

@@ -1,7 +1,11 @@
 """TLS for ML Metadata's PostgreSQL client, which was built without it.
 
 The client connects to a socket in a private folder, and a small process passes its bytes on over
-TLS. A thread would not do, because ML Metadata holds Python's lock while it waits.
+TLS. A thread would not do, because ML Metadata holds the GIL while it waits.
+
+No library replaces this. The client is linked into ML Metadata, so it cannot be swapped. A general
+TLS tunnel neither starts TLS in PostgreSQL's way nor removes the offer of channel binding, and
+PgBouncer would be a server for every user to install.
 """
 
 import asyncio
@@ -25,8 +29,11 @@ _SECONDS_TO_CONNECT = 20
 
 
 def relay_folder(host: str, port: int, options: Mapping[str, str]) -> str:
-    """What libpq takes for a host. `options` are its own: sslmode, sslrootcert, sslcert, sslkey."""
-    _context(options)  # A file that cannot be read is told here.
+    """Starts the relay once, and returns its socket's folder, which libpq takes as a host.
+
+    `options` are libpq's: sslmode, sslrootcert, sslcert and sslkey.
+    """
+    _context(options)  # Raises here, and not in the relay, if a file cannot be read.
     return _started(json.dumps([host, port, options]))[0]
 
 
@@ -40,7 +47,7 @@ def _started(target: str) -> tuple[str, subprocess.Popen[str]]:
 
 
 def _context(options: Mapping[str, str]) -> ssl.SSLContext:
-    """As libpq: `require` checks the certificate only if it is given an authority."""
+    """Builds the TLS context. As in libpq, `require` verifies only if it has an authority."""
     usual = Path.home() / ".postgresql/root.crt"
     authority = options.get("sslrootcert") or (str(usual) if usual.exists() else None)
     context = ssl.create_default_context(cafile=None if authority == "system" else authority)
@@ -57,7 +64,7 @@ class _Relay:
         self._host, self._port, self._context = host, port, context
 
     async def serve(self) -> None:
-        """Until the process that started it ends, however that is, and so closes its input."""
+        """Relays until standard input closes, which happens however the parent process ends."""
         with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
             server = await asyncio.start_unix_server(
                 self._pass_on, f"{folder}/.s.PGSQL.{self._port}"
@@ -82,7 +89,7 @@ class _Relay:
 
 
 async def _first_message(server: asyncio.StreamReader) -> bytes:
-    """Without the offer of channel binding, at which a client that knows of no TLS hangs up."""
+    """Removes the server's offer of channel binding, at which a client without TLS hangs up."""
     kind, size = struct.unpack("!ci", await server.readexactly(5))
     body = (await server.readexactly(size - 4)).replace(_WITH_CHANNEL_BINDING, b"")
     return struct.pack("!ci", kind, len(body) + 4) + body

@@ -1,6 +1,6 @@
-"""One category has several spellings: `240` and `240.0`, or `ö` as one character and as two.
+"""Gives each category one spelling, such as `240` for `240.0`, or `ö` as a single character.
 
-Codes such as `002` and versions such as `1.10` have only their own.
+Codes such as `002` and version numbers such as `1.10` are left as they are.
 """
 
 import unicodedata
@@ -22,17 +22,17 @@ _MAY_COMPOSE = r"[\pM\x{1100}-\x{11ff}\x{1f71}-\x{2001}\x{2126}-\x{212b}\x{f900}
 
 
 class CategorySpelling(Record):
-    """The spelling that a column's values are given for training: that of its first data."""
+    """How a column's values are spelled for training. The first data that it had decides."""
 
     form: UnicodeForm = "NFC"
     zeros: str | None = None
-    """What follows a whole number, such as `.0`. None for a text, whose numbers stay."""
+    """The ending of a whole number, such as `.0`. None for a text, whose numbers are kept."""
     exceptions: list[str] = []
-    """The categories that the first data spelled otherwise, as with versions `8.0`, `9`, `10`."""
+    """Categories that the first data spelled against the rule, such as `8.0` beside `9`."""
 
     @classmethod
     def shown_by(cls, values: Sequence[str], is_text: bool = False) -> Self:
-        """`values` are distinct, and the commonest comes first."""
+        """Infers the spelling from a column's distinct values, the commonest first."""
         texts = pa.array(values, pa.string())
         counts = form_counts(texts)
         form = max(counts, key=counts.__getitem__)
@@ -66,12 +66,12 @@ def respelled(rows: pa.RecordBatch, spellings: Mapping[str, CategorySpelling]) -
 
 
 def comparable(texts: pa.Array) -> pa.Array:
-    """Equal for all spellings of one category."""
+    """Returns a key for each text, which is equal for all spellings of one category."""
     return in_form(_with_zeros(texts, ""), "NFD")
 
 
 def form_counts(texts: pa.Array) -> dict[UnicodeForm, int]:
-    """How many of the texts are in each form and not in the other."""
+    """Counts, for each Unicode form, the texts that are in that form and not in the other."""
     return {
         "NFC": pc.not_equal(texts, in_form(texts, "NFD")).true_count,
         "NFD": pc.not_equal(texts, in_form(texts, "NFC")).true_count,

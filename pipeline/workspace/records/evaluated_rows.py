@@ -12,7 +12,7 @@ from trainer_module.data.dataset import ROW_KEY, as_batch
 from trainer_module.metrics.base import Outputs
 
 SAMPLE_FOLDER = "sample"
-"""Where a stage's outputs have these rows."""
+"""The folder in a stage's output that holds these rows."""
 
 _MOST_ROWS = 32
 _MOST_BYTES = 4 * 2**20
@@ -30,7 +30,7 @@ class EvaluatedRows:
 
     @property
     def rank(self) -> tuple[int, int]:
-        """So that the same sample is kept, in whatever order the batches come."""
+        """A sort key that picks the same sample, in whatever order the batches come."""
         return -len(self.rows), self.rows[ROW_KEY][0].as_py()
 
     def write(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The exact files that examples were made from, one to a line."""
+"""The list of the files that the examples were made from, stored as one JSON line for each."""
 
 import os
 from collections import Counter, defaultdict
@@ -35,7 +35,7 @@ def read_inputs(path: Path) -> Iterator[Input]:
 
 
 def unchanged_spans(earlier: Iterable[Input], now: Iterable[Input]) -> set[SpanKey]:
-    """The spans whose files are as they were. A file without span marks may have been moved."""
+    """Returns the spans whose content is unchanged. A file that is its own span may have moved."""
     before, after = _digests_by_span(earlier), _digests_by_span(now)
     unchanged = {key for key, digests in after.items() if before.get(key) == digests}
     vacated = Counter(

@@ -1,4 +1,4 @@
-"""How the input is read and split. Each version stores its layout, and later runs start from it."""
+"""The layout: how the input is read and split. Later runs start from the live version's."""
 
 from typing import Literal
 
@@ -18,18 +18,18 @@ class ColumnLayout(Column):
     day_first: bool | None = None
     last_year: int | None = None
     unit: str | None = None
-    """The sign beside its numbers, such as $. With %, 12% is 12 in a workbook too."""
+    """The sign beside the column's numbers, such as $. With %, 12% is 12, in a workbook too."""
     suffix: str | None = None
-    """The word after its numbers, such as kg."""
+    """The word after the column's numbers, such as kg."""
     clock: Clock | None = None
-    """For times of day and durations, which become seconds: what a value such as 12:30 means."""
+    """How to read a time of day or a duration such as 12:30, which becomes seconds."""
     zone: str | None = None
     """The zone of a time that comes without its offset, as `tables.zones` names it."""
     na_is_missing: bool = False
     spelled_as: ColumnType | None = None
-    """For a label whose classes are written as numbers or as booleans."""
+    """The type to parse a label with, if its classes are written as numbers or booleans."""
     boolean_words: tuple[str, str] | None = None
-    """Such a label's names for false and true."""
+    """The names of a boolean label's classes, for false and for true."""
 
     @property
     def read_as(self) -> ColumnType:
@@ -51,15 +51,15 @@ class Layout(Record):
     key_columns: list[str] = []
     """The columns whose values are hashed to a row's key."""
     pinned: dict[str, str] = {}
-    """Groups that are in a split whatever their hash, because it would else be empty."""
+    """The groups that are put in a split whatever their hash, so that it is not empty."""
     placed: dict[str, str] | None = {}
-    """The same for the keys of small classes. None until the first run has decided it."""
+    """The rows of small classes that are put in a split, by key. None until a run decides."""
     numbers_copies: bool = False
-    """Whether equal rows get different keys, because so few columns make them equal by chance."""
+    """Whether equal rows get different keys. With few columns, rows are equal by chance."""
     is_split_found: bool = False
-    """Whether the data, and not the config, called for `split.by` or `split.time`."""
+    """Whether Headrace chose `split.by` or `split.time` from the data, and not the config."""
     telling: list[str] | None = None
-    """The features that explain most of the label alone. None where that was not recorded."""
+    """The features that alone explain most of the label, or None if that was not recorded."""
     format: Format = "table"
     media: MediaOptions = MediaOptions()
     needs: Needs = Needs()
@@ -74,13 +74,13 @@ class Layout(Record):
 
     @property
     def split_rule(self) -> object:
-        """Equal for two layouts that put every row into the same split, unless it is by time."""
+        """A value that is equal for layouts that split rows alike, unless they split by time."""
         keys = [self.by_name[name] for name in self.key_columns]
         moved = self.pinned, self.placed or {}, self.numbers_copies
         return self.split.test, self.split.time, self.options.missing, keys, moved
 
     def placed_as(self, earlier: "Layout | None") -> dict[str, str] | None:
-        """A row keeps its split for as long as the root has the same keys and shares."""
+        """Returns the `placed` to carry over from `earlier`, or None if keys or shares changed."""
         rules = {
             (tuple(o.key_columns), o.split.eval, o.split.test) for o in (self, earlier or self)
         }
@@ -88,7 +88,7 @@ class Layout(Record):
 
     @property
     def spelled_columns(self) -> list[str]:
-        """Those whose values a model knows by their spelling."""
+        """The category and text columns, whose values a model knows by their spelling."""
         return [
             column.name
             for column in self.columns
@@ -97,6 +97,6 @@ class Layout(Record):
 
     @property
     def label(self) -> ColumnLayout:
-        """Its name is empty if the data has none."""
+        """The label's column. Its name is empty if the data has no label."""
         absent = ColumnLayout(name="", type="category", role="label")
         return next((column for column in self.columns if column.role == "label"), absent)

@@ -1,4 +1,4 @@
-"""What `headrace monitor` found, as it prints it and keeps it."""
+"""The findings of `headrace monitor`, as it prints and stores them."""
 
 from datetime import datetime
 from typing import Literal, Self
@@ -20,7 +20,7 @@ class Alert(Record):
 
 
 class Measured(Record):
-    """The real metrics of one version: overall, in a period, or in a slice."""
+    """One version's metrics on labelled traffic: overall, in a period, or in a slice."""
 
     version: int
     period: str | None = None
@@ -28,17 +28,17 @@ class Measured(Record):
     rows: int
     metrics: dict[str, float | None]
     interval: tuple[float, float] | None = None
-    """Of the gate's metric, at 95%."""
+    """The 95% interval of the gate's metric."""
 
 
 class LabelCounts(Record):
     given: int = 0
     repeated: int = 0
-    """Of an id that came before. The last one counts."""
+    """Labels for an id that already had one. The last label counts."""
     unmatched: int = 0
     unreadable: int = 0
     late: int = 0
-    """Newly joined to predictions that an earlier check has seen without a label."""
+    """Labels for predictions that an earlier check saw without one."""
 
 
 class Monitoring(Record):
@@ -51,7 +51,7 @@ class Monitoring(Record):
     labelled: int
     labels: LabelCounts
     metrics: dict[str, float | None]
-    """Of the live version, on its labelled rows."""
+    """The live version's metrics on its labelled rows."""
     alerts: list[Alert]
     notes: list[str]
     by_version: list[Measured]

@@ -1,4 +1,4 @@
-"""Where each example came from. It is kept beside the shards, whose content alone is cached."""
+"""The file and line of each example. They are kept beside the shards, outside the cache key."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from pipeline.workspace.records.input_files import path_on_record
 from pipeline.workspace.storage.mirror import fetch
 
 FILE, PLACE = "__file__", "__place__"
-"""The columns with each row's file and line, until the row is written."""
+"""The columns that carry each row's file and line until the row is written."""
 ORIGINS_FOLDER = "origins"
 
 _FILES = pa.dictionary(pa.int32(), pa.string())
@@ -33,7 +33,7 @@ def origins_writer(path: Path) -> pq.ParquetWriter:
 
 
 def origins_of(examples: Path, shard: str, start: int, count: int) -> dict[str, pa.Array]:
-    """The "file" and "line" of some rows of a shard. Images have none: they name their own."""
+    """Returns the "file" and "line" of some rows of a shard. Images have neither."""
     fetch(path := examples / ORIGINS_FOLDER / shard)
     if not path.exists():
         return {}

@@ -1,4 +1,4 @@
-"""The folders under `parts/`, which keep work on a piece of the data for later runs."""
+"""The folders under `parts/`, which cache the work on one piece of the data for later runs."""
 
 import re
 from pathlib import Path
@@ -24,6 +24,7 @@ class Sealed(Record):
 
 
 def seal(folder: Path) -> None:
+    """Marks a part as complete by recording its files' digests, and uploads it."""
     Sealed(digests=folder_digests(folder)).write(folder / PART_FILE)
     mirror.store(folder, last=PART_FILE)
 
@@ -35,7 +36,7 @@ def is_whole(folder: Path, memo: DigestMemo) -> bool:
 
 
 def discard(folder: Path) -> None:
-    """Makes way for a part that is not whole to be written again, here and in the store."""
+    """Removes a damaged or unfinished part, here and in the store, so it can be written again."""
     record = damage.read_record(Sealed, folder / PART_FILE) or Sealed()
 
     def is_own(name: str) -> bool:

@@ -22,11 +22,11 @@ from trainer_module.data.dataset import as_batch
 
 TIME, VERSION, ID = "predicted_at", "model_version", "prediction_id"
 INPUT = "input."
-"""Starts the name of each logged input, so that no name can clash with an output's."""
+"""The prefix of each logged input's name, which keeps it from clashing with an output's."""
 LABEL = "__label__"
 """The column that the monitor adds to the rows that it has read."""
 FILE_SECONDS = 600
-"""For how long a server adds segments to one name."""
+"""How long a server writes segments under one name before it merges them."""
 
 _STAMP = "%Y%m%dT%H%M%S"
 _FILE = re.compile(r"(?P<name>\d{8}T\d{6}-[0-9a-f]{12})(-\d{6})?\.parquet")
@@ -40,7 +40,7 @@ class Logged(NamedTuple):
     outputs: Mapping[str, np.ndarray]
 
     def table(self, version: int, seconds: np.ndarray, exclude: Collection[str]) -> pa.Table:
-        """The rows as the log holds them. `seconds` is the Unix time of each."""
+        """Returns the rows as the log stores them. `seconds` is the Unix time of each row."""
         count = len(seconds)
         return pa.table(
             {
@@ -54,7 +54,7 @@ class Logged(NamedTuple):
 
 
 def new_file(folder: Path, version: int) -> Path:
-    """The names sort by time."""
+    """Returns the path for a new log file. The names sort by time."""
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
     name = f"{datetime.fromtimestamp(seconds, UTC):{_STAMP}}-{nanoseconds:08x}"
     return folder / str(version) / f"{name}{secrets.token_hex(2)}.parquet"
@@ -69,7 +69,7 @@ def log_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 
 def logged_files(folder: Path) -> dict[int, list[Path]]:
-    """By version, the oldest first. Only files that have a log's name and place count."""
+    """Returns each version's log files, oldest first. Files with other names are ignored."""
     _fetch(folder)
     found = defaultdict(list)
     for path in sorted(folder.glob("[0-9]*/*.parquet")):
@@ -79,7 +79,7 @@ def logged_files(folder: Path) -> dict[int, list[Path]]:
 
 
 def _fetch(folder: Path) -> None:
-    """Starts again if a server has merged segments between their listing and their download."""
+    """Downloads the log, and starts again if a server merges segments meanwhile."""
     while True:
         listed = mirror.remote_files(folder).keys()
         try:
@@ -91,11 +91,11 @@ def _fetch(folder: Path) -> None:
 
 
 OnDamage = Callable[[Path, str], object]
-"""Takes a file that is skipped, and the cause."""
+"""A callback for a damaged file that is skipped. It takes the file and the cause."""
 
 
 def logged_rows(files: list[Path], on_damage: OnDamage) -> Iterator[pa.RecordBatch]:
-    """In batches of a useful size, however small the files are and however long the rows."""
+    """Yields the logged rows in batches of bounded size, and joins those of small files."""
     waiting: list[pa.Table] = []
     count = size = 0
     for rows in _each_row_once(files, on_damage):

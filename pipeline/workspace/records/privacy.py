@@ -1,4 +1,4 @@
-"""Keeps what a root holds of the data from those who may not read the data itself."""
+"""Closes a root's copies of the data to accounts that may not read the data itself."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,10 @@ _MAY_PASS = 0o011
 
 
 def protect(root: Root, sources: Sequence[Path]) -> None:
-    """Without `sources` the data is in a database. The serving folder is left as it is."""
+    """Removes permissions from the root, but not from the serving folder.
+
+    `sources` are the input files. There are none if the data is in a database.
+    """
     if url_of(root.path):  # The store has its own rules, and its mirror is private.
         return
     is_local = sources and not any(map(url_of, sources))

@@ -16,9 +16,9 @@ class Importance(Record):
 class Reference(Record):
     metric: str = ""
     score: float | None = None
-    """The metric on the rows that were shuffled."""
+    """The metric on the sampled rows, before any column is shuffled."""
     rows: int = 0
     columns: list[Importance] = []
-    """The most important first."""
+    """Each column's importance, the most important first."""
     predictions: list[float] = []
     """The percentiles of the predicted number, or of one class's probability."""

@@ -1,4 +1,4 @@
-"""The folder that holds one pipeline's metadata, artifacts, checkpoints and logs."""
+"""The root: the folder that holds a pipeline's metadata, artifacts, checkpoints and logs."""
 
 import secrets
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def new_run_id() -> str:
 class Root:
     def __init__(self, path: str | Path, database: str | None = None, name: str = "") -> None:
         self.database, self.name = database, name
-        """A database may hold several pipelines, which their names tell apart."""
+        """The URL of the metadata's database, if any, and the pipeline's name in it."""
         self.path = Path(path)
         self.metadata = self.path / "metadata.sqlite"
         self.artifacts = self.path / "artifacts"
@@ -51,7 +51,7 @@ class Root:
 
     @property
     def own_paths(self) -> list[Path]:
-        """A root may also hold the user's files, as with `root: .`."""
+        """The paths that Headrace writes to. With `root: .`, the root also has the user's files."""
         names = ("runs", "bad_rows", "serving", "pushed", ".tfx", LAYOUT_FILE)
         journals = (Path(f"{self.metadata}-{kind}") for kind in ("journal", "wal", "shm"))
         return [
@@ -68,7 +68,7 @@ class Root:
         return bool(self.database) or self.metadata.exists()
 
     def store_records(self, run: str | None = None, patience: float = 60) -> None:
-        """To the object store, if the root is on one."""
+        """Uploads the metadata and the run's records, if the root is on an object store."""
         own = [self.archive(run), self.logs / f"{run}.log", self.bad_rows(run)] if run else []
         for path in filter(Path.exists, [self._format, *own]):
             mirror.store(path, patience=patience)
@@ -88,7 +88,7 @@ class Root:
         root_format.require_known(self._format)
 
     def require_own_files(self) -> None:
-        """A root such as `.` may hold a user's files under the names that Headrace writes to."""
+        """Raises `ConfigError` if a user's file has a name that Headrace writes to in a root."""
         layout, is_used = self.path / LAYOUT_FILE, self._format.exists()
         mirror.fetch(layout)
         folders = (self.artifacts, self.parts, self.trainings, self.logs, self.archive(""))
@@ -104,7 +104,7 @@ class Root:
 
     @contextmanager
     def locked(self, wait_seconds: float = 1) -> Iterator[None]:
-        """One writer at a time. The lock ends with its process, however that ends."""
+        """Locks the root against other writers. The lock ends with its process, even on a kill."""
         self.require_known_format()
         lock = filelock.FileLock(self._lock, timeout=wait_seconds)
         try:
@@ -116,7 +116,7 @@ class Root:
             raise ConfigError(f"{problem} Wait for it to end, or choose another root.") from None
         except OSError as error:
             problem = f"Cannot write to the root {self.path}: {error.strerror}."
-            raise ConfigError(f"{problem} Put that right, or choose another root.") from None
+            raise ConfigError(f"{problem} Fix that, or choose another root.") from None
         try:
             if not self.database:
                 metadata_file.fetch(self.metadata)
@@ -125,6 +125,7 @@ class Root:
             lock.release()
 
     def run_in_progress(self) -> str | None:
+        """Returns the id of the run that holds the root's lock, if there is one."""
         if is_foreign_lock(self._lock):
             return None
         try:

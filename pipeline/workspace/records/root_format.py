@@ -1,4 +1,7 @@
-"""Tells a root that this release can use from a newer one, and its files from a user's."""
+"""Checks that a root's format is one that this release knows, and that its files are Headrace's.
+
+`pipeline.registry.migrations` reads what earlier releases stored.
+"""
 
 import json
 from collections.abc import Callable
@@ -50,7 +53,7 @@ def is_layout(content: Any) -> bool:
 
 
 def is_foreign_lock(path: Path) -> bool:
-    """Taking the lock empties its file."""
+    """Returns whether the file has content, which taking the lock would erase."""
     return path.is_file() and path.stat().st_size > 0
 
 

@@ -1,4 +1,4 @@
-"""The pieces in which data arrives, each of which is validated by itself."""
+"""Spans: the pieces in which data arrives, such as a day's files. Each is validated by itself."""
 
 from pathlib import PurePath
 from typing import NamedTuple
@@ -19,12 +19,12 @@ class SpanKey(NamedTuple):
 class Span(Record):
     name: str
     is_marked: bool = True
-    """If not, the span is one file, and its name is that file's path."""
+    """Whether the path has a span number or date. If not, the span is a file, named by its path."""
     source: str = DEFAULT_SOURCE
     split: str | None = None
-    """None if its rows are shared out by the split rule."""
+    """The split that all its rows go to, or None if the split rule divides them."""
     files: int = 1
-    """Many small files without marks are one span, under the path of the first."""
+    """The number of files. Many small unmarked files form one span, named after the first."""
     shards: list[str] = []
     is_addition: bool = False
     """Whether it stands only for the rows that were appended since the live model."""
@@ -35,16 +35,15 @@ class Span(Record):
 
     @property
     def series(self) -> tuple[str, str | None]:
-        """Spans are compared only within a series, because data sources differ for good reasons."""
+        """The span's source and split. Spans are compared only with others of their series."""
         return self.source, self.split
 
     @property
     def position(self) -> tuple[list[int], str]:
-        """Sorts spans from the oldest, and files by their paths."""
+        """A sort key: marked spans go from the oldest, and files by their paths."""
         return [int(n) for n in self.name.split("-")] if self.is_marked else [], self.name
 
     def __str__(self) -> str:
-        """As messages name it."""
         if self.is_marked:
             owner = self.split or (self.source if self.source != DEFAULT_SOURCE else "")
             title = f"span {self.name}" + (f' of "{owner}"' if owner else "")

@@ -1,4 +1,4 @@
-"""What a stage stores beside its outputs."""
+"""The records of a stage: what it stores beside its outputs, and in ML Metadata."""
 
 import json
 from collections.abc import Container, Mapping
@@ -13,7 +13,7 @@ from pipeline.workspace.storage.digests import DigestMemo, input_digest
 
 STAGE_FILE = "stage.json"
 COMPONENT_PREFIX = "headrace_"
-"""Keeps Headrace's properties of an execution apart from those of a user's component."""
+"""The prefix of Headrace's properties on the execution of a user's component."""
 
 Status = Literal["ran", "cached", "skipped"]
 
@@ -27,9 +27,9 @@ class RunOptions(Record):
     refit: bool | None = None
     """Whether the pipeline has a Refitter, where the config alone does not tell."""
     orchestrator: Literal["beam", "airflow", "vertex", "tfx"] = "beam"
-    """With tfx, the user's own TFX runner is in charge."""
+    """What runs the stages. "tfx" means a TFX runner that the user started."""
     run: str | None = None
-    """The run's id, for an orchestrator that does not tell an executor."""
+    """The run's id, for an orchestrator that does not pass one to its executors."""
 
 
 class StageRecord(Record):
@@ -38,17 +38,17 @@ class StageRecord(Record):
     ingredients: dict[str, Any]
     """All that the outputs depend on. Their digest is the cache key."""
     fingerprint: str
-    """Stands for the outputs among the ingredients of later stages."""
+    """The outputs' identity, which later stages put among their ingredients."""
     summary: str = ""
     notes: list[str] = []
     details: dict[str, Any] = {}
     digests: dict[str, str] = {}
-    """Of each output file, to notice damage."""
+    """The digest of each output file, by which damage is noticed."""
     files_read: dict[str, str] = {}
-    """The digests of the files that the user's code read, which only running it can tell."""
+    """The digests of the files that the user's code read. They are known only after it ran."""
 
     def changed_files(self, memo: DigestMemo) -> dict[str, str]:
-        """Those of `files_read` that have changed, with their digests now."""
+        """Returns the files in `files_read` that have changed, with their new digests."""
         now = {path: input_digest(Path(path), memo) for path in self.files_read}
         return {path: digest for path, digest in now.items() if digest != self.files_read[path]}
 
@@ -62,7 +62,7 @@ class StageRun(Record):
     seconds: float = 0.0
     summary: str = ""
     folder: StoredPath | None = None
-    """Where its outputs are."""
+    """The folder of its outputs."""
     verdict: str = ""
     record: StageRecord | None = None
     config: dict[str, Any] = {}
@@ -70,7 +70,7 @@ class StageRun(Record):
 
     @classmethod
     def of(cls, properties: Mapping[str, Any], started: datetime, status: str) -> Self:
-        """From the properties of its execution. `status` holds if they do not give one."""
+        """Reads an execution's properties. `status` is the default if they give none."""
         prefix = prefix_in(properties)
         keys = ("stage", *cls.model_fields)
         given = {key: value for key in keys if (value := properties.get(prefix + key))}
@@ -92,4 +92,5 @@ def failure_properties(error: Exception) -> dict[str, str]:
 
 
 def changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Returns the keys whose values differ."""
     return [name for name in {**now, **earlier} if earlier.get(name) != now.get(name)]

@@ -1,1 +1,1 @@
-"""Files: their digests and leases, and object stores through a local mirror."""
+"""Files and their digests, and the local mirror through which object stores are used."""

@@ -1,4 +1,4 @@
-"""Who may read a file, and keeping a copy from everyone else."""
+"""Works out who may read a file, and closes its copies to everyone else."""
 
 import os
 import stat
@@ -10,7 +10,7 @@ GROUP, OTHERS = stat.S_IRWXG, stat.S_IRWXO
 
 
 def shut_out_of(sources: Iterable[Path], copy: Path) -> int:
-    """The permission bits of those who could reach the copy, but cannot read all its sources."""
+    """Returns the permission bits of those who could reach the copy, but not all its sources."""
     copy = Path(os.path.realpath(copy))
     shared, needs = {copy, *copy.parents}, dict[Path, int]()
     for source in (Path(os.path.realpath(path)) for path in sources):
@@ -29,13 +29,13 @@ def shut_out_of(sources: Iterable[Path], copy: Path) -> int:
 
 
 def strangers_to(folder: Path) -> int:
-    """For data from outside any file. A folder with the setgid bit is meant for its group."""
+    """Returns the bits of all but the owner. A folder with the setgid bit keeps its group."""
     above = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     return OTHERS if above.stat().st_mode & stat.S_ISGID else GROUP | OTHERS
 
 
 def take_away(bits: int, path: Path) -> None:
-    """What another account owns, or a file system without permissions holds, stays as it is."""
+    """Clears permission bits, unless another account owns the path or it has no permissions."""
     with suppress(OSError):
         if (mode := stat.S_IMODE(path.stat().st_mode)) & bits:
             path.chmod(mode & ~bits)

@@ -1,4 +1,4 @@
-"""Objects that are written only once, by which machines agree without a lock."""
+"""Conditional writes: objects that are written only once, so machines agree without a lock."""
 
 import time
 from http import HTTPStatus
@@ -18,7 +18,7 @@ _SECONDS_FOR_A_RIVAL = 3
 
 
 def write_once(path: Path, content: bytes) -> bytes:
-    """Returns what the object holds: `content`, or what another writer put there."""
+    """Writes the object if it is absent. Returns its content, which may be another writer's."""
     # Looking first narrows the race on a server that ignores the condition.
     if not mirror.fetch(path):
         try:
@@ -33,7 +33,7 @@ def write_once(path: Path, content: bytes) -> bytes:
 
 
 def create(url: str, content: bytes) -> bool:
-    """Returns False, and writes nothing, if the object exists."""
+    """Writes a new object. Returns False, and writes nothing, if it exists."""
 
     def attempt() -> None:
         with opened(url) as (bucket, key):

@@ -23,7 +23,7 @@ def file_digest(path: Path) -> str:
 
 
 def input_digest(path: Path, memo: "DigestMemo | None" = None) -> str:
-    """A file that is listed and cannot be read is for the reader to report."""
+    """Returns the file's digest, or "absent" if it is unreadable, which its reader reports."""
     try:
         return memo.of(path) if memo else file_digest(path)
     except OSError:
@@ -37,7 +37,7 @@ def folder_digests(folder: Path, memo: "DigestMemo | None" = None) -> dict[str, 
 
 
 def settled_stamp(path: Path) -> tuple[int, ...] | None:
-    """What changes with the file's content. None if it is absent, or too new to be sure."""
+    """Returns the file's size, inode and times, or None if it is absent or just written."""
     try:
         status = path.stat()
     except OSError:
@@ -59,7 +59,7 @@ def is_memo(content: Any) -> bool:
 
 
 class DigestMemo:
-    """Spares reading a file whose size, inode and change time are as before, as git does.
+    """A cache of file digests, valid while the size, inode and times are unchanged, as in git.
 
     No program can set the change time, so an edit that restores the modification time is seen.
     """

@@ -1,4 +1,4 @@
-"""Which encoding some bytes are in."""
+"""Detects the text encoding of a file's bytes."""
 
 import codecs
 import re
@@ -11,7 +11,7 @@ _CODE_PAGES = (
 )
 _MOST_WORDS = 500
 _LEAST_CONFIDENCE = 0.015
-"""A sign or two, such as °C, say little about any code page."""
+"""Guesses below this rest on a sign or two, such as °C, which fit many code pages."""
 
 
 def encoding_of(content: bytes) -> str:
@@ -22,7 +22,7 @@ def encoding_of(content: bytes) -> str:
 
 
 def likelier_code_page(content: bytes) -> str | None:
-    """One that reads the words far better than Windows-1252, which takes almost any bytes."""
+    """Returns a code page that fits far better than Windows-1252, which takes almost any bytes."""
     import chardet
 
     found = re.findall(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+", content)

@@ -17,7 +17,7 @@ def in_use(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def unless_in_use(folder: Path) -> Iterator[bool]:
-    """Yields whether the folder is free, and keeps it so."""
+    """Yields whether the folder is free. If it is, nobody can start to use it in the block."""
     with _opened(folder) as descriptor:
         is_free = True
         try:

@@ -22,6 +22,8 @@ def fetch(file: Path) -> None:
 
 
 def store(file: Path, patience: float) -> None:
+    """Merges in the stored file, and uploads the result. `patience` is in seconds of outage."""
+
     def take_in_and_upload() -> None:
         with stamps_of(file) as known:
             is_stored = _take_in(file, known)
@@ -42,7 +44,7 @@ def is_foreign(file: Path) -> bool:
 
 
 def _take_in(file: Path, known: Stamps) -> bool:
-    """Returns whether the store has the file."""
+    """Merges the stored file into the local one. Returns whether the store has the file."""
     revision = objects.revision(file)
     # A copy that has changed may have been begun anew, so it is merged even with what it once had.
     if not revision or (known.remote, known.local) == (revision, local_stamp(file)):

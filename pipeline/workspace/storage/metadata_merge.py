@@ -49,7 +49,7 @@ def merge(other: Path, into: sqlite3.Connection) -> None:
 
 
 def _merge_rows(database: sqlite3.Connection, table: str) -> None:
-    """Leaves `ids_<table>`: for each of their ids, ours, and whether their row was taken."""
+    """Merges one table. The temporary `ids_<table>` maps their ids to ours, for later tables."""
     names, values = _columns(database, table)
     is_same = " and ".join(f"o.{name} is {_value(name)}" for name in _IDENTITIES[table])
     is_newer = f"t.{_UPDATED} > o.{_UPDATED}" if _UPDATED in names else "0"
@@ -79,7 +79,7 @@ def _take_details(database: sqlite3.Connection, table: str) -> None:
 
 
 def _columns(database: sqlite3.Connection, table: str) -> tuple[str, str]:
-    """The names of the columns apart from `id`, and their values for the row `t` of theirs."""
+    """Returns, as SQL, the names of the columns but `id`, and their values in their row `t`."""
     rows = database.execute(f"pragma main.table_info({table})")
     names = [name for _, name, *_ in rows if name != "id"]
     return ", ".join(names), ", ".join(map(_value, names))

@@ -31,10 +31,10 @@ _PATIENCE_SECONDS_WHEN_INTERRUPTED = 10
 def fetch(
     path: Path, only: Callable[[Path], bool] = bool, prune: bool = False, keep_changes: bool = False
 ) -> Collection[Path]:
-    """Brings the mirror of a file or folder up to date. Returns all that the store has there.
+    """Brings the mirror of a file or folder up to date. Returns every path in the store there.
 
-    `keep_changes` spares a file that waits for its upload, unless its object has changed too.
-    `prune` removes from the mirror what the store does not have.
+    `only` chooses the files to download. `prune` removes from the mirror what the store lacks.
+    `keep_changes` keeps a file that waits for its upload, unless its object has changed too.
     """
     remote = remote_files(path)
 
@@ -58,7 +58,7 @@ def fetch(
 
 
 def fetch_log(file: Path) -> None:
-    """Puts what other machines stored of a log before the lines that this one has yet to store."""
+    """Merges a log: the stored lines come first, then those that this machine has yet to store."""
     if stored := remote_files(file).get(file):
         with stamps_of(file) as known:
             if known.remote != stored or not file.exists():
@@ -73,7 +73,10 @@ def fetch_log(file: Path) -> None:
 
 
 def store(path: Path, last: str = "", patience: float = _PATIENCE_SECONDS) -> None:
-    """Uploads what is new or changed here. There is no rename, so files named `last` go last."""
+    """Uploads new and changed files. Those named `last` go last, as a store cannot rename.
+
+    An outage is waited out for up to `patience` seconds.
+    """
     if url_of(path):
         objects.wait_out_outage(lambda: _upload(path, last), path, patience)
 
@@ -81,8 +84,9 @@ def store(path: Path, last: str = "", patience: float = _PATIENCE_SECONDS) -> No
 def remove(path: Path, first: str = "", is_own: Callable[[str], object] | None = None) -> None:
     """Deletes an object, or Headrace's own objects in a folder, from the store only.
 
-    `is_own` tells them by their relative paths. Without it, they are those that this machine
-    uploaded, and all in a draft. The file named `first` is the one that makes the folder count.
+    `is_own` picks the objects by their relative paths. By default they are those that this machine
+    uploaded. Drafts always go. The file named `first`, which marks the folder as complete, goes
+    first.
     """
     remote = remote_files(path)
 
@@ -103,7 +107,7 @@ def remove(path: Path, first: str = "", is_own: Callable[[str], object] | None =
 
 @contextmanager
 def mirrored(folder: Path, last: str) -> Iterator[None]:
-    """Stores a training's folder while it is written to. An outage only delays that."""
+    """Keeps uploading a training's folder while the block writes to it. An outage delays that."""
     if not url_of(folder):
         yield
         return

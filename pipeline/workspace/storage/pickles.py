@@ -23,7 +23,7 @@ class UnsafePickleError(HeadraceError):
 
 
 def load_pickle(file: BinaryIO, classes: Collection[str] = ()) -> Any:
-    """`classes` are those that it may hold besides plain data, with their modules."""
+    """Loads a pickle that holds only plain data and the `classes`, named with their modules."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:

@@ -9,13 +9,13 @@ from pipeline.workspace.storage.mirror import fetch, remote_files
 
 
 def stage_in(pattern: str) -> None:
-    """A file, a folder or a glob. What the store no longer has leaves the mirror too."""
+    """Downloads a file, folder or glob. Files that the store no longer has leave the mirror."""
     if url_of(pattern):
         fetch(_plain_start(pattern), only=lambda file: bool(_match(file, pattern)), prune=True)
 
 
 def remote_matches(pattern: str) -> list[Path]:
-    """The files and folders in the store that match. Nothing is copied."""
+    """Lists the files and folders in the store that match, without downloading them."""
     return sorted(
         {match for f in remote_files(_plain_start(pattern)) if (match := _match(f, pattern))}
     )
@@ -28,6 +28,6 @@ def _plain_start(pattern: str) -> Path:
 
 
 def _match(file: Path, pattern: str) -> Path | None:
-    """The file, or the folder above it, that the pattern names."""
+    """Returns the file, or the folder above it, that the pattern names."""
     candidate = file if "**" in pattern else Path(*file.parts[: len(Path(pattern).parts)])
     return candidate if fnmatch.fnmatchcase(str(candidate), pattern.replace("**/", "*")) else None

@@ -28,7 +28,7 @@ class Stamps:
 
 @contextmanager
 def stamps_of(file: Path) -> Iterator[Stamps]:
-    """Holds a lock, so that no process mistakes another's transfer for a change."""
+    """Yields a file's stamps under a lock, so that no process takes a transfer for a change."""
     path = Path(str(file).replace(f"/{MIRROR}/", f"/{MIRROR}/stamps/", 1))
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+", encoding="utf-8") as record:
@@ -38,7 +38,7 @@ def stamps_of(file: Path) -> Iterator[Stamps]:
 
 
 def local_stamp(file: Path) -> str:
-    """Empty if there is no such file."""
+    """Returns the file's size and modification time, or "" if there is no such file."""
     try:
         status = file.stat()
     except FileNotFoundError:
