@@ -17,6 +17,7 @@ from pydantic import (
 from headrace_common.base_models import ConfigPath, Name, Settings, Share
 from headrace_common.durations import Duration, Length, Moment
 from pipeline.workspace.config.database import DataUrl
+from pipeline.workspace.config.expectations import expecting
 from trainer_module.data.dataset import GAP, SPLITS, TableType
 
 
@@ -37,7 +38,11 @@ def _separator(given: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-Separator = Annotated[str, BeforeValidator(_separator), Field(pattern=r"^[\t !#-~]$")]
+Separator = Annotated[
+    str, BeforeValidator(_separator), Field(pattern=r"^[\t !#-~]$"), expecting("one character")
+]
+SplitSize = Annotated[Length, expecting("a share or a duration such as 7d")]
+Window = Annotated[PositiveInt | Duration, expecting("a number of spans or a duration such as 8w")]
 
 
 class ReadOptions(Settings):
@@ -119,9 +124,9 @@ class MediaOptions(Settings):
 class Split(Settings):
     train: Share = 0.7
     """The default is what `eval` and `test` leave."""
-    eval: Length = 0.1
+    eval: SplitSize = 0.1
     """Watched during training. A share; or with `time`, a duration such as `7d`."""
-    test: Length = 0.2
+    test: SplitSize = 0.2
     """Seen only by the gate. A share; or with `time`, a duration such as `7d`."""
     gap: Length | None = None
     """With `time`: how long before `test` the judged model's rows end, as labels come late."""
@@ -194,7 +199,7 @@ class Data(ReadOptions, MediaOptions):
     """Instead of `path`: several named data sources, which are scored apart."""
     validation_sets: dict[Name, ConfigPath] = {}
     """More named data to score during training."""
-    window: PositiveInt | Duration | None = None
+    window: Window | None = None
     """How many of the latest spans to use, or a duration such as `8w`. The default is all."""
     until: Moment | None = None
     """Leaves out the rows from this date on, by `split.time` or by their spans."""

@@ -21,10 +21,10 @@ from headrace_common.errors import (
     SettingError,
     SettingErrors,
     shortened,
-    suggestion,
 )
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.document import Document, Key, query_text
+from pipeline.workspace.config.expectations import problem_with
 from pipeline.workspace.config.placement import folder_problems
 from trainer_module.tasks.registry import BUILT_IN
 
@@ -89,11 +89,12 @@ def load_document(document: Document, folder: Path) -> LoadedConfig:
             return LoadedConfig(config, document, [*problems, *folder_problems(config)])
         except ValidationError as error:
             found = explain(error, Config, values)
+            refused = dict.fromkeys(_key_of(details, values) for details in error.errors())
         for problem in found.values():
             # A setting that was dropped for one problem is not reported again as absent.
             if not any(f"{known.key}.".startswith(f"{problem.key}.") for known in problems):
                 problems.append(problem)
-        if len(problems) > MOST_PROBLEMS or not sum(_drop(values, key) for key in found):
+        if len(problems) > MOST_PROBLEMS or not sum(_drop(values, key) for key in refused):
             raise _error(document, problems)
 
 
@@ -110,17 +111,24 @@ def _read_queries(values: dict[str, Any], folder: Path) -> Iterator[SettingError
 def explain(
     error: ValidationError, model: type[BaseModel], values: dict[str, Any], prefix: Key = ()
 ) -> dict[Key, SettingError]:
-    """Stops at one more problem than a message lists."""
+    """Returns a problem for each refused key, up to one more than a message can list."""
     by_key: dict[Key, list[ErrorDetails]] = {}
     for details in error.errors():
         by_key.setdefault(_key_of(details, values), []).append(details)
+    # A fault inside a block shows which member of a union was meant. Report only that fault.
+    for outer in {key[:length] for key in by_key for length in range(len(key))}:
+        by_key.pop(outer, None)
     problems = {}
     for key, alternatives in itertools.islice(by_key.items(), MOST_PROBLEMS + 1):
         cause = alternatives[0].get("ctx", {}).get("error")
-        if cause and cause.args and isinstance(inner := cause.args[0], SettingError):
+        if (
+            isinstance(cause, Exception)
+            and cause.args
+            and isinstance(inner := cause.args[0], SettingError)
+        ):
             problems[key] = SettingError(".".join((*prefix, *key, inner.key)), inner.problem)
         else:
-            message = _message(alternatives, _keys_beside(key, model, values))
+            message = problem_with(alternatives, _keys_beside(key, model, values))
             problems[key] = SettingError(".".join((*prefix, *key)), message)
     return problems
 
@@ -136,40 +144,6 @@ def _key_of(details: ErrorDetails, values: Any) -> Key:
     if details["type"] == "missing" and isinstance(details["loc"][-1], str):
         key.append(details["loc"][-1])
     return tuple(key)
-
-
-def _message(alternatives: list[ErrorDetails], known_keys: list[str]) -> str:
-    details = alternatives[0]
-    kind, given = details["type"], details["input"]
-    if kind == "extra_forbidden":
-        return f"is not a setting. {suggestion(str(details['loc'][-1]), known_keys)}"
-    if kind == "missing":
-        return "is required."
-    if kind == "value_error":
-        return f"{details['ctx']['error']}."
-    shown = f'"{given}"' if isinstance(given, str) else f"a {type(given).__name__}"
-    shown = shown.replace("a dict", "a block of settings")
-    if kind == "literal_error" and len(alternatives) == 1:
-        choices = details["ctx"]["expected"].replace(" or ", ", ")[1:-1].split("', '")
-        return f"cannot be {shown}. {suggestion(str(given), choices)}"
-    expected = dict.fromkeys(_expectation(alternative) for alternative in alternatives)
-    return f"expected {' or '.join(expected)}, got {shown}."
-
-
-def _expectation(details: ErrorDetails) -> str:
-    if details["type"] == "string_pattern_mismatch":
-        is_name = "A-Za-z" in details["ctx"]["pattern"]
-        return "a name of ASCII letters, digits, _, - and ." if is_name else "one character"
-    plain = {
-        "int": "a whole number",
-        "float": "a number",
-        "bool": "true or false",
-        "model": "a block of settings",
-        "dict": "a block of settings",
-        "tuple": "a list",
-    }
-    worded = details["msg"].removeprefix("Input should be ")
-    return plain.get(details["type"].partition("_")[0], worded[0].lower() + worded[1:])
 
 
 def _keys_beside(key: Key, model: type[BaseModel], values: dict[str, Any]) -> list[str]:

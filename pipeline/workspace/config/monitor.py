@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat
 
 from headrace_common.base_models import ConfigPath, Settings
 from pipeline.workspace.config.data import Names
+from pipeline.workspace.config.expectations import expecting
 
 MONITOR_TASK = "headrace_monitor"
 """The task's id in a compiled DAG."""
@@ -30,7 +31,7 @@ class Monitor(Settings):
     """A fall of the metric that is no alert. An error may rise by ten times this share."""
     webhook_variable: str = "HEADRACE_WEBHOOK"
     """The environment variable with a URL, to which alerts are posted as JSON."""
-    webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    webhook: Annotated[str, Field(pattern=r"^https?://"), expecting("an HTTP URL")] | None = None
     """The URL itself, if it is no secret: the config goes on the record."""
     act: bool = False
     """Whether the task in a compiled DAG may roll back, as `--act` does."""

@@ -16,7 +16,7 @@ class Interval(Settings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if not self.low < self.high or (self.log and self.low <= 0):
-            raise ValueError("low must be below high, and with log above 0")
+            raise ValueError("low must be below high, and with log it must be above 0")
         return self
 
 

@@ -116,7 +116,9 @@ def test_variables_and_overrides(read, monkeypatch):
         ("a", "b"),
         "a: b",
     )
-    with pytest.raises(ConfigError, match=r"^--set: train\.steps: expected greater than 0"):
+    with pytest.raises(
+        ConfigError, match=r"^--set: train\.steps: expected a number greater than 0"
+    ):
         read(text, "train.steps=0")
 
 
