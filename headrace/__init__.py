@@ -1,8 +1,10 @@
-"""From raw data to a gated, served model, on TFX.
+"""Headrace takes raw data to a gated, served model, on TFX.
 
-project = headrace.load("taxi.yaml")
-result = project.run()
-project.predict(frame)
+Start with `load`, which reads a config, or with `init`, which writes one:
+
+    project = headrace.load("taxi.yaml")
+    result = project.run()
+    project.predict(frame)
 """
 
 import importlib
@@ -17,20 +19,11 @@ from headrace_common.errors import (
 )
 
 if TYPE_CHECKING:
-    from pipeline.project.api.project import (
-        Change,
-        Collected,
-        Overfit,
-        Predictions,
-        Project,
-        RunResult,
-        RunSummary,
-        Scores,
-        VersionSummary,
-        init,
-        inspect,
-        load,
-    )
+    from pipeline.components.runners.results import RunResult
+    from pipeline.project.api.project import Project, init, inspect, load
+    from pipeline.project.results import Collected, Predictions, RunSummary, Scores, VersionSummary
+    from pipeline.registry.lineage.differences import Change
+    from trainer_module.training.job import Overfit
 
 __all__ = [
     "Change",
@@ -51,13 +44,27 @@ __all__ = [
     "inspect",
     "load",
 ]
+_MODULES = {
+    "pipeline.components.runners.results": ["RunResult"],
+    "pipeline.project.api.project": ["Project", "init", "inspect", "load"],
+    "pipeline.project.results": [
+        "Collected",
+        "Predictions",
+        "RunSummary",
+        "Scores",
+        "VersionSummary",
+    ],
+    "pipeline.registry.lineage.differences": ["Change"],
+    "trainer_module.training.job": ["Overfit"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    """The API is imported when it is first used, so that `import headrace` costs nothing."""
-    if name not in __all__:
-        raise AttributeError(f"module 'headrace' has no attribute '{name}'")
-    return getattr(importlib.import_module("pipeline.project.api.project"), name)
+    """Imports the API when it is first used, so that `import headrace` is quick."""
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'headrace' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

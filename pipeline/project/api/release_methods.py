@@ -1,0 +1,182 @@
+"""The methods of `Project` that show past runs and versions, and change which one is live."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from headrace_common.locations import resolved
+from pipeline.project import history, releasing, reporting
+from pipeline.project.api.arguments import optional_text, require_at_least
+from pipeline.project.api.base import ProjectBase
+from pipeline.project.api.calls import call
+from pipeline.project.api.loading import PathLike
+from pipeline.project.results import Collected, RunSummary, VersionSummary
+from pipeline.registry.lineage.differences import Change
+from pipeline.registry.retention import Rule
+
+
+class ReleaseMethods(ProjectBase):
+    def runs(self) -> list[RunSummary]:
+        """Lists every run, including those that failed or were interrupted.
+
+        Returns:
+            A `RunSummary` for each run, oldest first.
+        """
+        return call(self._display(), history.runs, self._loaded)
+
+    def diff(self, before: str, after: str) -> list[Change]:
+        """Compares two runs.
+
+        Args:
+            before: The id of one run.
+            after: The id of the other.
+
+        Returns:
+            A `Change` for each setting, input file, piece of code and metric that differs.
+
+        Raises:
+            ConfigError: If there is no such run.
+        """
+        return call(self._display(), history.diff, self._loaded, before, after)
+
+    def versions(self) -> list[VersionSummary]:
+        """Lists the versions in the serving folder.
+
+        Returns:
+            A `VersionSummary` for each version, oldest first. The last one is live.
+        """
+        return call(self._display(), history.versions, self._loaded)
+
+    def lineage(
+        self, version: int | Literal["live"] = "live", *, file: PathLike | None = None
+    ) -> dict[str, Any]:
+        """Traces a version back to its data, or an input file forward to its versions.
+
+        Args:
+            version: The version to trace back.
+            file: An input file to trace forward instead.
+
+        Returns:
+            The dict that `headrace lineage --json` prints. For a version it has the `inputs`,
+            `config`, `code`, `training` and `verdict`. For a file it has the `versions` and `runs`
+            that were made from it.
+
+        Raises:
+            ConfigError: If there is no such version.
+        """
+        if file is None:
+            return call(self._display(), history.lineage_of_version, self._loaded, str(version))
+        path = resolved(os.fspath(file))
+        return call(self._display(), history.lineage_of_file, self._loaded, path)
+
+    def report(
+        self,
+        run: str | None = None,
+        *,
+        version: int | None = None,
+        rebuild: bool = False,
+        output: PathLike | None = None,
+    ) -> Path:
+        """Finds a run's HTML report, and writes it if it is missing.
+
+        Args:
+            run: The run's id. The default is the latest run.
+            version: Chooses the run that made this version instead.
+            rebuild: Whether to write the report again even though it exists.
+            output: A file or folder to copy the report to.
+
+        Returns:
+            The path of the report, or of its copy.
+
+        Raises:
+            ConfigError: If there is no such run or version.
+        """
+        chosen = (run, optional_text(version), rebuild, optional_text(output))
+        return call(self._display(), reporting.report, self._loaded, *chosen)
+
+    def promote(self, reason: str, *, run: str | None = None) -> VersionSummary:
+        """Makes a run's model live, even if the gate rejected it.
+
+        Args:
+            reason: Why you override the gate. The version records it, with your user name.
+            run: The run's id. The default is the latest run that the gate judged.
+
+        Returns:
+            The new version.
+
+        Raises:
+            ConfigError: If the reason is empty, the run has no model, or pushes are on hold.
+        """
+        return call(self._display(), releasing.promote, self._loaded, reason, run)
+
+    def rollback(
+        self, to: int | None = None, *, reason: str = releasing.NO_REASON, hold: bool = False
+    ) -> VersionSummary:
+        """Makes an earlier model live again, by copying it to a new version.
+
+        Args:
+            to: The version to go back to. The default is the model before the live one.
+            reason: Why you roll back. The new version records it, with your user name.
+            hold: Whether to also stop all pushes until `lift_hold` is called.
+
+        Returns:
+            The new version. Its `copy_of` is the number of the earlier one.
+
+        Raises:
+            ConfigError: If there is no such version to go back to.
+        """
+        target = optional_text(to)
+        return call(self._display(), releasing.rollback, self._loaded, target, reason, hold)
+
+    def lift_hold(self) -> bool:
+        """Allows pushes again after `rollback(hold=True)`.
+
+        Returns:
+            Whether pushes were on hold.
+        """
+        return call(self._display(), releasing.lift_hold, self._loaded)
+
+    def abandon(self, reason: str) -> int:
+        """Gives up a lost or damaged live version when there is no other to roll back to.
+
+        The next run then has no live model to compare with.
+
+        Args:
+            reason: Why you give it up. The next version records it.
+
+        Returns:
+            The number of the version that was given up.
+
+        Raises:
+            ConfigError: If the reason is empty, or a usable version is left.
+        """
+        return call(self._display(), releasing.abandon, self._loaded, reason)
+
+    def gc(
+        self,
+        *,
+        keep_runs: int = 3,
+        keep_versions: int = 5,
+        keep_days: float = 0,
+        dry_run: bool = False,
+    ) -> Collected:
+        """Frees disk space by deleting old outputs, versions and logged predictions.
+
+        Lineage, reports and the runs' logs are kept.
+
+        Args:
+            keep_runs: How many of the latest runs keep their outputs.
+            keep_versions: How many of the latest versions are kept.
+            keep_days: Also keeps the outputs and versions that are newer than this.
+            dry_run: Whether to only list what would be deleted.
+
+        Returns:
+            `Collected`, with the paths that were deleted and their size.
+
+        Raises:
+            ConfigError: If another command is working in the root.
+        """
+        require_at_least(1, keep_runs=keep_runs, keep_versions=keep_versions)
+        require_at_least(0, keep_days=keep_days)
+        rule = Rule(keep_runs, keep_versions, keep_days)
+        return call(self._display(), releasing.gc, self._loaded, rule, dry_run)
