@@ -1,4 +1,8 @@
-"""Spares a run the libraries that Keras, Beam and TFMA load for parts that it does not use."""
+"""Shortens a run's start, by skipping libraries that Keras, Beam and TFMA import needlessly.
+
+They offer no option for this, so it is done through `sys.modules`. It saves about a sixth of the
+imports' CPU time; "Start-up" in `docs/performance.md` has the measurement.
+"""
 
 import importlib
 import sys
@@ -13,7 +17,7 @@ _RARELY_CALLED = ("matplotlib.pyplot", "nltk", "nltk.stem", "nltk.stem.porter", 
 
 @contextmanager
 def light_imports() -> Iterator[None]:
-    """Within it, optional libraries seem absent, and rarely called ones load on first use."""
+    """Makes the optional libraries seem absent, and loads the rarely called ones on first use."""
     stand_ins = dict.fromkeys(_OPTIONAL) | {name: _Deferred(name) for name in _RARELY_CALLED}
     stand_ins = {name: module for name, module in stand_ins.items() if name not in sys.modules}
     sys.modules.update(stand_ins)  # type: ignore[arg-type]
@@ -26,7 +30,10 @@ def light_imports() -> Iterator[None]:
 
 
 class _Deferred(ModuleType):
-    """`importlib.util.LazyLoader` will not do: each further import statement loads its module."""
+    """Stands in for a module, and imports it when one of its attributes is first used.
+
+    `importlib.util.LazyLoader` would load the module at the next `import` statement that names it.
+    """
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):
