@@ -1,4 +1,4 @@
-"""Types of arguments that click refuses, with exit code 2, before a command does anything."""
+"""Argument types with which click refuses a bad value before the command starts."""
 
 import math
 from typing import Any
@@ -24,7 +24,7 @@ class PathOrQuery(CheckedPath):
 
 
 class FiniteRange(click.FloatRange):
-    """click's own range lets nan through, and inf where a side is open."""
+    """A range that also refuses nan and inf, which click's own lets through."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)

@@ -12,7 +12,10 @@ from trainer_module.tasks.registry import BUILT_IN
 @click.command()
 @with_config
 def check(terminal: Terminal, loaded: LoadedConfig) -> None:
-    """Report every problem that can be found without running."""
+    """Check a config and a sample of its data for problems.
+
+    Nothing is trained. All wrong settings are reported together, each with its line in CONFIG.
+    """
     if loaded.config.task.type in BUILT_IN and not loaded.config.components:
         do_without_pandas()
     terminal.result(f"{checking.check(loaded)}\nNo problems. Next: {loaded.command('run')}")

@@ -20,12 +20,16 @@ _INTERRUPTED = "Interrupted. The same command resumes."
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 set_option = click.option(
-    "--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Override a setting."
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY.PATH=VALUE",
+    help="Override a setting of the config, as in --set train.seed=2. May be repeated.",
 )
 
 
 def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
-    """Passes a `Terminal` first, and makes the exit code of what the command returns or raises."""
+    """Passes the command a `Terminal`, and turns its result or error into the exit code."""
 
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
@@ -73,5 +77,5 @@ class _NoPandas:
 
 
 def do_without_pandas() -> None:
-    """pyarrow imports pandas if it can, which would slow a quick command by half a second."""
+    """Stops pyarrow from importing pandas, which would slow a quick command by half a second."""
     sys.meta_path.insert(0, _NoPandas())

@@ -11,11 +11,22 @@ from pipeline.workspace.config.monitor import MONITOR_TASK
 
 
 @click.command("compile")
-@click.option("--to", "target", required=True, type=click.Choice(["airflow", "vertex"]))
-@click.option("-o", "--output", "destination", required=True, type=CheckedPath())
+@click.option(
+    "--to",
+    "target",
+    required=True,
+    type=click.Choice(["airflow", "vertex"]),
+    help="The orchestrator.",
+)
+@click.option(
+    "-o", "--output", "destination", required=True, type=CheckedPath(), help="The file to write."
+)
 @with_config
 def compile_config(terminal: Terminal, loaded: LoadedConfig, target: str, destination: str) -> None:
-    """Write an Airflow DAG or a Vertex pipeline spec. The data is not looked at."""
+    """Write an Airflow DAG or a Vertex pipeline spec.
+
+    This does not read the data. Use `headrace check` for that.
+    """
     terminal.result(f"Wrote {compiling.compile_config(loaded, target, destination)}.")
 
 
@@ -25,7 +36,7 @@ def compile_config(terminal: Terminal, loaded: LoadedConfig, target: str, destin
 @click.option("--config-json", required=True)
 @with_terminal
 def stage(terminal: Terminal, name: str, given_id: str, config_json: str) -> int:
-    """Run one stage of a run."""
+    """Run one stage of the pipeline. A compiled DAG calls this."""
     if name == MONITOR_TASK:
         from pipeline.cli.monitor import ALERTED, as_text
         from pipeline.project.monitoring import monitor_for_dag

@@ -15,31 +15,42 @@ from pipeline.workspace.config.loader import LoadedConfig
 
 @click.command()
 @json_option
-@click.option("--version", metavar="N|live", help="Score a version, by default on the test split.")
-@click.option("--run", metavar="ID", help="Whose checkpoints to score. The default is the latest.")
-@click.option("--step", type=int, help="Which checkpoint. The default is the best.")
+@click.option("--version", metavar="N|live", help="Score this version on the current data.")
+@click.option("--run", metavar="ID", help="Score a checkpoint of this run, not of the latest.")
+@click.option("--step", type=int, help="Score the checkpoint of this step, not the best one.")
 @click.option(
-    "--checkpoint", type=CheckedPath(exists=True, path_type=Path), help="A checkpoint's folder."
+    "--checkpoint",
+    type=CheckedPath(exists=True, path_type=Path),
+    help="Score the checkpoint in this folder.",
 )
-@click.option("--split", "splits", multiple=True, help="The default is every validation set.")
-@click.option("--watch", is_flag=True, help="Follow a running training to its final step.")
+@click.option(
+    "--split",
+    "splits",
+    multiple=True,
+    help="A split to score. The default is test for a version, and every validation set for a "
+    "checkpoint.",
+)
+@click.option("--watch", is_flag=True, help="Score each new checkpoint of a running training.")
 @click.option(
     "--interval",
     type=SECONDS,
     default=10.0,
     show_default=True,
-    help="The fewest seconds between two scores.",
+    help="With --watch, the fewest seconds between two scores.",
 )
 @click.option(
     "--timeout",
     type=SECONDS,
     default=3600.0,
     show_default=True,
-    help="The most seconds to wait for a checkpoint.",
+    help="With --watch, the most seconds to wait for a checkpoint.",
 )
 @with_config
 def evaluate(terminal: Terminal, loaded: LoadedConfig, as_json: bool, **options: Any) -> None:
-    """Score a checkpoint or a version."""
+    """Score a training checkpoint or a pushed version.
+
+    Without options, this scores the best checkpoint of the latest training.
+    """
     for found in evaluating.evaluate(loaded, **options):
         terminal.result(found.model_dump_json(exclude_unset=True) if as_json else _lines(found))
 

@@ -30,7 +30,7 @@ _MOST_FILES_SHOWN = 20
 def runs(
     terminal: Terminal, loaded: LoadedConfig, as_json: bool, diff: tuple[str, str] | None
 ) -> None:
-    """List the runs, failed and interrupted ones too."""
+    """List all runs, including failed and interrupted ones."""
     if diff:
         changes = history.diff(loaded, *diff)
         rows = [
@@ -48,7 +48,7 @@ def runs(
 @json_option
 @with_config
 def versions(terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> None:
-    """List the versions in the serving folder."""
+    """List the pushed models, and show which one is live."""
     found = [version.model_dump(mode="json") for version in history.versions(loaded)]
     rows = [
         [v["version"], "live" * v["live"], v["run"], first_metric(v["metrics"]), _why(v)]
@@ -59,7 +59,7 @@ def versions(terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> None:
 
 @click.command()
 @json_option
-@click.option("--version", metavar="N", help="The default is the live one.")
+@click.option("--version", metavar="N", help="The version to trace. The default is the live one.")
 @click.option("--file", type=CheckedPath(path_type=Path), help="Show what was made from this file.")
 @with_config
 @click.argument("subject", type=CheckedPath(), required=False, metavar="[VERSION|FILE]")
@@ -71,7 +71,11 @@ def lineage(
     file: Path | None,
     subject: str | None,
 ) -> None:
-    """Trace a version back to its data, or a file forward to its versions."""
+    """Show what a version was made from, or a file was used for.
+
+    For a VERSION, by default the live one, this shows its input files, config, code and verdict.
+    For an input FILE, it lists the versions and runs that were made from it.
+    """
     if subject and not (subject.isdigit() or subject == "live"):
         file = resolved(subject)
     if file is None:

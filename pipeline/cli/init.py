@@ -15,14 +15,30 @@ from pipeline.project import starter
 
 @click.command()
 @click.argument("data", type=PathOrQuery(), required=False)
-@click.option("--database", metavar="URL", help="Where DATA runs, if it is a query.")
+@click.option("--database", metavar="URL", help="The database to query, if DATA is SQL.")
 @click.option("--label", "labels", metavar="COL", multiple=True, help="The column to predict.")
 @click.option(
-    "--ignore", metavar="COL", multiple=True, help="A column that the model must not see."
+    "--ignore",
+    metavar="COL",
+    multiple=True,
+    help="A column that the model must not see. May be repeated.",
 )
-@click.option("--task", metavar="TYPE", help="A built-in task. The default follows from DATA.")
-@click.option("-o", "--output", type=CheckedPath(path_type=Path), help="The config to write.")
-@click.option("--example", type=click.Choice(["taxi"]), help="Write an example and its data here.")
+@click.option(
+    "--task",
+    metavar="TYPE",
+    help="What to learn, such as tabular or detection. The default follows from DATA.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=CheckedPath(path_type=Path),
+    help="The config file to write. By default it is named after DATA.",
+)
+@click.option(
+    "--example",
+    type=click.Choice(["taxi"]),
+    help="Instead of reading DATA, write an example and its data into this folder.",
+)
 @set_option
 @with_terminal
 def init(
@@ -36,7 +52,13 @@ def init(
     example: str | None,
     overrides: tuple[str, ...],
 ) -> None:
-    """Look at DATA, which is files or a query, and write a short, commented config."""
+    """Look at your data, and write a config for it.
+
+    DATA is a file, a folder, a glob, a SQL query or a .sql file. An existing config is never
+    overwritten.
+
+    Example: headrace init customers.csv --label churn
+    """
     do_without_pandas()
     if len(set(labels)) > 1:
         raise ConfigError("--label: a model has one label. Name the others with --ignore.")

@@ -29,7 +29,10 @@ from pipeline.workspace.config.document import is_query
 def inspect(
     terminal: Terminal, data: str, as_json: bool, as_rows: bool, overrides: tuple[str, ...]
 ) -> None:
-    """Show a table as the pipeline reads it. DATA may also be a query or a config."""
+    """Show a table's columns and types as Headrace reads them.
+
+    DATA is a file, a folder, a glob, a SQL query or a config.
+    """
     if not is_query(data) and not data.lower().endswith((".yaml", ".yml")):
         do_without_pandas()
     with inspection_of(data, overrides) as inspection:

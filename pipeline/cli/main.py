@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point of the `headrace` command."""
 
 import importlib
 
@@ -46,7 +46,11 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="headrace")
 def main() -> None:
-    """From raw data to a gated, served model, on TFX."""
+    """Train, judge and serve a model from one YAML file, on TFX.
+
+    Start with `headrace init DATA --label COLUMN`, which writes that file. The other commands take
+    it as CONFIG. `headrace COMMAND --help` explains each one.
+    """
 
 
 if __name__ == "__main__":

@@ -16,13 +16,26 @@ _PERIODS_SHOWN = 14
 
 @click.command()
 @json_option
-@click.option("--labels", type=PathOrQuery(), help="Files or a query, with the id and the label.")
-@click.option("--act", is_flag=True, help="Roll back if the earlier version is shown to be better.")
+@click.option(
+    "--labels",
+    type=PathOrQuery(),
+    help="Files or a query with the true labels and their ids. The default is monitor.labels.",
+)
+@click.option(
+    "--act",
+    is_flag=True,
+    help="After an alert, roll back if the labels show that the earlier version is better.",
+)
 @with_config
 def monitor(
     terminal: Terminal, loaded: LoadedConfig, as_json: bool, labels: str | None, act: bool
 ) -> int:
-    """Check what the live version has served. The exit code is 5 if there is an alert."""
+    """Check the live model on the predictions that it has made.
+
+    This joins the logged predictions with their true labels, and raises an alert if the model does
+    worse than on its test split or if its inputs look broken. CONFIG needs a `monitor` block. The
+    exit code is 5 if there is an alert.
+    """
     found = monitoring.monitor(loaded, labels, act)
     terminal.result(found.model_dump_json(exclude={"pictures"}) if as_json else as_text(found))
     return ALERTED if found.alerts else 0
@@ -30,13 +43,27 @@ def monitor(
 
 @click.command()
 @json_option
-@click.option("--periods", type=click.IntRange(1, 1000), default=4, show_default=True)
-@click.option("--every", metavar="DURATION", help="The default is the test split's length.")
+@click.option(
+    "--periods",
+    type=click.IntRange(1, 1000),
+    default=4,
+    show_default=True,
+    help="How many periods to replay.",
+)
+@click.option(
+    "--every",
+    metavar="DURATION",
+    help="The length of a period, such as 7d. The default is the test split's length.",
+)
 @with_config
 def backtest(
     terminal: Terminal, loaded: LoadedConfig, as_json: bool, periods: int, every: str | None
 ) -> None:
-    """Replay the pipeline over past periods. Nothing that is served changes."""
+    """Simulate regular retraining over past periods.
+
+    For each period, this runs the pipeline on the rows before it, and scores the model that would
+    have been live. The data must be split by time. The real live model is not touched.
+    """
     found = backtesting.backtest(loaded, periods, every)
     rows = [
         [

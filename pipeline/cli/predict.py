@@ -24,14 +24,18 @@ from pipeline.workspace.config.loader import LoadedConfig
     metavar="OUTPUT",
     help="A .csv, .tsv, .jsonl or .parquet file. See the manual for boxes, masks and frames.",
 )
-@click.option("--version", metavar="N", help="The default is the live one.")
-@click.option("--run", metavar="ID", help="Use this run's candidate, even if it was rejected.")
+@click.option("--version", metavar="N", help="Use this version instead of the live one.")
+@click.option("--run", metavar="ID", help="Use this run's model, even if it was rejected.")
 @click.option("--strict", is_flag=True, help="Refuse input that is unlike the training data.")
 @click.option("--accept-data", is_flag=True, help="Predict even for input that looks broken.")
-@click.option("--with-version", is_flag=True, help="Add model_version to every prediction.")
+@click.option("--with-version", is_flag=True, help="Add the column model_version.")
 @click.option("--explain", is_flag=True, help="Add the main reasons for each prediction.")
 def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
-    """Write the live model's predictions for INPUT: files, a query, or a .sql file."""
+    """Write the live model's predictions for new data.
+
+    INPUT is a file, a folder, a glob, a SQL query or a .sql file. For a table, OUTPUT gets the
+    input's columns and the predictions. The exit code is 3 if the input looks broken.
+    """
     made = predicting.predict(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'prediction')} of {made.model} to {made.output}.")
 
@@ -45,20 +49,30 @@ def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     type=CheckedPath(),
     help="A .csv, .tsv, .jsonl or .parquet file.",
 )
-@click.option("--run", metavar="ID", help="The default is the latest that reached a verdict.")
-@click.option("--split", "splits", multiple=True, help="The default is eval and test.")
+@click.option(
+    "--run",
+    metavar="ID",
+    help="The run whose model is scored. The default is the latest that the gate judged.",
+)
+@click.option(
+    "--split", "splits", multiple=True, help="A split to write. The default is eval and test."
+)
 def errors(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
-    """Write the held-out rows, worst first, with their label, prediction and loss."""
+    """Write the held-out rows that the model got most wrong.
+
+    All rows of the chosen splits are written with their label, prediction and loss, highest loss
+    first.
+    """
     made = mistakes.errors(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'row')}, worst first, to {made.output}.")
 
 
 @click.command()
 @json_option
-@click.option("--version", metavar="N", help="The default is the live one.")
+@click.option("--version", metavar="N", help="Explain this version instead of the live one.")
 @with_config
 def explain(terminal: Terminal, loaded: LoadedConfig, as_json: bool, version: str | None) -> None:
-    """Rank the columns by what the model loses without them."""
+    """Rank the columns by how much the model depends on them."""
     found = explaining.explain(loaded, version)
     heading = f"What version {found.version} loses in {found.metric}, on {found.rows:,} test rows:"
     lines = as_table(["", own.column, f"{own.importance:.4f}"] for own in found.columns)

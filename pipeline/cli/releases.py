@@ -12,22 +12,36 @@ from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()
+@click.option("--reason", required=True, help="Why you override the gate. The version records it.")
 @click.option(
-    "--reason", required=True, help="Why the verdict is overridden. It goes on the record."
+    "--run",
+    "run_id",
+    metavar="ID",
+    help="The run whose model goes live. The default is the latest that the gate judged.",
 )
-@click.option("--run", "run_id", metavar="ID", help="The default is the latest that was judged.")
 @with_config
 def promote(terminal: Terminal, loaded: LoadedConfig, reason: str, run_id: str | None) -> None:
-    """Push a model that the gate rejected, or restore one from its run."""
+    """Make a run's model live, even if the gate rejected it.
+
+    This also restores a lost version from the run that made it.
+    """
     made = releasing.promote(loaded, reason, run_id)
     terminal.result(f"Promoted the model of the run {made.run} as version {made.version}.")
 
 
 @click.command()
-@click.option("--to", metavar="N", help="The default is the model before the live one.")
-@click.option("--reason", default=releasing.NO_REASON, help="It goes on the record.")
+@click.option(
+    "--to",
+    metavar="N",
+    help="The version to go back to. The default is the model before the live one.",
+)
+@click.option(
+    "--reason", default=releasing.NO_REASON, help="Why you roll back. The version records it."
+)
 @click.option("--hold", is_flag=True, help="Also stop all pushes until --lift.")
-@click.option("--lift", is_flag=True, help="End a hold, and roll nothing back.")
+@click.option(
+    "--lift", is_flag=True, help="Allow pushes again after --hold. This rolls nothing back."
+)
 @click.option(
     "--abandon",
     is_flag=True,
@@ -43,7 +57,10 @@ def rollback(
     lift: bool,
     abandon: bool,
 ) -> None:
-    """Make an earlier model live again, as a new version."""
+    """Make an earlier model live again.
+
+    The model is copied to a new version, which a running server picks up by itself.
+    """
     if lift:
         if to or hold or abandon:
             raise ConfigError("--lift takes neither --to nor --hold nor --abandon.")
@@ -62,11 +79,26 @@ def rollback(
 @click.command()
 @json_option
 @click.option(
-    "--keep-runs", type=click.IntRange(1), default=3, show_default=True, help="Whose outputs stay."
+    "--keep-runs",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    help="How many of the latest runs keep their outputs.",
 )
-@click.option("--keep-versions", type=click.IntRange(1), default=5, show_default=True)
-@click.option("--keep-days", type=FiniteRange(0), default=0, help="Also keep all that is newer.")
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option(
+    "--keep-versions",
+    type=click.IntRange(1),
+    default=5,
+    show_default=True,
+    help="How many of the latest versions are kept.",
+)
+@click.option(
+    "--keep-days",
+    type=FiniteRange(0),
+    default=0,
+    help="Also keep everything newer than this many days.",
+)
+@click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
 @with_config
 def gc(
     terminal: Terminal,
@@ -77,7 +109,11 @@ def gc(
     keep_days: float,
     dry_run: bool,
 ) -> None:
-    """Free disk. Lineage, reports and logs stay."""
+    """Delete old outputs and versions to free disk space.
+
+    Logged predictions that are older than monitor.keep_days are deleted too. Lineage, reports and
+    the runs' logs are kept.
+    """
     found = releasing.gc(loaded, Rule(keep_runs, keep_versions, keep_days), dry_run)
     summary = f"{counted(len(found.removed), 'folder')}, {found.bytes / 2**20:,.1f} MB"
     lines = [*found.removed, f"{'Would remove' if dry_run else 'Removed'} {summary}."]

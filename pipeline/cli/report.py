@@ -10,10 +10,18 @@ from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()
-@click.option("--run", "run_id", metavar="ID", help="The default is the latest.")
-@click.option("--version", metavar="N", help="The run that made this version.")
-@click.option("--rebuild", is_flag=True, help="Write it again although it exists.")
-@click.option("-o", "--output", "destination", type=CheckedPath(), help="Copy it there.")
+@click.option(
+    "--run", "run_id", metavar="ID", help="The run to report on. The default is the latest."
+)
+@click.option("--version", metavar="N", help="Report on the run that made this version.")
+@click.option("--rebuild", is_flag=True, help="Write the report again even if it exists.")
+@click.option(
+    "-o",
+    "--output",
+    "destination",
+    type=CheckedPath(),
+    help="Copy the report to this file or folder.",
+)
 @with_config
 def report(
     terminal: Terminal,
@@ -23,5 +31,8 @@ def report(
     rebuild: bool,
     destination: str | None,
 ) -> None:
-    """Find or rebuild a run's report, and print its path."""
+    """Print the path of a run's HTML report.
+
+    The report is written first if it is missing.
+    """
     terminal.result(str(reporting.report(loaded, run_id, version, rebuild, destination)))

@@ -13,10 +13,14 @@ from pipeline.workspace.config.loader import LoadedConfig
 from trainer_module.training.job import Overfit
 
 resume_option = click.option(
-    "--resume", is_flag=True, help="Go on from the last checkpoint even though something changed."
+    "--resume",
+    is_flag=True,
+    help="Continue from the last checkpoint even though the data, settings or code changed.",
 )
 accept_option = click.option(
-    "--accept-data", is_flag=True, help="Accept data that breaks the schema, on the record."
+    "--accept-data",
+    is_flag=True,
+    help="Accept data that breaks the schema or the live model. The version records this.",
 )
 
 
@@ -24,10 +28,23 @@ accept_option = click.option(
 @json_option
 @resume_option
 @accept_option
-@click.option("--on", type=click.Choice(["local", "vertex"]), default="local", show_default=True)
+@click.option(
+    "--on",
+    type=click.Choice(["local", "vertex"]),
+    default="local",
+    show_default=True,
+    help="Where the pipeline runs.",
+)
 @with_config
 def run(terminal: Terminal, loaded: LoadedConfig, as_json: bool, on: str, **options: bool) -> int:
-    """Run the pipeline, or resume it."""
+    """Train a model, and push it if it passes the gate.
+
+    The gate compares the new model with your thresholds and with the live model. A pushed model
+    becomes the live one. Stages whose inputs have not changed are reused, and an interrupted
+    training resumes.
+
+    The exit code is 2 for a bad config, 3 if the data is refused, and 4 if the model is rejected.
+    """
     result = running.run(loaded, on, **options)
     if result is None:
         return 0
@@ -52,13 +69,16 @@ def run(terminal: Terminal, loaded: LoadedConfig, as_json: bool, on: str, **opti
     "--overfit",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Try to learn N batches by heart; save nothing.",
+    help="Only test that the network can fit N batches. No model is saved.",
 )
 @with_config
 def train(
     terminal: Terminal, loaded: LoadedConfig, as_json: bool, overfit: int | None, **options: bool
 ) -> None:
-    """Train, and stop before the gate."""
+    """Train a model without judging or pushing it.
+
+    A later `headrace run` reuses the model.
+    """
     if overfit:
         found = running.overfit(loaded, overfit, options["accept_data"])
         terminal.result(found.model_dump_json() if as_json else _course_of(found))
@@ -69,11 +89,15 @@ def train(
 
 @click.command()
 @click.option(
-    "-o", "--output", type=CheckedPath(path_type=Path), help="The default is to print it."
+    "-o", "--output", type=CheckedPath(path_type=Path), help="Write the schema to this new file."
 )
 @with_config
 def schema(terminal: Terminal, loaded: LoadedConfig, output: Path | None) -> None:
-    """Write out the schema that new data is held against, for editing."""
+    """Print the schema that new data is validated against.
+
+    To change what is accepted, write the schema to a file, edit it, and name that file in
+    validation.schema.
+    """
     text = running.schema(loaded, output)
     advice = "Edit it, and name it in validation.schema."
     terminal.result(f"Wrote {output}. {advice}" if output else text)

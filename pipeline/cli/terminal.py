@@ -10,7 +10,7 @@ from pipeline.project.process import Log
 
 
 class Terminal(Display):
-    """Once there is one, whatever else the process prints goes to the log."""
+    """The user's terminal. Once it exists, all else that the process prints goes to the log."""
 
     def __init__(self) -> None:
         self._out = _duplicate(1)

@@ -1,4 +1,4 @@
-"""`backtest`: the pipeline, gate and all, replayed over past periods in a root of its own."""
+"""`backtest`: replays the whole pipeline over past periods, in a temporary root."""
 
 import itertools
 import statistics
@@ -53,7 +53,8 @@ def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
         )
         if ends[0] <= first:
             raise ConfigError(
-                f"--periods: the data covers only {(last - first) / length:.0f} of them."
+                f"--periods: the data covers only {(last - first) / length:.0f} of them. "
+                "Ask for fewer periods, or for shorter ones with --every."
             )
         for start, end in itertools.pairwise(ends.tolist()):
             watcher().stage_started(name := shown(start, is_datetime))
@@ -94,7 +95,7 @@ def _length(every: str | None, config: Config, layout: Layout) -> float:
 
 
 def _in_root(config: Config, root: Path, **data: object) -> Config:
-    """With nothing that reaches outside that root. A user's component could, so none runs."""
+    """Returns a config that writes only under `root`, and so runs none of the user's components."""
     apart = {
         "root": str(root),
         "push": Push(),
@@ -119,7 +120,7 @@ def _replayed(config: Config) -> tuple[str, list[str]]:
 
 
 def _step(examples: Path, time: str) -> float:
-    """The usual distance between two moments, by which the last period ends after the last row."""
+    """Returns the usual time between rows. The last period ends that long after the last row."""
     *_, group = row_groups(examples, Dataset.of_examples(examples).shards_of("test"))
     steps = np.diff(np.unique(as_times(group.load([time])[0])))
     is_datetime = Dataset.of_examples(examples).column(time).type == "datetime"

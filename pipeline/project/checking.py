@@ -1,4 +1,4 @@
-"""`check`: every problem that can be found without running."""
+"""`check`: finds the problems of a config and its data without running the pipeline."""
 
 import re
 
@@ -38,6 +38,6 @@ def require_fit_for_vertex(loaded: LoadedConfig) -> None:
 
 
 def _may_call_python(task: TaskSettings) -> bool:
-    """Tracing takes seconds, so only code that names such a function is traced for it."""
+    """Returns whether the user's code names `py_func` or the like, and so is worth a slow trace."""
     files = (file for entry in user_files(*task.user_code()) for file in user_modules(entry))
     return any(re.search(rb"numpy_function|py_func", file.read_bytes()) for file in files)

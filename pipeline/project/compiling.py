@@ -44,7 +44,7 @@ def compile_config(loaded: LoadedConfig, target: str, destination: str) -> Path:
 
 
 def run_stage(config_json: str, orchestrator_run: str, name: str) -> str:
-    """Returns the stage's verdict."""
+    """Runs one stage for an orchestrator, and returns its verdict."""
     loaded = load_json(config_json)
     config = checks.check(loaded).config if name == "LiveModel" else loaded.require_valid()
     # Two DAGs on one schedule have the same run ids, and may share a database.
@@ -55,7 +55,7 @@ def run_stage(config_json: str, orchestrator_run: str, name: str) -> str:
 
 
 def tfx_pipeline(loaded: LoadedConfig, resume: bool, accept_data: bool) -> "Pipeline":
-    """For one of TFX's own runners, on this machine."""
+    """Builds the pipeline for one of TFX's own runners on this machine."""
     config = (checked := checks.check(loaded, accept_data)).config
     root = Root.of(config)
     if url_of(root.path) and not root.database:

@@ -16,7 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Display(Watcher):
-    """Draws the bar only on a terminal. Elsewhere a long stage prints a line now and then."""
+    """Prints progress. It draws a bar on a terminal, and elsewhere an occasional line."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -36,7 +36,7 @@ def evaluate(
     interval: float = 10,
     timeout: float = 3600,
 ) -> Iterator[Scores]:
-    """Yields once, or with `watch` for each new checkpoint."""
+    """Yields the scores once, or with `watch` once for each new checkpoint."""
     config = loaded.require_valid()
     if sum(map(bool, (version, step is not None, checkpoint, watch))) > 1:
         raise ConfigError("Give only one of --version, --step, --checkpoint and --watch.")
@@ -76,7 +76,7 @@ def evaluate(
 def _score_version(
     version: Version, settings: TaskSettings, examples: Path, splits: Sequence[str], as_served: bool
 ) -> _BySplit:
-    """On today's examples, without the rows that the version was trained on."""
+    """Scores a version on the current examples. Held-out splits omit rows that it trained on."""
     from pipeline.evaluation.gate.baseline import Baseline
 
     dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)

@@ -1,4 +1,4 @@
-"""`explain`: the columns, by what a version loses without them."""
+"""`explain`: ranks the columns by how much a version's score depends on each."""
 
 from headrace_common.errors import ConfigError
 from pipeline.data.kinds import source_type
@@ -18,13 +18,13 @@ def explain(loaded: LoadedConfig, version: str | None) -> Explanation:
     config = loaded.require_valid()
     chosen = Registry.of(config).named(version) if version else require_live(loaded)
     if not chosen.layout or not source_type(chosen.layout.needs.kind).has_plain_columns:
-        raise ConfigError("explain is for Headrace's models of tables.")
+        raise ConfigError("explain works only for models that Headrace trained on a table.")
     found = chosen.reference if chosen.reference.columns else _measured(loaded, config, chosen)
     return Explanation(version=chosen.number, **found.model_dump(exclude={"predictions"}))
 
 
 def _measured(loaded: LoadedConfig, config: Config, version: Version) -> Reference:
-    """For a version that has no ranking of its own: a wide one, or one of an earlier release."""
+    """Ranks the columns now. Versions of wide tables and of earlier releases store no ranking."""
     examples = outputs_through(loaded, "ExampleGen")["ExampleGen"] / "examples"
     from pipeline.evaluation.gate.baseline import Baseline
 

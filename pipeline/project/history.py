@@ -1,4 +1,4 @@
-"""`runs`, `versions` and `lineage`."""
+"""`runs`, `versions` and `lineage`: show what has been run and pushed."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`inspect`: a table as the pipeline reads it."""
+"""`inspect`: shows a table as the pipeline reads it."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -46,7 +46,7 @@ def summary_of(data: str, overrides: Sequence[str]) -> dict[str, Any]:
 
 @contextmanager
 def inspection_of(data: str, overrides: Sequence[str]) -> Iterator[Inspection]:
-    """`data` names tables, a query or a config."""
+    """Opens the table that `data` names, which may be files, a query or a config."""
     if data.lower().endswith((".yaml", ".yml")):
         loaded = load(Path(data), overrides)
         with loaded.locating_problems(), inspection_of_config(loaded) as inspection:

@@ -1,4 +1,4 @@
-"""`errors`: the held-out rows of a run, worst first."""
+"""`errors`: writes the held-out rows of a run, highest loss first."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -55,7 +55,7 @@ def errors(
 
 
 def judged_run(loaded: LoadedConfig, run: str | None) -> tuple[Run, Candidate]:
-    """By default the latest that reached a verdict."""
+    """Returns a run and its candidate. The default is the latest run that the gate judged."""
     root = Root.of(loaded.require_valid())
     runs = all_runs(root)
     chosen = run_named(runs if run else [each for each in runs if each.metrics] or runs, run)
@@ -63,7 +63,7 @@ def judged_run(loaded: LoadedConfig, run: str | None) -> tuple[Run, Candidate]:
 
 
 def task_of(run: Run, loaded: LoadedConfig) -> TaskSettings:
-    """The run's own settings, with the user's files from where the config has them now."""
+    """Returns the run's task settings, with the current config's paths for the user's code."""
     return parse_settings(with_code_of(loaded.config.task, run.config.get("task", {})))
 
 

@@ -1,4 +1,4 @@
-"""`monitor`: how the live version does on what it has served."""
+"""`monitor`: checks the live version against its logged predictions and their labels."""
 
 import os
 from contextlib import ExitStack
@@ -46,7 +46,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         raise SettingError("monitor", "is required, so that `serve` and `predict` keep a log.")
     root, live, now = Root.of(config), require_live(loaded), datetime.now(UTC)
     if not (live.record and source_type(live.record.layout.needs.kind).has_plain_columns):
-        raise ConfigError("monitor is for Headrace's models of tables.")
+        raise ConfigError("monitor works only for models that Headrace trained on a table.")
     make_private(root.monitoring)
     record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)
     with ExitStack() as stack:
@@ -126,7 +126,7 @@ def _label_files(
 
 
 def _metric_alerts(watch: MetricWatch, served: Served) -> tuple[list[Alert], pa.RecordBatch | None]:
-    """Also returns the rows since the fall."""
+    """Returns an alert if the metric has fallen, and the labelled rows since it fell."""
     logged = served.latest_labelled
     if logged is None or not (fall := watch.fall(*served.scored(logged))):
         return [], None

@@ -1,4 +1,4 @@
-"""`predict`: the predictions of a version, or of a run's candidate, for files."""
+"""`predict`: writes the predictions of a version, or of a run's candidate, to files."""
 
 import os
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def predict(
     run: str | None = None,
     **options: bool,
 ) -> Predictions:
-    """`options` are those of `predict_files`."""
+    """Predicts for `source`, which is files or a query. `options` go to `predict_files`."""
     config = loaded.require_valid()
     chosen = _chosen(loaded, version, run)
     model = Model.of(chosen)
@@ -65,7 +65,7 @@ def _rows_for(query: str, loaded: LoadedConfig) -> Iterator[Path]:
 
 
 def require_settings_of(model: Version | Candidate, loaded: LoadedConfig) -> None:
-    """A task's settings are built into its model, so a `--set` for one would do nothing."""
+    """Refuses a `--set task.…` that differs from the model's, as it would have no effect."""
     stages = model.records if isinstance(model, Candidate) else model.record and model.record.stages
     used = stages["Trainer"].ingredients if stages else {}
     for name, value in loaded.config.task.model_dump(mode="json").items():
@@ -84,7 +84,7 @@ def require_live(loaded: LoadedConfig) -> Version:
 
 
 def _chosen(loaded: LoadedConfig, version: str | None, run: str | None) -> Version | Candidate:
-    """Only the one that is asked for is looked up: the live version may be lost or damaged."""
+    """Looks up only the model that was asked for, because the live version may be damaged."""
     if run is None:
         return Registry.of(loaded.config).named(version) if version else require_live(loaded)
     if version:

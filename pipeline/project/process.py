@@ -1,4 +1,4 @@
-"""For a process that runs one command: its log, its signals, and the message for its failure."""
+"""Manages the process that runs a command: its log, its signals and its failure message."""
 
 import atexit
 import errno
@@ -61,9 +61,9 @@ class Log:
 
 
 def take_over(on_signal: Callable[[], None]) -> None:
-    """Makes a signal end the process at once, since everything is written whole or not at all.
+    """Makes SIGINT and SIGTERM end the process at once.
 
-    The training loop holds a signal back until it has saved.
+    That is safe because every write is atomic, and training holds a signal back until it has saved.
     """
 
     stopping, owner = threading.RLock(), os.getpid()
@@ -79,7 +79,7 @@ def take_over(on_signal: Callable[[], None]) -> None:
                 os._exit(128 + number)
 
     def listen() -> None:
-        """A handler waits for the main thread, which a database's query may hold for hours."""
+        """Stops from this thread, since a query may block the main one, and so the handler."""
         while number := os.read(wakeups, 1)[0]:
             if number in _SIGNALS and is_ours():
                 # The main thread goes first, because it may hold a lock that `on_signal` needs.
@@ -109,9 +109,9 @@ def leave(code: int) -> NoReturn:
 
 
 def explained(error: BaseException, log: Log) -> HeadraceError:
-    """The error as the user should read it. The traceback of an unexpected one goes to the log."""
+    """Returns the error to show the user. The traceback of an unexpected one goes to the log."""
     if not isinstance(error, DataError) and (cause := _lack_of_room(error, log.path)):
-        advice = "Free some, and run the same command again."
+        advice = "Free some disk space, and run the same command again."
         return HeadraceError(f"There is no room to write: {cause}. {advice}")
     if isinstance(error, HeadraceError) and not isinstance(error, UserCodeError):
         return error
@@ -127,7 +127,7 @@ def explained(error: BaseException, log: Log) -> HeadraceError:
 
 
 def _lack_of_room(error: BaseException, log: Path | None) -> str | None:
-    """SQLite and TensorFlow do not always say so, and a trial write beside the log then tells."""
+    """Detects a full disk. SQLite and TensorFlow do not always report one, so it tries a write."""
     told = "".join(map(str, _chain(error)))
     try:
         if log:

@@ -1,4 +1,4 @@
-"""`promote`, `rollback` and `gc`."""
+"""`promote`, `rollback` and `gc`: change which model is live, and what is kept."""
 
 import getpass
 import os
@@ -62,7 +62,7 @@ def rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> V
 
 
 def lift_hold(loaded: LoadedConfig) -> bool:
-    """Returns whether there was one."""
+    """Allows pushes again. Returns whether they were on hold."""
     registry = _registry(loaded)
     if was_held := registry.hold is not None:
         registry.set_hold(None)
@@ -70,7 +70,7 @@ def lift_hold(loaded: LoadedConfig) -> bool:
 
 
 def abandon(loaded: LoadedConfig, reason: str) -> int:
-    """Returns the number of the version that was given up."""
+    """Gives up a lost or damaged live version, and returns its number."""
     registry = _registry(loaded)
     if reason == NO_REASON or not reason.strip():
         raise ConfigError("--reason: say why the live version is given up.")
@@ -122,7 +122,9 @@ def _explaining_refusals(loaded: LoadedConfig) -> Iterator[None]:
         ) from None
     except LiveVersionChangedError as number:
         raise ConfigError(
-            f"Version {number} has just gone live. Look at it, and try again."
+            f"Version {number} has just gone live. Check `headrace versions`, and try again."
         ) from None
     except OvertakenError as error:
-        raise ConfigError(f"Nothing was published: {error}. Look at it, and try again.") from None
+        raise ConfigError(
+            f"Nothing was published: {error}. Check `headrace versions`, and try again."
+        ) from None

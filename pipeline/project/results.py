@@ -1,4 +1,4 @@
-"""What the commands give back. Where one has `--json`, it prints these fields."""
+"""The results of the commands. The Python API returns them, and `--json` prints them."""
 
 from pathlib import Path
 
@@ -8,32 +8,39 @@ from pipeline.workspace.records.reference import Importance
 
 
 class RunSummary(Record):
-    """A line of `headrace runs`."""
+    """One run, as `headrace runs` lists it."""
 
     run: str
+    """The run's id."""
     started: str
-    """In ISO 8601."""
+    """When the run started, in ISO 8601."""
     status: str
-    """pushed, rejected, unchanged, done, running, refused, failed or interrupted."""
+    """One of pushed, rejected, unchanged, done, running, refused, failed and interrupted."""
     version: int | None
     metrics: dict[str, float | None]
+    """The candidate's scores on the test split."""
     summary: str
+    """What the last stage reported."""
     stages: list[StageResult]
 
 
 class VersionSummary(Record):
-    """A version in the serving folder. Of one that Headrace did not write, little is known."""
+    """A version in the serving folder. Most fields are None if Headrace did not write it."""
 
     version: int
     model_dir: Path
     action: str | None
-    """pushed, promoted or rollback."""
+    """How the version came about: pushed, promoted or rollback."""
     copy_of: int | None
+    """For a rollback, the number of the version that it restored."""
     created: str | None
     metrics: dict[str, float | None] | None
+    """The judged model's scores on the test split."""
     reason: str | None
     run: str | None
+    """The id of the run that made the model."""
     user: str | None
+    """Who promoted it or rolled back."""
     live: bool
 
 
@@ -42,18 +49,22 @@ class Scores(Record):
 
     version: int | None = None
     step: int | None = None
+    """The training step, if a checkpoint was scored."""
     scores: dict[str, dict[str, int | float | None]]
+    """The metrics by split, and then by name."""
     scores_of: dict[str, str] = {}
-    """For each split of a version: the served model, or the judged one if a refit saw every row."""
+    """Which of a version's models each split scored: the served one, or the judged one if the refit
+    has seen every row."""
 
 
 class Predictions(Record):
-    """What `predict` wrote."""
+    """What `predict` or `errors` wrote."""
 
     rows: int
+    """The number of rows that were written."""
     output: str
     model: str
-    """Which version, or whose candidate, made them."""
+    """The version, or the run's candidate, that made the predictions."""
 
 
 class Collected(Record):
@@ -61,7 +72,9 @@ class Collected(Record):
 
     dry_run: bool
     removed: list[str]
+    """The paths of the folders and files."""
     bytes: int
+    """Their total size."""
 
 
 class Explanation(Record):
@@ -70,24 +83,31 @@ class Explanation(Record):
     version: int
     metric: str
     score: float | None
+    """The value of `metric` with all columns intact."""
     rows: int
+    """The number of test rows that were scored."""
     columns: list[Importance]
 
 
 class BacktestPeriod(Record):
+    """One replayed run, and how the model that was then live scored in the period after it."""
+
     start: str
-    """The run used the rows before this moment, and the period's own rows follow it."""
+    """When the period starts. Its run used only the rows before that."""
     verdict: str
-    """pushed, rejected, unchanged or refused."""
+    """How the run ended: pushed, rejected, unchanged or refused."""
     reasons: list[str]
     version: int | None
-    """The one that would have been live in the period."""
+    """The version that would have been live in the period."""
     rows: int
     metrics: dict[str, float | None]
 
 
 class Backtest(Record):
+    """The result of replaying the pipeline over past periods."""
+
     periods: list[BacktestPeriod]
     pushed: int
+    """The number of periods whose run pushed a model."""
     metrics: dict[str, float | None]
-    """The means over the periods that had a live model."""
+    """Each metric's mean over the periods that had a live model."""

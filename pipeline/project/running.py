@@ -28,7 +28,7 @@ from trainer_module.training.job import Overfit
 
 
 def run(loaded: LoadedConfig, on: str, resume: bool, accept_data: bool) -> RunResult | None:
-    """Returns None on every worker of a cluster but the chief."""
+    """Runs the whole pipeline. In a training cluster, all workers but the chief return None."""
     if on == "local":
         return _run_stages(loaded, RunOptions(resume=resume, accept_data=accept_data))
     require_fit_for_vertex(loaded)
@@ -57,7 +57,7 @@ def overfit(loaded: LoadedConfig, batches: int, accept_data: bool) -> Overfit:
 
 
 def schema(loaded: LoadedConfig, output: Path | None) -> str:
-    """Returns the schema that new data is held against, as text."""
+    """Returns the schema that new data is validated against, as text."""
     config = loaded.require_valid()
     if output and safe_output(loaded, output).exists():
         raise ConfigError(f"{output} exists already, and may hold your edits. Choose another name.")

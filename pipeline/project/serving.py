@@ -1,4 +1,4 @@
-"""`serve`: the live model behind TF Serving's REST and gRPC APIs."""
+"""`serve`: serves the live model through TF Serving's REST and gRPC APIs."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ def serve(loaded: LoadedConfig, options: ServerOptions) -> Iterator[str]:
     config = loaded.require_valid()
     require_settings_of(require_live(loaded), loaded)
     sockets = Sockets.bound(options)
-    with suppress(OSError):  # A server may be given the root to read only.
+    with suppress(OSError):  # The root may be read-only for a server.
         watcher().log_to(Root.of(config).logs / "serving" / f"{new_run_id()}.log")
     watcher().stage_started("Loading")
     yield from run_server(config, options, sockets)

@@ -1,4 +1,4 @@
-"""A first config, from a look at the data."""
+"""`init`: looks at the data, and writes a first config for it."""
 
 import importlib.util
 import io
@@ -52,7 +52,7 @@ def init(
     example: str | None,
     overrides: Sequence[str],
 ) -> Path:
-    """Returns where the config is."""
+    """Writes a config for the data, or the example, and returns its path."""
     if output:
         require_possible_path(output, "-o")
         require_writable(output)
@@ -64,7 +64,7 @@ def init(
 
 
 def bundled(name: str) -> Path:
-    """A file of `schema/` or `examples/`, which a wheel carries inside this package."""
+    """Returns the path of a file in `schema/` or `examples/`, in a checkout or in a wheel."""
     package = Path(__file__).parents[1]
     return (package / "bundled" if (package / "bundled").exists() else package.parent) / name
 
@@ -169,7 +169,7 @@ def _spans_in(path: str) -> str | None:
 
 
 def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, Any], list[Format]]:
-    """The layout, its task's settings, and the layouts of other tasks that fit too."""
+    """Returns the data's format, its task's settings, and other tasks' formats that also fit."""
     place = Place.at(str(data.path))
     layout = Layout(options=data.read_options, media=data.media_options)
     kinds = [BUILT_IN[wanted].settings.reads] if wanted else []
@@ -223,7 +223,7 @@ def _in_one_line(representer: Any, items: list[Any]) -> Any:
 
 
 def _escaped(value: Any) -> Any:
-    """So that a column called `${x}` is not taken for a variable when the config is read."""
+    """Escapes `${x}`, so that a column of that name is not expanded when the config is read."""
     if isinstance(value, dict):
         return {key: _escaped(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,6 +1,6 @@
-"""Keeps Headrace's work apart from the program that calls it.
+"""Runs each command of the Python API in a process of its own.
 
-A command runs in a process of its own. So it sees the user's files as they are now, TensorFlow
+That way a command sees the user's files as they are now, TensorFlow
 starts anew for each device setting, and its memory is free again afterwards.
 """
 
@@ -39,7 +39,7 @@ def stream(
     *arguments: _Arguments.args,
     **options: _Arguments.kwargs,
 ) -> Generator[_Value, None, None]:
-    """What the command yields. Closing the generator stops the command."""
+    """Yields what the command yields. Closing the generator stops the command."""
     return _values(display, (command, arguments, options))
 
 
@@ -68,7 +68,7 @@ def _values(display: Display, request: object) -> Generator[Any, None, None]:
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C must reach it once, and a notebook sends none.
+                start_new_session=True,  # Only we signal it, so that one Ctrl-C arrives once.
             )
         try:
             ours.send(request)

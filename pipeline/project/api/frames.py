@@ -1,4 +1,4 @@
-"""Tables in memory: pandas and Polars DataFrames, and Arrow tables."""
+"""Converts and saves tables in memory: pandas and Polars DataFrames, and Arrow tables."""
 
 import sys
 import tempfile
@@ -24,7 +24,7 @@ def is_frame(value: object) -> bool:
 
 
 def as_arrow(frame: Frame) -> pa.Table:
-    """Of a pandas index, only levels with a name are columns."""
+    """Converts the frame. The levels of a pandas index become columns only if they have names."""
     if not isinstance(frame, pd.DataFrame):
         return frame.to_arrow() if _is_polars(frame) else pa.table(frame)
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
@@ -37,7 +37,7 @@ def as_arrow(frame: Frame) -> pa.Table:
 
 
 def with_columns(frame: Frame, added: pa.Table) -> Frame:
-    """A new table of the frame's own kind. As in a file, a namesake gets the suffix `_input`."""
+    """Returns a copy with more columns. A column whose name is taken gets the suffix `_input`."""
     names = frame.columns if isinstance(frame, pd.DataFrame) else as_arrow(frame).column_names
     renamed = {name: f"{name}_input" for name in added.column_names if name in names}
     if isinstance(frame, pd.DataFrame):

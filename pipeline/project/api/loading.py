@@ -1,4 +1,4 @@
-"""From a path or a dict, with overrides and tables in memory, to a config."""
+"""Loads a config from a path or a dict, with overrides that may be tables in memory."""
 
 import copy
 import json
@@ -20,7 +20,7 @@ _NOT_YET_KEPT = "frame.parquet"
 
 
 def loaded_from(config: PathLike | Mapping[str, Any], overrides: Overrides) -> LoadedConfig:
-    """Paths in a dict start from the working folder."""
+    """Loads a config. Relative paths in a dict start at the working folder."""
     if isinstance(config, Mapping):
         return overridden(Document(""), Path.cwd(), {**config}, overrides)
     path = Path(os.path.abspath(config))
@@ -28,7 +28,10 @@ def loaded_from(config: PathLike | Mapping[str, Any], overrides: Overrides) -> L
 
 
 def overridden(document: Document, folder: Path, *layers: Overrides) -> LoadedConfig:
-    """A table in memory is kept in the root, which a first reading of the config finds."""
+    """Loads the document with the overrides applied.
+
+    It is read twice, because a table in memory is saved in the root, which the first reading finds.
+    """
 
     def read(frames_folder: Path | None) -> LoadedConfig:
         changed = copy.deepcopy(document)
@@ -43,7 +46,7 @@ def overridden(document: Document, folder: Path, *layers: Overrides) -> LoadedCo
 
 
 def as_flags(overrides: Overrides) -> list[str]:
-    """As `--set` takes them."""
+    """Returns the overrides in the form that `--set` takes."""
     return [f"{key}={json.dumps(as_document_value(value))}" for key, value in overrides.items()]
 
 

@@ -1,4 +1,4 @@
-"""Progress in Jupyter: the lines of a run, and under them a bar that moves."""
+"""Shows progress in Jupyter: a line for each stage, and a progress bar under them."""
 
 import html
 import io

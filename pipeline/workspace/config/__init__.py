@@ -1,1 +1,1 @@
-"""The YAML file, as typed and frozen objects."""
+"""Reads the YAML config into typed, frozen objects."""

@@ -1,4 +1,4 @@
-"""The complaint about a setting that names a column which the data lacks."""
+"""The error for a setting that names a column which the data lacks."""
 
 from headrace_common.errors import SettingError, suggestion
 

@@ -1,4 +1,4 @@
-"""The whole config. It does no I/O: `loader` reads it, and `checks` holds it against the data."""
+"""The model of the whole config. `loader` reads it, and `checks` compares it with the data."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -32,7 +32,8 @@ from trainer_module.train_settings import TrainSettings
 
 class Push(Settings):
     path: ConfigPath | None = None
-    """The serving folder. The default is `serving` under the root."""
+    """The serving folder, which gets a numbered folder for each pushed model. The default is
+    `serving` under the root."""
 
 
 def _task_settings(given: Any, info: ValidationInfo) -> Any:
@@ -54,26 +55,36 @@ AnyTask = Annotated[SerializeAsAny[TaskSettings], BeforeValidator(_task_settings
 
 class Config(Settings):
     name: Name
-    """Names the pipeline and the served model."""
+    """The name of the pipeline, and of the model when it is served."""
     root: ConfigPath = ""
-    """The folder for metadata, artifacts, logs and versions. The default is `runs/<name>`."""
+    """The folder for the pipeline's metadata, artifacts, logs and versions. The default is
+    `runs/<name>`."""
     data: Data
+    """Where the data is, how to read it, which column to predict and how to split the rows."""
     validation: Validation = Validation()
+    """How new data is checked before a model is trained on it."""
     task: AnyTask = TabularSettings()
+    """What to learn, and the model's own settings. The default is the tabular task."""
     train: TrainSettings = TrainSettings()
+    """How to train: for how long, with which optimizer and on which device."""
     tune: Tune | None = None
-    """Searches for better settings before training."""
+    """Turns on a search for better settings before training."""
     gate: Gate = Gate()
+    """What a new model must achieve on the test split before it goes live."""
     monitor: Monitor | None = None
-    """Logs what is served, for `headrace monitor`."""
+    """Turns on the log of predictions, and says how `headrace monitor` checks it."""
     push: Push = Push()
+    """Where models that pass the gate are put for serving."""
     components: FunctionInFile | None = None
-    """A function that adds your own TFX components, as `extra.py:components`."""
+    """A function that adds your own TFX components, written as `extra.py:components`."""
     metadata: DatabaseUrl | None = None
     """A PostgreSQL or MySQL URL for ML Metadata. The default is SQLite, under the root."""
     beam: Beam = Beam()
+    """Where the stages that process the data run: on this machine or on a cluster."""
     airflow: Airflow = Airflow()
+    """Settings for the DAG that `headrace compile --to airflow` writes."""
     vertex: Vertex | None = None
+    """Settings for running the pipeline on Vertex AI."""
 
     @model_validator(mode="before")
     @classmethod
@@ -96,19 +107,22 @@ class Config(Settings):
 
     @property
     def refits(self) -> bool:
-        """Without a refit, a model that is split by time has not learned from the newest rows."""
+        """Whether the model is fitted again on all rows after the gate.
+
+        That is the default under a split by time, where it would otherwise miss the newest rows.
+        """
         return bool(self.data.split.time) if self.train.refit is None else self.train.refit
 
     @property
     def logged_fields(self) -> list[str]:
-        """What the prediction log keeps of an input besides the model's own columns."""
+        """The gate's slice columns, which the prediction log keeps beside the model's inputs."""
         parts = (part for spec in self.gate.slices for part in spec)
         names = dict.fromkeys(p if isinstance(p, str) else p.column for p in parts)
         derived = self.task.derive if isinstance(self.task, TabularSettings) else {}
         return [name for name in names if name not in derived]
 
     def to_json(self) -> str:
-        """Only what was set, because a task has its own defaults for `train`."""
+        """Returns only the settings that were given, because a task has defaults for `train`."""
         return self.model_dump_json(exclude_unset=True)
 
     @classmethod

@@ -51,23 +51,23 @@ class ReadOptions(Settings):
     columns: Names | None = None
     """The names of the columns, for files that have no header."""
     header: bool | None = None
-    """Set to true if the first row is the header although it looks like data."""
+    """Set this to true if the first row is a header even though it looks like data."""
     separator: Separator | None = None
-    """One character, or `tab`."""
+    """The character between the cells of a text file, or `tab`. The default is to detect it."""
     quotes: bool | None = None
-    """Set to false if double quotes are plain text."""
+    """Set this to false if double quotes are ordinary characters, and do not enclose cells."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    """Any that Python knows, for files that are not in UTF-8, UTF-16 or Windows-1252."""
+    """The files' text encoding, by Python's name. UTF-8, UTF-16 and Windows-1252 are detected."""
     sheet: str | None = None
-    """The sheet of a workbook, or the key of the records in a JSON document."""
+    """The sheet to read in a workbook, or the key that holds the records in a JSON document."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark."""
+    """The decimal mark in numbers. The default is to detect it."""
     dates: Literal["day_first", "month_first"] | None = None
-    """How to read 03/04/2024."""
+    """Whether the day or the month comes first in a date such as 03/04/2024."""
     last_year: Annotated[int, Field(ge=1100, le=9999)] | None = None
-    """The latest year that two digits can mean: with 2030, 55 is 1955."""
+    """The latest year that a two-digit year can mean. With 2030, 55 is 1955."""
     missing: Names = ()
-    """More spellings of a missing value."""
+    """Values to read as missing, in addition to the usual spellings."""
 
 
 Format = Literal[
@@ -95,50 +95,56 @@ class MediaOptions(Settings):
     """How to read images and image sequences."""
 
     image_column: str | None = None
-    """In a table of images, the column with their paths."""
+    """The column that holds the images' paths, if the data is a table of images."""
     image_folder: ConfigPath | None = None
-    """Where the paths of a table or a COCO file start. The default is beside that file."""
+    """The folder at which the image paths in a table or a COCO file start. The default is that
+    file's own folder."""
     crowds: Literal["ignore", "objects"] | None = None
-    """What boxes marked as crowds, as difficult or to be ignored are. The default is to ignore
-    them, and to stop if they are most of a class in COCO."""
+    """Whether boxes that are marked as crowds, as difficult or as ignored are left out or count as
+    objects. By default they are left out, but the run stops if they are most of a class in COCO."""
     cuts: tuple[float, ...] = ()
-    """Cuts the number that an image is labelled with into `classes` at these values."""
+    """Turns an image's numeric label into `classes`, by dividing its range at these values."""
     classes: Names = ()
-    """The names of the ranges that `cuts` makes, from the lowest."""
+    """The names of the ranges that `cuts` makes, lowest first."""
     block_frames: PositiveInt = 100
-    """With fewer than three drives, they are split in blocks of this many frames."""
+    """Driving data with fewer than three drives is split in blocks of this many frames."""
     years: Names = ()
-    """The sections of an MTLCC `dataset.ini` to read. The default is all."""
+    """The years to read from MTLCC data, as its `dataset.ini` names them. The default is all."""
     tile_fold: NonNegativeInt = 0
-    """Which of MTLCC's lists of tiles to use."""
+    """The number of the fold whose lists of tiles are used, in MTLCC data."""
     unknown: tuple[int, ...] = (255,)
-    """The ids in a mask that mean no class, besides negative ones."""
+    """The ids that mark a mask's pixel as unlabelled. Negative ids always do."""
     binary_masks: bool | None = None
-    """Whether masks are black and white, so that 255 is a class. The default is as they look."""
+    """Whether masks are black and white, so that 255 is a class. The default is to detect it."""
     levels: tuple[float, float] | None = None
-    """The values for black and white in 16-bit and float images. The default is from a sample."""
+    """The values that mean black and white in 16-bit and float images. By default they are
+    estimated from a sample."""
     cameras: tuple[NonNegativeInt, ...] = ()
-    """The cameras of an episode to read. The default is all."""
+    """The numbers of the cameras to read from each video episode. The default is all."""
 
 
 class Split(Settings):
     train: Share = 0.7
-    """The default is what `eval` and `test` leave."""
+    """The share of rows that the model learns from. The default is what `eval` and `test` leave."""
     eval: SplitSize = 0.1
-    """Watched during training. A share; or with `time`, a duration such as `7d`."""
+    """The size of the split that early stopping and tuning use. Give a share, or with `time` a
+    duration such as `7d`."""
     test: SplitSize = 0.2
-    """Seen only by the gate. A share; or with `time`, a duration such as `7d`."""
+    """The size of the split on which the gate judges the model. Give a share, or with `time` a
+    duration such as `7d`."""
     gap: Length | None = None
-    """With `time`: how long before `test` the judged model's rows end, as labels come late."""
+    """With `time`, leaves out this much time before the test split, such as `3d`. Use it if labels
+    arrive that late, so that the judged model learns only what would have been known."""
     by: Names = ()
-    """Rows that agree in these columns stay together, and `[]` splits row by row. Without this
-    or `time`, the data decides."""
+    """Columns that identify a group, such as a customer. A group's rows all go to the same split,
+    and `[]` splits row by row. Without `by` or `time`, Headrace chooses from the data."""
     time: str | None = None
-    """A datetime or number column: train on the earliest rows, and test on the latest."""
+    """A datetime or number column to split by. The model trains on the earliest rows, and is tested
+    on the latest."""
     folds: Annotated[int, Field(ge=2)] | None = None
-    """Cuts the rows outside `test` into this many parts."""
+    """For cross-validation, divides the rows outside the test split into this many folds."""
     fold: PositiveInt | None = None
-    """Which of those parts, from 1, is `eval`. The others are `train`."""
+    """Which of the `folds` is the eval split, counting from 1. The others are the train split."""
 
     @property
     def is_stated(self) -> bool:
@@ -147,7 +153,7 @@ class Split(Settings):
 
     @property
     def lengths(self) -> tuple[str | float, str | float] | None:
-        """Of `eval` and `test`, unless they are shares. One that is given stands for both."""
+        """The durations of `eval` and `test`, or None for shares. A single one applies to both."""
         given = [n for n in (self.eval, self.test) if isinstance(n, str) or n >= 1]
         return (given[0], given[-1]) if given else None
 
@@ -157,68 +163,74 @@ class Split(Settings):
         if is_open and (rest := round(1 - float(self.eval) - float(self.test), 9)) > 0:
             object.__setattr__(self, "train", rest)  # Settings are frozen.
         if (self.lengths or self.gap) and not self.time:
-            raise ValueError("without time, eval and test are shares under 1, and there is no gap")
+            raise ValueError("a duration or a gap needs `time`. Set it, or give shares under 1")
         shares = [n for n in (self.train, self.eval, self.test) if not isinstance(n, str) and n < 1]
         if self.lengths and not set(shares) <= {0.7, 0.1, 0.2}:
-            raise ValueError("give either shares or durations")
+            raise ValueError("give either shares or durations, but do not mix them")
         if not (self.folds or self.lengths or math.isclose(sum(shares), 1, abs_tol=1e-6)):
             raise ValueError(f"train, eval and test add up to {sum(shares):g}, not to 1")
         if (self.fold is None) != (self.folds is None) or (self.fold or 0) > (self.folds or 0):
             raise ValueError("give both fold and folds, with fold from 1 to folds")
         if self.time and (self.by or self.folds):
-            raise ValueError("a split by time takes neither by nor folds")
+            raise ValueError("`time` cannot be combined with `by` or `folds`")
         return self
 
 
 class SplitFiles(Settings):
     train: ConfigPath
+    """The file, folder or glob that the model learns from."""
     eval: ConfigPath | None = None
-    """If absent, taken from `train` by hash."""
+    """The files of the eval split. By default a share of the `train` rows is used."""
     test: ConfigPath | None = None
-    """If absent, taken from `train` by hash."""
+    """The files of the test split. By default a share of the `train` rows is used."""
 
 
 class Data(ReadOptions, MediaOptions):
     path: ConfigPath | None = None
-    """A file, folder or glob. `{YYYY}`, `{MM}`, `{DD}` and `{SPAN}` in it mark spans."""
+    """The data: a file, folder or glob. If it arrives in spans, such as a folder for each day, mark
+    them with `{YYYY}`, `{MM}`, `{DD}` or `{SPAN}`."""
     query: Annotated[str, Field(min_length=1)] | None = None
-    """Instead of `path`: SQL, or a `.sql` file. It may have the same span marks."""
+    """A SQL query or a `.sql` file, to use instead of `path`. It may hold the same span marks."""
     database: DataUrl | None = None
-    """Where the query runs. The default is DuckDB, on files."""
+    """The URL of the database in which `query` runs. By default DuckDB runs it on files."""
     query_folder: ConfigPath | None = None
-    """Where the paths in a query on files start. The default is beside the config."""
+    """The folder at which the file paths in `query` start. The default is the config's folder."""
     spans: str | None = None
-    """A query for the dates or numbers of the spans. The default is the last `window` periods."""
+    """A query that lists the dates or numbers to put into the span marks of `query`. The default is
+    the last `window` periods."""
     freeze_spans: bool = False
-    """Whether a span is kept as it is, and not queried again, once a later one has rows."""
+    """Whether to stop querying a span again once a later span has rows."""
     format: Format = "auto"
-    """The layout on disk, if it is not recognised."""
+    """How the data is arranged on disk. Set this if it is not recognised."""
     files: SplitFiles | None = None
-    """Instead of `path`: the files of each split."""
+    """Separate files for each split, to use instead of `path`."""
     sources: Annotated[dict[Name, ConfigPath], Field(min_length=1)] | None = None
-    """Instead of `path`: several named data sources, which are scored apart."""
+    """Several data sources by name, to use instead of `path`. Each is also scored by itself."""
     validation_sets: dict[Name, ConfigPath] = {}
-    """More named data to score during training."""
+    """More data sets by name, which are scored during training but not learned from."""
     window: Window | None = None
-    """How many of the latest spans to use, or a duration such as `8w`. The default is all."""
+    """Uses only the latest data: a number of spans, or a duration such as `8w`. The default is
+    all."""
     until: Moment | None = None
-    """Leaves out the rows from this date on, by `split.time` or by their spans."""
+    """Leaves out the rows from this date on, judging by `split.time` or by their span's date."""
 
     label: str = ""
-    """The column to predict. A table needs one; other layouts have their own."""
+    """The column to predict. A table needs one, while image formats bring their own labels."""
     label_map: dict[str, str] = {}
-    """Labels to rewrite, such as `{">50K.": ">50K"}`."""
+    """Label values to replace, each with its new value, as in `{">50K.": ">50K"}`."""
     weight: str | None = None
-    """A column with each row's weight in the loss and the metrics."""
+    """A column that holds each row's weight in the loss and the metrics."""
     ignore: Names = ()
     """Columns that the model must not see. The gate may still slice by them."""
     known_in_advance: Names = ()
-    """Columns that look like leaks of the label, but are truly known at prediction time."""
+    """Columns that seem to give the label away, but really are known when a prediction is made."""
     types: dict[str, TableType] = {}
-    """The types that should not be inferred."""
+    """The types of some columns, by name. The types of all others are inferred."""
     split: Split = Split()
+    """How the rows are divided into the train, eval and test splits."""
     max_bad_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of rows that may be unreadable. They are left out, and kept in a file."""
+    """The share of rows that may be unreadable before the run stops. Such rows are left out, and
+    saved under `<root>/bad_rows`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -231,15 +243,15 @@ class Data(ReadOptions, MediaOptions):
         if [self.path, self.query, self.files, self.sources].count(None) != 3:
             raise ValueError("give exactly one of path, query, files and sources")
         if self.spans and not self.query:
-            raise ValueError("spans needs a query")
+            raise ValueError("`spans` needs a `query`")
         if self.query and self.validation_sets:
-            raise ValueError("a query takes no validation_sets")
+            raise ValueError("`query` cannot be combined with `validation_sets`")
         if taken := set(self.validation_sets) & {*SPLITS, *[GAP] * bool(self.split.gap)}:
             raise ValueError(f'a validation set cannot be called "{taken.pop()}"')
         if self.files and (self.split.time or self.split.folds):
             raise ValueError("files cannot be combined with a split by time or into folds")
         if (self.cuts or self.classes) and len(self.classes) != len(self.cuts) + 1:
-            raise ValueError("give one more of classes than of cuts")
+            raise ValueError("`classes` needs one more entry than `cuts`, to name every range")
         if self.levels and not self.levels[0] < self.levels[1]:
             raise ValueError("levels must rise")
         if list(self.cuts) != sorted(set(self.cuts)):
@@ -263,7 +275,7 @@ class Data(ReadOptions, MediaOptions):
 
     @property
     def time_window(self) -> str | int | None:
-        """The window as a length in `split.time`."""
+        """The window as a length of `split.time`, or None if it counts spans."""
         return self.window if self.split.time and not self.span_count else None
 
     @property

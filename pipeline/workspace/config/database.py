@@ -1,4 +1,4 @@
-"""`data.database`. No message repeats the URL, which may hold a password."""
+"""Validates the URL in `data.database`. No message repeats it, as it may hold a password."""
 
 import re
 from typing import Annotated

@@ -14,7 +14,7 @@ _SECRET = re.compile(r"[-\w]+|projects/[-\w.:]+/secrets/[-\w]+(/versions/[-\w]+)
 
 
 def _database_url(url: str) -> str:
-    """No message repeats the URL, which may hold a password."""
+    # No message may repeat the URL, which could hold a password.
     try:
         parts = urlsplit(url)
         is_whole = parts.hostname and parts.path.strip("/") and parts.port != 0
@@ -38,7 +38,7 @@ def _is_dask(options: dict[str, tuple[str, ...]]) -> bool:
 
 
 def _secrets(by_variable: dict[str, str]) -> dict[str, str]:
-    """No message repeats a value, which may be the secret itself."""
+    # No message may repeat a value, which could be the secret itself.
     for variable, name in by_variable.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
             raise ValueError("each key must be the name of an environment variable")
@@ -61,13 +61,14 @@ DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 
 class Beam(Settings):
     workers: PositiveInt | None = None
-    """Local processes for the data stages. The default is threads, by the size of the data."""
+    """The number of local processes for the data stages. By default they run in threads, whose
+    number depends on the size of the data."""
     options: Annotated[dict[str, Names], AfterValidator(_with_scheduler)] = {}
-    """Beam's pipeline options, without their dashes, to send the data stages to a cluster."""
+    """Beam's pipeline options, without their dashes. They send the data stages to a cluster."""
 
     @property
     def runner(self) -> str:
-        """Empty for a run on this machine, which ignores options that are meant for Dataflow."""
+        """The Beam runner's name. It is empty for a local run, which ignores the other options."""
         return "".join(self.options.get("runner", ()))
 
     @property
@@ -77,32 +78,34 @@ class Beam(Settings):
 
 class Airflow(Settings):
     schedule: str | None = None
-    """A cron expression, or a preset such as `@daily`. Without one, it runs when triggered."""
+    """When the DAG runs: a cron expression, or a preset such as `@daily`. By default it runs only
+    when triggered."""
     retries: NonNegativeInt = 2
-    """Of each task. Refused data and a bad config are not tried again."""
+    """How often Airflow retries a failed task. Refused data and a bad config are not retried."""
     retry_minutes: PositiveFloat = 5
-    """The wait before a retry."""
+    """The minutes that Airflow waits before a retry."""
     command: Names = ()
-    """How Airflow's workers start `headrace`. The default is this environment's Python."""
+    """The command that starts `headrace` on Airflow's workers. The default uses this environment's
+    Python."""
 
 
 class VertexTrainer(Settings):
     machine_type: str = "n1-standard-8"
-    """Also a TPU's, such as `ct5lp-hightpu-4t`."""
+    """The machine type of the training job. It may be a TPU's, such as `ct5lp-hightpu-4t`."""
     accelerator_type: str | None = None
-    """Such as `NVIDIA_L4`."""
+    """The type of GPU to attach, such as `NVIDIA_L4`."""
     accelerator_count: PositiveInt = 1
-    """On each machine."""
+    """The number of accelerators on each machine."""
     tpu_topology: str | None = None
-    """Such as `2x2`."""
+    """The topology of the TPU's chips, such as `2x2`."""
     workers: PositiveInt = 1
-    """How many such machines train together."""
+    """The number of machines that train together."""
     disk_gb: Annotated[int, Field(ge=100)] = 100
-    """It must hold the examples."""
+    """The size of each machine's disk, which must hold all the examples."""
     image: str | None = None
-    """The default is `vertex.image`."""
+    """The container image of the training job. The default is `vertex.image`."""
     max_days: PositiveFloat = 7
-    """Vertex ends a job that has run for this long. The next run resumes its training."""
+    """Vertex ends a training job after this many days. The next run resumes the training."""
 
     @property
     def accelerator(self) -> str | None:
@@ -113,35 +116,41 @@ class VertexTrainer(Settings):
 
 class VertexRegistry(Settings):
     serving_image: str
-    """A container that serves a SavedModel on Vertex, such as its prebuilt TensorFlow ones."""
+    """A container image that serves a SavedModel, such as Vertex's prebuilt ones for TensorFlow."""
 
 
 class Vertex(Settings):
     project: str
+    """The id of the Google Cloud project."""
     region: str
+    """The region in which the pipeline runs, such as `us-central1`."""
     image: str
-    """Built from Headrace's Dockerfile."""
+    """The container image in which each step runs. Build it from Headrace's Dockerfile."""
     service_account: str | None = None
-    """Without one, the pipeline runs as the project's Compute Engine account, and a training job
-    as Vertex's Custom Code Service Agent. Both then need the buckets."""
+    """The account that the pipeline and its training jobs run as. By default the pipeline uses the
+    project's Compute Engine account, and a training job uses Vertex's Custom Code Service Agent.
+    Both then need access to the buckets."""
     cpus: PositiveInt = 4
-    """The cores of each step of the pipeline."""
+    """The number of cores for each step of the pipeline."""
     memory_gb: PositiveInt = 16
-    """The memory of each step of the pipeline."""
+    """The memory for each step of the pipeline, in GB."""
     network: Annotated[str, AfterValidator(_network)] | None = None
-    """A peered VPC network for the steps and the training job, as to reach a private database."""
+    """A peered VPC network for the steps and the training job, for example to reach a private
+    database."""
     secrets: Annotated[dict[str, str], AfterValidator(_secrets)] = {}
-    """Variables for the steps and the training job, each with its secret in Secret Manager."""
+    """Environment variables for the steps and the training job. Each maps to the name of a secret
+    in Secret Manager."""
     code_folder: str = "/app/code"
-    """Where the image has your task's file."""
+    """The folder in the image that holds your own task's file."""
     trainer: VertexTrainer | None = None
     """Trains and tunes in custom jobs on these machines, instead of in a step of the pipeline."""
     dataflow: bool = False
-    """Runs the data stages on Dataflow. `beam.options` adds to its options."""
+    """Whether the data stages run on Dataflow. `beam.options` gives it further options."""
     registry: VertexRegistry | None = None
     """Also uploads each new version to the Vertex model registry."""
     endpoint: str | None = None
-    """The default is the region's. One that starts with `http://` is called without credentials."""
+    """The address of Vertex's API. The default is the region's. An address that starts with
+    `http://` is called without credentials."""
 
 
 def vertex_name(name: str) -> str:

@@ -1,4 +1,4 @@
-"""YAML text as plain values, with the line of each key.
+"""Parses YAML into plain values, and remembers the line of each key for error messages.
 
 Scalars stay text until a typed setting converts them. So a column may be called `no` or `007`, and
 `1e-3` is a number where a number is wanted.
@@ -23,8 +23,8 @@ MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 8 * MAX_BYTES
-"""Of all values, each with its whole key. An alias counts as often as it is used."""
-_LONGEST_KEY = 1_000  # Of those whose line is looked up, which takes a pass for each dot.
+"""The limit on all values and their dotted keys together. An alias counts at each use."""
+_LONGEST_KEY = 1_000  # Finding a key's line takes a pass for each dot, so longer keys are cut.
 
 Key = tuple[str, ...]
 _SQL = re.compile(r"\s*(select|with|from)\s", re.IGNORECASE)
@@ -59,11 +59,11 @@ class Document:
 
     @property
     def set_keys(self) -> list[str]:
-        """Those that `--set` has given a value."""
+        """The keys to which `--set` has given a value."""
         return [key for key, place in self._places.items() if place == "--set"]
 
     def located(self, problem: SettingError) -> str:
-        """The problem, after the place of its key, or else of the nearest block around it."""
+        """Prefixes the problem with the file and line of its key, or of the nearest block."""
         key = problem.key[:_LONGEST_KEY]
         if key.startswith("--"):
             return str(problem)
@@ -82,7 +82,7 @@ class Document:
         self._put(key, self._parse(text, key) if is_yaml else self._expanded(text, key), "--set")
 
     def set(self, dotted: str, value: Any) -> None:
-        """An override from Python, whose value is not YAML."""
+        """Overrides a setting with a Python value."""
         self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
         self._put(tuple(dotted.split(".")), as_document_value(value), "")
 
@@ -183,7 +183,7 @@ def expanded(text: str, key: str) -> tuple[str, list[SettingError]]:
 
 
 def as_document_value(value: Any, depth: int = 0) -> Any:
-    """A Python value as YAML would have given it, so that both are read by the same rules."""
+    """Converts a Python value to what the parser would give, so that the same rules read both."""
     if depth > MAX_DEPTH:
         raise ConfigError(f"The config is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
@@ -213,12 +213,12 @@ def text_of(path: Path, kind: str) -> str:
 
 
 def is_query(argument: str) -> bool:
-    """Whether a command's argument for data is SQL, or a file of it."""
+    """Returns whether a command's data argument is SQL or the name of a `.sql` file."""
     is_sql = _SQL.match(argument) and not os.path.exists(argument)
     return bool(is_sql) or argument.lower().endswith(".sql")
 
 
 def query_text(given: str, folder: Path) -> str:
-    """The query itself, or the content of the `.sql` file that it names."""
+    """Returns the query itself, or the content of the `.sql` file that it names."""
     is_file = given.lower().endswith(".sql") and not _SQL.match(given) and "\n" not in given
     return text_of(folder / given, "query") if is_file else given

@@ -20,40 +20,46 @@ def _one_or_more(given: Any) -> Any:
 
 class Ranges(Settings):
     column: str
-    """A number column."""
+    """The number column whose values are divided into ranges."""
     edges: Annotated[tuple[float, ...], Field(min_length=1), AfterValidator(_rising)]
-    """Where one range ends and the next starts."""
+    """The values at which one range ends and the next starts, in rising order."""
 
 
 Slicing = Annotated[tuple[str | Ranges, ...], BeforeValidator(_one_or_more), Field(min_length=1)]
-"""One column, or several that are crossed."""
+"""One column to slice by, or several whose values are combined."""
 
 
 class Gate(Settings):
     floors: dict[str, float] = {}
-    """The least that each of these metrics may be on the test split."""
+    """The lowest acceptable value of each named metric on the test split, as in `{auc: 0.9}`."""
     ceilings: dict[str, float] = {}
-    """The most that each of these metrics may be on the test split."""
+    """The highest acceptable value of each named metric on the test split, as in `{rmse: 4}`."""
     slices: Annotated[tuple[Slicing, ...], BeforeValidator(_one_or_more)] = ()
-    """What is scored apart: a column, `{column: fare, edges: [10, 30]}`, or a list to cross."""
+    """The groups of test rows that are also judged separately. Each entry is a column, ranges of
+    one such as `{column: fare, edges: [10, 30]}`, or a list of these to combine."""
     slice_floors: dict[str, float] = {}
-    """As `floors`, for every slice that is large enough to judge."""
+    """The lowest acceptable value of each named metric in every slice that is large enough."""
     slice_ceilings: dict[str, float] = {}
-    """As `ceilings`, for every slice that is large enough to judge."""
+    """The highest acceptable value of each named metric in every slice that is large enough."""
     min_slice_rows: PositiveInt = 30
-    """A slice with fewer rows is too small to judge."""
+    """The fewest test rows that a slice needs in order to be judged."""
     metric: str | None = None
-    """The metric by which models are compared. The default is the task's first."""
+    """The metric by which a new model is compared with the live one. The default is the first of
+    the task's metrics."""
     baseline: str | None = None
-    """A column with an outside model's predictions, which the candidate must hold up against."""
+    """A column with the predictions of a model from outside Headrace. A new model is compared with
+    that one as it is with the live model."""
     require: Literal["not_worse", "better"] = "not_worse"
-    """`better` demands a gain over the live model that chance does not explain."""
+    """How a new model must compare with the live one. `not_worse` rejects it if it is shown to be
+    worse. `better` demands a gain that chance does not explain."""
     tolerance: NonNegativeFloat = 0.01
-    """How much worse than the live model is acceptable; of an error or a PSNR, a share."""
+    """How much worse than the live model a new one may score. For an error metric or PSNR, this is
+    a share of the live model's score."""
     class_tolerance: NonNegativeFloat | None = None
-    """By how much one class's F1 or AP may fall. The default is five times `tolerance`."""
+    """How far the F1 or AP of a single class may fall below the live model's. The default is five
+    times `tolerance`."""
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
-    """How sure the gate must be to call something shown."""
+    """The confidence level of the statistical tests with which the gate compares models."""
     groups: Names = ()
-    """Rows that agree in these columns are resampled together. The default follows the split:
-    its groups, or its blocks of time."""
+    """Columns that identify rows which depend on each other, such as one customer's. The gate's
+    intervals treat each group as one unit. The default is the split's groups or blocks of time."""

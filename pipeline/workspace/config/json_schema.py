@@ -23,7 +23,7 @@ class _WithoutTitles(GenerateJsonSchema):
         return described
 
     def function_before_schema(self, schema: Any) -> dict[str, Any]:
-        """Validators that run first accept a short form: a word, or for shares a list."""
+        """Adds the short forms that validators accept, such as one word in place of a list."""
         full = super().function_before_schema(schema)
         short = {
             "_as_list": _TEXT,

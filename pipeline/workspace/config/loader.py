@@ -1,4 +1,4 @@
-"""Turns a YAML document into a `Config`, and pydantic's complaints into plain ones."""
+"""Turns a YAML document into a `Config`, and collects the problems of its settings."""
 
 import copy
 import itertools
@@ -33,8 +33,10 @@ _LONGEST_MESSAGE = 2_000
 
 @dataclass(frozen=True)
 class LoadedConfig:
+    """A config together with the document that it came from and the problems found in it."""
+
     config: Config
-    """Without the settings that have problems, so that the rest can be checked too."""
+    """Settings with problems are left out, so that the rest can be checked too."""
     document: Document
     problems: list[SettingError]
 
@@ -46,7 +48,7 @@ class LoadedConfig:
 
     @contextmanager
     def locating_problems(self) -> Iterator[None]:
-        """Adds the file and line to what the block finds wrong with a setting."""
+        """Adds the file and line to any `SettingError` that the block raises."""
         try:
             yield
         except SettingError as error:
@@ -55,7 +57,7 @@ class LoadedConfig:
             raise self.error(error.problems) from None
 
     def command(self, name: str) -> str:
-        """A command for this config that the user may copy."""
+        """Returns a command line for this config that the user can copy."""
         return f"headrace {name} {shlex.quote(self.document.name or 'CONFIG')}"
 
     @property
@@ -75,7 +77,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> LoadedConfig:
 
 
 def load_json(text: str) -> LoadedConfig:
-    """A config as `Config.to_json` gave it to an orchestrator."""
+    """Loads a config that `Config.to_json` wrote for an orchestrator."""
     return load_document(Document("", json.loads(text)), Path())
 
 
@@ -99,7 +101,7 @@ def load_document(document: Document, folder: Path) -> LoadedConfig:
 
 
 def _read_queries(values: dict[str, Any], folder: Path) -> Iterator[SettingError]:
-    """A config holds a query's text, so that lineage and compiled pipelines have it."""
+    """Replaces each `.sql` file by its text, so that lineage and compiled pipelines have it."""
     for block, name in (("data", "query"), ("data", "spans"), ("monitor", "labels_query")):
         if isinstance(own := values.get(block), dict) and isinstance(own.get(name), str):
             try:
@@ -134,7 +136,7 @@ def explain(
 
 
 def _key_of(details: ErrorDetails, values: Any) -> Key:
-    """The error's location, without the names that pydantic adds for the members of a union."""
+    """Returns the error's key, without the names that pydantic adds for the members of a union."""
     key: list[str] = []
     for part in details["loc"]:
         is_item = isinstance(values, list) and isinstance(part, int) and part < len(values)

@@ -9,29 +9,34 @@ from pipeline.workspace.config.data import Names
 from pipeline.workspace.config.expectations import expecting
 
 MONITOR_TASK = "headrace_monitor"
-"""The task's id in a compiled DAG."""
+"""The id of the monitoring task in a compiled DAG."""
 
 
 class Monitor(Settings):
     id: Names | None = None
-    """The fields of a request, or the columns of an input, by which labels are joined later."""
+    """The field or column that identifies a prediction, or a list of them. Labels that arrive later
+    are joined by it."""
     rescored: Literal["first", "last"] | None = None
-    """Which prediction gets the label, where one id was predicted with different inputs."""
+    """Which prediction gets the label if one id was predicted several times with different
+    inputs."""
     exclude: Names = ()
-    """Columns that are kept out of the log."""
+    """Columns that are not written to the prediction log."""
     keep_days: PositiveFloat = 90
-    """`gc` removes older predictions."""
+    """The days for which logged predictions are kept. `headrace gc` deletes older ones."""
     labels: ConfigPath | None = None
-    """Files with the id and the label, unless `--labels` names others."""
+    """The files with the true labels and their ids. `--labels` overrides this."""
     labels_query: str | None = None
-    """Instead of `labels`: SQL or a `.sql` file, which runs on `data.database`."""
+    """A SQL query or `.sql` file for the labels, instead of `labels`. It runs in
+    `data.database`."""
     window: Annotated[int, Field(ge=100)] = 2_000
-    """How many of the latest rows are checked."""
+    """The number of latest rows that the monitor checks."""
     tolerance: PositiveFloat = 0.02
-    """A fall of the metric that is no alert. An error may rise by ten times this share."""
+    """How far the metric may fall below its score at the gate without an alert. An error metric may
+    rise by ten times this share, so 0.02 allows 20%."""
     webhook_variable: str = "HEADRACE_WEBHOOK"
-    """The environment variable with a URL, to which alerts are posted as JSON."""
+    """The environment variable that holds the URL to which alerts are posted as JSON."""
     webhook: Annotated[str, Field(pattern=r"^https?://"), expecting("an HTTP URL")] | None = None
-    """The URL itself, if it is no secret: the config goes on the record."""
+    """The URL to which alerts are posted. The config is stored with every run, so use
+    `webhook_variable` if the URL is a secret."""
     act: bool = False
-    """Whether the task in a compiled DAG may roll back, as `--act` does."""
+    """Whether the monitoring task of an Airflow DAG may roll back, as `monitor --act` does."""

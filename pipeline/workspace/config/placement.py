@@ -1,4 +1,4 @@
-"""Whether the config's paths can be reached from where it is to run."""
+"""Checks that the config's paths can be reached from where the pipeline is to run."""
 
 import math
 import os
@@ -19,7 +19,7 @@ _LONGEST_FOLDER = 3_800
 
 
 def folder_problems(config: Config) -> Iterator[SettingError]:
-    """Whether the folders that a run writes to are folders, or can be made."""
+    """Yields a problem for each folder that a run must write to and cannot create."""
     longest_root = _LONGEST_FOLDER if config.metadata else _LONGEST_ROOT_WITH_SQLITE
     folders = [
         ("root", Path(config.root), longest_root),
@@ -71,7 +71,9 @@ def cluster_problems(config: Config) -> Iterator[SettingError]:
             "root", f"{problem}. Use gs://, or a file system that its workers share."
         )
     elif runner and has_glob_characters(root):
-        yield SettingError("root", "on a cluster, Beam reads [, *, ? and \\ in it as a glob.")
+        yield SettingError(
+            "root", "on a cluster, Beam reads [, *, ? and \\ in it as a glob. Rename it."
+        )
     if url_of(config.root) and config.train.device == "multi_worker" and config.vertex is None:
         yield SettingError("root", "several workers need a file system that they share, or Vertex.")
 

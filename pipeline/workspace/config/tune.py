@@ -9,9 +9,11 @@ from headrace_common.base_models import Settings
 
 class Interval(Settings):
     low: int | float
+    """The lowest value to try."""
     high: int | float
-    """If both ends are whole numbers, so are the values."""
+    """The highest value to try. If both ends are whole numbers, only whole numbers are tried."""
     log: bool = False
+    """Whether values are drawn on a logarithmic scale."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -25,8 +27,9 @@ Space = dict[str, Interval | Annotated[list[Any], Field(min_length=1)]]
 
 class Tune(Settings):
     trials: PositiveInt = 20
-    """The first has the config's own settings."""
+    """The number of trials. The first one uses the config's own settings."""
     minutes: PositiveFloat | None = None
-    """Ends the search earlier. The first trial always ends by itself."""
+    """A time limit for the search. The first trial always runs to its end."""
     space: Space = {}
-    """For each dotted key, its choices or `{low, high, log}`. The default suits the task."""
+    """The settings to search, by dotted key. Give each a list of choices or `{low, high, log}`. The
+    default depends on the task."""

@@ -20,17 +20,20 @@ class Validation(Settings):
     model_config = {"validate_by_name": True, "serialize_by_alias": True}
 
     schema_file: ConfigPath | None = Field(None, alias="schema")
-    """A curated TFDV schema. Without one, new data is held against the live model's."""
+    """A TFDV schema file to validate new data against. `headrace schema` writes one for you to
+    edit. The default is the live model's schema."""
     missing_jump: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """By how much a column's share of missing values may rise."""
+    """How far a column's share of missing values may rise before the data is refused."""
     new_categories: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """The share of a column's values that may be new categories. Fewer only warn."""
+    """The share of a column's values that may be unseen categories before the data is refused. A
+    smaller share gives a warning."""
     drift: DriftMode = "warn"
-    """What happens when a column's distribution has moved from the live model's training data."""
+    """What to do when a column's distribution differs from the live model's training data."""
     drift_threshold: PositiveFloat = 0.1
-    """The distance, beyond what chance explains, that counts as drift."""
+    """The distance between two distributions, beyond what chance explains, that counts as drift."""
     columns: dict[str, ColumnValidation] = {}
-    """Drift settings for single columns. A calendar column is measured only if it is named here."""
+    """Drift settings for single columns, by name. A column that follows the calendar, such as a
+    month, is checked for drift only if it is named here."""
 
     def drift_of(self, column: str) -> DriftMode:
         return self.columns.get(column, ColumnValidation()).drift or self.drift
