@@ -4,13 +4,12 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from headrace_common.errors import HeadraceError, SettingError
+from headrace_common.errors import SettingError
+from trainer_module.vision.hub import require_reachable_hub
 from trainer_module.vision.settings import ImageSettings
 
 # The input scaling of a preset that states none. Most were trained with ImageNet's statistics.
 _IMAGENET_SCALE_AND_OFFSET = [0.017125, 0.017507, 0.017429], [-2.1179, -2.0357, -1.8044]
-_HUB_SCHEME = "hf://"
-_TRY_AGAIN = (408, 429)
 
 
 class Backbone(keras.layers.Layer):
@@ -106,7 +105,7 @@ def _pretrained(
         network = keras_hub.models.Backbone.from_preset(preset, image_shape=(*size, 3))
         converter = keras_hub.layers.ImageConverter.from_preset(preset)
     except Exception as error:  # Each hub's HTTP client has errors of its own.
-        _require_reachable_hub(preset, error)
+        require_reachable_hub(preset, error)
         if not isinstance(error, OSError | ValueError | TypeError | KeyError):
             raise
         cause = str(error).strip().splitlines()[0]
@@ -117,32 +116,3 @@ def _pretrained(
     if converter is None or converter.scale is None:
         return pyramid, *_IMAGENET_SCALE_AND_OFFSET
     return pyramid, keras.tree.flatten(converter.scale), keras.tree.flatten(converter.offset or 0.0)
-
-
-class HubUnreachableError(HeadraceError):
-    """The model hub did not answer. The config may be right, so a scheduler should retry."""
-
-
-def _require_reachable_hub(preset: str, failure: Exception) -> None:
-    """Raises if the hub caused the failure, which KerasHub reports as a missing file."""
-    if not preset.startswith(_HUB_SCHEME):
-        return
-    import huggingface_hub as hub
-
-    name = preset.removeprefix(_HUB_SCHEME)
-    try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"))
-    except hub.errors.HFValidationError:
-        return
-    except hub.errors.OfflineModeIsEnabled:
-        problem = f"{name} is not fully cached, and HF_HUB_OFFLINE forbids its download."
-        raise SettingError("task.pretrained", problem) from failure
-    except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status and status < 500 and status not in _TRY_AGAIN:
-            return
-        cause = f"it answers with the status {status}" if status else str(error) or repr(error)
-        raise HubUnreachableError(
-            f"Cannot reach the model hub for {name}: {cause}. Try again later, set HF_ENDPOINT "
-            "to a mirror, or set task.pretrained to a folder with a copy of the model."
-        ) from failure
