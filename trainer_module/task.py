@@ -17,6 +17,7 @@ from trainer_module.data.tensors import RowNames, Tensors
 from trainer_module.metrics.base import Metric, Outputs, Scorecard
 from trainer_module.step import Step
 from trainer_module.task_settings import TaskSettings
+from trainer_module.train_settings import TrainSettings
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class Task(ABC):
     def derived_columns(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
         """The values of the columns that the settings' `derived_columns` names."""
         return {}
+
+    def learners(self, train: TrainSettings, analysis: tft.TFTransformOutput) -> Sequence[str]:
+        """Returns what to fit: "network", "trees", or a user's learner as `file.py:Class`.
+
+        Only a `TabularTask` can use more than the network.
+        """
+        return ["network"]
 
     @abstractmethod
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:

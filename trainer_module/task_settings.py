@@ -1,12 +1,12 @@
 """The `task` block of the config. Nothing here imports TensorFlow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, PositiveFloat
+from pydantic import ConfigDict, PositiveFloat, ValidationInfo, model_validator
 
-from headrace_common.base_models import Record, Settings, Share
+from headrace_common.base_models import Record, Settings, Share, from_config_folder
 from headrace_common.errors import SettingError, suggestion
 from trainer_module.data.dataset import Column, Label
 from trainer_module.metrics import names
@@ -14,6 +14,10 @@ from trainer_module.metrics import names
 if TYPE_CHECKING:
     from trainer_module.metrics.base import Metric
 
+SearchSpace = dict[str, list[Any] | dict[str, Any]]
+"""As `tune.space` is written: for each dotted key, its choices or its `low`, `high` and `log`."""
+
+_CODE_KEYS = ("type", "preprocessing", "learners")  # The settings that may name the user's code.
 _POSITIVE_WORDS = ("1", "true", "yes", "y", "t")
 AFTER_TRANSFORM = "after Transform"
 """Annotates a setting that `Task.preprocess` does not read, so that Transform stays cached."""
@@ -57,12 +61,27 @@ class TaskSettings(Settings):
         return ()
 
     def user_code(self) -> Sequence[str]:
-        """The task's type, then any of the user's functions, as `file.py:name`."""
-        return [self.type]
+        """Returns the task's type, and then the user's other code, each as `file.py:name`."""
+        given = (getattr(self, key, None) for key in _CODE_KEYS[1:])
+        listed = (own if isinstance(own, list | tuple) else [own] for own in given)
+        return [self.type, *(item for own in listed for item in own if is_user_code(item))]
 
     def with_code_in(self, folder: str) -> Self:
-        """These settings for a machine that has the user's files in this folder."""
-        return self.model_copy(update={"type": in_folder(self.type, folder)})
+        """Returns these settings for a machine that has the user's files in this folder."""
+        moved = moved_code(dict(self), lambda reference: f"{folder}/{Path(reference).name}")
+        return self.model_copy(update=moved)
+
+    def own_learners(self) -> Sequence[str]:
+        """Returns the user's learners, each as `file.py:Class`."""
+        return ()
+
+    def settings_of_learners(self) -> Mapping[str, Mapping[str, Any]]:
+        """Returns the settings of the user's learners by their names, not yet validated."""
+        return {}
+
+    def network_search_space(self) -> SearchSpace:
+        """Returns the settings of the task's network that `tune` varies by default."""
+        return {}
 
     def local_paths(self) -> Mapping[str, str]:
         """The files and folders that the settings name, by key. Every worker must reach them."""
@@ -98,9 +117,26 @@ class TaskSettings(Settings):
         yield from ()
 
 
-def in_folder(reference: str, folder: str) -> str:
-    """Moves a reference such as `/home/my_task.py:MyTask`. A built-in name stays as it is."""
-    return f"{folder}/{Path(reference).name}" if ":" in reference else reference
+def is_user_code(value: object) -> bool:
+    """Returns whether a setting's value has the form `file.py:name`."""
+    return isinstance(value, str) and value.rpartition(":")[0].endswith(".py")
+
+
+def beside_config(reference: str, info: ValidationInfo) -> str:
+    """Makes the path in `file.py:name` absolute, from the config's folder."""
+    file, _, name = reference.rpartition(":")
+    return f"{from_config_folder(file, info)}:{name}"
+
+
+def moved_code(task: Mapping[str, Any], move: Callable[[str], str]) -> dict[str, Any]:
+    """Returns the settings that may name the user's code, with `move` applied to each file."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(moved, value))
+        return move(value) if is_user_code(value) else value
+
+    return {key: moved(task[key]) for key in _CODE_KEYS if task.get(key)}
 
 
 class UnloadedSettings(TaskSettings):
@@ -108,11 +144,11 @@ class UnloadedSettings(TaskSettings):
 
     model_config = ConfigDict(extra="allow")
 
-    def with_code_in(self, folder: str) -> Self:
-        moved, own = super().with_code_in(folder), self.model_extra or {}
-        if function := own.get("preprocessing"):  # Of a task that builds on the tabular one.
-            return moved.model_copy(update={"preprocessing": in_folder(function, folder)})
-        return moved
+    @model_validator(mode="before")
+    @classmethod
+    def _with_whole_paths(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """A task that builds on the tabular one may name learners or a `preprocessing_fn`."""
+        return given | moved_code(given, lambda reference: beside_config(reference, info))
 
 
 class SupervisedSettings(TaskSettings):

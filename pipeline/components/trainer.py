@@ -26,6 +26,7 @@ from trainer_module.data.dataset import Dataset
 from trainer_module.export.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
+from trainer_module.training.job import LEARNERS_FOLDER
 
 
 class Trainer(CachedStage):
@@ -81,7 +82,7 @@ class Trainer(CachedStage):
         )
         job = job.model_copy(update={"carry_on_from": training.carried_on_from})
         result = carry_out(self, job, training.folder, outputs["model"] / SERVING_FORMAT)
-        skipped = shutil.ignore_patterns("checkpoints", "trees", ".*")
+        skipped = shutil.ignore_patterns("checkpoints", LEARNERS_FOLDER, ".*")
         shutil.copytree(training.folder, outputs["model_run"], ignore=skipped, dirs_exist_ok=True)
         summary = summary_of(result, self.settings.export == "best")
         details = {

@@ -1,18 +1,17 @@
 """Carries out a job, here or on Vertex, in a working folder that outlives a failed run."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
-from headrace_common.errors import counted
 from pipeline.components.stage import Stage
 from pipeline.registry.trainings import cluster
 from pipeline.workspace.storage import mirror
-from trainer_module.run_fn import run_fn
+from trainer_module.run_fn import fn_args_for, run_fn
 from trainer_module.training.checkpoints import STATE_FILE
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
 
 
 def carry_out(stage: Stage, job: Job, folder: Path, export: Path) -> Result:
+    """Trains in the working folder `folder`, and writes the SavedModel to `export`."""
     mirror.remove(folder / RESULT_FILE)
     (folder / RESULT_FILE).unlink(missing_ok=True)
     job.write(folder / JOB_FILE)
@@ -22,37 +21,21 @@ def carry_out(stage: Stage, job: Job, folder: Path, export: Path) -> Result:
 
         train_in_custom_job(vertex, stage.config.name, job, folder, export)
     else:
-        # The fields of TFX's `FnArgs`, whose import would load every stock component.
-        fn_args = SimpleNamespace(
-            working_dir=str(folder),
-            serving_model_dir=str(export),
-            custom_config=job.model_dump(mode="json"),
-        )
-        cluster.invite_workers(stage.config.train, fn_args)
+        cluster.invite_workers(stage.config.train, job, folder, export)
         with mirror.mirrored(folder, last=STATE_FILE):
-            run_fn(fn_args)
+            run_fn(fn_args_for(job, folder, export))
     return Result.read(folder / RESULT_FILE)
 
 
 def summary_of(result: Result, exports_best: bool) -> str:
-    network = f"{result.steps:,} steps on {result.device}"
-    network += f", best at {result.exported_step:,}" if exports_best else ""
-    parts = [network]
-    if result.weights and result.trees:
-        names = {
-            "trees": counted(result.trees.count, "tree"),
-            "text": "n-grams",
-            "network": "network",
-        }
-        parts = [
-            " + ".join(
-                f"{w:.2f} \N{MULTIPLICATION SIGN} {names[n]}" for n, w in result.weights.items()
-            )
-        ]
-        if result.steps:
-            parts[0] += (
-                f" ({network})" if "network" in result.weights else "; the network added nothing"
-            )
-    if result.calibration.get("threshold", 0.5) != 0.5:
-        parts.append(f"threshold {result.calibration['threshold']:.3g}")
-    return ", ".join(parts)
+    """Returns the Trainer's line in a run, such as "Blend: trees 54%, network 46%; 900 steps …"."""
+    parts = []
+    if kept := [f"{name} {share:.0%}" for name, share in result.shares.items() if share]:
+        parts.append(f"Blend: {', '.join(kept)}")
+    if left_out := [name for name, share in result.shares.items() if not share]:
+        parts.append(f"{' and '.join(left_out)} added nothing")
+    if result.steps or not kept:
+        best = f", best at {result.exported_step:,}" if exports_best else ""
+        parts.append(f"{result.steps:,} steps on {result.device}{best}")
+    summary, threshold = "; ".join(parts), result.calibration.get("threshold", 0.5)
+    return summary if threshold == 0.5 else f"{summary}, threshold {threshold:.3g}"

@@ -16,8 +16,8 @@ from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.trainer import Trainer
-from pipeline.registry.trainings.jobs import fetch_inputs, job_for
-from pipeline.registry.trainings.search_space import space_of, with_values
+from pipeline.registry.trainings.jobs import fetch_inputs, job_for, train_settings
+from pipeline.registry.trainings.search_space import with_values
 from pipeline.registry.trainings.trials import TRIAL_FILE, Trial, write_best
 from pipeline.vertex.custom_jobs import json_argument, run_custom_job, worker_pools
 from pipeline.workspace.code_digests import own_code
@@ -78,9 +78,8 @@ class Tuner(CachedStage):
 
     def search(self, folders: list[Path], only_read: bool = False) -> "Search":
         """Runs a trial for each folder that has none yet, until the time is spent."""
-        from pipeline.registry.trainings.search import (
-            Search,  # Only a search pays for importing Optuna.
-        )
+        # Only a search pays for importing Optuna.
+        from pipeline.registry.trainings.search import Search, default_space
 
         config, tune = self.config, self.config.tune
         assert tune
@@ -88,7 +87,9 @@ class Tuner(CachedStage):
         scorecard = task.scorecard()
         metric = config.gate.metric or scorecard.names[0]
         sign = -1 if metric in scorecard.lower_is_better else 1
-        search = Search(space_of(config), metric, sign, config.train.seed, [])
+        train = train_settings(config.task, config.train)
+        space = tune.space or default_space(task, train, self.paths["transform_graph"])
+        search = Search(space, metric, sign, config.train.seed, [])
         left = 60 * (tune.minutes or math.inf)
         while left > 0 and (first := len(search.trials)) < tune.trials:
             size = _TRIALS_AT_ONCE_ON_A_CLUSTER if self._uses_beam and first else 1

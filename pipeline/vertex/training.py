@@ -7,7 +7,6 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from headrace_common import atomic
@@ -42,7 +41,7 @@ def _remove_export(training: Path) -> None:
 
 def work(training: Path, task: dict[str, Any]) -> None:
     """What each machine of the job runs. The task names code, so it does not come from the root."""
-    from trainer_module.run_fn import run_fn
+    from trainer_module.run_fn import fn_args_for, run_fn
     from trainer_module.training.devices import connect
 
     mirror.fetch(training)
@@ -52,9 +51,8 @@ def work(training: Path, task: dict[str, Any]) -> None:
         own = shutil.copytree(training, Path(scratch, "training"))  # Before the chief can go on.
         folder = training if connect(TrainSettings.model_validate(job.train)).is_chief else own
         _remove_export(folder)
-        arguments = {"working_dir": str(folder), "serving_model_dir": str(folder / _EXPORT)}
         with mirror.mirrored(folder, last=STATE_FILE):
-            run_fn(SimpleNamespace(**arguments, custom_config=job.model_dump(mode="json")))
+            run_fn(fn_args_for(job, folder, folder / _EXPORT))
 
 
 if __name__ == "__main__":

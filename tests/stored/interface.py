@@ -1,12 +1,10 @@
 """Describes the interface of whichever Headrace is imported, as data that can be compared."""
 
-import ast
 import importlib
 import inspect
 import json
 import pkgutil
 import re
-from pathlib import Path
 
 from tests.serving import serving
 from tests.stored.commands import command, json_of, run_module
@@ -20,6 +18,27 @@ BUILT_IN_TASKS = (
     "segmentation",
     "video_prediction",
 )
+# What the released manual or an example shows: each class or function, with the members shown.
+_PROMISED = {
+    "task:Task": "settings_type needs_row_index preprocess build_model prepare loss train_step "
+    "hooks before_scoring outputs metrics monitored_metric images calibrate row_names "
+    "constant_outputs comparable",
+    "task:Hook": "name every_steps run state",
+    "tasks.supervised:SupervisedTask": "",
+    "tasks.tabular.task:TabularTask": "",
+    "tasks.tabular.settings:TabularSettings": "train_defaults",
+    "tasks.image_classification.task:ImageClassificationTask": "",
+    "tasks.embedding.task:EmbeddingTask": "",
+    "tasks.detection.task:DetectionTask": "",
+    "tasks.segmentation.task:SegmentationTask": "",
+    "tasks.video_prediction.task:VideoPredictionTask": "",
+    "metrics.base:Metric": "charts",
+    "metrics.base:Mean": "__init__",
+    "vision.augmentation:": "",
+    "vision.backbones:": "",
+    "vision.decoding:": "",
+    "vision.recurrent:": "",
+}
 # The keys below these are names of files, packages and settings, which may come and go.
 _KEYED_BY_DATA = ("code", "config", "before", "after")
 
@@ -113,19 +132,16 @@ def routes(project, row):
 
 
 def python_names():
-    """The public names of the modules that a task may import, with each function's parameters."""
-    vision = pkgutil.iter_modules(importlib.import_module("trainer_module.vision").__path__)
-    modules = [
-        *("task", "tasks.settings", "tasks.supervised", "metrics.base"),
-        *(f"tasks.{task}.{part}" for task in BUILT_IN_TASKS for part in ("task", "settings")),
-        *(f"vision.{module.name}" for module in vision),
-    ]
-    chosen = dict.fromkeys(modules) | {"training.step": "Step", "training.weights": "RowNames"}
+    """The names that users' code and compiled pipelines rely on, with functions' parameters."""
     paths = ["pipeline.cli.main:main", "pipeline.vertex.training:"]
-    for name, only in chosen.items():
-        module = importlib.import_module(f"trainer_module.{name}")
-        defined = _defined(ast.parse(Path(module.__file__).read_text()).body)
-        paths += [f"{module.__name__}:{n}" for n in defined if only in (None, n.partition(".")[0])]
+    for name, members in _PROMISED.items():
+        path = f"trainer_module.{name}"
+        if name.endswith(":"):  # The manual offers the whole module.
+            own = vars(importlib.import_module(path[:-1])).items()
+            defined = (n for n, v in own if getattr(v, "__module__", None) == path[:-1])
+            paths += [path + n for n in defined if not n.startswith("_")]
+        else:
+            paths += [path, *(f"{path}.{member}" for member in members.split())]
     return {path: parameters(path) for path in paths}
 
 
@@ -142,16 +158,6 @@ def parameters(path):
         p.name + "=" * (p.default is not p.empty or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
         for p in inspect.signature(found).parameters.values()
     ]
-
-
-def _defined(statements):
-    for node in statements:
-        targets = getattr(node, "targets", [getattr(node, "target", node)])
-        for name in filter(None, (getattr(t, "id", getattr(t, "name", "")) for t in targets)):
-            if name == "__init__" or not name.startswith("_"):
-                yield name
-                if isinstance(node, ast.ClassDef):
-                    yield from (f"{name}.{member}" for member in _defined(node.body))
 
 
 def _keys(value, path=""):

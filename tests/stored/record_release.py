@@ -35,7 +35,7 @@ import tensorflow_transform as tft
 
 from trainer_module.metrics.base import Mean
 from trainer_module.task import Hook, Task
-from trainer_module.tasks.settings import TaskSettings
+from trainer_module.task_settings import TaskSettings
 
 
 class LineSettings(TaskSettings):

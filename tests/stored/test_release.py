@@ -29,6 +29,8 @@ class StoredProject(Project):
         with tarfile.open(release / f"{task}.tar.xz") as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in 3.11.4.
             archive.extractall(folder)
+        for file in folder.glob("*.py"):  # The own task used a path that no manual had promised.
+            file.write_text(file.read_text().replace(".tasks.settings ", ".task_settings "))
         self.recorded = json.loads((folder / "recorded.json").read_text())
 
     def moved(self, text):

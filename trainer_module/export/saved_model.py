@@ -30,7 +30,7 @@ def export(setup: Setup, fitted: Fitted, folder: Path) -> None:
         columns = given | {
             c.name: tf.fill(rows, tf.constant(missing_value(c), dtype_of(c))) for c in absent
         }
-        return fitted.outputs(setup.preprocessor(columns))
+        return fitted.predictor.outputs(setup.preprocessor(columns))
 
     module = tf.Module()
     # TensorFlow's variables, not the Keras model: its wrappers are saved twice, and a session
@@ -42,8 +42,8 @@ def export(setup: Setup, fitted: Fitted, folder: Path) -> None:
     tf.saved_model.save(module, literal_path(folder), signatures=signatures)
     _name_inputs_as_columns(folder / "saved_model.pb", features)
 
-    if fitted.network:
-        fitted.network.checkpoint.save(folder / CHECKPOINT)
+    if fitted.checkpoint:
+        fitted.checkpoint.save(folder / CHECKPOINT)
     ModelDescription(
         dataset=task.dataset.model_copy(update={"shards": []}),
         batch_size=task.inference_batch_size,

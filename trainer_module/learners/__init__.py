@@ -1,1 +1,1 @@
-"""What fits on the transformed train split and gives serving outputs: the network, and trees."""
+"""The learners, which fit models to the transformed examples, and the blend that joins them."""

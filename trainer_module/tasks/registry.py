@@ -2,7 +2,7 @@
 
 import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -19,6 +19,9 @@ from trainer_module.tasks.video_prediction.settings import VideoPredictionSettin
 
 if TYPE_CHECKING:
     from trainer_module.task import Task
+
+
+T = TypeVar("T")
 
 
 class BuiltIn(NamedTuple):
@@ -80,17 +83,27 @@ def source_file(task_type: str) -> Path:
 def task_class(task_type: str) -> type["Task"]:
     if built_in := BUILT_IN.get(task_type):
         return getattr(importlib.import_module(built_in.module), built_in.class_name)
-
-    path, class_name = source_file(task_type), task_type.rpartition(":")[2]
-    if not path.is_file():
-        raise SettingError("task.type", f"there is no file {path}.")
+    if not source_file(task_type).is_file():  # This is known without the wait for TensorFlow.
+        raise SettingError("task.type", f"there is no file {source_file(task_type)}.")
     from trainer_module.task import Task
 
+    return user_class(task_type, Task, "task.type")  # type: ignore[type-abstract]
+
+
+def user_class(reference: str, base: type[T], key: str) -> type[T]:
+    """Imports the subclass of `base` that the setting `key` names as `file.py:Class`.
+
+    Raises:
+        SettingError: If there is no such file or subclass, or the class lacks a required method.
+    """
+    file, _, name = reference.rpartition(":")
+    if not (path := Path(file)).is_file():
+        raise SettingError(key, f"there is no file {path}.")
     members = vars(module_at(path))
-    tasks = {n: c for n, c in members.items() if isinstance(c, type) and issubclass(c, Task)}
-    if class_name not in tasks:
-        problem = f'{path.name} has no subclass of Task named "{class_name}".'
-        raise SettingError("task.type", f"{problem} {suggestion(class_name, tasks)}")
-    if lacking := sorted(tasks[class_name].__abstractmethods__):
-        raise SettingError("task.type", f"{class_name} must define {', '.join(lacking)}.")
-    return tasks[class_name]
+    classes = {n: c for n, c in members.items() if isinstance(c, type) and issubclass(c, base)}
+    if name not in classes:
+        problem = f'{path.name} has no subclass of {base.__name__} named "{name}".'
+        raise SettingError(key, f"{problem} {suggestion(name, classes)}")
+    if lacking := sorted(getattr(classes[name], "__abstractmethods__", ())):
+        raise SettingError(key, f"{name} must define {', '.join(lacking)}.")
+    return classes[name]

@@ -1,45 +1,52 @@
-"""Everything that a training needs to know, decoded once from TFX's `FnArgs`."""
+"""What a training is given, what it leaves in its working folder, and what it reports."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
+
+from pydantic import ConfigDict
 
 from headrace_common.base_models import Record, StoredPath
 
 JOB_FILE = "job.json"
 LOG_FILE = "log.jsonl"
 RESULT_FILE = "result.json"
-
-
-class TreeRecipe(Record):
-    """What held-out rows have decided about the trees."""
-
-    weights: dict[str, float] = {}
-    """Of each booster that was kept."""
-    rounds: dict[str, float] = {}
-    table_rows: int = 0
-    fold_rows: int = 0
-    count: int = 0
-    """How many trees are served."""
+LEARNERS_FOLDER = "learners"
+"""The folder in which each learner has a subfolder, named after it, for the files it saves."""
+LEARNER_NAME = r"[a-z][a-z0-9_]*"
+LEARNER_FILE = re.compile(r"[A-Za-z0-9_-]+\.npz")
 
 
 class Result(Record):
+    """What a training did and chose. Each learner's choices are a further key: its name."""
+
+    model_config = ConfigDict(extra="allow")
+
     steps: int
     exported_step: int
     device: str
     calibration: dict[str, float]
     weights: dict[str, float] = {}
-    """Of each member of a blend that was kept: "trees", "text" and "network"."""
-    trees: TreeRecipe | None = None
+    """The weight of each member that the blend kept. It is empty for a network alone."""
+    shares: dict[str, float] = {}
+    """Each member's part of the blend. They sum to 1, and a member that was left out has 0."""
+
+    def choices_of(self, learner: str) -> dict[str, Any]:
+        return (self.model_extra or {}).get(learner) or {}
 
 
 class Job(Record):
+    """Everything that a training needs to know. `run_fn` builds it from TFX's `FnArgs`."""
+
     examples: StoredPath
     transform_graph: StoredPath
     task: dict[str, Any]
     train: dict[str, Any]
+    train_splits: list[str] = ["train"]
+    eval_splits: list[str] = ["eval"]
     time: str | None = None
-    """The column by which the rows are split, if that is by time."""
+    """The column by which the rows are split, if they are split by time."""
     initial_weights: StoredPath | None = None
     """A checkpoint to fine-tune."""
     carry_on_from: StoredPath | None = None
@@ -47,7 +54,7 @@ class Job(Record):
     shares_folder: bool = True
     """False for a worker that cannot see the chief's checkpoints, and so keeps its own."""
     refit_of: Result | None = None
-    """If given, all rows are learned from, and all choices are those of this training."""
+    """For a refit, the judged model's result. A refit learns from all rows, with its choices."""
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:

@@ -1,8 +1,9 @@
-"""The parts of a training, put together."""
+"""Builds what the learners work with from a job: the task, the devices and the examples."""
 
 from collections.abc import Callable
 from functools import cached_property
 
+from headrace_common.errors import ConfigError
 from trainer_module.data.dataset import Dataset
 from trainer_module.tasks.registry import create_task, parse_settings
 from trainer_module.train_settings import TrainSettings
@@ -18,10 +19,15 @@ from trainer_module.training.validation import Validator
 
 
 class Setup:
+    """The objects of one training.
+
+    Args:
+        job: What to train.
+        on_score: Gets the number and the score of each validation. It may raise to stop training.
+    """
+
     def __init__(self, job: Job, on_score: Callable[[int, float], None] = lambda *_: None) -> None:
-        """`on_score` gets the number of each validation and its score, and may raise to stop."""
-        dataset = Dataset.of_examples(job.examples)
-        dataset = dataset.with_all_rows() if job.refit_of else dataset
+        dataset = _dataset_of(job)
         self.job, self.on_score = job, on_score
         self.settings = settings = TrainSettings.model_validate(job.train)
         self.devices = devices = connect(settings)
@@ -49,3 +55,20 @@ class Setup:
     def validator(self) -> Validator:
         replicas = self.devices.replicas
         return Validator(self.task, self.settings, self.examples, self.network, replicas)
+
+
+def _dataset_of(job: Job) -> Dataset:
+    """Returns the examples with the job's splits as "train" and "eval"."""
+    dataset = Dataset.of_examples(job.examples)
+    for role, splits in (("train", job.train_splits), ("eval", job.eval_splits)):
+        if splits != [role] and (empty := [name for name in splits if not dataset.rows(name)]):
+            raise ConfigError(f'The examples have no rows in a split named "{empty[0]}".')
+    if (job.train_splits, job.eval_splits) != (["train"], ["eval"]):
+        shards = [
+            shard.model_copy(update={"split": role})
+            for role, splits in (("train", job.train_splits), ("eval", job.eval_splits))
+            for shard in dataset.shards
+            if shard.split in splits
+        ]
+        dataset = dataset.model_copy(update={"shards": shards})
+    return dataset.with_all_rows() if job.refit_of else dataset

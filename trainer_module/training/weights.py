@@ -9,7 +9,6 @@ import keras
 import numpy as np
 
 from headrace_common.errors import SettingError, listing
-from trainer_module.data.tensors import RowNames as RowNames  # This import path is released.
 from trainer_module.data.tokens import as_hashed
 from trainer_module.training.checkpoints import Axis, WeightLayout
 

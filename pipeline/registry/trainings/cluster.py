@@ -3,12 +3,11 @@
 import json
 import os
 from contextlib import suppress
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any
 
 from trainer_module.train_settings import TrainSettings
-
-_SHARED_ARGUMENTS = ("working_dir", "serving_model_dir", "custom_config")
+from trainer_module.training.job import Job
 
 
 def is_follower(settings: TrainSettings) -> bool:
@@ -16,9 +15,10 @@ def is_follower(settings: TrainSettings) -> bool:
     return bool(os.environ.get("TF_CONFIG")) and not _devices(settings).is_chief
 
 
-def invite_workers(settings: TrainSettings, fn_args: Any) -> None:
-    arguments = {name: getattr(fn_args, name) for name in _SHARED_ARGUMENTS}
-    _devices(settings).from_chief(json.dumps(arguments).encode())
+def invite_workers(settings: TrainSettings, job: Job, folder: Path, export: Path) -> None:
+    """Sends a job from the chief to the other workers, who then train along with it."""
+    invitation = [job.model_dump(mode="json"), str(folder), str(export)]
+    _devices(settings).from_chief(json.dumps(invitation).encode())
 
 
 def dismiss_workers(settings: TrainSettings) -> None:
@@ -27,10 +27,11 @@ def dismiss_workers(settings: TrainSettings) -> None:
 
 
 def work_for_chief(settings: TrainSettings) -> None:
-    from trainer_module.run_fn import run_fn
+    from trainer_module.run_fn import fn_args_for, run_fn
 
     while invitation := _devices(settings).from_chief(b""):
-        run_fn(SimpleNamespace(**json.loads(invitation)))
+        job, folder, export = json.loads(invitation)
+        run_fn(fn_args_for(Job.model_validate(job), Path(folder), Path(export)))
     _take_leave(settings)
 
 

@@ -16,12 +16,15 @@ from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.stages import changes
 from pipeline.workspace.storage.mirror import fetch, remote_files, store
 from trainer_module.training.checkpoints import Checkpoints
+from trainer_module.training.job import LEARNER_FILE, LEARNER_NAME, LEARNERS_FOLDER
 
 TRAINING_FILE = "training.json"
 REFIT_OF = "the judged model"
 """The ingredient that only a refit has."""
 TRAINING_FILES = re.compile(
-    r"(training|job|result)\.json|log\.jsonl|trees/\w+-\d+-\d+\.npz"
+    r"(training|job|result)\.json|log\.jsonl"
+    rf"|{LEARNERS_FOLDER}/{LEARNER_NAME}/{LEARNER_FILE.pattern}"
+    r"|trees/\w+-\d+-\d+\.npz"  # Where earlier releases saved the trees.
     r"|checkpoints/step-[0-9]{8}/(arrays\.npz|meanings\.json|state\.json)"
     r"|tensorboard/(.+/)?events\.out\.tfevents\.[^/]+|tensorboard/plugins/profile/.+\.pb"
 )
@@ -52,8 +55,8 @@ class Training:
     def has_checkpoints(self) -> bool:
         return bool(
             Checkpoints(self.folder).steps()
-            or remote_files(self.folder / "trees")
-            or damage.names_in(self.folder / "trees")
+            or remote_files(self.folder / LEARNERS_FOLDER)
+            or damage.names_in(self.folder / LEARNERS_FOLDER)
         )
 
     def is_continued_by(self, ingredients: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from pipeline.registry.trainings.origins import Origin
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.root import LAYOUT_FILE, Root
 from pipeline.workspace.storage.mirror import fetch
-from trainer_module.task_settings import TaskSettings
+from trainer_module.task_settings import TaskSettings, moved_code
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.job import JOB_FILE, Job
@@ -42,15 +42,14 @@ def with_code_of(task: TaskSettings, stored: Mapping[str, Any]) -> dict[str, Any
     Only the config may name code to run, because others may be able to write to the root.
     """
     ours = {reference.rpartition("/")[2]: reference for reference in task.user_code()}
+
+    def from_config(reference: str) -> str:
+        if (name := reference.rpartition("/")[2]) not in ours:
+            raise ConfigError(f"That model was made with {name}, which the config does not name.")
+        return ours[name]
+
     settings = {"type": stored} if isinstance(stored, str) else dict(stored)
-    for key in ("type", "preprocessing"):
-        if ".py:" in (reference := str(settings.get(key))):
-            if (name := reference.rpartition("/")[2]) not in ours:
-                raise ConfigError(
-                    f"That model was made with {name}, which the config does not name."
-                )
-            settings[key] = ours[name]
-    return settings
+    return settings | moved_code(settings, from_config)
 
 
 def job_of(training: Path, task: TaskSettings) -> Job:

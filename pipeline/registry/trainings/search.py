@@ -3,21 +3,27 @@
 import math
 import tempfile
 import time
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import optuna
+import tensorflow_transform as tft
 from optuna import distributions
 from optuna.trial import TrialState
 
-from headrace_common.errors import DivergedError
+from headrace_common.errors import DivergedError, SettingError
+from headrace_common.literal_paths import literal_path
 from headrace_common.progress import Watcher, watched_by
 from pipeline.registry.trainings.trials import Trial
-from pipeline.workspace.config.tune import Interval, Space
+from pipeline.workspace.config.tune import Interval, Space, Tune
 from trainer_module.learners.fitting import fit
+from trainer_module.learners.registry import learner_classes
 from trainer_module.metrics.sums import Sums
+from trainer_module.task import Task
+from trainer_module.train_settings import TrainSettings
 from trainer_module.training.job import Job
 from trainer_module.training.setup import Setup
 
@@ -31,8 +37,20 @@ class _OutOfTimeError(Exception):
     pass
 
 
+def default_space(task: Task, train: TrainSettings, transform_graph: Path) -> Space:
+    """Returns the search spaces of all the learners that this task fits, as one."""
+    analysis = tft.TFTransformOutput(literal_path(transform_graph))
+    learners = learner_classes(task.learners(train, analysis))
+    space = ChainMap(*(learner.search_space(task.settings) for learner in learners))
+    if not space:
+        raise SettingError("tune.space", "is required, because no learner has a search space.")
+    return Tune.model_validate({"space": dict(space)}).space
+
+
 @dataclass(frozen=True)
 class Search:
+    """A search as it stands after `trials`."""
+
     space: Space
     metric: str
     sign: int
@@ -82,7 +100,10 @@ class Search:
         try:
             with tempfile.TemporaryDirectory(prefix="headrace-") as scratch, watched_by(Watcher()):
                 setup = Setup(job, on_score)
-                scorecard, scored = setup.task.scorecard(), fit(setup, Path(scratch)).on_eval()
+                scorecard, scored = (
+                    setup.task.scorecard(),
+                    fit(setup, Path(scratch)).predictor.on_eval(),
+                )
                 sums = sum((scorecard.terms(*pair).merged() for pair in scored), Sums.empty())
             score = scorecard.value(self.metric, sums.total())
             ending = {"score": score if math.isfinite(score) else None}

@@ -59,7 +59,7 @@ def test_a_longer_training_keeps_its_trees(blended):
 
 def test_a_network_that_learned_nothing_is_dropped(blended):
     result = blended.run("train.learning_rate=1e-9", "task.trees.max_cells=4000", through="Trainer")
-    assert "the network added nothing" in summary(result, "Trainer")
+    assert "Blend: trees 100%; network added nothing" in summary(result, "Trainer")
     assert "learn from about 500 of" in str(blended.notes)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from headrace_common.errors import HeadraceError
 from trainer_module.learners.trees.forests import BranchingTrees, Forest, ObliviousTrees
-from trainer_module.learners.trees.settings import MOST_LEAVES, Booster, TreeSettings
+from trainer_module.tasks.tabular.objectives import Goal
+from trainer_module.tasks.tabular.settings import MOST_LEAVES, Booster, TreeSettings
 
 TWEEDIE_POWER = 1.5
 _MOST_TREES = 6_000  # Of one model, which grows a tree for each class in every round.
@@ -29,22 +30,16 @@ class Rows(NamedTuple):
         return Rows(*(values[chosen] for values in self))
 
 
-@dataclass(frozen=True)
-class Goal:
-    objective: str
-    """As LightGBM names it."""
-    output: int = 0
-    """The first of the task's outputs that the trees add to."""
-    width: int = 1
-    quantile: float = 0.5
-
-    def suits(self, booster: Booster) -> bool:
-        if booster == "catboost":
-            return self.objective in _CATBOOST_LOSSES and self.width <= _MOST_CATBOOST_CLASSES
-        return booster == "lightgbm" or self.objective != "quantile"
+def suits(booster: Booster, goal: Goal) -> bool:
+    """Returns whether this booster is used for this goal."""
+    if booster == "catboost":
+        return goal.objective in _CATBOOST_LOSSES and goal.width <= _MOST_CATBOOST_CLASSES
+    return booster == "lightgbm" or goal.objective != "quantile"
 
 
-class Fit(NamedTuple):
+class Boosted(NamedTuple):
+    """One fitted model of trees."""
+
     forest: Forest
     rounds: int
     held_out: np.ndarray
@@ -61,7 +56,7 @@ class Boosting:
     seed: int
     threads: int
 
-    def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Fit:
+    def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Boosted:
         """With `held_out` it stops early. Without, it needs `rounds`."""
         most = min(self.settings.rounds, max(_MOST_TREES // self.goal.width, 20))
         if held_out and not _stops_on(held_out):
@@ -103,7 +98,7 @@ class Boosting:
         usual = np.interp(math.log10(self.table_rows), [3, 4, 5, 6], [12, 24, 64, 128])
         return self.settings.leaves or int(usual)
 
-    def _lightgbm(self, train: Rows, held_out: Rows | None, rounds: int) -> Fit:
+    def _lightgbm(self, train: Rows, held_out: Rows | None, rounds: int) -> Boosted:
         try:
             import lightgbm
         except OSError as error:
@@ -144,9 +139,9 @@ class Boosting:
             held_out.features, raw_score=True, num_threads=self.threads
         )
         forest = BranchingTrees.of_lightgbm(model, goal.output)
-        return Fit(forest, model.current_iteration(), self._shaped(scores))
+        return Boosted(forest, model.current_iteration(), self._shaped(scores))
 
-    def _catboost(self, train: Rows, held_out: Rows | None, rounds: int) -> Fit:
+    def _catboost(self, train: Rows, held_out: Rows | None, rounds: int) -> Boosted:
         import catboost
 
         model = catboost.CatBoost(
@@ -174,7 +169,7 @@ class Boosting:
             held_out.features, "RawFormulaVal", thread_count=self.threads
         )
         forest = ObliviousTrees.of_catboost(model, self.goal.output)
-        return Fit(forest, model.tree_count_, self._shaped(scores))
+        return Boosted(forest, model.tree_count_, self._shaped(scores))
 
     def _shaped(self, scores: Any) -> np.ndarray:
         return np.reshape([] if scores is None else scores, (-1, self.goal.width)).astype(

@@ -6,7 +6,7 @@ first a missing value is below every threshold, and in the second it is above.
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -109,10 +109,7 @@ class BranchingTrees(Forest):
         )
 
 
-def save_forest(path: Path, forest: Forest, **more: np.ndarray) -> None:
-    np.savez(path, allow_pickle=False, **vars(forest), **more)
-
-
-def load_forest(stored: Any) -> Forest:
-    kind = BranchingTrees if "children" in stored else ObliviousTrees
-    return kind(*(stored[field.name] for field in fields(kind)))
+def forest_of(arrays: Mapping[str, np.ndarray]) -> Forest:
+    """Rebuilds a forest from its `vars`."""
+    kind = BranchingTrees if "children" in arrays else ObliviousTrees
+    return kind(*(arrays[field.name] for field in fields(kind)))

@@ -9,28 +9,14 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from trainer_module.data.texts import MOST_CHARACTERS, UNSPACED_SCRIPTS
 from trainer_module.learners.trees.boosting import Rows
 from trainer_module.learners.trees.graphs import constant
+from trainer_module.tasks.tabular.preprocessing import as_read, words_of
 
 _BUCKETS = 2**22
 _MOST_WEIGHTS = 2**23
 _MOST_NGRAMS = 2**19
 _CHUNK_ROWS = 2048
-_SIGN = rf"([^\pL\pM\pN\s]|[{UNSPACED_SCRIPTS}])"
-
-
-def as_read(texts: tf.Tensor) -> tf.Tensor:
-    """Valid UTF-8 with single spaces, and no longer than the models read."""
-    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
-    texts = tf.strings.regex_replace(texts, r"[\s\pZ]+", " ")
-    return tf.strings.substr(texts, 0, MOST_CHARACTERS, unit="UTF8_CHAR")
-
-
-def words_of(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Signs count as words, and so do the characters of scripts that have no spaces."""
-    lowered = tf.strings.lower(texts, encoding="utf-8")
-    return tf.strings.split(tf.strings.regex_replace(lowered, _SIGN, r" \1 "))
 
 
 def counted(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

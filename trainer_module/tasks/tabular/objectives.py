@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from trainer_module.data.dataset import Label
 from trainer_module.data.tensors import Tensors
-from trainer_module.learners.trees.boosting import Goal
 from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.tabular.settings import NON_NEGATIVE, Objective
 
@@ -20,7 +19,22 @@ _LIGHTGBM_NAMES = {"squared": "l2", "absolute": "l1", "log": "l2"}
 
 
 @dataclass(frozen=True)
+class Goal:
+    """What one model of boosted trees is fitted for."""
+
+    objective: str
+    """The objective, as LightGBM names it."""
+    output: int = 0
+    """The first of the task's outputs that the trees add to."""
+    width: int = 1
+    """How many outputs they add to."""
+    quantile: float = 0.5
+
+
+@dataclass(frozen=True)
 class NumberObjective:
+    """`task.objective` and `task.quantiles`, applied to a label that is a number."""
+
     name: Objective
     quantiles: Sequence[float]
     label: Label

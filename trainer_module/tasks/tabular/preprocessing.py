@@ -10,7 +10,7 @@ import tensorflow_transform as tft
 from trainer_module.data import tokens
 from trainer_module.data.dataset import Dataset
 from trainer_module.data.tensors import Tensors
-from trainer_module.learners.trees.ngrams import as_read, words_of
+from trainer_module.data.texts import MOST_CHARACTERS, UNSPACED_SCRIPTS
 from trainer_module.tasks.tabular.datetimes import DATETIME_PARTS, datetime_parts
 from trainer_module.tasks.tabular.settings import TabularSettings
 
@@ -20,6 +20,7 @@ UNSEEN = 0
 
 # Far more than the model has bins, so that a column that is mostly zeros keeps its detail.
 _QUANTILES = 512
+_SIGN = rf"([^\pL\pM\pN\s]|[{UNSPACED_SCRIPTS}])"
 
 
 def number_names(dataset: Dataset) -> list[str]:
@@ -91,6 +92,19 @@ def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings)
     )
     texts = [columns[column.name] for column in dataset.features("text")]
     return {"tokens": ids + 1} | ({"texts": tf.stack(texts, axis=1)} if texts else {})
+
+
+def as_read(texts: tf.Tensor) -> tf.Tensor:
+    """Valid UTF-8 with single spaces, and no longer than the models read."""
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    texts = tf.strings.regex_replace(texts, r"[\s\pZ]+", " ")
+    return tf.strings.substr(texts, 0, MOST_CHARACTERS, unit="UTF8_CHAR")
+
+
+def words_of(texts: tf.Tensor) -> tf.RaggedTensor:
+    """Signs count as words, and so do the characters of scripts that have no spaces."""
+    lowered = tf.strings.lower(texts, encoding="utf-8")
+    return tf.strings.split(tf.strings.regex_replace(lowered, _SIGN, r" \1 "))
 
 
 def _quantiles(values: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:

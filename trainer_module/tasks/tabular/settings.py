@@ -1,17 +1,31 @@
 """The settings of the tabular task."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
-from headrace_common.base_models import FunctionInFile, Share
-from headrace_common.errors import SettingError, SettingErrors
+from headrace_common.base_models import FunctionInFile, Settings, Share
+from headrace_common.errors import SettingError, SettingErrors, suggestion
 from headrace_common.user_code import function_problem
 from trainer_module.data.dataset import Column, Label
-from trainer_module.learners.trees.settings import TreeSettings
 from trainer_module.metrics import names
-from trainer_module.task_settings import AFTER_TRANSFORM, Needs, SupervisedSettings, in_folder
+from trainer_module.task_settings import (
+    AFTER_TRANSFORM,
+    Needs,
+    SearchSpace,
+    SupervisedSettings,
+    beside_config,
+    is_user_code,
+)
 from trainer_module.tasks.tabular.derive import expressions
 
 if TYPE_CHECKING:
@@ -19,8 +33,23 @@ if TYPE_CHECKING:
 
 Objective = Literal["squared", "absolute", "log", "poisson", "tweedie"]
 NON_NEGATIVE = ("log", "poisson", "tweedie")
+Booster = Literal["lightgbm", "extra_trees", "catboost"]
+MOST_LEAVES = 256  # The served graph numbers a tree's leaves with one byte.
+_LEARNERS = ("trees", "network")
+
+
+def _learner(given: str, info: ValidationInfo) -> str:
+    if is_user_code(given):
+        return beside_config(given, info)
+    if given not in _LEARNERS:
+        hint = suggestion(given, [*_LEARNERS, "my_learner.py:MyLearner"]).rstrip(".")
+        raise ValueError(f'there is no learner "{given}". {hint}')
+    return given
+
+
+_LEARNER_SCHEMA = {"type": "string", "anyOf": [{"enum": [*_LEARNERS]}, {"pattern": r"\.py:\w+$"}]}
 Learners = Annotated[
-    tuple[Literal["trees", "network"], ...],
+    tuple[Annotated[str, AfterValidator(_learner), WithJsonSchema(_LEARNER_SCHEMA)], ...],
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
     Field(min_length=1),
 ]
@@ -31,6 +60,33 @@ def _expression(text: str) -> str:
     return text
 
 
+class TreeSettings(Settings):
+    """The settings of the boosted trees. Those left unset follow from the size of the table."""
+
+    boosters: Annotated[tuple[Booster, ...], Field(min_length=1)] = (
+        "lightgbm",
+        "extra_trees",
+        "catboost",
+    )
+    """`extra_trees` is LightGBM with random thresholds. They are blended by held-out loss."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The default rises with the rows."""
+    leaves: Annotated[int, Field(ge=2, le=MOST_LEAVES)] | None = None
+    """Of a tree. The default rises with the rows."""
+    leaf_rows: PositiveInt | None = None
+    """The fewest rows in a leaf of LightGBM's."""
+    column_share: Annotated[float, Field(gt=0, le=1)] = 0.6
+    """The share of columns that each of LightGBM's nodes chooses from."""
+    l2: NonNegativeFloat = 1.0
+    """The penalty on a leaf's value."""
+    rounds: PositiveInt = 1500
+    """The most rounds. Boosting stops earlier when the held-out loss does not fall."""
+    folds: Annotated[int, Field(ge=1, le=20)] | None = None
+    """How many models are bagged. The default is 5 for a small table, and 1 for a large one."""
+    max_cells: Annotated[int, Field(ge=1000)] = 30_000_000
+    """Rows times columns. Past this, trees learn from a random sample of the rows."""
+
+
 class TabularSettings(SupervisedSettings):
     train_defaults: ClassVar[dict[str, Any]] = {
         "learning_rate": 0.003,
@@ -39,7 +95,10 @@ class TabularSettings(SupervisedSettings):
     }
 
     learners: Annotated[Learners | None, AFTER_TRANSFORM] = None
-    """What is fitted and blended: `trees`, `network`, or by default both."""
+    """What is fitted and blended: `trees`, `network`, or your own as `my_learner.py:MyLearner`.
+    The default is the first two."""
+    learner_settings: Annotated[dict[str, dict[str, Any]], AFTER_TRANSFORM] = {}
+    """The settings of each of your own learners, under its name."""
     trees: Annotated[TreeSettings, AFTER_TRANSFORM] = TreeSettings()
     objective: Objective | None = None
     """For a number. The default is `squared`."""
@@ -97,12 +156,20 @@ class TabularSettings(SupervisedSettings):
         if list(self.quantiles) != sorted(set(self.quantiles)):
             yield SettingError("task.quantiles", "they must rise.")
 
-    def user_code(self) -> Sequence[str]:
-        return [self.type, *filter(None, [self.preprocessing])]
+    def network_search_space(self) -> SearchSpace:
+        if self.type != "tabular":  # A user's subclass may build a model that ignores these.
+            return {}
+        return {
+            "task.dropout": {"low": 0.0, "high": 0.5},
+            "task.layers": [[128, 128], [64], [256, 256], [128, 128, 128]],
+            "task.bins": [8, 32, 64],
+        }
 
-    def with_code_in(self, folder: str) -> Self:
-        moved = self.preprocessing and in_folder(self.preprocessing, folder)
-        return super().with_code_in(folder).model_copy(update={"preprocessing": moved})
+    def own_learners(self) -> Sequence[str]:
+        return list(filter(is_user_code, self.learners or ()))
+
+    def settings_of_learners(self) -> Mapping[str, Mapping[str, Any]]:
+        return self.learner_settings
 
     def quantile_levels(self) -> Sequence[float]:
         return self.quantiles

@@ -11,7 +11,6 @@ import tensorflow_transform as tft
 
 from trainer_module.data.dataset import Column, Dataset
 from trainer_module.data.tensors import RowNames, Tensors
-from trainer_module.learners.trees.boosting import Goal
 from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.tasks.tabular.features import Features
@@ -21,7 +20,7 @@ from trainer_module.tasks.tabular.model import (
     TabularModel,
     TokenEmbedding,
 )
-from trainer_module.tasks.tabular.objectives import NumberObjective
+from trainer_module.tasks.tabular.objectives import Goal, NumberObjective
 from trainer_module.tasks.tabular.preprocessing import (
     VOCABULARY,
     encode_numbers,

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from trainer_module.learners.trees.boosting import Boosting, Goal, Rows
-from trainer_module.learners.trees.settings import TreeSettings
+from trainer_module.learners.trees.boosting import Boosting, Rows
+from trainer_module.tasks.tabular.objectives import Goal
+from trainer_module.tasks.tabular.settings import TreeSettings
 
 FEATURES = np.linspace(-1, 1, 200, dtype=np.float32)[:, None]
 POSITIVE, ONES, ZEROS = (FEATURES[:, 0] > 0).astype(int), np.ones(200), np.zeros(200)

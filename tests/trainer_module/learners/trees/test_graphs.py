@@ -6,10 +6,11 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainer_module.learners.trees.boosting import Boosting, Goal, Rows
+from trainer_module.learners.trees.boosting import Boosting, Rows
 from trainer_module.learners.trees.categories import encode_categories
 from trainer_module.learners.trees.graphs import ForestGraph
-from trainer_module.learners.trees.settings import TreeSettings
+from trainer_module.tasks.tabular.objectives import Goal
+from trainer_module.tasks.tabular.settings import TreeSettings
 
 
 @settings(max_examples=25, deadline=None)
