@@ -1,6 +1,7 @@
-"""Five weeks in the life of a model, on made-up orders. In the third, the world changes.
+"""Five weeks in the life of a model, on made-up orders: a push, an alert and a recovery.
 
-Run it in an empty folder that has `orders.yaml`.
+In week 3 the cause of returns changes, so the monitor alerts and the model is retrained. Run this
+script in a folder that holds only `orders.yaml`.
 """
 
 import time
@@ -32,7 +33,7 @@ def orders(week: int) -> pd.DataFrame:
 
 
 def labels_arrive(week: int) -> None:
-    """They join the training data too."""
+    """Writes a week's orders with their labels, which both the monitor and the next run read."""
     Path("orders").mkdir(exist_ok=True)
     orders(week).to_csv(f"orders/week-{week}.csv", index=False)
 

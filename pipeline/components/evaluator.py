@@ -1,4 +1,7 @@
-"""The gate, in TFMA's pipeline. Its evaluator is replaced by one that works on whole batches."""
+"""The Evaluator stage, which runs the gate in a TFMA pipeline.
+
+TFMA's own extractor and evaluator are replaced by ones that work on whole batches of rows.
+"""
 
 import math
 from collections.abc import Iterator
@@ -48,6 +51,8 @@ _TALLY = "tally"
 
 
 class Evaluator(CachedStage):
+    """Scores the candidate and its rivals on the test split, and blesses it if it passes."""
+
     inputs: ClassVar = {"examples": Examples, "model": Model, LIVE_MODEL: Model}
     outputs: ClassVar = {"evaluation": ModelEvaluation, "blessing": ModelBlessing}
     runs_user_code = True
@@ -81,7 +86,7 @@ class Evaluator(CachedStage):
             rivals[BEST] = self._scored(best, layout)
         if baseline and baseline.is_refitted:
             rivals[SERVED_LIVE] = Baseline(baseline, True, layout, as_served=True)
-        standing = Rivals(
+        about_rivals = Rivals(
             live_model=baseline.fingerprint if baseline else "",
             best_model=best.fingerprint if best else "",
             best_version=best.number if best else None,
@@ -97,7 +102,7 @@ class Evaluator(CachedStage):
         shipped = ShippedTask.of(task)
         versions = list(filter(None, [baseline, best]))
         score = _Score(shipped, dataset, model, versions, live, rivals, plan)
-        decide = _decide(shipped, gate, dataset, baseline, standing, folder, time)
+        decide = _decide(shipped, gate, dataset, baseline, about_rivals, folder, time)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
         groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
@@ -129,14 +134,18 @@ class Evaluator(CachedStage):
 
     @cached_property
     def _trusts_data(self) -> bool:
-        """If the live model has fallen on real traffic too, the world has changed, not the data."""
+        """Whether to skip the check for faulty data.
+
+        If the live model has fallen on real traffic too, the world has changed and the data is
+        sound.
+        """
         if self.options.accept_data:
             return True
         found = Monitoring.latest(self.root)
         return bool(found and self.live and found.has_seen_a_fall(self.live.number))
 
     def _baseline(self) -> Version | None:
-        """The live version, unless it is the candidate itself."""
+        """Returns the live version, or None if there is none or it is the candidate itself."""
         record = self.live and self.live.record
         judged = record and record.stages["Trainer"].fingerprint
         is_candidate = judged == self.record_of("model").fingerprint
@@ -151,7 +160,7 @@ class Evaluator(CachedStage):
         return Baseline(version, self._may_have_seen_rows(version, layout), layout)
 
     def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
-        """False where the split rule itself keeps the live model's training rows out of `test`."""
+        """Returns False if the split rule alone keeps the version's training rows out of `test`."""
         if not baseline.record:
             return False
         ours, theirs = (
@@ -166,7 +175,7 @@ class Evaluator(CachedStage):
 
 
 def _is_flattered(version: Version, layout: Layout) -> bool:
-    """Whether rows are now held to be related that were not when it was trained."""
+    """Returns whether the split now keeps rows together that it did not for this version."""
     ours, theirs = layout.split, version.layout.split if version.layout else layout.split
     return bool(ours.by or ours.time) and (ours.by, ours.time) != (theirs.by, theirs.time)
 

@@ -1,4 +1,4 @@
-"""The version that a candidate is compared with."""
+"""Scores a pushed version on today's rows, so that a candidate can be compared with it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,7 +21,11 @@ from trainer_module.task import Task
 
 
 class Baseline:
-    """The live version, given rows that were read and split for the candidate."""
+    """A pushed version, which predicts on rows that were read and split for a later run.
+
+    It reads each column as it did in training. With `may_have_seen_rows`, it skips the rows that it
+    was trained on. If the version was refitted, its judged model predicts unless `as_served`.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,6 @@ class Baseline:
         rows_layout: Layout | None = None,
         as_served: bool = False,
     ) -> None:
-        """Of a refitted version, the judged model is scored unless `as_served`."""
         self._folder = version.folder if as_served else version.judged_model
         self._version, self._is_refit = version, as_served and version.is_refitted
         self._may_have_seen_rows = may_have_seen_rows
@@ -41,7 +44,10 @@ class Baseline:
         return self._model.description.dataset.label
 
     def score(self, rows: pa.RecordBatch, task: Task) -> tuple[np.ndarray, Outputs]:
-        """Returns which rows it was not trained on, and its outputs for those."""
+        """Returns a mask of the rows that it was not trained on, and its outputs for those.
+
+        Raises `ValueError`, with a cause that users can read, if it cannot score these rows.
+        """
         layout = self._version.layout
         if layout is None:
             raise ValueError(f"{self._version.folder} has no Headrace record")
@@ -57,6 +63,7 @@ class Baseline:
         return is_unseen, task.comparable(outputs, self._model.description.dataset)
 
     def are_unseen(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Returns a mask of the rows that it was not trained on."""
         is_unseen, record = np.ones(len(rows), bool), self._version.record
         if not (self._may_have_seen_rows and record):
             return is_unseen
@@ -73,7 +80,7 @@ class Baseline:
         return is_unseen
 
     def _keys_in(self, layout: Layout, rows: pa.RecordBatch) -> list[np.ndarray]:
-        """The keys that the rows would have had in that layout."""
+        """Returns the keys that the rows could have had when they were read with `layout`."""
         names, ours = layout.key_columns, self._rows_layout
         keys = [rows[ROW_KEY].to_numpy()] if ours and ours.key_columns == names else []
         if keys and not set(names) <= set(rows.schema.names):
@@ -90,6 +97,7 @@ class Baseline:
 
 
 def as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Returns the named columns with the types that `layout` gives them."""
     columns = layout.by_name
     return pa.RecordBatch.from_pydict(
         {name: _as_column(columns[name], layout, rows) for name in names}

@@ -1,7 +1,8 @@
-"""Notices data that has broken the live model, beside which a worse candidate looks good.
+"""Catches faulty data that has broken the live model, and so makes a worse candidate look good.
 
-A bad join or another unit does that. The callers still send rows like the earlier ones, so the
-candidate must then also hold up on the rows that the live model was judged on.
+A bad join or a change of unit can do that. Callers still send sound rows, so the candidate must
+then also hold up on the rows that the live model was judged on. This check scores further rows,
+which is why it runs after the rules and is not one of them.
 """
 
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ from trainer_module.task import Task
 
 _MOST_ROWS = 20_000
 _FEWEST_NEW_ROWS = 50
-_TELLS_MUCH = 0.08
+_STRONG_ASSOCIATION = 0.08
 _ADVICE = "if the data is right, run again with --accept-data"
 
 
@@ -44,9 +45,10 @@ class BrokenData:
     examples: Path
     live: Version
     live_examples: Path | None
-    """None if this root does not have them."""
+    """The live model's own examples, or None if this root does not have them."""
 
     def checks(self, verdict: Verdict) -> Iterator[Check]:
+        """Yields a failed check if the candidate owes its lead to faulty data."""
         found, interval = verdict.slices[0].difference, verdict.live_interval
         record = self.live.record.metrics.get(verdict.metric) if self.live.record else None
         if not (found and interval and record is not None and self._is_table):
@@ -54,28 +56,33 @@ class BrokenData:
         scorecard, far = self.task.scorecard(), max(found.tolerance, interval[1] - found.live)
         if scorecard.gain(verdict.metric, found.live, record) >= -far:
             return
-        fall = f"the live model's {verdict.metric} has fallen from {record:.4g} to {found.live:.4g}"
+        fall = (
+            f"the data may be faulty: the live model's {verdict.metric} has fallen from "
+            f"{record:.4g} to {found.live:.4g}"
+        )
         try:
             cause = self._cause()
             loss = cause and self._loss_on_earlier_rows(verdict.metric, found.tolerance)
         except ValueError as error:
             if scorecard.gain(verdict.metric, found.candidate, record) < -far:
-                reason = f"{fall}, the candidate has not made up for it, and {error}; {_ADVICE}"
+                reason = (
+                    f"{fall}, the candidate is far below {record:.4g} too, and {error}; {_ADVICE}"
+                )
                 yield Check(passed=False, reason=reason)
         else:
             if loss:
-                yield Check(passed=False, reason=f"{cause}, {fall}, and {loss}; {_ADVICE}")
+                yield Check(passed=False, reason=f"{fall}, {cause}, and {loss}; {_ADVICE}")
 
     @property
     def _is_table(self) -> bool:
         return all(column.is_plain for column in self.task.dataset.columns)
 
     def _cause(self) -> str | None:
-        """What has happened to the data, unless it has only grown and drifted."""
+        """Says what has happened to the data, or returns None if it has only grown and drifted."""
         today, (earlier, is_due) = self.task.dataset, self._earlier
         is_present = self._are_in(today.shards)
         if is_due.any() and is_present[is_due].mean() < 0.8:
-            return "rows that the live model knew have been replaced"
+            return "rows of its test split are missing or changed"
         now = _some_rows(self.examples, today.shards_of("test"))
         is_new = ~np.isin(self._hashes(now), self._hashes(earlier))
         now = now.filter(is_new) if is_new.sum() >= _FEWEST_NEW_ROWS else now
@@ -85,8 +92,8 @@ class BrokenData:
                 likeness(bins_of(rows[name], 10), label)
                 for rows, label in zip((earlier, now), labels, strict=True)
             )
-            if before.reaches(_TELLS_MUCH) and after.share < before.share / 5:
-                return f'the column "{name}" no longer tells anything about the label'
+            if before.reaches(_STRONG_ASSOCIATION) and after.share < before.share / 5:
+                return f'the column "{name}" no longer predicts the label'
         return None
 
     def _loss_on_earlier_rows(self, metric: str, tolerance: float) -> str | None:
@@ -99,7 +106,7 @@ class BrokenData:
             ours = model.predict(as_read_by(layout, [c.name for c in model.features], rows))
             as_read_by(layout, list(filter(None, [dataset.weight])), rows)
         except ValueError:
-            raise ValueError("it cannot be scored on the live model's own test rows") from None
+            raise ValueError("it cannot be scored on the earlier test rows") from None
         live = Baseline(self.live, False)
         theirs = LiveOutputs(*live.score(rows, self.task), live.label)
         tally = Tallier(dataset, scorecard, (), Resampling()).tally(rows, ours, None, theirs)
@@ -111,15 +118,15 @@ class BrokenData:
         if not found.gain < -max(tolerance, found.margin(1 - self.gate.confidence)):
             return None
         return (
-            f"on its own {len(rows):,} test rows the candidate has {found.score:.4g} "
-            f"against its {found.other:.4g}"
+            f"on {len(rows):,} of the earlier test rows the candidate scores {found.score:.4g} "
+            f"against the live model's {found.other:.4g}"
         )
 
     @cached_property
     def _earlier(self) -> tuple[pa.RecordBatch, np.ndarray]:
-        """The live model's test rows, and which of them the window should still have."""
+        """The live model's test rows, and a mask of those that today's data should still have."""
         if self.live_examples is None:
-            raise ValueError("this root lacks the rows that would show why")
+            raise ValueError("this root no longer has the earlier test rows to check it on")
         today, folder = self.task.dataset, self.live_examples
         shards, spans = (
             Dataset.of_examples(folder).shards_of("test"),
@@ -140,7 +147,7 @@ class BrokenData:
 
     @cached_property
     def _shared(self) -> list[str]:
-        """The features of both models that are read alike."""
+        """The features that both models have, with the same type."""
         theirs = self.live.layout.by_name if self.live.layout else {}
         return [
             column.name
@@ -152,7 +159,7 @@ class BrokenData:
         return row_hashes(rows.select(self._shared))
 
     def _are_in(self, shards: list[Shard]) -> np.ndarray:
-        """Which of the live model's test rows these shards of today's examples have."""
+        """Returns a mask of the live model's test rows that are in these shards."""
         wanted = self._hashes(self._earlier[0])
         is_found = np.zeros(len(wanted), bool)
         for group in row_groups(self.examples, shards):

@@ -20,6 +20,8 @@ _MOST_CORRELATION = 0.9
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two models' scores on the same rows, and the standard error of their difference."""
+
     score: float
     other: float
     gain: float
@@ -28,7 +30,7 @@ class Comparison:
     buckets: int
 
     def margin(self, risk: float) -> float:
-        """How far the true gain may lie from `gain` on one side, but for this risk."""
+        """Returns the one-sided margin that the error of `gain` exceeds with chance `risk`."""
         if self.buckets < 2 or math.isnan(self.standard_error):
             return math.inf
         return float(special.stdtrit(self.buckets - 1, 1 - risk)) * self.standard_error
@@ -42,6 +44,7 @@ class Comparison:
 def compare(
     tally: Tally, model: str, other: str, key: SliceKey, scorecard: Scorecard, metric: str
 ) -> Comparison:
+    """Compares two models of the tally by one metric, in one slice."""
     score, other_score = (tally.scores(name, key, scorecard)[metric] for name in (model, other))
     ours, theirs = (
         np.fromiter(tally.leaving_one_out(name, key, scorecard, metric), float)
@@ -54,7 +57,7 @@ def compare(
 def compare_classes(
     tally: Tally, model: str, other: str, scorecard: Scorecard
 ) -> dict[str, Comparison]:
-    """For each class that the rows have. Only the buckets that have it count as evidence."""
+    """Compares two models in each class. Only buckets that have a class count as its evidence."""
     (whole, *ours), (other_whole, *theirs) = (
         _class_scores(tally.sums[name, OVERALL], scorecard) for name in (model, other)
     )
@@ -69,18 +72,19 @@ def compare_classes(
 
 
 def _class_scores(sums: Sums, scorecard: Scorecard) -> Iterator[ClassScores]:
-    """Of all buckets, and then without each."""
+    """Yields the class scores of all buckets together, and then with each bucket left out."""
     return filter(None, map(scorecard.by_class, chain([sums.total()], sums.leaving_one_out())))
 
 
 def standard_error(leaving_one_out: np.ndarray) -> float:
+    """Returns the jackknife's standard error, from the estimates that each omit one bucket."""
     return math.sqrt((len(leaving_one_out) - 1) * np.var(leaving_one_out))
 
 
 def interval_of(
     tally: Tally, model: str, scorecard: Scorecard, metric: str, risk: float
 ) -> tuple[float, float] | None:
-    """Of one model's own score on new rows. None if the rows give none."""
+    """Returns the interval of one model's score on new rows, or None if the rows give none."""
     score = tally.scores(model, OVERALL, scorecard)[metric]
     others = np.fromiter(tally.leaving_one_out(model, OVERALL, scorecard, metric), float)
     margin = Comparison(score, 0, 0, standard_error(others), len(others)).margin(risk)
@@ -91,7 +95,10 @@ def interval_of(
 
 
 def within_range(score: float, margin: float, metric: str, rows: int) -> tuple[float, float]:
-    """For a share this is Wilson's interval, with as many trials as would give that margin."""
+    """Returns an interval around `score` that stays within the metric's range.
+
+    For a metric from 0 to 1 this is Wilson's interval, with as many trials as would give `margin`.
+    """
     least, most = range_of(metric)
     if not least <= score <= most:  # A user's task may give a familiar name to another metric.
         return score - margin, score + margin
@@ -104,8 +111,12 @@ def within_range(score: float, margin: float, metric: str, rows: int) -> tuple[f
 
 
 def _widening_over_time(by_block: np.ndarray) -> float:
-    """The next period has luck of its own, and blocks that follow each other share theirs."""
+    """Returns the factor by which an interval widens when it is about the next period.
+
+    That period has noise of its own, and consecutive blocks of time are correlated.
+    """
     centred = by_block - by_block.mean()
     correlation = centred[1:] @ centred[:-1] / (centred @ centred or 1)
-    correlation = np.clip(correlation + 2 / len(centred), 0, _MOST_CORRELATION)  # Few bias it low.
+    # With few blocks the estimate is too low, so it is raised.
+    correlation = np.clip(correlation + 2 / len(centred), 0, _MOST_CORRELATION)
     return math.sqrt(2 * (1 + correlation) / (1 - correlation))

@@ -1,8 +1,9 @@
-"""The predictors that give every row the same answer, and the checks that a model is none of them.
+"""Constant predictors, which give every row the same answer. A candidate must beat the best.
 
-The train split's commonest class may be the test split's rarest, and a model that always names
-another would beat it. So the constants are also chosen with the test rows' own labels. The level
-of a number in the future is the exception: nobody could know it, so the model's average stands in.
+The constants are also chosen with the test rows' own labels. Otherwise, if the train split's
+commonest class were rare in the test split, a model that always named another class would win. The
+exception is a number under a split by time: nobody could know its future level, so the candidate's
+own average prediction is used.
 """
 
 import math
@@ -26,7 +27,7 @@ _MOST_ROWS = 1_000_000
 
 
 def constant_answers(examples: Path, quantiles: Sequence[float], is_future: bool) -> list[Answer]:
-    """Among them is the best constant for each built-in metric of a class or a number."""
+    """Returns constants among which is the best for each built-in metric of a class or a number."""
     dataset = Dataset.of_examples(examples)
     label = dataset.label
     if not (label.name and dataset.column(label.name).is_plain) or (
@@ -55,7 +56,10 @@ def constant_answers(examples: Path, quantiles: Sequence[float], is_future: bool
 
 
 def constant_outputs(answers: Sequence[Answer], own: Outputs, model: Outputs) -> list[Outputs]:
-    """The task's `own` constant outputs with each answer, or else with the model's averages."""
+    """Returns one batch of outputs for each answer, shaped like the task's `own` constant outputs.
+
+    Without answers, it returns one batch that repeats the averages of the `model`'s outputs.
+    """
     numbers = {
         name for name, values in model.items() if values.ndim == 1 and values.dtype.kind == "f"
     }
@@ -75,7 +79,10 @@ def _repeated(answer: Answer, own: Outputs) -> Outputs:
 
 
 def best_constant(tally: Tally, scorecard: Scorecard, metric: str) -> str | None:
-    """No model could beat the recall of one that always says yes, so that is no bar."""
+    """Returns the tally's name for the constant that scores best, or None if it has none.
+
+    For recall only the task's own constant counts, because no model could beat always saying yes.
+    """
 
     def merit(model: str) -> float:
         gain = scorecard.gain(metric, tally.scores(model, OVERALL, scorecard)[metric], 0)

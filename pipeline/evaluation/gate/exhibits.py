@@ -1,4 +1,4 @@
-"""Kept beside the verdict: the report's charts and pictures, and a sample."""
+"""Writes what the report shows of the candidate: charts, pictures, its worst rows and a sample."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +29,7 @@ class WorstRow(Record):
     shard: str
     position: int
     name: str
-    """Of an image. A row of a table is looked up by its shard and position."""
+    """An image's name. It is empty for a table's row, which is found by its shard and position."""
     label: str
     prediction: str
     loss: float
@@ -40,10 +40,10 @@ class WorstRow(Record):
 class Exhibits(Record):
     charts: list[Chart] = []
     pictures: dict[str, list[str]] = {}
-    """Under each title, files beside this one."""
+    """The picture files under each title, relative to this record's folder."""
     worst: list[WorstRow] = []
     confused: list[tuple[str, str, float, float]] = []
-    """A true class, what it was taken for, how often, and as what share of that class."""
+    """Each entry is a true class, the class predicted for it, the count and the share."""
     bias: float | None = None
 
 

@@ -1,4 +1,4 @@
-"""What a model loses without each of its raw columns."""
+"""Permutation importance: how much score a model loses when a raw column is shuffled."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _COLUMNS_A_CALL = 8
 
 
 def summary_of(outputs: Outputs) -> np.ndarray | None:
-    """One number for each row, whose distribution stands for that of the predictions."""
+    """Returns one number for each prediction, by which drift is measured, or None if none fits."""
     if (chances := outputs.get("probabilities")) is not None:
         return chances[:, 1] if chances.shape[1] == 2 else chances.max(axis=1)
     predicted = outputs["prediction"]
@@ -30,7 +30,7 @@ def importances(
     metric: str,
     most_predictions: int,
 ) -> Reference:
-    """Each column is shuffled among some of the rows, which keeps its values and cuts its ties."""
+    """Returns each column's permutation importance on a sample of the rows, largest first."""
     random = np.random.default_rng(0)
     count = int(np.clip(most_predictions // max(len(columns), 1), _FEWEST_ROWS, _MOST_ROWS))
     rows = rows.take(random.permutation(len(rows))[:count])

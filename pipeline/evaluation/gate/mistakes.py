@@ -1,4 +1,4 @@
-"""Where the candidate is wrong: its worst rows, and its bias over time."""
+"""Collects the candidate's mistakes for the report: its worst rows, and its bias over time."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -38,7 +38,7 @@ class Mistake:
 class Mistakes:
     worst: list[Mistake] = field(default_factory=list)
     errors: list[np.ndarray] = field(default_factory=list)
-    """For a number: lines of a time, the sum of the errors around it, and the count of rows."""
+    """For a numeric label: arrays whose columns are a time, a sum of errors and a count of rows."""
 
     @classmethod
     def of(
@@ -69,7 +69,7 @@ class Mistakes:
 
     @property
     def bias(self) -> float | None:
-        """The mean of the prediction less the truth."""
+        """The mean of prediction minus label."""
         _, error, count = np.concatenate(self.errors).sum(axis=0) if self.errors else (0, 0, 0)
         return float(error / count) if count and np.isfinite(error) else None
 
@@ -77,7 +77,7 @@ class Mistakes:
         periods = _in_periods(np.concatenate(self.errors), _PERIODS)
         times, errors, counts = periods[~np.isnan(periods[:, 0])].T
         series = [Series(x=times.tolist(), y=(errors / counts).tolist())]
-        labels = {"x_label": time.name, "y_label": "Predicted less true"}
+        labels = {"x_label": time.name, "y_label": "Prediction minus label"}
         is_time = time.type == "datetime"
         chart = Chart(title="Bias over time", series=series, x_is_time=is_time, **labels)
         return [chart] if len(times) > 1 else []
@@ -88,7 +88,7 @@ def time_column(dataset: Dataset, split_time: str | None) -> str | None:
 
 
 def labels_of(rows: pa.RecordBatch, dataset: Dataset) -> pa.Array:
-    """One value for each row, also of boxes and masks."""
+    """Returns one displayable label for each row. Boxes and masks are summarised as text."""
     if not dataset.label.name:
         return pa.nulls(len(rows), pa.string())
     cells, column = rows[dataset.label.name], dataset.column(dataset.label.name)
@@ -100,6 +100,7 @@ def labels_of(rows: pa.RecordBatch, dataset: Dataset) -> pa.Array:
 
 
 def predictions_of(rows: pa.RecordBatch, outputs: Outputs, dataset: Dataset) -> pa.Array:
+    """Returns one displayable prediction for each row, as `labels_of` does for labels."""
     predicted, label = outputs["prediction"], dataset.label.name
     is_mask = bool(label) and dataset.column(label).type == "array"
     if predicted.ndim == 1 and not (len(predicted) and np.ndim(predicted[0])):

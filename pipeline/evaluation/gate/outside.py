@@ -1,4 +1,4 @@
-"""`gate.baseline`: a column with the predictions of a model that Headrace does not run."""
+"""Reads `gate.baseline`, a column with the predictions of a model that Headrace does not run."""
 
 from collections.abc import Iterator
 
@@ -18,6 +18,7 @@ _KEY = "gate.baseline"
 
 
 def baseline_problems(name: str | None, found: Survey | None) -> Iterator[SettingError]:
+    """Yields an error if the column is unknown, is a feature, or cannot hold predictions."""
     if not (name and found):
         return
     column, label = found.layout.by_name.get(name), found.layout.label
@@ -31,22 +32,28 @@ def baseline_problems(name: str | None, found: Survey | None) -> Iterator[Settin
         yield SettingError(_KEY, f'the label is a number, but "{name}" is a {column.type}.')
     elif label.type != "number" and found.is_representative:
         values = found.sample[name].drop_null()
-        is_chance = column.type == "number" and len(found.classes) == 2 and _are_chances(values)
+        is_probability = (
+            column.type == "number" and len(found.classes) == 2 and _are_probabilities(values)
+        )
         named = pc.is_in(_as_classes(values, found.layout), pa.array(found.classes))
-        if not is_chance and named.true_count < len(values) / 2:
-            wanted = "the label's classes or, of two, the positive one's probability from 0 to 1"
+        if not is_probability and named.true_count < len(values) / 2:
+            wanted = "the label's classes or, for two classes, the positive one's probability"
             yield SettingError(_KEY, f'"{name}" must hold {wanted}.')
 
 
 def outside_outputs(
     values: pa.Array, layout: Layout, label: Label, positive: str | None, threshold: float = 0.5
 ) -> tuple[np.ndarray, dict[str, np.ndarray], bool]:
-    """Returns which rows have a prediction, their outputs, and whether those have true scores."""
+    """Turns the column into model outputs.
+
+    Returns a mask of the rows that have a prediction, the outputs for those rows, and whether they
+    are real scores and not only classes.
+    """
     is_given, values = values.is_valid().to_numpy(False), values.drop_null()
     if not label.classes:
         return is_given, {"prediction": values.to_numpy()}, True
     classes = np.array(label.classes, object)
-    if positive is not None and values.type == pa.float64() and _are_chances(values):
+    if positive is not None and values.type == pa.float64() and _are_probabilities(values):
         chance, place = values.to_numpy(), label.classes.index(positive)
         chances = np.column_stack([1 - chance, chance] if place else [chance, 1 - chance])
         chosen = classes[np.where(chance >= threshold, place, 1 - place)]
@@ -61,7 +68,7 @@ def outside_outputs(
     )
 
 
-def _are_chances(values: pa.Array) -> bool:
+def _are_probabilities(values: pa.Array) -> bool:
     return not len(values) or 0 <= pc.min(values).as_py() <= pc.max(values).as_py() <= 1
 
 

@@ -89,16 +89,10 @@ def rival_has_no_score(evidence: Evidence) -> str:
 
 
 def against_rival(evidence: Evidence, found: Difference, passed: bool) -> str:
-    reason = _overall_comparison(evidence, found, passed)
-    return (
-        f"on the classes that both models know, {reason}" if evidence.tally.new_classes else reason
-    )
-
-
-def _overall_comparison(evidence: Evidence, found: Difference, passed: bool) -> str:
     finding, gain = evidence.overall.finding, evidence.gain
     is_over_time = evidence.tally.has_time_blocks
-    ours = f"{evidence.metric} {found.candidate:.4g}"
+    scope = "on the classes that both models know, " if evidence.tally.new_classes else ""
+    ours = f"{scope}{evidence.metric} {found.candidate:.4g}"
     theirs = f"{evidence.rival_name}'s {found.live:.4g}"
     tolerance = f"the tolerance of {found.tolerance:.2g}"
     needs_gain = evidence.gate.require == "better"
@@ -107,7 +101,7 @@ def _overall_comparison(evidence: Evidence, found: Difference, passed: bool) -> 
     if finding == "better":
         return f"{ours} is better than {theirs}, {found}"
     if finding == "worse":
-        return is_worse(evidence, evidence.metric, found)
+        return scope + is_worse(evidence, evidence.metric, found)
     if needs_gain and gain <= 0:
         return f"{ours} is not better than {theirs}, {found}, and gate.require asks for a gain"
     if passed and finding == "no worse":

@@ -1,8 +1,10 @@
-"""The checks of a refitted model, which has seen the test rows and so cannot be judged on them.
+"""The checks of a refitted model, which has trained on the test rows and cannot be judged on them.
 
-If it still does worse on them than the judged model, it is broken. And where the served live model
-beat the judged one, a model that has learned from the same rows as that one shows whether the
-newer rows explain it.
+If it still does worse on those rows than the judged model, it is broken.
+
+If the served live model beat the judged candidate, its newer training rows may be the only reason.
+A trial finds out: the candidate is fitted on the same rows as that model, and both are scored on
+the rest.
 """
 
 from pathlib import Path
@@ -31,6 +33,7 @@ from trainer_module.task import Task
 def check_refit(
     task: Task, examples: Path, refitted: Path, judged: Path, gate: Gate
 ) -> tuple[Check, EvaluatedRows]:
+    """Scores the refitted and the judged model on the test rows. Returns the check and a sample."""
     dataset, scorecard, tally = task.dataset, task.scorecard(), Tally()
     tallier = Tallier(dataset, scorecard, (), Resampling())
     ours, theirs = ServedModel.at(refitted), ServedModel.at(judged)
@@ -45,23 +48,25 @@ def check_refit(
 
 
 def refit_check(tally: Tally, scorecard: Scorecard, gate: Gate) -> Check:
-    """A loss counts unless it is both within the tolerance and within what chance gives."""
+    """Fails a refit that loses to the judged model by more than the tolerance or than chance."""
     metric = gate.metric or scorecard.names[0]
     found = compare(tally, PAIRED, LIVE, OVERALL, scorecard, metric)
     tolerance = gate.tolerance * (abs(found.other) if metric in scorecard.relative else 1)
     passed = (
         found.gain >= -min(tolerance, found.margin(1 - gate.confidence)) and not tally.not_finite
     )
-    scores = f"{metric} {found.score:.4g} on the test rows, which it has seen"
+    scores = f"{metric} {found.score:.4g} on the test rows, which it was trained on"
     if passed:
         return Check(passed=True, reason=scores)
     reason = (
-        f"the refitted model is broken: it has {scores}, and the judged model {found.other:.4g}"
+        f"the refitted model is broken: it has {scores}, "
+        f"but the model before the refit has {found.other:.4g}"
     )
     return Check(passed=False, reason=reason)
 
 
 def is_trial_due(verdict: Verdict, gate: Gate) -> bool:
+    """Returns whether the served live model beat the candidate by more than the tolerance."""
     found = verdict.served.difference if verdict.served else None
     if not (found and verdict.served and verdict.served.compared_rows >= gate.min_slice_rows):
         return False
@@ -69,7 +74,7 @@ def is_trial_due(verdict: Verdict, gate: Gate) -> bool:
 
 
 def write_trial_examples(examples: Path, live: Baseline, folder: Path) -> None:
-    """The examples without the test rows that the served live model never saw."""
+    """Copies the examples to `folder`, without the test rows that the live model never saw."""
     dataset, shards = Dataset.of_examples(examples), []
     for shard in dataset.shards:
         (target := folder / shard.file).parent.mkdir(exist_ok=True)
@@ -87,7 +92,7 @@ def write_trial_examples(examples: Path, live: Baseline, folder: Path) -> None:
 
 
 def check_trial(task: Task, examples: Path, trial: Path, live: Baseline, gate: Gate) -> Check:
-    """A loss counts if it is over the tolerance, and more than chance gives."""
+    """Fails a trial that loses to the served live model by more than both tolerance and chance."""
     dataset, scorecard, tally = task.dataset, task.scorecard(), Tally()
     resampling = Resampling.of(gate.groups, Layout.read(examples / LAYOUT_FILE), examples)
     tallier, model = Tallier(dataset, scorecard, (), resampling), ServedModel.at(trial)
@@ -99,7 +104,11 @@ def check_trial(task: Task, examples: Path, trial: Path, live: Baseline, gate: G
     tolerance = gate.tolerance * (abs(found.other) if metric in scorecard.relative else 1)
     passed = found.gain >= -max(tolerance, found.margin(1 - gate.confidence))
     reason = (
-        f"fitted without the {tally.rows(LIVE, OVERALL):,} rows that the served live model never "
-        f"saw, the candidate has {metric} {found.score:.4g} on them, against its {found.other:.4g}"
+        f"trained on the same rows as the served live model, the candidate has {metric} "
+        f"{found.score:.4g} against that model's {found.other:.4g}, on the "
+        f"{tally.rows(LIVE, OVERALL):,} rows that neither was trained on"
     )
-    return Check(passed=passed, reason=reason if passed else f"it would serve worse: {reason}")
+    return Check(
+        passed=passed,
+        reason=reason if passed else f"the refit would be worse than what is live: {reason}",
+    )

@@ -1,4 +1,4 @@
-"""Notices labels that changed meaning. Against those, any candidate beats the live model."""
+"""Detects labels that changed meaning. Against those, any candidate beats the live model."""
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Scorecard
 
-_ADVICE = "if that is meant, tell the model's callers and use `headrace promote`"
+_ADVICE = "if that is intended, tell the model's callers and use `headrace promote`"
 _INVERTED_AUC = 0.35
 _MOST_OF_A_CLASS = 2 / 3
 _FEWEST_ROWS = 5
 
 
 def remapped_labels(before: Layout, learned: Label, now: Layout, label: Label) -> str | None:
-    """What the config reads differently than when the live model learned its classes."""
+    """Returns a reason if the config gives a label another meaning than the live model learned."""
     if before.media.cuts != now.media.cuts and before.media.cuts and now.media.cuts:
         return f"the labels changed meaning, because data.cuts did; {_ADVICE}"
     changes = []
@@ -35,7 +35,10 @@ def remapped_labels(before: Layout, learned: Label, now: Layout, label: Label) -
 
 
 def swapped_labels(tally: Tally, scorecard: Scorecard, risk: float) -> str | None:
-    """Where the data itself changed, the live model is not just wrong, but reliably so."""
+    """Returns a reason if the labels seem to have been swapped in the data itself.
+
+    The sign is a live model that is wrong in the same way on most rows.
+    """
     totals = tally.sums[LIVE, OVERALL].total()
     evidence = None
     if "auc" in scorecard.names:
@@ -48,8 +51,8 @@ def swapped_labels(tally: Tally, scorecard: Scorecard, risk: float) -> str | Non
         is_moved = (cells.row != cells.col) & (cells.data > _MOST_OF_A_CLASS * larger)
         is_moved &= cells.data >= _FEWEST_ROWS
         pairs = zip(cells.row[is_moved], cells.col[is_moved], strict=True)
-        moves = [f'"{by.classes[true]}" for "{by.classes[said]}"' for true, said in pairs]
-        # One class that is taken for another is a weakness; it takes two to swap.
+        moves = [f'"{by.classes[true]}" as "{by.classes[said]}"' for true, said in pairs]
+        # One confused class may be a weakness of the model. A swap involves at least two.
         if len(moves) > 1:
-            evidence = f"the live model reliably takes {listing(moves)}"
+            evidence = f"the live model consistently classifies {listing(moves)}"
     return evidence and f"the labels seem to have changed meaning: {evidence}; {_ADVICE}"

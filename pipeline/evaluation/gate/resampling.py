@@ -1,4 +1,4 @@
-"""Which test rows depend on each other, and so are left out together in the jackknife."""
+"""Groups the test rows that depend on each other, so that the jackknife omits them together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from trainer_module.data.dataset import ROW_KEY, Dataset, row_groups
 # Long blocks hold more of the dependence, and many give a steadier interval.
 _TIME_BLOCKS = 24
 _FEWEST_TIME_BLOCKS = 6
-_FRAMES_A_STRETCH = 20  # About a second of driving, after which the steering is another.
+_FRAMES_A_STRETCH = 20  # About a second of driving, after which the steering has changed.
 
 
 @dataclass(frozen=True)
 class Resampling:
-    """By default, the rows that share a key, as duplicates and the groups of a split do."""
+    """How rows are grouped. By default, by the row key, which duplicates and groups share."""
 
     groups: Sequence[str] = ()
     time: str | None = None
@@ -42,13 +42,13 @@ class Resampling:
 
     @classmethod
     def by_time(cls, column: str, times: pa.Array) -> Self:
-        """Blocks of about equal size. A few moments are too few to resample, so their rows are."""
+        """Groups rows into blocks of time of about equal size, unless there are too few times."""
         shares = np.arange(_TIME_BLOCKS) / _TIME_BLOCKS
         starts = np.unique(np.quantile(as_times(times), shares, method="lower"))
         return cls((), column, starts.tolist()) if len(starts) >= _FEWEST_TIME_BLOCKS else cls()
 
     def keyed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows, with one key for those that belong together."""
+        """Returns the rows with a row key that is equal for those that belong together."""
         if self.groups:
             keys = row_keys(rows, self.groups)
         elif self.time:

@@ -1,4 +1,4 @@
-"""Scores one batch of test rows with the candidate, the constant predictor and the live model."""
+"""Scores one batch of test rows with the candidate, the constant predictors and each rival."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class Scorer:
     def _scored_by(
         self, model: Baseline, rows: pa.RecordBatch
     ) -> tuple[LiveOutputs | None, str | None]:
-        """Its outputs, or why it has none."""
+        """Returns the model's outputs, or else the reason why it has none."""
         try:
             return LiveOutputs(*model.score(rows, self._task), model.label), None
         except (ValueError, KeyError, OSError, tf.errors.OpError, ConfigError) as error:

@@ -12,7 +12,7 @@ from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.classification import class_ids
 
 _NO_CLASS = -1
-_CROWD = 4  # The place of a box's flag that keeps it out of every score.
+_CROWD = 4  # The index of a box's crowd flag, which keeps it out of every score.
 
 
 class SharedClasses:
@@ -22,13 +22,16 @@ class SharedClasses:
         self._type = dataset.column(label.name).type if self.new else None
 
     def are_known(self, rows: pa.RecordBatch) -> np.ndarray:
-        """An image with boxes or a mask always is; `truth` narrows what it holds."""
+        """Returns a mask of the rows whose class both models know.
+
+        An image with boxes or a mask always counts as known, and `truth` narrows what it holds.
+        """
         if self._type != "category":
             return np.ones(len(rows), bool)
         return ~self._are_new(rows[self._label.name])
 
     def truth(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Without the pixels and boxes of the new classes."""
+        """Returns the rows without the pixels and boxes of the new classes."""
         labels = rows[self._label.name] if self.new else None
         if self._type == "array":
             return _replaced(rows, self._label.name, self._without_new(arrays.of_column(labels)))
@@ -40,7 +43,7 @@ class SharedClasses:
         return rows
 
     def choices(self, outputs: Outputs) -> Outputs:
-        """What the candidate would say if it had only the live model's classes to choose from."""
+        """Returns what the candidate would predict if it had only the live model's classes."""
         predictions, classes = outputs["prediction"], np.array(self._label.classes, object)
         if self._type == "array":
             return {**outputs, "prediction": arrays.stacked(self._without_new(list(predictions)))}

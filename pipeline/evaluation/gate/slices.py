@@ -1,4 +1,4 @@
-"""Which slices each row is in."""
+"""Assigns rows to the slices that `gate.slices` defines."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from pipeline.workspace.config.gate import Ranges, Slicing
 from trainer_module.data.dataset import SOURCE
 
 SliceKey = tuple[tuple[str, str], ...]
-"""Pairs of a column and its value. The whole split has none."""
+"""Names a slice by pairs of a column and its value. The whole split has no pairs."""
 
 OVERALL: SliceKey = ()
 MISSING = "(missing)"
@@ -22,7 +22,7 @@ MISSING = "(missing)"
 def slicings(
     rows: pa.RecordBatch, specs: Sequence[Slicing]
 ) -> Iterator[tuple[list[SliceKey], np.ndarray]]:
-    """For each way to slice: its slices, and each row's position among them."""
+    """Yields, for the whole split and each spec, its slices and each row's index among them."""
     for spec in dict.fromkeys([(), *specs]):
         keys, positions = [OVERALL], np.zeros(len(rows), np.int64)
         for part in spec:

@@ -1,4 +1,4 @@
-"""Turns the models' outputs for one batch of test rows into a tally. No TensorFlow here."""
+"""Turns the models' outputs for one batch of test rows into a tally, without TensorFlow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,14 @@ from trainer_module.metrics.sums import Sums
 
 
 class LiveOutputs(NamedTuple):
+    """The outputs of the live model, or of another rival, for one batch."""
+
     is_unseen: np.ndarray
-    """The rows that the live model was not trained on."""
+    """A mask of the rows that the model was not trained on."""
     outputs: Outputs
-    """For just those rows, in the candidate's terms."""
+    """The outputs for just those rows, converted to the form of the candidate's."""
     label: Label
-    """As the live model learned it."""
+    """The label as the model learned it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Metric sums for each model, slice and bucket of rows.
+"""The tally: metric sums for each model, slice and bucket of test rows.
 
 One pass over the data gives every score, and leaving out one bucket at a time gives its interval.
 """
@@ -31,26 +31,27 @@ SERVED = "candidate as served"
 @dataclass
 class Tally:
     sums: dict[tuple[str, SliceKey], Sums] = field(default_factory=dict)
-    """Each has a row for each bucket."""
+    """The sums by model and slice, with one row for each bucket."""
     counts: Counter[tuple[str, SliceKey]] = field(default_factory=Counter)
     live_failure: str | None = None
+    """Why the live model could not be scored, if it could not."""
     has_time_blocks: bool = False
     """Whether the buckets are stretches of time."""
     seen_rows: int = 0
-    """The rows that the live model was trained on."""
+    """How many test rows the live model was trained on."""
     new_classes: list[str] = field(default_factory=list)
-    """Those that the live model never learned."""
+    """The classes that the live model never learned."""
     not_finite: int = 0
-    """The rows for which the candidate returned NaN or infinity."""
+    """For how many rows the candidate returned NaN or infinity."""
     sample: EvaluatedRows | None = None
     mistakes: Mistakes = field(default_factory=Mistakes)
     reference: Reference | None = None
     outside: "Tally | None" = None
-    """The same rows, with `gate.baseline` in the live model's place."""
+    """A tally of the same rows, with `gate.baseline` in the live model's place."""
     has_scores: bool = False
-    """Of such a tally: whether that column has more than classes."""
+    """In an `outside` tally: whether that column holds scores, and not only classes."""
     rivals: dict[str, "Tally"] = field(default_factory=dict)
-    """The same rows again, for each other model that takes the live one's place."""
+    """A tally of the same rows for each other version, which takes the live model's place."""
     extremes: tuple[float, ...] = ()
     """The least and the greatest predicted number, in standard deviations of the label."""
 
@@ -70,7 +71,7 @@ class Tally:
 
     @property
     def served(self) -> str:
-        """The model that stands for the candidate's served outputs, beside the live model's."""
+        """The name under which the candidate's served outputs are paired with the live model's."""
         return SERVED if self.rows(SERVED, OVERALL) else PAIRED
 
     @property
@@ -90,7 +91,7 @@ class Tally:
     def leaving_one_out(
         self, model: str, key: SliceKey, scorecard: Scorecard, metric: str
     ) -> Iterator[float]:
-        """The score without each bucket that has rows."""
+        """Yields the score with each non-empty bucket left out in turn."""
         return (scorecard.value(metric, rest) for rest in self.sums[model, key].leaving_one_out())
 
     def _add_sums(self, key: tuple[str, SliceKey], sums: Sums) -> None:

@@ -1,1 +1,1 @@
-"""Holds what was served against what the version was trained on, and against later labels."""
+"""The monitor compares what a version served with its training data, and with later labels."""

@@ -1,4 +1,4 @@
-"""Whether the real metric has fallen below the gate's, by more than chance and seasons explain."""
+"""Decides whether the metric in production has fallen clearly below the gate's score."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ class Fall:
     margin: float
     rows: int
     first_row: int
-    """Where the losses are most likely to have risen."""
+    """The index of the row at which the losses most likely rose."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class MetricWatch:
     window: int
 
     def fall(self, rows: pa.RecordBatch, outputs: Outputs) -> Fall | None:
-        """The latest window shows a sudden fall, and all rows together show a small one."""
+        """Returns the fall of the metric, if there is one.
+
+        The latest window is tested for a sudden fall, and then all rows for a small one.
+        """
         for start in sorted({max(len(rows) - self.window, 0), 0}, reverse=True):
             some = {name: values[start:] for name, values in outputs.items()}
             if len(rows) >= FEWEST_LABELS and (found := self._fall_in(rows[start:], some)):
@@ -45,7 +48,7 @@ class MetricWatch:
 
     def _fall_in(self, rows: pa.RecordBatch, outputs: Outputs) -> tuple[float, float] | None:
         card, count, expected = self.scorecard, len(rows), self.expected.get(self.metric)
-        # Neighbours in time are alike, so they are left out together.
+        # Rows that are close in time are correlated, so they are left out together.
         sums = card.terms(rows, outputs).grouped(np.arange(count) * _BLOCKS // count, _BLOCKS)
         scores = card.values(sums.total())
         if expected is None or math.isnan(score := scores[self.metric]):
@@ -53,12 +56,12 @@ class MetricWatch:
         error = standard_error(
             np.array([card.value(self.metric, r) for r in sums.leaving_one_out()])
         )
-        # The gate's own score is as unsure as its number of rows makes it.
+        # The gate's score has a sampling error too, which depends on its number of rows.
         margin = _STANDARD_ERRORS * error * math.sqrt(1 + count / self.test_rows)
         tolerance = self.tolerance
         if self.metric in card.relative:
             tolerance *= _TOLERANCES_OF_AN_ERROR * abs(expected)
-        # In a busy season, errors grow with the label, and the share that is explained holds.
+        # In a busy season, errors grow with the label while r2 holds. That is no fault.
         is_seasonal = scores.get("r2", -math.inf) >= (self.expected.get("r2") or 0) - self.tolerance
         has_fallen = (
             -card.gain(self.metric, score, expected) > max(tolerance, margin) and not is_seasonal
@@ -67,7 +70,7 @@ class MetricWatch:
 
 
 def change_point(values: np.ndarray) -> int:
-    """Where the mean rises, or 0 if it was as high from the start."""
+    """Returns the index at which the mean clearly rises, or 0 if it never does."""
     count, centred = len(values), values - values.mean()
     places = np.arange(1, count)
     evidence = -centred.cumsum()[:-1] / np.sqrt(places * (count - places) / count)

@@ -1,4 +1,4 @@
-"""Holds the latest served inputs and predictions against what the version was trained on."""
+"""Compares the latest served inputs and predictions with those that the version was trained on."""
 
 import math
 from dataclasses import dataclass, field
@@ -36,7 +36,11 @@ class InputFindings:
 def check_inputs(
     live: Version, served: Served, test_rows: int, harm: float, is_metric_fine: bool
 ) -> InputFindings:
-    """A broken column is an alert if the model loses `harm` without it, until labels clear it."""
+    """Returns alerts for broken columns, and notes and charts for drift.
+
+    A broken column is an alert if its importance is at least `harm`, until enough labels show that
+    the metric has held. Otherwise it is a note.
+    """
     found, kept = InputFindings(), served.latest
     if kept is None:
         return found
@@ -55,7 +59,8 @@ def check_inputs(
     for name, problem in check.problems():
         message = f'The column "{name}" {problem}'
         if is_cleared or importance.get(name, harm) < harm:
-            found.notes.append(f"{message} It does the model little harm.")
+            why = "the metric has held" if is_cleared else "the model hardly depends on it"
+            found.notes.append(f"{message} This is not an alert, because {why}.")
         else:
             first = change_point(_oddness(inputs_in(kept)[name], name, train, known))
             found.alerts.append(
@@ -75,12 +80,12 @@ def check_inputs(
 def _check_predictions(
     live: Version, served: Served, logged: pa.RecordBatch, test_rows: int, found: InputFindings
 ) -> None:
-    before, count, source = live.reference.predictions, test_rows, "the test split's"
+    before, count, source = live.reference.predictions, test_rows, "those on the test split"
     if live.is_refitted:
-        # The test split was predicted by the judged model, and the served one has learned it.
+        # The test split's predictions are the judged model's, and the refit has trained on it.
         assert served.earliest is not None
         earlier = served.earliest.filter(pc.less(served.earliest[TIME], logged[TIME][0]))
-        before, count, source = _percentiles(earlier), len(earlier), "this version's first ones"
+        before, count, source = _percentiles(earlier), len(earlier), "this version's earliest ones"
     if before and (after := _percentiles(logged)):
         chance = 2 * math.sqrt(1 / count + 1 / len(logged))
         if (gap := drift.largest_gap(before, after)) > _DRIFT + chance:
@@ -89,13 +94,13 @@ def _check_predictions(
 
 
 def _percentiles(logged: pa.RecordBatch) -> list[float]:
-    """Of the predictions. Empty if they are too few, or no numbers."""
+    """Returns the predictions' percentiles, or none if they are too few or are not numbers."""
     values = summary_of(outputs_in(logged)) if len(logged) >= FEWEST_LABELS else None
     return [] if values is None else np.percentile(values, range(101)).tolist()
 
 
 def _oddness(cells: pa.Array, name: str, train: Statistics, known: KnownCategories) -> np.ndarray:
-    """1 for each value that is missing, or unlike all that training had."""
+    """Returns 1 for each value that is missing or outside what training had, and else 0."""
     if cells.type == pa.string():
         return 1.0 - known.are_known(name, cells)
     values, seen = as_times(cells), train.columns[name].num_stats

@@ -1,4 +1,4 @@
-"""Gives each label to the one logged prediction that it belongs to."""
+"""Joins each label to the one logged prediction that it belongs to."""
 
 from collections.abc import Collection, Iterable
 
@@ -17,10 +17,11 @@ _MOST_AMBIGUOUS = 0.05
 
 
 class Join:
-    """It reads the whole log once to choose each label's prediction, and keeps only its time.
+    """Chooses each label's prediction in one pass over the log, and keeps only its time.
 
-    A label belongs to the first of the predictions for one row. Where its id was predicted for
-    different rows, `monitor.rescored` chooses. Without that, the label is ambiguous.
+    If the same inputs were predicted several times, the label goes to the first prediction. If an
+    id was predicted with different inputs, `monitor.rescored` chooses, and without that setting the
+    label is ambiguous. Inputs are compared by `features`, which all versions in the log must take.
     """
 
     def __init__(
@@ -30,20 +31,19 @@ class Join:
         features: Collection[str],
         settings: Monitor,
     ) -> None:
-        """`features` are the inputs that all versions in the log take."""
         self._labels, self._features, self._settings = labels, features, settings
         count = len(labels.values)
         self._is_matched, self._is_ambiguous = np.zeros(count, bool), np.zeros(count, bool)
         self._traits, self._example = np.zeros(count, TRAITS), ""
         self._times = np.full(count, np.iinfo(np.int64).max)
         for rows in log if count else ():
-            self._survey(rows)
+            self._match(rows)
         self._is_due = self._is_matched & ~self._is_ambiguous
         if self._is_ambiguous.sum() > _MOST_AMBIGUOUS * self._is_matched.sum():
             raise DataError("\n".join(self._ambiguity()))
 
     def labels_for(self, rows: pa.RecordBatch) -> pa.Array:
-        """Null for a row that has no label. Each label is handed out only once."""
+        """Returns each row's label, or null if it has none. Each label is handed out only once."""
         positions, places = self._labels.find(rows[ID])
         is_chosen = self._is_due[places] & (self._ranks(rows)[positions] == self._times[places])
         step = -1 if self._settings.rescored == "last" else 1  # Rows of one call share its time.
@@ -69,7 +69,7 @@ class Join:
         problem, *remedies = self._ambiguity()
         return [" ".join([problem, "They are left out.", *remedies])]
 
-    def _survey(self, rows: pa.RecordBatch) -> None:
+    def _match(self, rows: pa.RecordBatch) -> None:
         positions, places = self._labels.find(rows[ID])
         if not len(places):
             return
@@ -85,7 +85,7 @@ class Join:
         self._is_matched[places] = True
 
     def _ranks(self, rows: pa.RecordBatch) -> np.ndarray:
-        """The times, with a sign that makes the chosen one the least."""
+        """Returns the rows' times, signed so that the prediction to choose has the least."""
         times = rows[TIME].cast(pa.int64()).to_numpy()
         return -times if self._settings.rescored == "last" else times
 

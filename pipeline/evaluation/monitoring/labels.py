@@ -1,4 +1,4 @@
-"""Labels that arrive later, ready to be looked up by id."""
+"""Reads the labels that arrive after the predictions, and looks them up by id."""
 
 from collections.abc import Sequence
 
@@ -17,13 +17,13 @@ from trainer_module.data.dataset import ARROW_TYPES
 
 
 def id_keys(ids: pa.Array) -> np.ndarray:
-    """A 64-bit hash of each id. A log may hold ids as their callers spelled them."""
+    """Returns a 64-bit hash of each id. Different spellings of one id get the same hash."""
     texts = in_one_spelling(ids.fill_null(""))
     return hash_array(texts.to_numpy(zero_copy_only=False), categorize=False)
 
 
 class Labels:
-    """It holds a hash of each id, and its label. Of several labels for one id, the last holds."""
+    """The labels by the hash of their id. If an id has several labels, the last one counts."""
 
     def __init__(
         self, files: Sequence[TableFile], id_columns: Sequence[str], layout: Layout

@@ -1,4 +1,4 @@
-"""Reads the logs of all versions that predict the live one's label, with their labels."""
+"""Reads the prediction logs of all versions with the live one's label, and joins the labels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ _MOST_NAMED = 10
 @dataclass(frozen=True)
 class LogReading:
     by_version: dict[int, Served]
-    """It has the live version even if that has no log."""
+    """What each version served. It has the live version even if that has no log."""
     join: Join
     notes: list[str]
 
@@ -39,7 +39,7 @@ class LogReading:
 def read_logs(
     config: Config, live: Version, labels: Labels, checked: datetime | None
 ) -> LogReading:
-    """`checked` is the time of the last check."""
+    """Reads and scores the logs. `checked` is when the monitor last ran, if it has."""
     assert config.monitor
     folder, damaged, notes = Root.of(config).predictions, dict[Path, str](), []
     files, versions = logged_files(folder), {v.number: v for v in Registry.of(config).versions()}
@@ -53,12 +53,12 @@ def read_logs(
         own = as_logged(versions[number]) if number in versions else None
         own = own or LoggedVersion.beside_log(folder, number)
         if not own and (rows := next(rows_of(number), None)):
-            # An earlier release has collected the version, or a person has deleted it.
+            # An earlier release's `gc`, or a person, has deleted the version.
             own = _described_as(ours, rows, config)
             if not own:
                 notes.append(
-                    f"The log of version {number} is skipped: the version is gone, and its "
-                    "outputs are unlike the live one's."
+                    f"The log of version {number} is skipped: that version was deleted, and its "
+                    "outputs do not have the form of the live version's."
                 )
         label = ours.layout.label
         if own and (own.layout.label.name, own.layout.label.type) == (label.name, label.type):
@@ -78,7 +78,7 @@ def read_logs(
 
 
 def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
-    """Without weights, which a served row does not have. A user's task must be imported."""
+    """Returns the version's metrics, unweighted because a served row has no weight."""
     settings = Config.model_validate(version.config).task
     if isinstance(settings, TabularSettings):
         return Scorecard(settings.metrics(version.dataset.label))
@@ -88,7 +88,7 @@ def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
 def _described_as(
     live: LoggedVersion, rows: pa.RecordBatch, config: Config
 ) -> LoggedVersion | None:
-    """The live version's description, if the rows have its classes and the outputs it scores."""
+    """Describes a deleted version like the live one, or returns None if its outputs differ."""
     label, outputs, inputs = live.dataset.label, outputs_in(rows), inputs_in(rows)
     width = outputs["probabilities"].shape[1] if "probabilities" in outputs else 0
     if width != len(label.classes) or (width and {*outputs["prediction"]} - {*label.classes}):

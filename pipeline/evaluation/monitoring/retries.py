@@ -11,12 +11,13 @@ from pipeline.evaluation.monitoring.labels import id_keys
 from pipeline.workspace.records.prediction_log import ID, VERSION, inputs_in, outputs_in
 
 TRAITS = np.dtype([("inputs", np.uint64), ("version", np.int64), ("output", np.float32)])
-"""What is compared of two predictions. The output shows a change in a column that is not logged."""
+"""What two predictions are compared by. The output reveals a change in an unlogged column."""
 
 _ROUNDING = 1e-3  # A model's output depends a little on the other rows of its batch.
 
 
 def traits_of(rows: pa.RecordBatch, features: Iterable[str]) -> np.ndarray:
+    """Returns the `TRAITS` of each logged row."""
     traits, inputs = np.zeros(len(rows), TRAITS), inputs_in(rows)
     for name in sorted(inputs.keys() & set(features)):
         traits["inputs"] = hash_array(traits["inputs"]) ^ _hashes(inputs[name])
@@ -35,7 +36,7 @@ def are_same_rows(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def are_retries(keys: np.ndarray, traits: np.ndarray) -> np.ndarray:
-    """True for each row that repeats an earlier one with the same key."""
+    """Returns a mask of the rows that repeat an earlier one with the same key."""
     order, found = np.lexsort((traits["inputs"], keys)), np.zeros(len(keys), bool)
     later, earlier = order[1:], order[:-1]
     found[later] = (keys[later] == keys[earlier]) & are_same_rows(traits[later], traits[earlier])
@@ -43,7 +44,7 @@ def are_retries(keys: np.ndarray, traits: np.ndarray) -> np.ndarray:
 
 
 def without_retries(rows: pa.RecordBatch, features: Iterable[str]) -> pa.RecordBatch:
-    """Equal rows without an id all stay, because they may be different cases."""
+    """Drops the retries. Equal rows without an id all stay, because they may be different cases."""
     is_retry = are_retries(id_keys(rows[ID]), traits_of(rows, features))
     is_retry &= rows[ID].is_valid().to_numpy(False)
     return rows.filter(~is_retry) if is_retry.any() else rows

@@ -1,4 +1,4 @@
-"""Whether an earlier version would have done better on the rows that went wrong."""
+"""Scores an earlier version on the logged rows behind an alert, to decide on a rollback."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,10 @@ from trainer_module.task import Task
 def is_better(
     earlier: Version, served: Served, logged: pa.RecordBatch, task: Task, risk: float
 ) -> tuple[bool, str]:
-    """By the gate's paired test, over blocks of time. Also returns the evidence."""
+    """Returns whether `earlier` is clearly better on these rows, and the scores in words.
+
+    It uses the gate's paired test, over blocks of time.
+    """
     rows, outputs = served.scored(logged)
     try:
         _, theirs = Baseline(earlier, False, served.layout, as_served=True).score(rows, task)

@@ -1,4 +1,4 @@
-"""One pass over a version's logged predictions: its real metrics, and its latest rows."""
+"""Accumulates one version's logged predictions: its metrics in production, and its latest rows."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -35,15 +35,15 @@ class Served:
     scorecard: Scorecard
     metric: str
     window: int
-    """0 for a version that is measured, but whose latest rows are not checked."""
+    """How many of the latest rows are checked. It is 0 for a version that is only measured."""
     predictions: int = 0
     labelled: int = 0
     labelled_before: int = 0
-    """Among the predictions that the last check has seen."""
+    """How many of the labelled predictions were made before the monitor last ran."""
     earliest: pa.RecordBatch | None = None
     """The times and outputs of the first window."""
     latest: pa.RecordBatch | None = None
-    """Without retries."""
+    """The latest rows, without retries."""
     latest_labelled: pa.RecordBatch | None = None
     tally: Tally = field(default_factory=Tally)
 
@@ -74,7 +74,7 @@ class Served:
         )
 
     def scored(self, logged: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[str, np.ndarray]]:
-        """The rows under their own names, with their label and key; and the served outputs."""
+        """Returns the logged inputs with their label and row key, and the served outputs."""
         columns = inputs_in(logged) | {
             self.layout.label.name: logged[LABEL],
             ROW_KEY: id_keys(logged[ID]),

@@ -13,7 +13,7 @@ _MENTION_OR_LINK = re.compile(r"@(?=\w)|\](?=\()")
 
 
 def post_alerts(url: str, name: str, found: Monitoring) -> None:
-    """The URL is a secret, so no message has it."""
+    """Posts the alerts. A failure becomes a note, which omits the URL because that is a secret."""
     lines = [
         f"{name}: {alert.message} Since {alert.since:%Y-%m-%d %H:%M} UTC." for alert in found.alerts
     ]
@@ -28,12 +28,12 @@ def post_alerts(url: str, name: str, found: Monitoring) -> None:
             ).raise_for_status()
     except requests.RequestException as error:
         cause = error.response.status_code if error.response is not None else type(error).__name__
-        watcher().noted(f"The webhook did not take the alert: {cause}.")
+        watcher().noted(f"The alert could not be posted to the webhook: {cause}.")
 
 
 def as_chat_text(text: str) -> str:
-    """An alert quotes callers' values, which must neither notify anyone nor hide a link.
+    """Escapes text, so that a value quoted from a caller can neither notify anyone nor hide a link.
 
-    Slack's markup is escaped as in HTML. A space without width breaks `@all` and `[text](url)`.
+    Slack's markup is escaped as in HTML. A zero-width space breaks `@all` and `[text](url)`.
     """
     return _MENTION_OR_LINK.sub("\\g<0>\N{ZERO WIDTH SPACE}", html.escape(text, quote=False))

@@ -1,4 +1,4 @@
-"""Puts a run's report together."""
+"""Gathers a report's content and renders its template."""
 
 import logging
 import re
@@ -45,7 +45,7 @@ _HEADLINES = {
 
 
 def try_writing_report(root: Root, registry: Registry, run: Run) -> None:
-    """What a run did stands, and is told, also if its report cannot be written."""
+    """Writes the report. A failure becomes a note, so that it cannot hide the run's result."""
     try:
         write_report(root, registry, run)
     except Exception as error:
@@ -82,7 +82,7 @@ def _drawn(charts: Iterable[Chart]) -> list[tuple[str, str]]:
 
 
 def reuse_charts(report: Path) -> None:
-    """Those of an earlier page, because Matplotlib takes a second to load and draw them."""
+    """Caches the charts of an earlier page, because Matplotlib takes a second to redraw them."""
     with suppress(OSError, ValueError):
         found = _CHART.finditer(report.read_text(encoding="utf-8"))
         _earlier_charts.update({chart[1]: Markup(chart[0]) for chart in found})
@@ -168,7 +168,7 @@ def _on_changes(registry: Registry, run: Run, ours: Provenance) -> dict[str, Any
 
 
 def _examples(run: Run) -> Path | None:
-    """Not fetched, because the examples are large."""
+    """Returns the examples' folder without fetching it, because the examples are large."""
     folder = run.stages["ExampleGen"].folder if "ExampleGen" in run.stages else None
     return folder and folder / "examples"
 
@@ -182,7 +182,7 @@ def _datetimes(run: Run) -> list[str]:
 
 
 def _output(run: Run, stage: str, name: str) -> Path | None:
-    """None if the stage did not get that far, or `gc` has removed it."""
+    """Fetches a stage's output. Returns None if it was never made, or `gc` has removed it."""
     folder = run.stages[stage].folder if stage in run.stages else None
     if folder:
         fetch(folder / name)

@@ -1,4 +1,4 @@
-"""Charts as inline SVG, in colours that the page's style sheet sets for light and dark."""
+"""Draws charts as inline SVG, in colours that the page's style sheet sets for light and dark."""
 
 import io
 import math
@@ -57,6 +57,7 @@ def chart_svg(chart: Chart) -> Markup:
 
 
 def intervals_svg(slices: Sequence[SliceScores], metric: str, lower_is_better: bool) -> Markup:
+    """Draws each slice's difference from the live model, with its interval and its tolerance."""
     names = [slice_name(own.key) for own in slices]
 
     def draw(axes: Axes) -> None:
@@ -73,7 +74,7 @@ def intervals_svg(slices: Sequence[SliceScores], metric: str, lower_is_better: b
         axes.set_yticks(range(len(names)), map(_short, names))
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.locator_params(axis="x", nbins=4)
-        axes.set_xlabel(f"{metric}, less the live model's")
+        axes.set_xlabel(f"{metric}: candidate minus live")
 
     return _svg(draw, "intervals", 0.8 + 0.24 * len(names), _room_for(names), 0.5)
 
@@ -81,7 +82,7 @@ def intervals_svg(slices: Sequence[SliceScores], metric: str, lower_is_better: b
 def _svg(
     draw: Callable[[Axes], None], name: str, height: float, left: float, bottom: float
 ) -> Markup:
-    """Margins are given, because a layout engine would draw each chart twice."""
+    """Draws one figure. Its margins are explicit, because a layout engine would draw it twice."""
     text = io.StringIO()
     with matplotlib.rc_context({**_STYLE, "svg.hashsalt": name}):
         figure = Figure((_WIDTH_INCHES, height))

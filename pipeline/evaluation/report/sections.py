@@ -1,4 +1,4 @@
-"""What the report shows, from whichever of a run's outputs still exist."""
+"""Builds the report's charts and tables from those of a run's outputs that still exist."""
 
 import base64
 import math
@@ -26,7 +26,7 @@ _MOST_PLOTTED_SLICES = 30
 
 
 def plotted_slices(verdict: Verdict) -> list[SliceScores]:
-    """The whole split, then the slices from the worst."""
+    """Returns the whole split, followed by the compared slices from worst to best."""
     overall, *slices = verdict.slices
     sign = -1 if verdict.lower_is_better else 1
     differences = {
@@ -57,11 +57,11 @@ def importance(path: Path) -> Iterator[Chart]:
     reference = Reference.read(path) if path.exists() else Reference()
     if top := reference.columns[:15]:
         yield Chart(
-            title="What the model loses without each column",
+            title="Column importance",
             kind="bars",
             names=[own.column for own in top],
             series=[Series(y=[own.importance for own in top])],
-            x_label=f"{reference.metric} lost when it is shuffled",
+            x_label=f"{reference.metric} lost when the column is shuffled",
         )
 
 
@@ -77,7 +77,9 @@ def version_trend(versions: list[Version]) -> Iterator[Chart]:
     }
     if len(points) > 1:
         series = [Series(x=list(points), y=list(points.values()))]
-        yield Chart(title=f"{metric} at the gate", series=series, x_label="Version", y_label=metric)
+        yield Chart(
+            title=f"Test {metric} of each version", series=series, x_label="Version", y_label=metric
+        )
 
 
 def real_trend(found: Monitoring) -> Iterator[Chart]:
@@ -141,5 +143,5 @@ def _date(milliseconds: float) -> str:
 
 
 def _figure(value: float) -> str:
-    """Codes and timestamps differ only in their last digits."""
+    """Formats a number. A large one keeps all its digits, because it may be a code or a time."""
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"

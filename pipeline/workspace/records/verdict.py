@@ -1,4 +1,4 @@
-"""The gate's decision and its evidence, as it is stored."""
+"""The gate's decision and the scores behind it, as stored in `verdict.json`."""
 
 import math
 from typing import Literal
@@ -9,22 +9,24 @@ VERDICT_FILE = "verdict.json"
 
 
 class Check(Record):
+    """The outcome of one of the gate's rules, with a reason for the user."""
+
     passed: bool
     reason: str
     is_conclusive: bool = True
-    """False for a check that passed only because the rows show no fault."""
+    """False if the rows were too few to be sure, whether the check passed or failed."""
 
 
 Finding = Literal["", "no worse", "better", "worse", "inconclusive", "too small", "undefined"]
 
 
 class Difference(Record):
-    """The candidate's score less the live model's, on the rows that both are scored on."""
+    """The candidate's and the live model's score, on the rows that both are scored on."""
 
     candidate: float
     live: float
     margin: float
-    """On each side, at the gate's confidence. Infinite if the rows give no interval."""
+    """The interval's half-width, at the gate's confidence. It is infinite if there is none."""
     tolerance: float
 
     @property
@@ -43,7 +45,7 @@ class SliceScores(Record):
     candidate: dict[str, float | None]
     live: dict[str, float | None] | None = None
     compared_rows: int = 0
-    """The rows that the live model was not trained on, and whose class it knows."""
+    """How many rows the live model was not trained on and knows the class of."""
     difference: Difference | None = None
     finding: Finding = ""
 
@@ -52,7 +54,7 @@ class ClassScore(Record):
     name: str
     metric: str
     candidate: float | None
-    """On all test rows."""
+    """The candidate's score on all test rows."""
     is_new: bool = False
     """Whether the live model never learned this class."""
     difference: Difference | None = None
@@ -65,22 +67,22 @@ class Verdict(Record):
     live_version: int | None
     checks: list[Check]
     slices: list[SliceScores]
-    """The first is the whole test split."""
+    """The scores on the whole test split, followed by those of each slice."""
     classes: list[ClassScore] = []
     outside: list[SliceScores] = []
-    """As `slices`, with `gate.baseline` in the live model's place."""
+    """The same as `slices`, with `gate.baseline` in the live model's place."""
     outside_metric: str = ""
     summary: str
     notes: list[str] = []
     constant: dict[str, float | None] = {}
     """The scores of the best predictor that gives every test row the same answer."""
     interval: tuple[float, float] | None = None
-    """Of the candidate's `metric`, at the gate's confidence on each side."""
+    """The interval of the candidate's `metric`, at the gate's confidence on each side."""
     live_interval: tuple[float, float] | None = None
     live_is_judged_model: bool = False
     """Whether the live scores are those of a refitted version's judged model."""
     served: SliceScores | None = None
-    """With such a version as it is served in the live model's place, on rows that it never saw."""
+    """The comparison with a refitted live version as it is served, on rows that it never saw."""
     best_model: str | None = None
     """The fingerprint of the earlier model that did best on these rows. It is empty if the
     candidate did, and None where it was not recorded."""
@@ -91,7 +93,7 @@ class Verdict(Record):
 
     @property
     def reasons(self) -> list[str]:
-        """Why it failed, or else why it passed."""
+        """The reasons of the failed checks or, if none failed, of all checks."""
         return [check.reason for check in self.checks if check.passed == self.passed]
 
     @property
@@ -100,5 +102,5 @@ class Verdict(Record):
 
 
 def storable(scores: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN."""
+    """Returns the scores with None in place of NaN and infinity, which JSON cannot hold."""
     return {name: value if math.isfinite(value) else None for name, value in scores.items()}

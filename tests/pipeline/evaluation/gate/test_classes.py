@@ -108,7 +108,7 @@ def test_one_class_may_not_collapse_while_the_whole_gains():
 def test_labels_that_were_swapped_in_the_data_are_no_gain():
     assert "ranks them backwards" in binary(0.5, flipped=True).reasons[0]
     swapped = trees(said(TRUTH), np.array([1, 0, 2, 3, 4])[wrong_on(0.1)])
-    assert 'takes "ash" for "birch", "birch" for "ash"' in swapped.reasons[0]
+    assert 'classifies "ash" as "birch", "birch" as "ash"' in swapped.reasons[0]
     assert trees(said(TRUTH), np.array([1, 1, 2, 3, 4])[TRUTH]).passed
 
 

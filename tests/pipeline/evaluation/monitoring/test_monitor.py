@@ -42,7 +42,7 @@ def test_the_example_lives_through_drift_an_alert_and_a_retrain(tmp_path):
     ], done.stderr
     assert "in production, by day" in (tmp_path / "runs/orders/monitoring/report.html").read_text()
     assert (
-        "Drift, then and now"
+        "Distributions that have drifted"
         in max((tmp_path / "runs/orders/runs").glob("*/report.html")).read_text()
     )
 

@@ -34,5 +34,5 @@ def test_a_number_has_its_bias_over_dates(tmp_path):
     data = {"path": "data.csv", "label": "sold", "split": {"time": "day"}}
     page = Project(tmp_path, table, data=data).run().report.read_text()
     assert "Bias over time" in page
-    assert "predicted less true, is -" in page
+    assert "prediction minus label) is -" in page
     assert "2031-01-01" in page

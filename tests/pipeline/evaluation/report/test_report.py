@@ -39,7 +39,7 @@ def test_it_is_whole_in_order_and_needs_nothing_else(rejected):
     parts = [
         "<h1>Rejected",
         "is worse",
-        "Paired intervals",
+        "Difference from the live model",
         "Learning curves",
         "ROC",
         "Calibration",
