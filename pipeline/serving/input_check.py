@@ -1,4 +1,7 @@
-"""Holds the rows to predict against the model's training data, one batch at a time."""
+"""Finds the columns in which the rows to predict are unlike the model's training data.
+
+These findings are warnings. `screen.py` has the rules by which input is refused.
+"""
 
 import re
 from collections.abc import Iterator
@@ -32,6 +35,8 @@ _PERIOD = r"^(?:19|20)\d\d(?:[-/_. ]?(?:0[1-9]|1[0-2]|Q[1-4]|W\d\d))?$"
 
 
 class InputCheck:
+    """Counts missing, unseen and distant values, one batch at a time, and reports the excess."""
+
     def __init__(
         self, layout: Layout, train: Statistics, schema: schema_pb2.Schema, known: KnownCategories
     ) -> None:
@@ -60,7 +65,7 @@ class InputCheck:
         return [f'The column "{name}" {problem}' for name, problem in self.problems()]
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        """Each column with what is off, which completes "The column …"."""
+        """Yields each column's name with a problem, worded to follow "The column …"."""
         for name, missing in self._missing.items():
             usual = self._train.missing_share(name)
             # A schema may allow more than the training data had.
@@ -103,7 +108,7 @@ class _Categories:
         problem = (
             f"has unseen categories in {_percent(unseen / count)} of its values, such as {ours}."
         )
-        return problem + f" Training had such as {theirs}." * bool(theirs)
+        return problem + f" Training had values such as {theirs}." * bool(theirs)
 
 
 class _Range:
@@ -152,14 +157,14 @@ def _is_over(count: int, total: int, limit: float, usual: float) -> bool:
 
 
 def _unseen_by_chance(name: str, train: Statistics, known: int) -> float:
-    """At most this share of healthy values is unseen, because the column has many rare ones.
+    """Returns the highest share of unseen categories that healthy data would have.
 
-    After Good and Turing, new categories are as common as those that training had just once.
+    This is the Good-Turing estimate: new categories are as common as those seen only once.
     """
     counts, present = train.category_counts(name).values(), train.present(name)
     if len(counts) < _MOST_COUNTED:
         return sum(count <= 1 for count in counts) / present
-    # The counts are only a sketch's now. At worst, all categories are equally common.
+    # With this many, the counts are approximate. At worst, all categories are equally common.
     distinct = max(train.columns[name].string_stats.unique, known)
     return min(1 - known / distinct + known / present, 1)
 

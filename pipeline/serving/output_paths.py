@@ -34,9 +34,9 @@ def safe_output(loaded: LoadedConfig, output: Path, is_folder: bool = False) -> 
 
 @contextmanager
 def writing_output(output: Path, copy_of: Sequence[Path] = ()) -> Iterator[Path]:
-    """Gives a draft, which becomes the output, on its object store too.
+    """Yields a draft file, which becomes `output` on success and is uploaded if that is a URL.
 
-    Nobody can read it who cannot read what it is a copy of.
+    Only those who can read the files in `copy_of` can read the output.
     """
     try:
         with atomic.writing_file(output) as draft:
@@ -50,6 +50,7 @@ def writing_output(output: Path, copy_of: Sequence[Path] = ()) -> Iterator[Path]
 def require_safe(
     output: Path, config: Config, config_file: Path | None, is_folder: bool = False
 ) -> None:
+    """Refuses an output that would replace or become an input, a version or a file of the root."""
     require_writable(output, is_folder)
     for what, path in _inputs(config, config_file):
         if _is_within(output, path):
@@ -75,7 +76,7 @@ def require_safe(
 def require_unread(
     output: Path, pattern: str, what: str, skipped: re.Pattern[str], is_folder: bool = False
 ) -> None:
-    """`pattern` names `what`, and must not name the output, now or once it is written."""
+    """Refuses an output that `pattern` would match. `what` is the pattern's name in messages."""
     file = output / "0.npz" if is_folder else output
     if would_read(pattern, file, skipped) or (is_folder and _is_within(Path(pattern), output)):
         problem = "is read as" if output.is_file() else "would be read as"
@@ -95,13 +96,15 @@ def require_writable(output: Path, is_folder: bool = False) -> None:
 
 
 def require_empty(folder: Path) -> None:
-    """For a URL the store counts, and not what an earlier command left in the mirror."""
+    """Refuses a folder that has anything in it. For a URL it asks the store, not the local copy."""
     if url_of(folder):
         is_taken = bool(mirror.remote_files(folder))
     else:
         is_taken = any(folder.iterdir()) if os.path.isdir(folder) else os.path.lexists(folder)
     if is_taken:
-        raise ConfigError(f"{folder} exists already. This model's output is a new folder.")
+        raise ConfigError(
+            f"{folder} exists already. This model writes a folder, so name a new or empty one."
+        )
 
 
 def _inputs(config: Config, config_file: Path | None) -> Iterator[tuple[str, Path]]:

@@ -41,7 +41,7 @@ class SavedModelRuntime(Runtime):
 
     def run(self, columns: Mapping[str, np.ndarray]) -> Outputs:
         tensors = {
-            self._keywords[name]: tf.convert_to_tensor(values, self._dtypes[name])
+            self._keywords[name]: tf.constant(values, self._dtypes[name])
             for name, values in columns.items()
         }
         return self._call(_COLUMNS, tensors)

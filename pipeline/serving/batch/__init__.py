@@ -1,1 +1,1 @@
-"""Batch predictions from a version."""
+"""`headrace predict`: reads files, calls a model on them, and writes the predictions."""

@@ -1,7 +1,7 @@
-"""The types that the input's columns have in a Parquet output.
+"""Chooses the types that the input's columns get in a Parquet output.
 
 A typed file's columns stay as they are. A column of text becomes numbers, booleans or dates only
-if every one of its cells is such, and loses nothing by it.
+if every one of its cells converts without loss.
 """
 
 import itertools
@@ -29,7 +29,7 @@ _ZONE = r"(?i):\d\d(?:\.\d+)?(?: ?[ap]m)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 
 
 class TypedColumns:
-    """Of one file."""
+    """Converts the columns of one input file to their types in the output."""
 
     def __init__(self, file: TableFile, layout: Layout) -> None:
         self._file, self._layout = file, layout
@@ -38,7 +38,7 @@ class TypedColumns:
         self._spellings = FileSpellings(file, list(self._columns.values()))
 
     def types(self) -> dict[str, set[pa.DataType]]:
-        """Those that each column's batches take. A file of text is read to its end."""
+        """Returns the types that each column has in any batch. It reads a text file to its end."""
         found: dict[str, set[pa.DataType]] = {name: set() for name in self._file.names}
         for batch in itertools.islice(self._file.batches(), 1 if self._file.has_types else None):
             for name, types in found.items():
@@ -47,6 +47,7 @@ class TypedColumns:
         return found
 
     def cast(self, batch: RawBatch, schema: pa.Schema) -> dict[str, pa.Array]:
+        """Returns the batch's columns in the types of `schema`, with nulls for those it lacks."""
         columns = {}
         for name, kind in zip(schema.names, schema.types, strict=True):
             if name not in self._file.names:
@@ -58,7 +59,8 @@ class TypedColumns:
             except pa.ArrowException:
                 raise DataError(
                     f'{self._file.path} has the column "{name}" as {values.type}, and another '
-                    "input has it otherwise. One Parquet file cannot hold both."
+                    "input file has it in another type. One Parquet file cannot hold both. "
+                    "Predict for each file separately, or write a .csv file."
                 ) from None
         return columns
 
@@ -70,7 +72,7 @@ class TypedColumns:
             if column is None and not (known and known.is_declared and known.type == "category"):
                 kind = infer_type(evidence, self._file.options.missing)
                 column = kind and ColumnLayout(name=name, type=kind)
-            # A label keeps the words that its predictions have.
+            # A label written as yes and no stays text, to match its predictions.
             if column is None or column.boolean_words not in (None, ("false", "true")):
                 continue
             if column.read_as in ("number", "boolean", "datetime"):
@@ -124,10 +126,11 @@ class TypedColumns:
         values = numbers.parse_numbers(texts, self._spellings.by_column[name].decimal)
         if (has_point := self._spellings.with_a_point(batch, name)) is not None:
             values = pc.if_else(has_point, numbers.parse_numbers(texts, "."), values)
-        return None if is_passed_through and _has_versions(distinct) else values
+        return None if is_passed_through and _would_collide(distinct) else values
 
 
 def output_schema(files: Sequence[TypedColumns], layout: Layout) -> pa.Schema:
+    """Returns a schema that can hold the columns of all the files."""
     found: dict[str, set[pa.DataType]] = {}
     for file in files:
         for name, types in file.types().items():
@@ -148,14 +151,14 @@ def _common(types: set[pa.DataType]) -> pa.DataType:
         return pa.string()
 
 
-def _has_versions(distinct: pa.Array) -> bool:
-    """Whether two texts, such as 1.1 and 1.10, would become one number."""
+def _would_collide(distinct: pa.Array) -> bool:
+    """Returns whether two texts, such as 1.1 and 1.10, would become one number."""
     padded = distinct.filter(pc.match_substring_regex(distinct, r"\.\d*[1-9]0+$"))
     return pc.is_in(pc.utf8_rtrim(padded, "0"), distinct).true_count > 0
 
 
 def _times(texts: pa.Array, day_first: bool | None, last_year: int | None) -> pa.Array | None:
-    """Dates, or times to their last digit. Those with an offset are in UTC."""
+    """Parses dates and times, or returns None if that would lose detail. Offsets become UTC."""
     distinct = texts.unique().drop_null()
     has_zone = pc.match_substring_regex(distinct, _ZONE)
     if has_zone.true_count and has_zone.false_count:

@@ -1,4 +1,4 @@
-"""A model's outputs as the columns that are added to its input."""
+"""Turns a model's outputs into the columns that `predict` adds to its input."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from pipeline.data.tables.values import cells
 from pipeline.serving.batch.model import VERSION_COLUMN, Model
 from pipeline.workspace.records.layout import Layout
-
-Outputs = dict[str, np.ndarray]
+from trainer_module.metrics.base import Outputs
 
 
 def with_predictions(
     rows: dict[str, pa.Array], outputs: Outputs, layout: Layout, classes: Sequence[str]
 ) -> pa.RecordBatch:
+    """Appends the outputs to the rows. An input column of the same name gets `_input` added."""
     added = {"prediction": _in_own_spelling(_as_column(outputs["prediction"]), layout)}
     if "probabilities" in outputs:
         by_class = zip(classes, outputs["probabilities"].T, strict=True)

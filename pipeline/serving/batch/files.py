@@ -1,4 +1,4 @@
-"""Streams files through a version's model."""
+"""The entry point of batch prediction, for every kind of data."""
 
 from pathlib import Path
 
@@ -27,10 +27,11 @@ def predict_files(
     on_predicted: OnPredicted | None = None,
     beam: Beam | None = None,
 ) -> int:
-    """Returns the number of rows. The output appears only when all of them are written.
+    """Writes predictions for the files at `source` to `output`, and returns the number of rows.
 
-    Input that is plainly broken is refused, unless `accept_data`. Input that is merely unlike the
-    training data is noted, or refused if `strict`.
+    The output appears only when it is complete. Input that is plainly broken is refused, unless
+    `accept_data`. Input that is merely unlike the training data gets a note, or is refused if
+    `strict`.
     """
     model = Model.of(version)
     if model.source_type.has_plain_columns:
@@ -40,7 +41,7 @@ def predict_files(
         raise ConfigError("--explain is for models of tables.")
     else:
         if strict:
-            watcher().noted("--strict has no effect: only tables are held against training data.")
+            watcher().noted("--strict has no effect: only tables are compared with training data.")
         written = predict_media(model, source, output, with_version)
     count = 0
     try:

@@ -1,4 +1,4 @@
-"""The prediction log, as `predict` fills it."""
+"""Writes the rows that `predict` scores to the prediction log, for the monitor."""
 
 import logging
 import threading
@@ -11,26 +11,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace_common import atomic
 from headrace_common.errors import counted
 from headrace_common.progress import watcher
-from pipeline.data.row_ids import ROUNDED, are_rounded, row_ids
+from pipeline.data.row_ids import ROUNDED, are_rounded
 from pipeline.data.source import Chunk
-from pipeline.data.tables.values.cells import as_text, plain
-from pipeline.serving.batch.columns import Outputs
+from pipeline.serving.log_files import rows_to_log, writing_log_file
 from pipeline.workspace.config.config import Config
-from pipeline.workspace.records.prediction_log import Logged, log_writer, new_file
+from pipeline.workspace.records.prediction_log import new_file
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage import mirror
-from pipeline.workspace.storage.access import make_private
+from trainer_module.metrics.base import Outputs
 
 OnPredicted = Callable[[Chunk, Outputs], None]
 
 
 @contextmanager
 def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredicted | None]:
-    """The rows appear in the log only if the block succeeds, as they do in the output.
+    """Yields a callback that logs each predicted chunk, or None if nothing is to be logged.
 
+    The rows appear in the log only if the block succeeds, as they do in the output.
     A candidate's predictions are not logged, because nobody was served them.
     """
     if not (config.monitor and version):
@@ -45,7 +44,7 @@ def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredi
 
 
 class _DraftLog:
-    """A failure to write the log does not fail the predictions. It becomes one of the `notes`."""
+    """Collects rows in drafts until `publish`. A failure only adds to the `notes`."""
 
     def __init__(self, config: Config, version: int, drafts: ExitStack) -> None:
         assert config.monitor
@@ -78,28 +77,27 @@ class _DraftLog:
             self.notes[f"{counted(self._rows, 'prediction')} could not be logged: {cause}."] = None
 
     def _table(self, chunk: Chunk, outputs: Outputs) -> pa.Table:
-        raw = chunk.raw
-        inputs = {n: as_text(plain(raw[n])) for n in self._fields if n in raw.schema.names}
-        inputs |= dict(zip(chunk.rows.schema.names, chunk.rows.columns, strict=True))
-        logged = Logged(inputs, self._ids(raw), outputs)
-        return logged.table(self._version, np.full(len(raw), time.time()), self._monitor.exclude)
+        features, given = (
+            dict(zip(rows.schema.names, rows.columns, strict=True))
+            for rows in (chunk.rows, chunk.raw)
+        )
+        self._note_unusable_ids(given)
+        logged = rows_to_log(features, given, outputs, self._monitor.id or (), self._fields)
+        now = np.full(len(chunk.raw), time.time())
+        return logged.table(self._version, now, self._monitor.exclude)
 
-    def _ids(self, raw: pa.RecordBatch) -> pa.Array | None:
-        names = self._monitor.id or ()
-        for name in names:
-            if name not in raw.schema.names:
+    def _note_unusable_ids(self, given: dict[str, pa.Array]) -> None:
+        for name in self._monitor.id or ():
+            if name not in given:
                 note = f'The input has no "{name}", so no label can be joined to its rows.'
                 self.notes[note] = None
-                return None
-            if are_rounded(raw[name]).true_count:
+                return
+            if are_rounded(given[name]).true_count:
                 self.notes[f'The column "{name}" {ROUNDED} No label can be joined to them.'] = None
-        return row_ids({name: raw[name] for name in names}) if names else None
 
     def _write(self, rows: pa.Table) -> None:
         if rows.schema not in self._files:  # Input files may differ in their extra columns.
-            make_private(self._folder)
             path = new_file(self._folder, self._version)
-            draft = self._drafts.enter_context(atomic.writing_file(path))
-            writer = self._drafts.enter_context(log_writer(draft, rows.schema))
+            writer = self._drafts.enter_context(writing_log_file(self._folder, path, rows.schema))
             self._files[rows.schema] = path, writer
         self._files[rows.schema][1].write_table(rows)

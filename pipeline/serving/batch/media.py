@@ -23,6 +23,7 @@ _NAMES = ("file", "place", "image_id", "source_id")
 
 
 def predict_media(model: Model, source: str, output: Path, with_version: bool) -> Iterator[int]:
+    """Writes the predictions, and yields the number of rows in each chunk as it goes."""
     layout = model.layout
     require_writable(output, model.writes_a_folder)
     require_unread(

@@ -1,4 +1,4 @@
-"""Writes predictions for images and sequences in the forms that each field's tools read."""
+"""Writes predictions for images and sequences as tables, COCO results, arrays or images."""
 
 import json
 import re
@@ -18,11 +18,12 @@ from PIL.PngImagePlugin import PngInfo
 from headrace_common import atomic
 from headrace_common.errors import ConfigError
 from headrace_common.locations import url_of
-from pipeline.serving.batch.columns import Outputs, with_predictions
+from pipeline.serving.batch.columns import with_predictions
 from pipeline.serving.batch.model import VERSION_COLUMN, Model
 from pipeline.serving.batch.writers import Writer, writer_for
 from pipeline.serving.output_paths import require_empty
 from trainer_module.data.dataset import Label
+from trainer_module.metrics.base import Outputs
 from trainer_module.vision.pictures import colours
 
 Write = Callable[[pa.RecordBatch, Outputs], None]
@@ -31,6 +32,7 @@ _MILLISECONDS_A_FRAME = 200
 
 
 def writer_of_kind(output: Path, model: Model, label: Label) -> AbstractContextManager[Write]:
+    """Returns the writer that suits the model's kind of prediction and the output's name."""
     layout = model.layout
     form, suffix = model.source_type.prediction_form, output.suffix.lower()
     if model.writes_a_folder:
@@ -60,12 +62,12 @@ def _names(rows: pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 def _version(outputs: Outputs) -> Outputs:
-    """Empty unless it was asked for."""
+    """Returns the version's column, which exists only with `--with-version`."""
     return {name: values for name, values in outputs.items() if name == VERSION_COLUMN}
 
 
 def _boxes(rows: pa.RecordBatch, outputs: Outputs) -> pa.RecordBatch:
-    """One row for each box."""
+    """Returns a table with one row for each box."""
     is_found = outputs["prediction"] != b""
     images = np.nonzero(is_found)[0]
     corners = zip(("xmin", "ymin", "xmax", "ymax"), outputs["boxes"][is_found].T, strict=True)
@@ -115,7 +117,10 @@ def _image_id(row: dict[str, Any]) -> str | int:
 
 @contextmanager
 def _vectors(output: Path) -> Iterator[Write]:
-    """ "file" and "embedding". The vectors wait on disk, because the header needs their number."""
+    """Writes an .npz file with the arrays "file" and "embedding".
+
+    The vectors wait in a temporary file, because the array's header needs their number.
+    """
     names: list[str] = []
     version: Outputs = {}
     with atomic.writing_file(output) as draft, tempfile.TemporaryFile(dir=draft.parent) as values:

@@ -1,4 +1,4 @@
-"""The model that predicts: a version, or the candidate of a run."""
+"""Locates the model that `predict` uses: a version, or the candidate of a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,15 +17,17 @@ VERSION_COLUMN = "model_version"
 
 @dataclass(frozen=True)
 class Model:
+    """The files and facts of a model, which can be had without loading it."""
+
     folder: Path
     layout: Layout
     statistics: Path
     schema: Path
     run: str
     sources: Sequence[Path]
-    """The folders that hold all this, which `gc` must leave alone meanwhile."""
+    """The folders that hold these files. `gc` must leave them alone while the model is in use."""
     number: int | None = None
-    """A candidate has none."""
+    """The version's number, or None for a candidate."""
 
     @classmethod
     def of(cls, made: Version | Candidate) -> Self:
@@ -45,7 +47,7 @@ class Model:
 
     @property
     def version(self) -> int | str:
-        """What an output calls it."""
+        """The value of `model_version` in an output: the number, or a candidate's run id."""
         return self.run if self.number is None else self.number
 
     @property

@@ -1,4 +1,4 @@
-"""Where a model's calls are made: in this process, or on the workers of a Dask cluster."""
+"""Calls a model in this process, or on the workers of a Dask cluster."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ _THREADS = 2
 class Predictor(NamedTuple):
     predict: Callable[[pa.RecordBatch], Outputs]
     threads: int
-    """How many calls at once keep it busy."""
+    """The number of concurrent calls that keeps it busy."""
 
 
 @contextmanager

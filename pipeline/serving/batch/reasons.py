@@ -1,4 +1,4 @@
-"""`predict --explain`: what each row's prediction would be with ordinary values in a column."""
+"""`predict --explain`: finds the columns and words that matter most to each prediction."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,10 +10,10 @@ from scipy import special
 
 from pipeline.data.tables.values.cells import as_text
 from pipeline.data.validation.statistics import Statistics
-from pipeline.serving.batch.columns import Outputs
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import ARROW_TYPES
 from trainer_module.data.texts import MOST_CHARACTERS
+from trainer_module.metrics.base import Outputs
 
 REASONS = 3
 _DRAWS = 4
@@ -24,6 +24,8 @@ _WORD = re.compile(rf"([{_UNSPACED}]{{1,2}}|[^\W{_UNSPACED}]+)")
 
 
 class Explainer:
+    """Measures a column's effect by predicting again with typical training values in its place."""
+
     def __init__(
         self, predict: Callable[[pa.RecordBatch], Outputs], layout: Layout, train: Statistics
     ) -> None:
@@ -32,7 +34,10 @@ class Explainer:
         self._usual = {column.name: _usual_values(column, train) for column in self._columns}
 
     def reasons(self, rows: pa.RecordBatch, outputs: Outputs, classes: list[str]) -> Outputs:
-        """An effect is on the predicted class's log-odds, or on a number in its own unit."""
+        """Returns the columns `reason_*` and `words_*` for the rows.
+
+        An effect is measured in log-odds of the predicted class, or in the label's own unit.
+        """
         chosen = None
         if classes:
             chosen = np.array([classes.index(name.decode()) for name in outputs["prediction"]], int)
@@ -43,10 +48,14 @@ class Explainer:
             rows = rows.set_column(rows.schema.get_field_index(name), name, read)
         for start in range(0, len(rows) or 1, _CHUNK_ROWS):
             some = slice(start, start + _CHUNK_ROWS)
-            parts.append(self._of(rows[some], own[some], None if chosen is None else chosen[some]))
+            parts.append(
+                self._reasons_for(rows[some], own[some], None if chosen is None else chosen[some])
+            )
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _of(self, rows: pa.RecordBatch, own: np.ndarray, chosen: np.ndarray | None) -> Outputs:
+    def _reasons_for(
+        self, rows: pa.RecordBatch, own: np.ndarray, chosen: np.ndarray | None
+    ) -> Outputs:
         def without(name: str, places: np.ndarray, values: pa.Array) -> np.ndarray:
             changed = rows.take(places).set_column(rows.schema.get_field_index(name), name, values)
             return _score(self._predict(changed), None if chosen is None else chosen[places])
@@ -57,7 +66,7 @@ class Explainer:
             others = without(name, np.tile(each, len(usual)), usual.take(draws))
             effects.append(own - others.reshape(len(usual), len(rows)).mean(axis=0))
         by_row, names = np.column_stack(effects), np.array(list(self._usual), object)
-        # For a class, the reasons are what speaks for it.
+        # For a class, only effects in its favour rank high. For a number, either sign does.
         order = np.argsort(-(abs(by_row) if chosen is None else by_row), axis=1, kind="stable")
         cells = np.column_stack([as_text(rows[name]).to_numpy(False) for name in self._usual])
         for rank, places in enumerate(order.T[:REASONS], 1):
@@ -90,7 +99,7 @@ def _score(outputs: Outputs, chosen: np.ndarray | None) -> np.ndarray:
 
 
 def _usual_values(column: ColumnLayout, train: Statistics) -> pa.Array:
-    """Values that stand for equal shares of the train split. A text is left out instead."""
+    """Returns values that each stand for an equal share of the train split, or null for a text."""
     name, kind, shares = column.name, ARROW_TYPES[column.type], (np.arange(_DRAWS) + 0.5) / _DRAWS
     if column.type == "text" or name not in train.columns or not train.present(name):
         return pa.nulls(1, kind)
@@ -104,7 +113,7 @@ def _usual_values(column: ColumnLayout, train: Statistics) -> pa.Array:
 
 
 def _cuts(text: str) -> Iterator[tuple[str, str]]:
-    """Each word, and the text without it. Of a long text, runs of words are left out together."""
+    """Yields each word with the text that lacks it. A long text loses several words at a time."""
     pieces = _WORD.split(text)  # The words are at the odd places.
     lowered = [piece.lower() if place % 2 else "" for place, piece in enumerate(pieces)]
     words = list(dict.fromkeys(lowered[1::2]))

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 
 def descending(batches: Iterable[pa.RecordBatch], key: str) -> Iterator[pa.RecordBatch]:
-    """Rows whose key is null come last, and equal ones keep their order."""
+    """Yields the rows from the highest `key` down. Nulls come last, and ties keep their order."""
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:

@@ -20,7 +20,6 @@ from pipeline.data.tables.formats.opening import open_input
 from pipeline.data.tables.formats.partitions import tables_at_argument, values_in
 from pipeline.data.tables.formats.raw import RawBatch, TableFile
 from pipeline.data.tables.reader import require_columns
-from pipeline.data.validation.broken_input import BrokenInput
 from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
@@ -30,10 +29,11 @@ from pipeline.serving.batch.logs import OnPredicted
 from pipeline.serving.batch.model import Model
 from pipeline.serving.batch.predictors import predictor
 from pipeline.serving.batch.reasons import Explainer
-from pipeline.serving.batch.sound_rows import SoundRows
+from pipeline.serving.batch.screening import ScreenedRows
 from pipeline.serving.batch.writers import keeps_types, writer_for
 from pipeline.serving.input_check import InputCheck
 from pipeline.serving.output_paths import require_unread, require_writable
+from pipeline.serving.screen import Screen
 from pipeline.workspace.config.data import ReadOptions
 from pipeline.workspace.config.deployment import Beam
 from pipeline.workspace.records.layout import Layout
@@ -45,7 +45,7 @@ _MOST_FINDINGS = 20
 
 @dataclasses.dataclass(frozen=True)
 class Extras:
-    """What is asked for besides the predictions."""
+    """The options of `predict` that apply to tables."""
 
     with_version: bool = False
     explain: bool = False
@@ -57,6 +57,7 @@ class Extras:
 def predict_tables(
     model: Model, source: str, output: Path, options: ReadOptions, strict: bool, extras: Extras
 ) -> Iterator[int]:
+    """Writes the predictions, and yields the number of rows in each chunk as it goes."""
     require_writable(output)
     require_unread(output, str(resolved(source)), "INPUT", NOT_DATA)
     writer = writer_for(output, model.metadata)
@@ -64,10 +65,10 @@ def predict_tables(
     known = KnownCategories.read(model.folder, model.statistics, model.layout)
     train, schema = Statistics.read(model.statistics), read_schema(model.schema)
     check = InputCheck(model.layout, train, schema, known)
-    broken = None if extras.accept_data else BrokenInput(model.layout, train, schema)
-    sound = SoundRows(model.layout, known, broken)
-    if strict:  # A reading of its own, so that a refusal waits for no model and writes nothing.
-        for _, chunk in _chunks(files, sound):
+    screen = None if extras.accept_data else Screen(model.layout, train, schema)
+    screened = ScreenedRows(model.layout, known, screen)
+    if strict:  # Read the input once first, so that a refusal needs no model and writes nothing.
+        for _, chunk in _chunks(files, screened):
             check.add(chunk.rows)
         if lines := _report(check, model):
             raise DataError("\n".join([*lines, "Nothing was written, because of --strict."]))
@@ -75,14 +76,15 @@ def predict_tables(
     remarks = Remarks()
 
     def checked() -> Iterator[tuple[TableFile, Chunk]]:
-        for file, chunk in _chunks(files, sound):
+        for file, chunk in _chunks(files, screened):
             remarks.add(chunk.remarks)
             if not strict:
                 check.add(chunk.rows)
             yield file, chunk
 
     with atomic.writing_file(output) as draft, writer(draft) as write:
-        take_away(shut_out_of([file.path for file in files], draft), draft)  # It has their rows.
+        # The output repeats the input's rows, so it must be as private as they are.
+        take_away(shut_out_of([file.path for file in files], draft), draft)
         for rows in _predicted(model, files, checked(), keeps_types(output), extras):
             write(rows)
             yield len(rows)
@@ -107,7 +109,7 @@ def _input_files(source: str, layout: Layout, options: ReadOptions) -> list[Tabl
 
 
 def _open(file: InputFile, layout: Layout, options: ReadOptions) -> TableFile:
-    # INPUT may be one partition, whose own folders the model needs as columns.
+    # INPUT may lie inside a folder such as shop=north/, which the model needs as a column.
     above = {name: value for name, value in values_in(file.path).items() if name in layout.by_name}
     file = dataclasses.replace(file, facts=above | (file.facts or {}))
     try:
@@ -120,8 +122,8 @@ def _open(file: InputFile, layout: Layout, options: ReadOptions) -> TableFile:
     return open_input(file, options.model_copy(update={"columns": unlabelled}))
 
 
-def _chunks(files: Sequence[TableFile], sound: SoundRows) -> Iterator[tuple[TableFile, Chunk]]:
-    return ((file, chunk) for file in files for chunk in sound.of(file))
+def _chunks(files: Sequence[TableFile], rows: ScreenedRows) -> Iterator[tuple[TableFile, Chunk]]:
+    return ((file, chunk) for file in files for chunk in rows.of(file))
 
 
 def _report(check: InputCheck, model: Model) -> list[str]:
@@ -159,7 +161,7 @@ def _predicted(
         return with_predictions(kept, outputs, layout, classes)
 
     with ExitStack() as stack:
-        # A type must fit the last cell too. The input is read for that while TensorFlow loads.
+        # Choosing the output's types takes a pass over the input. It runs while the model loads.
         schema = stack.enter_context(ThreadPoolExecutor(1)).submit(
             output_schema, list(typed.values()), layout
         )

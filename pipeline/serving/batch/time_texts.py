@@ -1,4 +1,4 @@
-"""Texts for the times and durations that Arrow or Python would write wrongly, or not at all."""
+"""Formats the times and durations that Arrow or Python would write wrongly, or not at all."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ _FIRST_DAY, _LAST_DAY = np.array(["0001-01-01", "9999-12-31"], "datetime64[D]").
 
 
 def with_time_texts(column: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-    """Returns the column with null for each such cell, and their texts if there are any."""
+    """Returns the column with null for those cells, and a column of their texts or None."""
     if pa.types.is_dictionary(column.type) and pa.types.is_temporal(column.type.value_type):
         column = column.dictionary_decode()
     kind = column.type
@@ -31,7 +31,7 @@ def with_time_texts(column: pa.Array) -> tuple[pa.Array, pa.Array | None]:
 
 
 def _on_a_clock(counts: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """Such as 0:01:30 and -36:00:00.250, which Headrace and pandas read as durations."""
+    """Formats as 0:01:30 or -36:00:00.250, which Headrace and pandas read as durations."""
 
     def padded(numbers: np.ndarray, width: int) -> pa.Array:
         return pc.utf8_lpad(pa.array(numbers).cast(pa.string()), width, "0")
@@ -46,7 +46,7 @@ def _on_a_clock(counts: np.ndarray, kind: pa.DataType) -> pa.Array:
 
 
 def _are_outside_the_calendar(counts: np.ndarray, kind: pa.DataType) -> np.ndarray:
-    """A zone's offset may carry a time on the first or the last day out of it."""
+    """Marks times outside the years 1 to 9999, with a day's margin for a zone's offset."""
     unit = _unit_of(kind)
     days = counts if unit == "D" else counts // (_DAY * _PER_SECOND[unit])
     margin = 1 if getattr(kind, "tz", None) else 0
@@ -54,7 +54,7 @@ def _are_outside_the_calendar(counts: np.ndarray, kind: pa.DataType) -> np.ndarr
 
 
 def _far_times(counts: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """Databases keep infinity at the ends of the integers' range, less a shift of the epoch."""
+    """Formats such times. Databases store infinity near the ends of the integers' range."""
     moments = counts.astype(np.int64).astype(f"datetime64[{_unit_of(kind)}]")
     texts = np.datetime_as_string(moments, timezone="UTC" if getattr(kind, "tz", None) else "naive")
     is_infinite = np.abs(counts / np.iinfo(counts.dtype).max) > 0.99

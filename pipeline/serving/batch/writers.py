@@ -23,7 +23,7 @@ _FORMULA = r"^[\t\r ]*(?:[=@].|[-+].*[(!|=])"
 
 
 def writer_for(path: Path, metadata: dict[str, str]) -> Writer:
-    """Only Parquet has a place for the metadata."""
+    """Returns the writer for the path's suffix. Only Parquet stores the `metadata`."""
     writers: dict[str, Writer] = {
         ".csv": partial(_delimited, separator=","),
         ".tsv": partial(_delimited, separator="\t"),
@@ -31,7 +31,9 @@ def writer_for(path: Path, metadata: dict[str, str]) -> Writer:
         ".parquet": partial(_parquet, metadata=metadata),
     }
     if path.suffix.lower() not in writers:
-        raise ConfigError(f"Cannot tell the format of {path}. End it in {', '.join(writers)}.")
+        raise ConfigError(
+            f"Cannot tell the format of {path}. Its name must end in one of {', '.join(writers)}."
+        )
     return writers[path.suffix.lower()]
 
 
@@ -102,7 +104,7 @@ def _parquet(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
 
 
 def _as_cells(column: pa.Array, separator: str) -> pa.Array:
-    """Arrow's own writer would put quotes around every text."""
+    """Formats a column as CSV cells. Arrow's own writer would quote every string."""
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         column = pa.array(
             [json.dumps(v, default=_as_json) for v in column.to_pylist()], pa.string()

@@ -1,4 +1,4 @@
-"""The REST routes. `:predict` goes round Starlette's routing, which costs more than a row does."""
+"""The REST routes. `:predict` bypasses Starlette's routing, which costs more than one row does."""
 
 import asyncio
 import re
@@ -25,12 +25,14 @@ from pipeline.serving.server.service import CLIENT_LEFT, Call, Service
 _PREDICT = re.compile(r"/v1/models/([^/]+)(?:/versions/([0-9]{1,18}))?:predict")
 _IMPOSSIBLE_VERSION = re.compile(r"/v1/models/[^/]+/versions/[0-9]{19}")
 _LIVENESS, _READINESS = ("/health", "/healthz", "/live", "/livez"), ("/ready", "/readyz")
-_BYTES_A_BYTE = 12  # About what JSON takes once it is parsed.
+_MEMORY_PER_JSON_BYTE = 12  # Roughly, once it is parsed.
 _SENT_AT_ONCE = 2**18
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 
 
 class Api:
+    """The ASGI application."""
+
     def __init__(self, service: Service, connections: Connections) -> None:
         self._service, self._connections, self._parsing = service, connections, asyncio.Lock()
         routes = [Route("/openapi.json", self._openapi)]
@@ -89,7 +91,7 @@ class Api:
             if len(body) <= SMALL_BYTES:
                 request, answer = parse_request(body, query, servable.inputs, servable.classes)
             else:
-                # Parsing holds up everything else, so as much time is then left to the others.
+                # Parsing blocks the event loop, so the next large body waits as long again.
                 await self._parsing.acquire()
                 started = time.monotonic()
                 try:
@@ -118,7 +120,7 @@ class Api:
             parts.append(message["body"])
             if max(size := size + len(parts[-1]), announced) > most:
                 raise BadRequestError(f"The body is over the limit of {most:,} bytes.", 413)
-            call.hold(_BYTES_A_BYTE * len(parts[-1]))
+            call.hold(_MEMORY_PER_JSON_BYTE * len(parts[-1]))
             if not message["more_body"]:
                 return b"".join(parts)
 

@@ -1,5 +1,6 @@
-"""Gathers the requests that arrive while the model is busy. A lone request waits for nothing.
+"""Batches the requests that arrive while the model is busy, and calls it from one thread.
 
+A lone request is served at once.
 A large request is served in pieces, each of which takes its turn after the small requests.
 """
 
@@ -20,13 +21,15 @@ _PIXELS_A_PIECE = 16_000_000
 
 @dataclass(slots=True)
 class Job:
+    """One request, and how far it has been served."""
+
     servable: Servable
     request: Request
     encode: Callable[[Outputs], Any]
     answer: asyncio.Future[list[Any]]
-    """Gets each piece, encoded. It is cancelled if the client leaves."""
+    """Receives the encoded outputs of all pieces. It is cancelled if the client leaves."""
     pixels: list[int]
-    """Of each row, if the model takes images."""
+    """The number of pixels in each row, if the model takes images."""
     done_rows: int = 0
     encoded: list[Any] = field(default_factory=list)
 
@@ -62,7 +65,7 @@ class Batcher:
             is_full = (
                 rows > (self._max_rows or first.servable.piece_rows) or pixels > _PIXELS_A_PIECE
             )
-            # The records of two requests could pad each other.
+            # tf.Example records of two requests could be padded to each other's size.
             is_apart = job.servable is not first.servable or "examples" in (
                 job.request.signature,
                 first.request.signature,
@@ -81,7 +84,7 @@ class Batcher:
         return stop
 
     def _serve(self, jobs: list[Job]) -> bool:
-        """Serves the next piece of each. Returns whether all have ended."""
+        """Serves the next piece of each job. Returns whether all have ended."""
         pieces = [Piece(job.request, job.done_rows, self._stop_of(job)) for job in jobs]
         ended: list[tuple[Job, Exception | None]] = []
         try:

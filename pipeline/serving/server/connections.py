@@ -1,4 +1,4 @@
-"""Closes the connections that say nothing, before they use up the file descriptors."""
+"""Closes the connections that stay silent, before they use up the file descriptors."""
 
 import asyncio
 import resource
@@ -18,6 +18,8 @@ Peer = tuple[Any, ...]
 
 
 class Connections:
+    """Tracks for each connection whether the server or the client is to act next."""
+
     def __init__(self) -> None:
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         with suppress(ValueError, OSError):
@@ -26,11 +28,14 @@ class Connections:
         self._most = min(max(allowed - _SPARE_DESCRIPTORS, allowed // 2), _MOST_CONNECTIONS)
         self._transports: dict[Peer, asyncio.Transport] = {}
         self._waiting_since: dict[Peer, float] = {}
-        """Those that the server waits for, the longest first."""
+        """The clients that the server is waiting for, the longest wait first."""
         self._on_loss: dict[Peer, Callable[[], None]] = {}
 
     def protocol(self) -> type[asyncio.Protocol]:
-        """uvicorn times a connection out only after it has answered on it."""
+        """Returns an HTTP protocol that reports its connections here.
+
+        uvicorn's own timeout starts only after it has answered on a connection.
+        """
         connections = self
 
         class Watched(LimitedHeaders):
@@ -58,13 +63,14 @@ class Connections:
             on_loss()
 
     def waits_for(self, peer: Peer) -> None:
-        """The client's turn begins, or it has just shown that it is alive."""
+        """Starts the client's timeout, or restarts it after a sign of life."""
         self._waiting_since.pop(peer, None)
         self._on_loss.pop(peer, None)
         if peer in self._transports:
             self._waiting_since[peer] = time.monotonic()
 
     def works_for(self, peer: Peer, on_loss: Callable[[], None]) -> None:
+        """Suspends the client's timeout. `on_loss` is called if the client disconnects."""
         self._waiting_since.pop(peer, None)
         if peer in self._transports:
             self._on_loss[peer] = on_loss

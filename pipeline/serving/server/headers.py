@@ -14,7 +14,7 @@ _REFUSAL = (
 
 
 class LimitedHeaders(HttpToolsProtocol):
-    """Counts the bytes that the parser takes without passing any on, which covers trailers too."""
+    """Limits the bytes that the parser may buffer, which covers headers and trailers alike."""
 
     _room = MOST_HEADER_BYTES
 

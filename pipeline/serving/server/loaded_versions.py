@@ -1,4 +1,4 @@
-"""The loaded versions: the newest that loads, and a few that requests have pinned."""
+"""Keeps the newest version that loads in memory, and a few that requests name by number."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ class LoadedVersions:
         self.current: Servable | None = None
 
     def refresh(self) -> None:
-        """The old model serves until the new one has loaded and warmed up."""
+        """Switches to the newest version that loads. The old one serves until that is warm."""
         self._take_the_newest()
         self._observers.metrics.version.set(self.current.number if self.current else 0)
         self._observers.metrics.failed.set(len(self.failures))
@@ -50,7 +50,10 @@ class LoadedVersions:
         return next(map(self._load, found), None)
 
     def _would_fall_back_to(self, version: Version) -> bool:
-        """If the live version's folder is lost, the one below may be a model that was withdrawn."""
+        """Returns whether `version` is the newest only because the served one's folder is lost.
+
+        The server must not switch to it, because it may be a model that was withdrawn.
+        """
         current = self.current.number if self.current else 0
         return version.number < current and current <= self._registry.highest_number()
 
@@ -79,7 +82,7 @@ class LoadedVersions:
         return servable
 
     def _drop(self, servable: Servable) -> None:
-        """Requests that hold it still finish."""
+        """Unloads a version. Requests that are using it still finish."""
         with self._loading:
             self.loaded = {n: other for n, other in self.loaded.items() if other is not servable}
         servable.close()

@@ -1,4 +1,4 @@
-"""The prediction log, as a server fills it from a thread of its own."""
+"""Writes the server's predictions to the prediction log, from a background thread."""
 
 import logging
 import threading
@@ -12,16 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from headrace_common import atomic
+from pipeline.serving.log_files import writing_log_file
 from pipeline.workspace.records.prediction_log import (
     FILE_SECONDS,
     Logged,
-    log_writer,
     new_file,
     segment_of,
 )
 from pipeline.workspace.storage import mirror
-from pipeline.workspace.storage.access import make_private
 
 _FLUSH_SECONDS = 2
 _FILE_ROWS, _FILE_BYTES = 10_000, 2**23
@@ -29,7 +27,7 @@ _MOST_WAITING_BYTES = 2**27
 _UPLOAD_SECONDS = 5
 
 Convert = Callable[[list[Any]], Logged]
-"""Takes many calls of a model together, because one at a time would cost far more."""
+"""Turns many calls of a model into rows to log. One call at a time would cost far more."""
 
 
 class _Entry(NamedTuple):
@@ -54,9 +52,10 @@ class _Unmerged:
 
 
 class PredictionLog:
-    """No failure of the log reaches its caller. Rows that cannot be written are counted.
+    """Queues predictions, writes them as small segment files, and later merges those.
 
-    A row is written at most twice: in a segment, and when the segments are merged.
+    A row is written at most twice: in a segment, and in the merged file. No failure reaches the
+    caller; `on_loss` gets the number of rows that could not be written.
     """
 
     def __init__(
@@ -71,7 +70,7 @@ class PredictionLog:
         self._thread.start()
 
     def add(self, version: int, rows: int, convert: Convert, call: Any, size: int = 0) -> None:
-        """`size` is about how many bytes of memory `call` holds."""
+        """Queues one call of a model, which holds about `size` bytes. A full queue drops it."""
         if (waiting := self._added_bytes - self._taken_bytes) > _MOST_WAITING_BYTES:
             self._on_loss(rows)
             return
@@ -103,7 +102,7 @@ class PredictionLog:
         self.flush(merge_after_seconds=0)
 
     def _taken(self) -> Iterator[tuple[tuple[int, Convert], list[_Entry]]]:
-        """What waits now, for each model, and about a file's worth at a time."""
+        """Empties the queue, and yields its entries by model, about a file's worth at a time."""
         alike, size = defaultdict(list), 0
         for left in reversed(range(len(self._waiting))):
             version, convert, entry = self._waiting.popleft()
@@ -113,7 +112,7 @@ class PredictionLog:
                 alike, size = defaultdict(list), 0
 
     def _tables(self, version: int, convert: Convert, entries: Sequence[_Entry]) -> list[pa.Table]:
-        """A call that cannot be converted is lost alone."""
+        """Converts the entries. On a failure it halves them, so that only the bad call is lost."""
         moments, counts, _, calls = zip(*entries, strict=True)
         try:
             return [convert(list(calls)).table(version, np.repeat(moments, counts), self._exclude)]
@@ -155,8 +154,7 @@ class PredictionLog:
             logging.exception("Segments of the prediction log could not be merged, and stay")
 
     def _write_file(self, path: Path, rows: pa.Table) -> None:
-        make_private(self._folder)
-        with atomic.writing_file(path) as draft, log_writer(draft, rows.schema) as writer:
+        with writing_log_file(self._folder, path, rows.schema) as writer:
             writer.write_table(rows)
 
     def _lose(self, rows: int) -> None:

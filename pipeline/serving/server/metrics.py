@@ -38,7 +38,7 @@ class Metrics:
         )
 
     def count_unknown(self, fields: Collection[str]) -> None:
-        """Callers choose these names, so only so many get a series of their own."""
+        """Counts unknown fields. Callers choose the names, so only the first few get a series."""
         for field in list(fields)[:_MOST_NAMED_FIELDS]:
             name = field[:60].encode(errors="replace").decode()
             if len(self._fields) < _MOST_NAMED_FIELDS:

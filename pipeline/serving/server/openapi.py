@@ -1,4 +1,4 @@
-"""An OpenAPI document, made from a model's columns and outputs."""
+"""Builds the OpenAPI document from a model's columns and outputs."""
 
 from typing import Any
 

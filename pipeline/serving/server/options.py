@@ -1,4 +1,4 @@
-"""How a server is run, and the limits that keep one request from harming the others."""
+"""The server's options, and the limits that keep one request from harming the others."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,13 @@ TOKEN_VARIABLE = "HEADRACE_TOKEN"
 MOST_ROWS = 1_000_000
 MOST_OUTPUT_VALUES = 10_000_000
 MOST_PIXELS = 500_000_000
-"""Of all images of a request together."""
+"""The limit for all images of a request together."""
 MOST_CONTAINERS = 3_000_000
-"""Of the objects and lists in a JSON body, each of which costs far more memory than bytes."""
+"""The limit on objects and lists in a JSON body. Each takes far more memory once parsed."""
 MOST_HEADER_BYTES = 2**16
-"""Of a request's first line and its headers together."""
+"""The limit for a request's first line and its headers together."""
 SMALL_BYTES = 2**16
-"""A request up to this size is admitted whatever the large ones hold."""
+"""A request up to this size is small, and is admitted however much memory large ones hold."""
 SILENT_SECONDS = 10
 """How long a connection may wait for a request's headers, or for more of its body."""
 TRANSFER_SECONDS = 120
@@ -22,6 +22,8 @@ DRAIN_SECONDS = 20
 
 @dataclass(frozen=True)
 class ServerOptions:
+    """The options of `headrace serve`, which docs/serving.md describes."""
+
     host: str = "127.0.0.1"
     port: int = 8501
     max_batch: int | None = None
@@ -32,7 +34,7 @@ class ServerOptions:
     tls_key: str | None = None
     workers: int = 1
     open: bool = False
-    """Whether anyone who reaches the port is meant to be able to call the model."""
+    """Allows a host other than loopback without a token, so that anyone can call the model."""
     accept_data: bool = False
 
     @property

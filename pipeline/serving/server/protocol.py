@@ -1,4 +1,4 @@
-"""The JSON of TF Serving's predict requests and responses."""
+"""Reads predict requests and writes their responses, in TF Serving's JSON format."""
 
 import base64
 import binascii
@@ -29,13 +29,15 @@ _LARGE_NUMBER = re.compile(rb"[.eE](?:(?<=\d{16}\.)|(?<=\d[eE])\+?\d\d)")
 
 @dataclass(frozen=True, slots=True)
 class AnswerFormat:
+    """The form in which a request wants its predictions."""
+
     is_columnar: bool
     classes: Sequence[str]
     names_classes: bool = False
     top_k: int = 0
 
     def encoded(self, outputs: Outputs) -> dict[str, str]:
-        """Some rows, as the inside of each JSON list that `body` joins."""
+        """Returns some rows' outputs as JSON lists without brackets, for `body` to join."""
         if self.top_k:
             chances = outputs["probabilities"]
             order = np.argsort(-chances, axis=1, kind="stable")[:, : self.top_k]
@@ -76,7 +78,7 @@ def parse_request(
     if len(body) > SMALL_BYTES and body.count(b"{") + body.count(b"[") > MOST_CONTAINERS:
         raise BadRequestError(f"The body has over {MOST_CONTAINERS:,} objects and lists.", 413)
     try:
-        # As TF Serving does, it takes NaN and Infinity.
+        # NaN and Infinity are accepted, as in TF Serving.
         given = json.loads(body, parse_float=_number if _LARGE_NUMBER.search(body) else None)
     except (ValueError, RecursionError) as error:
         raise BadRequestError(f"The body is not JSON: {error}") from None
@@ -98,7 +100,7 @@ def parse_request(
 
 
 def _number(text: str) -> float | int | str:
-    """A long id such as 731000000000000001.0 keeps its digits.
+    """Parses a JSON float so that a long id such as 731000000000000001.0 keeps its digits.
 
     A number that no float holds stays text, which a column of numbers refuses.
     """

@@ -11,6 +11,8 @@ Columns = dict[str, list[Any]]
 
 
 class BadRequestError(Exception):
+    """A refusal, with the message and the HTTP status that the client gets."""
+
     def __init__(self, problem: str, status: int = 400) -> None:
         super().__init__(problem.encode(errors="replace").decode())
         self.status = status
@@ -18,6 +20,8 @@ class BadRequestError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The values of one request, as rows or as columns, before any conversion."""
+
     signature: str
     count: int
     rows: list[Any] | None = None
@@ -27,7 +31,10 @@ class Request:
     def piece(
         self, start: int, stop: int, inputs: Sequence[str], fields: Collection[str]
     ) -> tuple[Columns, set[str]]:
-        """Some rows' values for `fields`, among which are the model's `inputs`; and all names."""
+        """Returns the `fields` of some rows as columns, and the names of all fields given.
+
+        `fields` includes the model's `inputs`.
+        """
         if self.columns is not None:
             absent = [None] * (stop - start)
             found = {
@@ -50,6 +57,7 @@ class Request:
 
 
 def columnar(signature: str, given: dict[str, Any], inputs: Sequence[str]) -> Request:
+    """Returns a request for columns, after checking that the inputs are lists of one length."""
     columns = {name: values for name, values in given.items() if values is not None}
     if not (known := [name for name in inputs if name in columns]):
         raise BadRequestError(
@@ -80,7 +88,7 @@ def checked_signature(name: Any) -> str:
 def no_known_field(given: Collection[str], inputs: Sequence[str]) -> str:
     hints = [(name[:100], suggestion(name[:100], inputs)) for name in list(given)[:5]] or [("", "")]
     name, hint = min(hints, key=lambda pair: not pair[1].startswith("Did"))
-    return f'the model has no field "{name}", nor any other that was given. {hint}'.strip()
+    return f'the model has no field "{name}", and knows none of the others either. {hint}'.strip()
 
 
 def is_base64(value: Any) -> bool:

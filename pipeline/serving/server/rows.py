@@ -1,4 +1,4 @@
-"""From JSON rows to a model's columns, by the same rules as the reader's."""
+"""Converts a request's values to a model's columns, by the rules that apply to files."""
 
 import sys
 from collections.abc import Callable
@@ -31,7 +31,10 @@ _ARRAY_BYTES = 200
 
 
 class Converter:
-    """Arrow's kernels cost more than the model on a few rows, so what they gave is remembered."""
+    """Converts columns for one model.
+
+    On a few rows, Arrow's kernels cost more than the model does, so their results are cached.
+    """
 
     def __init__(self, layout: Layout, known: KnownCategories) -> None:
         self._layout, self._known = layout, known
@@ -41,7 +44,7 @@ class Converter:
         }
 
     def converted(self, given: Columns, first_row: int) -> dict[str, np.ndarray]:
-        """In the canonical form. Raises `BadRequestError` for the first bad row."""
+        """Returns the columns in canonical form, or raises for the first bad row."""
         problems: dict[int, str] = {}
         found = {c.name: self._cells(given[c.name], c, problems) for c in self.columns}
         if problems:
@@ -83,7 +86,10 @@ class Converter:
 
 
 def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:
-    """For the log. A float32 goes by way of text, so that it is 0.1 and not 0.10000000149."""
+    """Converts a canonical column back to its Arrow type, for the log.
+
+    A float32 goes by way of text, so that it is 0.1 and not 0.10000000149.
+    """
     if column.type == "datetime":  # Arrow cannot parse a year after 9999, though it writes one.
         return pa.array(cells.astype("datetime64[ms]"), ARROW_TYPES["datetime"], from_pandas=True)
     values = pa.array(cells, mask=cells == "" if cells.dtype == object else np.isnan(cells))
@@ -92,12 +98,12 @@ def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:
 
 
 def plain_values(given: list[Any]) -> list[Any]:
-    """Of a field that the model does not take. What is no plain value is missing."""
+    """Returns a field's values for the log, with None in place of any list or object."""
     return [value if type(value) in _LOGGED else None for value in given]
 
 
 def as_texts(values: list[Any]) -> pa.Array:
-    """A float that is too large for all its digits is written so that this shows, as 7.31e+17."""
+    """Returns the values as text. A float too large to be exact shows that, as in 7.31e+17."""
     texts = (
         np.format_float_scientific(value, trim="-")
         if type(value) is float and abs(value) >= 2**53
@@ -108,14 +114,14 @@ def as_texts(values: list[Any]) -> pa.Array:
 
 
 def bytes_in(values: np.ndarray | list[Any]) -> int:
-    """About how much memory a column holds."""
+    """Estimates the memory that a column holds."""
     if not isinstance(values, np.ndarray):
         return sys.getsizeof(values) + sum(map(sys.getsizeof, values))
     return _ARRAY_BYTES + (bytes_in([*values.flat]) if values.dtype == object else values.nbytes)
 
 
 def pixels_in(encoded: bytes) -> int:
-    """From the header alone. What is no image is refused when it is converted."""
+    """Reads an image's size from its header. Other bytes count as 0, and are refused later."""
     try:
         with opened(encoded) as image:
             return size_in_pixels(image)

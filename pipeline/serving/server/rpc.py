@@ -100,7 +100,10 @@ class _Servicer(
         return spec.name, spec.version.value if spec.HasField("version") else None
 
     def _values_in(self, given: Any) -> int:
-        """A tensor of a few bytes may claim any shape, which TensorFlow would fill."""
+        """Counts the request's values from its shapes, and refuses too many.
+
+        A tensor of a few bytes may claim any shape, which decoding it would then fill.
+        """
         shapes = [[abs(d.size) for d in t.tensor_shape.dim] for t in given.inputs.values()]
         count = sum(map(math.prod, shapes))
         if count > self._service.options.max_body_bytes or any(
@@ -143,7 +146,7 @@ def _values(name: str, tensor: Any) -> Sequence[Any]:
     try:
         values = tf.make_ndarray(tensor)
     except (TypeError, ValueError, KeyError) as error:
-        raise BadRequestError(f'"{name}" is no tensor that can be read: {error}') from None
+        raise BadRequestError(f'"{name}" cannot be read as a tensor: {error}') from None
     return values.tolist() if values.ndim < 2 else list(values)
 
 

@@ -6,22 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.validation.broken_input import BrokenInput, misspellings
+from pipeline.data.validation.broken_input import misspellings
+from pipeline.serving.screen import EMPTY_ROW, Screen
 from pipeline.serving.server.requests import BadRequestError, Request
 
 _MOST_UNKNOWN = 200
 
 
-class Screen:
-    def __init__(self, broken: BrokenInput, inputs: Sequence[str]) -> None:
-        self._broken = broken
+class RequestScreen:
+    """Applies a `Screen` to the pieces of requests, and raises `BadRequestError`."""
+
+    def __init__(self, screen: Screen, inputs: Sequence[str]) -> None:
+        self._screen = screen
         # Callers send the same extra fields again and again.
         self._misspellings = functools.lru_cache(64)(lambda names: misspellings(names, inputs))
 
     def require_right_names(
         self, request: Request, start: int, stop: int, unknown: Collection[str]
     ) -> None:
-        """An unknown field is a misspelling if its row lacks the input that it is close to."""
+        """Refuses a row that lacks an input and has an unknown field of nearly that name."""
         close = self._misspellings(tuple(name[:100] for name in sorted(unknown)[:_MOST_UNKNOWN]))
         rows: Sequence[Any] = (
             [request.columns] if request.columns else (request.rows or [])[start:stop]
@@ -35,22 +38,25 @@ class Screen:
                     )
 
     def matrix(self, cells: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns canonical columns in the form that `Screen` takes."""
         columns = [
             np.where(own == "", np.nan, 0) if own.dtype == object else own
-            for own in (cells[name] for name in self._broken.names)
+            for own in (cells[name] for name in self._screen.names)
         ]
         return np.array(columns, float).T
 
     def require_sound(
         self, matrix: np.ndarray, start: int, whole: Callable[[], np.ndarray] | None
     ) -> None:
-        """`whole` gives the matrix of the request, if this one is only a piece of it."""
-        broken, is_empty = self._broken, np.isnan(matrix).all(axis=1)
-        if is_empty.any() and not broken.allows_empty_rows:
-            problem = "it has no value that the model takes"
-            raise BadRequestError(f"Row {start + is_empty.argmax()}: {problem}.")
-        fault = next(broken.faults(broken.counts(matrix)), None)
+        """Refuses an empty row or a broken column.
+
+        If `matrix` is only a piece of a request, `whole` returns the matrix of all its rows.
+        They decide, and are judged only once, with the first piece.
+        """
+        if (empty := self._screen.first_empty_row(matrix)) is not None:
+            raise BadRequestError(f"Row {start + empty}: {EMPTY_ROW}.")
+        fault = next(self._screen.column_faults([matrix]), None)
         if fault and whole:
-            fault = None if start else next(broken.faults(broken.counts(whole())), None)
+            fault = None if start else next(self._screen.column_faults([whole()]), None)
         if fault:
             raise BadRequestError(fault)

@@ -13,12 +13,12 @@ from tensorflow.core.example.example_pb2 import Example
 from tensorflow.core.example.feature_pb2 import Feature
 
 from pipeline.data.kinds import source_type
-from pipeline.data.row_ids import row_ids
-from pipeline.data.validation.broken_input import BrokenInput
 from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
+from pipeline.serving.log_files import rows_to_log
+from pipeline.serving.screen import Screen
 from pipeline.serving.server.log import PredictionLog
 from pipeline.serving.server.metrics import Metrics
 from pipeline.serving.server.protocol import as_bytes
@@ -31,7 +31,7 @@ from pipeline.serving.server.rows import (
     pixels_in,
     plain_values,
 )
-from pipeline.serving.server.screening import Screen
+from pipeline.serving.server.screening import RequestScreen
 from pipeline.workspace.records.prediction_log import Logged
 from pipeline.workspace.storage.leases import in_use
 from trainer_module.export.runtime import RefusedInputError
@@ -44,6 +44,8 @@ Features = Mapping[str, Feature]
 
 
 class Piece(NamedTuple):
+    """A range of a request's rows."""
+
     request: Request
     start: int
     stop: int
@@ -51,7 +53,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Observers:
-    """Who is told what the model was asked."""
+    """The metrics and the log that record each call, and the fields that the log keeps."""
 
     metrics: Metrics
     log: PredictionLog | None = None
@@ -60,6 +62,8 @@ class Observers:
 
 
 class Servable:
+    """Converts and screens requests, calls the version's model, and records the call."""
+
     def __init__(self, version: Version, observers: Observers, accept_data: bool = False) -> None:
         self.number, self.identity, self._observers = version.number, version.identity, observers
         self._lease = ExitStack()
@@ -77,8 +81,8 @@ class Servable:
         self._seen = {name: {"", *values} for name, values in self.categories.items()}
         if source_type(version.layout.needs.kind).has_plain_columns and not accept_data:
             train = Statistics.read(version.folder / STATISTICS_FILE)
-            broken = BrokenInput(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
-            self._screen = Screen(broken, self.inputs)
+            screen = Screen(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
+            self._screen = RequestScreen(screen, self.inputs)
         sliced = [name for name in observers.logged_fields if name not in self.inputs]
         self._extra = [*observers.id_fields, *sliced] if observers.log else []
         """The fields that are logged as they were given."""
@@ -103,7 +107,7 @@ class Servable:
         return any(column.type == "image" for column in self.columns)
 
     def pixels(self, request: Request) -> list[int]:
-        """Of each row's images."""
+        """Returns the number of pixels in each row's images."""
         names = [column.name for column in self.columns if column.type == "image"]
         if request.signature != "examples":
             given, _ = request.piece(0, request.count, self.inputs, names)
@@ -114,7 +118,10 @@ class Servable:
         return [sum(map(pixels_in, own)) for own in cells]
 
     def answer(self, pieces: Sequence[Piece]) -> list[Outputs | BadRequestError]:
-        """The pieces are for one signature. A bad one fails alone."""
+        """Returns the outputs or the refusal for each piece. All must use one signature.
+
+        If the batch is refused, its halves are tried separately, so a bad piece fails alone.
+        """
         try:
             outputs = self._together(pieces)
         except (BadRequestError, RefusedInputError) as error:
@@ -150,7 +157,9 @@ class Servable:
         self._observe(given, cells, outputs, unknown)
         return outputs
 
-    def _screen_values(self, screen: Screen, pieces: Sequence[Piece], cells: Outputs) -> None:
+    def _screen_values(
+        self, screen: RequestScreen, pieces: Sequence[Piece], cells: Outputs
+    ) -> None:
         def whole(request: Request) -> np.ndarray:
             given, _ = request.piece(0, request.count, self.inputs, self.inputs)
             return screen.matrix(self._converter.converted(given, 0))
@@ -162,8 +171,8 @@ class Servable:
                 own, start, partial(whole, request) if len(own) < request.count else None
             )
 
-    def _screen_examples(self, screen: Screen, parsed: list[Features], start: int) -> None:
-        """The graph parses these itself, so their values are screened, but not restored."""
+    def _screen_examples(self, screen: RequestScreen, parsed: list[Features], start: int) -> None:
+        """Screens `tf.Example` records. The model parses them itself, so none is restored."""
         rows = [{name: _value_of(own[name]) for name in own} for own in parsed]
         unknown = set().union(*rows) - self._expected
         screen.require_right_names(Request("examples", len(rows), rows), 0, len(rows), unknown)
@@ -199,11 +208,9 @@ class Servable:
             for parts in (all_cells, all_outputs)
         )
         texts = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
-        id_fields = self._observers.id_fields
-        ids = row_ids({name: texts[name] for name in id_fields}) if id_fields else None
-        inputs = {name: texts[name] for name in self._observers.logged_fields if name in texts}
-        inputs |= {c.name: from_canonical(cells[c.name], c) for c in self.columns}
-        return Logged(inputs, ids, outputs)
+        features = {c.name: from_canonical(cells[c.name], c) for c in self.columns}
+        observers = self._observers
+        return rows_to_log(features, texts, outputs, observers.id_fields, observers.logged_fields)
 
 
 def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features]:
@@ -215,7 +222,7 @@ def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features
 
 
 def _value_of(feature: Feature) -> float:
-    """As `Screen` takes it."""
+    """Returns the feature as `Screen` takes it: its number, 0 for a word, or NaN if missing."""
     if numbers := feature.float_list.value or feature.int64_list.value:
         return float(sum(numbers))
     return 0.0 if any(feature.bytes_list.value) else np.nan

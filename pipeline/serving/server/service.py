@@ -32,6 +32,8 @@ _SMALL_CLAIM = 20 * SMALL_BYTES
 
 
 class Service:
+    """The state of one worker that both protocols use."""
+
     def __init__(
         self, name: str, versions: LoadedVersions, metrics: Metrics, options: ServerOptions
     ) -> None:
@@ -40,7 +42,7 @@ class Service:
         self.is_ready = True
         self.calls: set[Call] = set()
         self.held = {False: 0, True: 0}
-        """The bytes that small requests hold, and those that large ones do."""
+        """The bytes of memory that requests hold, keyed by whether they are large."""
         self.batcher = Batcher(options.max_batch)
 
     def authorise(self, header: bytes) -> None:
@@ -77,7 +79,7 @@ class Service:
         ]
 
     async def drain(self) -> None:
-        """Finishes what it has. It stays unready for a second at least, for probes to see."""
+        """Turns unready and finishes the open calls. It waits a second at least, for probes."""
         self.is_ready, deadline = False, time.monotonic() + DRAIN_SECONDS
         await asyncio.sleep(1)
         while self.calls and time.monotonic() < deadline:
@@ -116,7 +118,10 @@ class Call:
             raise BadRequestError("The server is overloaded.", 503)
 
     def hold(self, more_bytes: int) -> None:
-        """Small requests have a share of their own. A request that is alone is always admitted."""
+        """Reserves more memory for this request, or refuses it with 503.
+
+        Small requests have a share of their own. A request that is alone is always admitted.
+        """
         held = self._service.held
         held[self._is_large] -= self._bytes
         self._bytes += more_bytes
@@ -140,12 +145,11 @@ class Call:
     async def predict(
         self, servable: Servable, request: Request, encode: Callable[[Outputs], Any]
     ) -> list[Any]:
-        """Returns each piece of the outputs, encoded."""
+        """Checks the limits, queues the request, and returns the encoded outputs of its pieces."""
         values, pixels = request.count * servable.values_a_row, []
         _require_at_most(request.count, MOST_ROWS, "rows")
-        if not any(
-            column.type == "array" for column in servable.columns
-        ):  # Their body bounds them.
+        # The outputs for arrays are as large as the inputs, which the body's limit bounds.
+        if not any(column.type == "array" for column in servable.columns):
             _require_at_most(values, MOST_OUTPUT_VALUES, "output values")
             self.hold(_BYTES_AN_OUTPUT * values)
         if servable.takes_images:

@@ -23,11 +23,11 @@ from pipeline.workspace.config.config import Config
 
 @dataclass(frozen=True)
 class Sockets:
-    """Bound at once, so that a taken port is told before TensorFlow has loaded."""
+    """The server's sockets. They are bound first, so that a taken port is reported at once."""
 
     rest: socket.socket
     grpc: socket.socket | None
-    """It only keeps the port, on which each worker then listens by itself."""
+    """Reserves the gRPC port, on which each worker then listens with its own socket."""
 
     @classmethod
     def bound(cls, options: ServerOptions) -> "Sockets":
@@ -52,7 +52,7 @@ class Sockets:
 
 
 def run_server(config: Config, options: ServerOptions, sockets: Sockets) -> Iterator[str]:
-    """Yields the model's URL just before it starts to answer."""
+    """Serves until a signal stops it. Yields the model's URL once, when the model is loaded."""
     if options.workers > 1:
         yield from _supervise(config, options, sockets)
         return
@@ -74,7 +74,10 @@ def _announce(name: str, version: int, options: ServerOptions, sockets: Sockets)
 
 
 def _supervise(config: Config, options: ServerOptions, sockets: Sockets) -> Iterator[str]:
-    """A worker that dies is replaced. The others go on taking its connections meanwhile."""
+    """Runs several workers, and replaces one that dies. The others take its connections."""
+    # uvicorn's supervisor always runs the stock `uvicorn.Server`, which cannot drain before it
+    # stops listening. It also cannot pass a worker's error or news to the parent, and leaves its
+    # workers running if the parent is killed. Adding those takes more code than this.
     stops: list[int] = []
     workers: dict[Connection, BaseProcess] = {}
 
@@ -174,4 +177,6 @@ def _require_usable_tls(options: ServerOptions) -> None:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(options.tls_cert, options.tls_key, password="")
     except OSError as error:
-        raise ConfigError(f"--tls-cert and --tls-key are no pair of PEM files: {error}") from None
+        raise ConfigError(
+            f"--tls-cert and --tls-key must be a matching pair of PEM files: {error}"
+        ) from None

@@ -35,6 +35,8 @@ _SECONDS_BETWEEN_COLLECTIONS = 5
 
 
 class Worker:
+    """Loads the live version when it is created, and serves it in `run`."""
+
     def __init__(
         self, config: Config, options: ServerOptions, announce: Callable[[str], None]
     ) -> None:
@@ -56,12 +58,11 @@ class Worker:
         self.version = self._versions.current.number
 
     def run(self, listener: socket.socket, grpc_port: int | None) -> None:
-        """Ends by the signal that stopped it, once all is answered and logged."""
+        """Serves until a signal comes. It then drains, flushes the log and re-raises the signal."""
         threading.Thread(target=self._follow, daemon=True).start()
         threading.Thread(target=_give_memory_back, daemon=True).start()
-        sys.setswitchinterval(
-            0.001
-        )  # The model's thread and the loop hand over many times a request.
+        # The model's thread and the event loop hand the GIL over many times in each request.
+        sys.setswitchinterval(0.001)
         uvloop.run(self._serve(listener, grpc_port))
 
     async def _serve(self, listener: socket.socket, grpc_port: int | None) -> None:
@@ -106,7 +107,10 @@ class Worker:
 
 
 def _give_memory_back() -> None:
-    """Replaced models and failed requests sit in cycles, and malloc keeps what is freed."""
+    """Returns unused memory to the system every few seconds.
+
+    Replaced models and failed requests sit in reference cycles, and malloc keeps what is freed.
+    """
     malloc_trim = ctypes.CDLL(None).malloc_trim
     while True:
         time.sleep(_SECONDS_BETWEEN_COLLECTIONS)
@@ -115,7 +119,10 @@ def _give_memory_back() -> None:
 
 
 class _Draining(uvicorn.Server):
-    """uvicorn would stop listening first, and leave probes and late callers without an answer."""
+    """A uvicorn server that finishes its requests before it stops listening.
+
+    The stock one stops listening first, and leaves probes and late callers without an answer.
+    """
 
     def __init__(self, settings: uvicorn.Config, finish: Callable[[], Awaitable[None]]) -> None:
         super().__init__(settings)

@@ -1,10 +1,9 @@
-"""The rows of the input to `predict`: restored where they have one reading, or refused."""
+"""Reads the input to `predict`, restores its categories, and refuses it if it is broken."""
 
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,8 +12,9 @@ from pipeline.data import bad_rows
 from pipeline.data.source import Chunk
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.data.tables.reader import are_empty, read
-from pipeline.data.validation.broken_input import BrokenInput, misspellings
+from pipeline.data.validation.broken_input import misspellings
 from pipeline.registry.known_categories import KnownCategories
+from pipeline.serving.screen import EMPTY_ROW, Screen
 from pipeline.workspace.records.category_spelling import comparable
 from pipeline.workspace.records.layout import Layout
 
@@ -22,22 +22,24 @@ _ADVICE = "Nothing was written. If the input is right, use --accept-data."
 
 
 @dataclass(frozen=True)
-class SoundRows:
+class ScreenedRows:
     layout: Layout
     known: KnownCategories
-    broken: BrokenInput | None
-    """None if the user vouches for the input."""
+    screen: Screen | None
+    """None with `--accept-data`, when nothing is refused."""
 
     def of(self, file: TableFile) -> Iterator[Chunk]:
-        is_cleared = False
+        """Yields the file's chunks. Raises `DataError` at the first one that is broken."""
+        screen, is_cleared = self.screen, False
         for chunk in self._read(file):
-            if self.broken:
-                matrix = self.broken.matrix(chunk.rows)
-                self._require_filled(file, chunk, matrix)
+            if screen:
+                matrix = screen.matrix(chunk.rows)
+                if (empty := screen.first_empty_row(matrix)) is not None:
+                    raise _refusal(file, chunk, empty, EMPTY_ROW)
                 self._require_right_names(file, chunk)
                 # A sorted file may have a stretch that looks broken, so the whole file decides.
-                if not is_cleared and any(self.broken.faults(self.broken.counts(matrix))):
-                    self._require_sound_columns(file, self.broken)
+                if not is_cleared and any(screen.column_faults([matrix])):
+                    self._require_sound_columns(file, screen)
                     is_cleared = True
             yield self._restored(chunk)
 
@@ -61,13 +63,8 @@ class SoundRows:
                 )
         return dataclasses.replace(chunk, rows=rows)
 
-    def _require_filled(self, file: TableFile, chunk: Chunk, matrix: np.ndarray) -> None:
-        empty = np.flatnonzero(np.isnan(matrix).all(axis=1))
-        if len(empty) and self.broken and not self.broken.allows_empty_rows:
-            raise _refusal(file, chunk, empty[0], "the row has no value that the model takes")
-
     def _require_right_names(self, file: TableFile, chunk: Chunk) -> None:
-        """In JSON, some rows may have a field under another name than the rest."""
+        """Refuses a misspelled field. In JSON, only some of the rows may have it."""
         unknown = set(chunk.raw.schema.names) - set(self.layout.by_name)
         for wrong, name in misspellings(unknown, chunk.rows.schema.names).items():
             is_given = ~are_empty(chunk.raw.select([wrong]))
@@ -76,16 +73,16 @@ class SoundRows:
                 and not chunk.rows[name].filter(pa.array(is_given)).is_valid().true_count
             ):
                 problem = f'the row has "{wrong}", which looks like a misspelling of "{name}"'
-                raise _refusal(file, chunk, is_given.argmax(), problem)
+                raise _refusal(file, chunk, int(is_given.argmax()), problem)
 
-    def _require_sound_columns(self, file: TableFile, broken: BrokenInput) -> None:
-        counts = [broken.counts(broken.matrix(chunk.rows)) for chunk in self._read(file)]
-        if faults := list(broken.faults(np.sum(counts, axis=0))):
+    def _require_sound_columns(self, file: TableFile, screen: Screen) -> None:
+        matrices = (screen.matrix(chunk.rows) for chunk in self._read(file))
+        if faults := list(screen.column_faults(matrices)):
             raise DataError(
                 "\n".join([f"{file.path} does not fit the model.", *faults[:20], _ADVICE])
             )
 
 
-def _refusal(file: TableFile, chunk: Chunk, index: np.integer, problem: str) -> DataError:
+def _refusal(file: TableFile, chunk: Chunk, index: int, problem: str) -> DataError:
     assert chunk.places
-    return DataError(f"{file.bad_row(int(chunk.places()[int(index)]), problem, '')}\n{_ADVICE}")
+    return DataError(f"{file.bad_row(int(chunk.places()[index]), problem, '')}\n{_ADVICE}")
