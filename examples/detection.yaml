@@ -1,11 +1,12 @@
-# VOC, COCO or Object Detection API records. These settings suit slides of 640 x 480 pixels.
+# Finds cells on microscope slides of 640 x 480 pixels.
+# The folder may hold VOC, COCO or Object Detection API records.
 name: cells
 data:
   path: cells
 task:
   type: detection
   size: [240, 320]
-  flip: both                 # a slide has no top
+  flip: both                 # a slide looks as real upside down
 train:
   epochs: 30
 gate:

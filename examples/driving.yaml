@@ -1,8 +1,8 @@
-# Steering from a Donkey Car tub, or from folders of predictors_and_targets.npz.
+# Predicts steering from camera frames: a Donkey Car tub, or folders of predictors_and_targets.npz.
 name: driving
 data:
   path: tubs
-  cuts: [-0.15, 0.15]        # leave out cuts and classes to regress the angle
+  cuts: [-0.15, 0.15]        # leave out cuts and classes to predict the angle itself
   classes: [left, straight, right]
 task:
   type: image_classification

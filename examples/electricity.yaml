@@ -1,5 +1,6 @@
-# A relation that drifts. elec.csv is the electricity data of Harries (1999): half-hours in order,
-# with no dates, so a week is 336 of them. Replay weeks 101 to 112 with:
+# Predicts whether the price of electricity rises, on data whose patterns drift.
+# elec.csv is the data of Harries (1999). It has a row for each half-hour and no dates, so the query
+# numbers the rows, and a week is 336 of them. Replay weeks 101 to 112 with:
 #   headrace backtest electricity.yaml --periods 12 --every 336
 name: electricity
 data:

@@ -1,12 +1,13 @@
-# Vectors for a folder of images, learned without labels. Class folders only serve to score them.
+# Learns a vector for each image in a folder, without labels.
+# If the images are in a folder for each class, the classes are used only to score the vectors.
 name: vectors
 data:
   path: photos
 task:
   type: embedding
   size: 64
-  blocks: 0                  # these four suit some hundreds of photos in which colour matters;
-  temperature: 0.2           # the defaults are the published recipe
+  blocks: 0                  # these four settings suit a few hundred photos in which colour matters;
+  temperature: 0.2           # the defaults are those of the published method
   jitter: 0.1
   grey: 0
 train:

@@ -1,4 +1,5 @@
-# Photos in a folder for each class. Needs: pip install "headrace[pretrained]"
+# Classifies photos that are sorted into a folder for each class.
+# The pretrained backbone needs: pip install "headrace[pretrained]"
 name: photos
 data:
   path: photos

@@ -1,4 +1,4 @@
-# Land cover from satellite series, sized for a laptop.
+# Maps land cover from series of satellite images. The model is small enough for a laptop.
 name: land_cover
 data:
   path: tiles

@@ -1,4 +1,4 @@
-# MTLCC's published size, for a GPU or TPU.
+# Maps crops from series of satellite images, at MTLCC's published size. It needs a GPU or TPU.
 name: crops
 data:
   path: mtlcc

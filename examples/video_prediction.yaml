@@ -1,4 +1,4 @@
-# A robot's next eight frames, sized for a laptop.
+# Predicts the next eight frames of a robot's camera. The model is small enough for a laptop.
 name: robots
 data:
   path: robots

@@ -1,4 +1,4 @@
-# RoboNet's published size, for a GPU or TPU.
+# Predicts a robot's next frames, at RoboNet's published size. It needs a GPU or TPU.
 name: robonet
 data:
   path: robonet

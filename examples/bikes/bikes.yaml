@@ -1,4 +1,5 @@
-# Bikes an hour, a week ahead, held against the same hour of last week.
+# Forecasts hourly bike rentals a week ahead. The gate also compares the model with a naive
+# forecast: the same hour of last week.
 # Put hour.csv, from UCI's bike sharing data (Fanaee-T and Gama), beside this file.
 name: bikes
 data:

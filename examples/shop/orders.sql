@@ -1,6 +1,6 @@
 select
   placed, listed, paid, returned, postcode, customer_since,
-  -- The frame ends before the order itself, so no row sees its future.
+  -- The window ends before the order itself, so that no row uses later data.
   count(*) over (
     partition by customer_id order by placed
     range between unbounded preceding and '1 second' preceding

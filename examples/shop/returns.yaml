@@ -1,4 +1,4 @@
-# Which orders will be returned? tables.sql makes up two tables to try it on.
+# Which orders will be returned? Run tables.sql in PostgreSQL to create made-up data for this.
 name: returns
 data:
   database: ${SHOP_DATABASE:-postgresql://localhost/shop}
