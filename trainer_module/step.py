@@ -1,4 +1,4 @@
-"""What a task's train step works with."""
+"""The object with which `Task.train_step` takes an optimizer step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +14,35 @@ Losses = Callable[[Tensors], tf.Tensor | Tensors]
 
 @dataclass(frozen=True)
 class Step:
+    """One training step on one replica.
+
+    Attributes:
+        model: The model that is being trained.
+        optimizer: Its optimizer.
+        number: How many steps came before this one.
+        settings: The config's `train` block.
+    """
+
     model: keras.Model
     optimizer: keras.optimizers.Optimizer
     number: tf.Tensor
-    """How many steps came before this one."""
     settings: TrainSettings
 
     def minimize(self, losses: Losses, batch: Tensors) -> Tensors:
-        """Takes one optimizer step down the mean over the global batch of `losses(batch)`."""
+        """Takes one optimizer step to lower the mean loss over the rows of all replicas.
+
+        It adds the model's regularisers, and applies loss scaling, clipping and XLA as configured.
+
+        Args:
+            losses: Maps a batch to one loss for each row, or to a dict with that as "loss".
+            batch: This replica's rows.
+
+        Returns:
+            What `losses` returned, as a dict of float32 tensors.
+
+        Raises:
+            ValueError: If `losses` returns a dict without "loss".
+        """
         weights = self.model.trainable_weights
         replicas = tf.distribute.get_replica_context().num_replicas_in_sync
 
@@ -43,14 +64,14 @@ class Step:
         return values
 
     def _clipped(self, gradients: list[tf.Tensor], replicas: int) -> list[tf.Tensor]:
-        """Keras would clip each replica's share, which makes the result depend on their number."""
+        """Clips the sum over the replicas. Keras clips each one's, so their number matters."""
         norm, value = self.settings.clip_norm, self.settings.clip_value
         if not (norm or value):
             return gradients
         gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
         scale = self.optimizer.scale_loss(tf.constant(1.0))
         if value:
-            # Overflowed gradients stay so, because loss scaling must see them to skip the step.
+            # `0 * g` keeps an overflow, which loss scaling must see in order to skip the step.
             gradients = [
                 tf.clip_by_value(g, -value * scale, value * scale) + 0 * g for g in gradients
             ]

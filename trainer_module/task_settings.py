@@ -1,4 +1,4 @@
-"""The `task` block of the config. Nothing here imports TensorFlow."""
+"""The base classes of the config's `task` block. Nothing here imports TensorFlow."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ AFTER_TRANSFORM = "after Transform"
 
 
 class Needs(Record):
-    """What a task asks of ExampleGen."""
+    """What a task requires of the examples that ExampleGen writes."""
 
     kind: str = "table"
     label: bool = True
@@ -42,6 +42,11 @@ class Needs(Record):
 
 
 class TaskSettings(Settings):
+    """The settings of a task. A subclass declares each setting as a pydantic field.
+
+    A config with an unknown key or a value of the wrong type is refused before anything runs.
+    """
+
     reads: ClassVar[str] = "table"
     """The kind of data: `table`, `images`, `boxes`, `tiles` or `episodes`."""
     train_defaults: ClassVar[dict[str, Any]] = {}
@@ -51,13 +56,15 @@ class TaskSettings(Settings):
     """A built-in task, or your own as `my_task.py:MyTask`."""
 
     def needs(self) -> Needs:
+        """Returns what the task requires of the examples."""
         return Needs(kind=self.reads)
 
     def defaults_for_training(self) -> dict[str, Any]:
+        """Returns `train_defaults`. Override this if they depend on other settings."""
         return self.train_defaults
 
     def files(self) -> Sequence[Path]:
-        """The files that the model is built from, so that a change in one trains it again."""
+        """Returns the files that the model is built from. A change in one trains it again."""
         return ()
 
     def user_code(self) -> Sequence[str]:
@@ -84,36 +91,41 @@ class TaskSettings(Settings):
         return {}
 
     def local_paths(self) -> Mapping[str, str]:
-        """The files and folders that the settings name, by key. Every worker must reach them."""
+        """Returns the paths that the settings name, by key. Every worker must reach them."""
         return {}
 
     def quantile_levels(self) -> Sequence[float]:
-        """The quantiles of the label that the model predicts, such as 0.1 and 0.9."""
+        """Returns the quantiles of the label that the model predicts, such as 0.1 and 0.9."""
         return ()
 
     def positive_class(self, label: Label) -> str | None:
-        """Of two classes, the one that scores and thresholds refer to."""
+        """Returns the class that scores and thresholds refer to, if the label has two."""
         return None
 
     def derived_columns(self) -> Mapping[str, str]:
-        """The expression of each column that the task computes, by which the gate may slice."""
+        """Returns the expression of each column that the task computes."""
         return {}
 
     def column_problems(self, columns: Mapping[str, Column]) -> Iterator[SettingError]:
-        """The settings that do not fit a table with these columns."""
+        """Yields an error for each setting that does not fit a table with these columns."""
         yield from ()
 
     def for_transform(self) -> dict[str, Any]:
+        """Returns the settings that belong in Transform's cache key."""
         fields = self.__class__.model_fields.items()
         later = {name for name, field in fields if AFTER_TRANSFORM in field.metadata}
         return self.model_dump(mode="json", exclude={"type", *later})
 
     def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
-        """The names that the gate may use, or None if only the task itself can tell."""
+        """Returns the metrics for a label with these classes, or None if only the task knows."""
         return None
 
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
-        """The settings that do not fit a label with these classes. A number has none."""
+        """Yields an error for each setting that does not fit the label.
+
+        Args:
+            classes: The label's classes. It is empty if the label is a number.
+        """
         yield from ()
 
 
@@ -155,13 +167,13 @@ class SupervisedSettings(TaskSettings):
     """The settings of a task that predicts one class or one number for each example."""
 
     positive: Annotated[str | None, AFTER_TRANSFORM] = None
-    """Of two classes, the one that precision, recall and the threshold refer to."""
+    """With two classes, the one that precision, recall and the threshold refer to."""
     class_weights: Annotated[
         Literal["balanced"] | dict[str, PositiveFloat] | None, AFTER_TRANSFORM
     ] = None
     """How much each class counts in the loss; `balanced` makes all count the same in total."""
     calibrated: Annotated[bool, AFTER_TRANSFORM] = True
-    """With class weights: serves true probabilities. The predicted classes stay weighted."""
+    """Whether the served probabilities undo `class_weights`. The predicted class never does."""
     threshold: Annotated[Share | Literal["auto", "best_f1"], AFTER_TRANSFORM] = "auto"
     """The probability from which the positive class is predicted. `auto` is 0.5, or `best_f1`
     on the eval split when under a tenth of the rows are positive or 0.5 hardly finds a class."""
@@ -174,7 +186,7 @@ class SupervisedSettings(TaskSettings):
         return self.positive or (affirmative[0] if len(affirmative) == 1 else rarer)
 
     def metrics(self, label: Label) -> Sequence["Metric"]:
-        """Here, so that `monitor` can score predictions without TensorFlow."""
+        """Returns the task's metrics. They are here so that `monitor` needs no TensorFlow."""
         from trainer_module.metrics.classification import Decisions, Ranking, log_loss
         from trainer_module.metrics.regression import Errors
 

@@ -1,4 +1,4 @@
-"""Fits the recipe that passed the gate again, on all rows."""
+"""The Refitter stage trains the model that passed the gate again, on all rows."""
 
 import math
 import shutil
@@ -39,7 +39,7 @@ from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
 
 
 class RefitTransform(Transform):
-    """The newest rows may have new categories, so the analysis is made again too."""
+    """Repeats Transform's analysis on all rows, because the newest may have new categories."""
 
     def rows_to_analyse(self) -> Dataset:
         return super().rows_to_analyse().with_all_rows()
@@ -49,6 +49,8 @@ class RefitTransform(Transform):
 
 
 class Refitter(CachedStage):
+    """Trains with the judged model's settings and choices, and checks the result against it."""
+
     inputs: ClassVar = {
         "examples": artifacts.Examples,
         "model": artifacts.Model,
@@ -112,13 +114,14 @@ class Refitter(CachedStage):
 
     @property
     def _rival(self) -> Version | None:
-        """The live version, if as it is served it beat the judged model."""
+        """The live version, if its served model beat the judged model. `_trial` then decides."""
         is_due = self.live and self.live.number == self._verdict.live_version
         return self.live if is_due and is_trial_due(self._verdict, self.config.gate) else None
 
     def _trial(
         self, live: Version, task: Task, graph: Path, export: Path, parts: list[str]
     ) -> Check:
+        """Refits on the rows that the live model learned from, and compares the two models."""
         examples = self.paths["examples"]
         served = Baseline(live, True, Layout.read(examples / LAYOUT_FILE), as_served=True)
         ingredients = self.ingredients() | {"the rows": "those of the live model"}
@@ -134,12 +137,12 @@ class Refitter(CachedStage):
         return check
 
     def _job(self, examples: Path, transform_graph: Path) -> Job:
-        """The network makes as many passes over all rows as it did over the train split."""
+        """Returns the refit's job. The network makes as many passes as the judged one did."""
         judged = Job.read(self.paths["model_run"] / JOB_FILE)
         result = Result.read(self.paths["model_run"] / RESULT_FILE)
         dataset = Dataset.of_examples(examples)
         growth = dataset.with_all_rows().rows("train") / dataset.rows("train")
-        # A schedule is made to end with the training, so that is not cut short.
+        # A learning-rate schedule must run to its end. Without one, stop at the best step.
         steps = result.steps if judged.train["schedule"] else result.exported_step
         steps = max(math.ceil(growth * steps), 1)
         length = {"steps": steps, "epochs": None, "patience": None, "validate_every": steps}

@@ -1,4 +1,4 @@
-"""Calls `run_fn`, with a working folder that outlives a failed run."""
+"""The Trainer stage. It calls `run_fn`, in a working folder that outlives a failed run."""
 
 import shutil
 from functools import cached_property
@@ -71,7 +71,7 @@ class Trainer(CachedStage):
         if problems := list(loaded_settings(self.config.task).problems(classes)):
             raise SettingErrors(problems)
         if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
-            start_loader()  # The Pusher's process imports TensorFlow meanwhile.
+            start_loader()  # The Pusher's helper process can import TensorFlow during training.
         training = Trainings(self.root).choose(self.key, self.run, self.options.resume)
         job = job_for(
             self.tuned.task,

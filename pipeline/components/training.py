@@ -1,4 +1,4 @@
-"""Carries out a job, here or on Vertex, in a working folder that outlives a failed run."""
+"""Runs a training job for the Trainer or the Refitter, in this process or on Vertex."""
 
 from pathlib import Path
 

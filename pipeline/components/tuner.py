@@ -1,4 +1,4 @@
-"""Searches for better settings. Each trial is kept as a part, so a killed search goes on."""
+"""The Tuner stage searches for better settings. It stores each trial, so a search can resume."""
 
 import math
 from dataclasses import replace
@@ -51,9 +51,9 @@ class Tuner(CachedStage):
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         assert self.config.tune
-        recipe = {k: v for k, v in self.key.items() if k not in ("tune.trials", "tune.minutes")}
+        cache_key = {k: v for k, v in self.key.items() if k not in ("tune.trials", "tune.minutes")}
         count = self.config.tune.trials
-        folders = [self.root.parts / value_digest([recipe, n]) for n in range(count)]
+        folders = [self.root.parts / value_digest([cache_key, n]) for n in range(count)]
         if self._has_own_machine:
             self._search_in_custom_job(folders)
         search = self.search(folders, only_read=self._has_own_machine)
@@ -66,7 +66,9 @@ class Tuner(CachedStage):
             summary += f"eval {metric} {best.score:.4g}, against {own.score:.4g} untuned"
         else:
             summary += (
-                f"trial {best.number} is best" if best.number else "none beat the config's own"
+                f"trial {best.number} is best"
+                if best.number
+                else "none beat the config's own settings"
             )
         details = {
             "metric": metric,
@@ -95,7 +97,7 @@ class Tuner(CachedStage):
             size = _TRIALS_AT_ONCE_ON_A_CLUSTER if self._uses_beam and first else 1
             batch = dict(list(enumerate(folders))[first : first + size])
             if not only_read:
-                self._run_lacking(search, batch, left)
+                self._run_missing_trials(search, batch, left)
             for folder in batch.values():
                 mirror.fetch(folder)
             ended = [Trial.read(folder / TRIAL_FILE) for folder in batch.values()]
@@ -132,7 +134,7 @@ class Tuner(CachedStage):
     def _trainer(self) -> Trainer:
         return Trainer(self.config, self.options, self.run, self.paths, self.live)
 
-    def _run_lacking(self, search: "Search", batch: dict[int, Path], left: float) -> None:
+    def _run_missing_trials(self, search: "Search", batch: dict[int, Path], left: float) -> None:
         work = []
         for number, folder in batch.items():
             if (

@@ -1,4 +1,4 @@
-"""What a Vertex custom job runs for the Tuner: all trials, which it leaves in the root."""
+"""The program of the Tuner's Vertex custom job. It runs all trials, and stores each."""
 
 import json
 import logging

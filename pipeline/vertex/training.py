@@ -40,7 +40,10 @@ def _remove_export(training: Path) -> None:
 
 
 def work(training: Path, task: dict[str, Any]) -> None:
-    """What each machine of the job runs. The task names code, so it does not come from the root."""
+    """Trains on one machine of the job.
+
+    `task` names code to run, so it comes from the job's arguments: others may write to the root.
+    """
     from trainer_module.run_fn import fn_args_for, run_fn
     from trainer_module.training.devices import connect
 
@@ -48,7 +51,7 @@ def work(training: Path, task: dict[str, Any]) -> None:
     job = Job.read(training / JOB_FILE).model_copy(update={"shares_folder": False, "task": task})
     fetch_inputs(job)
     with tempfile.TemporaryDirectory() as scratch:
-        own = shutil.copytree(training, Path(scratch, "training"))  # Before the chief can go on.
+        own = shutil.copytree(training, Path(scratch, "training"))  # Before the chief changes it.
         folder = training if connect(TrainSettings.model_validate(job.train)).is_chief else own
         _remove_export(folder)
         with mirror.mirrored(folder, last=STATE_FILE):

@@ -11,12 +11,12 @@ DESCRIPTION = EXTRAS / "model.json"
 WARM_UP = EXTRAS / "tf_serving_warmup_requests"
 CHECKPOINT = EXTRAS / "checkpoint"
 JUDGED_MODEL = EXTRAS / "judged"
-"""In a refitted model: the one that the gate judged, which has not seen the held-out rows."""
+"""Where a refitted model keeps the one that the gate judged, before the refit."""
 
 
 class ModelDescription(Record):
     dataset: Dataset
-    """The columns and classes that the model was trained on, classes in its outputs' order."""
+    """The columns and classes that the model was trained on, in the outputs' order."""
     batch_size: int
     """How many examples it should be given at once."""
     calibration: dict[str, float]

@@ -22,6 +22,7 @@ from trainer_module.training.setup import Setup
 
 
 def export(setup: Setup, fitted: Fitted, folder: Path) -> None:
+    """Writes the SavedModel to `folder`, with its description and the network's checkpoint."""
     task, features = setup.task, setup.task.dataset.features()
 
     def serve(given: Tensors) -> Tensors:
@@ -33,10 +34,9 @@ def export(setup: Setup, fitted: Fitted, folder: Path) -> None:
         return fitted.predictor.outputs(setup.preprocessor(columns))
 
     module = tf.Module()
-    # TensorFlow's variables, not the Keras model: its wrappers are saved twice, and a session
-    # restores only one of each.
     signatures = _signatures(task.for_tracing(serve), features)
-    # Only those that serving reads: a memory bank can be larger than the network.
+    # The Keras model is not attached: its variables would be saved twice, and a session restores
+    # only one copy. This also leaves out what serving does not read, such as a large memory bank.
     module.weights = list(signatures["serving_default"].get_concrete_function().variables)
     module.preprocessor = setup.preprocessor
     tf.saved_model.save(module, literal_path(folder), signatures=signatures)
@@ -98,13 +98,13 @@ def _signatures(serve: Callable[[Tensors], Tensors], features: Sequence[Column])
 
 
 def _summed(terms: tf.RaggedTensor) -> tf.Tensor:
-    """A float64 comes as float32 terms, which `tf.Example` can hold. With none it is missing."""
+    """Adds up the float32 terms in which `tf.Example` holds a float64. No terms give NaN."""
     sums = tf.reduce_sum(tf.cast(terms, tf.float64), axis=1)
     return tf.where(terms.row_lengths() > 0, sums, tf.constant(math.nan, tf.float64))
 
 
 def _name_inputs_as_columns(path: Path, features: Sequence[Column]) -> None:
-    """A signature's keys may be any text, but TensorFlow takes them from Python identifiers."""
+    """Renames the signature's inputs to the columns' names, which need not be identifiers."""
     names = signature_names(features)
     saved = SavedModel.FromString(path.read_bytes())
     inputs = saved.meta_graphs[0].signature_def["serving_default"].inputs

@@ -1,4 +1,4 @@
-"""The least memory that training each built-in task takes, from its settings alone.
+"""Estimates the least memory that training a built-in task takes, from its settings alone.
 
 Every count errs on the low side, so that nothing that would fit is refused.
 """
@@ -25,7 +25,7 @@ _MOST_DOUBLINGS = 32  # Past any memory already, and it keeps the power quick to
 
 @dataclass(frozen=True)
 class Footprint:
-    """Counts of values. `inputs` and `activations` are those of one example."""
+    """How many values a model holds. `inputs` and `activations` are for one example."""
 
     inputs: int
     activations: int = 0
@@ -40,7 +40,7 @@ class Footprint:
 
 
 def training_bytes(task: TaskSettings, train: TrainSettings, dataset: Dataset) -> int:
-    """Of a user's task, only the seeds and the source that come with each example are known."""
+    """Returns a lower bound. For a user's task, it counts only the seeds and the source."""
     found = Footprint(inputs=6)
     if task.type in BUILT_IN:
         found += _footprint(task, dataset)

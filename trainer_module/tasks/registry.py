@@ -1,4 +1,4 @@
-"""From `task.type` to a task: a built-in one, or a class in the user's file."""
+"""Finds the task that `task.type` names: a built-in one, or a class in the user's file."""
 
 import importlib
 from pathlib import Path
@@ -49,6 +49,7 @@ BUILT_IN = {
 
 
 def parse_settings(given: dict[str, Any], context: Any = None) -> TaskSettings:
+    """Validates a `task` block. Most of a user's task's settings wait for `loaded_settings`."""
     built_in = BUILT_IN.get(given.get("type", "tabular"))
     return (built_in.settings if built_in else UnloadedSettings).model_validate(
         given, context=context
@@ -60,14 +61,14 @@ def create_task(settings: TaskSettings, dataset: Dataset) -> "Task":
 
 
 def loaded_settings(settings: TaskSettings) -> TaskSettings:
-    """The settings in their task's own type. For a user's task this imports its file."""
+    """Returns the settings as the task's `settings_type`. This imports a user's task."""
     if settings.type in BUILT_IN:
         return settings
     return task_class(settings.type).settings_type.model_validate(settings.model_dump())
 
 
 def needs_of(settings: TaskSettings) -> Needs:
-    """Also for settings that have problems, which are reported elsewhere."""
+    """Returns what the task requires of the examples, even if its settings are invalid."""
     try:
         return loaded_settings(settings).needs()
     except ValidationError:

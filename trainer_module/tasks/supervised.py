@@ -1,4 +1,4 @@
-"""The part of a task that depends on the label alone, whatever the model looks at."""
+"""The base class of classification and regression: the label, loss, outputs and metrics."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -53,7 +53,7 @@ class SupervisedTask(Task):
         }
 
     def constant_logits(self) -> list[float]:
-        """The model output with the lowest loss that ignores the input: a good initial bias."""
+        """Returns the best model output that ignores the input. It makes a good initial bias."""
         if not self.classes:
             return [0.0]
         weighted = (np.array(list(self.label.class_counts.values())) + 1) * self._class_weights()
@@ -88,18 +88,19 @@ class SupervisedTask(Task):
             return weighted
         unweighted = weighted["probabilities"] / self._class_weights()
         true = self._decided(unweighted / tf.reduce_sum(unweighted, axis=1, keepdims=True))
-        # A threshold that was given or chosen is one for the served probability.
+        # A threshold that was given or chosen applies to the probability that is served.
         has_threshold = self.positive is not None and self._threshold() != 0.5
         return true if has_threshold else true | {"prediction": weighted["prediction"]}
 
     def pooled(self, predictions: tf.Tensor) -> tf.Tensor:
-        """An ensemble's predictions as those of one member, with the same outputs."""
+        """Averages an ensemble's predictions to (rows, `output_size`), with the same outputs."""
         members = _with_members(predictions)
         if not self.classes:
             return tf.reduce_mean(members, axis=1)
         return tf.reduce_logsumexp(tf.nn.log_softmax(members), axis=1)
 
     def class_weights_of(self, labels: np.ndarray) -> np.ndarray:
+        """Returns the weight that `task.class_weights` gives to each row with these labels."""
         return np.take(self._class_weights(), labels) if self.classes else np.ones(len(labels))
 
     def _decided(self, probabilities: tf.Tensor) -> Tensors:

@@ -30,7 +30,10 @@ class Block:
 
 
 class Examples:
-    """Transformed examples are not stored: applying the graph costs far less than training does."""
+    """Reads examples and preprocesses them, with a cache of bounded size in memory.
+
+    Transformed examples are not stored, because applying the graph costs far less than training.
+    """
 
     def __init__(
         self, folder: Path, task: Task, preprocessor: Preprocessor, recency: Recency | None
@@ -49,12 +52,12 @@ class Examples:
         self.first_row = {name: a[:1] for name, a in self.load(train[0]).preprocessed.items()}
 
     def size_in_memory(self, group: Bundle) -> int:
-        """Roughly. Decoded images may be far larger than their files, or far smaller."""
+        """Estimates a bundle's bytes. Decoded images may be far larger or smaller than files."""
         dense = sum(array.nbytes for array in self.first_row.values())
         return max(group.size_bytes, group.rows * dense)
 
     def groups(self, split: str, source: str | None = None) -> list[Bundle]:
-        """A source's bundles are the same whether or not it is asked for alone."""
+        """Returns a split's bundles. None mixes sources, so `source` only filters them."""
         if (split, source) not in self._groups:
             dataset = self._task.dataset
             runs = itertools.groupby(dataset.shards_of(split, source), lambda shard: shard.source)
@@ -83,7 +86,7 @@ class Examples:
         return block
 
     def drawn(self, split: str, most: int, names: Collection[str]) -> Arrays:
-        """These arrays and the row keys, of all rows or of about `most` random ones."""
+        """Returns the named arrays for all rows of a split, or for about `most` random ones."""
         share, random, parts = most / self._task.dataset.rows(split), np.random.default_rng(0), []
         for block in map(self.load, self.groups(split)):
             arrays = {**block.preprocessed, ROW_KEY: block.rows[ROW_KEY].to_numpy()}
@@ -92,7 +95,7 @@ class Examples:
         return concatenated(parts)
 
     def first_rows(self, split: str, most: int) -> tuple[pa.RecordBatch, Arrays]:
-        """Of row groups in a mixed order, until there are `most`."""
+        """Returns raw and preprocessed rows of shuffled bundles, until there are `most`."""
         groups, blocks, count = self.groups(split), [], 0
         for index in np.random.default_rng(0).permutation(len(groups)):
             if count < most:
@@ -102,7 +105,7 @@ class Examples:
         return rows, concatenated([block.preprocessed for block in blocks])
 
     def prepared(self, preprocessed: Arrays, seeds: np.ndarray | None = None) -> Tensors:
-        """Decoded, augmented if there are seeds, and without strings."""
+        """Returns the model's inputs: decoded, augmented if there are seeds, without strings."""
         tensors = {name: tf.constant(array) for name, array in preprocessed.items()}
         return self._prepare(tensors, None if seeds is None else tf.constant(seeds))
 

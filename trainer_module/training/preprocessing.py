@@ -14,6 +14,7 @@ from trainer_module.task import Task
 
 
 def preprocessing_fn(task: Task) -> Callable[[Tensors], Tensors]:
+    """Wraps `Task.preprocess` for tf.Transform, whose inputs need names that TensorFlow takes."""
     names = graph_names(graph_columns(task.dataset.used_columns))
 
     def preprocess(inputs: Tensors) -> Tensors:
@@ -34,7 +35,7 @@ def trace(task: Task) -> None:
 
 
 class Preprocessor(tf.Module):
-    """The analysed graph, from canonical columns to what `Task.preprocess` returned."""
+    """Applies the analysed graph, which maps raw columns to what `Task.preprocess` returned."""
 
     def __init__(self, transform_graph: Path, dataset: Dataset) -> None:
         super().__init__()
@@ -55,5 +56,5 @@ class Preprocessor(tf.Module):
             if rest:
                 left = columns[name] - offset - tf.cast(inputs[key], tf.float64)
                 inputs[rest] = tf.cast(left, tf.float32)
-        # Once a Keras layer has been called as such, saving traces it again, with AutoGraph.
+        # After a `__call__`, saving would trace the layer again, slowly, with AutoGraph.
         return dict(self._layer.call(inputs))

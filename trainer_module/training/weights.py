@@ -23,7 +23,7 @@ class Match:
 
 
 def by_name(variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:
-    """Keras lets two variables share a path; later ones get a number."""
+    """Returns the variables by path. Keras lets two share one, so later ones get a number."""
     seen: Counter[str] = Counter()
     named = {}
     for variable in variables:
@@ -34,6 +34,7 @@ def by_name(variables: Iterable[keras.Variable]) -> dict[str, keras.Variable]:
 
 
 def choose_trainable(model: keras.Model, trainable: Sequence[str], frozen: Sequence[str]) -> None:
+    """Freezes weights as the patterns of `train.trainable` and `train.frozen` say."""
     weights = by_name(model.weights)
 
     def matching(key: str, patterns: Sequence[str]) -> set[str]:

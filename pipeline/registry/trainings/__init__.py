@@ -1,1 +1,1 @@
-"""What surrounds `run_fn` on the pipeline side: its folder, its first weights, its workers."""
+"""The pipeline's side of a training: its folder, initial weights, workers and tuning."""

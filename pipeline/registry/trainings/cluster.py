@@ -1,4 +1,4 @@
-"""Several workers, one pipeline: the chief runs every stage, and the others join it to train."""
+"""Training on several workers. The chief runs every stage, and the others join it to train."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from trainer_module.training.job import Job
 
 
 def is_follower(settings: TrainSettings) -> bool:
-    """Whether this process is a worker other than the chief. It waits for the cluster to form."""
+    """Waits for the cluster to form, and returns whether this worker is not its chief."""
     return bool(os.environ.get("TF_CONFIG")) and not _devices(settings).is_chief
 
 
@@ -36,7 +36,7 @@ def work_for_chief(settings: TrainSettings) -> None:
 
 
 def _take_leave(settings: TrainSettings) -> None:
-    """Nobody leaves before all have had the last message. This exchange itself may be cut off."""
+    """Waits until all workers have had the last message. An exit may cut this wait off."""
     import tensorflow as tf
 
     with suppress(tf.errors.OpError):

@@ -1,4 +1,4 @@
-"""Which folder a training works in: an earlier one that it resumes, or a new one."""
+"""Chooses the folder that a training works in: an earlier one that it resumes, or a new one."""
 
 import math
 import re
@@ -20,7 +20,7 @@ from trainer_module.training.job import LEARNER_FILE, LEARNER_NAME, LEARNERS_FOL
 
 TRAINING_FILE = "training.json"
 REFIT_OF = "the judged model"
-"""The ingredient that only a refit has."""
+"""The entry of a cache key that only a refit has."""
 TRAINING_FILES = re.compile(
     r"(training|job|result)\.json|log\.jsonl"
     rf"|{LEARNERS_FOLDER}/{LEARNER_NAME}/{LEARNER_FILE.pattern}"
@@ -60,7 +60,7 @@ class Training:
         )
 
     def is_continued_by(self, ingredients: dict[str, Any]) -> bool:
-        """Whether nothing has changed, except that the training is now to be longer."""
+        """Returns whether nothing has changed, except that the training is now to be longer."""
         earlier = self.record.ingredients
         return all(
             name in _LENGTHS and (earlier[name] or math.inf) < (ingredients[name] or 0)
@@ -73,7 +73,7 @@ class Trainings:
         self._folder = root.trainings
 
     def latest_first(self, refits: bool = False) -> list[Training]:
-        """Only with `refits` are those among them, which have no held-out rows to be scored on."""
+        """Lists the trainings. Refits, which have no held-out rows, are left out by default."""
         fetch(self._folder, only=self._tells_of_progress, keep_changes=True)
         found = []
         for name in filter(_NUMBER.fullmatch, damage.names_in(self._folder)):
@@ -83,6 +83,7 @@ class Trainings:
         return sorted(found, key=lambda training: -training.record.chosen_at)
 
     def choose(self, ingredients: dict[str, Any], run: str, resume_anyway: bool) -> Training:
+        """Returns the training with this cache key that can be resumed, or else a new one."""
         earlier, is_refit = self.latest_first(refits=True), REFIT_OF in ingredients
         alike = (t for t in earlier if (REFIT_OF in t.record.ingredients) == is_refit)
         started = [training for training in alike if training.has_checkpoints]
@@ -106,13 +107,13 @@ class Trainings:
         return chosen
 
     def _new_folder(self, earlier: list[Training]) -> Path:
-        """The next number that names nothing yet. A user's `training/2024` is no training."""
+        """Returns the next free number. It skips a user's folder, such as `training/2024`."""
         last = max((int(training.folder.name) for training in earlier), default=0)
         folders = (self._folder / f"{number:03d}" for number in count(last + 1))
         return next(folder for folder in folders if not (folder.exists() or remote_files(folder)))
 
     def _tells_of_progress(self, file: Path) -> bool:
-        """These files are enough of a mirror to tell which checkpoints there are."""
+        """Selects the few files to fetch from an object store to see which checkpoints exist."""
         number, _, name = file.relative_to(self._folder).as_posix().partition("/")
         is_own = _NUMBER.fullmatch(number) and TRAINING_FILES.fullmatch(name)
         return bool(is_own) and file.suffix == ".json" and file.name != "meanings.json"

@@ -1,4 +1,4 @@
-"""From the settings to what `run_fn` needs."""
+"""Builds the `Job` for `run_fn`, from the config or from a stored training."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,7 +37,7 @@ def job_for(
 
 
 def with_code_of(task: TaskSettings, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored settings of a task, with each of the user's files from where `task` has it.
+    """Returns a task's stored settings, with the user's files at the paths that `task` gives.
 
     Only the config may name code to run, because others may be able to write to the root.
     """
@@ -53,7 +53,7 @@ def with_code_of(task: TaskSettings, stored: Mapping[str, Any]) -> dict[str, Any
 
 
 def job_of(training: Path, task: TaskSettings) -> Job:
-    """Its inputs are those in the root that holds the training now, which may have moved."""
+    """Reads a training's job. If the root has moved, the job's inputs follow it."""
     job, artifacts = Job.read(training / JOB_FILE), Root(training.parents[1]).artifacts
     inputs = {"examples": job.examples, "transform_graph": job.transform_graph}
     here = {name: artifacts.joinpath(*path.parts[-3:]) for name, path in inputs.items()}

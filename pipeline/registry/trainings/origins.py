@@ -31,7 +31,7 @@ class Origin:
 def find_origin(
     start: StartingPoint | None, root: Root, registry: Registry, live: Version | None
 ) -> Origin | None:
-    """None if there is nothing to fine-tune, as on the first run of `init_from: live`."""
+    """Returns the weights to fine-tune, or None, as on the first run of `init_from: live`."""
     if start is None or (start.version == "live" and live is None):
         return None
     if start.checkpoint:
@@ -52,7 +52,7 @@ def find_origin(
 
 
 def latest_training(root: Root, wait_seconds: float = 0) -> Path:
-    """While a run has yet to reach its Trainer, an earlier run's training is not the latest."""
+    """Returns the latest training. With `wait_seconds`, it waits for a current run's."""
     deadline = time.monotonic() + wait_seconds
     while True:
         latest = next(iter(Trainings(root).latest_first()), None)
@@ -81,7 +81,7 @@ def training_of_run(root: Root, run: str, key: str) -> Path:
 
 
 def checkpoint_of(training: Path, step: int | None, key: str) -> Path:
-    """The checkpoint of that step, or else the one that is best so far."""
+    """Returns the checkpoint of that step, or without a step the one that is best so far."""
     fetch(training, keep_changes=True)
     checkpoints = Checkpoints(training)
     steps = checkpoints.steps()

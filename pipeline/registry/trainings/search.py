@@ -30,7 +30,7 @@ from trainer_module.training.setup import Setup
 _RANDOM_TRIALS = 5
 _TREES = 0
 """The step of the trees' score in a trial's course. The network's validations follow it."""
-_WARM_UP_STEPS = 5  # The network's first validations say more of its rate than of its worth.
+_WARM_UP_STEPS = 5  # The network's first validations reflect its rate, not its quality.
 
 
 class _OutOfTimeError(Exception):
@@ -65,12 +65,12 @@ class Search:
         return {key: self._as_value(key, parameter) for key, parameter in chosen.items()}
 
     def best(self) -> Trial:
-        """Of equal ones the earliest, so the config's own settings win a tie."""
+        """Returns the best trial. The earliest wins a tie, so the config's own settings do."""
         scored = [trial for trial in self.trials if trial.score is not None]
         return max(scored, key=lambda trial: self.sign * (trial.score or 0), default=self.trials[0])
 
     def is_poor(self, course: Mapping[int, float]) -> bool:
-        """Whether to prune a trial with these scores so far, by step. Higher is better.
+        """Returns whether to prune a trial with these scores so far, by step. Higher is better.
 
         Optuna judges a trial by its best step, so the trees' score must not stand among the
         network's. A trial with the best trees so far goes on, because it may win without a network.
@@ -86,7 +86,7 @@ class Search:
         return watched.should_prune()
 
     def run(self, trial: Trial, job: Job, seconds_left: float) -> Trial:
-        """Only the train and eval splits are read."""
+        """Trains a trial, and returns it with its score on the eval split."""
         started, course = time.monotonic(), dict[int, float]()
 
         def on_score(step: int, score: float) -> None:

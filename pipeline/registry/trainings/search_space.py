@@ -1,4 +1,4 @@
-"""The settings that `tune` varies, and a config with one trial's values."""
+"""Applies a trial's values to a config, and checks that `tune.space` can be applied."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

@@ -13,7 +13,7 @@ _BEST_FILE = "best_hyperparameters.txt"
 class Trial(Record):
     number: int
     values: dict[str, Any] = {}
-    """By dotted key. The first trial has none."""
+    """The settings that the trial changes, by dotted key. The first trial changes none."""
     status: Literal["done", "pruned", "diverged", "out of time"] = "done"
     score: float | None = None
     """The gate's metric on the eval split."""
@@ -23,7 +23,7 @@ class Trial(Record):
 
 
 def write_best(folder: Path, values: dict[str, Any]) -> None:
-    """KerasTuner's format, in which a value is a scalar, so each is written as JSON."""
+    """Writes KerasTuner's format. That holds only scalars, so others become JSON."""
     texts = {name: v if isinstance(v, int | float) else json.dumps(v) for name, v in values.items()}
     space = [
         {"class_name": "Fixed", "config": {"name": name, "conditions": [], "value": value}}
@@ -38,7 +38,7 @@ def read_best(folder: Path) -> dict[str, Any]:
 
 
 def as_yaml(values: dict[str, Any]) -> str:
-    """For pasting into a config."""
+    """Returns the values as YAML that a user can paste into a config."""
     lines, above = [], list[str]()
     for key, value in sorted(values.items()):
         *blocks, name = key.split(".")

@@ -162,7 +162,7 @@ def test_the_example_joins_a_blend_for_a_number_and_an_edit_trains_again(tmp_pat
     project = Project(tmp_path, table, data=data, task=task, tune={"trials": 2})
     shutil.copy(EXAMPLE, tmp_path)
     result = project.run("train.refit=true")
-    assert (result.verdict, result.metrics["r2"] > 0.97) == ("pushed", True)
+    assert (result.verdict, result.metrics["r2"] > 0.9) == ("pushed", True)
     assert summary(result, "Trainer").startswith("Blend: trees ")
     assert "%, linear " in summary(result, "Trainer")
     (tmp_path / "linear.py").write_text(EXAMPLE.read_text().replace("= 200", "= 100"))

@@ -43,21 +43,23 @@ class Boosted(NamedTuple):
     forest: Forest
     rounds: int
     held_out: np.ndarray
-    """Its raw scores for the held-out rows, with shape (rows, width)."""
+    """The raw scores for the held-out rows, with shape (rows, width)."""
 
 
 @dataclass(frozen=True)
 class Boosting:
+    """One booster with its settings, ready to be fitted."""
+
     booster: Booster
     goal: Goal
     settings: TreeSettings
     table_rows: int
-    """Sets the defaults, so that a fold and a refit follow one recipe."""
+    """The size from which the defaults follow. It is the same for each fold and for a refit."""
     seed: int
     threads: int
 
     def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Boosted:
-        """With `held_out` it stops early. Without, it needs `rounds`."""
+        """Fits to `train`, and stops early on `held_out`. Without those rows, give `rounds`."""
         most = min(self.settings.rounds, max(_MOST_TREES // self.goal.width, 20))
         if held_out and not _stops_on(held_out):
             most = min(most, _ROUNDS_WITHOUT_STOPPING)
@@ -77,7 +79,7 @@ class Boosting:
         return bool(targets.any() if self.goal.objective in _EXPONENTIAL else targets.size)
 
     def _for_a_constant(self, train: Rows, held_out: Rows | None) -> Rows:
-        """Rows from which the trees learn only a constant, which suits the held-out rows too.
+        """Returns rows from which the trees learn only a constant that suits the held-out rows.
 
         A fold with only zeros must not predict zero: the folds' logarithms are averaged.
         """

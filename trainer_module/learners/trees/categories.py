@@ -1,4 +1,4 @@
-"""Categories as numbers for trees: how often each occurs, and what the target is where it does."""
+"""Encodes categories as numbers for trees, by their frequency and their mean target."""
 
 import numpy as np
 
@@ -13,10 +13,10 @@ _FOLDS = 5
 def encode_categories(
     rows: Rows, vocabulary: int, is_classes: bool, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From token ids to a table with a line for each id, and the rows' own lines.
+    """Returns a lookup table with a line for each token id, and the encoded training rows.
 
     A rare category's mean would give a row's own target away, so in training it comes from other
-    folds. The id 0, of all that is unseen, has the overall mean.
+    folds. The id 0 stands for every unseen category, and has the overall mean.
     """
     tokens, targets = rows.features, _centred_targets(rows, is_classes)
     counts = np.bincount(tokens.ravel(), minlength=vocabulary + 1) * (np.arange(vocabulary + 1) > 0)
@@ -39,7 +39,7 @@ def encode_categories(
 
 
 def folds_of(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Rows that share a key, as duplicates and the groups of a split do, share a fold."""
+    """Assigns folds. Rows with one key, such as duplicates or groups, share a fold."""
     distinct, groups = np.unique(keys, return_inverse=True)
     return np.random.default_rng(seed).permutation(len(distinct))[groups] % count
 

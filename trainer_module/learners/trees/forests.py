@@ -19,6 +19,8 @@ _DEFAULT_LEFT, _HAS_NAN = 2, 8  # Bits of LightGBM's `decision_type`.
 
 @dataclass(frozen=True)
 class Forest:
+    """Trees whose leaves' values add up to the scores."""
+
     values: np.ndarray
     """What each leaf adds, with shape (leaves, width)."""
     leaf_counts: np.ndarray
@@ -33,7 +35,7 @@ class Forest:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     def off_the_grid(self, features: np.ndarray) -> Self:
-        """With each threshold at an odd place between the two training values around it.
+        """Moves each threshold off the midpoint of the two training values around it.
 
         The libraries put it halfway, just where a new value on the same grid lands. The last bit
         of that value, which may differ between two runs of a graph, would then pick its branch.

@@ -1,4 +1,4 @@
-"""Trees in plain TensorFlow ops.
+"""Evaluates a forest in plain TensorFlow ops, so that serving needs no boosting library.
 
 The results of a test for 64 rows are the bits of one integer, so one AND takes 64 rows down one
 branch. A tree then gives each bit of its leaf's number for all those rows at once. Time and size
@@ -20,7 +20,7 @@ _SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="li
 
 
 def constant(values: np.ndarray) -> tf.Variable:
-    """A variable, because TensorFlow would copy and fold a large constant in each signature."""
+    """Holds values in a variable, because TensorFlow copies a constant into each signature."""
     narrowed = values.astype(np.int32) if values.dtype.kind in "iu" else values
     return tf.Variable(narrowed, trainable=False)
 
@@ -46,12 +46,12 @@ class ForestGraph:
             self._tests = constant(tests.reshape(self._trees, -1)[:, : self._bits].T)
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        """From float32 (rows, features), with NaN for missing, to (rows, outputs)."""
+        """Maps float32 (rows, features), with NaN for missing, to scores (rows, outputs)."""
         is_missing, rows = tf.math.is_nan(features), tf.shape(features)[0]
         copies = [tf.where(is_missing, side * math.inf, features) for side in (-1, 1)]
         # Chunks of one size keep the memory flat, and the working set in the cache.
         count = tf.maximum((rows + _CHUNK_ROWS - 1) // _CHUNK_ROWS, 1)
-        size = tf.maximum((rows + count - 1) // count, 1)  # No rows are padded to one.
+        size = tf.maximum((rows + count - 1) // count, 1)  # An empty batch is padded to one row.
         padded = tf.pad(tf.concat(copies, axis=1), [[0, count * size - rows], [0, 0]])
         chunks = tf.reshape(padded, [count, size, padded.shape[1] or 2 * features.shape[1]])
         sums = tf.map_fn(
@@ -113,7 +113,7 @@ class _Paths:
 
 
 def _packed(passed: tf.Tensor) -> tf.Tensor:
-    """From booleans (tests, a multiple of 8) to integers (tests, words)."""
+    """Packs booleans (tests, a multiple of 8) into integers (tests, words)."""
     count = passed.shape[0]
     eights = tf.bitcast(tf.reshape(tf.cast(passed, tf.uint8), [count, -1, 8]), tf.int64)
     # The product gathers the lowest bit of each byte in the highest byte.
@@ -123,7 +123,7 @@ def _packed(passed: tf.Tensor) -> tf.Tensor:
 
 
 def _numbers(planes: tf.Tensor, bits: int, trees: int, rows: tf.Tensor) -> tf.Tensor:
-    """From integers (bits, trees, words) to the number that those bits make, as (trees, rows)."""
+    """Unpacks integers (bits, trees, words) into the leaves' numbers, as (trees, rows)."""
     packed = tf.reshape(tf.bitcast(planes, tf.uint8), [bits, trees, -1])[..., : (rows + 7) // 8]
     places = tf.cast(packed, tf.int32) + 256 * np.arange(bits, dtype=np.int32)[:, None, None]
     table = np.concatenate([_SPREAD[:, 0] << bit for bit in range(bits)])

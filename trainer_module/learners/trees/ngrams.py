@@ -20,7 +20,7 @@ _CHUNK_ROWS = 2048
 
 
 def counted(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """From (rows, columns) to a row, an id and a count for each distinct n-gram.
+    """Returns a row, an id and a count for each distinct n-gram in texts (rows, columns).
 
     The words of a column are one block of ids, and its letters are the next.
     """
@@ -43,13 +43,13 @@ def counted(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
 @dataclass(frozen=True)
 class Ngrams:
     ids: np.ndarray
-    """Those that the model knows, in rising order."""
+    """The ids of the n-grams that the model knows, in rising order."""
     rarity: np.ndarray
     """Their inverse document frequencies."""
 
     @classmethod
     def of(cls, texts: np.ndarray, outputs: int) -> tuple["Ngrams", sparse.csr_array]:
-        """Also returns the texts' own matrix."""
+        """Chooses the n-grams of these texts, and returns them with the texts' TF-IDF matrix."""
         chunks = [
             tf.constant(texts[n : n + _CHUNK_ROWS]) for n in range(0, len(texts), _CHUNK_ROWS)
         ]
@@ -80,7 +80,7 @@ def fit_linear(rows: Rows, classes: int) -> np.ndarray:
         # As accurate as logistic regression, and many times quicker. The blend sets its scale.
         model = LinearSVC(C=0.5, dual=True, tol=0.01, random_state=0).fit(*rows)
         fitted = np.vstack([model.coef_.T, model.intercept_])
-        weights[-1] = -2  # Of a class that training lacks.
+        weights[-1] = -2  # The bias of a class that training lacks.
         weights[:, present] = np.hstack([-fitted, fitted]) if len(present) == 2 else fitted
     return weights
 
@@ -104,7 +104,7 @@ def _weighted(
     counts: tf.Tensor,
     shape: tuple[tf.Tensor, tf.Tensor],
 ) -> tf.SparseTensor:
-    """Each block of each row has the length 1, so a long text counts no more than a short one."""
+    """Returns TF-IDF with each block of norm 1, so a long text weighs as a short one does."""
     size = known.shape[0]
     places = tf.minimum(tf.searchsorted(known, ids, out_type=tf.int64), size - 1)
     chosen = tf.where(tf.gather(known, places) == ids)[:, 0]

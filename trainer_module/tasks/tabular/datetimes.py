@@ -1,4 +1,4 @@
-"""The numbers that the model sees of a datetime."""
+"""Splits a datetime into the numbers that the model sees."""
 
 import tensorflow as tf
 
@@ -8,7 +8,7 @@ DATETIME_PARTS = ("days", "month", "day", "weekday", "hour")
 
 
 def datetime_parts(texts: tf.Tensor) -> list[tf.Tensor]:
-    """One float tensor for each of `DATETIME_PARTS`; NaN where the text is no ISO date."""
+    """Returns a float tensor for each of `DATETIME_PARTS`, with NaN for an invalid ISO date."""
     valid, (year, month, day, hour, minute) = fields_of(texts)
     days = days_since_1970(year, month, day)
     hours = tf.cast(hour, tf.float32) + tf.cast(minute, tf.float32) / 60

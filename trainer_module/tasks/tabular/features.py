@@ -21,12 +21,14 @@ _MOST_WIDTH = 1_000
 
 
 class Features:
+    """Applies `task.derive` and `task.preprocessing` to a table's columns."""
+
     def __init__(self, settings: TabularSettings, dataset: Dataset) -> None:
         self._settings, self._dataset = settings, dataset
         self._inputs = [dataset.column(name) for name in expressions.inputs_of(settings.derive)]
 
     def computed(self, columns: Tensors) -> tuple[Tensors, Dataset]:
-        """Inside the Transform graph. Returns the features' cells, and what they are."""
+        """Returns all features' tensors and their description, inside the Transform graph."""
         whole = {column.name: _without_offset(column, columns) for column in self._inputs}
         described = {c.name: c for c in self._dataset.features() if not c.is_hidden}
         described |= {n: Column(name=n, type=node.column_type) for n, node in self._nodes.items()}
@@ -55,7 +57,7 @@ class Features:
         return cells, self._dataset.model_copy(update=update)
 
     def derived_from(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
-        """The same operations as in the graph, for slices and the report."""
+        """Computes the derived columns as the graph does, for slices and the report."""
         found = derived(self._nodes, to_tensors(rows, self._inputs), self._inputs)
         return {name: _as_array(found[name].numpy(), n.kind) for name, n in self._nodes.items()}
 
@@ -74,7 +76,7 @@ def _without_offset(column: Column, columns: Tensors) -> tf.Tensor:
 
 
 def _own_features(reference: str, given: Tensors) -> Tensors:
-    """What the user's function added or changed. A vector becomes a number for each place."""
+    """Returns what the user's function adds or changes. A vector is split into its elements."""
     file, _, name = reference.rpartition(":")
     try:
         members = vars(module_at(Path(file)))
@@ -109,5 +111,5 @@ def _as_array(values: np.ndarray, kind: str) -> pa.Array:
     if kind in "td":
         return pa.array(values, mask=values == b"").cast(pa.string())
     numbers = pa.array(values, mask=~np.isfinite(values))
-    # By way of text, so that a slice is named 0.1 and not 0.10000000149.
+    # The cast goes through text, so that a slice is named 0.1 and not 0.10000000149.
     return numbers.cast(pa.bool_()) if kind == "b" else numbers.cast(pa.string()).cast(pa.float64())

@@ -28,7 +28,7 @@ class NumberEmbedding(keras.layers.Layer):
 
 
 class TokenEmbedding(keras.layers.Layer):
-    """A vector for each category, and a sum of word vectors for each text. Unseen is zero."""
+    """Embeds each category, and sums each text's word vectors. An unseen token is zero."""
 
     def __init__(self, vocabulary: int, categories: int, texts: int, words: int, size: int) -> None:
         super().__init__(name="tokens")
@@ -46,9 +46,9 @@ class TokenEmbedding(keras.layers.Layer):
 
 
 class ColumnGates(keras.layers.Layer):
-    """Scales each column's embedding. A penalty shuts the columns that do not earn their place."""
+    """Scales each column's embedding. A penalty scales useless columns towards zero."""
 
-    _SPEED = 10  # Of learning, relative to other weights: the gates must close before overfitting.
+    _SPEED = 10  # Gates learn this much faster than other weights, to close before overfitting.
     _PENALTY = 6.0
 
     def __init__(self, columns: int, train_rows: int) -> None:
@@ -64,7 +64,7 @@ class ColumnGates(keras.layers.Layer):
 
 
 class TabularModel(keras.Model):
-    """Returns (rows, members, outputs). Each member has a first layer of its own."""
+    """MLPs that share all but their first layer. It returns (rows, members, outputs)."""
 
     def __init__(
         self,
@@ -109,6 +109,6 @@ class TabularModel(keras.Model):
 
 
 def _smaller_when_rarer(shape: tuple[int, int], dtype: str | None = None) -> Tensor:
-    """The vocabulary is sorted by count. A rare token's random vector would stay mostly noise."""
+    """Starts rare tokens, which come last, near zero: a random vector would stay noise."""
     scale = ops.minimum(ops.sqrt(100 / ops.arange(1, shape[0] + 1, dtype="float32")), 1.0)
     return keras.initializers.RandomNormal(stddev=1.0)(shape, dtype) * scale[:, None]

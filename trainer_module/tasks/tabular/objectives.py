@@ -1,4 +1,4 @@
-"""What a number's objective means: its target, its loss, and the way back to the label's unit.
+"""The objectives of regression: each one's target, loss, and way back to the label's unit.
 
 A model's first output is the score for the objective. The others are standardised quantiles.
 """
@@ -51,13 +51,13 @@ class NumberObjective:
         return [0.0, *map(NormalDist().inv_cdf, self.quantiles)]
 
     def target(self, label: tf.Tensor) -> Tensors:
-        """Where it is not the standardised label."""
+        """Returns "target", unless the objective fits the standardised label itself."""
         if self.name == "log":
             return {"target": tf.math.log1p(label) - self._typical_log}
         return {"target": label / self.label.mean} if self.is_exponential else {}
 
     def loss(self, batch: Tensors, scores: tf.Tensor) -> tf.Tensor:
-        """For `scores` of shape (rows, members, outputs). It is 0 for a perfect prediction."""
+        """Returns each row's loss, or 0 if perfect, for scores (rows, members, outputs)."""
         truth, first = batch.get("target", batch["label"])[:, None], scores[..., 0]
         bounded = tf.clip_by_value(first, -30.0, 30.0)
         if self.name == "poisson":
@@ -75,7 +75,7 @@ class NumberObjective:
         return tf.reduce_mean(loss, axis=1)
 
     def outputs(self, scores: tf.Tensor) -> Tensors:
-        """For `scores` of shape (rows, outputs), in the type that they have."""
+        """Converts scores (rows, outputs) to the label's unit, and keeps their dtype."""
         plain = scores * self.label.deviation + self.label.mean
         bounded, prediction = tf.clip_by_value(scores[:, 0], -30.0, 30.0), plain[:, 0]
         if self.name == "log":
@@ -91,6 +91,6 @@ class NumberObjective:
 
     @property
     def _typical_log(self) -> float:
-        """The mean of the logarithm, if the label is log-normal."""
+        """The mean that `log1p(label)` would have if it were normally distributed."""
         spread = self.label.deviation / (1 + self.label.mean)
         return math.log1p(self.label.mean) - math.log1p(spread**2) / 2

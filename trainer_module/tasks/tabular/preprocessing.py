@@ -24,7 +24,7 @@ _SIGN = rf"([^\pL\pM\pN\s]|[{UNSPACED_SCRIPTS}])"
 
 
 def number_names(dataset: Dataset) -> list[str]:
-    """What each position of the encoded numbers stands for."""
+    """Returns what each position of the encoded numbers stands for."""
     plain = [column.name for column in dataset.features("number", "boolean")]
     dates = dataset.features("datetime")
     return plain + [f"{column.name}:{part}" for column in dates for part in DATETIME_PARTS]
@@ -95,20 +95,20 @@ def encode_tokens(columns: Tensors, dataset: Dataset, settings: TabularSettings)
 
 
 def as_read(texts: tf.Tensor) -> tf.Tensor:
-    """Valid UTF-8 with single spaces, and no longer than the models read."""
+    """Returns the texts as valid UTF-8 with single spaces, cut to what the models read."""
     texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
     texts = tf.strings.regex_replace(texts, r"[\s\pZ]+", " ")
     return tf.strings.substr(texts, 0, MOST_CHARACTERS, unit="UTF8_CHAR")
 
 
 def words_of(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Signs count as words, and so do the characters of scripts that have no spaces."""
+    """Splits into words. A sign is a word, as is a character of an unspaced script."""
     lowered = tf.strings.lower(texts, encoding="utf-8")
     return tf.strings.split(tf.strings.regex_replace(lowered, _SIGN, r" \1 "))
 
 
 def _quantiles(values: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """Of each column's values where `counts` is true."""
+    """Returns each column's quantiles, over the values where `counts` is true."""
     # The quantile sketch skips NaN, and fails on a column that has nothing else.
     is_first = tf.range(tf.shape(values)[0])[:, None] == 0
     needs_a_value = is_first & ~tf.reduce_any(counts, axis=0)
@@ -133,7 +133,7 @@ def _rank_among(edges: tf.Tensor, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
 
 
 def _tagged(column: str, values: tf.Tensor) -> tf.Tensor:
-    """Hashed, so that a version does not list the data's names and addresses."""
+    """Prefixes each value's hash with its column. A version must not list raw values."""
     hashes = tf.strings.to_hash_bucket_fast(values, tokens.BUCKETS)
     return tf.strings.join([tokens.prefix_of(column), tf.strings.as_string(hashes)])
 

@@ -68,11 +68,11 @@ class TreeSettings(Settings):
         "extra_trees",
         "catboost",
     )
-    """`extra_trees` is LightGBM with random thresholds. They are blended by held-out loss."""
+    """The libraries to blend by held-out loss. `extra_trees` is LightGBM with random splits."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The default rises with the rows."""
+    """The step size of boosting. The default rises with the rows."""
     leaves: Annotated[int, Field(ge=2, le=MOST_LEAVES)] | None = None
-    """Of a tree. The default rises with the rows."""
+    """The most leaves in a tree. The default rises with the rows."""
     leaf_rows: PositiveInt | None = None
     """The fewest rows in a leaf of LightGBM's."""
     column_share: Annotated[float, Field(gt=0, le=1)] = 0.6
@@ -84,7 +84,7 @@ class TreeSettings(Settings):
     folds: Annotated[int, Field(ge=1, le=20)] | None = None
     """How many models are bagged. The default is 5 for a small table, and 1 for a large one."""
     max_cells: Annotated[int, Field(ge=1000)] = 30_000_000
-    """Rows times columns. Past this, trees learn from a random sample of the rows."""
+    """The most rows times columns. From a larger table, trees learn from a random sample."""
 
 
 class TabularSettings(SupervisedSettings):
@@ -101,9 +101,9 @@ class TabularSettings(SupervisedSettings):
     """The settings of each of your own learners, under its name."""
     trees: Annotated[TreeSettings, AFTER_TRANSFORM] = TreeSettings()
     objective: Objective | None = None
-    """For a number. The default is `squared`."""
+    """The loss, if the label is a number. The default is `squared`."""
     quantiles: Annotated[tuple[Share, ...], Field(max_length=20), AFTER_TRANSFORM] = ()
-    """For a number: adds an output such as `quantile_0.1` for each."""
+    """Quantiles of a numeric label to predict, each as an output such as `quantile_0.1`."""
     derive: dict[str, Annotated[str, AfterValidator(_expression)]] = {}
     """Columns to compute from others, inside the served graph, such as `share: paid / listed`."""
     preprocessing: FunctionInFile | None = None
@@ -154,7 +154,7 @@ class TabularSettings(SupervisedSettings):
             if getattr(self, name):
                 yield SettingError(f"task.{name}", "needs a label that is a number.")
         if list(self.quantiles) != sorted(set(self.quantiles)):
-            yield SettingError("task.quantiles", "they must rise.")
+            yield SettingError("task.quantiles", "must be in rising order, with none repeated.")
 
     def network_search_space(self) -> SearchSpace:
         if self.type != "tabular":  # A user's subclass may build a model that ignores these.

@@ -34,6 +34,12 @@ _FEATURES_FILE = "features.json"
 
 
 class TabularTask(SupervisedTask):
+    """Predicts a class or a number from the columns of a table.
+
+    A preprocessed batch has "label" and "weight", and what `encode_numbers` and `encode_tokens`
+    return for the kinds of column that the table has.
+    """
+
     settings_type = TabularSettings
     settings: TabularSettings
     inference_batch_size = 2048
@@ -49,7 +55,7 @@ class TabularTask(SupervisedTask):
     def learners(self, train: TrainSettings, analysis: tft.TFTransformOutput) -> Sequence[str]:
         if self.settings.learners:
             return self.settings.learners
-        # Trees would not follow these, and would undo what they are set for.
+        # Trees ignore these settings, so blending them in would defeat their purpose.
         is_steered = train.init_from or train.loss or train.sources != "pooled"
         if is_steered or train.device == "multi_worker" or self.settings.type != "tabular":
             return ["network"]
@@ -71,7 +77,7 @@ class TabularTask(SupervisedTask):
         return self._traced.features()
 
     def learned_from(self, analysis: tft.TFTransformOutput) -> Dataset:
-        """Only the traced graph knows what a user's function returns, so Transform has noted it."""
+        """Returns the features that Transform recorded, with derived ones and the user's own."""
         path = Path(analysis.transform_savedmodel_dir).with_name(_FEATURES_FILE)
         return Dataset.read(path) if path.exists() else self.dataset
 
@@ -91,7 +97,7 @@ class TabularTask(SupervisedTask):
         return super().constant_logits() if self.classes else self._objective.constant_scores()
 
     def goals(self) -> list[Goal]:
-        """What the trees are fitted for. Of two classes, they give the second one's logit."""
+        """Returns what the trees are fitted for. With two classes, that is the second's logit."""
         if len(self.classes) == 2:
             return [Goal("binary", output=1)]
         return (
@@ -101,11 +107,12 @@ class TabularTask(SupervisedTask):
         )
 
     def linear_target(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Returns what a linear model should fit for these preprocessed rows."""
         target = rows.get("target", rows["label"])
         return np.log((target + 0.1) / 1.1) if self._objective.is_exponential else target
 
     def from_linear(self, scores: tf.Tensor) -> tf.Tensor:
-        """A linear model's scores as this task's. It moves all quantiles alike."""
+        """Adds a linear model's scores to the constant predictor's. All quantiles move alike."""
         if self.classes:
             return scores + self.constant_logits()
         return scores + self._objective.constant_scores()

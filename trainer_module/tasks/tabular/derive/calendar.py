@@ -1,4 +1,4 @@
-"""Between ISO 8601 text and numbers, in TensorFlow operations, so that serving has them too."""
+"""Converts ISO 8601 dates to numbers in TensorFlow operations, so that serving can do it too."""
 
 import math
 
@@ -11,7 +11,7 @@ _WHOLE = r"(?s)^(.{10}).(\d\d:\d\d)(?::(\d\d(?:\.\d+)?))?.*$"
 
 
 def fields_of(texts: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    """Whether each text is a date, and its year, month, day, hour and minute."""
+    """Returns whether each text is a date, and its year, month, day, hour and minute."""
     valid = tf.strings.regex_full_match(texts, _ISO)
     padded = tf.strings.join([tf.where(valid, texts, "1970-01-01"), " 00:00"])
     return valid, [
@@ -28,7 +28,7 @@ def days_since_1970(year: tf.Tensor, month: tf.Tensor, day: tf.Tensor) -> tf.Ten
 
 
 def seconds_of(texts: tf.Tensor) -> tf.Tensor:
-    """Since 1970, as float64, with NaN where the text is no date."""
+    """Returns the seconds since 1970 as float64, with NaN where the text is no date."""
     valid, (year, month, day, hour, minute) = fields_of(texts)
     padded = tf.strings.join([tf.where(valid, texts, "1970-01-01"), " 00:00"])
     seconds = tf.strings.to_number(tf.strings.regex_replace(padded, _WHOLE, r"0\3"), tf.float64)
@@ -38,7 +38,7 @@ def seconds_of(texts: tf.Tensor) -> tf.Tensor:
 
 
 def parts_of(seconds: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Whole numbers, which mean nothing where `seconds` is NaN. Monday is weekday 0."""
+    """Returns calendar fields, which mean nothing where `seconds` is NaN. Monday is weekday 0."""
     known = tf.clip_by_value(
         tf.where(tf.math.is_nan(seconds), tf.zeros_like(seconds), seconds), -1e13, 1e13
     )

@@ -17,7 +17,7 @@ from trainer_module.data.dataset import Column, ColumnType
 MOST_CHARACTERS = 2_000
 _MOST_DEPTH = 60
 _MOST_NODES = 5_000
-"""`in` and a chain of comparisons repeat an operand, so nesting them multiplies the work."""
+"""A limit is needed because `in` and chained comparisons repeat an operand when nested."""
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -72,7 +72,7 @@ _SIGNATURES = {
 @dataclass(frozen=True)
 class Node:
     function: str
-    """Or "column", whose name is the value; or "constant"."""
+    """An operation, or "column" or "constant", for which `value` is the name or the constant."""
     arguments: tuple["Node", ...] = ()
     value: str | float = ""
     kind: str = ""
@@ -90,7 +90,10 @@ class Node:
 
 
 def parse(text: str) -> Node:
-    """Raises `ValueError`. A name in backticks may have any character, and two stand for one."""
+    """Parses one expression, or raises `ValueError`.
+
+    A name in backticks may have any character. In it, two backticks stand for one.
+    """
     if len(text) > MOST_CHARACTERS:
         raise ValueError(f"an expression may have {MOST_CHARACTERS:,} characters")
     names: dict[str, str] = {}
@@ -120,7 +123,7 @@ def inputs_of(derive: Mapping[str, str]) -> list[str]:
 
 
 def checked(derive: Mapping[str, str], columns: Mapping[str, Column]) -> dict[str, Node]:
-    """With their kinds, each after those that it uses. Raises `SettingErrors`."""
+    """Returns the typed expressions, each after those that it uses, or raises `SettingErrors`."""
     nodes = {name: parse(text) for name, text in derive.items()}
     problems = [
         _problem(name, "the data has a column of this name") for name in nodes if name in columns

@@ -54,7 +54,7 @@ _PATTERNS = {"starts_with": "{}.*", "ends_with": ".*{}", "contains": ".*{}.*"}
 
 
 def derived(nodes: Mapping[str, Node], cells: Tensors, columns: Sequence[Column]) -> Tensors:
-    """Each in the canonical form of its type. `cells` are canonical too, without offsets."""
+    """Returns the columns in canonical form. `cells` are canonical, without offsets."""
     exact = {column.name for column in columns if column.offset}
     values = {
         column.name: calendar.seconds_of(cells[column.name])
