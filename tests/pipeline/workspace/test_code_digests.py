@@ -79,10 +79,12 @@ def test_a_stage_s_key_has_the_version_of_each_library_that_it_imports(stage, li
 
 def test_a_user_s_task_covers_what_it_imports_of_headrace_and_of_libraries(tmp_path, monkeypatch):
     (tmp_path / "task.py").write_text("from . import helper\n")
-    (tmp_path / "helper.py").write_text("import sklearn\nfrom trainer_module.vision import hub\n")
+    (tmp_path / "helper.py").write_text(
+        "import sklearn\nfrom trainer_module.vision import decoding\n"
+    )
     before = code_digests.task_code(f"{tmp_path}/task.py:T")
     assert before["scikit-learn"] == metadata.version("scikit-learn")
-    rerun_by_editing("trainer_module/vision/hub.py", monkeypatch)
+    rerun_by_editing("trainer_module/vision/decoding.py", monkeypatch)
     after = code_digests.task_code(f"{tmp_path}/task.py:T")
     assert [name for name in before if before[name] != after[name]] == ["the task's code"]
 
