@@ -10,7 +10,7 @@ from tests.files import write
 
 WRITER = """
 import pathlib, sys
-from trainer_module import atomic
+from headrace_common import atomic
 with getattr(atomic, sys.argv[1])(pathlib.Path(sys.argv[2])) as draft:
     print(draft, flush=True)
     input()

@@ -83,13 +83,20 @@ def _below_the_table(file: TableFile, batch: RawBatch) -> list[int]:
             break
         tail.append(row)
     places, is_empty = np.asarray(batch.places() if tail else []), [not any(row) for row in tail]
+
+    def gap_above(index: int) -> int:
+        """Counts empty lines. A cell may have line breaks, and a file may be double-spaced."""
+        above = "".join(str(column[index - 1]) for column in rows.columns)
+        return int(places[index] - places[index - 1]) - len(re.findall(r"\r\n?|\n", above))
+
+    most_cells = max(2, rows.num_columns // 3) if numeric else 1
     for size in range(len(tail), 0, -1):
         start, block = end - size, [row for row in tail[:size] if any(row)]
-        is_apart = places[start] - places[start - 1] > 1 or (size < len(tail) and is_empty[size])
-        if is_empty[size - 1] or not is_apart:
+        follows_empty_cells = size < len(tail) and is_empty[size]
+        if is_empty[size - 1] or not (follows_empty_cells or gap_above(start) > gap_above(1)):
             continue
         have_numbers = [any(is_number(row[column]) for column in numeric) for row in block]
-        if not any(have_numbers) and (numeric or all(sum(map(bool, row)) == 1 for row in block)):
+        if not any(have_numbers) and all(sum(map(bool, row)) <= most_cells for row in block):
             return [start + n for n, row in enumerate(tail[:size][::-1]) if any(row)]
         if numeric and not have_numbers[-1] and sum(have_numbers) > 1:
             where = f"{file.path}, {file.unit} {places[start]:,}"

@@ -156,6 +156,19 @@ def test_notes_around_a_table_are_left_out(read, tmp_path, above, below):
     assert read("\n".join(lines))[0] == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,n,b\nx,1,p\nx,2,p\nx,3,p\n"two\nlines",4,p\ny,,q\n',
+        "a,n,b\n\nx,1,p\n\nx,2,p\n\nx,3,p\n\nx,4,p\n\ny,,q\n",
+        "a,n,b,c\nx,1,p,r\nx,2,p,r\nx,3,p,r\nx,4,p,r\n\ny,,q,r\n",
+    ],
+    ids=["below a cell of two lines", "double-spaced", "too full for a note"],
+)
+def test_a_last_row_without_its_number_is_no_note(read, text):
+    assert read(text)[0]["n"] == [1, 2, 3, 4, None]
+
+
 def test_a_second_table_below_is_refused_and_rows_with_gaps_are_kept(tmp_path):
     second = [[], ["Summary"], ["side", "mean"], ["east", 44], ["west", 47]]
     with pytest.raises(DataError, match="row 15: a second table starts here"):
