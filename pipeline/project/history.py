@@ -6,7 +6,7 @@ from typing import Any
 from headrace_common.progress import watcher
 from pipeline.project.results import RunSummary, VersionSummary
 from pipeline.registry.lineage import trace
-from pipeline.registry.lineage.differences import Change, Provenance, differences
+from pipeline.registry.lineage.differences import Change, RunFacts, differences
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.metadata.runs import all_runs, run_named
@@ -30,7 +30,7 @@ def runs(loaded: LoadedConfig) -> list[RunSummary]:
 
 def diff(loaded: LoadedConfig, before: str, after: str) -> list[Change]:
     found = all_runs(Root.of(loaded.require_valid()))
-    return differences(*(Provenance.of_run(run_named(found, name)) for name in (before, after)))
+    return differences(*(RunFacts.of_run(run_named(found, name)) for name in (before, after)))
 
 
 def versions(loaded: LoadedConfig) -> list[VersionSummary]:

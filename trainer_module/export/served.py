@@ -13,10 +13,8 @@ from trainer_module.data import arrays
 from trainer_module.data.tensors import canonical
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.export.runtime import Runtime
-from trainer_module.export.saved_model_runtime import SavedModelRuntime, cause_of
+from trainer_module.export.saved_model_runtime import SavedModelRuntime
 from trainer_module.metrics.base import Outputs
-
-__all__ = ["RUNTIMES", "ServedModel", "cause_of", "read_description"]
 
 RUNTIMES: dict[str, type[Runtime]] = {"headrace": SavedModelRuntime}
 """The runtimes, by the name that a model's description gives as its `runtime`."""

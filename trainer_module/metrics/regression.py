@@ -44,5 +44,7 @@ class Errors(Metric):
         used = slice(counts.astype(bool).argmax(), len(counts) - counts[::-1].astype(bool).argmax())
         series = [Series(x=centres[used].tolist(), y=counts[used].tolist())]
         return [
-            Chart(title="Residuals", x_label="Predicted less true", y_label="Rows", series=series)
+            Chart(
+                title="Residuals", x_label="Prediction minus label", y_label="Rows", series=series
+            )
         ]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from headrace_common.errors import ConfigError
 from pipeline.evaluation.gate.baseline import Baseline
@@ -22,7 +21,7 @@ from pipeline.workspace.records.evaluated_rows import EvaluatedRows
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.reference import Reference
 from trainer_module.data.dataset import SOURCE
-from trainer_module.export.served import ServedModel, cause_of
+from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 from trainer_module.task import Task
 
@@ -85,9 +84,8 @@ class Scorer:
         """Returns the model's outputs, or else the reason why it has none."""
         try:
             return LiveOutputs(*model.score(rows, self._task), model.label), None
-        except (ValueError, KeyError, OSError, tf.errors.OpError, ConfigError) as error:
-            cause = cause_of(error.message) if isinstance(error, tf.errors.OpError) else str(error)
-            return None, (cause.strip() or repr(error)).splitlines()[0].rstrip(".")
+        except (ValueError, KeyError, OSError, ConfigError) as error:
+            return None, (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
 
     def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
         label = self._task.dataset.label

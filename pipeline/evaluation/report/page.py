@@ -16,7 +16,7 @@ from pipeline.data.validation.statistics import Statistics, statistics_file
 from pipeline.evaluation.gate.exhibits import EXHIBITS_FILE, Exhibits
 from pipeline.evaluation.gate.slices import slice_name
 from pipeline.evaluation.report import sections
-from pipeline.registry.lineage.differences import Provenance, differences, shown
+from pipeline.registry.lineage.differences import RunFacts, differences, shown
 from pipeline.registry.versions import Registry
 from pipeline.workspace.metadata.runs import Run
 from pipeline.workspace.records.layout import Layout
@@ -106,7 +106,7 @@ def _trends(root: Root, registry: Registry) -> list[Chart]:
 
 
 def _content(registry: Registry, run: Run) -> dict[str, Any]:
-    ours = Provenance.of_run(run)
+    ours = RunFacts.of_run(run)
     return {
         "name": run.config["name"],
         "run": run,
@@ -147,7 +147,7 @@ def _on_the_model(run: Run) -> dict[str, Any]:
     }
 
 
-def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
+def _on_the_data(run: Run, ours: RunFacts) -> dict[str, Any]:
     read, validated = ours.stages.get("ExampleGen"), ours.stages.get("ExampleValidator")
     columns, drift = [], validated.details["drift"] if validated else []
     if statistics := _output(run, "StatisticsGen", "statistics"):
@@ -159,11 +159,11 @@ def _on_the_data(run: Run, ours: Provenance) -> dict[str, Any]:
     return {"columns": columns, "data_notes": notes, "derived": derived, "drifts": _drawn(moved)}
 
 
-def _on_changes(registry: Registry, run: Run, ours: Provenance) -> dict[str, Any]:
+def _on_changes(registry: Registry, run: Run, ours: RunFacts) -> dict[str, Any]:
     was_live = run.stages["LiveModel"].folder
     recorded = (version for version in registry.versions() if version.record)
     live = next((version for version in recorded if version.folder == was_live), None)
-    changes = differences(Provenance.of_version(live), ours) if live else []
+    changes = differences(RunFacts.of_version(live), ours) if live else []
     return {"live": live, "changes": [change for change in changes if change.kind != "metric"]}
 
 

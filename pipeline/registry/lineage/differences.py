@@ -32,7 +32,7 @@ class Change(Record):
 
 
 @dataclass(frozen=True)
-class Provenance:
+class RunFacts:
     """The settings, code, input files and metrics of a run or a version, ready to compare."""
 
     config: dict[str, Any]
@@ -69,7 +69,7 @@ class Provenance:
         }
 
 
-def differences(before: Provenance, after: Provenance) -> list[Change]:
+def differences(before: RunFacts, after: RunFacts) -> list[Change]:
     shared, files = before.stages.keys() & after.stages.keys(), (before.files(), after.files())
     pairs = {
         "setting": (dict(dotted_keys(before.config)), dict(dotted_keys(after.config))),

@@ -7,7 +7,7 @@ from typing import Any
 from headrace_common.errors import ConfigError
 from headrace_common.locations import portable
 from pipeline.registry import versions
-from pipeline.registry.lineage.differences import Provenance
+from pipeline.registry.lineage.differences import RunFacts
 from pipeline.registry.versions import Version
 from pipeline.workspace.metadata.runs import Run
 from pipeline.workspace.records.input_files import read_inputs
@@ -48,7 +48,7 @@ def backward(version: Version, root: Root, runs: list[Run]) -> dict[str, Any]:
         },
         "training": {"run": trainer.run, "summary": trainer.summary, **trainer.details},
         "accepted_faults": record.stages["ExampleValidator"].details["accepted"],
-        "code": Provenance.of_version(version).code({"Trainer"}),
+        "code": RunFacts.of_version(version).code({"Trainer"}),
         "archive": str(archive) if archive.exists() else None,
         "config": record.config,
         "query": record.config["data"].get("query"),
@@ -64,7 +64,7 @@ def forward(file: Path, all_versions: list[Version], runs: list[Run]) -> dict[st
     fetch(file)
     digest, path = input_digest(file), portable(os.path.abspath(file))
 
-    def use(provenance: Provenance) -> dict[str, bool] | None:
+    def use(provenance: RunFacts) -> dict[str, bool] | None:
         files = provenance.files() or {}
         is_same = digest != "absent" and digest in files.values()
         return {"same_content": is_same} if is_same or path in files else None
@@ -74,11 +74,11 @@ def forward(file: Path, all_versions: list[Version], runs: list[Run]) -> dict[st
         "file": path,
         "sha256": None if digest == "absent" else digest,
         "versions": [
-            {**listed(v), **how} for v in recorded if (how := use(Provenance.of_version(v)))
+            {**listed(v), **how} for v in recorded if (how := use(RunFacts.of_version(v)))
         ],
         "runs": [
             {"run": run.id, "status": run.status, **how}
             for run in runs
-            if (how := use(Provenance.of_run(run)))
+            if (how := use(RunFacts.of_run(run)))
         ],
     }
