@@ -1,4 +1,7 @@
-"""Small tables and projects that the tests share."""
+"""Small tables and projects that the tests share.
+
+This module imports no TensorFlow, so that tests of rules start quickly.
+"""
 
 import json
 import os
@@ -9,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import tensorflow as tf
 
 from headrace_common.progress import Watcher, watched_by
 from pipeline.components.checks import check
@@ -24,8 +26,6 @@ from pipeline.workspace.records.root import Root, new_run_id
 from pipeline.workspace.records.stages import RunOptions
 from pipeline.workspace.records.verdict import Verdict
 from trainer_module.data.dataset import Dataset
-from trainer_module.export.served import ServedModel
-from trainer_module.training.setup import Setup
 
 REPOSITORY = Path(__file__).parents[1]
 HEADRACE = [sys.executable, "-m", "pipeline.cli.main"]
@@ -110,10 +110,14 @@ class Project:
         return self.folder / output
 
     def served(self):
+        from trainer_module.export.served import ServedModel
+
         return ServedModel(self.registry.live().folder)
 
     def training(self, **train):
         """The last run's training, set up anew with other settings."""
+        from trainer_module.training.setup import Setup
+
         inputs = self.output("ExampleGen", "examples"), self.output("Transform", "transform_graph")
         config = self.check().config
         job = job_for(config.task, config.train, *inputs, None)
@@ -149,6 +153,8 @@ def first_loss(setup):
 
 def in_a_session(folder, signature, inputs):
     """The outputs under the session-based loader, which is TF Serving's way."""
+    import tensorflow as tf
+
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         graph = tf.compat.v1.saved_model.loader.load(session, ["serve"], str(folder))
         found = graph.signature_def[signature]
