@@ -93,7 +93,7 @@ class BrokenData:
                 for rows, label in zip((earlier, now), labels, strict=True)
             )
             if before.reaches(_STRONG_ASSOCIATION) and after.share < before.share / 5:
-                return f'the column "{name}" no longer predicts the label'
+                return f'the column "{name}" tells far less about the label than it did'
         return None
 
     def _loss_on_earlier_rows(self, metric: str, tolerance: float) -> str | None:
