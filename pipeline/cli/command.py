@@ -16,7 +16,7 @@ from pipeline.project import process
 from pipeline.workspace.config.loader import load
 
 REJECTED = 4
-_INTERRUPTED = "Interrupted. The same command resumes."
+_RESUMABLE_COMMANDS = ("run", "train")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 set_option = click.option(
@@ -34,14 +34,16 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
         terminal = Terminal()
-        process.take_over(on_signal=lambda: terminal.told(_INTERRUPTED))
+        resumes = click.get_current_context().info_name in _RESUMABLE_COMMANDS
+        last_words = "Interrupted. The same command resumes." if resumes else "Stopped."
+        process.take_over(on_signal=lambda: terminal.told(last_words))
         try:
             with watched_by(terminal):
                 code = command(terminal, **arguments) or 0
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
             process.leave(0)
         except Interrupted as interruption:
-            terminal.told(_INTERRUPTED)
+            terminal.told(last_words)
             code = interruption.exit_code
         except (Exception, SystemExit) as error:  # A user's task may call `sys.exit`.
             failure = process.explained(error, terminal.log)
