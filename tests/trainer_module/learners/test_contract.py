@@ -1,5 +1,6 @@
 """What every learner must do, and how a user's learner is checked, cached, moved and served."""
 
+import re
 import shutil
 
 import numpy as np
@@ -156,14 +157,14 @@ def test_a_users_learner_moves_with_the_users_other_code(kind):
 
 @pytest.mark.slow
 def test_the_example_joins_a_blend_for_a_number_and_an_edit_trains_again(tmp_path):
-    table = customers().assign(amount=lambda t: 3 * t["spend"] + 2 * (t["plan"] == "pro"))
+    table = customers().assign(amount=lambda t: 3 * t["spend"] + 2 * (t["visits"] // 10 == 1))
     task = TINY_TREES | {"learners": ["trees", LINEAR]}
     data = {"path": "data.csv", "label": "amount", "ignore": ["churn"]}
     project = Project(tmp_path, table, data=data, task=task, tune={"trials": 2})
     shutil.copy(EXAMPLE, tmp_path)
     result = project.run("train.refit=true")
     assert (result.verdict, result.metrics["r2"] > 0.9) == ("pushed", True)
-    assert summary(result, "Trainer").startswith("Blend: trees ")
-    assert "%, linear " in summary(result, "Trainer")
+    assert re.fullmatch(r"Blend: trees \d+%, linear \d+%", summary(result, "Trainer"))
+    assert (project.root.path / "runs" / result.run / "code/linear.py").exists()
     (tmp_path / "linear.py").write_text(EXAMPLE.read_text().replace("= 200", "= 100"))
     assert "Trainer" in ran(project.run(through="Trainer"))
