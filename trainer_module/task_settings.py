@@ -69,9 +69,11 @@ class TaskSettings(Settings):
 
     def user_code(self) -> Sequence[str]:
         """Returns the task's type, and then the user's other code, each as `file.py:name`."""
-        given = (getattr(self, key, None) for key in _CODE_KEYS[1:])
-        listed = (own if isinstance(own, list | tuple) else [own] for own in given)
-        return [self.type, *(item for own in listed for item in own if is_user_code(item))]
+        found = [self.type]
+        for key in _CODE_KEYS[1:]:
+            given: Any = getattr(self, key, None)
+            found += filter(is_user_code, given if isinstance(given, list | tuple) else [given])
+        return found
 
     def with_code_in(self, folder: str) -> Self:
         """Returns these settings for a machine that has the user's files in this folder."""

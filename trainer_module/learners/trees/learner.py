@@ -26,7 +26,7 @@ from trainer_module.learners.trees.ngrams import LinearGraph, Ngrams, fit_linear
 from trainer_module.task_settings import SearchSpace, TaskSettings
 from trainer_module.tasks.tabular.objectives import Goal
 from trainer_module.tasks.tabular.preprocessing import VOCABULARY
-from trainer_module.tasks.tabular.settings import Booster
+from trainer_module.tasks.tabular.settings import Booster, TreeSettings
 from trainer_module.tasks.tabular.task import TabularTask
 from trainer_module.training.examples import Arrays
 from trainer_module.training.setup import Setup
@@ -62,6 +62,7 @@ class TreeLearner(Learner):
 
     name = "trees"
     task: TabularTask
+    settings: TreeSettings
 
     def __init__(self, setup: Setup, folder: Path) -> None:
         super().__init__(setup, folder)
