@@ -39,13 +39,18 @@ STAGES = (
     Refitter,
     Pusher,
 )
+_REPLACEMENTS: dict[str, dict[type[Stage], type[Stage] | None]] = {}
+"""By `task.type`, the stages of a team's own model. Each has the name of the one that it replaces,
+and None leaves a stage out."""
 
 
 def _stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]]:
     refits = config.refits if options.refit is None else options.refit
     is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: refits}
     stages = STAGES[: [stage.__name__ for stage in STAGES].index(options.last_stage) + 1]
-    return [stage for stage in stages if is_wanted.get(stage, True)]
+    replacements = _REPLACEMENTS.get(config.task.type, {})
+    chosen = (replacements.get(stage, stage) for stage in stages if is_wanted.get(stage, True))
+    return [stage for stage in chosen if stage]
 
 
 def build_pipeline(

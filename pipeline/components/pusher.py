@@ -31,12 +31,11 @@ class Pusher(Stage):
         "statistics": artifacts.ExampleStatistics,
         "schema": artifacts.Schema,
         "anomalies": artifacts.ExampleAnomalies,
-        "transform_graph": artifacts.TransformGraph,
         "model": artifacts.Model,
         "model_blessing": artifacts.ModelBlessing,
         LIVE_MODEL: artifacts.Model,
     }
-    optional_inputs = ("refitted_model",)
+    optional_inputs = ("transform_graph", "refitted_model")
     outputs: ClassVar = {"pushed_model": artifacts.PushedModel}
 
     def execute(self) -> Outcome:

@@ -87,12 +87,13 @@ def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
     folders = {name: stage.folder for name, stage in run.stages.items() if stage.folder}
     if not folders.keys() >= set(STAGES_ON_RECORD):
         raise ConfigError(f"The run {run.id} did not reach a verdict, so it has no candidate.")
-    for name in STAGES_ON_RECORD:
+    names = [name for name in folders if name in (*STAGES_ON_RECORD, "Transform")]
+    for name in names:
         if not _is_whole(folders[name], memo):
             raise ConfigError(
                 f"The outputs of {name} in the run {run.id} are gone or damaged. Run again."
             )
-    judged = Candidate(run.id, {name: folders[name] for name in STAGES_ON_RECORD})
+    judged = Candidate(run.id, {name: folders[name] for name in names})
     if "Refitter" not in folders or not _is_whole(folders["Refitter"], memo):
         return judged
     refitted = Candidate(run.id, {**judged.folders, "Refitter": folders["Refitter"]})

@@ -31,10 +31,10 @@ STAGES_ON_RECORD = (
     "StatisticsGen",
     "SchemaGen",
     "ExampleValidator",
-    "Transform",
     "Trainer",
     "Evaluator",
 )
+"""Every version has these. A Transform and a Refitter are on record too, where they ran."""
 
 
 def _with_every_stage(stages: dict[str, StageRecord]) -> dict[str, StageRecord]:

@@ -20,3 +20,5 @@ class ModelDescription(Record):
     batch_size: int
     """How many examples it should be given at once."""
     calibration: dict[str, float]
+    runtime: str = "headrace"
+    """The name, in `served.RUNTIMES`, of the class that runs the model."""

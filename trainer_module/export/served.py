@@ -20,13 +20,9 @@ RUNTIMES: dict[str, type[Runtime]] = {"headrace": SavedModelRuntime}
 """The runtimes, by the name that a model's description gives as its `runtime`."""
 
 
-class _DescriptionWithRuntime(ModelDescription):
-    runtime: str = "headrace"
-
-
 def read_description(folder: Path) -> tuple[ModelDescription, type[Runtime]]:
     """Returns a model's description and the class that can run it, without loading the model."""
-    description = _DescriptionWithRuntime.read(folder / DESCRIPTION)
+    description = ModelDescription.read(folder / DESCRIPTION)
     if description.runtime not in RUNTIMES:
         raise ConfigError(
             f'The model in {folder} needs the runtime "{description.runtime}", which this '
