@@ -20,7 +20,7 @@ from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import folder_digests, input_digest, value_digest
 
 LIVE = "the live model"
-"""The name of the ingredient for what a stage takes from the live version. It is a stored key."""
+"""The ingredient for what a stage takes from the live version. Records store it: do not rename."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class CachedStage(Stage):
         return _read_record(folder)
 
     def _ignoring_own_push(self, ingredients: dict[str, Any]) -> dict[str, Any]:
-        """Returns the live model's ingredients, if they differ only in which model was live.
+        """Reuses the key of the run that made the live model, if only that push has changed since.
 
         Otherwise each push would change the next run's key, and no run would end `unchanged`.
         """

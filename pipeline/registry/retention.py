@@ -1,4 +1,4 @@
-"""Chooses what `gc` removes: folders that Headrace wrote, and can show that nothing needs."""
+"""Chooses what `gc` removes: only folders that Headrace wrote and that nothing needs."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from headrace_common.errors import counted, listing
+from headrace_common.errors import listing
 from headrace_common.locations import resolved
 from headrace_common.progress import watcher
 from pipeline.registry import own_folders
@@ -107,7 +107,7 @@ def _dispensable(
     for folder, record in own_folders.stage_outputs(root):
         if not goes(folder, accounts.cover(folder.path, record)):
             needs.add_stage(root, record)
-    for part in own_folders.parts(root):  # A part is only a cache for the stages that name it.
+    for part in own_folders.parts(root):  # Cached work, kept only for a stage that is kept.
         goes(part)
     for training in _resumable(trainings, pipelines, needs):
         needs.folders |= {training.folder, training.carried_on_from or training.folder}
@@ -117,9 +117,9 @@ def _dispensable(
         goes(own_folders.of_version(version))
     if unaccounted:
         watcher().noted(
-            f"Kept {counted(len(unaccounted), 'folder')} that runs may need which the metadata "
-            f"lacks: {listing(unaccounted, 3)}. To free them, run gc with the `metadata` setting "
-            "that those runs had, or delete them yourself."
+            "Some runs are missing from ML Metadata, so gc kept what they may need: "
+            f"{listing(unaccounted, 3)}. To free that, run gc with the `metadata` setting "
+            "that those runs had, or delete the folders yourself."
         )
     return dispensable
 
@@ -177,7 +177,8 @@ def _add_live_model(needs: _Needs, root: Root, pipeline: Pipeline) -> None:
     for stage, record in live.record.stages.items() if live and live.record else ():
         needs.folders.add(stage_folder(root, stage, record))
         needs.add_stage(root, record)
-    # A later version may be lost, damaged or on a disk that this machine does not see.
+    # A run may have pushed a higher number than the live one, if that version is lost, damaged
+    # or on a disk that this machine does not see. Such a run is kept, since it can restore it.
     pushes = (run.recorded for run in pipeline.runs if run.recorded)
     needs.runs |= {run.id for run in pushes if (run.version or 0) > (live.number if live else 0)}
 

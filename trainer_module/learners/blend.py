@@ -97,7 +97,8 @@ def choose_weights(
     while True:
         prior, scale = (np.array([of[name] for name in names]) for of in (priors, scales))
         own, has_margin = {name: scores[name] for name in names}, any(n in margins for n in names)
-        # Such a member, as the model of text is, may know other things, which then add up.
+        # The text model gives margins, and reads what the others do not. Its evidence adds to
+        # theirs, so the weights need not sum to 1.
         of_sum = 10 if has_margin else 0.15 if task.classes else 0.03
         deviations = scale * (10 if has_margin and len(names) == 1 else _PRIOR_DEVIATION)
         weights = _most_probable(task, rows, own, scale * prior / prior.sum(), deviations, of_sum)

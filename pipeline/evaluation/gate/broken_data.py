@@ -106,7 +106,7 @@ class BrokenData:
             ours = model.predict(as_read_by(layout, [c.name for c in model.features], rows))
             as_read_by(layout, list(filter(None, [dataset.weight])), rows)
         except ValueError:
-            raise ValueError("it cannot be scored on the earlier test rows") from None
+            raise ValueError("the candidate cannot read the earlier test rows") from None
         live = Baseline(self.live, False)
         theirs = LiveOutputs(*live.score(rows, self.task), live.label)
         tally = Tallier(dataset, scorecard, (), Resampling()).tally(rows, ours, None, theirs)
@@ -126,7 +126,7 @@ class BrokenData:
     def _earlier(self) -> tuple[pa.RecordBatch, np.ndarray]:
         """The live model's test rows, and a mask of those that today's data should still have."""
         if self.live_examples is None:
-            raise ValueError("this root no longer has the earlier test rows to check it on")
+            raise ValueError("the live model's test rows, which would show why, are gone")
         today, folder = self.task.dataset, self.live_examples
         shards, spans = (
             Dataset.of_examples(folder).shards_of("test"),

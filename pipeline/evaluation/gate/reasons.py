@@ -69,14 +69,14 @@ def against_constant(evidence: Evidence, found: Comparison, rows: int, passed: b
         )
     elif evidence.tally.has_time_blocks:
         remedy = "the model's lead comes and goes over time; use a longer data.split.test"
-    return (
-        f"inconclusive: {reason}: {remedy}; or set a good enough score in gate.floors or ceilings"
-    )
+    floor = "or set a good enough score in gate.floors or ceilings, which replaces this check"
+    return f"inconclusive: {reason}: {remedy}; {floor}"
 
 
 def one_class_only(evidence: Evidence, name: str) -> str:
-    settings = "task.threshold, " * ("auc" in evidence.scorecard.names) + "task.class_weights"
-    return f'the model predicts "{name}" for every test row; check {settings} and train.steps'
+    remedies = "another task.threshold, " * ("auc" in evidence.scorecard.names)
+    remedies += "task.class_weights: balanced, or more train.steps"
+    return f'the model predicts "{name}" for every test row; try {remedies}'
 
 
 def rival_has_no_score(evidence: Evidence) -> str:
@@ -212,7 +212,7 @@ def _rows_to_settle(rows: int, margin: float, room: float) -> str:
     """Says how many rows would narrow `margin` to `room`. It narrows with their square root."""
     needed = rows * (margin / room) ** 2 if room else math.inf
     if not needed < _MOST_ROWS_WORTH_NAMING:
-        return f"{counted(rows, 'row')} cannot settle it"
+        return f"{counted(rows, 'row')} cannot settle it, and nor could any likely number more"
     digits = 1 - int(math.log10(needed))
     rounded = math.ceil(needed * 10**digits) / 10**digits
     return f"about {rounded:,.0f} test rows would settle it, and there are {rows:,}"

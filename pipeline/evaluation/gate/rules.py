@@ -11,7 +11,9 @@ from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.verdict import Check, Verdict, storable
 from trainer_module.metrics.base import Scorecard
 
-_ONCE = {Rival.NONE, Rival.LIVE}  # Every verdict has exactly one of these two.
+# A rival is a model that the candidate is compared with. The main comparison is with the live
+# model or, on a first run, with none, so a rule that has both of these runs exactly once.
+_ONCE = {Rival.NONE, Rival.LIVE}
 
 RULES: dict[Rule, set[Rival]] = {
     candidate_rules.meets_bounds: _ONCE,

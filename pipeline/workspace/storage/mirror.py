@@ -1,7 +1,9 @@
-"""Copies between an object store and its mirror. For any other path, each function does nothing.
+"""Copies between an object store and its mirror, which is a local folder that caches its objects.
 
-The mirror may be stale, partial or cleared, so what it lacks says nothing about the store. Objects
-are deleted only by name.
+Each function takes a local path, and does nothing if that is not inside a mirror.
+
+The mirror may be stale, partial or cleared, so what it lacks says nothing about the store. An
+object is deleted only when it is named, never by a prefix or because the mirror lacks it.
 """
 
 import os
@@ -73,7 +75,7 @@ def fetch_log(file: Path) -> None:
 
 
 def store(path: Path, last: str = "", patience: float = _PATIENCE_SECONDS) -> None:
-    """Uploads new and changed files. Those named `last` go last, as a store cannot rename.
+    """Uploads new and changed files. The file named `last` goes last, to mark the folder whole.
 
     An outage is waited out for up to `patience` seconds.
     """

@@ -98,7 +98,7 @@ def test_without_the_metadata_nothing_is_known_to_be_dispensable(project):
     (project.folder / "metadata.sqlite").unlink()
     removed, notes = gc(project)
     assert not removed
-    assert "that runs may need which the metadata lacks" in notes
+    assert "missing from ML Metadata, so gc kept" in notes
 
 
 def test_each_live_version_names_its_own_outputs(project):

@@ -136,7 +136,7 @@ def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
         is_entity = is_entity or has_one_label or are_small or _has_traits(name, groups, found)
     elif has_one_label or not _is_measured(values):
         is_entity = _has_traits(name, groups, found) or (are_small and name not in found.features)
-    # The values of a category, such as zip codes, are seldom equally common.
+    # Groups of equal size suggest an entity, because a category's values are seldom equally common.
     are_alike = has_one_label or np.unique(groups[~is_missing], return_counts=True)[1].std() < 0.5
     if not (is_entity or (are_alike and are_small and not _is_measured(values))):
         return None
@@ -188,7 +188,7 @@ def _times(
         order = mixed[np.argsort(times[mixed], kind="stable")]
         ranks = np.argsort(order)
         left = found.residuals(ranks * _FOLDS // len(ranks), [name])
-        if entity:  # Its own rows are alike, and may be neighbours.
+        if entity:  # One entity's rows, if adjacent in time, would pass for an effect of time.
             order = order[np.isin(order, np.unique(entity.groups, return_index=True)[1])]
             order = order if _are_neighbours(entity.groups, ranks) else np.argsort(ranks)
         is_the_event = _is_in_order(times) or bool(_NAMES_THE_EVENT.fullmatch(_words(name)))
@@ -197,7 +197,7 @@ def _times(
         share = _persistence(left[order] if is_the_event else _without_trend(found.label[order]))
         share *= is_the_event or bool(share and _persistence(_without_trend(left[order])))
         share = share or _persistence_in_series(name, times, left, columns)
-        if found.classes is not None:  # Where the features decide the class, little is left.
+        if found.classes is not None:  # A pattern in tiny residuals cannot change the score.
             share *= share * np.square(left).sum() >= _SOME * np.square(found.label).sum()
         if share:
             evidence = f'rows that are neighbours in "{name}" have labels that are alike'
