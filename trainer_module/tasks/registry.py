@@ -15,6 +15,7 @@ from trainer_module.tasks.embedding.settings import EmbeddingSettings
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
+from trainer_module.tasks.tfx.settings import TfxSettings
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ BUILT_IN = {
     "video_prediction": BuiltIn(
         VideoPredictionSettings, "trainer_module.tasks.video_prediction.task", "VideoPredictionTask"
     ),
+    "tfx": BuiltIn(TfxSettings, "trainer_module.tasks.external", "ExternalTask"),
 }
 
 

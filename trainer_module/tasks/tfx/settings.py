@@ -1,0 +1,108 @@
+"""The settings of `task.type: tfx`. Nothing here imports TensorFlow or the user's module."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, JsonValue, PositiveInt, model_validator
+
+from headrace_common.base_models import ConfigPath
+from headrace_common.errors import SettingError
+from headrace_common.user_code import function_problem
+from trainer_module.data.dataset import Column
+from trainer_module.task_settings import SupervisedSettings
+
+FUNCTIONS = {"transform": "preprocessing_fn", "trainer": "run_fn", "tuner": "tuner_fn"}
+"""The function that TFX calls in each module, by the setting that names the module's file."""
+
+
+def _python_file(path: str) -> str:
+    if not path.endswith(".py"):
+        raise ValueError("expected a Python file, such as penguin_utils.py")
+    return path
+
+
+ModuleFile = Annotated[ConfigPath, AfterValidator(_python_file)]
+
+
+class TfxSettings(SupervisedSettings):
+    """Runs the modules of an existing TFX pipeline, with no edit to them."""
+
+    type: str = "tfx"
+    module_file: ModuleFile | None = None
+    """The module that has `run_fn`, and perhaps `preprocessing_fn` and `tuner_fn`."""
+    transform: ModuleFile | None = None
+    """The module that has `preprocessing_fn`, if that is not `module_file`."""
+    trainer: ModuleFile | None = None
+    """The module that has `run_fn`, if that is not `module_file`."""
+    tuner: ModuleFile | None = None
+    """The module that has `tuner_fn`, if that is not the one that has `run_fn`."""
+    project_folder: ConfigPath = "."
+    """The folder from which the modules import packages and read files by relative paths. The
+    default is the config's folder."""
+    label_key: str | None = None
+    """The output of `preprocessing_fn` that is the label, where Transform makes the label."""
+    custom_config: dict[str, JsonValue] | None = None
+    """What the modules get as `custom_config`."""
+    eval_config: ConfigPath | None = None
+    """A TFMA EvalConfig. Its thresholds are further checks of the gate."""
+    eval_steps: PositiveInt | None = None
+    """What `run_fn` and `tuner_fn` get as `eval_steps`."""
+    keras: Literal["auto", 2, 3] = "auto"
+    """The version of Keras that the modules are written for."""
+    inputs: Literal["auto", "dense", "sparse"] = "auto"
+    """How `preprocessing_fn` gets the columns that no row lacks: as dense tensors, or as the sparse
+    ones that SchemaGen's `infer_feature_shape=False` gives. A curated schema decides for itself."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_config_folder(cls, given: Any) -> Any:
+        """States the default, because only stated settings reach another process."""
+        if not isinstance(given, dict):
+            return given
+        keras = {"keras": int(given["keras"])} if given.get("keras") in ("2", "3") else {}
+        return {"project_folder": ".", **given, **keras}
+
+    @model_validator(mode="after")
+    def _names_a_trainer(self) -> Self:
+        if not (self.module_file or self.trainer):
+            problem = "is required: name the file that has run_fn, here or as task.trainer."
+            raise ValueError(SettingError("module_file", problem))
+        return self
+
+    def module_of(self, key: str) -> Path | None:
+        """Returns the file for `transform`, `trainer` or `tuner`, or None if there is no such."""
+        if given := getattr(self, key):
+            return Path(given)
+        if key == "trainer":
+            return Path(self.module_file or "")
+        shared = filter(None, [self.trainer, self.module_file])
+        return next(
+            (Path(f) for f in shared if not function_problem(f"{f}:{FUNCTIONS[key]}")), None
+        )
+
+    def user_code(self) -> Sequence[str]:
+        files = {function: self.module_of(key) for key, function in FUNCTIONS.items()}
+        return [self.type, *(f"{file}:{function}" for function, file in files.items() if file)]
+
+    def with_code_in(self, folder: str) -> Self:
+        paths = {key: getattr(self, key) for key in ("module_file", *FUNCTIONS, "eval_config")}
+        moved = {
+            key: f"{folder}/{Path(path).relative_to(self.project_folder)}"
+            for key, path in paths.items()
+            if path and Path(path).is_relative_to(self.project_folder)
+        }
+        return self.model_copy(update={**moved, "project_folder": folder})
+
+    def files(self) -> Sequence[Path]:
+        return [Path(self.eval_config)] if self.eval_config else []
+
+    def column_problems(self, columns: Mapping[str, Column]) -> Iterator[SettingError]:
+        for key, function in FUNCTIONS.items():
+            file = self.module_of(key)
+            if file and (problem := function_problem(f"{file}:{function}")):
+                yield SettingError(f"task.{key if getattr(self, key) else 'module_file'}", problem)
+        if self.label_key and not self.module_of("transform"):
+            yield SettingError("task.label_key", "needs a module that has a preprocessing_fn.")
+        if self.class_weights:
+            yield SettingError("task.class_weights", "has no effect on a run_fn. Set them there.")
