@@ -7,6 +7,7 @@ from tfx import v1 as tfx
 from tfx.components.trainer.fn_args_utils import FnArgs
 
 from headrace_common.errors import ConfigError
+from pipeline.components.custom.stock import adapt
 from tests.support import TINY_TASK, TINY_TRAIN, Project, customers, in_a_session
 from trainer_module.data.dataset import SPLITS
 from trainer_module.run_fn import run_fn
@@ -44,6 +45,15 @@ def test_a_stock_trainer_gets_a_servable_model(tmp_path):
     (model,) = root.glob("Trainer/model/*/Format-Serving")
     rows = {"spend": [-2.0, 2.0], "plan": ["basic", "pro"], "visits": [3.0, 3.0]}
     assert in_a_session(model, "serving_default", rows)["prediction"].tolist() == [b"no", b"yes"]
+
+
+def test_among_a_configs_components_it_keeps_the_parquet_examples():
+    channels = {name: tfx.dsl.Channel(ARTIFACTS.Examples) for name in ("examples", "tf_examples")}
+    trainer = tfx.components.Trainer(
+        examples=channels["examples"], run_fn="trainer_module.run_fn.run_fn"
+    )
+    adapt(trainer, channels, None)
+    assert trainer.spec.inputs["examples"] is channels["examples"]
 
 
 def test_the_records_of_a_stock_example_gen_are_refused_with_the_reason(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pipeline.workspace.code_digests import user_files, user_modules
-from trainer_module.task_settings import TaskSettings
+from trainer_module.task_settings import TaskSettings, moved_code
 from trainer_module.tasks.registry import parse_settings
 
 _Sources = tuple[tuple[str, bytes], ...]
@@ -18,15 +18,14 @@ class ShippedTask:
     """A task's settings with the text of the user's modules, in a form that can be pickled."""
 
     given: dict[str, Any]
-    references: tuple[str, ...]
     sources: _Sources
 
     @classmethod
     def of(cls, settings: TaskSettings) -> Self:
-        references = tuple(name for name in settings.user_code() if ":" in name)
+        references = settings.user_code()
         files = {file for entry in user_files(*references) for file in user_modules(entry)}
         sources = tuple((str(file), file.read_bytes()) for file in sorted(files))
-        return cls(settings.model_dump(mode="json"), references, sources)
+        return cls(settings.model_dump(mode="json"), sources)
 
     @property
     def settings(self) -> TaskSettings:
@@ -34,7 +33,7 @@ class ShippedTask:
         if all(Path(f).is_file() and Path(f).read_bytes() == code for f, code in self.sources):
             return parse_settings(self.given)
         folder = _unpacked(self.sources).name
-        moved = {k: folder + v for k, v in self.given.items() if v in self.references}
+        moved = moved_code(self.given, lambda reference: folder + reference)
         return parse_settings(self.given | moved)
 
 

@@ -26,6 +26,8 @@ def adapt(component: BaseComponent, channels: Mapping[str, Channel], label: str 
     """Gives a stock component examples that it can read, and defaults for settings left unset."""
     inputs, properties = component.spec.inputs, component.exec_properties
     is_given_parquet = inputs.get("examples") is channels["examples"]
+    if properties.get("run_fn") == "trainer_module.run_fn.run_fn":  # It reads the Parquet itself.
+        return
     if is_given_parquet and _is_from(type(component), *_READERS_OF_RECORDS):
         inputs["examples"] = channels["tf_examples"]
     if is_given_parquet and _is_from(type(component), "tfx.components.statistics_gen"):

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from headrace_common.errors import ConfigError, SettingError
+from pipeline.components.beam.shipping import ShippedTask
 from pipeline.registry.trainings.folders import TRAINING_FILES
 from pipeline.registry.trainings.jobs import job_for, with_code_of
 from pipeline.registry.trainings.search import default_space
@@ -153,6 +154,13 @@ def test_a_users_learner_moves_with_the_users_other_code(kind):
     assert with_code_of(moved, stored)["learners"] == ["trees", f"/b/{LINEAR}"]
     with pytest.raises(ConfigError, match="which the config does not name"):
         with_code_of(parse_settings({"type": kind}), stored)
+
+
+def test_a_beam_worker_without_the_file_gets_a_copy(tmp_path):
+    shutil.copy(EXAMPLE, tmp_path)
+    shipped = ShippedTask.of(parse_settings({"learners": [LINEAR]}, {"folder": str(tmp_path)}))
+    (tmp_path / "linear.py").unlink()
+    assert list(learner_problems(shipped.settings)) == []
 
 
 @pytest.mark.slow
