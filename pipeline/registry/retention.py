@@ -18,7 +18,8 @@ from pipeline.registry.logged_version import as_logged
 from pipeline.registry.own_folders import OwnFolder, stage_folder
 from pipeline.registry.rollback import rollback_target
 from pipeline.registry.trainings.folders import Training, Trainings
-from pipeline.registry.versions import GRAPH_FILE, VERSION_FILE, Registry, Version
+from pipeline.registry.uploads import last_file_among
+from pipeline.registry.versions import VERSION_FILE, Registry, Version
 from pipeline.workspace.metadata.pipelines import KnownRun, Pipeline, pipelines_of
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.stages import StageRecord
@@ -71,9 +72,11 @@ def collect(
                 else:
                     statuses += [path.stat() for path in folder.path.rglob("*") if path.is_file()]
                 if not dry_run:
-                    if version := versions.get(folder.path):
+                    first = ""
+                    if (version := versions.get(folder.path)) and version.record:
                         _describe_for_its_log(version, root)
-                    folder.remove(first=GRAPH_FILE)
+                        first = last_file_among(version.record.digests)
+                    folder.remove(first)
     return removed, stored_bytes + _bytes_freed(statuses)
 
 

@@ -1,8 +1,8 @@
 """Uploads a version to an object store, where no lock keeps two machines apart.
 
 Two objects, each created with a conditional write, decide who gets a version number. The claim says
-which machine may upload under that number. The outcome is either the version's graph, which that
-machine writes when all other files are uploaded, or `void`, which any machine may write after
+which machine may upload under that number. The outcome is either the version's last file, which
+that machine writes when all other files are uploaded, or `void`, which any machine may write after
 waiting long enough. A void number is never used, so late uploads of a slow machine reach no
 version.
 """
@@ -11,7 +11,7 @@ import itertools
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,8 +23,10 @@ from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.conditional import write_once
 from trainer_module.export.model_files import EXTRAS
 
-GRAPH_FILE = "saved_model.pb"
-"""The file that is uploaded last. On an object store, a version exists once it has it."""
+_GRAPH, _MARKER = "saved_model.pb", "headrace_model.txt"
+LAST_FILES = (_GRAPH, _MARKER)
+"""Each version has one of these, which is uploaded last. On an object store, a version exists once
+it has it. The marker stands in for the graph of a model that is not a SavedModel."""
 SECONDS_OF_GRACE = 30.0
 """How long a push waits for the machine that holds a claim, which may have died."""
 
@@ -33,12 +35,27 @@ SERVING_CONFIG = "headrace-models.config"
 _LOCAL_MODELS = "/models"  # Where TF Serving's own image looks for them.
 _CLAIMS = ".claims"
 _VOID, _DONE = b"void", b"done"
-_PARTS_OF_A_VERSION = {"assets", "variables", "fingerprint.pb", str(EXTRAS)}
+_MARKER_TEXT = b"This model is not a SavedModel. assets.extra/model.json names its runtime.\n"
+_PARTS_OF_A_VERSION = {
+    *("assets", "variables", "fingerprint.pb", "keras_metadata.pb", "model.onnx"),
+    str(EXTRAS),
+}
 
 
 class OvertakenError(HeadraceError):
     def __init__(self) -> None:
         super().__init__("another machine began a push while this one was still uploading")
+
+
+def add_last_file(draft: Path) -> None:
+    """Gives the marker to a version that has no graph."""
+    if not (draft / _GRAPH).exists():
+        (draft / _MARKER).write_bytes(_MARKER_TEXT)
+
+
+def last_file_among(names: Container[str]) -> str:
+    """Returns the last file of a version that has the files with these names."""
+    return _GRAPH if _GRAPH in names else _MARKER
 
 
 def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]) -> Path:
@@ -85,7 +102,6 @@ class Claim:
         self.folder = folder
         self._claim = folder.parent / _CLAIMS / f"{folder.name}.claim"
         self._outcome = self._claim.with_suffix(".outcome")
-        self._graph = folder / GRAPH_FILE
 
     def take(self) -> bool:
         """Tries to claim the number, and returns whether that succeeded."""
@@ -98,19 +114,20 @@ class Claim:
         return True
 
     def fill(self, ready: Path) -> None:
-        """Uploads every file but the graph."""
+        """Uploads every file but the last."""
         self._clear()  # An interrupted push that made no claim may have left files here.
         ready.rename(self.folder)
-        for part in sorted(set(self.folder.iterdir()) - {self._graph}):
+        for part in sorted(set(self.folder.iterdir()) - {self._last_file()}):
             mirror.store(part)
 
     def commit(self) -> bool:
         """Makes the version visible. Returns False if another machine has voided the claim."""
-        if write_once(self._outcome, self._graph.read_bytes()) == _VOID:
+        last = self._last_file()
+        if write_once(self._outcome, last.read_bytes()) == _VOID:
             self._clear()
             return False
-        mirror.store(self._graph)
-        _overwrite(self._outcome, _DONE)  # Nobody needs that copy of the graph any more.
+        mirror.store(last)
+        _overwrite(self._outcome, _DONE)  # Nobody needs that copy of the file any more.
         return True
 
     def settle(self) -> None:
@@ -127,7 +144,10 @@ class Claim:
         if outcome == _VOID:
             self._clear()
         elif outcome != _DONE:
-            _overwrite(self._graph, outcome)
+            _overwrite(self.folder / (_MARKER if outcome == _MARKER_TEXT else _GRAPH), outcome)
+
+    def _last_file(self) -> Path:
+        return self.folder / last_file_among({file.name for file in self.folder.iterdir()})
 
     def _clear(self) -> None:
         if not self._holds_other_files():

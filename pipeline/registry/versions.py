@@ -15,7 +15,6 @@ from headrace_common.errors import ConfigError, HeadraceError, SettingError, lis
 from headrace_common.locations import url_of
 from pipeline.registry import migrations, receipts, uploads
 from pipeline.registry.receipts import Receipt
-from pipeline.registry.uploads import GRAPH_FILE
 from pipeline.registry.version_folder import (
     INPUTS_FILE,
     REFIT_KEYS_FILE,
@@ -32,7 +31,6 @@ from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage import mirror
 
 __all__ = [
-    "GRAPH_FILE",
     "INPUTS_FILE",
     "REFIT_KEYS_FILE",
     "SCHEMA_FILE",
@@ -92,11 +90,11 @@ class Registry:
         found: Iterable[Path] = filter(Path.is_dir, self.folder.glob("[0-9]*"))
         if url_of(self.folder):
             stored = mirror.fetch(self.folder, only=lambda file: file.suffix in (".json", ".jsonl"))
-            found = (
+            found = {
                 file.parent
                 for file in stored
-                if file.name == GRAPH_FILE and file.parents[1] == self.folder
-            )
+                if file.name in uploads.LAST_FILES and file.parents[1] == self.folder
+            }
         return sorted(
             (Version(path) for path in found if path.name.isdigit()), key=lambda v: v.number
         )
@@ -212,6 +210,7 @@ class Registry:
             atomic.remove_folder(self.folder / _UPLOAD)
             with atomic.writing_folder(folder) as draft:
                 shutil.copytree(model, draft, dirs_exist_ok=True)
+                uploads.add_last_file(draft)
                 complete(draft)
                 require_as_known()  # No lock reaches other machines.
             if url_of(self.folder):

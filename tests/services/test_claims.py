@@ -32,10 +32,10 @@ class Bucket:
         root = self._folder / machine / MIRROR / self._scheme / self.key
         return Registry(root / "serving", Root(root))
 
-    def push(self, machine, replaces=0):
+    def push(self, machine, replaces=0, model_file="saved_model.pb"):
         """Every file of the model has the machine's name in it."""
         model = self._folder / machine / "model"
-        for name in ("saved_model.pb", "variables/data", f"assets/{machine}"):
+        for name in (model_file, "variables/data", f"assets/{machine}"):
             (model / name).parent.mkdir(parents=True, exist_ok=True)
             (model / name).write_text(machine)
         return self.registry(machine).publish(model, lambda draft: None, replaces).number
@@ -139,6 +139,24 @@ def test_a_push_that_died_after_it_committed_is_finished_by_the_next(bucket, mon
         bucket.push("next")
     assert bucket.read(1) == model_of("dead")
     assert bucket.push("next", replaces=1) == 2
+
+
+def test_a_model_without_a_graph_becomes_a_version_only_with_its_marker(bucket, monkeypatch):
+    before_storing(monkeypatch, "headrace_model.txt", kill)
+    with pytest.raises(Killed):
+        bucket.push("dead", model_file="model.onnx")
+    assert bucket.registry("next").versions() == []
+    with pytest.raises(LiveVersionChangedError, match="1"):
+        bucket.push("next")
+    assert {*bucket.read(1)} == {
+        "model.onnx",
+        "variables/data",
+        "assets/dead",
+        uploads.LAST_FILES[1],
+    }
+    assert bucket.push("next", replaces=1) == 2
+    assert bucket.push("third", replaces=2, model_file="model.onnx") == 3
+    assert [version.number for version in bucket.registry("new").versions()] == [1, 2, 3]
 
 
 def test_an_upload_without_a_claim_is_cleared_but_other_objects_stay(bucket):
