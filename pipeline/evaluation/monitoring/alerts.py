@@ -13,6 +13,7 @@ from trainer_module.metrics.base import Outputs, Scorecard
 FEWEST_LABELS = 100
 _BLOCKS = 64
 _STANDARD_ERRORS = 2.7  # A check runs every day, so each must be surer than a single test.
+_STANDARD_ERRORS_IF_CHOSEN = 6  # These rows were chosen because they look bad.
 _TOLERANCES_OF_AN_ERROR = 10
 
 
@@ -37,16 +38,24 @@ class MetricWatch:
     def fall(self, rows: pa.RecordBatch, outputs: Outputs) -> Fall | None:
         """Returns the fall of the metric, if there is one.
 
-        The latest window is tested for a sudden fall, and then all rows for a small one.
+        The latest window is tested for a sudden fall, and then all rows for a small one. A collapse
+        within those rows widens their standard error, and can hide itself. So the rows since the
+        losses rose are tested too.
         """
-        for start in sorted({max(len(rows) - self.window, 0), 0}, reverse=True):
+        if len(rows) < FEWEST_LABELS:
+            return None
+        change = change_point(np.nan_to_num(self.scorecard.row_losses(rows, outputs)))
+        bars = dict.fromkeys((max(len(rows) - self.window, 0), 0), _STANDARD_ERRORS)
+        bars.setdefault(min(change, len(rows) - FEWEST_LABELS), _STANDARD_ERRORS_IF_CHOSEN)
+        for start, errors in bars.items():
             some = {name: values[start:] for name, values in outputs.items()}
-            if len(rows) >= FEWEST_LABELS and (found := self._fall_in(rows[start:], some)):
-                losses = np.nan_to_num(self.scorecard.row_losses(rows, outputs))
-                return Fall(*found, len(rows) - start, change_point(losses))
+            if found := self._fall_in(rows[start:], some, errors):
+                return Fall(*found, len(rows) - start, change)
         return None
 
-    def _fall_in(self, rows: pa.RecordBatch, outputs: Outputs) -> tuple[float, float] | None:
+    def _fall_in(
+        self, rows: pa.RecordBatch, outputs: Outputs, errors: float
+    ) -> tuple[float, float] | None:
         card, count, expected = self.scorecard, len(rows), self.expected.get(self.metric)
         # Rows that are close in time are correlated, so they are left out together.
         sums = card.terms(rows, outputs).grouped(np.arange(count) * _BLOCKS // count, _BLOCKS)
@@ -57,7 +66,7 @@ class MetricWatch:
             np.array([card.value(self.metric, r) for r in sums.leaving_one_out()])
         )
         # The gate's score has a sampling error too, which depends on its number of rows.
-        margin = _STANDARD_ERRORS * error * math.sqrt(1 + count / self.test_rows)
+        margin = errors * error * math.sqrt(1 + count / self.test_rows)
         tolerance = self.tolerance
         if self.metric in card.relative:
             tolerance *= _TOLERANCES_OF_AN_ERROR * abs(expected)

@@ -21,7 +21,10 @@ _NOTE = re.compile(
     r"|end of (report|file|data)|copyright\b",
     re.IGNORECASE,
 )
-_WORD = "total|totaal|sum|gesamt|average|mean|итого|合計|合计"
+_WORD = (
+    "total|totaal|totalt|sum|suma|soma|gesamt|razem|ogółem|celkem|összesen|yhteensä|toplam|jumlah"
+    "|average|mean|итого|всего|разом|σύνολο|合計|合计|總計|总计|합계"
+)
 _TOTAL = rf"(?i)^\W*(?:(?:grand |sub-? ?|ins)?(?:{_WORD})(?:e|s|me|ma|summe)?(?:[ :(].{{0,30}})?"
 _TOTAL += r"|.{1,40} (?:sub)?total)\W*$"
 _LABEL_COLUMNS = 3

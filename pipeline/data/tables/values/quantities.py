@@ -10,7 +10,10 @@ from pipeline.workspace.records.layout import Clock
 
 _FEWEST_VALUES = 11
 """A column with fewer distinct values than this is better read as a category."""
-_WITH_A_SUFFIX = r"^[-+]?[\d.,]*\d(?P<space>[ \x{a0}]?)(?P<suffix>[\pL°][\pL°/²³]{0,9})$"
+_WITH_A_SUFFIX = (
+    r"^[-+]?(?:\d{1,3}(?:[\pZ']\d{3})+(?:[.,]\d+)?|[\d.,]*\d)"
+    r"(?P<space>[ \x{a0}]?)(?P<suffix>[\pL°][\pL°/²³]{0,9})$"
+)
 _CLOCK = (
     r"(?i)^(?P<sign>-?)(?:(?P<days>\d+)(?: days?,? \+?|\.|d ))?(?P<first>\d+):(?P<second>[0-5]\d)"
     r"(?::(?P<third>[0-5]\d))?(?:[.,](?P<fraction>\d+))?(?:[ \x{202f}]?(?P<half>[ap])\.?m\.?)?"
@@ -33,7 +36,7 @@ _NO_DURATION = r"^\D*$|^P[^T]*M|^P\d+[HS]|^T?\d+[A-Z]$"
 
 def notation_of(texts: pa.Array, is_number: bool = False) -> dict[str, Any]:
     """Returns the `suffix` or `clock` field for a `ColumnLayout`, if nine in ten texts have one."""
-    if not pc.match_substring_regex(texts[:200], r"^[-+P]?T?[\d.,]+[:\pL°\pZ]").true_count:
+    if not pc.match_substring_regex(texts[:200], r"^[-+P]?T?[\d.,']+[:\pL°\pZ]").true_count:
         return {}
     if not is_number and len(texts.unique()) < _FEWEST_VALUES:
         return {}

@@ -150,3 +150,10 @@ def test_a_bad_row_is_named_beside_an_infinite_time(cell, reason, tmp_path):
     pq.write_table(pa.table({"ends": ends, "fee": ["1"] * 19 + [cell]}), tmp_path / "t.parquet")
     with pytest.raises(DataError, match=reason):
         columns_of(tmp_path / "t.parquet")
+
+
+def test_amounts_may_have_spaces_between_thousands_and_a_currency_word(tmp_path):
+    amounts = [150 * n + 0.5 for n in range(1, 21)]
+    cells = (f"{amount:,.2f} zł".replace(",", " ").replace(".", ",") for amount in amounts)
+    (path := tmp_path / "t.csv").write_text("kwota;n\n" + "".join(f"{c};1\n" for c in cells))
+    assert columns_of(path)["kwota"] == amounts

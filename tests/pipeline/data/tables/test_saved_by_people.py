@@ -215,3 +215,8 @@ def test_a_stray_table_is_named_with_the_way_to_leave_it_out(tmp_path):
 )
 def test_dated_folders_are_spans(names, pattern):
     assert span_pattern(names) == pattern
+
+
+@pytest.mark.parametrize("word", ["Razem", "Toplam", "Всего"])
+def test_a_total_in_another_language_is_left_out(read, word):
+    assert read(f"shop,cost\na,3\nb,5\nc,9\n{word},17\n")[0]["cost"] == [3, 5, 9]
