@@ -32,6 +32,8 @@ class Needs(Record):
     fewest_frames: int = 0
     offsets: bool = False
     """Whether a number that float32 would blur is given as its distance from a typical value."""
+    as_written: bool = False
+    """Whether a table's columns keep the types and the spelling of TFX's own ExampleGen."""
     numeric_label: bool = False
     """Whether the label is a number even if it has only a few whole values."""
     least_label: float | None = None

@@ -164,6 +164,15 @@ class ExampleValidator(CachedStage):
             earlier = live.record.layout
             if (earlier.label_map, earlier.media.classes) != (data.label_map, data.classes):
                 changed.add(earlier.label.name)
+            if any(c.dtype for c in earlier.columns if c.is_plain) != any(
+                c.dtype for c in self._layout.columns if c.is_plain
+            ):  # Only one of the two models takes its columns as they are written.
+                ours = self._layout.by_name
+                changed |= {
+                    c.name
+                    for c in earlier.columns
+                    if c.name in ours and c.type != ours[c.name].type
+                }
             if live.record.layout.options.missing != data.missing:
                 changed |= set(live.record.layout.by_name) & self._present_columns()
         elif self.config.validation.schema_file:

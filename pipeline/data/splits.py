@@ -115,9 +115,11 @@ def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) 
     if earlier and set(earlier) <= set(layout.by_name) - {layout.label.name}:
         return list(earlier)
     features = [
-        c.name for c in layout.columns if c.role == "feature" or c.name == layout.split.time
+        c.name
+        for c in layout.columns
+        if (c.role == "feature" and not c.is_identifier) or c.name == layout.split.time
     ]
-    if _are_mostly_copies(sample.select(features)):
+    if not features or _are_mostly_copies(sample.select(features)):
         features = [column.name for column in layout.columns if column.role != "label"]
     return sorted(features)
 

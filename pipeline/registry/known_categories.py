@@ -44,6 +44,7 @@ class KnownCategories:
         """The values that the version stores in plain text, and not as hashes."""
         self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
+        self._verbatim = {column.name for column in layout.columns if column.is_verbatim}
         self._spellings = layout.spellings
         words = {name: _WORDS_FOR_NULL.intersection(values[name]) for name in full}
         self._for_null = {name: own.pop() for name, own in words.items() if len(own) == 1}
@@ -100,10 +101,13 @@ class KnownCategories:
 
     def _respelled(self, name: str, values: pa.Array) -> pa.Array:
         if name in self._texts:
-            return in_form(values, form) if (form := self._forms[name]) else values
+            form = None if name in self._verbatim else self._forms[name]
+            return in_form(values, form) if form else values
         if name in self._for_null:
             values = values.fill_null(self._for_null[name])
         distinct = values.drop_null().unique().to_pylist()
+        if name in self._verbatim:  # Only JSON's booleans have lost their spelling.
+            distinct = [value for value in distinct if value in _BOOLEANS[0]]
         unseen = pa.array([value for value in distinct if not self.knows(name, value)], pa.string())
         if not len(unseen):
             return values

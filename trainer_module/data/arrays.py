@@ -2,9 +2,15 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tensorboard.compat.proto import tensor_pb2, types_pb2
 
-_CODES = {"uint8": types_pb2.DT_UINT8, "int32": types_pb2.DT_INT32, "float32": types_pb2.DT_FLOAT}
+_CODES = {
+    "uint8": types_pb2.DT_UINT8,
+    "int32": types_pb2.DT_INT32,
+    "int64": types_pb2.DT_INT64,
+    "float32": types_pb2.DT_FLOAT,
+}
 _DTYPES = {code: name for name, code in _CODES.items()}
 
 
@@ -24,6 +30,24 @@ def decode(cell: bytes) -> np.ndarray:
 
 def of_column(cells: pa.Array) -> list[np.ndarray]:
     return [decode(cell) for cell in cells.to_pylist()]
+
+
+def from_lists(lists: pa.Array) -> pa.Array:
+    """Encodes a column of lists of numbers, as int64 or float32 arrays."""
+    dtype = np.int64 if pa.types.is_integer(lists.type.value_type) else np.float32
+    items = lists.flatten().to_numpy(zero_copy_only=False).astype(dtype)
+    ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())
+    rows = np.split(items, ends[:-1]) if len(lists) else []
+    return pa.array([encode(row) if len(row) else None for row in rows], pa.large_binary())
+
+
+def as_lists(cells: pa.Array) -> pa.LargeListArray:
+    """Returns each cell's values as a flat list. A missing or empty array becomes null."""
+    rows = [decode(cell).ravel() if cell else np.zeros(0) for cell in cells.to_pylist()]
+    lengths = np.array([len(row) for row in rows], np.int64)
+    items = np.concatenate([row for row in rows if len(row)] or [np.zeros(0, np.float32)])
+    offsets = np.r_[0, np.cumsum(lengths)]
+    return pa.LargeListArray.from_arrays(offsets, items, mask=pa.array(lengths == 0))
 
 
 def stacked(rows: list[np.ndarray]) -> np.ndarray:

@@ -46,7 +46,11 @@ class Column(Record):
     type: ColumnType
     role: Role = "feature"
     dtype: str | None = None
-    """The type of an array's values."""
+    """The type of an array's values. In a table that is read as written, every column has one:
+    `int64`, `float32` or `string`, which is how TFX's own ExampleGen would give it.
+    """
+    time_pattern: str | None = None
+    """How the times of such a table are written, as a pattern of `strftime`."""
     shape: list[int | None] = []
     """The shape of an array, with None where rows may differ."""
     offset: float = 0.0
@@ -71,6 +75,16 @@ class Column(Record):
     @property
     def is_plain(self) -> bool:
         return self.type in get_args(TableType)
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether the cells are text that is neither trimmed nor respelled."""
+        return self.dtype == "string" and self.type in ("category", "text")
+
+    @property
+    def is_identifier(self) -> bool:
+        """Whether the column only tells rows apart. If read as written, it is still a feature."""
+        return self.role == "identifier" or bool(self.is_hidden and self.dtype)
 
 
 class Label(Record):
@@ -127,7 +141,11 @@ class Dataset(Record):
 
     @property
     def validated_columns(self) -> list[Column]:
-        return [column for column in self.columns if column.role not in ("identifier", "ignored")]
+        return [
+            column
+            for column in self.columns
+            if column.role != "ignored" and not column.is_identifier
+        ]
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

@@ -29,7 +29,7 @@ class RowNames(NamedTuple):
 
 def dtype_of(column: Column) -> tf.DType:
     if column.type in ("number", "boolean"):
-        return tf.float64 if column.offset else tf.float32
+        return tf.float64 if column.offset or column.dtype == "int64" else tf.float32
     return tf.string
 
 
@@ -45,7 +45,7 @@ def canonical(values: pa.Array, column: Column) -> pa.Array:
     A list of categories becomes one string, with a line for each item.
     """
     if dtype_of(column).is_floating:
-        floats = pa.float64() if column.offset else pa.float32()
+        floats = pa.float64() if dtype_of(column) == tf.float64 else pa.float32()
         return pc.fill_null(values.cast(floats, safe=False), math.nan)
     if column.type in ("image", "array"):
         return pc.fill_null(values, missing_value(column) or b"")

@@ -185,13 +185,14 @@ def _column(
         declared = None  # Classes are still read by what they look like, so that 1.0 is 1.
     if declared:
         same = earlier if earlier and earlier.read_as == declared == earlier.type else None
-        base = same or ColumnLayout(name=name, type=declared)
+        base = same if same and not same.dtype else ColumnLayout(name=name, type=declared)
         return base.model_copy(update={"role": role, "is_declared": True})
     if role == "ignored" and name != data.split.time:
         # As text, so that nothing in an ignored column can stop a run.
         return ColumnLayout(name=name, type="category", role=role)
     if earlier and not earlier.is_declared and earlier.role != "ignored":
         update = {"role": role, "type": earlier.read_as, "spelled_as": None, "boolean_words": None}
+        update["dtype"] = None
         if not (role == "label" and data.label_map):
             return earlier.model_copy(update=update)
     if role == "label" and data.label_map:
@@ -297,7 +298,7 @@ def training_spellings(
 ) -> dict[str, CategorySpelling]:
     """Returns each category's spelling: as the live version `recorded`, else as in the sample."""
     spellings, columns = {}, layout.by_name
-    for name in layout.spelled_columns:
+    for name in (name for name in layout.spelled_columns if not columns[name].is_verbatim):
         is_text = columns[name].type == "text"
         if name in recorded and (recorded[name].zeros is None) == is_text:
             spellings[name] = recorded[name]

@@ -83,7 +83,8 @@ class LeakageReview:
 
     def _associations(self, chosen: np.ndarray) -> Associations:
         rows = self.rows if len(chosen) == len(self.rows) else self.rows.take(chosen)
-        seen = [c.name for c in self.layout.columns if c.role == "feature" and not c.is_hidden]
+        plain = (column for column in self.layout.columns if column.is_plain)
+        seen = [c.name for c in plain if c.role == "feature" and not c.is_hidden]
         return Associations({name: rows[name] for name in seen}, rows[self.layout.label.name])
 
     def _unseen_columns(self) -> Iterator[tuple[str, pa.Array]]:

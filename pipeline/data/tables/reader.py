@@ -175,6 +175,8 @@ def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Ar
     try:
         if batch.kinds and batch.are(column.name, CellKind.UNCOMPUTED).true_count:
             raise DataError(f'The column "{column.name}" {uncomputed(file)}')
+        if column.name in rows.schema.names and column.type == "array":
+            return rows[column.name]
         if column.name in rows.schema.names:
             shown = with_percent_signs(batch, column.name) if column.unit == "%" else None
             return shown or plain_or_refuse(file, column.name, rows[column.name])
@@ -208,6 +210,8 @@ def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> st
     shown = f'"{text[:60]}{"…" if len(text) > 60 else ""}"'
     if column.role == "weight":
         return f"{shown} is not a weight of 0 or more"
+    if column.type == "array":
+        return f"{shown} is not a list of {f'{column.shape[0]} ' if column.shape[0] else ''}numbers"
     if column.read_as == "boolean":
         return f"{shown} is not true or false"
     if column.read_as == "datetime":

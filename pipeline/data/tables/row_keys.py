@@ -45,6 +45,9 @@ def possible_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> list[np.ndarr
 def _value_bits(values: pa.Array) -> np.ndarray:
     if values.type == pa.string():
         return _text_bits(values)
+    if values.type == pa.large_binary():
+        digests = (hashlib.sha256(cell or b"").digest()[:8] for cell in values.to_pylist())
+        return np.frombuffer(b"".join(digests), "<u8")
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.int64())
     floats = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0  # -0 is 0.

@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from headrace_common.errors import DataError
 from pipeline.data.tables.formats.raw import CellKind, RawBatch, TableFile
+from pipeline.data.tables.formats.tfrecords import ExampleFile
 from pipeline.data.tables.units import with_percent_signs
 from pipeline.data.tables.values import cells
+from trainer_module.data import arrays
 
 SAMPLE_ROWS = 20_000
 _MOST_ROWS = 8 * SAMPLE_ROWS
@@ -35,6 +37,11 @@ class Sample:
     stored_percents: set[str] = field(default_factory=set)
     """The columns whose percent signs all come from a workbook's format."""
 
+    has_types: bool = False
+    """Whether the files state their columns' types, as Parquet does and CSV does not."""
+    keeps_lists: bool = False
+    """Whether lists of numbers are kept, as encoded arrays. Otherwise they are unreadable."""
+
     @property
     def is_whole(self) -> bool:
         return self.share == 1
@@ -44,10 +51,12 @@ class Sample:
         return self.late_values.get(name, self.columns[name])
 
 
-def sample_of(files: Sequence[TableFile]) -> Sample:
+def sample_of(files: Sequence[TableFile], keeps_lists: bool = False) -> Sample:
     chosen = files[:: -math.ceil(len(files) / _MOST_FILES)][::-1]
-    samples = [_sample_of_file(f, min(SAMPLE_ROWS, _MOST_ROWS // len(chosen))) for f in chosen]
+    most = min(SAMPLE_ROWS, _MOST_ROWS // len(chosen))
+    samples = [_sample_of_file(file, most, keeps_lists) for file in chosen]
     merged = Sample(rows=sum(sample.rows for sample in samples))
+    merged.has_types = all(file.has_types or isinstance(file, ExampleFile) for file in chosen)
     if len(chosen) < len(files) or not all(sample.is_whole for sample in samples):
         total = sum(sample.rows / sample.share for sample in samples) * len(files) / len(chosen)
         merged.share = merged.rows / (total + 1)
@@ -79,7 +88,7 @@ def first_texts(file: TableFile, written_only: bool = False) -> dict[str, pa.Arr
                 parts.setdefault(name, []).append(cells.plain(column[:wanted]))
         if (wanted := wanted - len(batch.rows)) <= 0:
             break
-    return {name: _joined(arrays) for name, arrays in parts.items()}
+    return {name: _joined(own) for name, own in parts.items()}
 
 
 def plain_or_refuse(file: TableFile, name: str, column: pa.Array) -> pa.Array:
@@ -96,9 +105,10 @@ def uncomputed(file: TableFile) -> str:
     )
 
 
-def _sample_of_file(file: TableFile, most: int) -> Sample:
+def _sample_of_file(file: TableFile, most: int, keeps_lists: bool) -> Sample:
     """Draws rows uniformly, so that a sorted file gives the same types as a shuffled one."""
-    sample, random, (batches, share) = Sample(), np.random.default_rng(0), file.spread()
+    sample = Sample(keeps_lists=keeps_lists)
+    random, (batches, share) = np.random.default_rng(0), file.spread()
     parts: dict[str, list[pa.Array]] = {name: [] for name in file.names}
     draws, seen = np.zeros(0), 0
     for batch in _limited(batches):
@@ -112,7 +122,7 @@ def _sample_of_file(file: TableFile, most: int) -> Sample:
         for name in file.names:
             parts[name].append(_column(file, drawn, name, sample))
     kept = np.sort(np.argsort(draws)[:most])
-    sample.columns = {name: _joined(arrays).take(kept) for name, arrays in parts.items()}
+    sample.columns = {name: _joined(own).take(kept) for name, own in parts.items()}
     sample.rows = len(kept)
     if sample.rows and (seen > most or share < 1):
         sample.share = share * sample.rows / seen
@@ -144,6 +154,8 @@ def _column(file: TableFile, batch: RawBatch, name: str, sample: Sample) -> pa.A
     if batch.kinds and batch.are(name, CellKind.PERCENT).true_count:
         sample.stored_percents.add(name)
         return with_percent_signs(batch, name)
+    if sample.keeps_lists and cells.is_list_of_numbers(batch.rows[name].type):
+        return arrays.from_lists(batch.rows[name])
     try:
         return cells.plain(batch.rows[name])
     except pa.ArrowException:

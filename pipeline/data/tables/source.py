@@ -19,6 +19,7 @@ from pipeline.data.files import (
 from pipeline.data.small_sets import placements
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
 from pipeline.data.survey import Survey, UnknownColumnsError
+from pipeline.data.tables.as_written import lay_out_as_written
 from pipeline.data.tables.file_groups import grouped, read_together
 from pipeline.data.tables.formats.opening import open_input
 from pipeline.data.tables.formats.partitions import partitioned, values_in
@@ -72,7 +73,7 @@ class TableSource(Source):
         unknown = _unknown_columns(data, names, self.where(files), live)
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
             raise UnknownColumnsError(problems, names)
-        sample = sample_with_rows(tables, self.where(files))
+        sample = sample_with_rows(tables, self.where(files), self.needs.as_written)
         unused = _partitions_to_ignore(data, files, live)
         data = data.model_copy(update={"ignore": (*data.ignore, *unused)})
 
@@ -109,7 +110,8 @@ class TableSource(Source):
         live, latest, is_found = precedent.live, precedent.latest, split != data.split
         data, known = data.model_copy(update={"split": split}), live.by_name if live else {}
         stated = self.stated_types(sample, known) | dict(precedent.curated_types)
-        layout, notes = lay_out(sample, data, known, stated, self.needs)
+        lay = lay_out_as_written if self.needs.as_written else lay_out
+        layout, notes = lay(sample, data, known, stated, self.needs)
         least = Needs(least_label=self.needs.least_label)
         layout = layout.model_copy(update={"split": split, "needs": least})
         if not any(column.role == "feature" for column in layout.columns):
@@ -255,11 +257,11 @@ def _require_table_settings(data: Data) -> None:
         raise SettingError(f"data.{name}", "applies to images, but this task reads tables.")
 
 
-def sample_with_rows(tables: Sequence[TableFile], where: str) -> Sample:
+def sample_with_rows(tables: Sequence[TableFile], where: str, keeps_lists: bool = False) -> Sample:
     tables = [table for table in tables if table.names]
     if not tables:
         raise DataError(f"There is no data in {where}.")
-    sample = sample_of(tables)
+    sample = sample_of(tables, keeps_lists)
     if not sample.rows:
         malformed = (
             row for table in tables for batch in table.batches() for row in batch.malformed

@@ -8,10 +8,10 @@ import tensorflow_data_validation as tfdv
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2
 
 from headrace_common.errors import listing
-from pipeline.data.validation.schemas import type_of
+from pipeline.data.validation.schemas import type_of, typed_feature
 from pipeline.data.validation.span_review import Review
 from pipeline.data.validation.statistics import Statistics
-from trainer_module.data.dataset import Dataset
+from trainer_module.data.dataset import ColumnType, Dataset
 
 _Kind = anomalies_pb2.AnomalyInfo
 _FEWEST_VALUES_TO_REFUSE = 20
@@ -44,6 +44,10 @@ class Expectation:
     calendar: Collection[str] = ()
     """The columns in which new categories are to be expected."""
 
+    @property
+    def is_curated(self) -> bool:
+        return not self.allows_for_chance
+
 
 def check_columns(
     expected: Expectation,
@@ -63,6 +67,8 @@ def check_columns(
         name, column = feature.name, used.get(feature.name)
         if feature.deprecated or name in deliberate or (name in present and column is None):
             continue
+        if column and column.dtype and column.type != type_of(feature) and expected.is_curated:
+            feature = _retyped(feature, column.type)
         if column is None:
             findings.faults[name, "lost"] = (
                 f'The column "{name}" is gone; {expected.origin} has it.'
@@ -163,6 +169,13 @@ def warn_of_empty_features(dataset: Dataset, train: Statistics, findings: Findin
         findings.warnings["", "empty"] = (
             f"{subject} empty in the train split, so the model can learn nothing there."
         )
+
+
+def _retyped(feature: schema_pb2.Feature, kind: ColumnType) -> schema_pb2.Feature:
+    """Adapts a stock TFX feature to a column that is read as written, such as an INT class."""
+    adapted = typed_feature(feature.name, kind)
+    adapted.presence.CopyFrom(feature.presence)
+    return adapted
 
 
 def _for_our_statistics(feature: schema_pb2.Feature) -> schema_pb2.Feature:

@@ -93,6 +93,7 @@ class Layout(Record):
             column.name
             for column in self.columns
             if column.role in ("feature", "label") and column.read_as in ("category", "text")
+            if not column.is_identifier
         ]
 
     @property

@@ -10,7 +10,7 @@ from headrace_common.base_models import ConfigPath
 from headrace_common.errors import SettingError
 from headrace_common.user_code import function_problem
 from trainer_module.data.dataset import Column
-from trainer_module.task_settings import SupervisedSettings
+from trainer_module.task_settings import Needs, SupervisedSettings
 
 FUNCTIONS = {"transform": "preprocessing_fn", "trainer": "run_fn", "tuner": "tuner_fn"}
 """The function that TFX calls in each module, by the setting that names the module's file."""
@@ -54,6 +54,10 @@ class TfxSettings(SupervisedSettings):
     """How `preprocessing_fn` gets the columns that no row lacks: as dense tensors, or as the sparse
     ones that SchemaGen's `infer_feature_shape=False` gives. A curated schema decides for itself."""
 
+    examples: Literal["auto", "transformed", "raw"] = "auto"
+    """What `train_files` and `eval_files` hold: the examples after `preprocessing_fn`, or the raw
+    ones, for a `run_fn` that applies the transform graph itself."""
+
     @model_validator(mode="before")
     @classmethod
     def _in_config_folder(cls, given: Any) -> Any:
@@ -80,6 +84,9 @@ class TfxSettings(SupervisedSettings):
         return next(
             (Path(f) for f in shared if not function_problem(f"{f}:{FUNCTIONS[key]}")), None
         )
+
+    def needs(self) -> Needs:
+        return Needs(as_written=True)
 
     def user_code(self) -> Sequence[str]:
         files = {function: self.module_of(key) for key, function in FUNCTIONS.items()}

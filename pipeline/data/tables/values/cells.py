@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.tables.values import dates, numbers, quantities
 from pipeline.workspace.records.layout import ColumnLayout
+from trainer_module.data import arrays
 from trainer_module.data.dataset import ARROW_TYPES
 
 MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", r"\N")
@@ -47,7 +48,12 @@ def convert(
     missing: Sequence[str] = (),
     refuse_codes: bool = False,
 ) -> Converted:
+    if column.type == "array":
+        return _as_arrays(cells, column)
     cells = plain(cells)
+    if column.is_verbatim:
+        texts = cells if cells.type == pa.string() else as_text(cells)
+        return Converted(present(texts, ("", *missing)), pa.repeat(False, len(texts)))
     if column.type in ("category", "text"):
         tokens = (*MISSING_TEXT, *missing, *(["NA"] if column.na_is_missing else []))
         values = present(as_text(cells), tokens)
@@ -82,6 +88,29 @@ def convert(
         is_excused = pc.and_kleene(is_bad, have_no_value(cells.cast(pa.string())))
         is_bad, without_value = pc.and_not(is_bad, is_excused), is_excused.true_count
     return Converted(values, is_bad, without_value)
+
+
+def is_list_of_numbers(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(is_list(kind) for is_list in tests) and (
+        pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)
+    )
+
+
+def _as_arrays(cells: pa.Array, column: ColumnLayout) -> Converted:
+    """Encodes lists of numbers. A number alone is a list of one, and any other value is bad."""
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        offsets = np.r_[0, np.cumsum(cells.is_valid().to_numpy(False))]
+        cells = pa.LargeListArray.from_arrays(offsets, cells.drop_null())
+    if is_list_of_numbers(cells.type):
+        cells = arrays.from_lists(cells)
+    if cells.type != ARROW_TYPES["array"]:
+        return Converted(pa.nulls(len(cells), ARROW_TYPES["array"]), cells.is_valid())
+    if not (column.shape and column.shape[0]):
+        return Converted(cells, pa.repeat(False, len(cells)))
+    size = len(arrays.encode(np.zeros(column.shape[0], column.dtype)))
+    is_bad = pc.not_equal(pc.binary_length(cells), size).fill_null(False)
+    return Converted(pc.if_else(is_bad, None, cells), is_bad)
 
 
 def have_no_value(texts: pa.Array) -> pa.Array:
