@@ -20,6 +20,7 @@ from pipeline.data.survey import Survey, UnknownColumnsError
 from pipeline.data.validation.column_settings import unknown_validation_columns
 from pipeline.evaluation.gate.outside import baseline_problems
 from pipeline.evaluation.gate.slices import column_of
+from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.registry.trainings.origins import find_origin
 from pipeline.registry.trainings.search_space import space_problems
 from pipeline.registry.versions import Registry, Version
@@ -33,6 +34,7 @@ from pipeline.workspace.records.stages import RunOptions
 from trainer_module.metrics import names
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import BUILT_IN, loaded_settings, task_class
+from trainer_module.tasks.tfx.eval_config import KEY as EVAL_CONFIG
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
@@ -95,6 +97,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
         lambda: _slice_problems(
             config.gate, columns and [*columns, *task.derived_columns()], found
         ),
+        lambda: _eval_config_problems(config, columns, found),
         lambda: unknown_validation_columns(config.validation, columns),
         lambda: _training_problems(train, config.data.sources or (), found),
         lambda: _lifecycle_problems(config, found),
@@ -107,6 +110,8 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
             problems += islice(finder(), MOST_PROBLEMS + 1)
         except SettingError as error:
             problems.append(error)
+        except SettingErrors as error:
+            problems += error.problems
     if problems:
         raise loaded.error({str(problem): problem for problem in problems}.values())
     if source is None or found is None:
@@ -235,6 +240,19 @@ def _slice_problems(
                 yield SettingError(key, f'ranges need a number, and "{name}" is a {column.type}.')
         elif key != "gate.groups":
             yield from _too_many_slices(key, name, found.sample[name])
+
+
+def _eval_config_problems(
+    config: Config, columns: list[str] | None, found: Survey | None
+) -> Iterator[SettingError]:
+    thresholds = Thresholds.of(config.task)
+    for problem in _slice_problems(thresholds.added_to(Gate()), columns, found):
+        yield SettingError(EVAL_CONFIG, f"in a slicing spec, {problem.problem}")
+    if thresholds.weight not in (None, config.data.weight):
+        problem = f'it weights the rows by "{thresholds.weight}". Name that column in data.weight.'
+        yield SettingError(EVAL_CONFIG, problem)
+    if found and found.is_representative:
+        yield from thresholds.problems(found.classes)
 
 
 def _training_problems(

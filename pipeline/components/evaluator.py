@@ -16,6 +16,7 @@ import tensorflow_model_analysis as tfma
 from tensorflow_model_analysis import constants
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing, ModelEvaluation
 
+from headrace_common.errors import SettingErrors
 from pipeline.components.beam.pipelines import data_pipeline, for_libraries, load_group
 from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
@@ -32,10 +33,11 @@ from pipeline.evaluation.gate.rules import judge
 from pipeline.evaluation.gate.scorer import Scorer, Scoring
 from pipeline.evaluation.gate.tally import CANDIDATE, Tally
 from pipeline.evaluation.gate.tally import LIVE as LIVE_SCORES
+from pipeline.evaluation.gate.tfma_scores import scorecard_for
+from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.registry.best_version import best_before
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.code_digests import own_code, task_code
-from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.monitoring import Monitoring
@@ -63,6 +65,7 @@ class Evaluator(CachedStage):
             "the examples": self.record_of("examples").fingerprint,
             "data.label_map": self.config.data.label_map,
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
+            **({"task.eval_config": repr(self._thresholds)} if self._thresholds.is_stated else {}),
             LIVE: self.live and [self.live.identity, self._trusts_data, self.refits],
             **task_code(*self.config.task.user_code()),
             **own_code(__file__),
@@ -71,7 +74,10 @@ class Evaluator(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, folder = self.paths["examples"], outputs["evaluation"]
         dataset = Dataset.of_examples(examples)
-        task, gate = self.config.task, self.config.gate
+        task, thresholds = self.config.task, self._thresholds
+        gate = thresholds.added_to(self.config.gate)
+        if problems := list(thresholds.problems(dataset.label.classes)):
+            raise SettingErrors(problems)
         made = create_task(task, dataset)
         require_known_metrics(gate, made.scorecard().names)
         if gate.slices and made.settings.derived_columns():
@@ -98,11 +104,12 @@ class Evaluator(CachedStage):
         time = time_column(dataset, layout.split.time)
         quantiles = made.settings.quantile_levels()
         constants = constant_answers(examples, quantiles, is_future=bool(layout.split.time))
-        plan = Scoring(gate, layout, resampling, time, dataset.shards_of("test")[0].file, constants)
+        first_shard = dataset.shards_of("test")[0].file
+        plan = Scoring(gate, layout, resampling, time, first_shard, constants, thresholds)
         shipped = ShippedTask.of(task)
         versions = list(filter(None, [baseline, best]))
         score = _Score(shipped, dataset, model, versions, live, rivals, plan)
-        decide = _decide(shipped, gate, dataset, baseline, about_rivals, folder, time)
+        decide = _decide(shipped, plan, dataset, baseline, about_rivals, folder)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
         groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
@@ -131,6 +138,10 @@ class Evaluator(CachedStage):
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {"blessing": {"blessed": int((folder / "blessing" / "BLESSED").exists())}}
+
+    @cached_property
+    def _thresholds(self) -> Thresholds:
+        return Thresholds.of(self.config.task)
 
     @cached_property
     def _trusts_data(self) -> bool:
@@ -218,20 +229,20 @@ class _Score(beam.DoFn):
 def _decide(
     extracts: beam.PCollection,
     shipped: ShippedTask,
-    gate: Gate,
+    plan: Scoring,
     dataset: Dataset,
     live: Version | None,
     rivals: Rivals,
     folder: Path,
-    time: str | None,
 ) -> dict[str, beam.PCollection]:
     number = live.number if live else None
 
     def to_verdict(tally: Tally) -> Verdict:
         task = create_task(shipped.settings, dataset)
-        verdict = judge(tally, gate, task.scorecard(), number, rivals)
+        named = scorecard_for(plan.thresholds, dataset.label, task.settings)
+        verdict = judge(tally, plan.gate, task.scorecard(), number, rivals, plan.thresholds, named)
         verdict.write(folder / VERDICT_FILE)
-        write_exhibits(folder, tally, task, time)
+        write_exhibits(folder, tally, task, plan.time)
         (tally.reference or Reference()).write(folder / REFERENCE_FILE)
         for name in (VERDICT_FILE, REFERENCE_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
             mirror.store(folder / name)

@@ -32,6 +32,7 @@ from pipeline.data.remarks import Remarks
 from pipeline.data.source import FileGroup, Source
 from pipeline.data.splits import Borders
 from pipeline.data.survey import Survey
+from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.registry import versions
 from pipeline.workspace.code_digests import own_code
 from pipeline.workspace.records.input_files import (
@@ -208,6 +209,7 @@ class ExampleGen(CachedStage):
         if config.components or config.task.type not in BUILT_IN:
             return sorted(self._ignored)
         named = {*config.logged_fields, *config.gate.groups, config.gate.baseline}
+        named |= {name for columns in Thresholds.of(config.task).slices for name in columns}
         return sorted(self._ignored & {*named, *split.by, split.time})
 
     @cached_property

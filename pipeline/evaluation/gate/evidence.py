@@ -10,6 +10,7 @@ from pipeline.evaluation.gate.comparison import compare, compare_classes
 from pipeline.evaluation.gate.relabelling import swapped_labels
 from pipeline.evaluation.gate.slices import OVERALL, SliceKey
 from pipeline.evaluation.gate.tally import CANDIDATE, LIVE, PAIRED, Tally
+from pipeline.evaluation.gate.thresholds import NO_THRESHOLDS, Thresholds
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.verdict import (
     Check,
@@ -57,6 +58,9 @@ class Evidence:
     rival: Rival
     rival_name: str
     """What a reason calls the rival, such as "the live model" or "version 3"."""
+    thresholds: Thresholds = NO_THRESHOLDS
+    threshold_scorecard: Scorecard | None = None
+    """The metrics of `tally.of_thresholds`."""
 
     @property
     def metric(self) -> str:

@@ -1,12 +1,15 @@
 """The list of the gate's rules, and `judge`, which applies them to make a verdict."""
 
-from pipeline.evaluation.gate import candidate_rules, reasons, rival_rules
+from dataclasses import replace
+
+from pipeline.evaluation.gate import candidate_rules, reasons, rival_rules, threshold_rules
 from pipeline.evaluation.gate.comparison import interval_of
 from pipeline.evaluation.gate.constants import best_constant
 from pipeline.evaluation.gate.evidence import Evidence, Rival, Rule
 from pipeline.evaluation.gate.rivals import Rivals
 from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tally import CANDIDATE, LIVE, Tally
+from pipeline.evaluation.gate.thresholds import NO_THRESHOLDS, Thresholds
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.verdict import Check, Verdict, storable
 from trainer_module.metrics.base import Scorecard
@@ -17,6 +20,7 @@ _ONCE = {Rival.NONE, Rival.LIVE}
 
 RULES: dict[Rule, set[Rival]] = {
     candidate_rules.meets_bounds: _ONCE,
+    threshold_rules.meets_thresholds: _ONCE,
     candidate_rules.beats_constant: _ONCE,
     candidate_rules.varies_its_answer: _ONCE,
     candidate_rules.returns_finite_numbers: _ONCE,
@@ -37,6 +41,8 @@ def judge(
     scorecard: Scorecard,
     live_version: int | None,
     rivals: Rivals | None = None,
+    thresholds: Thresholds = NO_THRESHOLDS,
+    threshold_scorecard: Scorecard | None = None,
 ) -> Verdict:
     """Applies the rules to the candidate, against each of its rivals.
 
@@ -46,12 +52,15 @@ def judge(
         scorecard: The task's metrics.
         live_version: The live version's number, or None if there is none to compare with.
         rivals: What is known about the live and the earlier versions.
+        thresholds: The thresholds of `task.eval_config`.
+        threshold_scorecard: The metrics that those name.
 
     Returns:
         The verdict, which passes if all its checks do.
     """
     rivals = rivals or Rivals()
     main, *others = rivals.evidence(tally, gate, scorecard, live_version is not None)
+    main = replace(main, thresholds=thresholds, threshold_scorecard=threshold_scorecard)
     checks = _checks(main) or [Check(passed=False, reason=reasons.NOTHING_TO_BEAT)]
     for other in others:
         checks += rivals.counted(_checks(other), other)

@@ -16,6 +16,8 @@ from pipeline.evaluation.gate.outside import outside_outputs
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
 from pipeline.evaluation.gate.tally import Tally
+from pipeline.evaluation.gate.tfma_scores import scorecard_for
+from pipeline.evaluation.gate.thresholds import NO_THRESHOLDS, Thresholds
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.evaluated_rows import EvaluatedRows
 from pipeline.workspace.records.layout import Layout
@@ -39,6 +41,7 @@ class Scoring:
     time: str | None
     first_shard: str
     constants: Sequence[Answer] = ()
+    thresholds: Thresholds = NO_THRESHOLDS
 
 
 class Scorer:
@@ -55,6 +58,10 @@ class Scorer:
         by_source = [(SOURCE,)] if len(task.dataset.sources("test")) > 1 else []
         slices = [*plan.gate.slices, *by_source]
         self._tallier = Tallier(task.dataset, self._scorecard, slices, plan.resampling)
+        named = scorecard_for(plan.thresholds, task.dataset.label, task.settings)
+        self._for_thresholds = named and Tallier(
+            task.dataset, named, plan.thresholds.slices, plan.resampling
+        )
 
     def tally(self, located: pa.RecordBatch) -> Tally:
         rows = sliced = located.drop_columns([SHARD, POSITION])
@@ -65,6 +72,9 @@ class Scorer:
         constant = self._task.constant_outputs(rows)
         others = constant_outputs(self._plan.constants, constant, outputs) if constant else []
         tally = self._tallier.tally(sliced, outputs, constant, live, others)
+        if self._for_thresholds:
+            tally.of_thresholds = self._for_thresholds.tally(sliced, outputs, None, live)
+            tally.of_thresholds.live_failure = failure
         for name, rival in self._rivals.items():
             theirs, their_failure = self._scored_by(rival, rows)
             tally.rivals[name] = self._tallier.tally(sliced, outputs, None, theirs)

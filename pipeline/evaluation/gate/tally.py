@@ -52,6 +52,8 @@ class Tally:
     """In an `outside` tally: whether that column holds scores, and not only classes."""
     rivals: dict[str, "Tally"] = field(default_factory=dict)
     """A tally of the same rows for each other version, which takes the live model's place."""
+    of_thresholds: "Tally | None" = None
+    """A tally of the same rows by the metrics that an EvalConfig's thresholds name."""
     extremes: tuple[float, ...] = ()
     """The least and the greatest predicted number, in standard deviations of the label."""
 
@@ -112,6 +114,8 @@ class Tally:
             total.has_scores |= tally.has_scores
             if tally.outside:
                 total.outside = cls.merged(filter(None, [total.outside, tally.outside]))
+            if own_sums := tally.of_thresholds:
+                total.of_thresholds = cls.merged(filter(None, [total.of_thresholds, own_sums]))
             for name, own in tally.rivals.items():
                 total.rivals[name] = cls.merged(filter(None, [total.rivals.get(name), own]))
             if ends := (*total.extremes, *tally.extremes):

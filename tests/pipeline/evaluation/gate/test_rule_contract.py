@@ -1,6 +1,7 @@
 """What every rule in `RULES` must do, against any rival. A new rule needs a case that fails it."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,18 +10,28 @@ from pipeline.evaluation.gate import rules
 from pipeline.evaluation.gate.evidence import Evidence, Rival
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
+from pipeline.evaluation.gate.tfma_scores import scorecard_for
+from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.workspace.config.gate import Gate
 from tests.support import batch
 from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.classification import Decisions
 from trainer_module.metrics.regression import Errors
+from trainer_module.task_settings import SupervisedSettings
+from trainer_module.tasks.tfx.eval_config import parsed
 
 ROWS = np.arange(600)
 NUMBERS = np.random.default_rng(0).normal(size=len(ROWS))
 NAMES = np.array(["ash", "birch", "cedar"], object)
 CLASSES = NAMES[ROWS % 3]
 BOUNDS = {"ceilings": {"rmse": 0.5}, "slice_ceilings": {"rmse": 0.5}}
+THRESHOLDS = Thresholds.read(
+    parsed("""metrics_specs { metrics { class_name: "MeanSquaredError" threshold {
+        value_threshold { upper_bound { value: 0.25 } }
+        change_threshold { direction: LOWER_IS_BETTER absolute { value: 0 } } } } }""")
+)
+NAMED = scorecard_for(THRESHOLDS, Label(name="y"), SupervisedSettings())
 
 
 def case(truth, ours, theirs, known=NAMES, **settings):
@@ -36,7 +47,11 @@ def case(truth, ours, theirs, known=NAMES, **settings):
     rival = theirs is not None and LiveOutputs(ROWS >= 0, {"prediction": theirs}, learned)
     tallier = Tallier(Dataset(columns=[column], label=label), scorecard, gate.slices, Resampling())
     constant = {"prediction": truth[:1].repeat(len(ROWS))}
-    return tallier.tally(rows, {"prediction": ours}, constant, rival or None), gate, scorecard
+    tally = tallier.tally(rows, {"prediction": ours}, constant, rival or None)
+    if not has_classes:
+        by_tfma = replace(tallier, scorecard=NAMED)
+        tally.of_thresholds = by_tfma.tally(rows, {"prediction": ours}, None, rival or None)
+    return tally, gate, scorecard
 
 
 CASES = {
@@ -56,7 +71,7 @@ def test_a_rule_keeps_the_contract(rule):
     for name, (tally, gate, scorecard) in CASES.items():
         before = pickle.dumps(tally)
         for rival in rules.RULES[rule] | {Rival.OUTSIDE}:
-            evidence = Evidence(tally, gate, scorecard, rival, "the rival")
+            evidence = Evidence(tally, gate, scorecard, rival, "the rival", THRESHOLDS, NAMED)
             checks = list(rule(evidence))
             assert checks == list(rule(evidence)), "A rule gives the same checks each time."
             assert all(check.reason for check in checks)
