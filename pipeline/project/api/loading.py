@@ -47,7 +47,8 @@ def overridden(document: Document, folder: Path, *layers: Overrides) -> LoadedCo
 
 def as_flags(overrides: Overrides) -> list[str]:
     """Returns the overrides in the form that `--set` takes."""
-    return [f"{key}={json.dumps(as_document_value(value))}" for key, value in overrides.items()]
+    values = {key: as_document_value(own, (*key.split("."),)) for key, own in overrides.items()}
+    return [f"{key}={json.dumps(value)}" for key, value in values.items()]
 
 
 def _with_paths(value: Any, folder: Path | None) -> Any:

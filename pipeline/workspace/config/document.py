@@ -1,9 +1,11 @@
 """Parses YAML into plain values, and remembers the line of each key for error messages.
 
 Scalars stay text until a typed setting converts them. So a column may be called `no` or `007`, and
-`1e-3` is a number where a number is wanted.
+`1e-3` is a number where a number is wanted. `task.custom_config` has no types to go by, so its
+values get those of YAML.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,6 +29,8 @@ MAX_CHARACTERS = 8 * MAX_BYTES
 _LONGEST_KEY = 1_000  # Finding a key's line takes a pass for each dot, so longer keys are cut.
 
 Key = tuple[str, ...]
+_FREE_FORM = ("task", "custom_config")
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,99})(\.\d+)?(e[-+]?\d\d?)?", re.IGNORECASE)
 _SQL = re.compile(r"\s*(select|with|from)\s", re.IGNORECASE)
 # A web page indents with no-break spaces, which YAML would take for part of a key or a value.
 _LAYOUT = re.compile(r"^[ \xa0]*(?:-[ \xa0]+)?(?:\w+:[ \xa0]+)?", re.MULTILINE)
@@ -79,12 +83,13 @@ class Document:
         key = tuple(dotted.split("."))
         is_yaml = text.startswith(("[", "{", '"', "'")) or text in ("", "null", "~")
         self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
-        self._put(key, self._parse(text, key) if is_yaml else self._expanded(text, key), "--set")
+        self._put(key, self._parse(text, key) if is_yaml else self._unquoted(text, key), "--set")
 
     def set(self, dotted: str, value: Any) -> None:
         """Overrides a setting with a Python value."""
         self.problems = [p for p in self.problems if not f"{p.key}.".startswith(f"{dotted}.")]
-        self._put(tuple(dotted.split(".")), as_document_value(value), "")
+        key = tuple(dotted.split("."))
+        self._put(key, as_document_value(value, key), "")
 
     def _put(self, key: Key, value: Any, place: str) -> None:
         (*parents, last), dotted, block = key, ".".join(key), self.values
@@ -134,8 +139,14 @@ class Document:
                 self._note_place((*key, str(index)), item)
                 items.append(self._plain(item, (*key, str(index))))
             pairs = zip(node.value, items, strict=True)
-            return [item.value if value is None else value for item, value in pairs]
-        return None if str(node.tag).endswith(":null") else self._expanded(node.value, key)
+            return items if _is_free(key) else [o.value if v is None else v for o, v in pairs]
+        if str(node.tag).endswith(":null"):
+            return None
+        return self._expanded(node.value, key) if node.style else self._unquoted(node.value, key)
+
+    def _unquoted(self, text: str, key: Key) -> Any:
+        text = self._expanded(text, key)
+        return json.loads(text.lower()) if _is_free(key) and _JSON_SCALAR.fullmatch(text) else text
 
     def _mapping(self, node: nodes.MappingNode, key: Key) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -156,7 +167,7 @@ class Document:
             self._note_place((*key, name), name_node)
             own[name] = value
         # An empty value leaves the default.
-        return {name: value for name, value in (merged | own).items() if value is not None}
+        return {n: v for n, v in (merged | own).items() if v is not None or _is_free(key)}
 
     def _note_place(self, key: Key, node: nodes.Node) -> None:
         self._places[".".join(key)] = f"{self.name}:{node.start_mark.line + 1}"
@@ -165,6 +176,10 @@ class Document:
         whole, problems = expanded(text, ".".join(key))
         self.problems += problems
         return text if key == ("data", "database") and has_password(whole) else whole
+
+
+def _is_free(key: Key) -> bool:
+    return key[: len(_FREE_FORM)] == _FREE_FORM
 
 
 def expanded(text: str, key: str) -> tuple[str, list[SettingError]]:
@@ -182,15 +197,18 @@ def expanded(text: str, key: str) -> tuple[str, list[SettingError]]:
     return _VARIABLE.sub(value_of, text), problems
 
 
-def as_document_value(value: Any, depth: int = 0) -> Any:
+def as_document_value(value: Any, key: Key = ()) -> Any:
     """Converts a Python value to what the parser would give, so that the same rules read both."""
-    if depth > MAX_DEPTH:
+    if len(key) > MAX_DEPTH:
         raise ConfigError(f"The config is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
-        items = ((key, item) for key, item in value.items() if item is not None)
-        return {as_document_value(key): as_document_value(item, depth + 1) for key, item in items}
+        items = ((as_document_value(name), item) for name, item in value.items())
+        kept = ((name, item) for name, item in items if item is not None or _is_free(key))
+        return {name: as_document_value(item, (*key, name)) for name, item in kept}
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return [as_document_value(item, depth + 1) for item in value]
+        return [as_document_value(item, (*key, "")) for item in value]
+    if _is_free(key) and isinstance(value, int | float):
+        return value
     if isinstance(value, bool):
         return str(value).lower()
     return value if value is None else str(value)

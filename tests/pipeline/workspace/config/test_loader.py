@@ -104,6 +104,15 @@ def test_values_keep_their_spelling_until_a_setting_converts_them(read):
     assert config.train.learning_rate == 0.001
 
 
+def test_the_values_of_a_custom_config_have_the_types_of_yaml(tmp_path):
+    given = "{units: [8, null], rate: 1e-3, quiet: True, code: '7', zip: 007, base: null}"
+    task = f"{{type: tfx, module_file: m.py, custom_config: {given}}}"
+    (path := tmp_path / "c.yaml").write_text(f"name: a\ndata: {{path: d, label: y}}\ntask: {task}")
+    expected = {"units": [8, None], "rate": 0.001, "quiet": True, "code": "7", "zip": "007"}
+    found = load(path, ["task.custom_config.epochs=3"]).config.task.custom_config
+    assert repr(found) == repr(expected | {"base": None, "epochs": 3})
+
+
 def test_variables_and_overrides(read, monkeypatch):
     monkeypatch.setenv("STEPS", "70")
     text = MINIMAL + "train:\n  steps: ${STEPS}\n  seed: ${NO_SEED:-4}\n  patience: 3\n"
