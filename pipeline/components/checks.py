@@ -19,7 +19,7 @@ from pipeline.data.source import Source
 from pipeline.data.survey import Survey, UnknownColumnsError
 from pipeline.data.validation.column_settings import unknown_validation_columns
 from pipeline.evaluation.gate.outside import baseline_problems
-from pipeline.evaluation.gate.slices import column_of
+from pipeline.evaluation.gate.slices import MOST_SLICES_OF_A_COLUMN, column_of
 from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.registry.trainings.origins import find_origin
 from pipeline.registry.trainings.search_space import space_problems
@@ -40,7 +40,6 @@ from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
 
 _FILES_TO_TRY = 3
-_MOST_SLICES_OF_A_COLUMN = 1_000
 _BOUNDS = ("floors", "ceilings", "slice_floors", "slice_ceilings")
 
 
@@ -146,9 +145,9 @@ def require_few_slices(gate: Gate, derived: Mapping[str, pa.Array]) -> None:
 
 
 def _too_many_slices(key: str, name: str, values: pa.Array) -> Iterator[SettingError]:
-    if len(values.unique()) > _MOST_SLICES_OF_A_COLUMN:
+    if len(values.unique()) > MOST_SLICES_OF_A_COLUMN:
         advice = f"For ranges, write {{column: {name}, edges: [10, 20]}}."
-        yield SettingError(key, f'"{name}" has over {_MOST_SLICES_OF_A_COLUMN:,} values. {advice}')
+        yield SettingError(key, f'"{name}" has over {MOST_SLICES_OF_A_COLUMN:,} values. {advice}')
 
 
 def _gate_metrics(gate: Gate) -> dict[str, str | None]:

@@ -16,6 +16,7 @@ SliceKey = tuple[tuple[str, str], ...]
 """Names a slice by pairs of a column and its value. The whole split has no pairs."""
 
 OVERALL: SliceKey = ()
+MOST_SLICES_OF_A_COLUMN = 1_000
 MISSING = "(missing)"
 
 

@@ -124,6 +124,9 @@ class Measure:
             is_numbered = all(name.isdigit() for name in classes) and "0" in classes
             if not (str(self.class_id) in classes if is_numbered else len(classes) == 2):
                 return "names a class by its id, which needs a label that has that id, from 0 up"
-        elif len(classes) > 2 and self.kind not in (*_OF_ALL_CLASSES, "accuracy"):
-            return f"needs a class_id, because the label has {len(classes)} classes"
         return None
+
+    def is_pooled(self, classes: Sequence[str]) -> bool:
+        """Whether a metric of two classes meets more. TFMA then counts each row once for each."""
+        is_binary = self.kind in (*OF_RANKS, *OF_DECISIONS, *OF_NUMBERS)
+        return is_binary and self.class_id is None and len(classes) > 2

@@ -1,7 +1,9 @@
 """Computes the metrics that an EvalConfig's thresholds name, as sums over the test rows."""
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +29,12 @@ from trainer_module.task_settings import TaskSettings
 def scorecard_for(thresholds: Thresholds, label: Label, task: TaskSettings) -> Scorecard | None:
     """Returns the metrics that the thresholds name, or None if there are no thresholds."""
     measures = dict.fromkeys(threshold.measure for threshold in thresholds.each)
-    metrics = [_metric(own, label, _class_meant(own, label, task)) for own in measures]
+    metrics = [
+        _Pooled([_metric(own, label, name) for name in label.classes])
+        if own.is_pooled(label.classes)
+        else _metric(own, label, _class_meant(own, label, task))
+        for own in measures
+    ]
     return Scorecard(metrics, thresholds.weight) if metrics else None
 
 
@@ -63,6 +70,19 @@ class _Renamed(SparseMetric):
 
     def values_of(self, totals: Totals) -> Sequence[float]:
         return [self._metric.values_of(totals)[self._index]]
+
+
+class _Pooled(SparseMetric):
+    """The micro average of one metric, which is given once for each class."""
+
+    def __init__(self, by_class: Sequence[Metric]) -> None:
+        self.names, self.width, self._by_class = by_class[0].names, by_class[0].width, by_class
+
+    def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray | sparse.sparray:
+        return reduce(operator.add, (own.terms(rows, outputs) for own in self._by_class))
+
+    def values_of(self, totals: Totals) -> Sequence[float]:
+        return self._by_class[0].values_of(totals)
 
 
 class _OfTwoSums(Metric):

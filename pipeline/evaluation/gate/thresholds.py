@@ -99,6 +99,11 @@ class Thresholds:
 NO_THRESHOLDS = Thresholds()
 
 
+def sliced_column(feature_key: str) -> str:
+    """An Evaluator that gets transformed examples slices by `shop_xf`. The gate takes `shop`."""
+    return feature_key.removesuffix("_xf")
+
+
 def _refusal(name: str, cause: str) -> SettingError:
     return SettingError(KEY, f"the threshold on {name} cannot be checked: {cause.rstrip('.')}.")
 
@@ -115,7 +120,9 @@ def _slice_specs(specs: Sequence[Any]) -> tuple[SliceSpec, ...]:
     if any(spec.slice_keys_sql for spec in specs):
         raise SettingError(KEY, "slice_keys_sql is not supported. Use gate.slices instead.")
     return tuple(
-        SliceSpec(tuple(spec.feature_keys), tuple(sorted(spec.feature_values.items())))
+        SliceSpec(
+            tuple(map(sliced_column, spec.feature_keys)), tuple(sorted(spec.feature_values.items()))
+        )
         for spec in specs
     )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from headrace_common.errors import counted
+from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.evaluation.monitoring.join import Join
 from pipeline.evaluation.monitoring.labels import Labels
 from pipeline.evaluation.monitoring.served import Served
@@ -71,9 +72,10 @@ def read_logs(
 
     shared = set.intersection(*(set(served.features) for served in found.values()))
     join = Join(labels, (rows for n in found for rows in rows_of(n)), shared, config.monitor)
+    slices = Thresholds.of(config.task).added_to(config.gate).slices
     for number, served in found.items():
         for rows in rows_of(number):
-            served.add(rows, join.labels_for(rows), config.gate.slices, checked)
+            served.add(rows, join.labels_for(rows), slices, checked)
     return LogReading(found, join, [*_notes_on(damaged), *notes, *join.notes()])
 
 

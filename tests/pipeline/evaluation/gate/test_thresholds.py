@@ -137,9 +137,23 @@ def test_a_threshold_that_cannot_be_checked_is_refused_by_name(text, message):
         Thresholds.read(parsed(text))
 
 
-@pytest.mark.parametrize("classes", [[], ["a", "b", "c"]])
-def test_a_threshold_must_fit_the_label(classes):
-    (problem,) = Thresholds.read(parsed(text_of(name="AUC"))).problems(classes)
+@pytest.mark.parametrize("name", ["AUC", "BinaryAccuracy", "Precision"])
+def test_a_metric_of_two_classes_pools_more_classes_as_tfma_does(name):
+    label, truth = Label(name="y", class_counts=dict.fromkeys("abc", 1)), ROWS % 3
+    is_true = np.eye(3)[truth]
+    scores = np.random.default_rng(2).dirichlet([1, 1, 1], len(ROWS)) * 0.8 + is_true * 0.2
+    expected = {
+        "AUC": metrics.roc_auc_score(is_true.ravel(), scores.ravel()),
+        "BinaryAccuracy": metrics.accuracy_score(is_true.ravel(), scores.ravel() > 0.5),
+        "Precision": metrics.precision_score(is_true.ravel(), scores.ravel() > 0.5),
+    }
+    named = scorecard_for(Thresholds.read(parsed(text_of(name=name))), label, TASK)
+    sums = named.terms(batch(y=np.array(label.classes)[truth]), {"probabilities": scores})
+    assert named.values(sums.total())[name] == pytest.approx(expected[name], abs=1e-3)
+
+
+def test_a_threshold_must_fit_the_label():
+    (problem,) = Thresholds.read(parsed(text_of(name="AUC"))).problems([])
     assert "on AUC cannot be checked" in str(problem)
 
 
