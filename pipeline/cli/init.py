@@ -39,6 +39,13 @@ from pipeline.project import starter
     type=click.Choice(["taxi"]),
     help="Instead of reading DATA, write an example and its data into this folder.",
 )
+@click.option(
+    "--from-tfx",
+    metavar="FOLDER",
+    type=CheckedPath(path_type=Path),
+    help="Write the config of an existing TFX project, from its folder or its pipeline's file. "
+    "The code is read, and not run.",
+)
 @set_option
 @with_terminal
 def init(
@@ -50,6 +57,7 @@ def init(
     task: str | None,
     output: Path | None,
     example: str | None,
+    from_tfx: Path | None,
     overrides: tuple[str, ...],
 ) -> None:
     """Look at your data, and write a config for it.
@@ -64,5 +72,5 @@ def init(
         raise ConfigError("--label: a model has one label. Name the others with --ignore.")
     label = labels[0] if labels else None
     overrides += (f"data.database={json.dumps(database)}",) if database else ()
-    written = starter.init(data, label, ignore, task, output, example, overrides)
+    written = starter.init(data, label, ignore, task, output, example, overrides, from_tfx)
     terminal.result(f"Wrote {written}. Next: headrace run {shlex.quote(str(written))}")

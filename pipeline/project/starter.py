@@ -23,6 +23,7 @@ from pipeline.data.media.formats import IMPORTERS, all_recognised
 from pipeline.data.media.place import IMAGE_SUFFIXES, Place
 from pipeline.data.tables.formats.opening import open_table
 from pipeline.data.tables.values import inference
+from pipeline.project.from_tfx.draft import draft_for
 from pipeline.serving.output_paths import require_writable
 from pipeline.workspace.config.data import Data, Format, ReadOptions
 from pipeline.workspace.config.document import Document, is_query
@@ -51,16 +52,21 @@ def init(
     output: Path | None,
     example: str | None,
     overrides: Sequence[str],
+    from_tfx: Path | None = None,
 ) -> Path:
-    """Writes a config for the data, or the example, and returns its path."""
+    """Writes a config for the data, the example or the TFX project, and returns its path."""
     if output:
         require_possible_path(output, "-o")
         require_writable(output)
+    if from_tfx and (example or task not in (None, "tfx")):
+        raise ConfigError("--from-tfx cannot be combined with --example or --task.")
+    if from_tfx:
+        return _write_tfx_config(from_tfx, data, label, ignore, overrides, output)
     if data and not example:
         return _write_config(data, label, ignore, overrides, output, task)
     if example == "taxi" and not data:
         return write_taxi_example(output or Path("taxi.yaml"))
-    raise ConfigError("Give either DATA or --example taxi.")
+    raise ConfigError("Give either DATA or --example taxi, or --from-tfx FOLDER.")
 
 
 def bundled(name: str) -> Path:
@@ -86,6 +92,61 @@ def write_taxi_example(config: Path) -> Path:
     return config
 
 
+def _first_document(
+    subject: str,
+    data: str | None,
+    label: str | None,
+    ignore: Sequence[str],
+    overrides: Sequence[str],
+    output: Path | None,
+) -> tuple[Document, Path]:
+    """Returns the settings that the arguments give, and their file, named after `subject`."""
+    key = "query" if data and is_query(data) else "path"
+    is_inline = key == "query" and not str(data).lower().endswith(".sql")
+    if data and not is_inline:
+        require_possible_path(data, "DATA")
+    name = _name_for(output.stem if output else "model" if is_inline else subject)
+    output = output or Path(f"{name}.yaml")
+    _require_free(output)
+    if data and not (is_inline or os.path.isabs(data) or "://" in data):
+        data = os.path.relpath(data, output.parent)
+    given = {key: data, "label": label, "ignore": list(ignore)}
+    document = Document("", {"name": name, "data": {k: v for k, v in given.items() if v}})
+    document.override(overrides)
+    return document, output
+
+
+def _require_free(path: Path) -> None:
+    if path.exists():
+        raise ConfigError(f"{path} exists already. Choose another name with -o.")
+
+
+def _write_tfx_config(
+    project: Path,
+    data: str | None,
+    label: str | None,
+    ignore: Sequence[str],
+    overrides: Sequence[str],
+    output: Path | None,
+) -> Path:
+    """Unlike `_write_config`, this does not check the data, which could import the modules."""
+    require_possible_path(project, "--from-tfx")
+    given, output = _first_document(str(project), data, label, ignore, overrides, output)
+    draft = draft_for(project, output, given.values)
+    document = Document("", {"name": given.values["name"], **draft.values})
+    document.values["data"] |= given.values["data"]
+    document.override(overrides)
+    load_document(document, output.parent).require_valid()
+    if draft.eval_config is not None:
+        _require_free(draft.eval_config_file)
+        atomic.write_text(draft.eval_config_file, draft.eval_config)
+    ending = ["", *(f"# {gap}" for gap in draft.gaps)] if draft.gaps else []
+    atomic.write_text(output, _as_yaml(document.values, {}, ending))
+    for note in (*draft.notes, *draft.gaps):
+        watcher().told(note)
+    return output
+
+
 def _write_config(
     data: str,
     label: str | None,
@@ -96,22 +157,7 @@ def _write_config(
 ) -> Path:
     if task and task not in BUILT_IN:
         raise ConfigError(f'--task: there is no task "{task}". {suggestion(task, BUILT_IN)}')
-    key = "query" if is_query(data) else "path"
-    is_inline = key == "query" and not data.lower().endswith(".sql")
-    if not is_inline:
-        require_possible_path(data, "DATA")
-    name = _name_for(output.stem if output else "model" if is_inline else data)
-    output = output or Path(f"{name}.yaml")
-    if output.exists():
-        raise ConfigError(f"{output} exists already. Choose another name with -o.")
-    is_whole = is_inline or os.path.isabs(data) or "://" in data
-    path = data if is_whole else os.path.relpath(data, output.parent)
-    document = Document("", {"name": name, "data": {key: path}})
-    if label:
-        document.values["data"]["label"] = label
-    if ignore:
-        document.values["data"]["ignore"] = list(ignore)
-    document.override(overrides)
+    document, output = _first_document(data, data, label, ignore, overrides, output)
 
     # The task's own settings can only be checked once the task is known.
     given = load_document(document, output.parent).config.data

@@ -62,6 +62,7 @@ def init(
     task: str | None = None,
     output: PathLike | None = None,
     example: Literal["taxi"] | None = None,
+    from_tfx: PathLike | None = None,
     overrides: Overrides | None = None,
     quiet: bool = False,
 ) -> "Project":
@@ -74,6 +75,8 @@ def init(
         task: The name of a built-in task. The default follows from the data.
         output: The config file to write. By default it is named after the data.
         example: Writes this example and its data. Give it instead of `data`.
+        from_tfx: An existing TFX project's folder, or its pipeline's file. The config is worked out
+            by reading that code, without running it. `data` is then optional.
         overrides: More settings to write, by dotted key.
         quiet: Whether to hide notes and progress.
 
@@ -86,7 +89,9 @@ def init(
     """
     ignored, path = as_list(ignore), optional_path(output)
     given = (optional_text(data), label, ignored, task, path, example, as_flags(overrides or {}))
-    return load(call(display_here(quiet), starter.init, *given), quiet=quiet)
+    return load(
+        call(display_here(quiet), starter.init, *given, optional_path(from_tfx)), quiet=quiet
+    )
 
 
 def inspect(data: Frame | PathLike, overrides: Overrides | None = None) -> dict[str, Any]:

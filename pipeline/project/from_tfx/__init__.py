@@ -1,0 +1,1 @@
+"""`init --from-tfx`: reads an existing TFX project, and works out its config."""
