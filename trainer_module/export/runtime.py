@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
+from headrace_common.errors import ConfigError
 from trainer_module.data.dataset import Column
 from trainer_module.metrics.base import Outputs
 
@@ -19,6 +20,10 @@ class ModelError(ValueError):
 
 class RefusedInputError(ModelError):
     """A model rejects the rows that it was given. The server answers this with 400."""
+
+
+class UnfitModelError(ConfigError):
+    """A model that Headrace did not train does not fit the data, or does not predict the label."""
 
 
 class Runtime(ABC):

@@ -12,11 +12,16 @@ from headrace_common.errors import ConfigError
 from trainer_module.data import arrays
 from trainer_module.data.tensors import canonical
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
+from trainer_module.export.outside.runtimes import OnnxRuntime, OutsideSavedModelRuntime
 from trainer_module.export.runtime import Runtime
 from trainer_module.export.saved_model_runtime import SavedModelRuntime
 from trainer_module.metrics.base import Outputs
 
-RUNTIMES: dict[str, type[Runtime]] = {"headrace": SavedModelRuntime}
+RUNTIMES: dict[str, type[Runtime]] = {
+    "onnx": OnnxRuntime,
+    "saved_model": OutsideSavedModelRuntime,
+    "headrace": SavedModelRuntime,
+}
 """The runtimes, by the name that a model's description gives as its `runtime`."""
 
 

@@ -49,7 +49,7 @@ def decode_images(
         if column.band_levels:
             image, original = _scaled_bands(one, column.band_levels)
         else:
-            image, original = _upright(one, max(size), column.levels)
+            image, original = upright(one, max(size), column.levels)
         target = tf.constant(size)
         if keep_proportions:
             target = tf.cast(tf.maximum(tf.round(original * fitting(original, size)), 1), tf.int32)
@@ -110,7 +110,7 @@ def _scaled_bands(
     return 255 * tf.clip_by_value(shares, 0, 1), tf.cast(tf.shape(values)[:2], tf.float32)
 
 
-def _upright(
+def upright(
     encoded: tf.Tensor, at_least: int, levels: tuple[float, float] | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the upright image and its full size. A large JPEG is decoded at reduced size."""

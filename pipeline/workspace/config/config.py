@@ -24,6 +24,7 @@ from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.config.monitor import Monitor
 from pipeline.workspace.config.tune import Tune
 from pipeline.workspace.config.validation import Validation
+from trainer_module.signature_settings import SignatureSettings
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import BUILT_IN, parse_settings
 from trainer_module.tasks.tabular.settings import TabularSettings
@@ -69,6 +70,8 @@ class Config(Settings):
     """How to train: for how long, with which optimizer and on which device."""
     tune: Tune | None = None
     """Turns on a search for better settings before training."""
+    signature: SignatureSettings = SignatureSettings()
+    """How to call a TFX module's model or a submitted one, where the model does not show it."""
     gate: Gate = Gate()
     """What a new model must achieve on the test split before it goes live."""
     monitor: Monitor | None = None

@@ -12,6 +12,7 @@ import pytest
 from headrace_common.errors import ConfigError
 from pipeline.registry.export_check import BrokenExportError, verify_export
 from pipeline.workspace.records.evaluated_rows import read_sample
+from tests.outside_models import Trial, onnx_churn, saved_churn
 from trainer_module.data import arrays
 from trainer_module.data.tensors import canonical
 from trainer_module.export.model_files import DESCRIPTION
@@ -20,13 +21,22 @@ from trainer_module.export.served import RUNTIMES, ServedModel
 
 STORED = Path(__file__).parents[2] / "stored"
 # For each runtime, projects whose version 1 it runs: one with plain columns, one with arrays.
-PROJECTS = {"headrace": ["a971550/tabular.tar.xz", "a971550/segmentation.tar.xz"]}
+PROJECTS = {
+    "onnx": ["adopted here"],
+    "saved_model": ["adopted here"],
+    "headrace": ["a971550/tabular.tar.xz", "a971550/segmentation.tar.xz"],
+}
 
 
 @pytest.fixture(scope="module", params=[(r, p) for r in RUNTIMES for p in PROJECTS[r]], ids=str)
 def version(request, tmp_path_factory):
     runtime, project = request.param
     folder = tmp_path_factory.mktemp("stored")
+    if project == "adopted here":
+        trial = Trial(folder)
+        (onnx_churn if runtime == "onnx" else saved_churn)(trial.model)
+        trial.adopt(columns=["spend", "visits"] if runtime == "onnx" else None)
+        return RUNTIMES[runtime], trial.model, trial.rows[:4]
     with tarfile.open(STORED / project) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in 3.11.4.
         archive.extractall(folder)

@@ -1,0 +1,151 @@
+"""The runtimes for a SavedModel that Headrace did not write, and for an ONNX model."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from google.protobuf.message import Message
+from PIL import Image
+
+from headrace_common.base_models import Record
+from headrace_common.errors import listing
+from trainer_module.data.dataset import Column
+from trainer_module.data.tensors import dtype_of
+from trainer_module.export.model_files import EXTRAS
+from trainer_module.export.outside.feeding import Input, are_missing, cells_of, inputs_for
+from trainer_module.export.outside.graphs import Arrays, Graph
+from trainer_module.export.outside.onnx_graph import OnnxGraph
+from trainer_module.export.outside.reading import Reading, decided
+from trainer_module.export.outside.saved_model_graph import SIGNATURE, SavedModelGraph
+from trainer_module.export.runtime import ModelError, RefusedInputError, Runtime
+from trainer_module.metrics.base import Outputs
+
+ADAPTER = EXTRAS / "adapter.json"
+
+
+class Adapter(Record):
+    """What stands between plain rows and a model: how to feed it, and how to read its output."""
+
+    inputs: list[Input]
+    reading: Reading
+    classes: list[str] = []
+    """The label's classes, in the order of `probabilities`."""
+    positive: str | None = None
+    threshold: float = 0.5
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that reach the model."""
+        parsed = (feature.column for own in self.inputs for feature in own.features.values())
+        return [*(name for own in self.inputs for name in own.columns), *filter(None, parsed)]
+
+    def predictions(self, own: Arrays, columns: Mapping[str, np.ndarray]) -> Outputs:
+        """Returns Headrace's outputs for the model's `own`, which it gave for these columns."""
+        scores = self.reading.scores(own)
+        if (are_bad := ~np.isfinite(scores).reshape(len(scores), -1).all(axis=1)).any():
+            gaps = [
+                n for n in self.columns if n in columns and are_missing(columns[n])[are_bad].any()
+            ]
+            raise RefusedInputError(
+                "The model returns NaN or infinity for a row"
+                + (f" that has no value in {listing(gaps)}." if gaps else ".")
+            )
+        if not self.classes:
+            return {"prediction": scores}
+        probabilities = self.reading.probabilities(scores, self.classes)
+        return decided(probabilities, self.classes, self.positive, self.threshold)
+
+
+class OutsideRuntime(Runtime):
+    """Calls a model through the `Adapter` that `adopt` has stored beside it."""
+
+    graph_type: ClassVar[type[Graph]]
+
+    def __init__(self, folder: Path, features: Sequence[Column]) -> None:
+        self._adapter, self._features = Adapter.read(folder / ADAPTER), features
+        self._graph = self.graph_type(folder)
+
+    def run(self, columns: Mapping[str, np.ndarray]) -> Outputs:
+        if not len(next(iter(columns.values()))):
+            return self._blank_outputs(0)
+        own = self._graph.call(inputs_for(self._adapter.inputs, columns, self._features))
+        return self._adapter.predictions(own, columns)
+
+    def run_examples(self, examples: Sequence[bytes]) -> Outputs:
+        if not (first := self._adapter.inputs[0]).features:
+            return super().run_examples(examples)
+        own = self._graph.call({first.name: np.array(examples, object).reshape(-1, *first.shape)})
+        return self._adapter.predictions(own, {})
+
+    def warm_up(self) -> Outputs:
+        """Makes up its row, which a model may refuse, as one does that parses a date."""
+        try:
+            return self.run({column.name: _made_up(column) for column in self._features})
+        except ModelError:
+            return self._blank_outputs(1)
+
+    @classmethod
+    def store_warm_up(cls, folder: Path, features: Sequence[Column], row: pa.RecordBatch) -> None:
+        """Stores nothing, and so leaves the model's own warm-up file for TF Serving as it is."""
+
+    @classmethod
+    def run_in_isolation(
+        cls,
+        folder: Path,
+        features: Sequence[Column],
+        rows: Sequence[pa.RecordBatch],
+        run_elsewhere: Callable[..., Any],
+    ) -> list[dict[str, Outputs]]:
+        try:
+            return run_elsewhere(_outputs_by_row, cls, folder.absolute(), features, rows)
+        except ChildProcessError as error:
+            raise ModelError(str(error)) from error
+
+    def _blank_outputs(self, count: int) -> Outputs:
+        if not (classes := self._adapter.classes):
+            return {"prediction": np.zeros(count, np.float32)}
+        return decided(
+            np.full((count, len(classes)), 1 / len(classes), np.float32), classes, None, 0
+        )
+
+
+class OutsideSavedModelRuntime(OutsideRuntime):
+    graph_type = SavedModelGraph
+    _graph: SavedModelGraph
+
+    def signatures(self) -> Mapping[str, Message]:
+        return {SIGNATURE: self._graph.signature}
+
+
+class OnnxRuntime(OutsideRuntime):
+    graph_type = OnnxGraph
+
+
+def _outputs_by_row(
+    kind: type[OutsideRuntime],
+    folder: Path,
+    features: Sequence[Column],
+    rows: Sequence[pa.RecordBatch],
+) -> list[dict[str, Outputs]]:
+    """A row without any value is skipped, because many models need one."""
+    runtime = kind(folder, features)
+    return [
+        {"call on plain rows": runtime.run(cells_of(row, features))}
+        if any(row[column.name][0].is_valid for column in features)
+        else {}
+        for row in rows
+    ]
+
+
+def _made_up(column: Column) -> np.ndarray:
+    if column.type == "array":
+        return np.zeros([1, *(size or 1 for size in column.shape)], column.dtype)
+    if column.type == "image":
+        Image.new("RGB", (64, 64), "gray").save(picture := io.BytesIO(), "PNG")
+        return np.array([picture.getvalue()], object)
+    if column.type == "datetime":
+        return np.array(["2000-01-01 00:00:00"], object)
+    return np.zeros(1) if dtype_of(column).is_floating else np.array(["0"], object)
