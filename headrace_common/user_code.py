@@ -62,6 +62,11 @@ def module_at(path: Path) -> ModuleType:
     return module
 
 
+def is_library_file(file: str) -> bool:
+    """Returns whether the file belongs to Python, to an installed package or to Headrace."""
+    return f"{file}/".startswith(_LIBRARY_FOLDERS)
+
+
 def function_problem(reference: str) -> str | None:
     """Returns what is wrong with `file.py:name`, without an import that may load TensorFlow."""
     file, _, name = reference.rpartition(":")

@@ -9,6 +9,14 @@ def no_cluster_in_the_environment(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def signing_key():
+    """Keeps the tests from making a key in the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HEADRACE_SIGNING_KEY", "a key that only the tests sign with")
+        yield
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path, customers())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import ConfigDict, PositiveFloat, ValidationInfo, model_validator
 
 from headrace_common.base_models import Record, Settings, Share, from_config_folder
-from headrace_common.errors import SettingError, suggestion
+from headrace_common.errors import ConfigError, SettingError, suggestion
 from trainer_module.data.dataset import Column, Label
 from trainer_module.metrics import names
 
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 SearchSpace = dict[str, list[Any] | dict[str, Any]]
 """As `tune.space` is written: for each dotted key, its choices or its `low`, `high` and `log`."""
 
-_CODE_KEYS = ("type", "preprocessing", "learners")  # The settings that may name the user's code.
+_CODE_KEYS = ("type", "preprocessing", "learners", "estimator")
+"""The settings that may name the user's code."""
 _POSITIVE_WORDS = ("1", "true", "yes", "y", "t")
 AFTER_TRANSFORM = "after Transform"
 """Annotates a setting that `Task.preprocess` does not read, so that Transform stays cached."""
@@ -51,6 +52,8 @@ class TaskSettings(Settings):
 
     reads: ClassVar[str] = "table"
     """The kind of data: `table`, `images`, `boxes`, `tiles` or `episodes`."""
+    has_network: ClassVar[bool] = True
+    """Whether Headrace's own training loop makes the model, and so leaves checkpoints."""
     train_defaults: ClassVar[dict[str, Any]] = {}
     """The `train` settings that suit this task, where they differ from the general defaults."""
 
@@ -81,6 +84,12 @@ class TaskSettings(Settings):
         """Returns these settings for a machine that has the user's files in this folder."""
         moved = moved_code(dict(self), lambda reference: f"{folder}/{Path(reference).name}")
         return self.model_copy(update=moved)
+
+    def require_network(self, command: str) -> None:
+        """Raises `ConfigError` for `command` if a team's own code trains the model."""
+        if not self.has_network:
+            lacking = f"Headrace's own network, which task.type {self.type} lacks"
+            raise ConfigError(f"{command} needs {lacking}.")
 
     def own_learners(self) -> Sequence[str]:
         """Returns the user's learners, each as `file.py:Class`."""

@@ -119,7 +119,7 @@ def _history(found: dict[str, Any]) -> str:
         "training": [
             training["summary"],
             f"in the run {training['run']}",
-            training["initial_weights"],
+            training.get("initial_weights"),
         ],
         "accepted": found["accepted_faults"],
         "code": [

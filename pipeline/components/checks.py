@@ -26,6 +26,7 @@ from pipeline.registry.trainings.search_space import space_problems
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.config.columns import unknown_column
 from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.estimator import estimator_problems
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.config.loader import LoadedConfig, explain
 from pipeline.workspace.config.placement import cluster_problems
@@ -101,6 +102,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
         lambda: _training_problems(train, config.data.sources or (), found),
         lambda: _lifecycle_problems(config, found),
         lambda: baseline_problems(config.gate.baseline, found),
+        lambda: estimator_problems(config),
         lambda: space_problems(config),
         lambda: _origin_problems(train, root, registry, live),
         lambda: memory_problems(task, train, found, bool(config.vertex)) if found else iter(()),

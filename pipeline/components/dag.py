@@ -6,6 +6,7 @@ from tfx.orchestration.pipeline import Pipeline
 from tfx.types import Channel
 
 from headrace_common.locations import portable
+from pipeline.components import estimator
 from pipeline.components.custom.loading import user_components
 from pipeline.components.evaluator import Evaluator
 from pipeline.components.example_gen import ExampleGen
@@ -39,7 +40,9 @@ STAGES = (
     Refitter,
     Pusher,
 )
-_REPLACEMENTS: dict[str, dict[type[Stage], type[Stage] | None]] = {}
+_REPLACEMENTS: dict[str, dict[type[Stage], type[Stage] | None]] = {
+    "estimator": {Transform: None, Trainer: estimator.Trainer, Refitter: estimator.Refitter},
+}
 """By `task.type`, the stages of a team's own model. Each has the name of the one that it replaces,
 and None leaves a stage out."""
 

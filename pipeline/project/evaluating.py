@@ -54,6 +54,7 @@ def evaluate(
         yield Scores(version=chosen.number, scores=_finite(scores), scores_of=whose)
         return
 
+    config.task.require_network("Without --version, evaluate")
     root = Root.of(config)
     if checkpoint:
         training = origins.training_of_checkpoint(checkpoint)

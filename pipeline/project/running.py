@@ -43,6 +43,7 @@ def train(loaded: LoadedConfig, resume: bool, accept_data: bool) -> RunResult | 
 
 
 def overfit(loaded: LoadedConfig, batches: int, accept_data: bool) -> Overfit:
+    loaded.require_valid().task.require_network("--overfit")
     if os.environ.get("TF_CONFIG"):
         raise ConfigError("--overfit runs on one machine. Unset $TF_CONFIG.")
     config, folders = loaded.config, outputs_through(loaded, "Transform", accept_data)

@@ -47,7 +47,8 @@ class Column(Record):
     role: Role = "feature"
     dtype: str | None = None
     """The type of an array's values. In a table that is read as written, every column has one:
-    `int64`, `float32` or `string`, which is how TFX's own ExampleGen would give it.
+    `int64`, `float32` or `string`, which is how TFX's own ExampleGen would give it. A number
+    that a model takes in full precision has `float64`.
     """
     time_pattern: str | None = None
     """How the times of such a table are written, as a pattern of `strftime`."""

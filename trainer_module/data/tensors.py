@@ -29,7 +29,8 @@ class RowNames(NamedTuple):
 
 def dtype_of(column: Column) -> tf.DType:
     if column.type in ("number", "boolean"):
-        return tf.float64 if column.offset or column.dtype == "int64" else tf.float32
+        is_wide = column.offset or column.dtype in ("int64", "float64")
+        return tf.float64 if is_wide else tf.float32
     return tf.string
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from headrace_common.errors import ConfigError
 from trainer_module.data import arrays
 from trainer_module.data.tensors import canonical
+from trainer_module.export.estimator_runtime import EstimatorRuntime
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.export.outside.runtimes import OnnxRuntime, OutsideSavedModelRuntime
 from trainer_module.export.runtime import Runtime
@@ -21,6 +22,7 @@ RUNTIMES: dict[str, type[Runtime]] = {
     "onnx": OnnxRuntime,
     "saved_model": OutsideSavedModelRuntime,
     "headrace": SavedModelRuntime,
+    "estimator": EstimatorRuntime,
 }
 """The runtimes, by the name that a model's description gives as its `runtime`."""
 

@@ -12,6 +12,7 @@ from trainer_module.data.dataset import Dataset
 from trainer_module.task_settings import Needs, TaskSettings, UnloadedSettings
 from trainer_module.tasks.detection.settings import DetectionSettings
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
+from trainer_module.tasks.estimator.settings import EstimatorSettings
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.segmentation.settings import SegmentationSettings
 from trainer_module.tasks.tabular.settings import TabularSettings
@@ -46,6 +47,7 @@ BUILT_IN = {
     "video_prediction": BuiltIn(
         VideoPredictionSettings, "trainer_module.tasks.video_prediction.task", "VideoPredictionTask"
     ),
+    "estimator": BuiltIn(EstimatorSettings, "trainer_module.tasks.external", "ExternalTask"),
     "tfx": BuiltIn(TfxSettings, "trainer_module.tasks.external", "ExternalTask"),
 }
 

@@ -23,8 +23,8 @@ from pipeline.workspace.records.prediction_log import (
 )
 from pipeline.workspace.records.root import Root
 from trainer_module.metrics.base import Scorecard
+from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tasks.registry import create_task
-from trainer_module.tasks.tabular.settings import TabularSettings
 
 _MOST_NAMED = 10
 
@@ -82,7 +82,7 @@ def read_logs(
 def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
     """Returns the version's metrics, unweighted because a served row has no weight."""
     settings = Config.model_validate(version.config).task
-    if isinstance(settings, TabularSettings):
+    if isinstance(settings, SupervisedSettings):
         return Scorecard(settings.metrics(version.dataset.label))
     return Scorecard(create_task(config.task, version.dataset).metrics())
 

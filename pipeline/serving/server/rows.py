@@ -1,7 +1,7 @@
 """Converts a request's values to a model's columns, by the rules that apply to files."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ from pipeline.serving.server.protocol import as_bytes
 from pipeline.serving.server.requests import BadRequestError, Columns, is_base64
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data import arrays
-from trainer_module.data.dataset import ARROW_TYPES
+from trainer_module.data.dataset import ARROW_TYPES, Column
 from trainer_module.data.tensors import canonical, dtype_of
 
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 5_000, 100
@@ -36,9 +36,13 @@ class Converter:
     On a few rows, Arrow's kernels cost more than the model does, so their results are cached.
     """
 
-    def __init__(self, layout: Layout, known: KnownCategories) -> None:
+    def __init__(
+        self, layout: Layout, known: KnownCategories, features: Sequence[Column] = ()
+    ) -> None:
+        """`features` are the model's own columns, which say in what precision it takes a number."""
         self._layout, self._known = layout, known
         self.columns = [column for column in layout.columns if column.role == "feature"]
+        self._as_taken: dict[str, Column] = {c.name: c for c in (*self.columns, *features)}
         self._remembered: dict[str, dict[tuple[type, Any], Any]] = {
             c.name: {} for c in self.columns
         }
@@ -56,7 +60,7 @@ class Converter:
     def _cells(
         self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
     ) -> np.ndarray:
-        kinds, kind = set(map(type, given)), dtype_of(column).as_numpy_dtype
+        kinds, kind = set(map(type, given)), dtype_of(self._as_taken[column.name]).as_numpy_dtype
         if column.type == "number" and kinds <= _NUMBERS and not self._layout.options.missing:
             with suppress(OverflowError):
                 if not (abs(numbers := np.array(given, np.float64)) >= 1e38).any():
@@ -82,7 +86,8 @@ class Converter:
         self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
     ) -> np.ndarray:
         values = pa.record_batch({column.name: _column(given, column, self._layout, problems)})
-        return canonical(self._known.respelled(values)[0], column).to_numpy(zero_copy_only=False)
+        cells = canonical(self._known.respelled(values)[0], self._as_taken[column.name])
+        return cells.to_numpy(zero_copy_only=False)
 
 
 def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:

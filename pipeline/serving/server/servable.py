@@ -71,7 +71,7 @@ class Servable:
         if version.layout is None or not version.is_intact:
             raise ValueError("it was not written by Headrace, or is damaged")
         known, self._model = KnownCategories.of(version), ServedModel(version.folder)
-        self._converter = Converter(version.layout, known)
+        self._converter = Converter(version.layout, known, self._model.features)
         self.columns = self._converter.columns
         self.inputs = [column.name for column in self.columns]
         self.categories = {

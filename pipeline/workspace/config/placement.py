@@ -12,6 +12,7 @@ from headrace_common.locations import portable, url_of
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.database import file_of
 from pipeline.workspace.config.deployment import VertexTrainer
+from pipeline.workspace.config.estimator import estimator_problems_on_vertex
 
 # SQLite opens no path over 512 bytes, and each folder needs room for the names inside it.
 _LONGEST_ROOT_WITH_SQLITE = 488
@@ -41,6 +42,7 @@ def vertex_problems(config: Config) -> Iterator[SettingError]:
         yield SettingError("vertex", "is required, with project, region and image.")
     elif (trainer := config.vertex.trainer) and trainer.accelerator == "tpu":
         yield from _tpu_problems(trainer)
+    yield from estimator_problems_on_vertex(config)
     for key, path in _paths(config).items():
         if not portable(path).startswith("gs://"):
             yield SettingError(key, f"Vertex cannot reach {portable(path)}. Use a gs:// path.")

@@ -12,7 +12,9 @@ import pytest
 from headrace_common.errors import ConfigError
 from pipeline.registry.export_check import BrokenExportError, verify_export
 from pipeline.workspace.records.evaluated_rows import read_sample
+from tests.estimators import LINEAR, Fitted
 from tests.outside_models import Trial, onnx_churn, saved_churn
+from tests.support import customers
 from trainer_module.data import arrays
 from trainer_module.data.tensors import canonical
 from trainer_module.export.model_files import DESCRIPTION
@@ -25,6 +27,7 @@ PROJECTS = {
     "onnx": ["adopted here"],
     "saved_model": ["adopted here"],
     "headrace": ["a971550/tabular.tar.xz", "a971550/segmentation.tar.xz"],
+    "estimator": ["fitted here"],  # A stored pickle would hold for only one release of its library.
 }
 
 
@@ -37,6 +40,9 @@ def version(request, tmp_path_factory):
         (onnx_churn if runtime == "onnx" else saved_churn)(trial.model)
         trial.adopt(columns=["spend", "visits"] if runtime == "onnx" else None)
         return RUNTIMES[runtime], trial.model, trial.rows[:4]
+    if runtime == "estimator":
+        fitted = Fitted(folder, LINEAR, customers())
+        return RUNTIMES[runtime], fitted.folder, fitted.rows[:4]
     with tarfile.open(STORED / project) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # New in 3.11.4.
         archive.extractall(folder)

@@ -1,0 +1,198 @@
+"""What an estimator is given, and what is made of its answers."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from headrace_common.errors import SettingError
+from tests.estimators import FIRST_LINE, LINEAR, Fitted
+from tests.support import customers
+from trainer_module.estimators.failures import EstimatorError
+from trainer_module.export.runtime import RefusedInputError
+from trainer_module.export.served import ServedModel
+
+RECORDER = """
+class Recorder(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y, sample_weight=None):
+        self.X, self.y, self.weights, self.classes_ = X, y, sample_weight, np.unique(y)
+        return self
+    def predict(self, X):
+        self.asked = X
+        return self.classes_[np.zeros(len(X), int)]
+def make(): return Recorder()
+"""
+
+
+def returning(expression, imports=""):
+    return f"{imports}\ndef make(): return {expression}"
+
+
+def test_fit_and_predict_get_the_same_typed_columns_in_full_precision(tmp_path):
+    table = pd.DataFrame(
+        {
+            "amount": [0.1 + 1e-12, np.nan, 123456789.123] * 4,
+            "zip": ["02134", None, "10001"] * 4,
+            "note": ["so good", None, "bad"] * 4,
+            "member": [True, False, True] * 4,
+            "seen": pd.to_datetime(["2024-02-29 10:00:00.25", None, "1969-01-01 0:00:00.0"] * 4),
+            "y": ["no", "yes"] * 6,
+        }
+    )
+    fitted = Fitted(tmp_path, RECORDER, table, {"note": "text"})
+    expected = table.drop(columns="y").astype({"member": float, "seen": "datetime64[ms]"})
+    expected = expected.fillna({"note": "", "zip": np.nan})
+    model = ServedModel(fitted.folder)
+    model.predict(fitted.rows)
+    asked = model.runtime._predictor.estimator.asked  # noqa: SLF001
+    pd.testing.assert_frame_equal(fitted.predictor.estimator.X, expected[:8], check_exact=True)
+    pd.testing.assert_frame_equal(asked, expected, check_exact=True)
+    assert model.runtime.warm_up()["probabilities"].shape == (1, 2)
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [2, 10], [False, True], [-1, 1]], ids=str)
+def test_labels_keep_their_own_spelling(tmp_path, labels):
+    table = pd.DataFrame({"x": range(12), "y": labels * 6})
+    given = Fitted(tmp_path, RECORDER, table, {"y": "category"}).predictor.estimator.y
+    pd.testing.assert_series_equal(given, table["y"][:8])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        returning(
+            "XGBClassifier(n_estimators=9, n_jobs=1, enable_categorical=True)",
+            "from xgboost import XGBClassifier",
+        ),
+        returning("LGBMClassifier(n_estimators=30, n_jobs=1)", "from lightgbm import *"),
+        returning("make_pipeline(encoded(), LinearSVC())", "from sklearn.svm import LinearSVC"),
+        returning(
+            "make_pipeline(encoded(), VotingClassifier([('a', LogisticRegression())]))",
+            "from sklearn.ensemble import VotingClassifier",
+        ),
+    ],
+    ids=["xgboost", "lightgbm", "decision_function", "predict alone"],
+)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_common_classifiers_give_useful_probabilities(tmp_path, code, classes):
+    table = customers()
+    if classes == 3:
+        table.loc[table["spend"] < -1, "churn"] = "gone"
+    fitted = Fitted(tmp_path, code, table)
+    truth = pd.Categorical(table["churn"]).codes
+    chances = fitted.outputs()["probabilities"][np.arange(len(table)), truth]
+    assert fitted.accuracy() > 0.85
+    assert -np.log(chances).mean() < 0.45
+    assert fitted.outputs(fitted.rows[5:6])["prediction"] == fitted.outputs()["prediction"][5]
+
+
+@pytest.mark.parametrize("dtype", ["object", "'category'"])
+def test_a_selector_finds_the_categories_under_either_dtype(tmp_path, dtype):
+    columns = (
+        f"(OneHotEncoder(), make_column_selector(dtype_include={dtype})), ('passthrough', [0])"
+    )
+    code = returning(f"make_pipeline(make_column_transformer({columns}), LogisticRegression())")
+    assert Fitted(tmp_path, code, customers()).predictor.estimator[-1].n_features_in_ == 4
+
+
+def test_numbered_classes_and_a_class_that_training_lacks_keep_their_columns(tmp_path):
+    table = pd.DataFrame({"x": [0.0, 1.0] * 29 + [2.0] * 2, "y": [10, 9] * 29 + [5] * 2})
+    fitted = Fitted(tmp_path, returning("LogisticRegression()"), table, {"y": "category"})
+    outputs = fitted.outputs(fitted.rows[:2])
+    assert outputs["prediction"].tolist() == [b"10", b"9"]
+    assert outputs["probabilities"].round().tolist() == [[1, 0, 0], [0, 0, 1]]
+
+
+def test_a_threshold_decides_unless_the_estimator_has_its_own(tmp_path):
+    def is_decided_at(fitted, threshold):
+        outputs = fitted.outputs()
+        is_yes = outputs["probabilities"][:, 1] >= threshold
+        return ((outputs["prediction"] == b"yes") == is_yes).all()
+
+    assert is_decided_at(Fitted(tmp_path / "a", LINEAR, customers(), threshold=0.9), 0.9)
+    rare = customers().query("churn == 'no' or visits < 3").reset_index(drop=True)
+    assert Fitted(tmp_path / "b", LINEAR, rare).predictor.conventions.threshold != 0.5
+    own = returning(
+        "make_pipeline(encoded(), FixedThresholdClassifier(LogisticRegression(), threshold=0.02))",
+        "from sklearn.model_selection import FixedThresholdClassifier",
+    )
+    assert is_decided_at(Fitted(tmp_path / "c", own, rare), 0.02)
+
+
+def test_weights_multiply_and_rows_come_oldest_first(tmp_path):
+    table = pd.DataFrame({"day": [3, 2, 1, 0, 4, 5], "weight": 2.0, "y": ["no", "yes"] * 3})
+    given = {"train": {"half_life": 1}, "time": "day", "class_weights": {"yes": 10}}
+    estimator = Fitted(tmp_path, RECORDER, table, **given).predictor.estimator
+    assert estimator.X.to_dict("list") == {"day": [0, 1, 2, 3]}
+    assert estimator.weights * 15 / 8 == pytest.approx([10, 2, 40, 8])
+
+
+def test_weights_reach_a_pipeline_in_a_search_and_are_undone_in_the_probabilities(tmp_path):
+    code = returning(
+        "GridSearchCV(make_pipeline(encoded(), LogisticRegression()), {}, cv=2)",
+        "from sklearn.model_selection import GridSearchCV",
+    )
+    outputs = Fitted(tmp_path, code, customers(), class_weights={"yes": 20}).outputs()
+    share = (customers()["churn"] == "yes").mean()
+    assert (outputs["prediction"] == b"yes").mean() > share + 0.1
+    assert outputs["probabilities"][:, 1].mean() == pytest.approx(share, abs=0.04)
+
+
+def test_weights_that_an_estimator_cannot_take_are_not_dropped_in_silence(tmp_path):
+    code = RECORDER.replace(", sample_weight=None", "").replace("sample_weight", "None")
+    with pytest.raises(SettingError, match="task.class_weights: .* takes no sample_weight"):
+        Fitted(tmp_path / "a", code, customers(), class_weights="balanced")
+    weighted = customers().assign(weight=2.0)[["spend", "weight", "churn"]]
+    assert "data.weight" in Fitted(tmp_path / "b", code, weighted).fitter.notes[0]
+
+
+def test_a_table_over_the_budget_is_sampled(tmp_path):
+    frame = Fitted(tmp_path, LINEAR, customers(3000), max_megabytes=0.02).table.frame
+    assert 8_000 < frame.memory_usage().sum() < 20_000
+
+
+def test_a_run_is_repeatable_although_the_user_sets_no_seed(tmp_path):
+    code = returning(
+        "make_pipeline(encoded(), ExtraTreesRegressor(3))", "from sklearn.ensemble import *"
+    )
+    table = customers()[["plan", "visits", "spend"]]
+    first, second = (Fitted(tmp_path / n, code, table).outputs()["prediction"] for n in "ab")
+    assert first.tolist() == second.tolist()
+
+
+def faulty(fit="pass", predict="np.repeat('no', len(X))", proba="np.full((len(X), 2), 0.5)"):
+    return f"""
+    class Mine:
+        def fit(self, X, y): {fit}
+        def predict(self, X): return {predict}
+        def predict_proba(self, X): return {proba}
+    def make(): return Mine()
+    """
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (faulty(fit="X['spent']"), f"in fit, at mine.py:{FIRST_LINE + 1}: KeyError: 'spent'"),
+        (faulty(proba="np.ones(len(X))"), rf"mine.py:{FIRST_LINE + 3}, returned the shape \(200,"),
+        (faulty(predict="['no']"), r"shape \(1,\) for 200 rows, where \(200,\) is needed"),
+        (faulty(predict="np.repeat('nay', len(X))"), "'nay', which is not one of the classes"),
+        (faulty(proba="np.full((len(X), 2), np.nan)"), "NaN or infinity for 200 of 200 rows"),
+        (faulty(proba="np.full((len(X), 2), 3)"), "not probabilities"),
+        (faulty(fit="self.rows = iter(x for x in y)"), "to be stored: TypeError: cannot pickle"),
+        (returning("LogisticRegression()"), f"mine.py:{FIRST_LINE} failed in fit: .* to float"),
+        ("import absent", f"imported, at mine.py:{FIRST_LINE}: ModuleNotFoundError"),
+        (returning("None"), "returns None, but an object with the methods fit and predict"),
+        (returning("LinearRegression()"), 'a regressor, but "churn" is read as classes'),
+    ],
+    ids=range(11),
+)
+def test_a_failure_names_the_cause_and_the_line(tmp_path, code, message):
+    with pytest.raises((EstimatorError, SettingError), match=message):
+        Fitted(tmp_path, code, customers())
+
+
+def test_a_row_that_the_estimator_cannot_take_is_refused(tmp_path):
+    fitted = Fitted(tmp_path, LINEAR, customers())
+    with pytest.raises(RefusedInputError, match=r"unknown categories \['gold'\]"):
+        fitted.outputs(fitted.rows[:1].set_column(1, "plan", pa.array(["gold"])))

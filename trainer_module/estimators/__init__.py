@@ -1,0 +1,1 @@
+"""Fits, calls, stores and signs a scikit-learn estimator that a team has written."""

@@ -1,0 +1,71 @@
+"""Builds the DataFrame that an estimator gets. Training and every prediction use this one path."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.tensors import canonical
+
+Cells = Mapping[str, np.ndarray]
+"""Columns in the canonical form that `Runtime.run` describes."""
+LabelValue = bool | int | float | str
+
+_BYTES_OF_A_CELL, _BYTES_OF_AN_EMPTY_STRING = 8, 57
+
+
+def in_full_precision(dataset: Dataset) -> Dataset:
+    """Returns the dataset with its numeric features marked, so that nothing rounds them."""
+    numbers = dataset.features("number")
+    columns = [
+        column.model_copy(update={"dtype": "float64"}) if column in numbers else column
+        for column in dataset.columns
+    ]
+    return dataset.model_copy(update={"columns": columns})
+
+
+def cells_of(rows: pa.RecordBatch, features: Sequence[Column]) -> Cells:
+    return {c.name: canonical(rows[c.name], c).to_numpy(zero_copy_only=False) for c in features}
+
+
+def frame_of(cells: Cells, features: Sequence[Column]) -> pd.DataFrame:
+    return pd.DataFrame({column.name: _typed(cells[column.name], column) for column in features})
+
+
+def with_categories(frame: pd.DataFrame, categories: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """Returns a copy in which these columns have the dtype `category`. Other values become NaN."""
+    copy = frame.copy()
+    for name, values in categories.items():
+        copy[name] = pd.Categorical(frame[name], values)
+    return copy
+
+
+def frame_bytes(rows: pa.RecordBatch) -> int:
+    """Estimates the memory that these columns take as a DataFrame."""
+    distinct = [values.unique() for values in rows.columns if values.type == pa.string()]
+    texts = sum(values.nbytes + _BYTES_OF_AN_EMPTY_STRING * len(values) for values in distinct)
+    return _BYTES_OF_A_CELL * rows.num_rows * rows.num_columns + texts
+
+
+def own_spelling(classes: Sequence[str], are_numbers: bool) -> Sequence[LabelValue]:
+    """Returns the classes as pandas would read them from the user's file."""
+    if are_numbers:
+        is_whole = all(name.removeprefix("-").isdigit() for name in classes)
+        return [int(name) if is_whole else float(name) for name in classes]
+    if sorted(name.lower() for name in classes) == ["false", "true"]:
+        return [name.lower() == "true" for name in classes]
+    return classes
+
+
+def _typed(values: np.ndarray, column: Column) -> np.ndarray:
+    if column.type in ("number", "boolean"):
+        return values.astype(np.float64)
+    if column.type == "datetime":
+        return values.astype("datetime64[ms]")
+    positions, distinct = pd.factorize(values.astype(object))  # Equal cells then share a string.
+    # A missing text stays empty, because scikit-learn's vectorizers refuse NaN.
+    return (distinct if column.type == "text" else np.where(distinct == "", np.nan, distinct))[
+        positions
+    ]

@@ -1,0 +1,1 @@
+"""The task of a scikit-learn estimator that a team has written."""
