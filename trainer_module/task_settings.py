@@ -91,6 +91,10 @@ class TaskSettings(Settings):
             lacking = f"Headrace's own network, which task.type {self.type} lacks"
             raise ConfigError(f"{command} needs {lacking}.")
 
+    def import_folders(self, file: Path) -> Sequence[Path]:
+        """Returns the folders in which one of the user's files finds the modules it imports."""
+        return [file.parent]
+
     def own_learners(self) -> Sequence[str]:
         """Returns the user's learners, each as `file.py:Class`."""
         return ()

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from headrace_common.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from pipeline.components.memory_check import memory_problems
+from pipeline.components.tfx_modules.checks import module_problems
 from pipeline.data import bad_rows
 from pipeline.data.kinds import require_unit_of_time, source_of, source_type, survey
 from pipeline.data.source import Source
@@ -104,7 +105,8 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
         lambda: baseline_problems(config.gate.baseline, found),
         lambda: estimator_problems(config),
         lambda: space_problems(config),
-        lambda: _origin_problems(train, root, registry, live),
+        lambda: module_problems(config),
+        lambda: _origin_problems(train, root, registry, live) if task.type != "tfx" else iter(()),
         lambda: memory_problems(task, train, found, bool(config.vertex)) if found else iter(()),
     ):
         try:

@@ -18,6 +18,10 @@ from pipeline.components.schema_gen import SchemaGen
 from pipeline.components.stage import Stage
 from pipeline.components.statistics_gen import StatisticsGen
 from pipeline.components.tfx_layer import add_input, component
+from pipeline.components.tfx_modules import refitter as tfx_refitter
+from pipeline.components.tfx_modules import trainer as tfx_trainer
+from pipeline.components.tfx_modules import transform as tfx_transform
+from pipeline.components.tfx_modules import tuner as tfx_tuner
 from pipeline.components.trainer import Trainer
 from pipeline.components.transform import Transform
 from pipeline.components.tuner import Tuner
@@ -42,6 +46,12 @@ STAGES = (
 )
 _REPLACEMENTS: dict[str, dict[type[Stage], type[Stage] | None]] = {
     "estimator": {Transform: None, Trainer: estimator.Trainer, Refitter: estimator.Refitter},
+    "tfx": {
+        Transform: tfx_transform.Transform,
+        Tuner: tfx_tuner.Tuner,
+        Trainer: tfx_trainer.Trainer,
+        Refitter: tfx_refitter.Refitter,
+    },
 }
 """By `task.type`, the stages of a team's own model. Each has the name of the one that it replaces,
 and None leaves a stage out."""

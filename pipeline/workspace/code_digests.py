@@ -6,8 +6,9 @@ reruns the stages that use the edited code, and no others. `docs/cache.md` has t
 
 import ast
 import hashlib
+import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 import grimp
 
 from pipeline.workspace.storage.digests import value_digest
+from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import BUILT_IN, source_file
 
 _PROJECT = Path(__file__).parents[2]
@@ -59,10 +61,32 @@ def task_code(task_type: str, *references: str) -> dict[str, object]:
 def user_code(*references: str) -> dict[str, str]:
     """Returns the digest of each of the user's modules, under its path from the named file."""
     return {
-        file.relative_to(entry.parent).as_posix(): _digest(file)
+        os.path.relpath(file, entry.parent): _digest(file)
         for entry in user_files(*references)
         for file in user_modules(entry)
     }
+
+
+def user_sources(task: TaskSettings, *references: str | None) -> Iterator[tuple[str, Path]]:
+    """Yields the user's modules for a task and for `references`, each with a name for a copy.
+
+    The name is the path from the named file's folder, or from the one above that holds them all.
+    """
+    for entry in user_files(*task.user_code(), *references):
+        files = user_modules(entry, task.import_folders(entry))
+        top = os.path.commonpath([file.parent for file in (entry, *files)])
+        yield from ((os.path.relpath(file, top), file) for file in files)
+
+
+def task_sources(task: TaskSettings) -> list[tuple[str, str]]:
+    """Returns the name and the digest of each of the user's modules that the task imports."""
+    return [(name, _digest(file)) for name, file in user_sources(task)]
+
+
+def code_of(files: Sequence[Path], folder: Path) -> dict[str, str]:
+    """Returns the ingredients for these files of the user's, each by its path from `folder`."""
+    digests = {os.path.relpath(file, folder): _digest(file) for file in files}
+    return {**digests, **_library_versions(files)}
 
 
 def all_code() -> str:
@@ -80,9 +104,12 @@ def user_files(*references: str | None) -> list[Path]:
     return [Path(given.rpartition(":")[0]) for given in references if given and ":" in given]
 
 
-def user_modules(file: Path) -> list[Path]:
-    """Returns a user's file, and the modules beside it that it imports, directly or not."""
-    found = _reachable([file], partial(_user_imports, folder=file.parent))
+def user_modules(file: Path, folders: Sequence[Path] = ()) -> list[Path]:
+    """Returns a user's file, and the modules that it imports, directly or not.
+
+    It looks for them in `folders`, and by default beside the file.
+    """
+    found = _reachable([file], partial(_user_imports, folders=folders or [file.parent]))
     return sorted(path for path in found if not _is_own(path))
 
 
@@ -125,10 +152,11 @@ def _own_files(module: str) -> list[Path]:
     return list(_files_of(module, _PROJECT)) if module.partition(".")[0] in _OWN_PACKAGES else []
 
 
-def _user_imports(file: Path, folder: Path) -> Iterator[Path]:
+def _user_imports(file: Path, folders: Sequence[Path]) -> Iterator[Path]:
     for level, name in _imports(file.read_bytes()):
         if level or name.partition(".")[0] not in _OWN_PACKAGES:
-            yield from _files_of(name, file.parents[level - 1] if level else folder)
+            for folder in [file.parents[level - 1]] if level else folders:
+                yield from _files_of(name, folder)
 
 
 def _files_of(module: str, folder: Path) -> Iterator[Path]:

@@ -95,7 +95,7 @@ def connect(settings: TrainSettings) -> Devices:
     if placement not in _connected:
         kind: str = settings.device
         if kind != "cpu":
-            _load_cuda_libraries()
+            load_cuda_libraries()
         if kind == "auto" or _worker_count(os.environ) > 1:  # Or each would act as the chief.
             kind = detect(
                 os.environ, lambda: bool(settings.gpus or tf.config.list_physical_devices("GPU"))
@@ -191,7 +191,7 @@ def _worker_count(environment: Mapping[str, str]) -> int:
         raise ConfigError(f"$TF_CONFIG does not describe a cluster in JSON: {error}") from error
 
 
-def _load_cuda_libraries() -> None:
+def load_cuda_libraries() -> None:
     """Preloads cuSOLVER, without which TensorFlow 2.21 uses no GPU at all.
 
     That release cannot find the library's wheel, but does find a library that is already loaded.

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from headrace_common.errors import HeadraceError
-from pipeline.components.runners.light_imports import light_imports
+from pipeline.components.light_imports import light_imports
 from pipeline.components.runners.results import RunResult
+from pipeline.components.tfx_modules.process import started_early
 from pipeline.evaluation.report.page import try_writing_report
 from pipeline.registry.lineage.archive import archive
 from pipeline.registry.trainings.cluster import dismiss_workers
@@ -28,6 +29,12 @@ def run_pipeline(config: Config, run: str, options: RunOptions) -> RunResult:
 
         with dask_client(config.beam):  # The same goes for the Dask scheduler.
             pass
+    with started_early(config, run):
+        return _run_stages(config, run, options)
+
+
+def _run_stages(config: Config, run: str, options: RunOptions) -> RunResult:
+    root = Root.of(config)
     with _imports_for(config):
         from trainer_module.training.devices import connect
 

@@ -14,7 +14,7 @@ from pipeline.components.runners.results import RunResult
 from pipeline.evaluation.report.page import reuse_charts, try_writing_report
 from pipeline.registry.lineage.archive import archive, packages
 from pipeline.registry.versions import Registry, Version
-from pipeline.workspace.code_digests import all_code, user_code
+from pipeline.workspace.code_digests import all_code, task_sources
 from pipeline.workspace.metadata.runs import Run
 from pipeline.workspace.metadata.store import Store
 from pipeline.workspace.records.input_files import INPUTS_FILE, read_inputs
@@ -86,7 +86,7 @@ class Shortcut:
                 config.to_json(),
                 [[str(file.path), file.facts] for file in self._checked.survey.files],
                 [input_digest(file, self._memo) for file in files],
-                user_code(*config.task.user_code()),
+                task_sources(config.task),
                 all_code(),
                 packages(),
             ]

@@ -9,7 +9,7 @@ from importlib.metadata import Distribution, distributions
 
 from headrace_common import atomic
 from pipeline.registry.trainings.jobs import train_settings
-from pipeline.workspace.code_digests import user_files, user_modules
+from pipeline.workspace.code_digests import user_sources
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.records.root import Root
 from trainer_module.tasks.registry import loaded_settings
@@ -24,11 +24,9 @@ def archive(config: Config, run: str) -> None:
         settings = json.dumps(resolved.model_dump(mode="json"), indent=1, ensure_ascii=False)
         (folder / "config.json").write_text(settings, encoding="utf-8")
         (folder / "packages.txt").write_text(packages())
-        for entry in user_files(*config.task.user_code(), config.components):
-            for file in user_modules(entry):
-                copy = folder / "code" / file.relative_to(entry.parent)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+        for name, file in user_sources(config.task, config.components):
+            (copy := folder / "code" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
 
 
 @cache

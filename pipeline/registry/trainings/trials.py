@@ -7,7 +7,7 @@ from typing import Any, Literal
 from headrace_common.base_models import Record
 
 TRIAL_FILE = "trial.json"
-_BEST_FILE = "best_hyperparameters.txt"
+BEST_FILE = "best_hyperparameters.txt"
 
 
 class Trial(Record):
@@ -29,11 +29,11 @@ def write_best(folder: Path, values: dict[str, Any]) -> None:
         {"class_name": "Fixed", "config": {"name": name, "conditions": [], "value": value}}
         for name, value in texts.items()
     ]
-    (folder / _BEST_FILE).write_text(json.dumps({"space": space, "values": texts}))
+    (folder / BEST_FILE).write_text(json.dumps({"space": space, "values": texts}))
 
 
 def read_best(folder: Path) -> dict[str, Any]:
-    texts = json.loads((folder / _BEST_FILE).read_bytes())["values"]
+    texts = json.loads((folder / BEST_FILE).read_bytes())["values"]
     return {name: json.loads(v) if isinstance(v, str) else v for name, v in texts.items()}
 
 

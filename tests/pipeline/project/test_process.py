@@ -61,7 +61,7 @@ with console:  # The shell's signal arrives while this thread is in C.
 def test_a_spared_library_loads_on_first_use_and_is_itself_afterwards():
     code = """
 import sys
-from pipeline.components.runners.light_imports import light_imports
+from pipeline.components.light_imports import light_imports
 with light_imports():
     from scipy import stats
     from nltk.stem import porter

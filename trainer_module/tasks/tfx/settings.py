@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, JsonValue, PositiveInt, model_validator
 
@@ -11,6 +11,7 @@ from headrace_common.errors import SettingError
 from headrace_common.user_code import function_problem
 from trainer_module.data.dataset import Column
 from trainer_module.task_settings import Needs, SupervisedSettings
+from trainer_module.tasks.tfx.functions import import_folders, names_in
 
 FUNCTIONS = {"transform": "preprocessing_fn", "trainer": "run_fn", "tuner": "tuner_fn"}
 """The function that TFX calls in each module, by the setting that names the module's file."""
@@ -27,6 +28,8 @@ ModuleFile = Annotated[ConfigPath, AfterValidator(_python_file)]
 
 class TfxSettings(SupervisedSettings):
     """Runs the modules of an existing TFX pipeline, with no edit to them."""
+
+    has_network: ClassVar[bool] = False
 
     type: str = "tfx"
     module_file: ModuleFile | None = None
@@ -53,7 +56,6 @@ class TfxSettings(SupervisedSettings):
     inputs: Literal["auto", "dense", "sparse"] = "auto"
     """How `preprocessing_fn` gets the columns that no row lacks: as dense tensors, or as the sparse
     ones that SchemaGen's `infer_feature_shape=False` gives. A curated schema decides for itself."""
-
     examples: Literal["auto", "transformed", "raw"] = "auto"
     """What `train_files` and `eval_files` hold: the examples after `preprocessing_fn`, or the raw
     ones, for a `run_fn` that applies the transform graph itself."""
@@ -80,10 +82,11 @@ class TfxSettings(SupervisedSettings):
             return Path(given)
         if key == "trainer":
             return Path(self.module_file or "")
-        shared = filter(None, [self.trainer, self.module_file])
-        return next(
-            (Path(f) for f in shared if not function_problem(f"{f}:{FUNCTIONS[key]}")), None
-        )
+        shared = map(Path, filter(None, [self.trainer, self.module_file]))
+        return next((file for file in shared if FUNCTIONS[key] in self._names_in(file)), None)
+
+    def import_folders(self, file: Path) -> Sequence[Path]:
+        return import_folders(file, Path(self.project_folder))
 
     def needs(self) -> Needs:
         return Needs(as_written=True)
@@ -107,9 +110,16 @@ class TfxSettings(SupervisedSettings):
     def column_problems(self, columns: Mapping[str, Column]) -> Iterator[SettingError]:
         for key, function in FUNCTIONS.items():
             file = self.module_of(key)
-            if file and (problem := function_problem(f"{file}:{function}")):
+            if file and function not in (names := self._names_in(file)):
+                problem = function_problem(f"{file}:{function}")
+                problem = problem or f'{file} has no function "{function}".'
+                if function == "run_fn" and "trainer_fn" in names:
+                    problem += " Its trainer_fn needs tf.estimator, which TensorFlow has removed."
                 yield SettingError(f"task.{key if getattr(self, key) else 'module_file'}", problem)
         if self.label_key and not self.module_of("transform"):
             yield SettingError("task.label_key", "needs a module that has a preprocessing_fn.")
         if self.class_weights:
             yield SettingError("task.class_weights", "has no effect on a run_fn. Set them there.")
+
+    def _names_in(self, file: Path) -> set[str]:
+        return names_in(file, Path(self.project_folder))

@@ -1,0 +1,79 @@
+"""Describes an exception of a module by the user's own lines, and says what may have caused it."""
+
+import re
+import traceback
+from dataclasses import dataclass
+
+from headrace_common.errors import UserCodeError, shortened
+from headrace_common.user_code import last_line, user_traceback
+
+_KERAS_FRAME = re.compile(r'File "[^"]*/(tf_)?keras(_tuner)?/')
+_OF_A_CHANGED_LIBRARY = (AttributeError, ImportError, TypeError)
+_NOISE = re.compile(
+    r" ?\[while running '.*?'\]|\{\{function_node [^}]*\}\} ?|\s*\[\[.*?\]\]"
+    r"| ?\[Op:\w+\]( name: ?)?"
+)
+_GRAPH_TRACEBACK = re.compile(
+    r"Graph execution error:\n+|Detected at node .*defined at.*\n|<stack traces unavailable>\s+"
+    r'|^ *File ".*", line \d+, in .*\n+',
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception in the modules' process, in a form that any process can unpickle."""
+
+    cause: str
+    """The exception's type and message."""
+    lines: str = ""
+    """The frames of the traceback that lie in the user's files."""
+    is_in_keras: bool = False
+    """Whether Keras is in the traceback or in the message."""
+    is_the_users_own: bool = True
+    """Whether the user's own line raised it, in a way that no version of a library can explain."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        trace, lines = "".join(traceback.format_exception(error)), user_traceback(error)
+        innermost = traceback.extract_tb(error.__traceback__)[-1]
+        is_on_own_line = f'"{innermost.filename}", line {innermost.lineno},' in lines
+        cause = _cause_of(error)
+        return cls(
+            cause,
+            lines,
+            is_in_keras=bool(_KERAS_FRAME.search(trace)) or "keras" in cause.lower(),
+            is_the_users_own=is_on_own_line and not isinstance(error, _OF_A_CHANGED_LIBRARY),
+        )
+
+    def __str__(self) -> str:
+        return self.lines + self.cause
+
+
+class ModuleError(UserCodeError):
+    """A call in the modules' process has failed.
+
+    Args:
+        what: The call, such as "run_fn in trainer.py".
+        failure: The exception there.
+        advice: Sentences to follow the exception.
+    """
+
+    def __init__(self, what: str, failure: Failure, *advice: str) -> None:
+        super().__init__(what, failure, *advice)
+        self.what, self.failure, self.advice = what, failure, advice
+
+    def with_advice(self, sentence: str) -> "ModuleError":
+        return ModuleError(self.what, self.failure, *self.advice, sentence)
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.what} failed:", str(self.failure), *self.advice])
+
+
+def _cause_of(error: BaseException) -> str:
+    """Leaves out the tracebacks and node names that TensorFlow and Beam put in a message."""
+    if (text := str(error)).lstrip().startswith("Graph execution error"):
+        cause = f"{type(error).__name__}: {shortened(_GRAPH_TRACEBACK.sub('', text), 2_000)}"
+    else:
+        cause = last_line(error)
+    return _NOISE.sub("", cause).strip()

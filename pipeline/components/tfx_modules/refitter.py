@@ -1,0 +1,43 @@
+"""The Refitter stage of a TFX module. It preprocesses and trains again, on all rows."""
+
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from headrace_common.locations import resolved
+from pipeline.components.refitting import RefitStage
+from pipeline.components.tfx_modules.module_stage import ModuleStage
+from pipeline.workspace.code_digests import own_code
+from pipeline.workspace.storage.mirror import fetch
+from trainer_module.data.dataset import Dataset
+from trainer_module.export.model_files import DESCRIPTION, SERVING_FORMAT, ModelDescription
+
+
+class Refitter(RefitStage, ModuleStage):
+    """Keeps the judged model's hyperparameters and threshold, and makes as many passes."""
+
+    def ingredients(self) -> dict[str, Any]:
+        return {**super().ingredients(), **own_code(__file__)}
+
+    def train(self, examples: Path, export: Path, ingredients: dict[str, Any]) -> dict[str, Any]:
+        judged, earlier = self.record_of("model").details, Dataset.of_examples(examples)
+        dataset, base = earlier.with_all_rows(), judged["base_model"]
+        steps = math.ceil(judged["steps"] * dataset.rows("train") / earlier.rows("train"))
+        self.keep_keras_of("model")
+        if base:
+            fetch(base := resolved(base))
+        with tempfile.TemporaryDirectory(dir=export.parent) as scratch:
+            folders = [Path(scratch, name) for name in ("graph", "records", "model", "model_run")]
+            for folder in folders:
+                folder.mkdir()
+            graph, records, model, model_run = folders
+            analysis = self.preprocess(examples, dataset, graph, records)
+            arguments = self.arguments(dataset, graph, records, base)
+            arguments = arguments.model_copy(update={"train_steps": steps})
+            self.run_trainer(arguments, judged["hyperparameters"], model, model_run)
+            (model / SERVING_FORMAT).rename(export)
+            # The eval split can no longer choose a threshold, since the refit has learned from it.
+            chosen = ModelDescription.read(self.paths["model"] / SERVING_FORMAT / DESCRIPTION)
+            self.adopt(export, examples, records, analysis, **chosen.calibration)
+        return {}

@@ -1,0 +1,64 @@
+"""Reads what a module assumes from its source code, without running it."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.workspace.code_digests import user_modules
+from trainer_module.tasks.tfx.settings import FUNCTIONS, TfxSettings
+
+_KERAS_2 = re.compile(
+    r"\b(save_format='tf'|DenseFeatures|vis_utils|tf_keras|hub\.KerasLayer|layers\.experimental"
+    r"|optimizers\.legacy|keras\.engine|TF_USE_LEGACY_KERAS'(\] =|,) '(1|[Tt]rue)')"
+    r"|\b(Adam|SGD|RMSprop|Adagrad|Nadam)\(lr="
+    r"|(?<!saved_model)\.save(_model)?\(([^()]*\bsignatures=|(\w+, )?[\w.=]*serving_model_dir[,)])"
+)
+_KERAS_3 = re.compile(r"\bkeras\.(ops|export|random)\b|\bExportArchive\b|\bkeras_hub\b")
+_PREPROCESSING = re.compile(r"^def preprocessing_fn\(.*", re.MULTILINE)
+_READS_TRANSFORMED = re.compile(r"\btransformed_(metadata|feature_spec)\b")
+_READS_RAW = re.compile(r"\.(raw_metadata|schema_path|schema_file)\b")
+
+
+def source_files(settings: TfxSettings, *keys: str) -> list[Path]:
+    """Returns the modules that these settings name, and the user's files that those import."""
+    modules = set(filter(None, map(settings.module_of, keys)))
+    return sorted({f for own in modules for f in user_modules(own, settings.import_folders(own))})
+
+
+def plain_keras_version(settings: TfxSettings) -> int | None:
+    """Returns the version of Keras that the config states or the code needs, if there is one."""
+    if settings.keras != "auto":
+        return settings.keras
+    code = _code(settings, *FUNCTIONS)
+    return 2 if _KERAS_2.search(code) else 3 if _KERAS_3.search(code) else None
+
+
+def takes_raw_examples(settings: TfxSettings) -> bool:
+    """Returns whether `run_fn` reads the examples as they are before `preprocessing_fn`."""
+    if not settings.module_of("transform") or settings.examples != "auto":
+        return not settings.module_of("transform") or settings.examples == "raw"
+    code = _code(settings, "trainer")
+    return bool(_READS_RAW.search(code) and not _READS_TRANSFORMED.search(code))
+
+
+def preprocessing_takes_config(settings: TfxSettings) -> bool:
+    """Returns False if `preprocessing_fn` is sure to have no argument `custom_config`."""
+    module = settings.module_of("transform")
+    found = module and _PREPROCESSING.search("\n".join(_statements(module)))
+    return bool(module) and (not found or "custom_config" in found[0])
+
+
+def _code(settings: TfxSettings, *keys: str) -> str:
+    return "\n".join(line for file in source_files(settings, *keys) for line in _statements(file))
+
+
+def _statements(file: Path) -> Iterator[str]:
+    """Yields the code without comments and docstrings, and each import's whole dotted name."""
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    yield ast.unparse(tree)
