@@ -38,7 +38,7 @@ def write_code(folder, code, name="mine.py"):
 class Fitted:
     """The table's last column is the label, and its last third is the eval split."""
 
-    def __init__(self, folder, code, table, types=(), train=(), time=None, **settings):
+    def __init__(self, folder, code, table, types=(), train=(), time=None, words=(), **settings):
         write_code(folder / "code", code)
         types = {name: _TYPES[table[name].dtype.kind] for name in table} | dict(types)
         name, cut = table.columns[-1], len(table) * 2 // 3
@@ -56,7 +56,8 @@ class Fitted:
         dataset = in_full_precision(Dataset(columns=columns, label=label, shards=shards))
         given = EstimatorSettings(estimator=f"{folder}/code/mine.py:make", **settings)
         task, train = ExternalTask(given, dataset), TrainSettings(**dict(train))
-        self.fitter = Fitter(task, train, own_spelling(classes, table[name].dtype.kind in "if"))
+        spellings = own_spelling(classes, table[name].dtype.kind in "if")
+        self.fitter = Fitter(task, train, spellings, dict(words))
         self.table = TrainingTable.read(folder, task, train, time)
         self.predictor = calibrated(self.fitter.fit(self.table), task, folder)
         self.folder = folder / "model"

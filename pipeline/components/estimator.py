@@ -91,7 +91,7 @@ class Refitter(RefitStage):
 def _fitter(config: Config, dataset: Dataset, layout: Layout) -> Fitter:
     task = ExternalTask(config.task, in_full_precision(dataset))  # type: ignore[arg-type]
     spellings = own_spelling(task.classes, layout.label.spelled_as == "number")
-    return Fitter(task, config.train, spellings)
+    return Fitter(task, config.train, spellings, layout.yes_no_words)
 
 
 def _export(predictor: Predictor, fitter: Fitter, table: TrainingTable, folder: Path) -> None:
@@ -112,6 +112,8 @@ def _explained(dataset: Dataset) -> Iterator[None]:
         others = [c for c in dataset.columns if c.role in ("identifier", "ignored", "weight")]
         left_out = listing((f"{column.name} ({column.role})" for column in others), 10)
         columns = f"Its columns are {given}." + f" It does not get {left_out}." * bool(others)
+        if any(column.role == "identifier" for column in others):
+            columns += " To give it an identifier, set that column's type in data.types."
         raise UserCodeError(f"{error}\n{user_traceback(error)}{columns}") from error
 
 
@@ -132,11 +134,6 @@ def _notes(
         yield (
             f"The estimator got a random {len(table.frame):,} of the {dataset.rows('train'):,} "
             "training rows. Raise task.max_megabytes to give it more."
-        )
-    if booleans := [column.name for column in dataset.features("boolean")]:
-        yield (
-            f"The estimator gets {listing(booleans)} as 1.0 and 0.0. For the words in the data, "
-            f"set data.types to {{{booleans[0]}: category}}."
         )
     if conventions.classes and conventions.method != "predict_proba":
         yield (

@@ -59,7 +59,8 @@ class RefitStage(CachedStage):
 
         Returns:
             Details for the stage's record. `gc` keeps the folder under "training", and the folders
-            in the root's `parts` that are named under "parts".
+            in the root's `parts` that are named under "parts". "rows" counts the rows that it
+            learned from, if those are a sample.
         """
 
     def execute(self) -> Outcome:
@@ -97,8 +98,9 @@ class RefitStage(CachedStage):
             reason = f"{check.reason}; {trial.reason}" if trial.passed else trial.reason
             check = Check(passed=trial.passed, reason=reason)
         rows = dataset.with_all_rows().rows("train")
-        details |= {"rows": rows, "check": check.model_dump(), "parts": parts}
-        return StageOutput(f"learned from all {rows:,} rows; {check.reason}", details=details)
+        details = {"rows": rows, **details, "check": check.model_dump(), "parts": parts}
+        which = "all" if details["rows"] == rows else f"a random {details['rows']:,} of all"
+        return StageOutput(f"learned from {which} {rows:,} rows; {check.reason}", details=details)
 
     @cached_property
     def _verdict(self) -> Verdict:

@@ -1,9 +1,9 @@
 """Makes the user's estimator, and fits it in the first form of the data that it accepts."""
 
 import inspect
-import itertools
+import re
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from headrace_common.errors import SettingError, listing
 from headrace_common.user_code import module_at
 from trainer_module.estimators import introspection
 from trainer_module.estimators.failures import EstimatorError, FailedCallError, Origin
-from trainer_module.estimators.frames import LabelValue, with_categories
+from trainer_module.estimators.frames import LabelValue, Words, as_given
 from trainer_module.estimators.pickling import code_by_value, user_modules
 from trainer_module.estimators.predictor import Conventions, Predictor, positions_in
 from trainer_module.estimators.training_table import TrainingTable
@@ -24,6 +24,8 @@ from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.train_settings import TrainSettings
 
 _METHODS = ("predict_proba", "decision_function", "predict")
+# How LightGBM, XGBoost, CatBoost, scikit-learn and pandas refuse a column of the dtype `object`.
+_REFUSAL_OF_STRINGS = re.compile(r"\bdtypes\b|convert (string|')|\.cat accessor")
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,14 @@ class Fitter:
 
     Attributes:
         spellings: Each of the label's classes as the user's files spell it.
+        words: How they spell the features that are written as yes and no.
         notes: What the user should know about the fits so far.
     """
 
     task: SupervisedTask
     train: TrainSettings
     spellings: Sequence[LabelValue]
+    words: Words = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def fit(self, table: TrainingTable, form: Form | None = None) -> Predictor:
@@ -59,7 +63,7 @@ class Fitter:
         `category`, as LightGBM's does. Both say so as soon as `fit` is called.
         """
         failures: list[tuple[Form, FailedCallError]] = []
-        for tried in [form] if form else self._forms():
+        for tried in [form] if form else self._forms(failures):
             estimator = self._made()
             try:
                 return self._fitted(estimator, table, tried)
@@ -76,12 +80,19 @@ class Fitter:
     def file(self) -> Path:
         return Path(self.task.settings.estimator.rpartition(":")[0])
 
-    def _forms(self) -> list[Form]:
-        dtypes = [False, True] if self.task.dataset.features("category") else [False]
-        if introspection.selects_category_dtype(self._made()):
-            dtypes = dtypes[-1:]
+    def _forms(self, failures: Sequence[tuple[Form, FailedCallError]]) -> Iterator[Form]:
+        """Yields the forms that are worth trying, given the `failures` so far.
+
+        Code that looks for the dtype `object` finds no columns of the dtype `category`. It could
+        then succeed without them, so only a refusal of strings leads to that dtype.
+        """
+        has_categories = bool(self.words or self.task.dataset.features("category"))
+        selected = introspection.dtype_of_categories(self._made()) if has_categories else "object"
         numberings = [False, True] if self.task.classes else [False]
-        return list(itertools.starmap(Form, itertools.product(dtypes, numberings)))
+        yield from (Form(selected == "category", numbered) for numbered in numberings)
+        causes = (str(error.__cause__) for _, error in failures)
+        if not selected and any(map(_REFUSAL_OF_STRINGS.search, causes)):
+            yield from (Form(True, numbered) for numbered in numberings)
 
     def _made(self) -> Any:
         maker = self._maker
@@ -123,8 +134,11 @@ class Fitter:
 
     def _fitted(self, estimator: Any, table: TrainingTable, form: Form) -> Predictor:
         task, frame, targets = self.task, table.frame, table.targets
-        features = task.dataset.features("category") if form.has_category_dtype else []
-        categories = {c.name: sorted(frame[c.name].dropna().unique()) for c in features}
+        categories: dict[str, list[str]] = {}
+        if form.has_category_dtype:
+            names = (column.name for column in task.dataset.features("category"))
+            categories = {name: sorted(frame[name].dropna().unique()) for name in names}
+            categories |= {name: list(pair) for name, pair in self.words.items()}
         labels: dict[str, LabelValue] = {}
         if task.classes:
             present, targets = np.unique(targets, return_inverse=True)
@@ -134,7 +148,7 @@ class Fitter:
             targets = pd.Series(list(labels.values())).to_numpy()[targets]
         weights = self._weights_for(estimator, table)
         given = (
-            with_categories(frame, categories),
+            as_given(frame, self.words, categories),
             pd.Series(targets, name=task.label.name, copy=True),
         )
         # With `n_jobs`, joblib sends the estimator to processes that cannot import the user's file.
@@ -143,6 +157,7 @@ class Fitter:
         conventions = Conventions(
             origin=self._origin(),
             sklearn_config=introspection.sklearn_config(),
+            words=dict(self.words),
             categories=categories,
             classes=task.classes,
             labels=self._in_order_of(estimator, labels) if labels else {},

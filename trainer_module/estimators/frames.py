@@ -11,6 +11,8 @@ from trainer_module.data.tensors import canonical
 
 Cells = Mapping[str, np.ndarray]
 """Columns in the canonical form that `Runtime.run` describes."""
+Words = Mapping[str, tuple[str, str]]
+"""The words for false and for true, by column."""
 LabelValue = bool | int | float | str
 
 _BYTES_OF_A_CELL, _BYTES_OF_AN_EMPTY_STRING = 8, 57
@@ -34,11 +36,20 @@ def frame_of(cells: Cells, features: Sequence[Column]) -> pd.DataFrame:
     return pd.DataFrame({column.name: _typed(cells[column.name], column) for column in features})
 
 
-def with_categories(frame: pd.DataFrame, categories: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    """Returns a copy in which these columns have the dtype `category`. Other values become NaN."""
+def as_given(
+    frame: pd.DataFrame, words: Words, categories: Mapping[str, Sequence[str]]
+) -> pd.DataFrame:
+    """Returns the copy of `frame` that the estimator gets, and is free to change.
+
+    Args:
+        words: The boolean columns that it gets as words, as pandas would read them.
+        categories: The columns that it gets with the dtype `category`. Other values become NaN.
+    """
     copy = frame.copy()
+    for name, pair in words.items():
+        copy[name] = np.array([*pair, np.nan], object)[frame[name].fillna(2).to_numpy(int)]
     for name, values in categories.items():
-        copy[name] = pd.Categorical(frame[name], values)
+        copy[name] = pd.Categorical(copy[name], values)
     return copy
 
 

@@ -50,11 +50,14 @@ def weight_keyword(estimator: Any) -> str | None:
     return next((weight_keyword(w) for w in wrapped if passes_on and hasattr(w, "fit")), None)
 
 
-def selects_category_dtype(estimator: Any) -> bool:
-    """Returns whether a column selector looks for the dtype `category`, and not for `object`."""
+def dtype_of_categories(estimator: Any) -> str | None:
+    """Returns "object" or "category" if a column selector names only one of the two dtypes."""
     both = pd.DataFrame({"object": pd.Series([], dtype=object), "category": pd.Categorical([])})
-    wanted = [s.dtype_include for s in _selectors(estimator) if s.dtype_include is not None]
-    return any(list(both.select_dtypes(dtypes)) == ["category"] for dtypes in wanted)
+    given = (dtypes for s in _selectors(estimator) for dtypes in (s.dtype_include, s.dtype_exclude))
+    with suppress(TypeError, ValueError):  # `fit` reports a dtype that pandas does not know.
+        named = [list(both.select_dtypes(dtypes)) for dtypes in given if dtypes is not None]
+        return next((name for name in ("category", "object") if [name] in named), None)
+    return None
 
 
 def _selectors(estimator: Any) -> Iterator[Any]:

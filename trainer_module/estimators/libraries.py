@@ -1,6 +1,7 @@
 """Records the libraries that an estimator was fitted with, and compares them with today's."""
 
 import importlib.util
+import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -34,6 +35,15 @@ def libraries_of(modules: Iterable[str]) -> list[Library]:
         for module in sorted(modules)
         for name in distributions().get(module, ())[:1]
     ]
+
+
+@cache
+def is_installed(module: str) -> bool:
+    """Returns whether a library provides this top-level module, and not by `pip install -e`."""
+    names = distributions().get(module, ())
+    origins = (metadata.distribution(name).read_text("direct_url.json") for name in names)
+    editable = [json.loads(text or "{}").get("dir_info", {}).get("editable") for text in origins]
+    return bool(names) and not any(editable)
 
 
 def missing(libraries: Sequence[Library]) -> list[Library]:

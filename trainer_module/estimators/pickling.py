@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from headrace_common.user_code import is_library_file
-from trainer_module.estimators.libraries import distributions
+from trainer_module.estimators.libraries import is_installed
 
 
 class Pickled(NamedTuple):
@@ -48,7 +48,7 @@ def user_modules(folder: Path) -> list[ModuleType]:
             continue
         top = name.partition(".")[0]
         is_beside = Path(file).with_suffix("").is_relative_to(folder / top)
-        if is_beside or top not in distributions():
+        if is_beside or not is_installed(top):
             found.append(module)
     return found
 

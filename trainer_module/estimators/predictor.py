@@ -10,7 +10,7 @@ import pandas as pd
 from headrace_common.base_models import Record
 from trainer_module.data.dataset import Column
 from trainer_module.estimators.failures import EstimatorError, FailedCallError, Origin
-from trainer_module.estimators.frames import Cells, LabelValue, frame_of, with_categories
+from trainer_module.estimators.frames import Cells, LabelValue, as_given, frame_of
 from trainer_module.metrics.base import Outputs
 
 _SLACK_OF_A_SUM = 0.01
@@ -22,6 +22,8 @@ class Conventions(Record):
     origin: Origin
     sklearn_config: dict[str, str | bool] = {}
     """What the user's code may have chosen with `sklearn.set_config`, which no pickle holds."""
+    words: dict[str, tuple[str, str]] = {}
+    """The words for false and for true in each boolean column that it gets as words."""
     categories: dict[str, list[str]] = {}
     """The values of each column that it gets with the dtype `category`."""
     classes: list[str] = []
@@ -123,7 +125,7 @@ class Predictor:
 
         if not (rows := len(frame)):  # scikit-learn refuses an empty table.
             return np.zeros((0, width))
-        given = with_categories(frame, self.conventions.categories)  # It may change this copy.
+        given = as_given(frame, self.conventions.words, self.conventions.categories)
         config = config_context(**self.conventions.sklearn_config)
         with self._lock, config, self.conventions.origin.blamed(f"in {method}"):
             found = np.asarray(getattr(self.estimator, method)(given))

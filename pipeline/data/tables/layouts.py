@@ -85,7 +85,10 @@ def lay_out(
         else c.model_copy(update={"is_hidden": False})
         for c in columns
     ]
-    return layout.model_copy(update={"columns": columns}), notes
+    booleans = (c.name for c in columns if (c.role, c.type) == ("feature", "boolean"))
+    words = {name: _boolean_words(cells.as_text(sample.columns[name])) for name in booleans}
+    words = {name: pair for name, pair in words.items() if pair[1].lower() == "yes"}
+    return layout.model_copy(update={"columns": columns, "yes_no_words": words}), notes
 
 
 def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayout | None:

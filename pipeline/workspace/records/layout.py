@@ -67,6 +67,8 @@ class Layout(Record):
     """The number of each class, where the data comes with a list of them."""
     spellings: dict[str, CategorySpelling] = {}
     """The one spelling that each category or text column is given in the examples."""
+    yes_no_words: dict[str, tuple[str, str]] = {}
+    """How the files spell false and true, for each feature that is written as no and yes."""
 
     @property
     def by_name(self) -> dict[str, ColumnLayout]:

@@ -42,6 +42,14 @@ def test_what_an_estimator_cannot_do_is_refused_before_a_run(tmp_path, setting):
         project.check(setting)
 
 
+def test_the_layout_has_the_words_of_the_features_that_are_yes_or_no(tmp_path):
+    write_code(tmp_path, LINEAR)
+    table = customers().eval("is_new = visits < 5")
+    table["paid"] = np.where(table["spend"] > 1, "Yes", "No")
+    layout = Project(tmp_path, table, task=ESTIMATOR, train={}).check().survey.layout
+    assert layout.yes_no_words == {"paid": ("No", "Yes")}
+
+
 def test_commands_that_need_a_network_say_so(tmp_path):
     loaded = load(Project(tmp_path, customers(), task=ESTIMATOR).path)
     with pytest.raises(ConfigError, match="--overfit needs Headrace's own network"):

@@ -35,13 +35,15 @@ def test_fit_and_predict_get_the_same_typed_columns_in_full_precision(tmp_path):
             "zip": ["02134", None, "10001"] * 4,
             "note": ["so good", None, "bad"] * 4,
             "member": [True, False, True] * 4,
+            "paid": [None, False, True] * 4,
             "seen": pd.to_datetime(["2024-02-29 10:00:00.25", None, "1969-01-01 0:00:00.0"] * 4),
             "y": ["no", "yes"] * 6,
         }
     )
-    fitted = Fitted(tmp_path, RECORDER, table, {"note": "text"})
+    types = {"note": "text", "paid": "boolean"}
+    fitted = Fitted(tmp_path, RECORDER, table, types, words={"paid": ("No", "Yes")})
     expected = table.drop(columns="y").astype({"member": float, "seen": "datetime64[ms]"})
-    expected = expected.fillna({"note": "", "zip": np.nan})
+    expected = expected.fillna({"note": "", "zip": np.nan}).assign(paid=[np.nan, "No", "Yes"] * 4)
     model = ServedModel(fitted.folder)
     model.predict(fitted.rows)
     asked = model.runtime._predictor.estimator.asked  # noqa: SLF001
@@ -93,6 +95,20 @@ def test_a_selector_finds_the_categories_under_either_dtype(tmp_path, dtype):
     )
     code = returning(f"make_pipeline(make_column_transformer({columns}), LogisticRegression())")
     assert Fitted(tmp_path, code, customers()).predictor.estimator[-1].n_features_in_ == 4
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ("StandardScaler(), make_column_selector(dtype_include=object)", "could not convert"),
+        ("OneHotEncoder(), lambda X: list(X.select_dtypes(object))", "[Ss]parse data"),
+    ],
+)
+def test_a_failure_is_not_hidden_by_a_dtype_under_which_no_category_is_used(tmp_path, step, cause):
+    columns = f"make_column_transformer(({step}), ('passthrough', [0]), sparse_threshold=1)"
+    imports = "from sklearn.naive_bayes import *; from sklearn.preprocessing import *"
+    with pytest.raises(EstimatorError, match=cause):
+        Fitted(tmp_path, returning(f"make_pipeline({columns}, GaussianNB())", imports), customers())
 
 
 def test_numbered_classes_and_a_class_that_training_lacks_keep_their_columns(tmp_path):

@@ -5,6 +5,8 @@ import json
 import pickle
 import platform
 import shutil
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from headrace_common.progress import watched_by
 from pipeline.registry.export_check import BrokenExportError, verify_export
 from tests.estimators import LINEAR, Fitted, write_code
 from tests.support import Notes, customers
-from trainer_module.estimators import signing
+from trainer_module.estimators import libraries, signing
 from trainer_module.estimators.storing import (
     MANIFEST_FILE,
     PICKLE_FILE,
@@ -74,6 +76,25 @@ def test_a_module_that_is_imported_only_when_predicting_stops_the_push(tmp_path)
     fitted = Fitted(tmp_path, code, customers())
     with pytest.raises(BrokenExportError, match="named 'late'. Import your own modules at the top"):
         verify_export(fitted.folder, fitted.rows, by_row(fitted.outputs()))
+
+
+@pytest.mark.parametrize("is_editable", [False, True])
+def test_a_teams_package_is_required_if_installed_and_stored_if_editable(
+    tmp_path, monkeypatch, is_editable
+):
+    name, site = f"team_{is_editable}", tmp_path / "site"
+    write_code(site, HELPERS, f"{name}.py")
+    (info := site / f"{name}-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (info / "direct_url.json").write_text(json.dumps({"dir_info": {"editable": is_editable}}))
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setitem(libraries.distributions(), name, [name])  # The list is made only once.
+    code = f"from {name} import Scaled\n{LINEAR.replace('encoded()', 'Scaled(), encoded()')}"
+    fitted = Fitted(tmp_path, code, customers())
+    assert (name in (fitted.folder / REQUIREMENTS_FILE).read_text()) != is_editable
+    monkeypatch.delattr(sys.modules[name], "Scaled")
+    with nullcontext() if is_editable else pytest.raises(ModelError, match="Scaled"):
+        assert fitted.accuracy() > 0.85
 
 
 def test_a_model_keeps_the_global_config_that_it_was_fitted_with(tmp_path):
