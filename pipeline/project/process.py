@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import logging
+import multiprocessing
 import os
 import shutil
 import signal
@@ -102,6 +103,9 @@ def take_over(on_signal: Callable[[], None]) -> None:
 
 def leave(code: int) -> NoReturn:
     """Exits without unloading TensorFlow, which takes seconds and writes to the terminal."""
+    # The user's code may leave a pool of idle workers, as `n_jobs` does. Exiting would wait for it.
+    for child in multiprocessing.active_children():
+        child.terminate()
     # Python has no public way to do just this. Libraries delete their temporary files in it.
     atexit._run_exitfuncs()  # noqa: SLF001
     _flush()

@@ -14,6 +14,7 @@ from trainer_module.estimators.frames import Cells, LabelValue, as_given, frame_
 from trainer_module.metrics.base import Outputs
 
 _SLACK_OF_A_SUM = 0.01
+_FEWEST_ROWS_FOR_THREADS = 256
 
 
 class Conventions(Record):
@@ -121,13 +122,16 @@ class Predictor:
         return found
 
     def _call(self, method: str, frame: pd.DataFrame, width: int) -> np.ndarray:
+        from joblib import parallel_config
         from sklearn import config_context
 
         if not (rows := len(frame)):  # scikit-learn refuses an empty table.
             return np.zeros((0, width))
         given = as_given(frame, self.conventions.words, self.conventions.categories)
         config = config_context(**self.conventions.sklearn_config)
-        with self._lock, config, self.conventions.origin.blamed(f"in {method}"):
+        # With `n_jobs`, joblib would start processes, which cannot import the user's code.
+        jobs = parallel_config("threading" if rows >= _FEWEST_ROWS_FOR_THREADS else "sequential")
+        with self._lock, config, jobs, self.conventions.origin.blamed(f"in {method}"):
             found = np.asarray(getattr(self.estimator, method)(given))
         expected = (rows,) if width == 1 else (rows, width)
         if found.shape not in (expected, (rows, width)):

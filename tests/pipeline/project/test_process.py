@@ -22,6 +22,16 @@ leave(3)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+def test_leaving_does_not_wait_for_idle_workers():
+    code = """
+from joblib import Parallel, delayed
+from pipeline.project.process import leave
+leave(sum(Parallel(n_jobs=2)(delayed(abs)(n) for n in (1, 2))))
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 3
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_an_endless_query_and_leaves_no_temporary_folder(number, tmp_path):
     code = """

@@ -1,5 +1,7 @@
 """What an estimator is given, and what is made of its answers."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -174,6 +176,20 @@ def test_a_run_is_repeatable_although_the_user_sets_no_seed(tmp_path):
     table = customers()[["plan", "visits", "spend"]]
     first, second = (Fitted(tmp_path / n, code, table).outputs()["prediction"] for n in "ab")
     assert first.tolist() == second.tolist()
+
+
+@pytest.mark.parametrize("rows", [1, 600])
+def test_predicting_starts_no_process_whatever_n_jobs_says(tmp_path, rows):
+    code = """
+    import os
+    from joblib import Parallel, delayed
+    class Mine:
+        def fit(self, X, y): pass
+        def predict(self, X): return Parallel(2)(delayed(os.getpid)() for _ in range(len(X)))
+    def make(): return Mine()
+    """
+    fitted = Fitted(tmp_path, code, customers(600)[["visits", "spend"]])
+    assert set(fitted.outputs(fitted.rows[:rows])["prediction"]) == {os.getpid()}
 
 
 def faulty(fit="pass", predict="np.repeat('no', len(X))", proba="np.full((len(X), 2), 0.5)"):
