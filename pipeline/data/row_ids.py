@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.tables.values.cells import as_text, plain
+from trainer_module.data.nulls import nulled
 
 ROUNDED = (
     "has ids that were rounded to floating point, so that several may have become one. "
@@ -49,4 +50,4 @@ def in_one_spelling(texts: pa.Array) -> pa.Array:
 
 def _part(cells: pa.Array) -> pa.Array:
     texts = in_one_spelling(as_text(plain(cells)))
-    return pc.if_else(pc.or_(pc.equal(texts, ""), are_rounded(cells)), None, texts)
+    return nulled(texts, pc.or_(pc.equal(texts, ""), are_rounded(cells)))

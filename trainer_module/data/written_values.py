@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ARROW_TYPES, Column
+from trainer_module.data.nulls import nulled
 
 VALUE_TYPES = {"int64": pa.int64(), "float32": pa.float32(), "string": pa.large_binary()}
 """The three types of value that a `tf.Example` can hold."""
@@ -47,9 +48,9 @@ def written_times(times: pa.Array, pattern: str) -> pa.Array:
 
 def _present(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
-        return pc.if_else(pc.is_nan(values), None, values)
+        return nulled(values, pc.is_nan(values))
     if values.type in (pa.string(), pa.binary(), pa.large_binary()):
-        return pc.if_else(pc.equal(pc.binary_length(values), 0), None, values)
+        return nulled(values, pc.equal(pc.binary_length(values), 0))
     return values
 
 

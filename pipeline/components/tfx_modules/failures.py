@@ -4,7 +4,7 @@ import re
 import traceback
 from dataclasses import dataclass
 
-from headrace_common.errors import UserCodeError, shortened
+from headrace_common.errors import HeadraceError, UserCodeError, shortened
 from headrace_common.user_code import last_line, user_traceback
 
 _KERAS_FRAME = re.compile(r'File "[^"]*/(tf_)?keras(_tuner)?/')
@@ -68,6 +68,12 @@ class ModuleError(UserCodeError):
 
     def __str__(self) -> str:
         return "\n".join([f"{self.what} failed:", str(self.failure), *self.advice])
+
+
+def without_step(error: HeadraceError) -> HeadraceError:
+    """Removes the name of the step, which Beam adds to an error that passes through it."""
+    message = str(error).partition(" [while running")[0]
+    return error if message == str(error) else type(error)(message)
 
 
 def _cause_of(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from headrace_common.errors import HeadraceError
 from pipeline.components.light_imports import light_imports
 from pipeline.components.tfx_modules import importing
-from pipeline.components.tfx_modules.failures import Failure
+from pipeline.components.tfx_modules.failures import Failure, without_step
 
 _PRELOADED = (
     "pipeline.components.tfx_modules.preprocessing",
@@ -45,7 +45,7 @@ def _answer_calls(project: Path, calls: int, answers: int) -> None:
                 function, arguments = pickle.load(incoming)
                 result = function(*arguments)
             except HeadraceError as error:
-                result = error
+                result = without_step(error)
             except (Exception, SystemExit) as error:
                 traceback.print_exc()
                 result = Failure.of(error)

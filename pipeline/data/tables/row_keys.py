@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.tables.values import cells, dates, numbers
 from pipeline.workspace.records.category_spelling import in_form
+from trainer_module.data.nulls import nulled
 
 
 def row_keys(rows: pa.RecordBatch, columns: Sequence[str]) -> np.ndarray:
@@ -59,7 +60,7 @@ def _text_bits(values: pa.Array) -> np.ndarray:
 
     encoded = values.dictionary_encode(null_encoding="encode")
     texts = cells.present(encoded.dictionary, cells.MISSING_VALUE)
-    exact = pc.if_else(numbers.are_codes(texts), None, texts)
+    exact = nulled(texts, numbers.are_codes(texts))
     readings = (numbers.parse_numbers(exact, "."), cells.parse_booleans(texts))
     times = dates.parse_dates(texts, day_first=None, for_keys=True).cast(pa.int64())
     as_number = pc.coalesce(*(r.cast(pa.float64(), safe=False) for r in (*readings, times)))

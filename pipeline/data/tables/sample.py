@@ -15,6 +15,7 @@ from pipeline.data.tables.formats.tfrecords import ExampleFile
 from pipeline.data.tables.units import with_percent_signs
 from pipeline.data.tables.values import cells
 from trainer_module.data import arrays
+from trainer_module.data.nulls import nulled
 
 SAMPLE_ROWS = 20_000
 _MOST_ROWS = 8 * SAMPLE_ROWS
@@ -83,7 +84,7 @@ def first_texts(file: TableFile, written_only: bool = False) -> dict[str, pa.Arr
     for batch in file.batches():
         for name, column in zip(batch.rows.schema.names, batch.rows.columns, strict=True):
             if written_only and batch.kinds:
-                column = pc.if_else(batch.stored_numbers(name), None, column)
+                column = nulled(column, batch.stored_numbers(name))
             with suppress(pa.ArrowException):
                 parts.setdefault(name, []).append(cells.plain(column[:wanted]))
         if (wanted := wanted - len(batch.rows)) <= 0:

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer_module.data.nulls import nulled
+
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
 _FIRST_DAY, _LAST_DAY = np.array(["0001-01-01", "9999-12-31"], "datetime64[D]").astype(np.int64)
@@ -27,7 +29,7 @@ def with_time_texts(column: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         return column, None
     mask, nothing = pa.array(needs_text), pa.nulls(len(column), pa.string())
     texts = pc.replace_with_mask(nothing, mask, texts_of(counts[needs_text], kind))
-    return pc.if_else(mask, None, column), texts
+    return nulled(column, mask), texts
 
 
 def _on_a_clock(counts: np.ndarray, kind: pa.DataType) -> pa.Array:

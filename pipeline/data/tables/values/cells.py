@@ -11,6 +11,7 @@ from pipeline.data.tables.values import dates, numbers, quantities
 from pipeline.workspace.records.layout import ColumnLayout
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ARROW_TYPES
+from trainer_module.data.nulls import nulled
 
 MISSING_TEXT = ("", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", r"\N")
 _WORDS_FOR_NOTHING = ("NA", "na", "N.A.", "n.a.", "NAN", "Null", "None", "none", "NaT")
@@ -63,7 +64,7 @@ def convert(
     if column.type == "number" and (cells.type == pa.float64() or pa.types.is_integer(cells.type)):
         sentinels = numbers.parse_numbers(pa.array(missing, pa.string()), ".").drop_null()
         cells = cells.cast(pa.float64(), safe=False)
-        cells = pc.if_else(pc.is_in(cells, sentinels), None, cells)
+        cells = nulled(cells, pc.is_in(cells, sentinels))
         values = numbers.finite(cells)
     elif column.type == "datetime" and pa.types.is_timestamp(cells.type):
         values = dates.in_the_calendar(cells.cast(ARROW_TYPES["datetime"]))
@@ -76,7 +77,7 @@ def convert(
             cells = quantities.without_suffix(cells, column.suffix)
             values = numbers.parse_numbers(cells, spelling.decimal)
             if refuse_codes and _may_hold_codes(cells, values):
-                values = pc.if_else(numbers.are_codes(cells), None, values)
+                values = nulled(values, numbers.are_codes(cells))
             if column.clock:
                 values = pc.coalesce(values, quantities.parse_seconds(cells, column.clock))
         elif column.type == "boolean":
@@ -110,7 +111,7 @@ def _as_arrays(cells: pa.Array, column: ColumnLayout) -> Converted:
         return Converted(cells, pa.repeat(False, len(cells)))
     size = len(arrays.encode(np.zeros(column.shape[0], column.dtype)))
     is_bad = pc.not_equal(pc.binary_length(cells), size).fill_null(False)
-    return Converted(pc.if_else(is_bad, None, cells), is_bad)
+    return Converted(nulled(cells, is_bad), is_bad)
 
 
 def have_no_value(texts: pa.Array) -> pa.Array:
@@ -175,7 +176,7 @@ def as_text(cells: pa.Array) -> pa.Array:
 def present(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Returns the texts with each of the `missing` spellings replaced by null."""
     is_missing = pc.is_in(texts, pa.array(missing, pa.string()))
-    return pc.if_else(is_missing, None, texts) if is_missing.true_count else texts
+    return nulled(texts, is_missing) if is_missing.true_count else texts
 
 
 def parse_booleans(

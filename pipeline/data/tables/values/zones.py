@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.tables.values import dates
+from trainer_module.data.nulls import nulled
 
 WORDS = SEVERAL, UNSTATED, DATES_ALONE = "several", "unstated", "dates"
 """What a layout stores in place of a zone, if training had several zones, none, or only dates."""
@@ -85,7 +86,7 @@ def _offsets(cells: pa.Array, day_first: bool | None) -> pa.Array:
         or not (stated := pc.match_substring_regex(cells, _OFFSET)).true_count
     ):
         return pa.nulls(len(cells), pa.duration("ms"))
-    texts = pc.if_else(stated, cells, None)
+    texts = nulled(cells, pc.invert(stated))
     clocks = dates.parse_dates(pc.replace_substring_regex(texts, _OFFSET, r"\1"), day_first)
     return pc.subtract(clocks, dates.parse_dates(texts, day_first))
 

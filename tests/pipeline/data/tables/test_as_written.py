@@ -6,7 +6,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from pipeline.data.tables.values.cells import present
 from tests.support import Project
+from trainer_module.data.dataset import Column
 from trainer_module.data.written_values import as_lists
 
 ROWS = 60
@@ -92,3 +94,10 @@ def test_a_value_that_does_not_fit_the_schema_names_its_column(tmp_path):
     found = project_for(tmp_path, table_with(["1.5", "2"])).check().survey
     with pytest.raises(ValueError, match='the column "x" must hold int64 values'):
         as_lists(found.sample["x"], found.layout.by_name["x"], "int64")
+
+
+def test_a_slice_of_texts_keeps_its_values():
+    texts = pa.array(["first", "second", "", "NA", "last"])[1:]
+    column = Column(name="x", type="category", dtype="string")
+    assert as_lists(texts, column, "string").to_pylist() == [[b"second"], None, [b"NA"], [b"last"]]
+    assert present(texts, ["NA"]).to_pylist() == ["second", "", None, "last"]
