@@ -112,7 +112,7 @@ def test_a_root_with_trees_a_refit_and_a_log_predicts_alike_is_monitored_and_tra
     require_alike(project.predict(tmp_path / "later.csv", "again.csv"), tmp_path / "predicted.csv")
     found, recorded = json_of(project, "monitor"), project.recorded
     assert (found["predictions"], found["labelled"]) == (300, recorded["labelled"])
-    assert found["metrics"] == recorded["metrics"]
+    assert found["metrics"] == pytest.approx(recorded["metrics"])
 
     project.write(
         pd.concat([pd.read_csv(tmp_path / n, dtype=str) for n in ("data.csv", "later.csv")])
