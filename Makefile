@@ -4,8 +4,10 @@ BIN := .venv/bin
 TOOLS := .venv/tools/bin
 SERVICES := .venv/services
 UV := $(TOOLS)/uv
+# Left to itself, xdist would start the files with few tests last, and those take longest.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup setup-gpu demo test services test-services test-slow lint lock schema
+.PHONY: setup setup-gpu demo test services test-slow lint lock schema
 
 setup: .venv/installed
 
@@ -30,7 +32,7 @@ demo: setup
 	$(BIN)/headrace run runs/demo/taxi.yaml
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" --ignore tests/services
+	$(PYTEST) -m "not slow"
 
 # Real programs on loopback. Each Python one has its own environment, as it would in use.
 services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/seaweedfs/bin/weed
@@ -50,11 +52,8 @@ $(SERVICES)/seaweedfs/bin/weed:
 	if command -v micromamba; then micromamba create -q -y -p $(CURDIR)/$(SERVICES)/seaweedfs -c conda-forge seaweedfs; \
 	else echo "micromamba is not installed, so the tests on S3 will be skipped."; fi
 
-test-services: services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" -rs tests/services
-
 test-slow: services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow -rs
+	$(PYTEST) -m slow -rs
 
 lint: setup
 	$(BIN)/ruff check .

@@ -25,6 +25,7 @@ from pipeline.workspace.metadata.store import Store
 from pipeline.workspace.records.root import Root, new_run_id
 from pipeline.workspace.records.stages import RunOptions
 from pipeline.workspace.records.verdict import Verdict
+from tests.processes import forked
 from trainer_module.data.dataset import Dataset
 
 REPOSITORY = Path(__file__).parents[1]
@@ -128,6 +129,9 @@ class Project:
 
 
 def headrace(*arguments, cwd, env=None, start_only=False):
+    """Runs a command. With `env`, even an empty one, it starts in a new interpreter."""
+    if env is None and not start_only:
+        return forked("pipeline.cli.main", *arguments, cwd=cwd)
     options = {"cwd": cwd, "env": {**os.environ, **(env or {})}, "text": True}
     command = [*HEADRACE, *map(str, arguments)]
     if start_only:

@@ -9,6 +9,8 @@ from pipeline.workspace.metadata.runs import all_runs
 from tests.services.programs import SERVICES
 from tests.support import REPOSITORY, Project, customers
 
+pytestmark = pytest.mark.slow
+
 PROBE = {"type": f"{REPOSITORY}/tests/trainer_module/training/probe_task.py:ProbeTask"}
 
 
@@ -59,7 +61,6 @@ def project(tmp_path_factory):
     return Project(folder, customers(), task=PROBE, gate={"floors": {"hits": 0.6}}, **settings)
 
 
-@pytest.mark.slow
 def test_a_killed_trainer_is_retried_and_resumes_within_one_run(airflow, project):
     (once := project.folder / "once").touch()
     tasks, printed = airflow.run(
@@ -89,7 +90,6 @@ def test_a_rejected_model_is_a_skipped_push(airflow, project):
     ]
 
 
-@pytest.mark.slow
 def test_a_users_component_is_a_task_that_can_veto(airflow, project):
     own = f"components={REPOSITORY}/tests/pipeline/components/own_components.py:own"
     tasks, printed = airflow.run(project, own, AUDIT="no")
@@ -101,7 +101,6 @@ def test_a_users_component_is_a_task_that_can_veto(airflow, project):
     )
 
 
-@pytest.mark.slow
 def test_refused_data_is_not_tried_again(airflow, project):
     project.write(customers().assign(churn="yes"))
     tasks, printed = airflow.run(project)

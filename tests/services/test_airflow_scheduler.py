@@ -14,10 +14,11 @@ from tests.services.test_airflow import PROBE
 from tests.serving import wait_until
 from tests.support import Project, customers
 
+pytestmark = pytest.mark.slow
+
 AIRFLOW = SERVICES / "airflow/bin/airflow"
 
 
-@pytest.mark.slow
 def test_two_scheduled_runs_with_a_killed_trainer_and_the_monitor(tmp_path):
     settings = {"schedule": "* * * * *", "retries": 1, "retry_minutes": 0.01}
     gate = {"floors": {"hits": 0.6}}

@@ -11,8 +11,9 @@ from pipeline.project.starter import write_taxi_example
 from tests.services.programs import Server, free_port
 from tests.support import Project
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_statistics_and_metrics_equal_the_local_run_s(tmp_path, monkeypatch):
     # The pool starts each worker as plain `python`.
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)

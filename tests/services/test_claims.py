@@ -18,6 +18,8 @@ from pipeline.registry.versions import BrokenVersionError, LiveVersionChangedErr
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage import conditional, mirror
 
+pytestmark = pytest.mark.slow
+
 
 class Killed(BaseException):
     pass

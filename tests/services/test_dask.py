@@ -23,6 +23,8 @@ from tests.serving import wait_until
 from tests.support import TINY_TASK, Project, customers
 from trainer_module.data.dataset import Dataset
 
+pytestmark = pytest.mark.slow
+
 FEATURES = """
 import tensorflow_transform as tft
 from scales import FACTOR
@@ -101,7 +103,6 @@ def test_an_error_in_any_branch_fails_the_pipeline(cluster):
         _ = numbers | beam.Map(str)
 
 
-@pytest.mark.slow
 def test_trials_and_predictions_are_made_on_the_workers(cluster, project):
     project.run("root=tuned", "tune.trials=3", *cluster.overrides)
     assert {stage.name: stage.summary for stage in project.last.stages}["Tuner"].startswith(

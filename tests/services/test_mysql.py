@@ -15,6 +15,8 @@ from tests.services.programs import Server, free_port
 from tests.serving import certificate_in
 from tests.support import Project, customers
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def mariadb(folder, *options):

@@ -27,6 +27,8 @@ from tests.services.programs import Relay, free_port
 from tests.serving import certificate_in
 from tests.support import REPOSITORY, Project, customers, headrace
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def port(environment):

@@ -18,6 +18,8 @@ from tests.services.programs import upload
 from tests.serving import wait_until
 from tests.support import REPOSITORY, TINY_TRAIN, Project, customers
 
+pytestmark = pytest.mark.slow
+
 PROBE = {
     "type": f"{REPOSITORY}/tests/trainer_module/training/probe_task.py:ProbeTask",
     "noise": 0.1,
@@ -124,7 +126,6 @@ def test_an_output_folder_joins_the_objects_that_are_there(s3):
     assert set(keys(s3, "bucket/out")) == {"theirs.csv"}
 
 
-@pytest.mark.slow
 def test_a_cleared_mirror_and_a_killed_machine_lose_nothing(s3, tmp_path, monkeypatch):
     upload(s3.files, "bucket/rows.csv", customers())
     data = {"path": "s3://bucket/rows.csv", "label": "churn"}

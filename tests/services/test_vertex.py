@@ -24,6 +24,8 @@ from tests.services.programs import upload
 from tests.services.vertex_stand_in import Vertex
 from tests.support import REPOSITORY, Project, customers
 
+pytestmark = pytest.mark.slow
+
 PLACE = {"project": "p", "region": "europe-west4", "image": "images/headrace:1"}
 NETWORK = "projects/123/global/networks/private"
 
@@ -62,7 +64,6 @@ def told(project, *arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.slow
 def test_the_compiled_file_runs_twice_and_gates_the_second_model_against_the_first(
     project, vertex, gcs
 ):
@@ -99,7 +100,6 @@ def test_the_compiled_file_runs_twice_and_gates_the_second_model_against_the_fir
     ]
 
 
-@pytest.mark.slow
 def test_run_submits_follows_and_trains_on_two_machines(project, vertex):
     result = told(
         project,

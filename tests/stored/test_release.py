@@ -18,6 +18,8 @@ from tests.stored import interface
 from tests.stored.commands import command, json_of, run_module
 from tests.support import Project
 
+pytestmark = pytest.mark.slow
+
 RELEASE = Path(__file__).with_name("a971550")
 RELEASED = json.loads((RELEASE / "interface.json").read_text())
 TASKS = [*interface.BUILT_IN_TASKS, "own_task"]

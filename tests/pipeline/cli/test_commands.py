@@ -47,7 +47,7 @@ def test_the_taxi_example_runs_quietly_and_offline_to_predictions(tmp_path):
     assert {stage["status"] for stage in result["stages"]} == {"ran"}
     assert all(line.startswith(("taxi ", "  ", "Pushed")) for line in done.stderr.splitlines())
 
-    predicted = headrace("predict", "taxi.yaml", "trips.csv", "-o", "out.csv", cwd=tmp_path)
+    predicted = headrace("predict", "taxi.yaml", "trips.csv", "-o", "out.csv", cwd=tmp_path, env={})
     assert (predicted.returncode, predicted.stderr) == (0, "")
     scored = pd.read_csv(tmp_path / "out.csv")
     assert len(scored) == 15_002

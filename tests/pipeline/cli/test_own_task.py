@@ -7,6 +7,8 @@ import pytest
 from headrace_common.errors import ConfigError
 from tests.support import REPOSITORY, TINY_TASK, TINY_TRAIN, Project, customers
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = REPOSITORY / "examples" / "own_task" / "quantile_task.py"
 
 
@@ -45,7 +47,6 @@ def test_its_own_settings_and_metrics_are_checked(project):
         project.check("gate.floors.covrage=0.5")
 
 
-@pytest.mark.slow
 def test_evaluate_scores_a_version_as_the_gate_did(project):
     done = project.command("evaluate", "--version", "live", "--json")
     assert done.returncode == 0, done.stderr
@@ -54,7 +55,6 @@ def test_evaluate_scores_a_version_as_the_gate_did(project):
     )
 
 
-@pytest.mark.slow
 def test_overfitting_saves_nothing_and_reports_the_loss(project):
     before = sorted(project.root.trainings.iterdir())
     done = project.command("train", "--overfit", "1", "--json", "--set", "train.batch_size=4")

@@ -9,6 +9,8 @@ from headrace_common.literal_paths import literal_path
 from tests.support import TINY_TRAIN, Project, batch, customers, in_a_session
 from trainer_module.data.tf_examples import to_tf_examples
 
+pytestmark = pytest.mark.slow
+
 START = 1_900_000_000_000
 NAMES = ["self", "class", "column_1_", "None", "kwargs", "name", "unknown", "inputs", "examples"]
 NAMES += ["a/b:0", "a b 0", "Rate", "rate", "größe", "1st", "_x", "saver_filename", "{x}%s"]
@@ -52,7 +54,6 @@ def test_columns_that_are_empty_in_the_train_split_are_named_and_never_used(odd_
     assert present == pytest.approx(absent, abs=1e-6)
 
 
-@pytest.mark.slow
 def test_paths_with_glob_characters_serve_gate_and_reuse_spans(odd_paths):
     table = customers(seed=3).assign(score=None, seen=None, shop=None)
     odd_paths.write(table, "in [1]/3/rows [2].csv")

@@ -20,6 +20,8 @@ from pipeline.workspace.config.loader import load
 from pipeline.workspace.metadata.connection import connection_config
 from tests.support import REPOSITORY, Project, customers, summary
 
+pytestmark = pytest.mark.slow
+
 FILE = REPOSITORY / "tests/pipeline/components/own_components.py"
 OWN, STOCK = (f"components={FILE}:{name}" for name in ("own", "stock"))
 
@@ -116,7 +118,6 @@ def test_check_finds_a_mistake_in_the_users_file(trained, function, words):
     assert re.search(words, str(raised.value), re.DOTALL), raised.value
 
 
-@pytest.mark.slow
 def test_the_example_runs_to_a_push_under_the_runner_of_tfx(tmp_path):
     files = Project(tmp_path, customers())
     extra = f"{REPOSITORY}/examples/own_components/extra.py:components"

@@ -20,6 +20,8 @@ from pipeline.workspace.records.root import LAYOUT_FILE
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from tests.support import Project, customers, summary
 
+pytestmark = pytest.mark.slow
+
 TREES = {
     "learners": ["trees"],
     "trees": {"rounds": 40, "learning_rate": 0.3, "boosters": ["lightgbm"]},
@@ -98,7 +100,6 @@ def test_recent_rows_decide_when_they_count_more(tmp_path):
     assert project.run("train.half_life=3d", through="Evaluator").metrics["auc"] > 0.9
 
 
-@pytest.mark.slow
 def test_a_backtest_scores_each_period_with_what_came_before(tmp_path):
     project = project_of(tmp_path)
     table = pd.read_csv(tmp_path / "data.csv")

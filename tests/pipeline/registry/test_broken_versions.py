@@ -19,6 +19,8 @@ from pipeline.workspace.config.loader import load
 from pipeline.workspace.metadata.runs import all_runs
 from pipeline.workspace.records.root import Root
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = "variables/variables.data-00000-of-00001"
 
 
@@ -88,7 +90,6 @@ def test_the_only_version_is_restored_from_its_run_as_the_message_says(released)
     assert released.registry.live().fingerprint == released.registry.versions()[0].fingerprint
 
 
-@pytest.mark.slow
 def test_a_lost_serving_folder_stops_runs_until_its_version_is_abandoned(released):
     shutil.rmtree(released.registry.folder)
     refused = released.command("run")
@@ -127,7 +128,6 @@ def test_a_lost_rollback_does_not_bring_back_the_model_that_it_withdrew(released
     assert (live.number, live.record.copy_of, live.record.withdrawn) == (4, 1, ["bad"])
 
 
-@pytest.mark.slow
 def test_without_receipts_ml_metadata_tells_what_was_live_and_withdrawn(released):
     registry = released.registry
     second = released.run("train.seed=1", "gate.tolerance=0.5")

@@ -15,6 +15,8 @@ from pipeline.workspace.storage.leases import in_use
 from tests.serving import serving
 from tests.support import REPOSITORY, Project, customers, ran
 
+pytestmark = pytest.mark.slow
+
 ROW = {"spend": 0.1, "plan": "pro", "visits": 3}
 WEAK = "data.ignore=[plan]"
 POOR = "data.ignore=[spend]"

@@ -16,6 +16,8 @@ from pipeline.workspace.records.root import Root
 from tests.files import write
 from tests.support import TINY_TRAIN, Notes, Project, customers
 
+pytestmark = pytest.mark.slow
+
 OTHER = ("name=other", "push.path=elsewhere")
 
 

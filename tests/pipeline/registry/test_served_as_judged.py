@@ -14,6 +14,8 @@ from pipeline.workspace.config.loader import load
 from tests.support import TINY_TASK, TINY_TREES, Project, customers, ran
 from trainer_module.export.session_loader import outputs_in_a_session
 
+pytestmark = pytest.mark.slow
+
 PREPROCESSING = """
 import json
 from pathlib import Path

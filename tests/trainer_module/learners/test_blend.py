@@ -13,6 +13,8 @@ from pipeline.workspace.config.data import ReadOptions
 from pipeline.workspace.config.loader import load
 from tests.support import TINY_TASK, TINY_TRAIN, Project, customers, ran, summary
 
+pytestmark = pytest.mark.slow
+
 TREES = {"learners": ["trees"], "trees": {"rounds": 60, "learning_rate": 0.2, "folds": 2}}
 PREAMBLE = "Dear team, I hope that you are all well, and I am sorry to trouble you again. " * 6
 
@@ -37,7 +39,7 @@ def test_both_learners_are_served_and_explained(blended):
     ranking = explain(load(blended.path), None).columns
     assert [own.column for own in ranking] == ["spend", "plan", "visits"]
     assert abs(ranking[-1].importance) < 0.01
-    assert "without each column" in blended.last.report.read_text()
+    assert "lost when the column is shuffled" in blended.last.report.read_text()
 
     blended.write(pd.DataFrame({"spend": [-2, 0], "plan": ["plus", "pro"], "visits": 9}), "new.csv")
     output = blended.folder / "why.csv"
@@ -94,7 +96,6 @@ def test_class_weights_shift_decisions_and_calibrated_probabilities_stay_true(bl
         ("log", "trees", "rmsle"),
     ],
 )
-@pytest.mark.slow
 def test_counts_are_never_negative_and_quantiles_cover(tmp_path, objective, learner, metric):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"heat": random.uniform(-3, 1.2, 4000).round(3)})
@@ -121,7 +122,7 @@ def test_counts_are_never_negative_and_quantiles_cover(tmp_path, objective, lear
     assert (next(iter(metrics)), metrics["r2"] > 0.35) == (metric, True)
     assert metrics["coverage_0.9"] == pytest.approx(0.9, abs=0.07)
     project.write(pd.DataFrame({"heat": np.linspace(-50, 50, 200)}), "new.csv")
-    found = pd.read_csv(project.predict(tmp_path / "new.csv", "out.csv"))
+    found = pd.read_csv(project.predict(tmp_path / "new.csv", "out.csv", accept_data=True))
     assert (found[["prediction", "quantile_0.2"]] >= 0).all(axis=None)
     assert (found["quantile_0.2"] <= found["quantile_0.9"]).all()
     project.write(table.assign(sold=table["sold"] - 1))

@@ -12,6 +12,8 @@ from tests.support import Project, first_loss, in_a_session
 from trainer_module.tasks.detection.task import boxes_in_windows
 from trainer_module.vision import augmentation
 
+pytestmark = pytest.mark.slow
+
 TASK = {"type": "detection", "size": 48, "widths": [8, 16, 16], "blocks": 0, "levels": 2}
 TASK |= {"pyramid_width": 16, "max_boxes": 4}
 TRAIN = {
@@ -56,7 +58,6 @@ def test_boxes_come_in_the_original_image_s_pixels(pushed):
     assert served["boxes"][0, 0] == pytest.approx(found, abs=0.01)
 
 
-@pytest.mark.slow
 def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
 

@@ -9,6 +9,8 @@ from trainer_module.training.checkpoints import Checkpoint, Checkpoints
 from trainer_module.training.job import read_log
 from trainer_module.training.loop import Loop
 
+pytestmark = pytest.mark.slow
+
 TASK = {"type": "embedding", "size": 16, "dimensions": 8, "instance_epochs": 12, "voters": 5}
 TASK |= {**media.TINY_BACKBONE, "least_area": 0.6, "grey": 0.8, "temperature": 0.2}
 TRAIN = {
@@ -66,7 +68,6 @@ def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
 
 
-@pytest.mark.slow
 def test_it_trains_on_two_replicas_without_labels(tmp_path):
     random = np.random.default_rng(0)
     for index in range(80):
@@ -80,7 +81,6 @@ def test_it_trains_on_two_replicas_without_labels(tmp_path):
     assert np.linalg.norm(bank, axis=1) == pytest.approx(np.ones(len(bank)), abs=1e-4)
 
 
-@pytest.mark.slow
 def test_its_backbone_starts_a_frozen_classifier(pushed, tmp_path):
     task = {
         "type": "image_classification",

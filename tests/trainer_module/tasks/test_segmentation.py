@@ -9,6 +9,8 @@ from tests import media
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
 
+pytestmark = pytest.mark.slow
+
 TASK = {"type": "segmentation", "width": 6}
 TRAIN = {"steps": 60, "learning_rate": 0.02, "warmup_steps": 5, "validate_every": 30}
 
@@ -69,7 +71,6 @@ def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
 
 
-@pytest.mark.slow
 def test_an_lstm_learns_images_of_several_sizes_with_masks(tmp_path):
     random = np.random.default_rng(0)
     for index in range(40):

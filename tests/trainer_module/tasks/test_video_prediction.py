@@ -11,6 +11,8 @@ from trainer_module.export.runtime import RefusedInputError
 from trainer_module.tasks.video_prediction.task import VideoPredictionTask
 from trainer_module.training.job import read_log
 
+pytestmark = pytest.mark.slow
+
 TASK = {"type": "video_prediction", "context": 1, "horizon": 2, "widths": [4, 8], "kernels": 2}
 TRAIN = {"steps": 200, "batch_size": 16, "learning_rate": 0.02, "validate_every": 100}
 
@@ -74,6 +76,5 @@ def test_a_live_model_with_another_context_is_not_compared(pushed):
         later.comparable(outputs, dataset)
 
 
-@pytest.mark.slow
 def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf

@@ -10,6 +10,8 @@ from trainer_module.training.checkpoints import Checkpoint, Checkpoints, Vocabul
 from trainer_module.training.job import read_log
 from trainer_module.training.weights import load_matching
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):

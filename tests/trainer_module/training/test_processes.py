@@ -14,6 +14,8 @@ from trainer_module.export.served import ServedModel
 from trainer_module.training.checkpoints import Checkpoints
 from trainer_module.training.job import read_log
 
+pytestmark = pytest.mark.slow
+
 RECIPE = {
     **TINY_TRAIN,
     "steps": 100,
@@ -108,15 +110,14 @@ def assert_equal_to_one_device(project):
         np.testing.assert_allclose(distributed[name], values, atol=1e-4, err_msg=name)
 
 
-@pytest.mark.slow
 def test_two_logical_devices_train_the_weights_of_one(one_device):
-    done = one_device.command("train", "--set", "train.cpu_replicas=2", "--set", "train.xla=true")
+    settings = ["--set", "train.cpu_replicas=2", "--set", "train.xla=true"]
+    done = one_device.command("train", *settings, env={})
     assert done.returncode == 0, done.stderr
     assert "on 2 logical CPUs" in done.stderr
     assert_equal_to_one_device(one_device)
 
 
-@pytest.mark.slow
 def test_two_workers_share_each_batch_agree_and_export_once(one_device):
     cluster = {"worker": [f"127.0.0.1:{portpicker.pick_unused_port()}" for _ in range(2)]}
     workers = []

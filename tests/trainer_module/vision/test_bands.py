@@ -18,6 +18,8 @@ from trainer_module.vision.backbones import Backbone
 from trainer_module.vision.decoding import decode_images, unpack
 from trainer_module.vision.settings import ImageSettings
 
+pytestmark = pytest.mark.slow
+
 TASK = {"type": "image_classification", "size": 16, **media.TINY_BACKBONE}
 TRAIN = {"steps": 60, "batch_size": 16, "learning_rate": 0.02, "warmup_steps": 5}
 

@@ -13,6 +13,8 @@ from pipeline.data.validation import profiles
 from pipeline.registry import versions
 from tests.support import Project, customers
 
+pytestmark = pytest.mark.slow
+
 DATA = {"path": "days/{SPAN}.csv", "label": "churn", "split": {"time": "at"}}
 
 

@@ -9,6 +9,8 @@ import pytest
 from headrace_common.errors import DataError
 from tests.support import Project, customers
 
+pytestmark = pytest.mark.slow
+
 TABLE = customers(1500)
 
 

@@ -20,6 +20,8 @@ from tests.support import TINY_TREES, Project, batch
 from trainer_module.data.dataset import ROW_KEY, Column, Dataset
 from trainer_module.metrics.base import Scorecard
 
+pytestmark = pytest.mark.slow
+
 ROWS = 20_000
 GATE = Gate(floors={"accuracy": 0.5})
 

@@ -22,8 +22,9 @@ from pipeline.registry.retention import Rule
 from pipeline.workspace.config.loader import load
 from tests.support import REPOSITORY, TINY_TREES, Notes, Project, customers
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_the_example_lives_through_drift_an_alert_and_a_retrain(tmp_path):
     shutil.copy(REPOSITORY / "examples/production/orders.yaml", tmp_path)
     script, env = (

@@ -19,6 +19,8 @@ import headrace
 from pipeline.cli.main import main as cli
 from tests.support import REPOSITORY, TINY_TASK, TINY_TRAIN, Project, customers
 
+pytestmark = pytest.mark.slow
+
 
 def state_of_the_process():
     return {

@@ -15,6 +15,8 @@ from pipeline.workspace.config.loader import load
 from tests.serving import serving
 from tests.support import Project, customers
 
+pytestmark = pytest.mark.slow
+
 
 def orders(rows, seed):
     table, random = customers(rows, seed), np.random.default_rng(seed)

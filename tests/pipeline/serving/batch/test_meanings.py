@@ -11,6 +11,8 @@ from pipeline.registry.known_categories import KnownCategories
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from tests.support import TINY_TASK, TINY_TREES, Project
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("known", "given", "read"),

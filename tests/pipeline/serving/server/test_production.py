@@ -42,6 +42,8 @@ from tests.serving import certificate_in, serving, wait_until
 from tests.support import Project, customers
 from trainer_module.data.tensors import canonical
 
+pytestmark = pytest.mark.slow
+
 PREDICT = "/v1/models/model:predict"
 ROW = {"spend": 0.5, "plan": "pro", "visits": 3, "member": True, "since": "2024-03-25"}
 HEAD = b"POST /v1/models/model:predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"
@@ -275,7 +277,6 @@ def test_grpc_answers_as_rest_does(client):
                 stub.Predict(request)
 
 
-@pytest.mark.slow
 def test_workers_with_tls_and_a_token_add_up_and_drain(pushed, tmp_path):
     certificate, key = certificate_in(tmp_path)
     options = ["--workers", 2, "--tls-cert", certificate, "--tls-key", key, "--grpc-port", 0]

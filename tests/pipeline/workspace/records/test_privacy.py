@@ -12,6 +12,8 @@ from tests.stored.commands import command
 from tests.support import TINY_TASK, TINY_TREES, Project, customers
 from trainer_module.data.tokens import BUCKETS, masked
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def private(tmp_path_factory):

@@ -17,6 +17,8 @@ from tests.support import TINY_TASK, Project, ran
 from trainer_module.data.tensors import to_tensors
 from trainer_module.data.tf_examples import to_tf_examples
 
+pytestmark = pytest.mark.slow
+
 DERIVE = {
     "took": "end - start",
     "share": "paid / listed",
