@@ -191,7 +191,7 @@ def _complete(document: Document, given: Data, task: str | None) -> list[str]:
         notes.append(f"Took the dates in {spans} for spans. data.window keeps only the latest.")
     layout_name, settings, others = _suggested_task(given, task)
     if layout_name != "table":
-        notes.append(f"Saw the layout {layout_name}: {IMPORTERS[layout_name].expects}.")
+        notes.append(f"The data has the layout {layout_name}: {IMPORTERS[layout_name].expects}.")
         notes += [
             f"It also fits {n}, which --task {IMPORTERS[n].task['type']} takes." for n in others
         ]
