@@ -35,6 +35,10 @@ class Needs(Record):
     """Whether a number that float32 would blur is given as its distance from a typical value."""
     as_written: bool = False
     """Whether a table's columns keep the types and the spelling of TFX's own ExampleGen."""
+    label_key: str | None = None
+    """The output of a TFX module's `preprocessing_fn` that is the label."""
+    named: list[str] | None = None
+    """The texts in a TFX module's code, if it takes only the columns that it names."""
     numeric_label: bool = False
     """Whether the label is a number even if it has only a few whole values."""
     least_label: float | None = None

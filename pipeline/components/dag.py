@@ -18,6 +18,7 @@ from pipeline.components.schema_gen import SchemaGen
 from pipeline.components.stage import Stage
 from pipeline.components.statistics_gen import StatisticsGen
 from pipeline.components.tfx_layer import add_input, component
+from pipeline.components.tfx_modules import example_gen as tfx_example_gen
 from pipeline.components.tfx_modules import refitter as tfx_refitter
 from pipeline.components.tfx_modules import trainer as tfx_trainer
 from pipeline.components.tfx_modules import transform as tfx_transform
@@ -47,6 +48,7 @@ STAGES = (
 _REPLACEMENTS: dict[str, dict[type[Stage], type[Stage] | None]] = {
     "estimator": {Transform: None, Trainer: estimator.Trainer, Refitter: estimator.Refitter},
     "tfx": {
+        ExampleGen: tfx_example_gen.ExampleGen,
         Transform: tfx_transform.Transform,
         Tuner: tfx_tuner.Tuner,
         Trainer: tfx_trainer.Trainer,

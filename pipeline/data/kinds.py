@@ -5,6 +5,7 @@ from pipeline.data.media.source import BoxSource, EpisodeSource, ImageSource, Ti
 from pipeline.data.source import Precedent, Source
 from pipeline.data.sql.source import QuerySource
 from pipeline.data.survey import Survey
+from pipeline.data.tables.module_columns import with_module_needs
 from pipeline.data.tables.source import TableSource
 from pipeline.data.validation.schemas import curated_types
 from pipeline.workspace.config.config import Config
@@ -30,7 +31,8 @@ def source_type(kind: str) -> type[Source]:
 
 def source_of(config: Config) -> Source:
     measures = list(filter(None, [config.gate.baseline]))
-    return source_for(config.data, needs_of(config.task).model_copy(update={"measures": measures}))
+    needs = needs_of(config.task).model_copy(update={"measures": measures})
+    return source_for(config.data, with_module_needs(needs, config))
 
 
 def source_for(data: Data, needs: Needs) -> Source:

@@ -29,7 +29,8 @@ class Survey:
     indexes: list[Path] = field(default_factory=list)
     """The files that the listing was read from, such as a COCO file."""
     is_representative: bool = True
-    """False if the sample is only the first rows, which may be sorted by the label."""
+    """False if the sample is only the first rows, which may be sorted by the label, or if a
+    TFX module has yet to make the label."""
     doubts: Sequence[str] = ()
     """Findings that could make the score misleading. No model is pushed until the config settles
     them."""

@@ -23,6 +23,7 @@ from pipeline.evaluation.monitoring.served import Served
 from pipeline.evaluation.monitoring.webhook import post_alerts
 from pipeline.evaluation.report.page import write_monitoring_page
 from pipeline.project import releasing
+from pipeline.project.made_labels import label_maker, outcomes_in
 from pipeline.project.predicting import require_live
 from pipeline.registry.rollback import rollback_target
 from pipeline.registry.versions import VERDICT_FILE, Registry, Version
@@ -50,10 +51,11 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     make_private(root.monitoring)
     record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)
     with ExitStack() as stack:
-        given = Labels(
-            _label_files(labels, config, settings, stack), settings.id or (), live.record.layout
-        )
-    logs = read_logs(config, live, given, earlier.checked if earlier else None)
+        files = _label_files(labels, config, settings, stack)
+        outcomes = outcomes_in(files, live.record)
+        given = Labels(files, settings.id or (), live.record.layout, outcomes)
+    make_labels = label_maker(root, live.record) if outcomes else None
+    logs = read_logs(config, live, given, earlier.checked if earlier else None, make_labels)
     everything, served = logs.by_version, logs.by_version[live.number]
 
     test_rows = Verdict.read(live.folder / VERDICT_FILE).slices[0].rows

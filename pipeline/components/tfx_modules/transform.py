@@ -1,12 +1,15 @@
 """The Transform stage of a TFX module. It stores the graph and the transformed examples."""
 
+import shutil
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, TransformGraph
 
 from headrace_common.errors import counted
 from pipeline.components.cached_stage import StageOutput
+from pipeline.components.tfx_modules.made_label import GRAPH_FOLDER
 from pipeline.components.tfx_modules.module_stage import ModuleStage
 from pipeline.components.tfx_modules.sources import takes_raw_examples
 from pipeline.workspace.code_digests import own_code
@@ -23,6 +26,7 @@ class Transform(ModuleStage):
         is_curated = self.config.validation.schema_file
         return {
             "the examples": self.record_of("examples").fingerprint,
+            **self.record_of("examples").files_read,
             "validation.schema": is_curated and self.record_of("schema").fingerprint,
             "task.inputs": self.settings.inputs,
             "task.examples": "raw" if takes_raw_examples(self.settings) else "transformed",
@@ -41,6 +45,16 @@ class Transform(ModuleStage):
             summary += ", from sparse inputs"
         details = {"analysis": analysis.model_dump(mode="json"), "tried_keras": self.tried_keras}
         return StageOutput(summary, self.notes, details)
+
+    def _analyse(
+        self, examples: Path, dataset: Dataset, schemas: dict[str, schema_pb2.Schema], graph: Path
+    ) -> tuple[str, int]:
+        """Takes the graph from ExampleGen, if that has made one for the label."""
+        if not (done := self.record_of("examples").details.get("analysis")):
+            return super()._analyse(examples, dataset, schemas, graph)
+        shutil.copytree(examples / GRAPH_FOLDER, graph, dirs_exist_ok=True)
+        self.keep_keras_of("examples")
+        return done["inputs"], done["features"]
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {"transformed_examples": {"split_names": '["train", "eval"]'}}

@@ -1,6 +1,6 @@
 """Looks through a table's sample for what would make a model's score too good."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from pipeline.data.tables.layouts import infer_column, typed_sample, with_spelli
 from pipeline.data.tables.leakage.associations import Associations
 from pipeline.data.tables.leakage.dependence import Dependence, dependence_in
 from pipeline.data.tables.leakage.label_leaks import TELLING, leaks
+from pipeline.data.tables.module_columns import columns_taken
 from pipeline.data.tables.sample import Sample
 from pipeline.workspace.config.data import Data
 from pipeline.workspace.records.layout import Layout
@@ -27,6 +28,8 @@ class LeakageReview:
     sample: Sample
     rows: pa.RecordBatch
     """The sample, converted to the layout's types."""
+    named: Collection[str] | None = None
+    """`Needs.named`. A column that the model does not take cannot leak the label."""
 
     def dependence(self) -> Dependence | None:
         """Returns how the rows depend on each other, or None if they seem independent.
@@ -75,6 +78,8 @@ class LeakageReview:
 
     @cached_property
     def _labelled(self) -> np.ndarray:
+        if not self.layout.label.name:
+            return np.zeros(0, int)
         return np.flatnonzero(self.rows[self.layout.label.name].is_valid().to_numpy(False))
 
     @cached_property
@@ -83,15 +88,20 @@ class LeakageReview:
 
     def _associations(self, chosen: np.ndarray) -> Associations:
         rows = self.rows if len(chosen) == len(self.rows) else self.rows.take(chosen)
+        return Associations({name: rows[name] for name in self._seen}, rows[self.layout.label.name])
+
+    @cached_property
+    def _seen(self) -> list[str]:
         plain = (column for column in self.layout.columns if column.is_plain)
-        seen = [c.name for c in plain if c.role == "feature" and not c.is_hidden]
-        return Associations({name: rows[name] for name in seen}, rows[self.layout.label.name])
+        features = [c.name for c in plain if c.role == "feature" and not c.is_hidden]
+        return columns_taken(features, self.named)
 
     def _unseen_columns(self) -> Iterator[tuple[str, pa.Array]]:
         """Yields the columns that the model does not see. Ignored ones get an inferred type."""
         options = self.layout.options
         for column in self.layout.columns:
-            if column.role == "identifier" or column.is_hidden:
+            is_feature = column.role == "feature" and column.is_plain
+            if column.role == "identifier" or (is_feature and column.name not in self._seen):
                 yield column.name, self.rows[column.name]
             elif column.role == "ignored":
                 with suppress(DataError):

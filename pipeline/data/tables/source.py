@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+import pyarrow as pa
+
 from headrace_common.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
 from pipeline.data import splits
 from pipeline.data.files import (
@@ -26,6 +28,7 @@ from pipeline.data.tables.formats.partitions import partitioned, values_in
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.data.tables.layouts import lay_out, training_spellings, typed_sample
 from pipeline.data.tables.leakage_review import LeakageReview
+from pipeline.data.tables.module_columns import raw_column_of
 from pipeline.data.tables.reader import read, require_alike
 from pipeline.data.tables.row_keys import numbered, row_keys
 from pipeline.data.tables.sample import Sample, first_texts, sample_of
@@ -57,7 +60,7 @@ class TableSource(Source):
     splits_by_rule_alone = True
 
     def survey(self, precedent: Precedent) -> Survey:
-        _require_table_settings(self.data)
+        _require_table_settings(self.data, self.needs)
         files, notes = self.find_files()
         stamps = [settled_stamp(file.path) for file in files]
         key = (self, precedent, files, notes, stamps)
@@ -70,6 +73,8 @@ class TableSource(Source):
         tables = list(map(self.open, files))
         require_alike(tables)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
+        if (key := self.needs.label_key) and not data.label:
+            data = data.model_copy(update={"label": raw_column_of(key, names)})
         unknown = _unknown_columns(data, names, self.where(files), live)
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
             raise UnknownColumnsError(problems, names)
@@ -99,9 +104,10 @@ class TableSource(Source):
         ]
         notes += {k: v for table in tables[::-1] for k, v in table.assumptions.items()}.values()
         rows = respelled(review.rows, layout.spellings)
-        labels = rows[data.label].drop_null().unique()
-        classes = [] if layout.label.type == "number" else sorted(labels.to_pylist())
-        return Survey(files, layout, rows, classes, notes, sample.is_whole, doubts=doubts)
+        has_classes = data.label and layout.label.type != "number"
+        classes = sorted(rows[data.label].drop_null().unique().to_pylist()) if has_classes else []
+        whole = Survey(files, layout, rows, classes, notes, sample.is_whole, doubts=doubts)
+        return replace(whole, is_representative=not self.needs.label_key)
 
     def _laid_out(
         self, data: Data, split: Split, sample: Sample, precedent: Precedent
@@ -112,7 +118,7 @@ class TableSource(Source):
         stated = self.stated_types(sample, known) | dict(precedent.curated_types)
         lay = lay_out_as_written if self.needs.as_written else lay_out
         layout, notes = lay(sample, data, known, stated, self.needs)
-        least = Needs(least_label=self.needs.least_label)
+        least = Needs(least_label=self.needs.least_label, label=bool(data.label))
         layout = layout.model_copy(update={"split": split, "needs": least})
         if not any(column.role == "feature" for column in layout.columns):
             raise DataError(
@@ -134,7 +140,7 @@ class TableSource(Source):
         }
         layout = layout.model_copy(update=decided)
         layout = layout.model_copy(update={"placed": layout.placed_as(latest)})
-        return LeakageReview(data, layout, sample, rows), notes
+        return LeakageReview(data, layout, sample, rows, self.needs.named), notes
 
     def settle(self, found: Survey) -> Survey:
         layout, placed = found.layout, found.layout.placed
@@ -144,7 +150,8 @@ class TableSource(Source):
             batches = [found.sample] if is_sample else [c.rows for c in self.read(files, layout)]
             rows = joined(batches) if batches else found.sample[:0]
             keys = row_keys(rows, layout.key_columns)
-            is_labelled = (labels := rows[layout.label.name]).is_valid().to_numpy(False)
+            labels = rows[layout.label.name] if layout.label.name else pa.array(keys)
+            is_labelled = labels.is_valid().to_numpy(False)
             placed = placements(
                 (numbered(keys) if layout.numbers_copies else keys)[is_labelled],
                 labels.drop_null() if found.classes and found.is_whole else None,
@@ -187,7 +194,8 @@ class TableSource(Source):
         goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
         goal = f", {goal}," if found.is_representative else ""
         features = counted(len(found.dataset().features()), "column")
-        return f'predicts "{self.data.label}"{goal} from {features} of {self.where(found.files)}'
+        label = self.needs.label_key or self.data.label
+        return f'predicts "{label}"{goal} from {features} of {self.where(found.files)}'
 
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         groups: dict[str, list[str]] = {}
@@ -248,10 +256,10 @@ def _partitions_to_ignore(data: Data, files: Sequence[InputFile], live: Layout |
     ]
 
 
-def _require_table_settings(data: Data) -> None:
+def _require_table_settings(data: Data, needs: Needs) -> None:
     if data.format not in ("auto", "table"):
         raise SettingError("data.format", "this task reads tables. Set task.type.")
-    if not data.label:
+    if not (data.label or needs.label_key):
         raise SettingError("data.label", "is required.")
     for name in sorted(data.model_fields_set & set(MediaOptions.model_fields)):
         raise SettingError(f"data.{name}", "applies to images, but this task reads tables.")
@@ -283,5 +291,5 @@ def _unknown_columns(
     for key, name in named:
         if name is not None and name not in names:
             yield unknown_column(key, name, names, where)
-    if data.label in (*data.ignore, data.weight):
+    if data.label and data.label in (*data.ignore, data.weight):
         yield SettingError("data.label", f'"{data.label}" cannot also be ignored or be the weight.')

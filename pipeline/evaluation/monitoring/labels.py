@@ -1,6 +1,7 @@
 """Reads the labels that arrive after the predictions, and looks them up by id."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -23,18 +24,27 @@ def id_keys(ids: pa.Array) -> np.ndarray:
 
 
 class Labels:
-    """The labels by the hash of their id. If an id has several labels, the last one counts."""
+    """The labels by the hash of their id. If an id has several labels, the last one counts.
+
+    With `outcomes`, each value is a struct of those columns, from which a label can be made.
+    """
 
     def __init__(
-        self, files: Sequence[TableFile], id_columns: Sequence[str], layout: Layout
+        self,
+        files: Sequence[TableFile],
+        id_columns: Sequence[str],
+        layout: Layout,
+        outcomes: Sequence[str] = (),
     ) -> None:
-        label = layout.label
-        only = layout.model_copy(update={"columns": [label]})
-        spellings = {name: own for name, own in layout.spellings.items() if name == label.name}
-        keys, values = [np.zeros(0, np.uint64)], [pa.array([], ARROW_TYPES[label.type])]
+        names = list(outcomes or [layout.label.name])
+        columns = [layout.by_name[name].model_copy(update={"role": "label"}) for name in names]
+        only = layout.model_copy(update={"columns": columns})
+        spellings = {name: own for name, own in layout.spellings.items() if name in names}
+        kind = pa.struct({column.name: ARROW_TYPES[column.type] for column in columns})
+        keys, values = [np.zeros(0, np.uint64)], [pa.array([], kind)]
         self.unreadable = 0
         for file in (file for file in files if file.names):
-            for name in (name for name in (*id_columns, label.name) if name not in file.names):
+            for name in (name for name in (*id_columns, *names) if name not in file.names):
                 raise DataError(
                     f'{file.path} has no column "{name}". {suggestion(name, file.names)}'
                 )
@@ -42,14 +52,16 @@ class Labels:
                 for name in (n for n in id_columns if are_rounded(chunk.raw[n]).true_count):
                     raise DataError(f'The column "{name}" of the labels {ROUNDED}')
                 ids = row_ids({name: chunk.raw[name] for name in id_columns})
-                own = respelled(chunk.rows, spellings)[0]
-                is_whole = pc.and_(ids.is_valid(), own.is_valid())
+                own = respelled(chunk.rows, spellings)
+                is_known = reduce(pc.or_, (column.is_valid() for column in own.columns))
+                is_whole = pc.and_(ids.is_valid(), is_known)
                 keys.append(id_keys(ids.filter(is_whole)))
-                values.append(own.filter(is_whole))
+                values.append(own.filter(is_whole).to_struct_array())
                 self.unreadable += len(chunk.bad_rows)
         given = np.concatenate(keys)
         self._keys, last = np.unique(given[::-1], return_index=True)
-        self.values = pa.concat_arrays(values).take(len(given) - 1 - last)
+        latest = pa.concat_arrays(values).take(len(given) - 1 - last)
+        self.values = latest if outcomes else latest.field(0)
         self.given = len(given)
 
     def find(self, ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:

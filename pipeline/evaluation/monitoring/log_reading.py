@@ -1,6 +1,6 @@
 """Reads the prediction logs of all versions with the live one's label, and joins the labels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -28,6 +28,9 @@ from trainer_module.tasks.registry import create_task
 
 _MOST_NAMED = 10
 
+MakeLabels = Callable[[pa.RecordBatch, pa.StructArray], pa.Array]
+"""Makes the labels of some logged rows from their outcomes, which are null where none is known."""
+
 
 @dataclass(frozen=True)
 class LogReading:
@@ -38,7 +41,11 @@ class LogReading:
 
 
 def read_logs(
-    config: Config, live: Version, labels: Labels, checked: datetime | None
+    config: Config,
+    live: Version,
+    labels: Labels,
+    checked: datetime | None,
+    make_labels: MakeLabels | None = None,
 ) -> LogReading:
     """Reads and scores the logs. `checked` is when the monitor last ran, if it has."""
     assert config.monitor
@@ -75,7 +82,8 @@ def read_logs(
     slices = Thresholds.of(config.task).added_to(config.gate).slices
     for number, served in found.items():
         for rows in rows_of(number):
-            served.add(rows, join.labels_for(rows), slices, checked)
+            given = join.labels_for(rows)
+            served.add(rows, make_labels(rows, given) if make_labels else given, slices, checked)
     return LogReading(found, join, [*_notes_on(damaged), *notes, *join.notes()])
 
 

@@ -11,7 +11,7 @@ from pipeline.project.from_tfx.values import Opaque, is_known
 _LABEL_CONSTANT = re.compile(r"_?(LABEL|TARGET)(_KEY|_NAME|_COL|_COLUMN)?", re.IGNORECASE)
 _KEEPS_MEANING = re.compile(
     r"cast|squeeze|reshape|expand_dims|identity|to_dense|SparseTensor|as_string|one_hot"
-    r"|compute_and_apply_vocabulary|scale_to_z_score|scale_to_0_1"
+    r"|compute_and_apply_vocabulary"
 )
 
 
@@ -35,7 +35,7 @@ def outputs_of(transform: Path, project: Path) -> dict[str, Any]:
 
 
 def only_recodes(output: Any, column: str) -> bool:
-    """Returns whether the output is sure to be the column itself, in another type or scale."""
+    """Returns whether the output is sure to be the column itself, in another type or as ids."""
     parts = list(_parts_of([output]))
     return bool(parts) and all(
         _KEEPS_MEANING.fullmatch(part.last_name)
