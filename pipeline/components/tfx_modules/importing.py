@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from headrace_common import opened_files
+from pipeline.components.tfx_modules.old_hub import OldHub
 from trainer_module.tasks.tfx.functions import import_folders
 
 _OWN_PACKAGES = ("headrace_common", "pipeline", "trainer_module")
@@ -43,6 +44,7 @@ def set_up(project: Path) -> None:
     if os.environ["TF_USE_LEGACY_KERAS"] == "1":
         sys.meta_path.insert(0, _Keras2())
         sys.modules.pop("keras", None)
+    sys.meta_path.insert(0, OldHub())
     keras = importlib.import_module("keras")
     importlib.import_module("trainer_module.training.devices").load_cuda_libraries()
     # Keras would end a training for want of a picture.
