@@ -1,11 +1,8 @@
 """Turns `train.device` into a `tf.distribute` strategy."""
 
-import ctypes
 import json
 import os
-import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +15,7 @@ from headrace_common.progress import watcher
 from trainer_module.data.tensors import Tensors
 from trainer_module.train_settings import ACCELERATOR_VARIABLE, TrainSettings
 from trainer_module.training import tpu
+from trainer_module.training.cuda import load_cuda_libraries
 
 
 @dataclass(frozen=True)
@@ -189,17 +187,6 @@ def _worker_count(environment: Mapping[str, str]) -> int:
         return sum(len(cluster.get(role, [])) for role in ("chief", "worker"))
     except (ValueError, AttributeError, TypeError) as error:
         raise ConfigError(f"$TF_CONFIG does not describe a cluster in JSON: {error}") from error
-
-
-def load_cuda_libraries() -> None:
-    """Preloads cuSOLVER, without which TensorFlow 2.21 uses no GPU at all.
-
-    That release cannot find the library's wheel, but does find a library that is already loaded.
-    """
-    for folder in sys.path:
-        for library in Path(folder).glob("nvidia/cusolver/lib/libcusolver.so.*"):
-            with suppress(OSError):  # TensorFlow then says what it lacks.
-                ctypes.CDLL(str(library))
 
 
 def _has_nvidia_card() -> bool:

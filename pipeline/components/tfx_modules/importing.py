@@ -19,6 +19,7 @@ from typing import Any
 from headrace_common import opened_files
 from pipeline.components.tfx_modules.old_hub import OldHub
 from trainer_module.tasks.tfx.functions import import_folders
+from trainer_module.training.cuda import load_cuda_libraries
 
 _OWN_PACKAGES = ("headrace_common", "pipeline", "trainer_module")
 _NOT_THE_USERS = (
@@ -46,7 +47,7 @@ def set_up(project: Path) -> None:
         sys.modules.pop("keras", None)
     sys.meta_path.insert(0, OldHub())
     keras = importlib.import_module("keras")
-    importlib.import_module("trainer_module.training.devices").load_cuda_libraries()
+    load_cuda_libraries()
     # Keras would end a training for want of a picture.
     if not (shutil.which("dot") and importlib.util.find_spec("pydot")):
         drawing = sys.modules[keras.utils.plot_model.__module__]
