@@ -1,0 +1,2 @@
+NUMBERS = ["spend", "visits"]
+LABEL = "churn"
