@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,15 @@ from pipeline.project.starter import write_taxi_example
 
 STEPS, BATCH_SIZE = 1_000, 40  # As the stock example has them. It gates on a third of the rows.
 SPLIT = {"train": 0.6, "eval": 0.4 - 1 / 3, "test": 1 / 3}
+EVAL_STEPS = 150
+STOCK_EVAL_CONFIG = """
+model_specs { label_key: "tips_xf" preprocessing_function_names: "transform_features" }
+slicing_specs {}
+metrics_specs { metrics { class_name: "BinaryAccuracy" threshold {
+  value_threshold { lower_bound { value: 0.6 } }
+  change_threshold { direction: HIGHER_IS_BETTER absolute { value: -1e-10 } }
+} } }
+"""
 MILLION = 1_000_000
 NETWORK = {"learners": ["network"]}  # So that the work is the same as stock's.
 DATA_STAGES = ("ExampleGen", "StatisticsGen", "SchemaGen", "ExampleValidator", "Transform")
@@ -31,6 +41,7 @@ class Bench:
         trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
         self._trips = pd.read_csv(trips).convert_dtypes()
         self._headrace: dict[int, Measured] = {}
+        self._stock: dict[tuple[int, int], Measured] = {}
 
     def rows(self, count: int, name: str = "", seed: int = 0) -> Path:
         """The taxi trips, and beyond their number copies with other times and distances."""
@@ -58,7 +69,8 @@ class Bench:
         self, name: str, data: dict[str, Any], *arguments: str, cold: bool = True, **rest: Any
     ) -> Measured:
         train = {"steps": STEPS, "batch_size": BATCH_SIZE}
-        if rest.setdefault("task", NETWORK) != "image_classification" and "label" not in data:
+        task = rest.setdefault("task", NETWORK)
+        if task != "image_classification" and "label" not in data and "label_key" not in task:
             data = {**data, "label": "big_tipper", "ignore": ["tips"], "split": SPLIT}
         (self.work / f"{name}.yaml").write_text(
             json.dumps({"name": name, "data": data, "train": train, **rest})
@@ -73,6 +85,15 @@ class Bench:
         if count not in self._headrace:
             self._headrace[count] = self.run(f"taxi-{count}", {"path": str(self.rows(count))})
         return self._headrace[count]
+
+    def stock(self, count: int, workers: int) -> Measured:
+        if (count, workers) not in self._stock:
+            with tempfile.TemporaryDirectory(dir=self.work) as root:
+                given = self.rows(count).parent, root, workers
+                self._stock[count, workers] = measure(
+                    "benchmarks.stock_taxi", *given, cwd=self.work
+                )
+        return self._stock[count, workers]
 
 
 def stage_seconds(measured: Measured) -> dict[str, float]:
@@ -96,12 +117,31 @@ def end_to_end(bench: Bench, count: int) -> Iterator[str]:
     yield table_row(
         "Bare script", measure("benchmarks.bare_taxi", path, STEPS, BATCH_SIZE, cwd=bench.work)
     )
+    yield from beside_stock(bench, count, ours)
+
+
+def same_module(bench: Bench, count: int) -> Iterator[str]:
+    """Runs the stock pipeline's own module, with its steps and its EvalConfig."""
+    folder = Path(str(resources.files("tfx") / "examples" / "chicago_taxi_pipeline"))
+    (project := bench.work / "module").mkdir(exist_ok=True)
+    shutil.copyfile(folder / "taxi_utils_native_keras.py", project / "taxi_utils.py")
+    (project / "eval_config.pbtxt").write_text(STOCK_EVAL_CONFIG)
+    task = {"type": "tfx", "project_folder": "module", "module_file": "module/taxi_utils.py"}
+    task |= {"label_key": "tips_xf", "eval_config": "module/eval_config.pbtxt"}
+    data = {"path": str(bench.rows(count)), "ignore": ["big_tipper"]}
+    data |= {"split": {**SPLIT, "by": []}}  # Row by row, as stock does.
+    ours = bench.run(
+        f"module-{count}", data, task={**task, "eval_steps": EVAL_STEPS}, train={"steps": STEPS}
+    )
+    yield f"| {count:,} rows | {' | '.join(COLUMNS)} | Whole process | Peak GB |"
+    yield table_row("Headrace", ours)
+    yield from beside_stock(bench, count, ours)
+
+
+def beside_stock(bench: Bench, count: int, ours: Measured) -> Iterator[str]:
     stock = []
     for workers in filter(None, bench.stock_workers):
-        with tempfile.TemporaryDirectory(dir=bench.work) as root:
-            stock.append(
-                measure("benchmarks.stock_taxi", path.parent, root, workers, cwd=bench.work)
-            )
+        stock.append(bench.stock(count, workers))
         yield table_row(f"Stock TFX, workers: {workers}", stock[-1])
     if stock:
         ratio = min(run.seconds for run in stock) / ours.seconds
@@ -208,6 +248,8 @@ def on_dask(bench: Bench) -> Iterator[str]:
 CASES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "small": lambda bench: end_to_end(bench, 15_000),
     "million": lambda bench: end_to_end(bench, MILLION),
+    "module": lambda bench: same_module(bench, 15_000),
+    "module_million": lambda bench: same_module(bench, MILLION),
     "ten_million": ten_million,
     "hundred_million": lambda bench: iter(
         [table_row("100 million", bench.headrace(100 * MILLION))]
