@@ -64,6 +64,11 @@ class TaskSettings(Settings):
     type: str = "tabular"
     """A built-in task, or your own as `my_task.py:MyTask`."""
 
+    @property
+    def can_be_monitored(self) -> bool:
+        """Whether a logged prediction and a label that arrives later are enough to score it."""
+        return self.reads == "table" or self.type == "image_classification"
+
     def needs(self) -> Needs:
         """Returns what the task requires of the examples."""
         return Needs(kind=self.reads)

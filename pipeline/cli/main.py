@@ -11,6 +11,7 @@ _COMMANDS = {
     "check": "check:check",
     "run": "run:run",
     "train": "run:train",
+    "submit": "run:submit",
     "evaluate": "evaluate:evaluate",
     "predict": "predict:predict",
     "errors": "predict:errors",

@@ -1,4 +1,4 @@
-"""`headrace run`, `train` and `schema`."""
+"""`headrace run`, `submit`, `train` and `schema`."""
 
 from pathlib import Path
 
@@ -8,8 +8,10 @@ from headrace_common.errors import counted
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import REJECTED, json_option, with_config
 from pipeline.cli.terminal import Terminal
+from pipeline.components.runners.results import RunResult
 from pipeline.project import running
 from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.config.submission import SeenOrNot
 from trainer_module.training.job import Overfit
 
 resume_option = click.option(
@@ -46,8 +48,42 @@ def run(terminal: Terminal, loaded: LoadedConfig, as_json: bool, on: str, **opti
     The exit code is 2 for a bad config, 3 if the data is refused, and 4 if the model is rejected.
     """
     result = running.run(loaded, on, **options)
-    if result is None:
-        return 0
+    return _announce(result, terminal, loaded, as_json) if result else 0
+
+
+@click.command()
+@json_option
+@accept_option
+@click.option(
+    "--test-rows",
+    type=click.Choice(["unseen", "seen"]),
+    help="State whether the model has learned from the test rows. This is not needed if they are "
+    "in files of their own. A model that has seen them can only become the first version.",
+)
+@with_config
+@click.argument("model", type=CheckedPath())
+def submit(
+    terminal: Terminal,
+    loaded: LoadedConfig,
+    model: str,
+    as_json: bool,
+    accept_data: bool,
+    test_rows: SeenOrNot | None,
+) -> int:
+    """Judge a model that was trained elsewhere, and push it if it passes the gate.
+
+    MODEL is an ONNX file, a SavedModel, or a serving folder that TFX has pushed to. The config's
+    data must have test rows that the model has not learned from.
+
+    The exit code is 2 for a bad config or a model that does not fit the data, 3 if the data is
+    refused, and 4 if the model is rejected.
+    """
+    result = running.submit(loaded, model, test_rows, accept_data)
+    return _announce(result, terminal, loaded, as_json)
+
+
+def _announce(result: RunResult, terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> int:
+    """Prints the verdict, and returns the exit code."""
     if result.verdict == "pushed":
         text = f"Pushed version {result.version}. Next: {loaded.command('serve')}"
     elif result.verdict == "unchanged":

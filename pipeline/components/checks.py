@@ -13,9 +13,10 @@ from pydantic import ValidationError
 
 from headrace_common.errors import MOST_PROBLEMS, DataError, SettingError, SettingErrors, suggestion
 from pipeline.components.memory_check import memory_problems
+from pipeline.components.submission_check import require_fair_submission, submission_problems
 from pipeline.components.tfx_modules.checks import module_problems
 from pipeline.data import bad_rows
-from pipeline.data.kinds import require_unit_of_time, source_of, source_type, survey
+from pipeline.data.kinds import require_unit_of_time, source_of, survey
 from pipeline.data.source import Source
 from pipeline.data.survey import Survey, UnknownColumnsError
 from pipeline.data.validation.column_settings import unknown_validation_columns
@@ -107,6 +108,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
         lambda: space_problems(config),
         lambda: module_problems(config),
         lambda: _origin_problems(train, root, registry, live) if task.type != "tfx" else iter(()),
+        lambda: submission_problems(config),
         lambda: memory_problems(task, train, found, bool(config.vertex)) if found else iter(()),
     ):
         try:
@@ -119,6 +121,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
         raise loaded.error({str(problem): problem for problem in problems}.values())
     if source is None or found is None:
         raise refusal or AssertionError("A survey ends in a result or in an error.")
+    require_fair_submission(config, found, live)
     return Checked(config, source, found)
 
 
@@ -276,8 +279,8 @@ def _training_problems(
 def _lifecycle_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
     if found:
         require_unit_of_time("train.half_life", config.train.half_life, found.layout)
-    if config.monitor and not source_type(config.task.reads).has_plain_columns:
-        yield SettingError("monitor", "only a task that reads tables can be monitored.")
+    if config.monitor and not config.task.can_be_monitored:
+        yield SettingError("monitor", "only tables and image classification can be monitored.")
     for name in config.monitor.exclude if config.monitor and found else ():
         if found and name not in found.layout.by_name:
             yield unknown_column("monitor.exclude", name, list(found.layout.by_name), "the data")

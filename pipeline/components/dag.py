@@ -6,7 +6,7 @@ from tfx.orchestration.pipeline import Pipeline
 from tfx.types import Channel
 
 from headrace_common.locations import portable
-from pipeline.components import estimator
+from pipeline.components import estimator, submitted
 from pipeline.components.custom.loading import user_components
 from pipeline.components.evaluator import Evaluator
 from pipeline.components.example_gen import ExampleGen
@@ -57,13 +57,19 @@ _REPLACEMENTS: dict[str, dict[type[Stage], type[Stage] | None]] = {
 }
 """By `task.type`, the stages of a team's own model. Each has the name of the one that it replaces,
 and None leaves a stage out."""
+_FOR_A_SUBMISSION: dict[type[Stage], type[Stage] | None] = {
+    Transform: None,
+    Trainer: submitted.Trainer,
+}
 
 
 def _stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]]:
     refits = config.refits if options.refit is None else options.refit
     is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: refits}
     stages = STAGES[: [stage.__name__ for stage in STAGES].index(options.last_stage) + 1]
-    replacements = _REPLACEMENTS.get(config.task.type, {})
+    replacements = _REPLACEMENTS.get(config.task.type, {}) | (
+        _FOR_A_SUBMISSION if config.submitted else {}
+    )
     chosen = (replacements.get(stage, stage) for stage in stages if is_wanted.get(stage, True))
     return [stage for stage in chosen if stage]
 

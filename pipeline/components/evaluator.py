@@ -43,6 +43,7 @@ from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.monitoring import Monitoring
 from pipeline.workspace.records.reference import REFERENCE_FILE, Reference
 from pipeline.workspace.records.root import LAYOUT_FILE
+from pipeline.workspace.records.stages import SEEN_SPLITS
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from pipeline.workspace.storage import mirror
 from trainer_module.data.dataset import Bundle, Dataset, bundles, joined, row_groups
@@ -178,7 +179,8 @@ class Evaluator(CachedStage):
             self.record_of("examples").details,
             baseline.record.stages["ExampleGen"].details,
         )
-        if not self.source.splits_by_rule_alone:
+        seen = baseline.record.stages["Trainer"].details.get(SEEN_SPLITS, ())
+        if "test" in seen or not self.source.splits_by_rule_alone:
             return True
         if ours["test_files"] or theirs["test_files"]:
             return ours["test_files"] != theirs["test_files"] and not layout.numbers_copies

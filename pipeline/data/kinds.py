@@ -32,6 +32,8 @@ def source_type(kind: str) -> type[Source]:
 def source_of(config: Config) -> Source:
     measures = list(filter(None, [config.gate.baseline]))
     needs = needs_of(config.task).model_copy(update={"measures": measures})
+    if config.submitted:  # It learned from the values in the files, and not from cleaned ones.
+        needs = needs.model_copy(update={"as_written": needs.kind == "table", "offsets": False})
     return source_for(config.data, with_module_needs(needs, config))
 
 

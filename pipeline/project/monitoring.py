@@ -46,8 +46,10 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     if not (settings := config.monitor):
         raise SettingError("monitor", "is required, so that `serve` and `predict` keep a log.")
     root, live, now = Root.of(config), require_live(loaded), datetime.now(UTC)
-    if not (live.record and source_type(live.record.layout.needs.kind).has_plain_columns):
-        raise ConfigError("monitor works only for models that Headrace trained on a table.")
+    if not (live.record and config.task.can_be_monitored):
+        raise ConfigError(
+            "monitor works only for Headrace's versions of tables and classified images."
+        )
     make_private(root.monitoring)
     record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)
     with ExitStack() as stack:
@@ -156,6 +158,8 @@ def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBa
         return "No rollback: there is no earlier model."
     if wrong is None:
         return "No rollback: only labels can show that another version is better."
+    if not source_type(served.layout.needs.kind).has_plain_columns:
+        return "No rollback: the log keeps no images on which to score an earlier version."
     from pipeline.evaluation.monitoring.second_opinion import is_better
 
     task = create_task(config.task, ModelDescription.read(live.folder / DESCRIPTION).dataset)

@@ -1,6 +1,7 @@
-"""The commands that run stages: `run`, `train` and `schema`."""
+"""The commands that run stages: `run`, `submit`, `train` and `schema`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from headrace_common import atomic
@@ -19,7 +20,9 @@ from pipeline.registry.trainings.jobs import job_for
 from pipeline.registry.trainings.origins import find_origin
 from pipeline.registry.versions import Registry
 from pipeline.serving.output_paths import safe_output
+from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.config.submission import SeenOrNot
 from pipeline.workspace.metadata.store import Store
 from pipeline.workspace.records.root import Root, new_run_id
 from pipeline.workspace.records.stages import RunOptions
@@ -35,6 +38,18 @@ def run(loaded: LoadedConfig, on: str, resume: bool, accept_data: bool) -> RunRe
     from pipeline.components.runners.vertex_job import run_on_vertex
 
     return run_on_vertex(loaded.require_valid(), resume=resume, accept_data=accept_data)
+
+
+def submit(
+    loaded: LoadedConfig, model: str, test_rows: SeenOrNot | None, accept_data: bool
+) -> RunResult:
+    """Runs the pipeline with a model that was trained elsewhere in place of a training."""
+    settings = loaded.config.model_dump(mode="json", exclude_unset=True)
+    settings["submitted"] = {"model": model, "test_rows": test_rows}
+    config = Config.model_validate(settings, context={"folder": os.getcwd()})
+    result = _run_stages(replace(loaded, config=config), RunOptions(accept_data=accept_data))
+    assert result, "Only a worker of a cluster has no result."
+    return result
 
 
 def train(loaded: LoadedConfig, resume: bool, accept_data: bool) -> RunResult | None:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.tables.values.cells import MISSING_TEXT
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.versions import STATISTICS_FILE, Version
 from pipeline.workspace.records.category_spelling import (
@@ -45,7 +46,7 @@ class KnownCategories:
         self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
         self._verbatim = {column.name for column in layout.columns if column.is_verbatim}
-        self._spellings = layout.spellings
+        self._spellings, self._full = layout.spellings, set(full)
         words = {name: _WORDS_FOR_NULL.intersection(values[name]) for name in full}
         self._for_null = {name: own.pop() for name, own in words.items() if len(own) == 1}
 
@@ -74,6 +75,17 @@ class KnownCategories:
         return cls.read(
             version.folder, version.folder / STATISTICS_FILE, version.layout or Layout()
         )
+
+    def expect_rows_of(self, layout: Layout) -> None:
+        """Prepares `respelled` for rows that were read by another layout.
+
+        That may have trimmed a column which this model takes as written, and made its "?" missing.
+        """
+        cleaned = self._verbatim - {column.name for column in layout.columns if column.is_verbatim}
+        self._verbatim -= cleaned
+        for name in (cleaned - self._texts) & self._full:
+            if marks := [value for value in self.values[name] if value.strip() in MISSING_TEXT]:
+                self._for_null[name] = marks[0]
 
     def knows(self, name: str, value: str) -> bool:
         return value in self._sets[name] or masked(value) in self._masks[name]
@@ -147,7 +159,7 @@ class KnownCategories:
     def _by_key(self) -> dict[str, dict[str, str]]:
         by_key = {}
         for name, values in self.values.items():
-            keys = comparable(pa.array(values, pa.string())).to_pylist()
+            keys = comparable(pc.utf8_trim_whitespace(pa.array(values, pa.string()))).to_pylist()
             by_key[name] = dict(zip(reversed(keys), reversed(values), strict=True))
         return by_key
 

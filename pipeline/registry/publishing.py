@@ -20,6 +20,7 @@ from pipeline.registry.withdrawals import provenance_of, provenances_of, repeate
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER, read_sample
 from pipeline.workspace.records.input_files import INPUTS_FILE
 from pipeline.workspace.records.reference import REFERENCE_FILE
+from pipeline.workspace.records.stages import SEEN_SPLITS
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from pipeline.workspace.storage.digests import folder_digests
 from trainer_module.data.dataset import ROW_KEY, Dataset, row_groups
@@ -60,7 +61,8 @@ def release(
             shutil.copyfile(source, draft / target)
         if (evaluation / REFERENCE_FILE).exists():
             shutil.copyfile(evaluation / REFERENCE_FILE, draft / EXTRAS / REFERENCE_FILE)
-        np.save(draft / versions.TRAIN_KEYS_FILE, _keys_of(examples, ["train"]))
+        seen = candidate.records["Trainer"].details.get(SEEN_SPLITS, ["train"])
+        np.save(draft / versions.TRAIN_KEYS_FILE, _keys_of(examples, seen))
         if "Refitter" in stages and not candidate.layout.split.time:
             np.save(draft / versions.REFIT_KEYS_FILE, _keys_of(examples, ["eval", "test"]))
         latest = registry.latest() or Receipt(number=0)

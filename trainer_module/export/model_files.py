@@ -6,6 +6,7 @@ from headrace_common.base_models import Record
 from trainer_module.data.dataset import Dataset
 
 SERVING_FORMAT = "Format-Serving"
+ONNX_FILE = "model.onnx"
 EXTRAS = Path("assets.extra")
 DESCRIPTION = EXTRAS / "model.json"
 WARM_UP = EXTRAS / "tf_serving_warmup_requests"

@@ -26,6 +26,31 @@ class UnfitModelError(ConfigError):
     """A model that Headrace did not train does not fit the data, or does not predict the label."""
 
 
+class OwnSignature(ABC):
+    """The `serving_default` of a team's own SavedModel, which its existing clients call.
+
+    Attributes:
+        inputs: The type of each input: NumPy's name for it, or "string".
+        outputs: The names of the outputs.
+        takes_examples: Whether its one input is serialized `tf.Example` records.
+    """
+
+    inputs: Mapping[str, str]
+    outputs: Sequence[str]
+    takes_examples: bool
+
+    @abstractmethod
+    def call(self, inputs: Mapping[str, np.ndarray]) -> tuple[Outputs, Outputs | None]:
+        """Returns the signature's outputs, and those of `Runtime.run` if they can be made of them.
+
+        It raises what `Runtime.run` does.
+        """
+
+    @abstractmethod
+    def columns_in(self, inputs: Mapping[str, np.ndarray]) -> dict[str, list[Any]]:
+        """Returns the values of the data's columns that these inputs hold, for the log."""
+
+
 class Runtime(ABC):
     """Loads and calls one kind of stored model, such as Headrace's own SavedModel.
 
@@ -71,6 +96,10 @@ class Runtime(ABC):
     def signatures(self) -> Mapping[str, Message]:
         """Returns the `SignatureDef`s that the server's metadata lists, if the model has any."""
         return {}
+
+    def own_signature(self) -> OwnSignature | None:
+        """Returns the signature that the model came with, if it has one besides plain rows."""
+        return None
 
     @abstractmethod
     def warm_up(self) -> Outputs:

@@ -33,7 +33,9 @@ class Shortcut:
         self._root, self._registry = Root.of(config), Registry.of(config)
         self._memo = DigestMemo(self._root.digest_memo)
         is_simple = checked.source.has_plain_columns and options == RunOptions()
-        has_more_inputs = config.data.query or config.components or config.train.init_from
+        has_more_inputs = any(
+            (config.data.query, config.components, config.train.init_from, config.submitted)
+        )
         is_remote = url_of(config.root) or os.environ.get("TF_CONFIG")
         self._cache_key = (
             self._digest_of_everything() if is_simple and not (has_more_inputs or is_remote) else ""

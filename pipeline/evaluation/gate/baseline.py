@@ -93,7 +93,10 @@ class Baseline:
 
     @cached_property
     def _categories(self) -> KnownCategories:
-        return KnownCategories.of(self._version)
+        known = KnownCategories.of(self._version)
+        if self._rows_layout:
+            known.expect_rows_of(self._rows_layout)
+        return known
 
 
 def as_read_by(layout: Layout, names: Sequence[str], rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -47,6 +47,9 @@ def check_inputs(
     logged = kept[max(len(kept) - served.window, 0) :]
     inputs, train = inputs_in(logged), Statistics.read(live.folder / STATISTICS_FILE)
     columns = [c for c in served.layout.columns if c.role == "feature" and c.name in inputs]
+    if any(column.type == "image" for column in columns):  # The log has only their checksums.
+        _check_predictions(live, served, logged, test_rows, found)
+        return found
     rows = pa.record_batch({column.name: inputs[column.name] for column in columns})
     known = KnownCategories.of(live)
     layout = served.layout.model_copy(update={"columns": columns})

@@ -57,6 +57,36 @@ class TrainingMethods(ProjectBase):
         loaded = self._with_data(data)
         return _require_result(call(self._display(), running.run, loaded, on, resume, accept_data))
 
+    def submit(
+        self,
+        model: PathLike,
+        data: Frame | PathLike | None = None,
+        *,
+        test_rows: Literal["unseen", "seen"] | None = None,
+        accept_data: bool = False,
+    ) -> RunResult:
+        """Judges a model that was trained elsewhere, and pushes it if it passes the gate.
+
+        Args:
+            model: An ONNX file, a SavedModel, or a serving folder that TFX has pushed to.
+            data: As in `run`.
+            test_rows: States whether the model has learned from the test rows. It is not needed
+                if they are in files of their own. A model that has "seen" them can only become
+                the first version.
+            accept_data: As in `run`.
+
+        Returns:
+            A `RunResult`, as `run` does.
+
+        Raises:
+            ConfigError: If the model does not fit the data, or may have learned from the test rows.
+            DataError: If the data is refused.
+        """
+        if test_rows is not None:
+            require_among("test_rows", test_rows, ["unseen", "seen"])
+        given = (self._with_data(data), os.fspath(model), test_rows, accept_data)
+        return call(self._display(), running.submit, *given)
+
     def train(
         self,
         data: Frame | PathLike | None = None,

@@ -42,7 +42,7 @@ def predict_files(
     else:
         if strict:
             watcher().noted("--strict has no effect: only tables are compared with training data.")
-        written = predict_media(model, source, output, with_version)
+        written = predict_media(model, source, output, with_version, on_predicted)
     count = 0
     try:
         for rows in written:

@@ -32,7 +32,7 @@ def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredi
     The rows appear in the log only if the block succeeds, as they do in the output.
     A candidate's predictions are not logged, because nobody was served them.
     """
-    if not (config.monitor and version):
+    if not (config.monitor and config.task.can_be_monitored and version):
         yield None
         return
     with ExitStack() as drafts:

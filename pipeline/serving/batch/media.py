@@ -1,7 +1,10 @@
 """Streams images, tiles or episodes through a version's model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+
+import pyarrow as pa
 
 from headrace_common.errors import ConfigError, DataError
 from headrace_common.locations import resolved
@@ -11,8 +14,10 @@ from pipeline.data.media.place import Place
 from pipeline.data.media.reader import read_media
 from pipeline.data.media.source import MediaSource
 from pipeline.serving.batch.columns import with_version_of
+from pipeline.serving.batch.logs import OnPredicted
 from pipeline.serving.batch.media_writers import writer_of_kind
 from pipeline.serving.batch.model import Model
+from pipeline.serving.log_files import checksums_of
 from pipeline.serving.output_paths import require_unread, require_writable
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from pipeline.workspace.storage.staging import stage_in
@@ -22,7 +27,13 @@ from trainer_module.task_settings import Needs
 _NAMES = ("file", "place", "image_id", "source_id")
 
 
-def predict_media(model: Model, source: str, output: Path, with_version: bool) -> Iterator[int]:
+def predict_media(
+    model: Model,
+    source: str,
+    output: Path,
+    with_version: bool,
+    on_predicted: OnPredicted | None = None,
+) -> Iterator[int]:
     """Writes the predictions, and yields the number of rows in each chunk as it goes."""
     layout = model.layout
     require_writable(output, model.writes_a_folder)
@@ -58,4 +69,9 @@ def predict_media(model: Model, source: str, output: Path, with_version: bool) -
                 raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
             outputs = served.predict(chunk.rows)
             write(chunk.rows, with_version_of(model, outputs) if with_version else outputs)
+            if on_predicted:
+                logged = {
+                    c.name: checksums_of(chunk.rows[c.name].to_pylist()) for c in served.features
+                }
+                on_predicted(replace(chunk, rows=pa.record_batch(logged)), outputs)
             yield len(chunk.rows)

@@ -89,13 +89,13 @@ class Api:
                 else {}
             )
             if len(body) <= SMALL_BYTES:
-                request, answer = parse_request(body, query, servable.inputs, servable.classes)
+                request, answer = parse_request(body, query, servable.route, servable.classes)
             else:
                 # Parsing blocks the event loop, so the next large body waits as long again.
                 await self._parsing.acquire()
                 started = time.monotonic()
                 try:
-                    request, answer = parse_request(body, query, servable.inputs, servable.classes)
+                    request, answer = parse_request(body, query, servable.route, servable.classes)
                 finally:
                     asyncio.get_running_loop().call_later(
                         time.monotonic() - started, self._parsing.release

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.serving.server.requests import Request
+from pipeline.serving.server.requests import SIGNATURES, Request
 from pipeline.serving.server.servable import Piece, Servable
 from trainer_module.metrics.base import Outputs
 
@@ -65,11 +65,9 @@ class Batcher:
             is_full = (
                 rows > (self._max_rows or first.servable.piece_rows) or pixels > _PIXELS_A_PIECE
             )
-            # tf.Example records of two requests could be padded to each other's size.
-            is_apart = job.servable is not first.servable or "examples" in (
-                job.request.signature,
-                first.request.signature,
-            )
+            # The records or tensors of two requests could be padded to each other's size.
+            are_plain = job.request.signature == first.request.signature == SIGNATURES[0]
+            is_apart = job.servable is not first.servable or not are_plain
             if batch and (is_full or is_apart):
                 break
             if not self._small.popleft().answer.done():

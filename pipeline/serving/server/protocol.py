@@ -14,11 +14,12 @@ import numpy as np
 
 from pipeline.serving.server.options import MOST_CONTAINERS, SMALL_BYTES
 from pipeline.serving.server.requests import (
-    SIGNATURES,
+    OWN,
     BadRequestError,
     Request,
-    checked_signature,
+    Router,
     columnar,
+    first_of,
     is_base64,
 )
 from trainer_module.metrics.base import Outputs
@@ -73,7 +74,7 @@ class AnswerFormat:
 
 
 def parse_request(
-    body: bytes, query: Mapping[str, str], inputs: Sequence[str], classes: Sequence[str]
+    body: bytes, query: Mapping[str, str], route: Router, classes: Sequence[str]
 ) -> tuple[Request, AnswerFormat]:
     if len(body) > SMALL_BYTES and body.count(b"{") + body.count(b"[") > MOST_CONTAINERS:
         raise BadRequestError(f"The body has over {MOST_CONTAINERS:,} objects and lists.", 413)
@@ -85,9 +86,8 @@ def parse_request(
     given = {"instances": given} if isinstance(given, list) else given
     if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
         raise BadRequestError('Give exactly one of "instances" and "inputs".')
-    signature = checked_signature(given.get("signature_name"))
-    inputs = inputs if signature == SIGNATURES[0] else ["examples"]
-    answer = _format({**query, **given}, classes)
+    signature, inputs = route(given.get("signature_name"), _first_row(given))
+    answer = _format({**query, **given}, () if signature == OWN else classes)
     if answer.is_columnar:
         columns = given["inputs"]
         columns = (
@@ -97,6 +97,12 @@ def parse_request(
     if not (isinstance(rows := given["instances"], list) and rows):
         raise BadRequestError('"instances" must be a list with at least one row.')
     return Request(signature, len(rows), rows), answer
+
+
+def _first_row(given: Mapping[str, Any]) -> Any:
+    if isinstance(columns := given.get("inputs"), dict):
+        return {name: first_of(values) for name, values in columns.items()}
+    return first_of(given.get("instances", columns))
 
 
 def _number(text: str) -> float | int | str:

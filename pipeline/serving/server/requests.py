@@ -1,13 +1,17 @@
 """A request for predictions, whichever protocol brought it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from headrace_common.errors import suggestion
 
 SIGNATURES = ("serving_default", "examples")
+OWN = "own"
+"""Stands for the `serving_default` that a team's own SavedModel came with."""
 Columns = dict[str, list[Any]]
+Router = Callable[[Any, Any], tuple[str, Sequence[str]]]
+"""Takes a request's `signature_name` and its first row. Returns the signature and its inputs."""
 
 
 class BadRequestError(Exception):
@@ -89,6 +93,10 @@ def no_known_field(given: Collection[str], inputs: Sequence[str]) -> str:
     hints = [(name[:100], suggestion(name[:100], inputs)) for name in list(given)[:5]] or [("", "")]
     name, hint = min(hints, key=lambda pair: not pair[1].startswith("Did"))
     return f'the model has no field "{name}", and knows none of the others either. {hint}'.strip()
+
+
+def first_of(values: Any) -> Any:
+    return values[0] if isinstance(values, list) and values else None
 
 
 def is_base64(value: Any) -> bool:

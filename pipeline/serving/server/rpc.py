@@ -20,7 +20,7 @@ from tensorflow_serving.apis import (
 )
 
 from pipeline.serving.server.options import MOST_ROWS, SILENT_SECONDS
-from pipeline.serving.server.requests import BadRequestError, checked_signature, columnar
+from pipeline.serving.server.requests import BadRequestError, checked_signature, columnar, first_of
 from pipeline.serving.server.service import CLIENT_LEFT, Call, Service
 from trainer_module.metrics.base import Outputs
 
@@ -48,12 +48,14 @@ class _Servicer(
                 wanted = self._wanted(given.model_spec, context)
                 call.admit()
                 servable = await self._service.servable(*wanted)
-                signature = checked_signature(given.model_spec.signature_name)
-                if unknown := set(given.output_filter) - set(servable.sample):
-                    raise BadRequestError(f'The model has no output "{unknown.pop()}".')
+                named = given.model_spec.signature_name
+                answered_as = checked_signature(named)
                 call.hold(2 * given.ByteSize() + _BYTES_A_VALUE * self._values_in(given))
-                inputs = servable.inputs if signature == "serving_default" else ["examples"]
                 columns = {name: _values(name, tensor) for name, tensor in given.inputs.items()}
+                first = {name: first_of(values) for name, values in columns.items()}
+                signature, inputs = servable.route(named, first)
+                if unknown := set(given.output_filter) - set(servable.outputs_of(signature)):
+                    raise BadRequestError(f'The model has no output "{unknown.pop()}".')
                 pieces = await call.predict(servable, columnar(signature, columns, inputs), dict)
                 answer = (
                     await asyncio.to_thread(_response, pieces, given.output_filter)
@@ -65,7 +67,7 @@ class _Servicer(
                 raise
             except Exception as error:
                 await _abort(context, call.refusal(error))
-        answer.model_spec.name, answer.model_spec.signature_name = self._service.name, signature
+        answer.model_spec.name, answer.model_spec.signature_name = self._service.name, answered_as
         answer.model_spec.version.value = servable.number
         return answer
 

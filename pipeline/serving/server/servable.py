@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -17,12 +17,20 @@ from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
-from pipeline.serving.log_files import rows_to_log
+from pipeline.serving.log_files import checksums_of, rows_to_log
 from pipeline.serving.screen import Screen
 from pipeline.serving.server.log import PredictionLog
 from pipeline.serving.server.metrics import Metrics
+from pipeline.serving.server.own_requests import is_for, pixels_by_row, tensors_of
 from pipeline.serving.server.protocol import as_bytes
-from pipeline.serving.server.requests import BadRequestError, Columns, Request
+from pipeline.serving.server.requests import (
+    OWN,
+    SIGNATURES,
+    BadRequestError,
+    Columns,
+    Request,
+    checked_signature,
+)
 from pipeline.serving.server.rows import (
     Converter,
     as_texts,
@@ -34,7 +42,7 @@ from pipeline.serving.server.rows import (
 from pipeline.serving.server.screening import RequestScreen
 from pipeline.workspace.records.prediction_log import Logged
 from pipeline.workspace.storage.leases import in_use
-from trainer_module.export.runtime import RefusedInputError
+from trainer_module.export.runtime import OwnSignature, RefusedInputError
 from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 
@@ -89,6 +97,7 @@ class Servable:
         self._fields = list(dict.fromkeys([*self.inputs, *self._extra]))
         self._expected = {*version.layout.by_name, *self._fields, "examples"}
         self.signatures = self._model.runtime.signatures()
+        self._own = self._model.runtime.own_signature()
         self.sample = self._model.runtime.warm_up()
         """The outputs for one row, which show their names, types and shapes."""
         self.classes = (
@@ -106,8 +115,21 @@ class Servable:
     def takes_images(self) -> bool:
         return any(column.type == "image" for column in self.columns)
 
+    def route(self, named: Any, first_row: Any) -> tuple[str, Sequence[str]]:
+        """Returns the signature that a request is for, and that signature's inputs."""
+        if (signature := checked_signature(named)) != SIGNATURES[0]:
+            return signature, ["examples"]
+        if self._own and is_for(self._own, first_row, self.columns, bool(named)):
+            return OWN, list(self._own.inputs)
+        return signature, self.inputs
+
+    def outputs_of(self, signature: str) -> Sequence[str]:
+        return self._own.outputs if self._own and signature == OWN else list(self.sample)
+
     def pixels(self, request: Request) -> list[int]:
         """Returns the number of pixels in each row's images."""
+        if self._own and request.signature == OWN:
+            return pixels_by_row(self._own, request)
         names = [column.name for column in self.columns if column.type == "image"]
         if request.signature != "examples":
             given, _ = request.piece(0, request.count, self.inputs, names)
@@ -134,6 +156,8 @@ class Servable:
         ]
 
     def _together(self, pieces: Sequence[Piece]) -> Outputs:
+        if self._own and pieces[0].request.signature == OWN:
+            return self._as_it_came(self._own, *pieces)
         if pieces[0].request.signature == "examples":
             examples = self._examples(*pieces)
             # TensorFlow's own parser takes some other bytes for an example without features.
@@ -156,6 +180,17 @@ class Servable:
         outputs = self._model.predict_canonical(cells)
         self._observe(given, cells, outputs, unknown)
         return outputs
+
+    def _as_it_came(self, own: OwnSignature, piece: Piece) -> Outputs:
+        """Answers an existing client as TF Serving would, so no screen refuses what worked."""
+        tensors = tensors_of(own, *piece)
+        answer, outputs = own.call(tensors)
+        if outputs and self._observers.log:
+            found, absent = own.columns_in(tensors), [None] * (piece.stop - piece.start)
+            given = {name: found.get(name, absent) for name in self._fields}
+            with suppress(BadRequestError):  # What is no plain row is answered, but not logged.
+                self._observe(given, self._converter.converted(given, 0), outputs, [])
+        return answer
 
     def _screen_values(
         self, screen: RequestScreen, pieces: Sequence[Piece], cells: Outputs
@@ -197,6 +232,8 @@ class Servable:
             ]:
                 metrics.unseen.labels(name).inc(len(unseen))
         if log:
+            images = (column.name for column in self.columns if column.type == "image")
+            cells = {**cells, **{name: checksums_of(cells[name]) for name in images}}
             extra = {name: plain_values(given[name]) for name in self._extra}
             size = sum(bytes_in(own) for part in (cells, extra, outputs) for own in part.values())
             log.add(self.number, count, self._for_the_log, (cells, extra, outputs), size)

@@ -15,7 +15,6 @@ import uvloop
 
 from headrace_common.errors import ConfigError
 from headrace_common.locations import url_of
-from pipeline.data.kinds import source_type
 from pipeline.registry.versions import Registry
 from pipeline.serving.server.app import Api
 from pipeline.serving.server.connections import Connections
@@ -42,7 +41,7 @@ class Worker:
     ) -> None:
         self._config, self._options, self._metrics = config, options, Metrics()
         monitor, self._log = config.monitor, None
-        if monitor and source_type(config.task.reads).has_plain_columns:
+        if monitor and config.task.can_be_monitored:
             folder = Root.of(config).predictions
             self._log = PredictionLog(folder, monitor.exclude, self._metrics.unlogged.inc)
         observers = Observers(

@@ -22,6 +22,7 @@ from pipeline.workspace.config.data import Data
 from pipeline.workspace.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.config.monitor import Monitor
+from pipeline.workspace.config.submission import Submission
 from pipeline.workspace.config.tune import Tune
 from pipeline.workspace.config.validation import Validation
 from trainer_module.signature_settings import SignatureSettings
@@ -70,6 +71,9 @@ class Config(Settings):
     """How to train: for how long, with which optimizer and on which device."""
     tune: Tune | None = None
     """Turns on a search for better settings before training."""
+    submitted: Submission | None = None
+    """A model that was trained elsewhere, as `headrace submit` sets it. It is judged in place of a
+    model of the task's, and `train` and `tune` do not apply."""
     signature: SignatureSettings = SignatureSettings()
     """How to call a TFX module's model or a submitted one, where the model does not show it."""
     gate: Gate = Gate()
@@ -94,6 +98,13 @@ class Config(Settings):
     def _with_default_root(cls, given: Any) -> Any:
         if isinstance(given, dict) and not given.get("root"):
             return {**given, "root": f"runs/{given.get('name')}"}
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_training(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("submitted"):
+            return {**given, "train": {"refit": False}, "tune": None}
         return given
 
     @model_validator(mode="after")

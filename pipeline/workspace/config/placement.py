@@ -93,6 +93,7 @@ def _paths(config: Config) -> dict[str, str]:
         **{f"data.sources.{name}": path for name, path in (data.sources or {}).items()},
         **{f"data.validation_sets.{name}": path for name, path in data.validation_sets.items()},
         "validation.schema": config.validation.schema_file,
+        "submitted.model": config.submitted and config.submitted.model,
         "train.init_from.checkpoint": start and start.checkpoint,
         **config.task.local_paths(),
     }

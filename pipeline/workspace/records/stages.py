@@ -12,6 +12,8 @@ from headrace_common.locations import with_urls
 from pipeline.workspace.storage.digests import DigestMemo, input_digest
 
 STAGE_FILE = "stage.json"
+SEEN_SPLITS = "seen_splits"
+"""The Trainer's detail that lists the splits which a submitted model may have learned from."""
 COMPONENT_PREFIX = "headrace_"
 """The prefix of Headrace's properties on the execution of a user's component."""
 

@@ -9,15 +9,16 @@ import pyarrow as pa
 
 from headrace_common.errors import SettingError, counted, listing
 from trainer_module.data.dataset import Column, Dataset, bundles, joined, row_groups
-from trainer_module.export.model_files import DESCRIPTION, ModelDescription
+from trainer_module.estimators.frames import in_full_precision
+from trainer_module.export.model_files import DESCRIPTION, ONNX_FILE, ModelDescription
+from trainer_module.export.outside.adapter import ADAPTER, Adapter
 from trainer_module.export.outside.feeding import Input, cells_of, inputs_for
 from trainer_module.export.outside.graphs import Arrays, Graph
 from trainer_module.export.outside.input_matching import column_named, match_inputs, not_a_feature
-from trainer_module.export.outside.onnx_graph import ONNX_FILE, OnnxGraph
+from trainer_module.export.outside.onnx_graph import OnnxGraph
 from trainer_module.export.outside.output_matching import match_output
 from trainer_module.export.outside.pixels import SCALINGS
 from trainer_module.export.outside.reading import Reading
-from trainer_module.export.outside.runtimes import ADAPTER, Adapter
 from trainer_module.export.outside.saved_model_graph import SavedModelGraph
 from trainer_module.export.runtime import ModelError, UnfitModelError
 from trainer_module.metrics.base import Outputs
@@ -69,6 +70,8 @@ def adopt(
     if not parsed and feature_types and takes_one_text and len(dataset.features()) > 1:
         parsed = dict(feature_types)
     inputs = match_inputs(graph.inputs, parsed, dataset, settings, feature_types or ())
+    if any(own.dtype == "float64" for own in inputs):
+        dataset = in_full_precision(dataset)
     trial = _Trial(graph, dataset, examples)
     try:
         outputs = trial.outputs(inputs, trial.rows)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from trainer_module.export.model_files import ONNX_FILE
 from trainer_module.export.outside.graphs import Arrays, Graph, TensorType
 from trainer_module.export.runtime import ModelError, RefusedInputError
-
-ONNX_FILE = "model.onnx"
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _ONLY_FATAL_ERRORS = 4

@@ -10,53 +10,17 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from PIL import Image
 
-from headrace_common.base_models import Record
-from headrace_common.errors import listing
 from trainer_module.data.dataset import Column
 from trainer_module.data.tensors import dtype_of
-from trainer_module.export.model_files import EXTRAS
-from trainer_module.export.outside.feeding import Input, are_missing, cells_of, inputs_for
-from trainer_module.export.outside.graphs import Arrays, Graph
+from trainer_module.export.outside.adapter import ADAPTER, Adapter
+from trainer_module.export.outside.feeding import cells_of, inputs_for
+from trainer_module.export.outside.graphs import Graph
 from trainer_module.export.outside.onnx_graph import OnnxGraph
-from trainer_module.export.outside.reading import Reading, decided
+from trainer_module.export.outside.own_signature import ServingDefault
+from trainer_module.export.outside.reading import decided
 from trainer_module.export.outside.saved_model_graph import SIGNATURE, SavedModelGraph
-from trainer_module.export.runtime import ModelError, RefusedInputError, Runtime
+from trainer_module.export.runtime import ModelError, OwnSignature, Runtime
 from trainer_module.metrics.base import Outputs
-
-ADAPTER = EXTRAS / "adapter.json"
-
-
-class Adapter(Record):
-    """What stands between plain rows and a model: how to feed it, and how to read its output."""
-
-    inputs: list[Input]
-    reading: Reading
-    classes: list[str] = []
-    """The label's classes, in the order of `probabilities`."""
-    positive: str | None = None
-    threshold: float = 0.5
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns that reach the model."""
-        parsed = (feature.column for own in self.inputs for feature in own.features.values())
-        return [*(name for own in self.inputs for name in own.columns), *filter(None, parsed)]
-
-    def predictions(self, own: Arrays, columns: Mapping[str, np.ndarray]) -> Outputs:
-        """Returns Headrace's outputs for the model's `own`, which it gave for these columns."""
-        scores = self.reading.scores(own)
-        if (are_bad := ~np.isfinite(scores).reshape(len(scores), -1).all(axis=1)).any():
-            gaps = [
-                n for n in self.columns if n in columns and are_missing(columns[n])[are_bad].any()
-            ]
-            raise RefusedInputError(
-                "The model returns NaN or infinity for a row"
-                + (f" that has no value in {listing(gaps)}." if gaps else ".")
-            )
-        if not self.classes:
-            return {"prediction": scores}
-        probabilities = self.reading.probabilities(scores, self.classes)
-        return decided(probabilities, self.classes, self.positive, self.threshold)
 
 
 class OutsideRuntime(Runtime):
@@ -118,6 +82,11 @@ class OutsideSavedModelRuntime(OutsideRuntime):
 
     def signatures(self) -> Mapping[str, Message]:
         return {SIGNATURE: self._graph.signature}
+
+    def own_signature(self) -> OwnSignature | None:
+        """Leaves out one with sparse inputs, whose tensors have no entry for each row."""
+        is_sparse = any(own.is_sparse for own in self._adapter.inputs)
+        return None if is_sparse else ServingDefault(self._graph, self._adapter)
 
 
 class OnnxRuntime(OutsideRuntime):
