@@ -4,6 +4,8 @@ A model may work only in the process that made it, as one that calls back into P
 process serves all pushes of its parent, because importing TensorFlow takes seconds.
 """
 
+import gc
+import importlib
 import os
 import pickle
 import subprocess
@@ -16,11 +18,14 @@ _loaders: dict[int, subprocess.Popen[bytes]] = {}
 """Keyed by the id of the parent, so that a forked parent starts its own."""
 
 
-def start_loader() -> subprocess.Popen[bytes]:
-    """Starts the process unless it is running. It ends when its parent does."""
+def start_loader(*modules: str) -> subprocess.Popen[bytes]:
+    """Starts the process unless it is running, and has it import these modules meanwhile.
+
+    It ends when its parent does.
+    """
     if (loader := _loaders.get(os.getpid())) is None or loader.poll() is not None:
         _loaders[os.getpid()] = loader = subprocess.Popen(
-            [sys.executable, "-P", __file__],
+            [sys.executable, "-P", __file__, *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -53,10 +58,12 @@ def run_elsewhere(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _answer_until_the_end() -> None:
     answers = os.fdopen(os.dup(1), "wb")
+    gc.set_threshold(200_000, 20, 100)  # Importing makes millions of objects.
     os.dup2(2, 1)  # What libraries print must not mix with the answers.
     if (checkout := str(Path(__file__).parents[2])) not in sys.path:  # It may not be installed.
         sys.path.insert(0, checkout)
-    import tensorflow  # noqa: F401  # Importing it now overlaps with the parent's training.
+    for name in ("tensorflow", *sys.argv[1:]):  # This overlaps with the parent's training.
+        importlib.import_module(name)
 
     calls = os.fdopen(0, "rb")
     while calls.peek(1):

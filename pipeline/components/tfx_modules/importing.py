@@ -67,8 +67,8 @@ def module_at(path: Path) -> ModuleType:
     _search_first(folders)
     if "." in name and name != path.stem:
         return importlib.import_module(name)
-    if name in sys.modules and _file_of(sys.modules[name]) != path:  # A library has that name.
-        name = f"headrace_user_{name}"
+    if name in sys.modules and Path(_file_of(sys.modules[name])) != path:
+        name = f"headrace_user_{name}"  # A library has its name.
     if name not in sys.modules:
         specification = importlib.util.spec_from_file_location(name, path)
         assert specification and specification.loader
@@ -131,16 +131,16 @@ def _search_first(folders: list[Path]) -> None:
 def _user_modules() -> dict[str, Path]:
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     return {
-        name: file
+        name: Path(file)
         for name, file in files.items()
-        if file and file.suffix == ".py" and not str(file).startswith(_NOT_THE_USERS)
-        if file.is_absolute() and file.is_file() and "__autograph_generated" not in file.name
+        if file.endswith(".py") and not file.startswith(_NOT_THE_USERS)
+        if os.path.isabs(file) and os.path.isfile(file) and "__autograph_generated" not in file
     }
 
 
-def _file_of(module: object) -> Path | None:
+def _file_of(module: object) -> str:
     file = getattr(module, "__dict__", {}).get("__file__")  # An attribute would load a lazy module.
-    return Path(file) if isinstance(file, str) else None
+    return file if isinstance(file, str) else ""
 
 
 def _mirror(project: Path, target: Path) -> None:

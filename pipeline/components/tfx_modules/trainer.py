@@ -23,6 +23,7 @@ from pipeline.workspace.storage.digests import value_digest
 from pipeline.workspace.storage.mirror import fetch
 from trainer_module.data.dataset import Dataset
 from trainer_module.export.model_files import SERVING_FORMAT
+from trainer_module.export.outside import runtimes
 from trainer_module.tasks.tfx.eval_config import stated_output
 
 _LENGTH = {"steps", "epochs", "batch_size"}
@@ -104,7 +105,7 @@ class Trainer(TrainingStage):
         if problems := list(self.settings.problems(Dataset.of_examples(examples).label.classes)):
             raise SettingErrors(problems)
         if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
-            start_loader()  # The Pusher's helper process can import TensorFlow during training.
+            start_loader(runtimes.__name__)  # The Pusher's helper does its imports meanwhile.
         self._train(outputs, part := self.root.parts / value_digest(self._of_the_training))
         analysis = Analysis.model_validate(self.record_of("transform_graph").details["analysis"])
         try:

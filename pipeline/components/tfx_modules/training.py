@@ -13,6 +13,7 @@ from headrace_common.errors import UserCodeError
 from headrace_common.literal_paths import literal_path
 from pipeline.components.tfx_modules.importing import keep_written_files, module_at
 from pipeline.components.tfx_modules.repair import repair
+from pipeline.components.tfx_modules.tracing import libraries_unconverted
 from pipeline.data.validation.schemas import SCHEMA_FILE
 from trainer_module.export.model_files import SERVING_FORMAT
 
@@ -50,7 +51,8 @@ def train(
     fn_args.serving_model_dir = f"{literal_path(model)}/{SERVING_FORMAT}"
     fn_args.eval_model_dir = f"{literal_path(model)}/Format-TFMA"
     fn_args.model_run_dir = literal_path(model_run)
-    run_fn(fn_args)
+    with libraries_unconverted():
+        run_fn(fn_args)
     keep_written_files(model_run / WRITTEN_FILES)
     if not (model / SERVING_FORMAT / "saved_model.pb").exists():
         raise UserCodeError(f"run_fn in {module} wrote no SavedModel to fn_args.serving_model_dir.")

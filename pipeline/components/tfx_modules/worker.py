@@ -37,6 +37,7 @@ def _answer_calls(project: Path, calls: int, answers: int) -> None:
         importing.set_up(project)
         for name in _PRELOADED:
             importlib.import_module(name)
+    gc.freeze()  # Keras asks for full collections, which can then pass over the libraries.
 
     with os.fdopen(calls, "rb") as incoming, os.fdopen(answers, "wb") as outgoing:
         while incoming.peek(1):

@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+import tensorflow_transform as tft
+from tensorflow.python.autograph.impl.conversion import is_allowlisted
 
 from pipeline.components.tfx_modules import process
+from pipeline.components.tfx_modules.tracing import libraries_unconverted
 from tests.support import Project, in_a_session, summary
 
 pytestmark = pytest.mark.slow
@@ -90,3 +93,9 @@ def test_mnist_takes_lists_of_pixels_from_tfrecords(project_for):
     project.run(through="Evaluator")
 
     assert project.verdict().metrics["accuracy"] > 0.9
+
+
+def test_autograph_skips_tf_transform_only_while_it_is_told_to():
+    with libraries_unconverted():
+        assert is_allowlisted(tft.TFTransformOutput.raw_feature_spec)
+    assert not is_allowlisted(tft.TFTransformOutput.raw_feature_spec)
