@@ -161,7 +161,7 @@ def schema_for_span(
 
 
 def warn_of_empty_features(dataset: Dataset, train: Statistics, findings: Findings) -> None:
-    names = [column.name for column in dataset.features() if column.is_plain]
+    names = [c.name for c in dataset.features() if c.is_plain and not c.is_identifier]
     if empty := [f'"{name}"' for name in names if not train.present(name)]:
         subject = (
             f"The column {empty[0]} is" if len(empty) == 1 else f"The columns {listing(empty)} are"
