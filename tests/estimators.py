@@ -9,7 +9,7 @@ from trainer_module.data.dataset import ARROW_TYPES, Column, Dataset, Label, Sha
 from trainer_module.estimators.calibration import calibrated
 from trainer_module.estimators.fitting import Fitter
 from trainer_module.estimators.frames import in_full_precision, own_spelling
-from trainer_module.estimators.training_table import TrainingTable
+from trainer_module.estimators.training_table import TrainingTable, exact_dtypes
 from trainer_module.export.estimator_runtime import export_estimator
 from trainer_module.export.served import ServedModel
 from trainer_module.tasks.estimator.settings import EstimatorSettings
@@ -57,7 +57,8 @@ class Fitted:
         given = EstimatorSettings(estimator=f"{folder}/code/mine.py:make", **settings)
         task, train = ExternalTask(given, dataset), TrainSettings(**dict(train))
         spellings = own_spelling(classes, table[name].dtype.kind in "if")
-        self.fitter = Fitter(task, train, spellings, dict(words))
+        dtypes = exact_dtypes(folder, dataset, list(table.select_dtypes(int)), dict(words))
+        self.fitter = Fitter(task, train, spellings, dict(words), dtypes)
         self.table = TrainingTable.read(folder, task, train, time)
         self.predictor = calibrated(self.fitter.fit(self.table), task, folder)
         self.folder = folder / "model"

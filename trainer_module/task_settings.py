@@ -39,6 +39,10 @@ class Needs(Record):
     """The output of a TFX module's `preprocessing_fn` that is the label."""
     named: list[str] | None = None
     """The texts in a TFX module's code, if it takes only the columns that it names."""
+    as_frame: bool = False
+    """Whether the model gets a DataFrame, whose dtypes follow how the files write the values."""
+    mentioned: list[str] = []
+    """The texts in the code of such a model. It gets the identifiers that are among them."""
     numeric_label: bool = False
     """Whether the label is a number even if it has only a few whole values."""
     least_label: float | None = None

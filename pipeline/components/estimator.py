@@ -25,7 +25,7 @@ from trainer_module.estimators.fitting import Fitter, Form
 from trainer_module.estimators.frames import in_full_precision, own_spelling
 from trainer_module.estimators.predictor import Conventions, Predictor
 from trainer_module.estimators.signing import public_key
-from trainer_module.estimators.training_table import TrainingTable
+from trainer_module.estimators.training_table import TrainingTable, exact_dtypes
 from trainer_module.export.estimator_runtime import export_estimator
 from trainer_module.export.model_files import SERVING_FORMAT
 from trainer_module.tasks.external import ExternalTask
@@ -59,7 +59,7 @@ class Trainer(CachedStage):
             raise SettingErrors(problems)
         if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
             start_loader()  # The Pusher's helper process can do its imports during the fit.
-        fitter = _fitter(self.config, dataset, layout)
+        fitter = _fitter(self.config, examples, dataset, layout)
         table = TrainingTable.read(examples, fitter.task, fitter.train, layout.split.time)
         with _explained(dataset):
             predictor = calibrated(fitter.fit(table), fitter.task, examples)
@@ -79,7 +79,7 @@ class Refitter(RefitStage):
         judged = Conventions.read(self.paths["model_run"] / _CONVENTIONS_FILE)
         dataset = Dataset.of_examples(examples).with_all_rows()
         layout = Layout.read(self.paths["examples"] / LAYOUT_FILE)
-        fitter = _fitter(self.config, dataset, layout)
+        fitter = _fitter(self.config, examples, dataset, layout)
         table = TrainingTable.read(examples, fitter.task, fitter.train, layout.split.time)
         with _explained(dataset):
             predictor = fitter.fit(table, _form_of(judged))
@@ -88,10 +88,11 @@ class Refitter(RefitStage):
         return {"rows": len(table.frame)}
 
 
-def _fitter(config: Config, dataset: Dataset, layout: Layout) -> Fitter:
+def _fitter(config: Config, examples: Path, dataset: Dataset, layout: Layout) -> Fitter:
     task = ExternalTask(config.task, in_full_precision(dataset))  # type: ignore[arg-type]
     spellings = own_spelling(task.classes, layout.label.spelled_as == "number")
-    return Fitter(task, config.train, spellings, layout.yes_no_words)
+    dtypes = exact_dtypes(examples, task.dataset, layout.integers, layout.yes_no_words)
+    return Fitter(task, config.train, spellings, layout.yes_no_words, dtypes)
 
 
 def _export(predictor: Predictor, fitter: Fitter, table: TrainingTable, folder: Path) -> None:
@@ -113,7 +114,7 @@ def _explained(dataset: Dataset) -> Iterator[None]:
         left_out = listing((f"{column.name} ({column.role})" for column in others), 10)
         columns = f"Its columns are {given}." + f" It does not get {left_out}." * bool(others)
         if any(column.role == "identifier" for column in others):
-            columns += " To give it an identifier, set that column's type in data.types."
+            columns += " It gets an identifier only if its code has the column's name."
         raise UserCodeError(f"{error}\n{user_traceback(error)}{columns}") from error
 
 

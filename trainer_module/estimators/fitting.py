@@ -47,6 +47,7 @@ class Fitter:
     Attributes:
         spellings: Each of the label's classes as the user's files spell it.
         words: How they spell the features that are written as yes and no.
+        dtypes: The columns that the estimator gets as `int64` or `bool`.
         notes: What the user should know about the fits so far.
     """
 
@@ -54,6 +55,7 @@ class Fitter:
     train: TrainSettings
     spellings: Sequence[LabelValue]
     words: Words = field(default_factory=dict)
+    dtypes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def fit(self, table: TrainingTable, form: Form | None = None) -> Predictor:
@@ -148,7 +150,7 @@ class Fitter:
             targets = pd.Series(list(labels.values())).to_numpy()[targets]
         weights = self._weights_for(estimator, table)
         given = (
-            as_given(frame, self.words, categories),
+            as_given(frame, self.words, categories, self.dtypes),
             pd.Series(targets, name=task.label.name, copy=True),
         )
         # With `n_jobs`, joblib sends the estimator to processes that cannot import the user's file.
@@ -159,6 +161,7 @@ class Fitter:
             sklearn_config=introspection.sklearn_config(),
             words=dict(self.words),
             categories=categories,
+            dtypes=self.dtypes,
             classes=task.classes,
             labels=self._in_order_of(estimator, labels) if labels else {},
             are_numbered=form.has_numbered_classes,

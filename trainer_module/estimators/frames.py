@@ -16,6 +16,7 @@ Words = Mapping[str, tuple[str, str]]
 LabelValue = bool | int | float | str
 
 _BYTES_OF_A_CELL, _BYTES_OF_AN_EMPTY_STRING = 8, 57
+_LARGEST_EXACT_INTEGER = 2**53
 
 
 def in_full_precision(dataset: Dataset) -> Dataset:
@@ -37,20 +38,43 @@ def frame_of(cells: Cells, features: Sequence[Column]) -> pd.DataFrame:
 
 
 def as_given(
-    frame: pd.DataFrame, words: Words, categories: Mapping[str, Sequence[str]]
+    frame: pd.DataFrame,
+    words: Words,
+    categories: Mapping[str, Sequence[str]],
+    dtypes: Mapping[str, str],
 ) -> pd.DataFrame:
     """Returns the copy of `frame` that the estimator gets, and is free to change.
 
     Args:
         words: The boolean columns that it gets as words, as pandas would read them.
         categories: The columns that it gets with the dtype `category`. Other values become NaN.
+        dtypes: The columns that it gets as `int64` or `bool`, if all their values are whole.
     """
     copy = frame.copy()
+    for name, dtype in dtypes.items():
+        if are_whole(values := frame[name].to_numpy()).all():
+            copy[name] = values.astype(dtype)
     for name, pair in words.items():
         copy[name] = np.array([*pair, np.nan], object)[frame[name].fillna(2).to_numpy(int)]
     for name, values in categories.items():
         copy[name] = pd.Categorical(copy[name], values)
     return copy
+
+
+def are_whole(values: np.ndarray) -> np.ndarray:
+    return (values == np.trunc(values)) & (np.abs(values) <= _LARGEST_EXACT_INTEGER)
+
+
+def rows_by_dtypes(frame: pd.DataFrame, dtypes: Mapping[str, str]) -> list[np.ndarray]:
+    """Groups the positions of the rows that `as_given` would give the same dtypes on their own.
+
+    One missing value would otherwise turn 3 into 3.0 in all the other rows of its batch.
+    """
+    fits = np.array([are_whole(frame[name].to_numpy()) for name in dtypes], bool)
+    if fits.all():
+        return [np.arange(len(frame))]
+    patterns, of_rows = np.unique(fits, axis=1, return_inverse=True)
+    return [np.flatnonzero(of_rows.ravel() == number) for number in range(patterns.shape[1])]
 
 
 def frame_bytes(rows: pa.RecordBatch) -> int:

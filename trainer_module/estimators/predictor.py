@@ -10,7 +10,7 @@ import pandas as pd
 from headrace_common.base_models import Record
 from trainer_module.data.dataset import Column
 from trainer_module.estimators.failures import EstimatorError, FailedCallError, Origin
-from trainer_module.estimators.frames import Cells, LabelValue, as_given, frame_of
+from trainer_module.estimators.frames import Cells, LabelValue, as_given, frame_of, rows_by_dtypes
 from trainer_module.metrics.base import Outputs
 
 _SLACK_OF_A_SUM = 0.01
@@ -27,6 +27,8 @@ class Conventions(Record):
     """The words for false and for true in each boolean column that it gets as words."""
     categories: dict[str, list[str]] = {}
     """The values of each column that it gets with the dtype `category`."""
+    dtypes: dict[str, str] = {}
+    """The columns that it gets as `int64` or `bool`, in the rows where they have such a value."""
     classes: list[str] = []
     labels: dict[str, LabelValue] = {}
     """What stood for each class in `fit`, in the order of the estimator's own `classes_`."""
@@ -122,16 +124,25 @@ class Predictor:
         return found
 
     def _call(self, method: str, frame: pd.DataFrame, width: int) -> np.ndarray:
+        groups = rows_by_dtypes(frame, self.conventions.dtypes)
+        if len(groups) == 1:
+            return self._call_once(method, frame, width)
+        parts = (frame.take(rows).reset_index(drop=True) for rows in groups)
+        found = np.concatenate([self._call_once(method, part, width) for part in parts])
+        return found[np.argsort(np.concatenate(groups))]
+
+    def _call_once(self, method: str, frame: pd.DataFrame, width: int) -> np.ndarray:
         from joblib import parallel_config
         from sklearn import config_context
 
         if not (rows := len(frame)):  # scikit-learn refuses an empty table.
             return np.zeros((0, width))
-        given = as_given(frame, self.conventions.words, self.conventions.categories)
-        config = config_context(**self.conventions.sklearn_config)
+        how = self.conventions
+        given = as_given(frame, how.words, how.categories, how.dtypes)
+        config = config_context(**how.sklearn_config)
         # With `n_jobs`, joblib would start processes, which cannot import the user's code.
         jobs = parallel_config("threading" if rows >= _FEWEST_ROWS_FOR_THREADS else "sequential")
-        with self._lock, config, jobs, self.conventions.origin.blamed(f"in {method}"):
+        with self._lock, config, jobs, how.origin.blamed(f"in {method}"):
             found = np.asarray(getattr(self.estimator, method)(given))
         expected = (rows,) if width == 1 else (rows, width)
         if found.shape not in (expected, (rows, width)):

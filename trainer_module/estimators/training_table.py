@@ -1,5 +1,6 @@
 """Reads the train split into memory for an estimator, within `task.max_megabytes`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,8 +12,8 @@ import pyarrow.compute as pc
 
 from headrace_common.durations import as_times
 from headrace_common.errors import SettingError
-from trainer_module.data.dataset import bundles, row_groups
-from trainer_module.estimators.frames import cells_of, frame_bytes, frame_of
+from trainer_module.data.dataset import Dataset, bundles, row_groups
+from trainer_module.estimators.frames import Words, are_whole, cells_of, frame_bytes, frame_of
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.recency import Recency
@@ -60,6 +61,21 @@ class TrainingTable:
         is_weighted = dataset.weight or recency or task.settings.class_weights
         ordered = np.concatenate(weights)[order] if is_weighted else None
         return cls(frame, np.concatenate(targets)[order], ordered)
+
+
+def exact_dtypes(
+    examples: Path, dataset: Dataset, integers: Collection[str], words: Words
+) -> dict[str, str]:
+    """Returns the columns that pandas would read as `int64` or `bool`, as none lacks a value.
+
+    All splits count, so that a refit gets the dtypes that the judged estimator got.
+    """
+    columns = [c for c in dataset.features("number") if c.name in integers]
+    columns += [c for c in dataset.features("boolean") if c.name not in words]
+    for group in bundles(row_groups(examples, dataset.shards)):
+        cells = cells_of(group.load([c.name for c in columns]), columns) if columns else {}
+        columns = [column for column in columns if are_whole(cells[column.name]).all()]
+    return {column.name: "int64" if column.type == "number" else "bool" for column in columns}
 
 
 def targets_of(rows: pa.RecordBatch, task: SupervisedTask) -> np.ndarray:

@@ -49,6 +49,7 @@ def export_estimator(
     tokens = (
         f"{column.name}={masked(value)}\n"
         for column in dataset.features("category")
+        if not column.is_identifier
         for value in frame[column.name].dropna().unique()
     )
     (folder / _VOCABULARY_FILE).write_text("".join(tokens), encoding="utf-8")

@@ -75,8 +75,8 @@ def lay_out(
                 columns[index] = column.model_copy(update={"role": "identifier"})
             elif is_mixed:
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
-    if identifiers := [c.name for c in columns if c.role == "identifier" and c.name not in hidden]:
-        names = listing(f'"{name}"' for name in identifiers)
+    identifiers = [c.name for c in columns if c.role == "identifier" and c.name not in hidden]
+    if names := listing(f'"{name}"' for name in identifiers if name not in needs.mentioned):
         notes.append(f"Left out as identifiers: {names}. To use one, give its type in data.types.")
     hidden |= set(identifiers).intersection(needs.inputs)
     columns = [
@@ -85,10 +85,7 @@ def lay_out(
         else c.model_copy(update={"is_hidden": False})
         for c in columns
     ]
-    booleans = (c.name for c in columns if (c.role, c.type) == ("feature", "boolean"))
-    words = {name: _boolean_words(cells.as_text(sample.columns[name])) for name in booleans}
-    words = {name: pair for name, pair in words.items() if pair[1].lower() == "yes"}
-    return layout.model_copy(update={"columns": columns, "yes_no_words": words}), notes
+    return layout.model_copy(update={"columns": columns}), notes
 
 
 def infer_column(name: str, sample: Sample, options: ReadOptions) -> ColumnLayout | None:
@@ -241,12 +238,12 @@ def _as_label(
         update["spelled_as"] = "number"
     elif column.type == "boolean":
         update["spelled_as"] = "boolean"
-        words = _boolean_words(cells.as_text(sample.columns[column.name]))
+        words = boolean_words(cells.as_text(sample.columns[column.name]))
         update["boolean_words"] = (earlier and earlier.boolean_words) or words
     return column.model_copy(update=update)
 
 
-def _boolean_words(texts: pa.Array) -> tuple[str, str]:
+def boolean_words(texts: pa.Array) -> tuple[str, str]:
     """Returns the commonest spellings of false and of true."""
     by_count = sorted(texts.drop_null().value_counts().to_pylist(), key=lambda e: -e["counts"])
     spellings = [entry["values"] for entry in by_count]

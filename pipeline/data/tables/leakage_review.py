@@ -30,6 +30,8 @@ class LeakageReview:
     """The sample, converted to the layout's types."""
     named: Collection[str] | None = None
     """`Needs.named`. A column that the model does not take cannot leak the label."""
+    mentioned: Collection[str] = ()
+    """`Needs.mentioned`. A row number that the model gets gives away a sorted file's label."""
 
     def dependence(self) -> Dependence | None:
         """Returns how the rows depend on each other, or None if they seem independent.
@@ -62,7 +64,7 @@ class LeakageReview:
         if live and live.label.name == self.layout.label.name:
             features = {column.name for column in live.columns if column.role == "feature"}
             settled |= features if live.telling is None else set(live.telling)
-        for names in leaks(self._of_all) if len(self._labelled) else ():
+        for names in self._leaks() if len(self._labelled) else ():
             if settled.isdisjoint(names) and not (names[1:] and self._went_live(names, live)):
                 quoted = listing(f'"{name}"' for name in names)
                 subject = f"The column {quoted} alone predicts"
@@ -72,6 +74,11 @@ class LeakageReview:
                     "label does. If a column is not known at prediction time, list it in "
                     "data.ignore. If it is, list it in data.known_in_advance."
                 )
+
+    def _leaks(self) -> list[list[str]]:
+        numbers = (c.name for c in self.layout.columns if c.is_hidden and c.type == "number")
+        given = [name for name in numbers if name in self.mentioned]
+        return leaks(self._associations(self._labelled, given) if given else self._of_all)
 
     def _went_live(self, names: list[str], live: Layout | None) -> bool:
         return bool(live and set(names) <= {c.name for c in live.columns if c.role == "feature"})
@@ -86,9 +93,10 @@ class LeakageReview:
     def _of_all(self) -> Associations:
         return self._associations(self._labelled)
 
-    def _associations(self, chosen: np.ndarray) -> Associations:
+    def _associations(self, chosen: np.ndarray, more: Collection[str] = ()) -> Associations:
         rows = self.rows if len(chosen) == len(self.rows) else self.rows.take(chosen)
-        return Associations({name: rows[name] for name in self._seen}, rows[self.layout.label.name])
+        features = {name: rows[name] for name in (*self._seen, *more)}
+        return Associations(features, rows[self.layout.label.name])
 
     @cached_property
     def _seen(self) -> list[str]:

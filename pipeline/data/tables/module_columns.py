@@ -1,13 +1,13 @@
-"""Tells what a TFX module does with a table's columns, without running the module."""
+"""Tells what a TFX module or an estimator does with a table's columns, without running it."""
 
 import ast
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.workspace.code_digests import user_modules
+from pipeline.workspace.code_digests import user_modules, user_sources
 from pipeline.workspace.config.config import Config
 from trainer_module.task_settings import Needs
 from trainer_module.tasks.tfx.eval_config import stated_label_key
@@ -19,6 +19,11 @@ _TRANSFORMED = re.compile(r"^(xf|transformed)_|_(xf|tf|t|transformed|encoded|ind
 def with_module_needs(needs: Needs, config: Config) -> Needs:
     """Adds the label that `preprocessing_fn` may make, and the names by which it takes columns."""
     task = config.task
+    if needs.as_frame:
+        with suppress(OSError, SyntaxError, ValueError):  # `check` reports such a file.
+            trees = (ast.parse(file.read_bytes()) for _, file in user_sources(task))
+            texts = _texts(node for tree in trees for node in ast.walk(tree))
+            return needs.model_copy(update={"mentioned": texts})
     if not (isinstance(task, TfxSettings) and task.module_of("transform")):
         return needs
     key = stated_label_key(task)
@@ -51,6 +56,10 @@ def _texts_in(task: TfxSettings) -> list[str] | None:
     ]
     if not (functions and all(map(_only_looks_up, functions))):
         return None
+    return _texts(nodes)
+
+
+def _texts(nodes: Iterable[ast.AST]) -> list[str]:
     return sorted({n.value for n in nodes if isinstance(n, ast.Constant) and type(n.value) is str})
 
 

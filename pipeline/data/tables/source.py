@@ -21,6 +21,7 @@ from pipeline.data.files import (
 from pipeline.data.small_sets import placements
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
 from pipeline.data.survey import Survey, UnknownColumnsError
+from pipeline.data.tables.as_frame import lay_out_as_frame
 from pipeline.data.tables.as_written import lay_out_as_written
 from pipeline.data.tables.file_groups import grouped, read_together
 from pipeline.data.tables.formats.opening import open_input
@@ -116,7 +117,8 @@ class TableSource(Source):
         live, latest, is_found = precedent.live, precedent.latest, split != data.split
         data, known = data.model_copy(update={"split": split}), live.by_name if live else {}
         stated = self.stated_types(sample, known) | dict(precedent.curated_types)
-        lay = lay_out_as_written if self.needs.as_written else lay_out
+        lay = lay_out_as_frame if self.needs.as_frame else lay_out
+        lay = lay_out_as_written if self.needs.as_written else lay
         layout, notes = lay(sample, data, known, stated, self.needs)
         least = Needs(least_label=self.needs.least_label, label=bool(data.label))
         layout = layout.model_copy(update={"split": split, "needs": least})
@@ -140,7 +142,9 @@ class TableSource(Source):
         }
         layout = layout.model_copy(update=decided)
         layout = layout.model_copy(update={"placed": layout.placed_as(latest)})
-        return LeakageReview(data, layout, sample, rows, self.needs.named), notes
+        return LeakageReview(
+            data, layout, sample, rows, self.needs.named, self.needs.mentioned
+        ), notes
 
     def settle(self, found: Survey) -> Survey:
         layout, placed = found.layout, found.layout.placed

@@ -69,6 +69,8 @@ class Layout(Record):
     """The one spelling that each category or text column is given in the examples."""
     yes_no_words: dict[str, tuple[str, str]] = {}
     """How the files spell false and true, for each feature that is written as no and yes."""
+    integers: list[str] = []
+    """The numeric features that the files hold as integers. This is for an estimator."""
 
     @property
     def by_name(self) -> dict[str, ColumnLayout]:

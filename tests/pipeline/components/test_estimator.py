@@ -42,12 +42,34 @@ def test_what_an_estimator_cannot_do_is_refused_before_a_run(tmp_path, setting):
         project.check(setting)
 
 
-def test_the_layout_has_the_words_of_the_features_that_are_yes_or_no(tmp_path):
+def test_the_layout_says_how_the_files_write_integers_and_yes_or_no(tmp_path):
     write_code(tmp_path, LINEAR)
     table = customers().eval("is_new = visits < 5")
     table["paid"] = np.where(table["spend"] > 1, "Yes", "No")
+    table["stars"] = table["visits"] // 6 * 1.0
     layout = Project(tmp_path, table, task=ESTIMATOR, train={}).check().survey.layout
-    assert layout.yes_no_words == {"paid": ("No", "Yes")}
+    assert (layout.yes_no_words, layout.integers) == ({"paid": ("No", "Yes")}, ["visits"])
+
+
+def test_an_estimator_gets_the_identifiers_that_its_code_names_but_no_ignored_column(tmp_path):
+    write_code(tmp_path, "DROPPED = ['order_id', 'visits']", "names.py")
+    write_code(tmp_path, f"import names\n{LINEAR}")
+    table = customers().rename_axis("order_id").reset_index()
+    table["user_id"] = table["order_id"] + 1000
+    data = {"path": "data.csv", "label": "churn", "ignore": ["visits"]}
+    layout = Project(tmp_path, table, data=data, task=ESTIMATOR, train={}).check().survey.layout
+    assert [c.name for c in layout.columns if c.role == "feature"] == ["order_id", "spend", "plan"]
+    assert layout.key_columns == ["plan", "spend"]
+
+
+@pytest.mark.parametrize("leak", ["order_id", "refund"])
+def test_a_leak_is_found_in_a_named_identifier_and_in_a_column_without_mention(tmp_path, leak):
+    write_code(tmp_path, f"KEY = 'order_id'\n{LINEAR}")
+    table = customers().sort_values("churn", ignore_index=True).rename_axis(leak).reset_index()
+    if leak == "refund":
+        table["refund"] = (table["churn"] == "yes") * 9.5
+    survey = Project(tmp_path, table, task=ESTIMATOR, train={}).check().survey
+    assert f'"{leak}" alone predicts' in str(survey.doubts)
 
 
 def test_commands_that_need_a_network_say_so(tmp_path):

@@ -1,6 +1,8 @@
 """What an estimator is given, and what is made of its answers."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,8 @@ def test_fit_and_predict_get_the_same_typed_columns_in_full_precision(tmp_path):
     table = pd.DataFrame(
         {
             "amount": [0.1 + 1e-12, np.nan, 123456789.123] * 4,
+            "count": [3, -1, 2**40] * 4,
+            "whole": [1.0, 2.0, 3.0] * 4,
             "zip": ["02134", None, "10001"] * 4,
             "note": ["so good", None, "bad"] * 4,
             "member": [True, False, True] * 4,
@@ -44,7 +48,7 @@ def test_fit_and_predict_get_the_same_typed_columns_in_full_precision(tmp_path):
     )
     types = {"note": "text", "paid": "boolean"}
     fitted = Fitted(tmp_path, RECORDER, table, types, words={"paid": ("No", "Yes")})
-    expected = table.drop(columns="y").astype({"member": float, "seen": "datetime64[ms]"})
+    expected = table.drop(columns="y").astype({"seen": "datetime64[ms]"})
     expected = expected.fillna({"note": "", "zip": np.nan}).assign(paid=[np.nan, "No", "Yes"] * 4)
     model = ServedModel(fitted.folder)
     model.predict(fitted.rows)
@@ -52,6 +56,19 @@ def test_fit_and_predict_get_the_same_typed_columns_in_full_precision(tmp_path):
     pd.testing.assert_frame_equal(fitted.predictor.estimator.X, expected[:8], check_exact=True)
     pd.testing.assert_frame_equal(asked, expected, check_exact=True)
     assert model.runtime.warm_up()["probabilities"].shape == (1, 2)
+
+
+def test_a_missing_integer_changes_the_dtype_of_no_other_row(tmp_path):
+    code = """
+    class Mine:
+        def fit(self, X, y): pass
+        def predict(self, X): return (X.a.astype(str) + X.b.astype(str)).str.len()
+    def make(): return Mine()
+    """
+    fitted = Fitted(tmp_path, code, pd.DataFrame({"a": range(6), "b": range(6), "y": 0.5}))
+    rows = pa.record_batch({"a": [1.0, None, 20, 2.25, 1], "b": [None, 1.0, 300, 1, 1]})
+    expected = ["1nan", "nan1", "20300", "2.251", "11"]
+    assert fitted.outputs(rows)["prediction"].tolist() == list(map(len, expected))
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [2, 10], [False, True], [-1, 1]], ids=str)
@@ -228,3 +245,12 @@ def test_a_row_that_the_estimator_cannot_take_is_refused(tmp_path):
     fitted = Fitted(tmp_path, LINEAR, customers())
     with pytest.raises(RefusedInputError, match=r"unknown categories \['gold'\]"):
         fitted.outputs(fitted.rows[:1].set_column(1, "plan", pa.array(["gold"])))
+
+
+def test_the_threads_of_a_booster_do_not_spin_for_long_while_others_want_the_cores():
+    environment = {k: v for k, v in os.environ.items() if "OMP_" not in k}
+    library = "ctypes.CDLL('libgomp.so.1')"
+    command = [sys.executable, "-c", f"import ctypes, trainer_module; {library}"]
+    environment["OMP_DISPLAY_ENV"] = "verbose"
+    shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert "GOMP_SPINCOUNT = '300'" in shown.stderr

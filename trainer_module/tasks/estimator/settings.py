@@ -9,7 +9,7 @@ from headrace_common.base_models import FunctionInFile
 from headrace_common.errors import SettingError
 from headrace_common.user_code import function_problem
 from trainer_module.data.dataset import Column
-from trainer_module.task_settings import SupervisedSettings
+from trainer_module.task_settings import Needs, SupervisedSettings
 
 SIGNING_KEY_VARIABLE = "HEADRACE_SIGNING_KEY"
 
@@ -24,6 +24,9 @@ class EstimatorSettings(SupervisedSettings):
     """A function that returns the unfitted estimator, written as `mine.py:make`."""
     max_megabytes: PositiveFloat = 1000
     """The largest DataFrame that `fit` is given. From more rows, it gets a random sample."""
+
+    def needs(self) -> Needs:
+        return Needs(as_frame=True)
 
     def column_problems(self, columns: Mapping[str, Column]) -> Iterator[SettingError]:
         if problem := function_problem(self.estimator):
