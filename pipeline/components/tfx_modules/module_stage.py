@@ -16,6 +16,7 @@ from pipeline.components.cached_stage import CachedStage
 from pipeline.components.tfx_modules import labels, preprocessing, raw_examples, sources, training
 from pipeline.components.tfx_modules.failures import ModuleError
 from pipeline.components.tfx_modules.process import STOCK_KERAS, process_of
+from pipeline.components.tfx_modules.raw_signature import add_raw_signature
 from pipeline.components.tfx_modules.training import Arguments
 from pipeline.data.validation.schemas import SCHEMA_FILE, read_schema, schema_text
 from pipeline.workspace.code_digests import code_of
@@ -180,15 +181,25 @@ class ModuleStage(CachedStage):
             )
 
     def adopt(
-        self, export: Path, examples: Path, records: Path, analysis: Analysis, **settings: Any
+        self, export: Path, examples: Path, given: Arguments, analysis: Analysis, **settings: Any
     ) -> Adopted:
         """Makes the export a model that Headrace can serve. `settings` replace the task's own."""
-        schema, dataset = read_schema(records / SCHEMA_FILE), Dataset.of_examples(examples)
+        self._make_raw_rows_fit(export, given.transform_graph)
+        schema, dataset = read_schema(given.examples / SCHEMA_FILE), Dataset.of_examples(examples)
         types = {f.name: raw_examples.DTYPES.get(f.type, "string") for f in schema.feature}
         task = ExternalTask(self.settings.model_copy(update=settings), dataset)
         output = self.config.signature.output or stated_output(self.settings)
         signature = self.config.signature.model_copy(update={"output": output})
         return adopt(export, examples, task, signature, types, analysis.classes)
+
+    def _make_raw_rows_fit(self, export: Path, graph: Path | None) -> None:
+        if not graph or sources.takes_raw_examples(self.settings) or self.config.signature.columns:
+            return
+        if add_raw_signature(export, graph, sources.exports_bare_model(self.settings)):
+            self.notes.append(
+                "serving_default takes transformed features, so the model got a second signature "
+                "that applies preprocessing_fn first. Headrace calls that one."
+            )
 
     @cached_property
     def _plain_keras(self) -> int | None:

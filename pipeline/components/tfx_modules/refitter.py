@@ -39,5 +39,5 @@ class Refitter(RefitStage, ModuleStage):
             (model / SERVING_FORMAT).rename(export)
             # The eval split can no longer choose a threshold, since the refit has learned from it.
             chosen = ModelDescription.read(self.paths["model"] / SERVING_FORMAT / DESCRIPTION)
-            self.adopt(export, examples, records, analysis, **chosen.calibration)
+            self.adopt(export, examples, arguments, analysis, **chosen.calibration)
         return {}

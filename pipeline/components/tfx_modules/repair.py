@@ -6,6 +6,7 @@ is then in the graph twice: the loader restores one copy, and the signatures rea
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -21,12 +22,18 @@ def repair(folder: Path) -> bool:
     """
     if not has_unrestored_variables(folder):
         return False
-    loaded, draft = tf.saved_model.load(literal_path(folder)), folder.with_name("repaired")
-    tf.saved_model.save(loaded, literal_path(draft), signatures=dict(loaded.signatures))
+    loaded = tf.saved_model.load(literal_path(folder))
+    save_again(folder, loaded, dict(loaded.signatures))
+    return True
+
+
+def save_again(folder: Path, loaded: Any, signatures: dict[str, Any]) -> None:
+    """Replaces the model in `folder`, from which it was loaded. Other files there are kept."""
+    draft = folder.with_name("repaired")
+    tf.saved_model.save(loaded, literal_path(draft), signatures=signatures)
     shutil.rmtree(folder / "variables")
     shutil.copytree(draft, folder, dirs_exist_ok=True, copy_function=shutil.move)
     shutil.rmtree(draft)
-    return True
 
 
 def has_unrestored_variables(folder: Path) -> bool:

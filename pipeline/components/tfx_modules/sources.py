@@ -18,6 +18,10 @@ _KERAS_3 = re.compile(r"\bkeras\.(ops|export|random)\b|\bExportArchive\b|\bkeras
 _PREPROCESSING = re.compile(r"^def preprocessing_fn\(.*", re.MULTILINE)
 _READS_TRANSFORMED = re.compile(r"\btransformed_(metadata|feature_spec)\b")
 _READS_RAW = re.compile(r"\.(raw_metadata|schema_path|schema_file)\b")
+_OPENS_EXAMPLES = re.compile(r"_(dataset|batch)_factory\(|batched_features_dataset|TFRecordDataset")
+_MAKES_SIGNATURE = re.compile(
+    r"signatures|add_endpoint|\.function\b|transform_(features_layer|raw_features)"
+)
 
 
 def source_files(settings: TfxSettings, *keys: str) -> list[Path]:
@@ -38,8 +42,17 @@ def takes_raw_examples(settings: TfxSettings) -> bool:
     """Returns whether `run_fn` reads the examples as they are before `preprocessing_fn`."""
     if not settings.module_of("transform") or settings.examples != "auto":
         return not settings.module_of("transform") or settings.examples == "raw"
+    # Elsewhere, the raw features are parsed for serving and the transformed ones size the inputs.
+    readers = "\n".join(filter(_OPENS_EXAMPLES.search, _helpers(settings)))
+    if "raw_feature_spec" in readers or _READS_RAW.search(readers):
+        return not _READS_TRANSFORMED.search(readers)
     code = _code(settings, "trainer")
     return bool(_READS_RAW.search(code) and not _READS_TRANSFORMED.search(code))
+
+
+def exports_bare_model(settings: TfxSettings) -> bool:
+    """Returns whether `run_fn` is sure to export its model with the inputs that it trained on."""
+    return not _MAKES_SIGNATURE.search(_code(settings, "trainer"))
 
 
 def preprocessing_takes_config(settings: TfxSettings) -> bool:
@@ -53,12 +66,25 @@ def _code(settings: TfxSettings, *keys: str) -> str:
     return "\n".join(line for file in source_files(settings, *keys) for line in _statements(file))
 
 
+def _helpers(settings: TfxSettings) -> Iterator[str]:
+    """Yields the code of each of the trainer's functions, but for those that TFX calls."""
+    for file in source_files(settings, "trainer"):
+        for node in ast.walk(_parsed(file)):
+            if isinstance(node, ast.FunctionDef) and node.name not in FUNCTIONS.values():
+                yield ast.unparse(node)
+
+
 def _statements(file: Path) -> Iterator[str]:
-    """Yields the code without comments and docstrings, and each import's whole dotted name."""
-    tree = ast.parse(file.read_bytes())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-        elif isinstance(node, ast.ImportFrom):
+    """Yields the code, and each import's whole dotted name."""
+    for node in ast.walk(tree := _parsed(file)):
+        if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
     yield ast.unparse(tree)
+
+
+def _parsed(file: Path) -> ast.Module:
+    """Returns the code without its comments and docstrings."""
+    for node in ast.walk(tree := ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return tree

@@ -109,9 +109,7 @@ class Trainer(TrainingStage):
         self._train(outputs, part := self.root.parts / value_digest(self._of_the_training))
         analysis = Analysis.model_validate(self.record_of("transform_graph").details["analysis"])
         try:
-            adopted = self.adopt(
-                outputs["model"] / SERVING_FORMAT, examples, arguments.examples, analysis
-            )
+            adopted = self.adopt(outputs["model"] / SERVING_FORMAT, examples, arguments, analysis)
         except HeadraceError:  # It may ask for a setting under `signature`.
             read = self._files_read()
             kept = KeptTraining(files_read=read, tried_keras=self.tried_keras, notes=self.notes)

@@ -19,6 +19,8 @@ from trainer_module.export.runtime import ModelError, RefusedInputError
 from trainer_module.export.saved_model_runtime import cause_of
 
 SIGNATURE = "serving_default"
+RAW_SIGNATURE = "headrace_raw_examples"
+"""The signature to call if a TFX module's own takes transformed features, and so cannot be fed."""
 
 _Nodes = dict[str, tf.compat.v1.NodeDef]
 _LOADING_ERRORS = (tf.errors.OpError, RuntimeError, ValueError, OSError, KeyError, IndexError)
@@ -37,11 +39,12 @@ class SavedModelGraph(Graph):
             names = [n for m in serving for n in m.signature_def if not n.startswith("__")]
             raise ModelError(f"it has no signature {SIGNATURE}, only: {listing(names) or 'none'}")
         require_harmless(folder)
-        self.signature = serving[0].signature_def[SIGNATURE]
+        called = RAW_SIGNATURE if RAW_SIGNATURE in serving[0].signature_def else SIGNATURE
+        self.signature = serving[0].signature_def[called]
         self._dense = {n: _type_of(n, own) for n, own in sorted(self.signature.inputs.items())}
         self.inputs = _with_sparse(self._dense)
         self._loaded = _load(folder)
-        self._function = self._loaded.signatures[SIGNATURE]
+        self._function = self._loaded.signatures[called]
 
     def call_once(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
         given: Arrays = {}

@@ -12,9 +12,11 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tensorflow.python.autograph.impl.conversion import is_allowlisted
 
+from headrace_common.errors import SettingError
 from pipeline.components.tfx_modules import process
+from pipeline.components.tfx_modules.raw_signature import features_for
 from pipeline.components.tfx_modules.tracing import libraries_unconverted
-from tests.support import Project, in_a_session, summary
+from tests.support import Project, customers, in_a_session, summary
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +95,56 @@ def test_mnist_takes_lists_of_pixels_from_tfrecords(project_for):
     project.run(through="Evaluator")
 
     assert project.verdict().metrics["accuracy"] > 0.9
+
+
+def test_taxi_is_judged_on_the_label_that_it_makes(project_for):
+    data = {"path": "data.csv", "split": {"by": []}}
+    module = "chicago_taxi_pipeline/taxi_utils_native_keras.py"
+    project = project_for(module, data, steps=150, label_key="tips_xf")
+    trips = pd.read_csv(EXAMPLES / "chicago_taxi_pipeline/data/simple/data.csv", dtype=str)
+    project.write(trips[:3000])
+
+    project.run(through="Evaluator")
+
+    assert project.verdict().metrics["auc"] > 0.7
+
+
+def test_a_curated_schema_is_used_and_a_bare_model_gets_transformed_values(project_for):
+    data = {"path": "data.csv", "label": "churn"}
+    project = project_for(Path(__file__).with_name("bare_module.py"), data, steps=40)
+    project.write(customers().drop(columns="plan").replace({"churn": {"no": "0", "yes": "1"}}))
+    (project.folder / "schema.pbtxt").write_text(
+        "".join(
+            f'feature {{ name: "{name}" type: {kind} presence {{ min_fraction: 1 }} '
+            "shape { dim { size: 1 } } }"
+            for name, kind in {"spend": "FLOAT", "visits": "FLOAT", "churn": "INT"}.items()
+        )
+    )
+
+    assert project.run(f"validation.schema={project.folder}/schema.pbtxt").verdict == "pushed"
+
+    # The module turns the sign of "spend", so raw values would give the opposite predictions.
+    assert project.verdict().metrics["auc"] > 0.8
+    own = in_a_session(project.registry.live().folder, "serving_default", {"spend": [[-2], [2]]})
+    assert own["output_0"].round().tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "is_bare", "features"),
+    [
+        (["a"], True, {"a": "a"}),
+        (["a"], False, {}),
+        (["examples"], False, {}),
+        (["a", "b_xf_input"], False, {"a": "a", "b_xf_input": "b_xf"}),
+    ],
+)
+def test_names_or_a_bare_export_show_that_inputs_are_transformed(inputs, is_bare, features):
+    assert features_for(inputs, ["a", "b"], ["a", "b_xf"], is_bare) == features
+
+
+def test_a_bare_model_whose_inputs_have_other_names_is_not_given_raw_columns():
+    with pytest.raises(SettingError, match="which has no dense_input"):
+        features_for(["dense_input"], ["a", "b"], ["a", "b"], is_bare=True)
 
 
 def test_autograph_skips_tf_transform_only_while_it_is_told_to():

@@ -76,6 +76,23 @@ def test_transform_depends_on_custom_config_only_if_it_may_take_it(tmp_path, cod
     assert sources.preprocessing_takes_config(task) == takes_it
 
 
+@pytest.mark.parametrize(
+    ("reader", "elsewhere", "is_raw"),
+    [
+        ("graph.transformed_feature_spec()", "graph.raw_feature_spec()", False),
+        ("graph.raw_feature_spec()", "graph.transformed_feature_spec()", True),
+        ("given", "graph.raw_metadata.schema", True),
+        ("given", "graph.raw_feature_spec()", False),
+    ],
+)
+def test_the_function_that_opens_the_files_shows_which_examples_it_expects(
+    tmp_path, reader, elsewhere, is_raw
+):
+    code = f"def preprocessing_fn(inputs): ...\ndef run_fn(fn_args): {elsewhere}\n"
+    code += f"def batches(): return make_batched_features_dataset(files, 32, {reader})"
+    assert sources.takes_raw_examples(task_with(tmp_path, {"module.py": code})) == is_raw
+
+
 @pytest.mark.parametrize("statement", ["from shop import names", "from ..shop import names"])
 def test_an_edit_to_a_package_of_the_project_counts_unless_it_is_a_comment(tmp_path, statement):
     files = {"models/module.py": f"{statement}\n{RUN_FN}", "shop/names.py": "A = 1"}
