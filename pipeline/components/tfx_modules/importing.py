@@ -18,6 +18,7 @@ from typing import Any
 
 from headrace_common import opened_files
 from pipeline.components.tfx_modules.old_hub import OldHub
+from pipeline.components.tfx_modules.old_transform import accept_old_calls
 from trainer_module.tasks.tfx.functions import import_folders
 from trainer_module.training.cuda import load_cuda_libraries
 
@@ -48,6 +49,7 @@ def set_up(project: Path) -> None:
     sys.meta_path.insert(0, OldHub())
     keras = importlib.import_module("keras")
     load_cuda_libraries()
+    accept_old_calls()
     # Keras would end a training for want of a picture.
     if not (shutil.which("dot") and importlib.util.find_spec("pydot")):
         drawing = sys.modules[keras.utils.plot_model.__module__]

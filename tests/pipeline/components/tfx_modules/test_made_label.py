@@ -12,7 +12,8 @@ from pipeline.workspace.config.loader import load
 from tests.support import Project
 from trainer_module.data.dataset import Dataset
 
-# The model is a formula, so that the test spends no time on training.
+# The model is a formula, so that the test spends no time on training. It calls
+# tf.Transform as only its earlier releases allow.
 MODULE = """
 import tensorflow as tf
 import tensorflow_hub
@@ -20,7 +21,8 @@ import tensorflow_transform as tft
 
 def preprocessing_fn(inputs):
     return {
-        "city_xf": tft.compute_and_apply_vocabulary(inputs["city"]),
+        "city_xf": tft.compute_and_apply_vocabulary(inputs["city"], -1, 10),
+        "band": tft.bucketize(inputs["fare"], 4, always_return_num_quantiles=False),
         "fare_xf": tft.scale_to_z_score(inputs["fare"]),
         "mood_xf": inputs["mood"],
         "is_generous": tf.cast(inputs["tip"] > 0.2 * inputs["fare"], tf.int64),
@@ -53,7 +55,8 @@ def trips(rows=3000, seed=0):
     mood, fare = random.normal(size=rows).round(3), random.uniform(5, 50, rows).round(2)
     share = 0.2 + 0.04 * mood + random.normal(0, 0.03, rows)
     city = random.choice(["Bern", "Graz", "Linz"], rows, p=[0.5, 0.35, 0.15])
-    return pd.DataFrame({"city": city, "fare": fare, "mood": mood, "tip": (share * fare).round(5)})
+    table = pd.DataFrame({"city": city, "fare": fare, "mood": mood, "tip": (share * fare).round(5)})
+    return table.assign(ticket=[f"{number:x}" for number in random.integers(2**40, size=rows)])
 
 
 def is_generous(table):
