@@ -147,12 +147,13 @@ class ModuleStage(CachedStage):
         train, rows = self.config.train, {s: dataset.rows(s) for s in ("train", "eval")}
         by_epochs = math.ceil((train.epochs or 0) * rows["train"] / train.batch_size)
         one_pass = min(math.ceil(rows["eval"] / _USUAL_BATCH_ROWS), _MOST_EVAL_STEPS)
+        has_defaults = self.settings.default_steps
         return Arguments(
             examples=records,
             rows=rows,
             transform_graph=graph if self.settings.module_of("transform") else None,
-            train_steps=train.steps or by_epochs or DEFAULT_TRAIN_STEPS,
-            eval_steps=self.settings.eval_steps or one_pass,
+            train_steps=train.steps or by_epochs or (DEFAULT_TRAIN_STEPS if has_defaults else None),
+            eval_steps=self.settings.eval_steps or (one_pass if has_defaults else None),
             custom_config=self.settings.custom_config,
             base_model=base_model,
             seed=train.seed,
@@ -166,12 +167,13 @@ class ModuleStage(CachedStage):
         try:
             is_repaired = self.call_module("trainer", training.train, *given)
         except ModuleError as error:
-            if "NoneType" not in error.failure.cause:
+            if "NoneType" not in error.failure.cause and "hyperparam" not in str(error.failure):
                 raise
             if arguments.custom_config is None and "custom_config" in error.failure.lines:
                 raise error.with_advice("The config has no task.custom_config.") from None
-            if hyperparameters is None and self.settings.module_of("tuner"):
-                advice = "If run_fn needs the result of tuner_fn, add `tune: {}` to the config."
+            if hyperparameters is None and "custom_config" not in error.failure.lines:
+                advice = "If run_fn needs hyperparameters, set task.hyperparameters to their file"
+                advice += ", or add `tune: {}`." if self.settings.module_of("tuner") else "."
                 raise error.with_advice(advice) from None
             raise
         if is_repaired:

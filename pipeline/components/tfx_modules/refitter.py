@@ -23,7 +23,8 @@ class Refitter(RefitStage, ModuleStage):
     def train(self, examples: Path, export: Path, ingredients: dict[str, Any]) -> dict[str, Any]:
         judged, earlier = self.record_of("model").details, Dataset.of_examples(examples)
         dataset, base = earlier.with_all_rows(), judged["base_model"]
-        steps = math.ceil(judged["steps"] * dataset.rows("train") / earlier.rows("train"))
+        if steps := judged["steps"]:
+            steps = math.ceil(steps * dataset.rows("train") / earlier.rows("train"))
         self.keep_keras_of("model")
         if base:
             fetch(base := resolved(base))

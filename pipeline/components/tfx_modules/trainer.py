@@ -72,7 +72,7 @@ class TrainingStage(ModuleStage):
         return {
             **self.module_ingredients(key),
             **prefixed("train", self.config.train.model_dump(include=_LENGTH)),
-            "task.eval_steps": self.settings.eval_steps,
+            **prefixed("task", self.settings.model_dump(include={"eval_steps", "default_steps"})),
             "the examples": self.record_of("examples").fingerprint,
             "the preprocessing": self.record_of("transform_graph").fingerprint,
             **({weights: self.base and self.base.identity} if start else {}),
@@ -147,8 +147,9 @@ class Trainer(TrainingStage):
 
     @cached_property
     def _hyperparameters(self) -> dict[str, Any] | None:
-        best = self.paths.get("best_hyperparameters")
-        return json.loads((best / BEST_FILE).read_bytes()) if best else None
+        if best := self.paths.get("best_hyperparameters"):
+            return json.loads((best / BEST_FILE).read_bytes())
+        return self.settings.stated_hyperparameters()
 
     def _unused(self) -> list[str]:
         train = self.config.train

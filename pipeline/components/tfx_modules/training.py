@@ -32,8 +32,8 @@ class Arguments(Record):
     rows: dict[str, int]
     """The number of rows in each split."""
     transform_graph: Path | None
-    train_steps: int
-    eval_steps: int
+    train_steps: int | None
+    eval_steps: int | None
     custom_config: dict[str, Any] | None
     base_model: Path | None
     seed: int

@@ -154,14 +154,23 @@ def _add_data(draft: Draft, given: dict[str, Any]) -> None:
     patterns = {own.get("name"): own.get("pattern") for own in arguments}
     if not all(isinstance(pattern, str) and is_known(pattern) for pattern in patterns.values()):
         draft.gaps.append("Could not work out ExampleGen's input_config. Check data.path.")
-    elif "train" in patterns and len(patterns) > 1:
+        patterns = {}
+    patterns = {name: str(pattern).replace("\\", "/") for name, pattern in patterns.items()}
+    if "train" in patterns and len(patterns) > 1:
         patterns["eval"] = patterns.get("eval") or patterns.get("validation") or patterns.get("val")
         own = (split for split in ("train", "eval", "test") if patterns.get(split))
         data["files"] = {split: f"{base}/{patterns[split]}" for split in own}
         return
-    elif patterns:
-        base = f"{base}/{next(iter(patterns.values()))}"
-    data["path"] = base
+    pattern = next(iter(patterns.values()), found and _only_files_in(found))
+    data["path"] = f"{base}/{pattern}" if pattern else base
+
+
+def _only_files_in(folder: Path) -> str | None:
+    """Returns a pattern that leaves out a folder's subfolders, as TFX's ExampleGen does."""
+    entries = [own for own in folder.glob("*") if not own.name.startswith(".")]
+    suffixes = {own.suffix for own in entries if own.is_file()}
+    has_folders = any(own.is_dir() for own in entries)
+    return f"*{min(suffixes)}" if has_folders and len(suffixes) == 1 and all(suffixes) else None
 
 
 def _add_training(draft: Draft) -> None:
@@ -171,6 +180,8 @@ def _add_training(draft: Draft) -> None:
         is_opaque = isinstance(given, Opaque) and not given.is_call
         steps = given if is_opaque else tfx.argument("Trainer", argument, "num_steps")
         draft.state(key, steps, f"the Trainer's {argument}")
+        if tfx.file and not steps:
+            draft.values["task"]["default_steps"] = False
     custom: Any = {}
     for component in ("Transform", "Tuner", "Trainer"):
         own = tfx.argument(component, "custom_config") or {}
@@ -183,11 +194,11 @@ def _add_training(draft: Draft) -> None:
     source = examples.owner if isinstance(examples, Opaque) else None
     if source and source is tfx.example_gen and tfx.component("Transform"):
         draft.values["task"]["examples"] = "raw"
-    hyperparameters = tfx.argument("Trainer", "hyperparameters")
     if tfx.has("Tuner"):
         draft.values["tune"] = {}
-    elif hyperparameters:
-        draft.gaps.append("The Trainer gets hyperparameters from no Tuner. They are left out.")
+    elif given := tfx.argument("Trainer", "hyperparameters"):
+        file = _imported_file(draft, given, "*.txt")
+        draft.state("task.hyperparameters", file, "the file of the Trainer's hyperparameters")
 
 
 def _add_schema(draft: Draft) -> None:
@@ -196,14 +207,18 @@ def _add_schema(draft: Draft) -> None:
         draft.values["task"]["inputs"] = "sparse"
     schema = tfx.argument("Transform", "schema") or tfx.argument("Trainer", "schema")
     source = schema.owner if isinstance(schema, Opaque) else None
-    if not source or source.last_name not in ("ImportSchemaGen", "Importer", "ImporterNode"):
-        return
+    if source and source.last_name in ("ImportSchemaGen", "Importer", "ImporterNode"):
+        file = _imported_file(draft, schema, "*.pbtxt")
+        draft.state("validation.schema", file, "the schema's file")
+
+
+def _imported_file(draft: Draft, channel: Any, pattern: str) -> str | Opaque:
+    """Returns the file behind an importer's output. In a folder, that is the one like `pattern`."""
+    source = (isinstance(channel, Opaque) and channel.owner) or Opaque()
     given = [*source.args[:1], source.kwargs.get("schema_file"), source.kwargs.get("source_uri")]
-    found = next(filter(None, map(tfx.files.at, given)), None)
-    found = next(found.glob("*.pbtxt"), None) if found and found.is_dir() else found
-    draft.state(
-        "validation.schema", draft.relative(found) if found else Opaque(), "the schema's file"
-    )
+    found = next(filter(None, map(draft.tfx.files.at, given)), None)
+    found = min(found.glob(pattern), default=None) if found and found.is_dir() else found
+    return draft.relative(found) if found else Opaque()
 
 
 def _add_label(

@@ -29,8 +29,10 @@ class TfxPipeline:
         return next((call for call in self.calls if call.last_name in names), None)
 
     def has(self, component: str) -> bool:
-        """A Tuner counts only if the Trainer takes hyperparameters."""
-        is_used = component != "Tuner" or self.argument("Trainer", "hyperparameters")
+        """A Tuner counts only if the Trainer takes hyperparameters, and does not import them."""
+        given = self.argument("Trainer", "hyperparameters")
+        is_imported = isinstance(given, Opaque) and "Importer" in (given.owner or given).last_name
+        is_used = component != "Tuner" or (given and not is_imported)
         return bool(self.component(component) and is_used)
 
     def argument(self, component: str, *path: str) -> Any:

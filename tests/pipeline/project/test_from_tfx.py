@@ -106,6 +106,25 @@ def test_what_only_running_would_give_is_named_in_the_config():
     assert "Set task.custom_config" in Path("model.yaml").read_text()
 
 
+def test_imported_hyperparameters_are_kept_and_absent_steps_stay_absent():
+    write_project(
+        custom='{}, hyperparameters=tfx.dsl.Importer(source_uri="best").outputs["result"]'
+    )
+    Path("local.py").write_text(Path("local.py").read_text().replace("num_steps=steps", ""))
+    Path("best").mkdir()
+    Path("best/best_hyperparameters.txt").write_text('{"values": {"units": 3}}')
+    config = init().config
+    assert config.task.stated_hyperparameters() == {"values": {"units": 3}}
+    assert (config.tune, config.train.steps, config.task.default_steps) == (None, None, False)
+
+
+def test_subfolders_of_the_data_are_left_out_as_in_tfx():
+    write_project()
+    Path("data/old").mkdir()
+    customers(50).to_csv("data/old/copy.csv", index=False)
+    assert [path.name for path in check(init()).survey.paths] == ["customers.csv"]
+
+
 def test_endless_code_is_given_up_on():
     write_project(custom="again('x')")
     again = (

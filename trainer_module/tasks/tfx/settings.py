@@ -1,5 +1,6 @@
 """The settings of `task.type: tfx`. Nothing here imports TensorFlow or the user's module."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -51,6 +52,12 @@ class TfxSettings(SupervisedSettings):
     """A TFMA EvalConfig. Its thresholds are further checks of the gate."""
     eval_steps: PositiveInt | None = None
     """What `run_fn` and `tuner_fn` get as `eval_steps`."""
+    default_steps: bool = True
+    """With false, `train_steps` and `eval_steps` are None unless the config sets them, as they are
+    in TFX when `TrainArgs` and `EvalArgs` have no `num_steps`."""
+    hyperparameters: ConfigPath | None = None
+    """The JSON file of an earlier search, such as a Tuner's best_hyperparameters.txt. `run_fn` gets
+    its content, unless `tune` searches anew."""
     keras: Literal["auto", 2, 3] = "auto"
     """The version of Keras that the modules are written for."""
     inputs: Literal["auto", "dense", "sparse"] = "auto"
@@ -96,7 +103,8 @@ class TfxSettings(SupervisedSettings):
         return [self.type, *(f"{file}:{function}" for function, file in files.items() if file)]
 
     def with_code_in(self, folder: str) -> Self:
-        paths = {key: getattr(self, key) for key in ("module_file", *FUNCTIONS, "eval_config")}
+        keys = "module_file", *FUNCTIONS, "eval_config", "hyperparameters"
+        paths = {key: getattr(self, key) for key in keys}
         moved = {
             key: f"{folder}/{Path(path).relative_to(self.project_folder)}"
             for key, path in paths.items()
@@ -105,7 +113,19 @@ class TfxSettings(SupervisedSettings):
         return self.model_copy(update={**moved, "project_folder": folder})
 
     def files(self) -> Sequence[Path]:
-        return [Path(self.eval_config)] if self.eval_config else []
+        return [Path(file) for file in (self.eval_config, self.hyperparameters) if file]
+
+    def stated_hyperparameters(self) -> dict[str, Any] | None:
+        """Reads the file that `hyperparameters` names, or raises `SettingError`."""
+        if not (file := self.hyperparameters):
+            return None
+        try:
+            if isinstance(found := json.loads(Path(file).read_bytes()), dict):
+                return found
+            cause = "it is no JSON object"
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or f"it is not JSON ({error})"
+        raise SettingError("task.hyperparameters", f"cannot read {file}: {cause}.")
 
     def column_problems(self, columns: Mapping[str, Column]) -> Iterator[SettingError]:
         for key, function in FUNCTIONS.items():
@@ -118,6 +138,10 @@ class TfxSettings(SupervisedSettings):
                 yield SettingError(f"task.{key if getattr(self, key) else 'module_file'}", problem)
         if self.label_key and not self.module_of("transform"):
             yield SettingError("task.label_key", "needs a module that has a preprocessing_fn.")
+        try:
+            self.stated_hyperparameters()
+        except SettingError as error:
+            yield error
         if self.class_weights:
             yield SettingError("task.class_weights", "has no effect on a run_fn. Set them there.")
 

@@ -109,6 +109,7 @@ def test_an_edit_to_a_package_of_the_project_counts_unless_it_is_a_comment(tmp_p
     [
         ("def trainer_fn(fn_args, schema): ...", "train.seed=1", "needs tf.estimator"),
         ("def run_fn(fn_args:", "train.seed=1", r"module\.py:1"),
+        (RUN_FN, "task.hyperparameters=module.py", "module.py: it is not JSON"),
         (RUN_FN, "tune.trials=2", "needs a tuner_fn"),
         (RUN_FN, "train.device=multi_worker", "called in one process"),
         (RUN_FN, "train.init_from=7", "train.init_from: there is no model"),
