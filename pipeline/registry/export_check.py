@@ -12,6 +12,7 @@ from headrace_common.errors import HeadraceError
 from pipeline.registry.fresh_process import run_elsewhere
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ARROW_TYPES, Column
+from trainer_module.data.tensors import canonical
 from trainer_module.export.runtime import ModelError
 from trainer_module.export.served import read_description
 from trainer_module.metrics.base import Outputs
@@ -47,7 +48,8 @@ def _made_up(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch
     cells = {}
     for column in features:
         if column.type == "array":
-            cell = arrays.encode(np.zeros_like(arrays.of_column(rows[column.name])[0]))
+            first = arrays.decode(canonical(rows[column.name], column)[0].as_py())
+            cell = arrays.encode(arrays.blank(first.shape, column.dtype))
         elif column.band_levels:
             cell = arrays.encode(np.zeros((64, 64, column.bands), np.float32))
         elif column.type == "image":

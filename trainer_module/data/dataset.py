@@ -83,6 +83,11 @@ class Column(Record):
         return self.dtype == "string" and self.type in ("category", "text")
 
     @property
+    def holds_bytes(self) -> bool:
+        """Whether each cell is an array of strings, such as one encoded image or some tags."""
+        return self.dtype == "string" and self.type == "array"
+
+    @property
     def is_identifier(self) -> bool:
         """Whether the column only tells rows apart. If read as written, it is still a feature."""
         return self.role == "identifier" or bool(self.is_hidden and self.dtype)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
@@ -36,7 +35,7 @@ def dtype_of(column: Column) -> tf.DType:
 
 def missing_value(column: Column) -> float | str | bytes:
     if column.type == "array":
-        return arrays.encode(np.zeros([size or 0 for size in column.shape], column.dtype))
+        return arrays.encode(arrays.blank([size or 0 for size in column.shape], column.dtype))
     return math.nan if dtype_of(column).is_floating else ""
 
 

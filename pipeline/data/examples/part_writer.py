@@ -283,7 +283,7 @@ class _Writer:
         self._writers[split].write_batch(rows)
         for column in self._spec.layout.columns:
             if column.type == "array":
-                shapes = [array.shape for array in arrays.of_column(rows[column.name])]
+                shapes = [own.shape for own in arrays.of_column(rows[column.name].drop_null())]
                 self._largest = larger_shapes([self._largest, *({column.name: s} for s in shapes)])
         if self._label.name:
             self._count_labels(split, rows[self._label.name])

@@ -16,7 +16,7 @@ from pipeline.workspace.config.data import Data
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ColumnType
-from trainer_module.data.written_values import written_times
+from trainer_module.data.written_values import VALUE_TYPES, written_times
 from trainer_module.task_settings import Needs
 
 _INTEGER = r"^[-+]?(?:0*\d{1,18}|[1-8]\d{18}|9[01]\d{17})$"
@@ -143,6 +143,5 @@ def _pattern_of(times: pa.Array, texts: pa.Array) -> str | None:
 def _array_form(cells: pa.Array) -> tuple[str, list[int | None]]:
     lists = arrays.as_lists(cells.drop_null())
     lengths = pc.list_value_length(lists).unique().to_pylist()
-    return "int64" if lists.type.value_type == pa.int64() else "float32", (
-        lengths if len(lengths) == 1 else [None]
-    )
+    dtype = next(name for name, kind in VALUE_TYPES.items() if kind == lists.type.value_type)
+    return dtype, lengths if len(lengths) == 1 else [None]

@@ -176,7 +176,8 @@ def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Ar
         if batch.kinds and batch.are(column.name, CellKind.UNCOMPUTED).true_count:
             raise DataError(f'The column "{column.name}" {uncomputed(file)}')
         if column.name in rows.schema.names and column.type == "array":
-            return rows[column.name]
+            encoded = cells.encoded_arrays(rows[column.name], column.dtype)
+            return rows[column.name] if encoded is None else encoded
         if column.name in rows.schema.names:
             shown = with_percent_signs(batch, column.name) if column.unit == "%" else None
             return shown or plain_or_refuse(file, column.name, rows[column.name])
@@ -211,7 +212,8 @@ def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> st
     if column.role == "weight":
         return f"{shown} is not a weight of 0 or more"
     if column.type == "array":
-        return f"{shown} is not a list of {f'{column.shape[0]} ' if column.shape[0] else ''}numbers"
+        items = "strings" if column.holds_bytes else "numbers"
+        return f"{shown} is not a list of {f'{column.shape[0]} ' if column.shape[0] else ''}{items}"
     if column.read_as == "boolean":
         return f"{shown} is not true or false"
     if column.read_as == "datetime":

@@ -14,7 +14,6 @@ from pipeline.data.tables.formats.raw import CellKind, RawBatch, TableFile
 from pipeline.data.tables.formats.tfrecords import ExampleFile
 from pipeline.data.tables.units import with_percent_signs
 from pipeline.data.tables.values import cells
-from trainer_module.data import arrays
 from trainer_module.data.nulls import nulled
 
 SAMPLE_ROWS = 20_000
@@ -41,7 +40,7 @@ class Sample:
     has_types: bool = False
     """Whether the files state their columns' types, as Parquet does and CSV does not."""
     keeps_lists: bool = False
-    """Whether lists of numbers are kept, as encoded arrays. Otherwise they are unreadable."""
+    """Whether lists, and bytes that are no text, are kept as encoded arrays, or are unreadable."""
 
     @property
     def is_whole(self) -> bool:
@@ -155,11 +154,11 @@ def _column(file: TableFile, batch: RawBatch, name: str, sample: Sample) -> pa.A
     if batch.kinds and batch.are(name, CellKind.PERCENT).true_count:
         sample.stored_percents.add(name)
         return with_percent_signs(batch, name)
-    if sample.keeps_lists and cells.is_list_of_numbers(batch.rows[name].type):
-        return arrays.from_lists(batch.rows[name])
     try:
         return cells.plain(batch.rows[name])
     except pa.ArrowException:
+        if sample.keeps_lists and (encoded := cells.encoded_arrays(batch.rows[name])) is not None:
+            return encoded
         sample.unreadable[name] = _unusable(batch.rows[name])
         return pa.nulls(len(batch.rows), pa.string())
 
@@ -178,6 +177,10 @@ def _has_values(column: pa.Array) -> bool:
 
 def _joined(parts: list[pa.Array]) -> pa.Array:
     kinds = {part.type for part in parts if part.null_count < len(part)}
+    if (encoded := pa.large_binary()) in kinds:  # In some batch, no row has a second value.
+        own = (p if p.type == encoded else cells.encoded_arrays(p) for p in parts)
+        pairs = zip(own, parts, strict=True)
+        return pa.concat_arrays([kept or pa.nulls(len(p), encoded) for kept, p in pairs])
     if pa.bool_() in kinds and len(kinds) > 1:  # Another file may write them as 1 and 0.
         read = [cells.parse_booleans(cells.as_text(part), ["1"], ["0"]) for part in parts]
         if sum(p.null_count for p in read) == sum(len(p) - _filled(p) for p in parts):

@@ -63,8 +63,11 @@ def openapi(name: str, servable: Servable, needs_token: bool) -> Schema:
 
 
 def _field(column: ColumnLayout, categories: list[str]) -> Schema:
+    encoded = _object({"b64": {"type": "string", "contentEncoding": "base64"}})
     if column.type == "image":
-        return _object({"b64": {"type": "string", "contentEncoding": "base64"}})
+        return encoded
+    if column.holds_bytes:
+        return _list({"anyOf": [{"type": "string"}, encoded]})
     if column.type == "array":
         return _output(np.zeros([1] * len(column.shape)))
     kind = column.type if column.type in ("number", "boolean") else "string"

@@ -153,7 +153,8 @@ def _column(
         return pa.array(cells, kind)
 
     if not column.is_plain:
-        return each(_image if column.type == "image" else _array, pa.large_binary())
+        encode = _image if column.type == "image" else _strings if column.holds_bytes else _array
+        return each(encode, pa.large_binary())
     # JSON's numbers are not read as text, in which a point may separate thousands.
     parts = [each(_number, pa.float64())] if column.type == "number" else []
     if not (parts and all(value is None or _is_number(value) for value in given)):
@@ -197,6 +198,18 @@ def _text(value: Any, column: ColumnLayout) -> str | None:
 
 def _image(value: Any, column: ColumnLayout) -> bytes:
     return checked_image(as_bytes(value, column.name), column.levels, column.bands)["image"]
+
+
+def _strings(value: Any, column: ColumnLayout) -> bytes | None:
+    """Takes a list of strings, or one alone. Each is text, or {"b64": …}."""
+    if value is None:
+        return None
+    items = [
+        own.encode(errors="replace") if isinstance(own, str) else as_bytes(own, column.name)
+        for own in (value if isinstance(value, list | np.ndarray) else [value])
+    ]
+    require_shape(column.name, (len(items),), *(size or "any" for size in column.shape))
+    return arrays.encode(np.array(items, object))
 
 
 def _array(value: Any, column: ColumnLayout) -> bytes:

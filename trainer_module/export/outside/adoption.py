@@ -125,7 +125,7 @@ class _Trial:
     def __init__(self, graph: Graph, dataset: Dataset, examples: Path) -> None:
         self.graph, self.dataset, self._examples = graph, dataset, examples
         self.features = dataset.features()
-        is_table = not dataset.features("image")
+        is_table = not any(c.type == "image" or c.holds_bytes for c in self.features)
         self.batch_size = _BATCH_ROWS if is_table else _BATCH_IMAGES
         self.rows = self._sample(_TRIED_ROWS if is_table else _TRIED_IMAGES)
         self.truth = self.rows[dataset.label.name].to_numpy(zero_copy_only=False)

@@ -58,8 +58,10 @@ class Input(Record):
         return values.reshape(count, *self.shape)
 
     def _part(self, cells: np.ndarray, column: Column) -> np.ndarray:
-        if column.type == "array" and cells.dtype == object:
+        if column.type == "array" and cells.dtype == object and cells.ndim == 1:
             raise RefusedInputError(f'"{column.name}" differs in length between rows.')
+        if column.holds_bytes and self.dtype == "string" and not self.is_sparse:
+            return cells
         if not self.is_sparse:
             return _as_type(cells, self.dtype, column)
         is_given = ~are_missing(cells)

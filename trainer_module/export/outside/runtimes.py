@@ -10,6 +10,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from PIL import Image
 
+from trainer_module.data import arrays
 from trainer_module.data.dataset import Column
 from trainer_module.data.tensors import dtype_of
 from trainer_module.export.outside.adapter import ADAPTER, Adapter
@@ -103,15 +104,21 @@ def _outputs_by_row(
     runtime = kind(folder, features)
     return [
         {"call on plain rows": runtime.run(cells_of(row, features))}
-        if any(row[column.name][0].is_valid for column in features)
+        if any(_has_value(row[column.name], column) for column in features)
         else {}
         for row in rows
     ]
 
 
+def _has_value(cell: pa.Array, column: Column) -> bool:
+    if column.holds_bytes:
+        return any(b"".join(own) for own in arrays.of_column(cell.drop_null()))
+    return cell[0].is_valid
+
+
 def _made_up(column: Column) -> np.ndarray:
     if column.type == "array":
-        return np.zeros([1, *(size or 1 for size in column.shape)], column.dtype)
+        return arrays.blank([1, *(size or 1 for size in column.shape)], column.dtype)
     if column.type == "image":
         Image.new("RGB", (64, 64), "gray").save(picture := io.BytesIO(), "PNG")
         return np.array([picture.getvalue()], object)

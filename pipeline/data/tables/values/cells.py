@@ -91,26 +91,36 @@ def convert(
     return Converted(values, is_bad, without_value)
 
 
-def is_list_of_numbers(kind: pa.DataType) -> bool:
+def encoded_arrays(cells: pa.Array, dtype: str | None = None) -> pa.Array | None:
+    """Encodes a file's lists of numbers or of strings. A value alone is a list of one.
+
+    Returns None if the values are of another kind, or of another kind than `dtype`.
+    """
     tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
-    return any(is_list(kind) for is_list in tests) and (
-        pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)
-    )
+    is_list = any(test(cells.type) for test in tests)
+    kind = cells.type.value_type if is_list else cells.type
+    is_text = kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    if not (is_text or is_number) or (dtype and is_text != (dtype == "string")):
+        return None
+    if not is_list:
+        offsets = np.r_[0, np.cumsum(cells.is_valid().to_numpy(False))]
+        cells = pa.LargeListArray.from_arrays(offsets, cells.drop_null())
+    return arrays.from_lists(cells)
 
 
 def _as_arrays(cells: pa.Array, column: ColumnLayout) -> Converted:
-    """Encodes lists of numbers. A number alone is a list of one, and any other value is bad."""
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        offsets = np.r_[0, np.cumsum(cells.is_valid().to_numpy(False))]
-        cells = pa.LargeListArray.from_arrays(offsets, cells.drop_null())
-    if is_list_of_numbers(cells.type):
-        cells = arrays.from_lists(cells)
+    """Takes what `encoded_arrays` gives. Any other value is bad, and so is a wrong length."""
     if cells.type != ARROW_TYPES["array"]:
         return Converted(pa.nulls(len(cells), ARROW_TYPES["array"]), cells.is_valid())
     if not (column.shape and column.shape[0]):
         return Converted(cells, pa.repeat(False, len(cells)))
-    size = len(arrays.encode(np.zeros(column.shape[0], column.dtype)))
-    is_bad = pc.not_equal(pc.binary_length(cells), size).fill_null(False)
+    if column.holds_bytes:
+        sizes, size = pc.list_value_length(arrays.as_lists(cells)), column.shape[0]
+    else:
+        usual = arrays.encode(np.zeros(column.shape[0], column.dtype))
+        sizes, size = pc.binary_length(cells), len(usual)
+    is_bad = pc.not_equal(sizes, size).fill_null(False)
     return Converted(nulled(cells, is_bad), is_bad)
 
 
