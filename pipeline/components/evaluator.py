@@ -22,6 +22,7 @@ from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.checks import require_few_slices, require_known_metrics
 from pipeline.components.stage import LIVE_MODEL
+from pipeline.components.tfx_modules.label_scale import Rescaling, rescaling_of
 from pipeline.evaluation.gate.baseline import Baseline
 from pipeline.evaluation.gate.broken_data import BrokenData
 from pipeline.evaluation.gate.constants import constant_answers
@@ -92,7 +93,7 @@ class Evaluator(CachedStage):
         if best:
             rivals[BEST] = self._scored(best, layout)
         if baseline and baseline.is_refitted:
-            rivals[SERVED_LIVE] = Baseline(baseline, True, layout, as_served=True)
+            rivals[SERVED_LIVE] = Baseline(baseline, True, layout, True, self._rescaling(baseline))
         about_rivals = Rivals(
             live_model=baseline.fingerprint if baseline else "",
             best_model=best.fingerprint if best else "",
@@ -169,7 +170,13 @@ class Evaluator(CachedStage):
         return best if best and best.is_intact and not _is_flattered(best, layout) else None
 
     def _scored(self, version: Version, layout: Layout) -> Baseline:
-        return Baseline(version, self._may_have_seen_rows(version, layout), layout)
+        may_have_seen_rows = self._may_have_seen_rows(version, layout)
+        return Baseline(version, may_have_seen_rows, layout, rescale=self._rescaling(version))
+
+    def _rescaling(self, version: Version) -> Rescaling | None:
+        if "made_label" not in self.record_of("examples").details or not version.record:
+            return None
+        return rescaling_of(self.root, version.record, self.paths["examples"])
 
     def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
         """Returns False if the split rule alone keeps the version's training rows out of `test`."""

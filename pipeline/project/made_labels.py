@@ -38,7 +38,7 @@ def label_maker(root: Root, record: VersionRecord) -> MakeLabels:
         )
     made = read.details["made_label"]
     columns = [record.layout.by_name[name] for name in made["columns"]]
-    maker = LabelMaker(graph, made["key"], columns)
+    maker = LabelMaker(graph, made["key"], made["columns"], record.layout.columns)
 
     def make_labels(logged: pa.RecordBatch, outcomes: pa.StructArray) -> pa.Array:
         is_known = outcomes.is_valid().to_numpy(zero_copy_only=False)

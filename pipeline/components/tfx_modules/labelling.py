@@ -27,11 +27,11 @@ def add_label(examples: Path, key: str, sources: Sources, live: ColumnLayout | N
     caller has to send them. `live` is the live model's label, whose type is kept.
     """
     dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)
-    maker = LabelMaker(examples / GRAPH_FOLDER, key, list(map(dataset.column, sources.columns)))
+    maker = LabelMaker(examples / GRAPH_FOLDER, key, sources.columns, dataset.columns)
     name = key
     while name in layout.by_name:
         name += "_xf"
-    first = next(bundles(row_groups(examples, dataset.shards_of("train")))).load(sources.columns)
+    first = next(bundles(row_groups(examples, dataset.shards_of("train")))).load()
     label = _column_for(name, maker.values(first), live)
     targets = {dataset.label.name, *sources.outcomes}
     columns = [

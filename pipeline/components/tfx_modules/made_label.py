@@ -1,6 +1,6 @@
 """A label that `preprocessing_fn` makes: which columns it is made from, and its values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,15 +70,35 @@ def output_names(graph: Path) -> list[str]:
 
 
 class LabelMaker:
-    """Applies the part of a transform graph that makes the output `key` from these columns."""
+    """Applies the part of a transform graph that makes the output `key` from the `sources`.
 
-    def __init__(self, graph: Path, key: str, columns: Sequence[Column]) -> None:
-        output, names = tft.TFTransformOutput(literal_path(graph)), [c.name for c in columns]
-        features = [own for own in output.raw_metadata.schema.feature if own.name in names]
-        self._schema = schema_pb2.Schema(feature=features)
+    `columns` describes all of the data's columns.
+    """
+
+    def __init__(
+        self, graph: Path, key: str, sources: Collection[str], columns: Sequence[Column]
+    ) -> None:
+        output = tft.TFTransformOutput(literal_path(graph))
         self._key, self._columns, self._layer = key, columns, output.transform_features_layer()
+        self._features = output.raw_metadata.schema.feature
+        self._feed(sources)
+
+    def _feed(self, names: Collection[str]) -> None:
+        self._schema = schema_pb2.Schema(feature=[f for f in self._features if f.name in names])
         self._adapter = _records_of(self._schema).TensorAdapter()
         self._order = _records_of(self._schema).ArrowSchema().names
+
+    def _output(self, rows: pa.RecordBatch) -> Any:
+        def output() -> Any:
+            features = as_features(rows, self._columns, self._schema).select(self._order)
+            return self._layer(self._adapter.ToBatchTensors(features))[self._key]
+
+        try:
+            return output()
+        except tf.errors.InvalidArgumentError:
+            # The graph makes up the inputs that it is not given, and may fail to decode them.
+            self._feed(rows.schema.names)
+            return output()
 
     def labels(self, rows: pa.RecordBatch, kind: ColumnType) -> pa.Array:
         """Returns each row's label, or null where it is not finite or an input is missing."""
@@ -95,8 +115,7 @@ class LabelMaker:
         """Returns the output as numbers or as text. A one-hot row gives its position."""
         # A module's `tf.squeeze` may fail on a batch of one row.
         given = rows.take([0, 0]) if len(rows) == 1 else rows
-        features = as_features(given, self._columns, self._schema).select(self._order)
-        made = self._layer(self._adapter.ToBatchTensors(features))[self._key]
+        made = self._output(given)
         made = tf.sparse.to_dense(made) if isinstance(made, tf.SparseTensor) else made
         made = made.to_tensor() if isinstance(made, tf.RaggedTensor) else made
         values = made.numpy().reshape(len(given), -1)[: len(rows)]

@@ -1,6 +1,6 @@
 """Scores a pushed version on today's rows, so that a candidate can be compared with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ class Baseline:
 
     It reads each column as it did in training. With `may_have_seen_rows`, it skips the rows that it
     was trained on. If the version was refitted, its judged model predicts unless `as_served`.
+    `rescale` converts its predictions, if it has learned the label on another scale than today's.
     """
 
     def __init__(
@@ -33,11 +34,12 @@ class Baseline:
         may_have_seen_rows: bool,
         rows_layout: Layout | None = None,
         as_served: bool = False,
+        rescale: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self._folder = version.folder if as_served else version.judged_model
         self._version, self._is_refit = version, as_served and version.is_refitted
         self._may_have_seen_rows = may_have_seen_rows
-        self._rows_layout = rows_layout
+        self._rows_layout, self._rescale = rows_layout, rescale
 
     @property
     def label(self) -> Label:
@@ -60,7 +62,10 @@ class Baseline:
         names = [column.name for column in self._model.features]
         features = as_read_by(layout, names, rows.filter(is_unseen))
         outputs = self._model.predict(self._categories.respelled(features))
-        return is_unseen, task.comparable(outputs, self._model.description.dataset)
+        outputs = task.comparable(outputs, self._model.description.dataset)
+        if self._rescale:
+            outputs = {**outputs, "prediction": self._rescale(outputs["prediction"])}
+        return is_unseen, outputs
 
     def are_unseen(self, rows: pa.RecordBatch) -> np.ndarray:
         """Returns a mask of the rows that it was not trained on."""
