@@ -77,7 +77,11 @@ def lay_out(
                 notes.append(f'The column "{name}" mixes numbers and words, so it is a category.')
     identifiers = [c.name for c in columns if c.role == "identifier" and c.name not in hidden]
     if names := listing(f'"{name}"' for name in identifiers if name not in needs.mentioned):
-        notes.append(f"Left out as identifiers: {names}. To use one, give its type in data.types.")
+        notes.append(
+            f"Not validated, as identifiers: {names}. The model still gets them."
+            if needs.as_written
+            else f"Left out as identifiers: {names}. To use one, give its type in data.types."
+        )
     hidden |= set(identifiers).intersection(needs.inputs)
     columns = [
         c.model_copy(update={"role": "feature", "is_hidden": True})
