@@ -37,6 +37,7 @@ from pipeline.evaluation.gate.tally import LIVE as LIVE_SCORES
 from pipeline.evaluation.gate.tfma_scores import scorecard_for
 from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.registry.best_version import best_before
+from pipeline.registry.submitted_files import is_same_model
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.code_digests import own_code, task_code
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
@@ -90,6 +91,12 @@ class Evaluator(CachedStage):
         layout = Layout.read(examples / LAYOUT_FILE)
         best = self._best_before(baseline, layout) if baseline else None
         live, rivals = self._scored(baseline, layout) if baseline else None, {}
+        groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
+        knows_rows = False
+        if baseline and live and _has_seen_its_test_rows(baseline):
+            knows_rows = live.has_seen_nearly_all(map(_located_rows, groups), gate.min_slice_rows)
+            # A comparison that favours the live model is safe, and says more than none at all.
+            live = Baseline(baseline, not knows_rows, layout)
         if best:
             rivals[BEST] = self._scored(best, layout)
         if baseline and baseline.is_refitted:
@@ -101,6 +108,7 @@ class Evaluator(CachedStage):
             will_refit=self.refits,
             live_is_refitted=bool(baseline and baseline.is_refitted),
             live_is_flattered=bool(baseline and _is_flattered(baseline, layout)),
+            live_knows_the_rows=knows_rows,
         )
         resampling = Resampling.of(gate.groups, layout, examples)
         time = time_column(dataset, layout.split.time)
@@ -113,7 +121,6 @@ class Evaluator(CachedStage):
         score = _Score(shipped, dataset, model, versions, live, rivals, plan)
         decide = _decide(shipped, plan, dataset, baseline, about_rivals, folder)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
-        groups = list(bundles(row_groups(examples, dataset.shards_of("test"))))
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
             _ = (
                 pipeline
@@ -159,7 +166,9 @@ class Evaluator(CachedStage):
 
     def _baseline(self) -> Version | None:
         """Returns the live version, or None if there is none or it is the candidate itself."""
-        record = self.live and self.live.record
+        record, submitted = self.live and self.live.record, self.config.submitted
+        if self.live and submitted and not record:  # Stock TFX, for one, has pushed it.
+            return None if is_same_model(Path(submitted.model), self.live.folder) else self.live
         judged = record and record.stages["Trainer"].fingerprint
         is_candidate = judged == self.record_of("model").fingerprint
         return None if is_candidate else self.live
@@ -186,12 +195,17 @@ class Evaluator(CachedStage):
             self.record_of("examples").details,
             baseline.record.stages["ExampleGen"].details,
         )
-        seen = baseline.record.stages["Trainer"].details.get(SEEN_SPLITS, ())
-        if "test" in seen or not self.source.splits_by_rule_alone:
+        if _has_seen_its_test_rows(baseline) or not self.source.splits_by_rule_alone:
             return True
         if ours["test_files"] or theirs["test_files"]:
             return ours["test_files"] != theirs["test_files"] and not layout.numbers_copies
         return bool(layout.split.time) or layout.split_rule != baseline.record.layout.split_rule
+
+
+def _has_seen_its_test_rows(version: Version) -> bool:
+    """Returns whether it was submitted with `--test-rows seen`."""
+    details = version.record.stages["Trainer"].details if version.record else {}
+    return "test" in details.get(SEEN_SPLITS, ())
 
 
 def _is_flattered(version: Version, layout: Layout) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from headrace_common.errors import ConfigError, SettingError
 from pipeline.data.survey import Survey
-from pipeline.registry.submitted_files import files_of_model
+from pipeline.registry.submitted_files import files_of_model, is_same_model
 from pipeline.registry.versions import Version
 from pipeline.workspace.config.config import Config
 from trainer_module.task_settings import SupervisedSettings
@@ -28,6 +28,8 @@ def require_fair_submission(config: Config, found: Survey, live: Version | None)
     if not (submitted := config.submitted):
         return
     files_of_model(path := Path(submitted.model))
+    if live and is_same_model(path, live.folder):
+        live = None  # It replaces no other model, as when stock TFX has pushed it to this folder.
     if submitted.test_rows == "seen" and live:
         raise ConfigError(
             f"A model that has learned from the test rows cannot be compared with version "

@@ -32,7 +32,7 @@ class Trainer(CachedStage):
 
     def ingredients(self) -> dict[str, Any]:
         return {
-            **{str(file): self.memo.of(file) for file in self._files.values()},
+            "the submitted model": {portable(f): self.memo.of(f) for f in self._files.values()},
             "submitted.test_rows": self._submission.test_rows,
             **prefixed("signature", self.config.signature.model_dump(mode="json")),
             **prefixed("task", self._settings.model_dump(include={"positive", "threshold"})),
@@ -58,7 +58,7 @@ class Trainer(CachedStage):
             seen.append("test")
             notes.append(
                 "The model has learned from the test rows, so its scores are too good. Later "
-                "models are compared with it only on rows that arrive from now on."
+                "models are compared with it on newer rows, once there are enough."
             )
         source = Path(self._submission.model)
         details = {"submitted": portable(source), SEEN_SPLITS: seen}

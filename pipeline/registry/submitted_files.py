@@ -1,5 +1,6 @@
 """Finds the files of a model that was trained elsewhere. Nothing here imports TensorFlow."""
 
+import filecmp
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +37,16 @@ def files_of_model(path: Path) -> dict[str, Path]:
         return _in_folder(path)
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def is_same_model(path: Path, version_folder: Path) -> bool:
+    """Returns whether a version holds the model at `path`, whichever program pushed it."""
+    ours = files_of_model(path)
+    stage_in(str(version_folder))
+    return all(
+        (theirs := version_folder / name).is_file() and filecmp.cmp(file, theirs, shallow=False)
+        for name, file in ours.items()
+    )
 
 
 def _in_folder(path: Path) -> dict[str, Path]:

@@ -1,12 +1,13 @@
 """Scores a pushed version on today's rows, so that a candidate can be compared with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from headrace_common.durations import as_times
+from headrace_common.locations import portable
 from pipeline.data.tables.reader import convert_column
 from pipeline.data.tables.row_keys import possible_keys
 from pipeline.data.tables.values.cells import Spelling
@@ -18,6 +19,8 @@ from trainer_module.data.dataset import ARROW_TYPES, ROW_KEY, Label
 from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 from trainer_module.task import Task
+
+_LEAST_UNSEEN_SHARE = 0.1
 
 
 class Baseline:
@@ -52,7 +55,11 @@ class Baseline:
         """
         layout = self._version.layout
         if layout is None:
-            raise ValueError(f"{self._version.folder} has no Headrace record")
+            folder = portable(self._version.folder)
+            raise ValueError(
+                f"another program pushed it; make it the baseline with `headrace submit CONFIG "
+                f"{folder}`, and then run again"
+            )
         if self._rows_layout and (
             change := remapped_labels(layout, self.label, self._rows_layout, task.dataset.label)
         ):
@@ -83,6 +90,14 @@ class Baseline:
                 seen = np.load(self._version.folder / file, mmap_mode="r")
                 is_unseen &= seen[np.searchsorted(seen, keys) % len(seen)] != keys
         return is_unseen
+
+    def has_seen_nearly_all(self, batches: Iterable[pa.RecordBatch], least_rows: int) -> bool:
+        """Returns whether too few of these rows are new to it for a comparison on them alone."""
+        try:
+            is_unseen = np.concatenate([self.are_unseen(rows) for rows in batches])
+        except ValueError:  # `score` reports the same cause.
+            return False
+        return bool(is_unseen.sum() < max(least_rows, _LEAST_UNSEEN_SHARE * len(is_unseen)))
 
     def _keys_in(self, layout: Layout, rows: pa.RecordBatch) -> list[np.ndarray]:
         """Returns the keys that the rows could have had when they were read with `layout`."""

@@ -24,6 +24,14 @@ LIVE_IS_FLATTERED = (
     "the split has changed, and the live model was trained on rows related to today's test rows, "
     "so its score is too good; if the candidate is good enough, use `headrace promote`"
 )
+LIVE_KNOWS_THE_ROWS = (
+    "the live model was submitted as having learned from the test rows, so its score is too good; "
+    "add newer rows or, if the candidate is good enough, use `headrace promote`"
+)
+COMPARED_ON_KNOWN_ROWS = (
+    "Too few test rows are new to the live model, so it is scored on rows that it learned from. "
+    "That favours it."
+)
 
 _FEW_GROUPS = 10
 _MOST_ROWS_WORTH_NAMING = 10**9

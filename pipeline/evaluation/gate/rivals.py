@@ -34,6 +34,15 @@ class Rivals:
     live_is_refitted: bool = False
     live_is_flattered: bool = False
     """Whether the live model learned from rows that are related to today's test rows."""
+    live_knows_the_rows: bool = False
+    """Whether it is compared on test rows that it learned from, for lack of others."""
+
+    @property
+    def live_advantage(self) -> str:
+        """Why the live model's score is too good, or "" if it is fair."""
+        if self.live_knows_the_rows:
+            return reasons.LIVE_KNOWS_THE_ROWS
+        return reasons.LIVE_IS_FLATTERED if self.live_is_flattered else ""
 
     def evidence(
         self, tally: Tally, gate: Gate, scorecard: Scorecard, has_live: bool

@@ -64,9 +64,9 @@ def judge(
     checks = _checks(main) or [Check(passed=False, reason=reasons.NOTHING_TO_BEAT)]
     for other in others:
         checks += rivals.counted(_checks(other), other)
-    if rivals.live_is_flattered and main.gain < 0 and not all(check.passed for check in checks):
+    if rivals.live_advantage and main.gain < 0 and not all(check.passed for check in checks):
         # This explains a rejection, and never causes one.
-        checks.append(Check(passed=False, reason=reasons.LIVE_IS_FLATTERED, is_conclusive=False))
+        checks.append(Check(passed=False, reason=rivals.live_advantage, is_conclusive=False))
 
     by_rival = {other.rival: other for other in others}
     outside, served = by_rival.get(Rival.OUTSIDE), by_rival.get(Rival.SERVED)
@@ -85,7 +85,10 @@ def judge(
         outside=[outside.overall, *outside.slices] if outside else [],
         outside_metric=outside.metric if outside else "",
         summary=reasons.summary(main, others, rivals.live_is_refitted),
-        notes=list(reasons.notes(main)),
+        notes=[
+            *reasons.notes(main),
+            *[reasons.COMPARED_ON_KNOWN_ROWS] * rivals.live_knows_the_rows,
+        ],
         constant=storable(tally.scores(constant, OVERALL, scorecard)) if constant else {},
         interval=interval,
         live_interval=live_interval,
