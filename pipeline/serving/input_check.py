@@ -43,6 +43,7 @@ class InputCheck:
         self._train, self._rows = train, 0
         self._required = {f.name: f.presence.min_fraction for f in schema.feature}
         features = [c for c in layout.columns if c.role == "feature" and c.name in train.columns]
+        features = [column for column in features if not column.is_spare]
         self._missing = {column.name: 0 for column in features}
         self._values: dict[str, _Categories | _Range] = {}
         for column in features:

@@ -35,6 +35,7 @@ class BrokenInput:
 
     def __init__(self, layout: Layout, train: Statistics, schema: schema_pb2.Schema) -> None:
         columns = [c for c in layout.columns if c.role == "feature" and c.name in train.columns]
+        columns = [column for column in columns if not column.is_spare]
         self.names, self._train = [column.name for column in columns], train
         self._missing = [train.missing_share(name) for name in self.names]
         self._optional = {f.name for f in schema.feature if not f.presence.min_fraction}

@@ -74,7 +74,11 @@ def read_logs(
             metric = config.gate.metric if config.gate.metric in scorecard.names else None
             window = config.monitor.window if number == live.number else 0
             found[number] = Served(
-                number, own.layout, scorecard, metric or scorecard.names[0], window
+                number,
+                own.layout.for_model(own.dataset),
+                scorecard,
+                metric or scorecard.names[0],
+                window,
             )
 
     shared = set.intersection(*(set(served.features) for served in found.values()))

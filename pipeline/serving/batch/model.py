@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from headrace_common import damage
 from headrace_common.errors import ConfigError
 from pipeline.data.kinds import source_type
 from pipeline.data.source import Source
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.workspace.records.layout import Layout
+from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 
 VERSION_COLUMN = "model_version"
 
@@ -33,12 +35,14 @@ class Model:
     def of(cls, made: Version | Candidate) -> Self:
         if isinstance(made, Candidate):
             folders = list(made.folders.values())
-            return cls(made.model, made.layout, made.statistics, made.schema, made.run, folders)
+            layout = _for_the_model(made.layout, made.model)
+            return cls(made.model, layout, made.statistics, made.schema, made.run, folders)
         folder, record = made.folder, made.record
         if record is None:
             raise ConfigError(f"{folder} was not written by Headrace, or is damaged.")
         statistics, schema = folder / STATISTICS_FILE, folder / SCHEMA_FILE
-        return cls(folder, record.layout, statistics, schema, record.run, [folder], made.number)
+        layout = _for_the_model(record.layout, folder)
+        return cls(folder, layout, statistics, schema, record.run, [folder], made.number)
 
     def __str__(self) -> str:
         if self.number is None:
@@ -61,3 +65,8 @@ class Model:
     @property
     def metadata(self) -> dict[str, str]:
         return {f"headrace.{VERSION_COLUMN}": str(self.version), "headrace.run": self.run}
+
+
+def _for_the_model(layout: Layout, folder: Path) -> Layout:
+    description = damage.read_record(ModelDescription, folder / DESCRIPTION)
+    return layout.for_model(description.dataset) if description else layout

@@ -89,7 +89,8 @@ class Servable:
         self._seen = {name: {"", *values} for name, values in self.categories.items()}
         if source_type(version.layout.needs.kind).has_plain_columns and not accept_data:
             train = Statistics.read(version.folder / STATISTICS_FILE)
-            screen = Screen(version.layout, train, read_schema(version.folder / SCHEMA_FILE))
+            layout = version.layout.for_model(self._model.description.dataset)
+            screen = Screen(layout, train, read_schema(version.folder / SCHEMA_FILE))
             self._screen = RequestScreen(screen, self.inputs)
         sliced = [name for name in observers.logged_fields if name not in self.inputs]
         self._extra = [*observers.id_fields, *sliced] if observers.log else []

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from headrace_common.base_models import Record
 from pipeline.workspace.config.data import Format, MediaOptions, ReadOptions, Split
 from pipeline.workspace.records.category_spelling import CategorySpelling
-from trainer_module.data.dataset import Column, ColumnType
+from trainer_module.data.dataset import Column, ColumnType, Dataset
 from trainer_module.task_settings import Needs
 
 Clock = Literal["h:mm", "m:ss"]
@@ -35,9 +37,12 @@ class ColumnLayout(Column):
     def read_as(self) -> ColumnType:
         return self.spelled_as or self.type
 
+    is_spare: bool = Field(False, exclude=True)
+    """Whether it is a feature that the model at hand does not take. See `Layout.for_model`."""
+
     @property
     def is_optional(self) -> bool:
-        return self.role in ("ignored", "identifier")
+        return self.is_spare or self.role in ("ignored", "identifier")
 
     def as_column(self) -> Column:
         return Column(**self.model_dump(include=set(Column.model_fields)))
@@ -82,6 +87,17 @@ class Layout(Record):
         keys = [self.by_name[name] for name in self.key_columns]
         moved = self.pinned, self.placed or {}, self.numbers_copies
         return self.split.test, self.split.time, self.options.missing, keys, moved
+
+    def for_model(self, dataset: Dataset) -> "Layout":
+        """Returns the layout for predictions by the model that `dataset` describes.
+
+        A model from elsewhere may take only some features. The others are not required or screened.
+        They are still logged, so that the monitor can try another version on the same rows.
+        """
+        spare = {c.name for c in self.columns if c.role == "feature"}
+        spare &= {column.name for column in dataset.columns if column.role == "ignored"}
+        columns = [c.model_copy(update={"is_spare": c.name in spare}) for c in self.columns]
+        return self.model_copy(update={"columns": columns})
 
     def placed_as(self, earlier: "Layout | None") -> dict[str, str] | None:
         """Returns the `placed` to carry over from `earlier`, or None if keys or shares changed."""

@@ -49,11 +49,14 @@ def test_two_kinds_are_compared_served_rolled_back_and_monitored(tmp_path):
     project.write(test := customers(400, seed=1), "test.csv")
     columns = "signature.columns=[spend, visits]"
     assert submit(project, onnx_churn(tmp_path / "first.onnx"), columns).version == 1
+    project.write(test[["spend", "visits"]], "taken.csv")  # The model takes no other column.
+    predicting.predict(load(project.path), str(tmp_path / "taken.csv"), str(tmp_path / "out.csv"))
+    assert len(pd.read_csv(tmp_path / "out.csv")) == 400
     assert submit(project, onnx_churn(tmp_path / "copy.onnx"), columns).verdict == "unchanged"
     with pytest.raises(ConfigError, match="takes 2 values a row, but the data has 3 features"):
         submit(project, tmp_path / "first.onnx")
     with pytest.raises(ConfigError, match="cannot be compared with version 1"):
-        submit(project, tmp_path / "first.onnx", columns, test_rows="seen")
+        submit(project, onnx_churn(tmp_path / "other.onnx", 2), columns, test_rows="seen")
     better = submit(project, saved_churn(tmp_path / "pushed" / "1700000000").parent)
     assert better.version == 2
     assert any("is better than" in reason for reason in better.reasons)
@@ -81,7 +84,7 @@ def test_two_kinds_are_compared_served_rolled_back_and_monitored(tmp_path):
 
         releasing.rollback(load(project.path), None, "a test", hold=False)
         client.wait_for(3)
-        (row,) = client.predictions([{"spend": 0.5, "plan": "pro", "visits": 1}])
+        row, *_ = client.predictions([{"spend": 0.5, "visits": n} for n in range(30)])
         assert row["probabilities"][1] == pytest.approx(1 / (1 + np.exp(-1.5)))
     project.write(pd.DataFrame({"id": range(401), "churn": [*test["churn"], "yes"]}), "labels.csv")
     found = monitoring.monitor(load(project.path), str(tmp_path / "labels.csv"), act=False)
@@ -90,15 +93,22 @@ def test_two_kinds_are_compared_served_rolled_back_and_monitored(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_model_that_saw_the_test_rows_is_compared_only_on_later_ones(project):
-    project = Project(project.folder, data={"path": "*.csv", "label": "churn"})
-    columns = "signature.columns=[spend, visits]"
-    assert submit(project, onnx_churn(project.folder), columns, test_rows="seen").version == 1
-    project.write(customers(seed=1), "later.csv")
-    project.last = submit(project, saved_churn(project.folder / "saved"), test_rows="unseen")
-    project.last_root = project.root
-    later = project.examples("test").merge(customers(seed=1), on=["spend", "visits", "plan"])
-    assert project.verdict().slices[0].compared_rows == len(later)
+def test_what_stock_tfx_pushed_is_the_baseline_though_it_saw_the_test_rows(project):
+    data, push = {"path": "*.csv", "label": "churn"}, {"path": "pushed"}
+    project = Project(project.folder, data=data, push=push)
+    stock = saved_churn(project.folder / "pushed" / "1700000000")
+    assert submit(project, stock.parent, test_rows="seen").version == 1700000001
+
+    def challenge():
+        columns = "signature.columns=[spend, visits]"
+        project.last = submit(project, onnx_churn(project.folder), columns, test_rows="unseen")
+        project.last_root = project.root
+        return project.verdict().slices[0].compared_rows
+
+    assert challenge() == len(project.examples("test"))
+    assert "its score is too good" in project.last.reasons[-1]
+    project.write(later := customers(seed=1), "later.csv")
+    assert challenge() == len(project.examples("test").merge(later, on=["spend", "visits", "plan"]))
 
 
 @pytest.mark.slow

@@ -102,8 +102,12 @@ def adopt(
 
     (folder / ADAPTER).parent.mkdir(exist_ok=True)
     adapter.model_copy(update=calibration).write(folder / ADAPTER)
+    spare = {column.name for column in dataset.features()} - set(adapter.columns)
+    columns = [
+        c.model_copy(update={"role": "ignored"}) if c.name in spare else c for c in dataset.columns
+    ]
     ModelDescription(
-        dataset=dataset.model_copy(update={"shards": []}),
+        dataset=dataset.model_copy(update={"columns": columns, "shards": []}),
         batch_size=trial.batch_size,
         calibration=calibration,
         runtime="onnx" if isinstance(graph, OnnxGraph) else "saved_model",
