@@ -96,7 +96,7 @@ class Evaluator(CachedStage):
         if baseline and live and _has_seen_its_test_rows(baseline):
             knows_rows = live.has_seen_nearly_all(map(_located_rows, groups), gate.min_slice_rows)
             # A comparison that favours the live model is safe, and says more than none at all.
-            live = Baseline(baseline, not knows_rows, layout)
+            live = Baseline(baseline, not knows_rows, layout, rescale=self._rescaling(baseline))
         if best:
             rivals[BEST] = self._scored(best, layout)
         if baseline and baseline.is_refitted:
