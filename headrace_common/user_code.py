@@ -89,6 +89,11 @@ def user_traceback(error: BaseException) -> str:
     places = [(file, int(line), name) for file, line, name in _FRAME.findall(text)]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno or 1, "<module>"))
+    return user_lines(places)
+
+
+def user_lines(places: Iterable[tuple[str, int, str]]) -> str:
+    """Formats those frames that lie in the user's files. Each is a file, a line and a function."""
     frames = [
         traceback.FrameSummary(*place)
         for place in dict.fromkeys(places)

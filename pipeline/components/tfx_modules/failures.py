@@ -18,6 +18,15 @@ _GRAPH_TRACEBACK = re.compile(
     r'|^ *File ".*", line \d+, in .*\n+',
     re.MULTILINE,
 )
+_QUOTED_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(  .*\n)+")
+_AROUND_A_TRANSFORM = re.compile(
+    r'An error occurred while trying to apply the transformation: "|"\.\s+Batch instances: .*|'
+    r"Exception encountered when calling layer '\w+' \(type TransformFeaturesLayer\)\.\s*"
+    r"|Call arguments received by layer '\w+' \(type TransformFeaturesLayer\).*",
+    re.DOTALL,
+)
+_PLACE = re.compile(r'File "[^"]+", line \d+,')
+_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
 
 
 @dataclass(frozen=True)
@@ -32,18 +41,21 @@ class Failure:
     """Whether Keras is in the traceback or in the message."""
     is_the_users_own: bool = True
     """Whether the user's own line raised it, in a way that no version of a library can explain."""
+    operation: str = ""
+    """The name of the graph's operation that failed, if one did."""
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         trace, lines = "".join(traceback.format_exception(error)), user_traceback(error)
-        innermost = traceback.extract_tb(error.__traceback__)[-1]
-        is_on_own_line = f'"{innermost.filename}", line {innermost.lineno},' in lines
-        cause = _cause_of(error)
+        # AutoGraph and KerasTuner put the innermost frames in the message, which comes last.
+        is_on_own_line = _PLACE.findall(trace)[-1] in lines
+        cause, node = _cause_of(error), _NODE.search(str(error))
         return cls(
             cause,
             lines,
             is_in_keras=bool(_KERAS_FRAME.search(trace)) or "keras" in cause.lower(),
             is_the_users_own=is_on_own_line and not isinstance(error, _OF_A_CHANGED_LIBRARY),
+            operation=node[1] if node else "",
         )
 
     def __str__(self) -> str:
@@ -78,8 +90,10 @@ def without_step(error: HeadraceError) -> HeadraceError:
 
 def _cause_of(error: BaseException) -> str:
     """Leaves out the tracebacks and node names that TensorFlow and Beam put in a message."""
-    if (text := str(error)).lstrip().startswith("Graph execution error"):
-        cause = f"{type(error).__name__}: {shortened(_GRAPH_TRACEBACK.sub('', text), 2_000)}"
+    text = _AROUND_A_TRANSFORM.sub("", _QUOTED_TRACEBACK.sub("", str(error)))
+    if text != str(error) or "Graph execution error" in text:
+        text = re.sub(r"\x1b\[\d+m", "", _GRAPH_TRACEBACK.sub("", text)).strip()
+        cause = f"{type(error).__name__}: {shortened(text, 2_000)}"
     else:
         cause = last_line(error)
     return _NOISE.sub("", cause).strip()

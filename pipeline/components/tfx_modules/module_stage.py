@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -138,7 +140,8 @@ class ModuleStage(CachedStage):
         (records / SCHEMA_FILE).write_text(schema_text(schema), encoding="utf-8")
         applied = None if sources.takes_raw_examples(self.settings) else graph
         given = examples, dataset, schema, applied, records, self.config.train.seed
-        self.call("Transforming the examples", preprocessing.write_examples, *given)
+        with self._finding_lines(schema):
+            self.call("Transforming the examples", preprocessing.write_examples, *given)
         return Analysis(features=features or len(schema.feature), inputs=inputs, classes=classes)
 
     def arguments(
@@ -223,7 +226,8 @@ class ModuleStage(CachedStage):
         for inputs, schema in schemas.items():
             given = self.settings.custom_config, examples, dataset, schema, graph
             try:
-                return inputs, self.call_module("transform", preprocessing.analyse, *given)
+                with self._finding_lines(schema):
+                    return inputs, self.call_module("transform", preprocessing.analyse, *given)
             except ModuleError as error:
                 errors.append(error)
         is_for_sparse = any(sign in errors[0].failure.cause for sign in _SIGNS_OF_SPARSE_CODE)
@@ -247,12 +251,27 @@ class ModuleStage(CachedStage):
         rows = labels.rows_with_each_label(examples, dataset)
         features = raw_examples.as_features(rows, columns, schema)
         what = "Transforming the label"
-        outputs = self.call(what, preprocessing.transformed_values, graph, features)
+        with self._finding_lines(schema):
+            outputs = self.call(what, preprocessing.transformed_values, graph, features)
         outputs = labels.label_outputs(outputs, label, stated_label_key(self.settings))
         if label.classes:
             return labels.class_order(outputs, label)
         labels.require_same_numbers(outputs, label, rows[label.name].to_numpy())
         return None
+
+    @contextmanager
+    def _finding_lines(self, schema: schema_pb2.Schema) -> Iterator[None]:
+        """Adds the lines of `preprocessing_fn` to the error of an operation in its graph."""
+        try:
+            yield
+        except ModuleError as error:
+            failure, module = error.failure, self.settings.module_of("transform")
+            if failure.lines or not (failure.operation and module):
+                raise
+            what = f"preprocessing_fn in {module.name}"
+            given = module, self.settings.custom_config, schema, failure.operation
+            lines = self.call(what, preprocessing.lines_behind, *given)
+            raise ModuleError(what, replace(failure, lines=lines), *error.advice) from None
 
     def _files_read(self) -> dict[str, str]:
         """Adds the files that only a run shows: those read, and those with a computed name."""

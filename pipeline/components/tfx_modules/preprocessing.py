@@ -22,6 +22,7 @@ from tfx_bsl.coders.example_coder import RecordBatchToExamples, RecordBatchToExa
 from tfx_bsl.public import tfxio
 
 from headrace_common.literal_paths import literal_path
+from headrace_common.user_code import user_lines
 from pipeline.components.beam.pipelines import data_pipeline, pieces_in, read_shards
 from pipeline.components.tfx_modules.importing import module_at
 from pipeline.components.tfx_modules.raw_examples import as_features, module_columns, shuffled
@@ -126,6 +127,25 @@ def transformed_values(graph: Path, features: pa.RecordBatch) -> dict[str, np.nd
         if not isinstance(own, tf.SparseTensor) or own.dense_shape[-1] == 1
     }
     return {name: own.numpy().reshape(len(features), -1) for name, own in dense.items()}
+
+
+def lines_behind(
+    module: Path, custom_config: dict[str, Any] | None, schema: schema_pb2.Schema, operation: str
+) -> str:
+    """Returns the user's lines that made an operation, which a stored graph has forgotten."""
+    function, made = preprocessing_fn_of(module, custom_config), {}
+
+    def traced(inputs: dict[str, Any]) -> dict[str, Any]:
+        outputs = function(inputs)
+        made.update({own.name: own for own in tf.compat.v1.get_default_graph().get_operations()})
+        return outputs
+
+    tft.get_transform_input_columns(traced, _records_of(schema).TensorAdapter().TypeSpecs())
+    # Each function that holds the operation puts its own name in front.
+    names = [name for name in made if f"/{operation}".endswith(f"/{name}")]
+    frames = made[max(names, key=len)].traceback if names else ()
+    places = [(own.filename, own.lineno, own.name) for own in frames]
+    return user_lines(places)
 
 
 class _Graph:

@@ -80,7 +80,7 @@ def tune(
     ]
     best = oracle.get_best_trials()[0]
     if best.status != "COMPLETED":
-        raise UserCodeError(f"No trial of tuner_fn in {module} ended:\n{best.message}")
+        raise RuntimeError(f"Every trial failed.\n{best.message}")
     number = list(oracle.trials).index(best.trial_id)
     details = {"metric": oracle.objective.name, "best": number, "trials": trials}
     return tuner.get_best_hyperparameters()[0].get_config(), details

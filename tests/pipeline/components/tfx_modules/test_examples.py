@@ -12,7 +12,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tensorflow.python.autograph.impl.conversion import is_allowlisted
 
-from headrace_common.errors import SettingError
+from headrace_common.errors import SettingError, UserCodeError
 from pipeline.components.tfx_modules import process
 from pipeline.components.tfx_modules.raw_signature import features_for
 from pipeline.components.tfx_modules.tracing import libraries_unconverted
@@ -127,6 +127,26 @@ def test_a_curated_schema_is_used_and_a_bare_model_gets_transformed_values(proje
     assert project.verdict().metrics["auc"] > 0.8
     own = in_a_session(project.registry.live().folder, "serving_default", {"spend": [[-2], [2]]})
     assert own["output_0"].round().tolist() == [[1], [0]]
+
+
+@pytest.mark.parametrize("use", ["tf.identity", "tft.scale_to_0_1"])
+def test_a_value_that_the_graph_refuses_shows_the_line_of_the_operation(project_for, tmp_path, use):
+    line = 'plans = tf.strings.to_number(inputs["plan"])'
+    (module := tmp_path / f"refusing_{use[-1]}.py").write_text(
+        "import tensorflow as tf, tensorflow_transform as tft\n"
+        f"def preprocessing_fn(inputs):\n    {line}\n    return {{'plan': {use}(plans)}}\n"
+        "def run_fn(fn_args): ..."
+    )
+    project = project_for(module, {"path": "data.csv", "label": "churn"}, 1, inputs="dense")
+    project.write(customers())
+
+    with pytest.raises(UserCodeError) as raised:
+        project.run(through="Transform")
+
+    title, place, code, cause = str(raised.value).splitlines()
+    assert (title, code.strip()) == (f"preprocessing_fn in {module.name} failed:", line)
+    assert place.endswith(f'{module.name}", line 3, in preprocessing_fn')
+    assert "Error: StringToNumberOp could not correctly convert string" in cause
 
 
 @pytest.mark.parametrize(

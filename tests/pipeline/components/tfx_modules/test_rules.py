@@ -143,6 +143,17 @@ def test_the_cause_of_a_graphs_error_is_shown_without_its_traceback(tmp_path):
     assert failure.cause == "ValueError: label 7 is out of range"
 
 
+def test_a_failed_trial_shows_the_users_line_and_no_librarys(tmp_path):
+    (tmp_path / "tuner.py").write_text("hp.Int('units')")
+    frames = f'  File "{np.__file__}", line 1, in search\n    run()\n'
+    frames += f'  File "{tmp_path}/tuner.py", line 1, in build\n'
+    text = f"Too many failures.\nTraceback (most recent call last):\n{frames}KeyError: 'units'"
+    failure = failure_of(tmp_path, f"raise RuntimeError({text!r})")
+    assert failure.cause == "RuntimeError: Too many failures.\nKeyError: 'units'"
+    assert failure.lines.endswith("line 1, in build\n    hp.Int('units')\n")
+    assert failure.is_the_users_own
+
+
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_a_kept_training_is_restored_unless_a_file_that_it_read_changed(tmp_path, is_edited):
     (read := tmp_path / "sizes.json").write_text("1")
