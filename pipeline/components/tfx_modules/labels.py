@@ -55,6 +55,13 @@ def class_order(outputs: _Outputs, label: Label) -> list[str] | None:
     return orders[0] if orders and orders.count(orders[0]) == len(orders) else None
 
 
+def numbered_order(label: Label) -> list[str] | None:
+    """Returns the classes by number, if they are 0, 1 and so on, as Keras's losses take them."""
+    numbers = numbers_of(label) if all(name.isdigit() for name in label.classes) else {}
+    is_numbered = numbers and sorted(numbers.values()) == list(range(len(numbers)))
+    return sorted(numbers, key=numbers.__getitem__) if is_numbered else None
+
+
 def require_same_numbers(outputs: _Outputs, label: Label, numbers: np.ndarray) -> None:
     """Asks for `task.label_key` if the graph changes these `numbers` of the label."""
     singles = [values[:, 0] for values in outputs.values() if values.shape[1] == 1]

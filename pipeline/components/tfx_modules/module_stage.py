@@ -195,7 +195,8 @@ class ModuleStage(CachedStage):
         task = ExternalTask(self.settings.model_copy(update=settings), dataset)
         output = self.config.signature.output or stated_output(self.settings)
         signature = self.config.signature.model_copy(update={"output": output})
-        return adopt(export, examples, task, signature, types, analysis.classes)
+        classes = analysis.classes or labels.numbered_order(dataset.label)
+        return adopt(export, examples, task, signature, types, classes)
 
     def _make_raw_rows_fit(self, export: Path, graph: Path | None) -> None:
         if not graph or sources.takes_raw_examples(self.settings) or self.config.signature.columns:

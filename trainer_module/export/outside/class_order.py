@@ -34,8 +34,8 @@ def with_order(
     """Returns the reading with the class of each column of `scores`.
 
     The order is the `setting`, else the one that the caller has `known`, else the one that the
-    model has `stated`, else a convention. Only a convention and the caller can be mistaken, so
-    only they are checked against the rows' `truth`.
+    model has `stated`, else a convention. Only a convention is checked against the rows' `truth`,
+    because a poorly trained model contradicts the right order too.
     """
     width = scores.shape[1]
     is_positions = list(stated or ()) == [str(index) for index in range(width)]
@@ -53,7 +53,7 @@ def with_order(
         padded = [[*own, *[None] * (width - len(own))] for own in orders if len(own) <= width]
         if not padded:
             raise _wrong_width(reading, label)
-        order, source = _borne_out(padded, scores, truth), "convention"
+        order, source = padded[0] if known else _borne_out(padded, scores, truth), "convention"
     is_stray = np.array([name is None for name in order])[np.nan_to_num(scores).argmax(axis=1)]
     if is_stray.mean() > _MOST_STRAY_SHARE:
         if not names:

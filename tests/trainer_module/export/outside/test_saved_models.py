@@ -49,6 +49,8 @@ def test_the_order_of_classes_is_checked_against_the_rows(trial):
     with pytest.raises(SettingError, match=r'signature.classes: .* suggest \["yes", "no"\]'):
         trial.adopt()
     assert churn_chances(trial.table).tolist() == chances(trial.adopt(known=["yes", "no"]))
+    # A known order holds against the rows. The model is then merely bad, which the gate will find.
+    assert (1 - churn_chances(trial.table)).tolist() == chances(trial.adopt(known=["no", "yes"]))
 
 
 def test_a_model_that_reads_the_label_is_refused(trial):
