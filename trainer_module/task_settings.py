@@ -45,6 +45,8 @@ class Needs(Record):
     """The texts in the code of such a model. It gets the identifiers that are among them."""
     numeric_label: bool = False
     """Whether the label is a number even if it has only a few whole values."""
+    numbered_classes: bool = False
+    """Whether a label that counts up from 0 or 1 has classes, however many they are."""
     least_label: float | None = None
     measures: list[str] = []
     """The columns that are read in their own types, but must never reach the model."""

@@ -42,9 +42,14 @@ def lay_out_as_written(
     names = [name for name in sample.columns if name not in (*data.ignore, *sample.unreadable)]
     dtypes = {name: _dtype(name, sample, data, known, schema) for name in names}
     stated = {name: _type(name, dtypes[name], sample, data) for name in names if name != data.label}
-    if data.label and schema.get(data.label) == "category":
+    is_numbered = needs.numbered_classes and dtypes.get(data.label or "") == "int64"
+    if data.label and (
+        schema.get(data.label) == "category"
+        or (is_numbered and _counts_up(_values(data.label, sample, data)))
+    ):
         stated[data.label] = "category"
-    inputs = {"inputs": [*needs.inputs, *names]}
+    is_numeric = needs.numeric_label and dtypes.get(data.label or "") != "string"
+    inputs = {"inputs": [*needs.inputs, *names], "numeric_label": is_numeric}
     layout, notes = lay_out(sample, data, known, stated, needs.model_copy(update=inputs))
     rows, columns = typed_sample(sample, layout), []
     for column in layout.columns:
@@ -115,6 +120,12 @@ def _values(name: str, sample: Sample, data: Data) -> pa.Array:
     if values.type == pa.string():
         values = cells.present(values, ("", *data.missing))
     return values.drop_null()
+
+
+def _counts_up(values: pa.Array) -> bool:
+    """Returns whether these whole numbers start at 0 or 1, and leave few gaps."""
+    numbers = [int(value) for value in values.unique().to_pylist() if str(value).isdigit()]
+    return bool(numbers) and min(numbers) <= 1 and max(numbers) < 2 * len(numbers)
 
 
 def _as_text_label(column: ColumnLayout, values: pa.Array, data: Data) -> dict[str, object]:

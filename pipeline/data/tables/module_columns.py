@@ -15,16 +15,23 @@ from trainer_module.tasks.tfx.settings import TfxSettings
 
 _TRANSFORMED = re.compile(r"^(xf|transformed)_|_(xf|tf|t|transformed|encoded|index|idx|ids?)$")
 
+_OF_CLASSES = re.compile("crossentropy|accuracy|sigmoid|softmax|hinge")
+_OF_NUMBERS = re.compile(r"mse|mae|mape|msle|huber|logcosh|poisson|mean\w+error")
+
 
 def with_module_needs(needs: Needs, config: Config) -> Needs:
-    """Adds the label that `preprocessing_fn` may make, and the names by which it takes columns."""
+    """Adds what the code shows of the label, and the names by which it takes columns."""
     task = config.task
     if needs.as_frame:
         with suppress(OSError, SyntaxError, ValueError):  # `check` reports such a file.
             trees = (ast.parse(file.read_bytes()) for _, file in user_sources(task))
             texts = _texts(node for tree in trees for node in ast.walk(tree))
             return needs.model_copy(update={"mentioned": texts})
-    if not (isinstance(task, TfxSettings) and task.module_of("transform")):
+    if not isinstance(task, TfxSettings):
+        return needs
+    with suppress(OSError, SyntaxError, ValueError):
+        needs = needs.model_copy(update=_kind_of_label(task))
+    if not task.module_of("transform"):
         return needs
     key = stated_label_key(task)
     key = key if task.label_key or key != config.data.label else None
@@ -43,6 +50,20 @@ def columns_taken(features: Collection[str], named: Collection[str] | None) -> l
     # The code may build a name such as V12 from "V".
     taken = [name for name in features if {name, name.rstrip("0123456789")} & {*(named or ())}]
     return taken or list(features)
+
+
+def _kind_of_label(task: TfxSettings) -> dict[str, bool]:
+    """Tells from the trainer's loss whether whole numbers in the label are classes."""
+    trainer = task.module_of("trainer") or Path()
+    files = user_modules(trainer, task.import_folders(trainer))
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    names = [getattr(node, "attr", None) or getattr(node, "id", "") for node in nodes]
+    words = {word.lower().replace("_", "") for word in (*names, *_texts(nodes)) if " " not in word}
+    has_classes = any(map(_OF_CLASSES.search, words))
+    return {
+        "numeric_label": any(map(_OF_NUMBERS.fullmatch, words)) and not has_classes,
+        "numbered_classes": any("categoricalcrossentropy" in word for word in words),
+    }
 
 
 def _texts_in(task: TfxSettings) -> list[str] | None:

@@ -166,3 +166,20 @@ def test_a_kept_training_is_restored_unless_a_file_that_it_read_changed(tmp_path
 
     assert restore(part, {"model": model}, memo) == (None if is_edited else kept)
     assert (model / "weights").exists() != is_edited
+
+
+@pytest.mark.parametrize(
+    ("loss", "values", "kind"),
+    [
+        ("'mse'", 4, "number"),
+        ("keras.losses.MeanAbsoluteError()", 4, "number"),
+        ("'mse', metrics=['accuracy']", 2, "category"),
+        ("'sparse_categorical_crossentropy'", 26, "category"),
+        ("own_loss", 26, "number"),
+    ],
+)
+def test_the_loss_shows_whether_whole_numbers_are_classes(tmp_path, loss, values, kind):
+    project = project_with(tmp_path, {"module.py": f"def run_fn(fn_args): compile(loss={loss})"})
+    project.write(customers(300).assign(churn=np.random.default_rng(0).integers(values, size=300)))
+    label = project.check().survey.layout.label
+    assert (label.type, label.dtype) == (kind, "int64")
