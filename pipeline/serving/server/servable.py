@@ -83,7 +83,9 @@ class Servable:
         self.columns = self._converter.columns
         self.inputs = [column.name for column in self.columns]
         self.categories = {
-            c.name: known.values.get(c.name, []) for c in self.columns if c.type == "category"
+            c.name: known.values.get(c.name, [])
+            for c in self.columns
+            if c.type == "category" and not c.is_identifier
         }
         self._known, self._screen = known, None
         self._seen = {name: {"", *values} for name, values in self.categories.items()}
