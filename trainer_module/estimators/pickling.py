@@ -7,6 +7,7 @@ file says by the time that it is loaded, and cannot hold a lambda.
 import dis
 import functools
 import io
+import marshal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -80,8 +81,16 @@ class _Pickler(cloudpickle.Pickler):
             self.modules.add(value.__name__)
         elif isinstance(value, CodeType):
             self.has_bytecode = True
-            steps = dis.get_instructions(value)
-            self.modules |= {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+            self.modules.update(_imports_in(value))
+            # cloudpickle would drop the file's name, which a message about a failure needs.
+            return marshal.loads, (marshal.dumps(value),)
         elif hasattr(type(value), "cache_info"):  # A cached function would be stored by its name.
             return functools.lru_cache, (value.__wrapped__,)
         return super().reducer_override(value)
+
+
+def _imports_in(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _imports_in(inner)
