@@ -11,9 +11,10 @@ from headrace_common.locations import portable
 from pipeline.data.tables.reader import convert_column
 from pipeline.data.tables.row_keys import possible_keys
 from pipeline.data.tables.values.cells import Spelling
+from pipeline.data.validation.statistics import Statistics
 from pipeline.evaluation.gate.relabelling import remapped_labels
 from pipeline.registry.known_categories import KnownCategories
-from pipeline.registry.versions import REFIT_KEYS_FILE, TRAIN_KEYS_FILE, Version
+from pipeline.registry.versions import REFIT_KEYS_FILE, STATISTICS_FILE, TRAIN_KEYS_FILE, Version
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import ARROW_TYPES, ROW_KEY, Label
 from trainer_module.export.served import ServedModel
@@ -98,6 +99,21 @@ class Baseline:
         except ValueError:  # `score` reports the same cause.
             return False
         return bool(is_unseen.sum() < max(least_rows, _LEAST_UNSEEN_SHARE * len(is_unseen)))
+
+    def are_familiar(self, rows: pa.RecordBatch) -> np.ndarray:
+        """Returns a mask of the rows that have no new category, and no newly missing value."""
+        layout, file = self._version.layout or Layout(), self._version.folder / STATISTICS_FILE
+        known, train = KnownCategories.read(self._folder, file, layout), Statistics.read(file)
+        columns = [column for column in self._model.features if column.name in train.columns]
+        features = self._categories.respelled(as_read_by(layout, [c.name for c in columns], rows))
+        is_familiar = np.ones(len(rows), bool)
+        for column, values in zip(columns, features.columns, strict=True):
+            is_missing = values.is_null().to_numpy(zero_copy_only=False)
+            if column.type == "category":
+                is_familiar &= is_missing | known.are_known(column.name, values)
+            if not train.missing_share(column.name):
+                is_familiar &= ~is_missing
+        return is_familiar
 
     def _keys_in(self, layout: Layout, rows: pa.RecordBatch) -> list[np.ndarray]:
         """Returns the keys that the rows could have had when they were read with `layout`."""

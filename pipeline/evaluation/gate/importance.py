@@ -1,13 +1,14 @@
 """Permutation importance: how much score a model loses when a raw column is shuffled."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.workspace.records.reference import Importance, Reference
 from trainer_module.data.dataset import joined
+from trainer_module.export.runtime import RefusedInputError
 from trainer_module.metrics.base import Outputs, Scorecard
 
 _FEWEST_ROWS, _MOST_ROWS = 300, 5_000
@@ -39,18 +40,34 @@ def importances(
         score = scorecard.value(metric, scorecard.terms(rows, outputs).merged().total())
         return score, float(np.nanmean(scorecard.row_losses(rows, outputs)))
 
-    (score, loss), found, size = scored(predict(rows)), [], len(rows)
+    (score, loss), found = scored(predict(rows)), []
     for start in range(0, len(columns), _COLUMNS_A_CALL):
         names = columns[start : start + _COLUMNS_A_CALL]
-        outputs = predict(joined([_shuffled(rows, name, random) for name in names]))
-        for index, name in enumerate(names):
-            other, other_loss = scored({n: v[index * size :][:size] for n, v in outputs.items()})
+        for name, outputs in _outputs_of(predict, {n: _shuffled(rows, n, random) for n in names}):
+            other, other_loss = scored(outputs)
             lost = np.nan_to_num([scorecard.gain(metric, score, other), other_loss - loss]).tolist()
             found.append(Importance(column=name, importance=lost[0], loss=lost[1]))
     found.sort(key=lambda own: (-own.importance, -own.loss))
     return Reference(
-        metric=metric, score=score if math.isfinite(score) else None, rows=size, columns=found
+        metric=metric, score=score if math.isfinite(score) else None, rows=len(rows), columns=found
     )
+
+
+def _outputs_of(
+    predict: Callable[[pa.RecordBatch], Outputs], batches: Mapping[str, pa.RecordBatch]
+) -> Iterator[tuple[str, Outputs]]:
+    """Predicts for batches of one size in one call, and leaves out those that the model refuses.
+
+    A team's model may fail on rows that cannot occur, such as an end before its start.
+    """
+    try:
+        outputs = predict(joined(list(batches.values())))
+    except RefusedInputError:
+        for name, rows in batches.items() if len(batches) > 1 else ():
+            yield from _outputs_of(predict, {name: rows})
+        return
+    for index, (name, rows) in enumerate(batches.items()):
+        yield name, {n: values[index * len(rows) :][: len(rows)] for n, values in outputs.items()}
 
 
 def _shuffled(rows: pa.RecordBatch, name: str, random: np.random.Generator) -> pa.RecordBatch:

@@ -89,6 +89,8 @@ def one_class_only(evidence: Evidence, name: str) -> str:
 
 def rival_has_no_score(evidence: Evidence) -> str:
     cause = "it was trained on all the test rows that it could be scored on"
+    if evidence.tally.refused_rows:
+        cause = "it fails on the new categories or missing values that the test rows have"
     if evidence.rival is Rival.OUTSIDE:
         cause = "its column is empty in the test split"
     cause = evidence.tally.live_failure or cause
@@ -201,6 +203,11 @@ def notes(evidence: Evidence) -> Iterator[str]:
     if evidence.tally.is_compared and (seen := evidence.tally.seen_rows):
         rows = counted(seen, "test row")
         yield f"The comparison leaves out {rows} that the live model was trained on."
+    if evidence.tally.is_compared and (refused := evidence.tally.refused_rows):
+        yield (
+            f"The comparison leaves out {counted(refused, 'test row')} with new categories or "
+            "missing values, because the live model fails on such rows."
+        )
     for finding, heading in (
         ("too small", "Slices with too few rows to judge"),
         ("undefined", f"Slices not judged, because {evidence.metric} is undefined on their rows"),

@@ -23,6 +23,7 @@ from pipeline.workspace.records.evaluated_rows import EvaluatedRows
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.reference import Reference
 from trainer_module.data.dataset import SOURCE
+from trainer_module.export.runtime import RefusedInputError
 from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 from trainer_module.task import Task
@@ -93,9 +94,23 @@ class Scorer:
     ) -> tuple[LiveOutputs | None, str | None]:
         """Returns the model's outputs, or else the reason why it has none."""
         try:
-            return LiveOutputs(*model.score(rows, self._task), model.label), None
+            return self._answers_of(model, rows), None
         except (ValueError, KeyError, OSError, ConfigError) as error:
             return None, (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
+
+    def _answers_of(self, model: Baseline, rows: pa.RecordBatch) -> LiveOutputs:
+        """Scores all rows, or the familiar ones if the model refuses the others.
+
+        A team's encoder may refuse a new category. That must not block the model that learns it.
+        """
+        try:
+            return LiveOutputs(*model.score(rows, self._task), model.label)
+        except RefusedInputError:
+            if (is_familiar := model.are_familiar(rows)).all():
+                raise
+        is_scored = is_familiar.copy()
+        is_scored[is_familiar], outputs = model.score(rows.filter(is_familiar), self._task)
+        return LiveOutputs(is_scored, outputs, model.label, int((~is_familiar).sum()))
 
     def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
         label = self._task.dataset.label

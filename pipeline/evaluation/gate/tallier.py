@@ -25,6 +25,8 @@ class LiveOutputs(NamedTuple):
     """The outputs for just those rows, converted to the form of the candidate's."""
     label: Label
     """The label as the model learned it."""
+    refused_rows: int = 0
+    """How many of the rows outside `is_unseen` are left out because the model fails on them."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Tallier:
         self, tally: Tally, rows: pa.RecordBatch, outputs: Outputs, terms: Sums, live: LiveOutputs
     ) -> None:
         shared = SharedClasses(self.dataset, live.label)
-        tally.seen_rows, tally.new_classes = int((~live.is_unseen).sum()), shared.new
+        tally.seen_rows = int((~live.is_unseen).sum()) - live.refused_rows
+        tally.refused_rows, tally.new_classes = live.refused_rows, shared.new
         is_known = shared.are_known(rows)
         if not len(chosen := np.flatnonzero(live.is_unseen & is_known)):
             return

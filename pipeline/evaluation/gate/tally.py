@@ -39,6 +39,8 @@ class Tally:
     """Whether the buckets are stretches of time."""
     seen_rows: int = 0
     """How many test rows the live model was trained on."""
+    refused_rows: int = 0
+    """How many it is not scored on, because it fails on new categories or missing values."""
     new_classes: list[str] = field(default_factory=list)
     """The classes that the live model never learned."""
     not_finite: int = 0
@@ -106,6 +108,7 @@ class Tally:
             total.live_failure = total.live_failure or tally.live_failure
             total.has_time_blocks |= tally.has_time_blocks
             total.seen_rows += tally.seen_rows
+            total.refused_rows += tally.refused_rows
             total.new_classes = total.new_classes or tally.new_classes
             total.not_finite += tally.not_finite
             samples = filter(None, [total.sample, tally.sample])

@@ -13,6 +13,7 @@ from pipeline.data.validation.statistics import Statistics
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import ARROW_TYPES
 from trainer_module.data.texts import MOST_CHARACTERS
+from trainer_module.export.runtime import RefusedInputError
 from trainer_module.metrics.base import Outputs
 
 REASONS = 3
@@ -58,7 +59,10 @@ class Explainer:
     ) -> Outputs:
         def without(name: str, places: np.ndarray, values: pa.Array) -> np.ndarray:
             changed = rows.take(places).set_column(rows.schema.get_field_index(name), name, values)
-            return _score(self._predict(changed), None if chosen is None else chosen[places])
+            try:
+                return _score(self._predict(changed), None if chosen is None else chosen[places])
+            except RefusedInputError:  # A team's model may fail on rows that cannot occur.
+                return own[places]
 
         effects, each, found = [], np.arange(len(rows)), {}
         for name, usual in self._usual.items():

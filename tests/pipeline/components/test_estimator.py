@@ -1,6 +1,7 @@
 """`task.type: estimator` in the pipeline, beside Headrace's own model."""
 
 import json
+import shutil
 
 import grpc
 import numpy as np
@@ -11,18 +12,20 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from headrace_common.errors import ConfigError, UserCodeError
 from pipeline.project import evaluating, explaining, monitoring, releasing, running
+from pipeline.project.starter import write_taxi_example
 from pipeline.registry.retention import Rule
 from pipeline.workspace.config.loader import load
 from tests.estimators import FIRST_LINE, LINEAR, write_code
 from tests.serving import serving
-from tests.support import TINY_TREES, Project, customers, ran, summary
+from tests.support import REPOSITORY, TINY_TREES, Project, customers, ran, summary
 
 ESTIMATOR = {"type": "estimator", "estimator": "mine.py:make"}
 # Only float64 tells these amounts apart, and they decide the label.
 FINE = """
 def make():
-    fine = FunctionTransformer(lambda X: X.assign(spend=(X.spend - 1) * 1e9)[["spend", "plan"]])
-    return make_pipeline(fine, encoded(), LogisticRegression())
+    fine = FunctionTransformer(lambda X: X.assign(spend=(X.spend - 1) * 1e9))
+    slim = FunctionTransformer(lambda X: X.drop(columns=["order_id", "visits"]))
+    return make_pipeline(fine, slim, encoded(), LogisticRegression())
 """
 
 
@@ -82,12 +85,11 @@ def test_commands_that_need_a_network_say_so(tmp_path):
 
 @pytest.mark.slow
 def test_an_estimator_and_headraces_model_replace_each_other_under_a_server(tmp_path):
-    table = customers(1500).rename_axis("order_id").reset_index()
+    table = customers(1500).assign(order_id=[f"A{row * 7919:x}" for row in range(1500)])
     table["spend"] = 1 + table["spend"] * 1e-9
     project = Project(
         tmp_path,
         table,
-        data={"path": "data.csv", "label": "churn", "ignore": ["order_id"]},
         task=ESTIMATOR,
         train={"refit": True},
         gate={"slices": ["plan"], "tolerance": 0.2},
@@ -116,7 +118,7 @@ def test_an_estimator_and_headraces_model_replace_each_other_under_a_server(tmp_
     with serving(project, "--grpc-port", 0) as client:
         assert served() == pytest.approx(expected, rel=1e-6)
         request = predict_pb2.PredictRequest(model_spec={"name": "model"})
-        for name in ("spend", "plan", "visits"):
+        for name in rows:
             request.inputs[name].CopyFrom(tf.make_tensor_proto(rows[name].to_numpy()))
         with grpc.insecure_channel(client.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
             answer = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request)
@@ -147,3 +149,18 @@ def test_an_estimator_and_headraces_model_replace_each_other_under_a_server(tmp_
     assert "LogisticRegression on" in project.command("lineage").stdout
     releasing.gc(load(project.path), Rule(runs=1, versions=1, days=0), False)
     assert 1 not in [version.number for version in project.registry.versions()]
+
+    more = table[:90].assign(plan="gold", order_id=table["order_id"][:90] + "z")
+    project.write(pd.concat([table, more]))
+    assert project.run(accept_data=True).version == 6
+    assert "test rows with new categories or missing values" in str(project.verdict().notes)
+
+
+@pytest.mark.slow
+def test_the_example_scores_as_scikit_learn_does_on_its_own(tmp_path):
+    shutil.copytree(REPOSITORY / "examples/own_estimator", tmp_path, dirs_exist_ok=True)
+    write_taxi_example(tmp_path / "taxi.yaml")
+    (project := Project(tmp_path)).path = tmp_path / "tips.yaml"
+    result = project.run(through="Evaluator")
+    assert summary(result, "Trainer").startswith("HistGradientBoostingClassifier on")
+    assert project.verdict().slices[0].candidate["auc"] > 0.94

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from headrace_common.errors import SettingError
+from pipeline.evaluation.gate.importance import importances
 from tests.estimators import FIRST_LINE, LINEAR, Fitted
 from tests.support import customers
 from trainer_module.estimators.failures import EstimatorError
@@ -245,6 +246,24 @@ def test_a_row_that_the_estimator_cannot_take_is_refused(tmp_path):
     fitted = Fitted(tmp_path, LINEAR, customers())
     with pytest.raises(RefusedInputError, match=r"unknown categories \['gold'\]"):
         fitted.outputs(fitted.rows[:1].set_column(1, "plan", pa.array(["gold"])))
+
+
+def test_a_stored_estimator_still_names_the_line_that_fails(tmp_path):
+    fitted = Fitted(
+        tmp_path, faulty(predict="['no'] * len(X) + [] * (1 // (len(X) - 1))"), customers()
+    )
+    with pytest.raises(RefusedInputError, match=f"in predict, at mine.py:{FIRST_LINE + 2}: Zero"):
+        fitted.outputs(fitted.rows[:1])
+
+
+def test_columns_are_ranked_although_shuffling_some_makes_rows_that_are_refused(tmp_path):
+    table = customers().eval("start = visits * 9.5").eval("end = start + 1")
+    code = returning("make_pipeline(FunctionTransformer(hours), LogisticRegression())")
+    code += "\ndef hours(X): return np.column_stack([X.spend, np.log(X.end - X.start)])"
+    fitted = Fitted(tmp_path, code, table[["start", "end", "spend", "churn"]])
+    predict, scorecard = ServedModel(fitted.folder).predict, fitted.fitter.task.scorecard()
+    found = importances(predict, fitted.rows, ["start", "end", "spend"], scorecard, "auc", 900)
+    assert [(own.column, own.importance > 0.3) for own in found.columns] == [("spend", True)]
 
 
 def test_the_threads_of_a_booster_do_not_spin_for_long_while_others_want_the_cores():
