@@ -78,7 +78,7 @@ def lay_out(
     identifiers = [c.name for c in columns if c.role == "identifier" and c.name not in hidden]
     if names := listing(f'"{name}"' for name in identifiers if name not in needs.mentioned):
         notes.append(
-            f"Not validated, as identifiers: {names}. The model still gets them."
+            f"Not validated, as identifiers: {names}. A model may still take them."
             if needs.as_written
             else f"Left out as identifiers: {names}. To use one, give its type in data.types."
         )

@@ -41,7 +41,7 @@ def is_for(own: OwnSignature, row: Any, columns: Sequence[Column], is_named: boo
     if not (is_plain and own.takes_examples):
         return is_named or not is_plain
     with suppress(BadRequestError):
-        return as_bytes(*row.values(), "").startswith(_START_OF_AN_EXAMPLE)
+        return as_bytes(next(iter(row.values())), "").startswith(_START_OF_AN_EXAMPLE)
     return False
 
 

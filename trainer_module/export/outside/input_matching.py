@@ -92,6 +92,10 @@ def _columns_for(name: str, inputs: Mapping[str, TensorType], dataset: Dataset) 
         return informative
     if width == len(features):
         return features
+    if kind.shape in ((len(informative),), (len(features),)):
+        raise UnfitModelError(
+            f'The model\'s input "{name}" ({kind}) takes one row. Export it with an axis for rows.'
+        )
     left_out = [c.name for c in dataset.columns if c.role in ("identifier", "ignored")]
     raise SettingError(
         _KEY,
@@ -199,7 +203,7 @@ def _pixels(
     if column.band_levels:
         raise UnfitModelError("A model from elsewhere can take images of one or three bands only.")
     is_flat = len(shape) == 1 and settings.size
-    if is_flat and settings.size and shape[0] in (n * math.prod(settings.size) for n in (1, 3)):
+    if is_flat and settings.size and shape[0] in [n * math.prod(settings.size) for n in (1, 3)]:
         shape = [*settings.size, (shape[0] or 0) // math.prod(settings.size)]
     shape += [1] * (len(shape) == 2)
     is_first = len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3)

@@ -42,8 +42,8 @@ def match_output(
         raise SettingError("signature.output", problem)
     flat = {n: own.reshape(len(own), -1) for n, own in outputs.items() if name in (None, n)}
     if settings.output_type and (settings.output_type == "number") == bool(label.classes):
-        kind = "has classes" if label.classes else "is a number"
-        raise SettingError("signature.output_type", f'the label "{label.name}" {kind}.')
+        form = "has classes" if label.classes else "is a number"
+        raise SettingError("signature.output_type", f'the label "{label.name}" {form}.')
     order = settings.classes or known
     found = [
         Reading(output=own, type=kind, width=values.shape[1])

@@ -84,6 +84,7 @@ def test_a_row_that_the_model_answers_with_nan_is_refused(trial):
             "(float[n] spend, float[n] visit) => (float[n] y) { y = Add(spend, visit) }",
             'no column for .* "visit" .* Did you mean "visits"',
         ),
+        ("(float[2] x) => (float[2] y) { y = Relu(x) }", "Export it with an axis for rows"),
         ("(float[n] churn) => (float[n] y) { y = Relu(churn) }", '"churn", which is the label'),
         (
             "(int64[n] spend) => (float[n] y) { y = Cast<to=1>(spend) }",
