@@ -1,6 +1,7 @@
 """Scores a pushed version on today's rows, so that a candidate can be compared with it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import REFIT_KEYS_FILE, STATISTICS_FILE, TRAIN_KEYS_FILE, Version
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import ARROW_TYPES, ROW_KEY, Label
+from trainer_module.export.runtime import RefusedInputError
 from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 from trainer_module.task import Task
@@ -100,20 +102,28 @@ class Baseline:
             return False
         return bool(is_unseen.sum() < max(least_rows, _LEAST_UNSEEN_SHARE * len(is_unseen)))
 
-    def are_familiar(self, rows: pa.RecordBatch) -> np.ndarray:
-        """Returns a mask of the rows that have no new category, and no newly missing value."""
+    def are_accepted(self, rows: pa.RecordBatch, task: Task) -> np.ndarray:
+        """Returns a mask that leaves out the new categories and missing values that it refuses."""
+        novelties = [mask for mask in self._novelties(rows) if mask.any()]
+        counts = sum(novelties, np.zeros(len(rows), int))
+        for is_novel in novelties:
+            with suppress(RefusedInputError):  # If it takes these rows, the cause is elsewhere.
+                self.score(rows.filter(is_novel & (counts == 1)), task)
+                counts -= is_novel
+        return counts == 0
+
+    def _novelties(self, rows: pa.RecordBatch) -> Iterator[np.ndarray]:
+        """Yields masks of the rows that have a new category in a column, or newly lack a value."""
         layout, file = self._version.layout or Layout(), self._version.folder / STATISTICS_FILE
         known, train = KnownCategories.read(self._folder, file, layout), Statistics.read(file)
         columns = [column for column in self._model.features if column.name in train.columns]
         features = self._categories.respelled(as_read_by(layout, [c.name for c in columns], rows))
-        is_familiar = np.ones(len(rows), bool)
         for column, values in zip(columns, features.columns, strict=True):
             is_missing = values.is_null().to_numpy(zero_copy_only=False)
             if column.type == "category":
-                is_familiar &= is_missing | known.are_known(column.name, values)
+                yield ~(is_missing | known.are_known(column.name, values))
             if not train.missing_share(column.name):
-                is_familiar &= ~is_missing
-        return is_familiar
+                yield is_missing
 
     def _keys_in(self, layout: Layout, rows: pa.RecordBatch) -> list[np.ndarray]:
         """Returns the keys that the rows could have had when they were read with `layout`."""

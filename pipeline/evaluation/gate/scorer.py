@@ -99,18 +99,18 @@ class Scorer:
             return None, (str(error).strip() or repr(error)).splitlines()[0].rstrip(".")
 
     def _answers_of(self, model: Baseline, rows: pa.RecordBatch) -> LiveOutputs:
-        """Scores all rows, or the familiar ones if the model refuses the others.
+        """Scores all rows, or else those that the model accepts.
 
         A team's encoder may refuse a new category. That must not block the model that learns it.
         """
         try:
             return LiveOutputs(*model.score(rows, self._task), model.label)
         except RefusedInputError:
-            if (is_familiar := model.are_familiar(rows)).all():
+            if (is_accepted := model.are_accepted(rows, self._task)).all():
                 raise
-        is_scored = is_familiar.copy()
-        is_scored[is_familiar], outputs = model.score(rows.filter(is_familiar), self._task)
-        return LiveOutputs(is_scored, outputs, model.label, int((~is_familiar).sum()))
+        is_scored = is_accepted.copy()
+        is_scored[is_accepted], outputs = model.score(rows.filter(is_accepted), self._task)
+        return LiveOutputs(is_scored, outputs, model.label, int((~is_accepted).sum()))
 
     def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
         label = self._task.dataset.label

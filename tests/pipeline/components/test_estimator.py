@@ -151,9 +151,11 @@ def test_an_estimator_and_headraces_model_replace_each_other_under_a_server(tmp_
     assert 1 not in [version.number for version in project.registry.versions()]
 
     more = table[:90].assign(plan="gold", order_id=table["order_id"][:90] + "z")
+    table.loc[::9, "visits"] = None  # The estimator takes these rows, so they are compared.
     project.write(pd.concat([table, more]))
     assert project.run(accept_data=True).version == 6
-    assert "test rows with new categories or missing values" in str(project.verdict().notes)
+    refused = (project.examples("test")["plan"] == "gold").sum()
+    assert f"{refused} test rows with new categories" in str(project.verdict().notes)
 
 
 @pytest.mark.slow
