@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from joblib import parallel_config
 
 from headrace_common.base_models import Record
 from trainer_module.data.dataset import Column
@@ -132,7 +133,6 @@ class Predictor:
         return found[np.argsort(np.concatenate(groups))]
 
     def _call_once(self, method: str, frame: pd.DataFrame, width: int) -> np.ndarray:
-        from joblib import parallel_config
         from sklearn import config_context
 
         if not (rows := len(frame)):  # scikit-learn refuses an empty table.
