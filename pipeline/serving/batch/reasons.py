@@ -42,11 +42,13 @@ class Explainer:
         chosen = None
         if classes:
             chosen = np.array([classes.index(name.decode()) for name in outputs["prediction"]], int)
-        own, parts = _score(outputs, chosen), []
+        given, parts = rows, []
         for name in (column.name for column in self._columns if column.type == "text"):
             spaced = pc.replace_substring_regex(rows[name], r"[\s\pZ]+", " ")
-            read = pc.utf8_slice_codeunits(spaced, 0, MOST_CHARACTERS)  # The model reads no more.
+            read = pc.utf8_slice_codeunits(spaced, 0, MOST_CHARACTERS)  # Our model reads no more.
             rows = rows.set_column(rows.schema.get_field_index(name), name, read)
+        # A team's model may answer otherwise for shortened texts, and that is no column's effect.
+        own = _score(outputs if rows.equals(given) else self._predict(rows), chosen)
         for start in range(0, len(rows) or 1, _CHUNK_ROWS):
             some = slice(start, start + _CHUNK_ROWS)
             parts.append(
