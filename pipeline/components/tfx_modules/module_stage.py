@@ -21,9 +21,11 @@ from pipeline.components.tfx_modules.process import STOCK_KERAS, process_of
 from pipeline.components.tfx_modules.raw_signature import add_raw_signature
 from pipeline.components.tfx_modules.training import Arguments
 from pipeline.data.validation.schemas import SCHEMA_FILE, read_schema, schema_text
+from pipeline.registry.fresh_process import start_loader
 from pipeline.workspace.code_digests import code_of
 from pipeline.workspace.storage.digests import input_digest
 from trainer_module.data.dataset import Dataset
+from trainer_module.export.outside import runtimes
 from trainer_module.export.outside.adoption import Adopted, adopt
 from trainer_module.tasks.external import ExternalTask
 from trainer_module.tasks.tfx.eval_config import stated_label_key, stated_output
@@ -93,6 +95,11 @@ class ModuleStage(CachedStage):
         """Goes on with the version of Keras that the stage of one of these inputs found to work."""
         records = (self.record_of(name) for name in inputs if name in self.paths)
         self.tried_keras = next(filter(None, (r.details["tried_keras"] for r in records)), None)
+
+    def prepare_push(self) -> None:
+        """Lets the Pusher's helper process do its imports while the modules work."""
+        if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
+            start_loader(runtimes.__name__)
 
     def call(self, what: str, function: Callable[..., T], *arguments: Any) -> T:
         """Does what `ModuleProcess.call` does, in the run's process."""
@@ -223,6 +230,7 @@ class ModuleStage(CachedStage):
         self, examples: Path, dataset: Dataset, schemas: dict[str, schema_pb2.Schema], graph: Path
     ) -> tuple[str, int]:
         """Analyses with the first schema that the module takes, and returns its kind too."""
+        self.prepare_push()  # The analysis leaves a core idle, which training does not.
         errors = []
         for inputs, schema in schemas.items():
             given = self.settings.custom_config, examples, dataset, schema, graph

@@ -15,7 +15,6 @@ from pipeline.components.tfx_modules.kept_training import KeptTraining, restore
 from pipeline.components.tfx_modules.module_stage import Analysis, ModuleStage
 from pipeline.components.tfx_modules.process import end_process
 from pipeline.components.tfx_modules.training import Arguments
-from pipeline.registry.fresh_process import start_loader
 from pipeline.registry.trainings.trials import BEST_FILE
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.code_digests import own_code
@@ -23,7 +22,6 @@ from pipeline.workspace.storage.digests import value_digest
 from pipeline.workspace.storage.mirror import fetch
 from trainer_module.data.dataset import Dataset
 from trainer_module.export.model_files import SERVING_FORMAT
-from trainer_module.export.outside import runtimes
 from trainer_module.tasks.tfx.eval_config import stated_output
 
 _LENGTH = {"steps", "epochs", "batch_size"}
@@ -104,8 +102,7 @@ class Trainer(TrainingStage):
         examples, arguments = self.paths["examples"], self.training_arguments
         if problems := list(self.settings.problems(Dataset.of_examples(examples).label.classes)):
             raise SettingErrors(problems)
-        if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
-            start_loader(runtimes.__name__)  # The Pusher's helper does its imports meanwhile.
+        self.prepare_push()
         self._train(outputs, part := self.root.parts / value_digest(self._of_the_training))
         analysis = Analysis.model_validate(self.record_of("transform_graph").details["analysis"])
         try:
