@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from joblib import parallel_config
+from numpy.typing import ArrayLike
 
 from headrace_common.base_models import Record
 from trainer_module.data.dataset import Column
@@ -158,7 +159,7 @@ class Predictor:
         return EstimatorError(f"{origin} is not usable: its {method}{place} returned {what}.")
 
 
-def positions_in(labels: Sequence[LabelValue], values: Sequence[Any]) -> list[int]:
+def positions_in(labels: Sequence[LabelValue], values: ArrayLike) -> list[int]:
     """Finds each value among the labels, or raises `KeyError`. CatBoost returns True as "True"."""
     known: dict[Any, int] = {str(label): position for position, label in enumerate(labels)}
     known |= {label: position for position, label in enumerate(labels)}
