@@ -128,8 +128,8 @@ def same_module(bench: Bench, count: int) -> Iterator[str]:
     (project / "eval_config.pbtxt").write_text(STOCK_EVAL_CONFIG)
     task = {"type": "tfx", "project_folder": "module", "module_file": "module/taxi_utils.py"}
     task |= {"label_key": "tips_xf", "eval_config": "module/eval_config.pbtxt"}
-    data = {"path": str(bench.rows(count)), "ignore": ["big_tipper"]}
-    data |= {"split": {**SPLIT, "by": []}}  # Row by row, as stock does.
+    split = {**SPLIT, "by": []}  # Row by row, as stock does.
+    data = {"path": str(bench.rows(count)), "ignore": ["big_tipper"], "split": split}
     ours = bench.run(
         f"module-{count}", data, task={**task, "eval_steps": EVAL_STEPS}, train={"steps": STEPS}
     )

@@ -115,9 +115,9 @@ class ModuleStage(CachedStage):
         """
         module = self.settings.module_of(key)
         assert module
-        given = f"{FUNCTIONS[key]} in {module.name}", function, module, *arguments
+        what = f"{FUNCTIONS[key]} in {module.name}"
         try:
-            return self.call(*given)
+            return self.call(what, function, module, *arguments)
         except ModuleError as error:
             failure = error.failure
             may_help = failure.is_in_keras or (key != "transform" and not failure.is_the_users_own)
@@ -125,7 +125,7 @@ class ModuleStage(CachedStage):
                 raise
             self.tried_keras = 2
             try:
-                result = self.call(*given)
+                result = self.call(what, function, module, *arguments)
             except ModuleError as second:
                 self.tried_keras = None
                 if second.failure.lines == failure.lines:

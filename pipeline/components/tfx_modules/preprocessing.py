@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -135,8 +135,8 @@ def lines_behind(
     """Returns the user's lines that made an operation, which a stored graph has forgotten."""
     function, made = preprocessing_fn_of(module, custom_config), {}
 
-    def traced(inputs: dict[str, Any]) -> dict[str, Any]:
-        outputs = function(inputs)
+    def traced(inputs: Mapping[str, Any]) -> dict[str, Any]:
+        outputs = function(dict(inputs))
         made.update({own.name: own for own in tf.compat.v1.get_default_graph().get_operations()})
         return outputs
 

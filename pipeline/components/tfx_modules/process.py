@@ -49,7 +49,7 @@ class ModuleProcess:
         self._scratch = tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True)
         (calls, to_child), (from_child, answers), (lifeline, held) = (os.pipe() for _ in range(3))
         theirs = calls, answers, lifeline
-        given = Path(__file__).parents[3], project, self._scratch.name, *map(str, theirs)
+        given = map(str, (Path(__file__).parents[3], project, self._scratch.name, *theirs))
         legacy = str(int(keras == 2))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _PROGRAM, *given],

@@ -82,7 +82,7 @@ class TrainingStage(ModuleStage):
             Dataset.of_examples(self.paths["examples"]),
             self.paths["transform_graph"],
             self.paths["transformed_examples"],
-            self.base and self.base.judged_model,
+            self.base.judged_model if self.base else None,
         )
 
 
