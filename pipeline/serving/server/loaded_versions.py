@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from pipeline.registry.versions import Registry, Version
 from pipeline.serving.server.servable import Observers, Servable
@@ -35,7 +35,7 @@ class LoadedVersions:
         self._observers.metrics.failed.set(len(self.failures))
 
     def _take_the_newest(self) -> None:
-        for version in reversed(self._registry.versions()):
+        for version in self._newest_first():
             if self._would_fall_back_to(version):
                 return
             if servable := self._load(version):
@@ -44,6 +44,14 @@ class LoadedVersions:
                     self._announce(f"Now serving version {servable.number}.")
                     self._drop(earlier)
                 return
+
+    def _newest_first(self) -> Iterator[Version]:
+        """Yields the newest version, and then the earlier ones that no rollback has withdrawn."""
+        versions = self._registry.versions()
+        yield from versions[-1:]
+        latest = self._registry.latest()
+        withdrawn = latest.withdrawn if latest else []
+        yield from (own for own in reversed(versions[:-1]) if own.fingerprint not in withdrawn)
 
     def pinned(self, number: int) -> Servable | None:
         found = (version for version in self._registry.versions() if version.number == number)

@@ -187,6 +187,15 @@ def test_a_server_keeps_the_model_whose_folder_is_lost_or_damaged(released):
     assert shelf.current.number == 3
 
 
+def test_a_starting_server_never_falls_back_to_a_withdrawn_model(released):
+    push_another(released.registry, "second")
+    live = roll_back(released.registry, released.registry.named("1"), "complaints", "ann")
+    cut(live.folder / "saved_model.pb")
+    shelf = LoadedVersions(released.registry, print, Observers(Metrics()))
+    shelf.refresh()
+    assert (shelf.current.number, list(shelf.failures)) == (1, [3])
+
+
 def test_a_refusal_changes_nothing(released):
     def require_refused(*commands):
         before = contents(released.registry.folder)
