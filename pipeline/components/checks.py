@@ -255,8 +255,8 @@ def _eval_config_problems(
     for problem in _slice_problems(thresholds.added_to(Gate()), columns, found):
         yield SettingError(EVAL_CONFIG, f"in a slicing spec, {problem.problem}")
     if thresholds.weight not in (None, config.data.weight):
-        problem = f'it weights the rows by "{thresholds.weight}". Name that column in data.weight.'
-        yield SettingError(EVAL_CONFIG, problem)
+        weighs = f'it weights the rows by "{thresholds.weight}".'
+        yield SettingError(EVAL_CONFIG, f"{weighs} Name that column in data.weight.")
     if found and found.is_representative:
         yield from thresholds.problems(found.classes)
 

@@ -70,7 +70,7 @@ def _texts_in(task: TfxSettings) -> list[str] | None:
     """Returns the texts in the modules and `custom_config`, or None if any column may be taken."""
     transform, trainer = (task.module_of(key) or Path() for key in ("transform", "trainer"))
     files = {f for own in (transform, trainer) for f in user_modules(own, task.import_folders(own))}
-    sources = [*(file.read_bytes() for file in files), json.dumps(task.custom_config)]
+    sources = [*(file.read_bytes() for file in files), json.dumps(task.custom_config).encode()]
     nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
     functions = [
         n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == "preprocessing_fn"
