@@ -28,7 +28,7 @@ from trainer_module.data.dataset import Dataset
 from trainer_module.export.outside import runtimes
 from trainer_module.export.outside.adoption import Adopted, adopt
 from trainer_module.tasks.external import ExternalTask
-from trainer_module.tasks.tfx.eval_config import stated_label_key, stated_output
+from trainer_module.tasks.tfx.eval_config import stated_label_key
 from trainer_module.tasks.tfx.settings import FUNCTIONS, TfxSettings
 
 T = TypeVar("T")
@@ -200,10 +200,8 @@ class ModuleStage(CachedStage):
         schema, dataset = read_schema(given.examples / SCHEMA_FILE), Dataset.of_examples(examples)
         types = {f.name: raw_examples.DTYPES.get(f.type, "string") for f in schema.feature}
         task = ExternalTask(self.settings.model_copy(update=settings), dataset)
-        output = self.config.signature.output or stated_output(self.settings)
-        signature = self.config.signature.model_copy(update={"output": output})
         classes = analysis.classes or labels.numbered_order(dataset.label)
-        return adopt(export, examples, task, signature, types, classes)
+        return adopt(export, examples, task, self.config.signature, types, classes)
 
     def _make_raw_rows_fit(self, export: Path, graph: Path | None) -> None:
         if not graph or sources.takes_raw_examples(self.settings) or self.config.signature.columns:
