@@ -50,6 +50,7 @@ def check_inputs(
     if any(column.type == "image" for column in columns):  # The log has only their checksums.
         _check_predictions(live, served, logged, test_rows, found)
         return found
+    columns = [column for column in columns if column.is_plain]
     rows = pa.record_batch({column.name: inputs[column.name] for column in columns})
     known = KnownCategories.of(live)
     layout = served.layout.model_copy(update={"columns": columns})

@@ -54,5 +54,5 @@ def _hashes(values: pa.Array) -> np.ndarray:
     if pa.types.is_floating(values.type):
         # The server logs a number with the digits that the model got, and `predict` with all.
         values = values.cast(pa.float32(), safe=False)
-    texts = values.cast(pa.string()).fill_null("")
+    texts = (values if values.type == pa.large_binary() else values.cast(pa.string())).fill_null("")
     return hash_array(texts.to_numpy(zero_copy_only=False), categorize=False)

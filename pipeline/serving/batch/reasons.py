@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special
 
+from headrace_common.errors import ConfigError
 from pipeline.data.tables.values.cells import as_text
 from pipeline.data.validation.statistics import Statistics
 from pipeline.workspace.records.layout import ColumnLayout, Layout
@@ -31,7 +32,9 @@ class Explainer:
         self, predict: Callable[[pa.RecordBatch], Outputs], layout: Layout, train: Statistics
     ) -> None:
         self._predict = predict
-        self._columns = [column for column in layout.columns if column.role == "feature"]
+        self._columns = [c for c in layout.columns if c.role == "feature" and not c.is_identifier]
+        for name in (column.name for column in self._columns if not column.is_plain):
+            raise ConfigError(f'--explain needs plain columns, but "{name}" holds lists or bytes.')
         self._usual = {column.name: _usual_values(column, train) for column in self._columns}
 
     def reasons(self, rows: pa.RecordBatch, outputs: Outputs, classes: list[str]) -> Outputs:
@@ -107,6 +110,8 @@ def _score(outputs: Outputs, chosen: np.ndarray | None) -> np.ndarray:
 def _usual_values(column: ColumnLayout, train: Statistics) -> pa.Array:
     """Returns values that each stand for an equal share of the train split, or null for a text."""
     name, kind, shares = column.name, ARROW_TYPES[column.type], (np.arange(_DRAWS) + 0.5) / _DRAWS
+    if column.type == "text" and column.is_verbatim:  # A TFX module may require some value.
+        return pa.array([" "])
     if column.type == "text" or name not in train.columns or not train.present(name):
         return pa.nulls(1, kind)
     if column.type == "boolean":
@@ -127,4 +132,4 @@ def _cuts(text: str) -> Iterator[tuple[str, str]]:
     for start in range(0, len(words), size or 1):
         run = dict.fromkeys(words[start : start + size])
         kept = (piece for piece, word in zip(pieces, lowered, strict=True) if word not in run)
-        yield " ".join(run), "".join(kept)
+        yield " ".join(run), "".join(kept) or " "

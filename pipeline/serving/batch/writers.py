@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,7 +105,10 @@ def _parquet(path: Path, metadata: dict[str, str]) -> Iterator[Write]:
 
 def _as_cells(column: pa.Array, separator: str) -> pa.Array:
     """Formats a column as CSV cells. Arrow's own writer would quote every string."""
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+    if column.type == pa.large_binary():  # TFRecords have text in this type, but images too.
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.string())
+    if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
         column = pa.array(
             [json.dumps(v, default=_as_json) for v in column.to_pylist()], pa.string()
         )

@@ -41,7 +41,7 @@ def run_fn(fn_args):
     tf.saved_model.save(tf.Module(), fn_args.serving_model_dir, signatures=serve)
 """
 EVAL_CONFIG = """
-model_specs { label_key: "is_generous" }
+model_specs { label_key: "is_generous" prediction_key: "ignored_for_a_single_output" }
 slicing_specs { feature_keys: "city" }
 metrics_specs { metrics {
   class_name: "BinaryAccuracy"
@@ -112,6 +112,13 @@ def test_a_label_that_is_only_recoded_keeps_its_names(pushed):
     pushed.run("task.label_key=city_xf", "root=other", through="ExampleGen")
     label = Dataset.of_examples(pushed.output("ExampleGen", "examples")).label
     assert (label.name, label.classes) == ("city", ["Bern", "Graz", "Linz"])
+
+
+@pytest.mark.slow
+def test_an_explanation_leaves_the_identifier_that_the_model_requires(pushed):
+    pushed.write(trips(20, seed=2), "few.csv")
+    output = pushed.predict(pushed.folder / "few.csv", "why.csv", explain=True)
+    assert pd.read_csv(output)["reason_1"].mode()[0] == "mood"
 
 
 def test_without_a_preprocessing_fn_the_data_needs_a_label(tmp_path):

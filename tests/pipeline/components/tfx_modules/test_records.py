@@ -11,7 +11,10 @@ import pytest
 from PIL import Image
 
 from pipeline.components.tfx_modules.label_scale import conversion
+from pipeline.project.monitoring import monitor
+from pipeline.project.predicting import predict
 from pipeline.serving.server.rows import _column
+from pipeline.workspace.config.loader import load
 from tests.support import Project
 
 # The model is a formula, so that the test spends no time on training.
@@ -54,7 +57,11 @@ def write_items(path, lights):
     tags = [[["new", "red"], ["red"], None][index % 3] for index in range(len(lights))]
     noise = np.random.default_rng(0).normal(size=len(lights))
     price = lights + 50 * (np.arange(len(lights)) % 3 == 0) + noise
-    pq.write_table(pa.table({"photo": [*map(photo, lights)], "tags": tags, "price": price}), path)
+    photos = pa.array(map(photo, lights), pa.large_binary())  # As a TFRecord file gives them.
+    pq.write_table(
+        pa.table({"photo": photos, "item": np.arange(len(lights)), "tags": tags, "price": price}),
+        path,
+    )
     return price
 
 
@@ -65,7 +72,9 @@ def pushed(tmp_path_factory):
     (folder / "best.txt").write_text('{"bias": 0}')
     task = {"type": "tfx", "module_file": "module.py", "label_key": "price_xf"}
     task |= {"hyperparameters": "best.txt", "default_steps": False}
-    project = Project(folder, data={"path": "items.parquet"}, task=task, train={})
+    project = Project(
+        folder, data={"path": "items.parquet"}, task=task, train={}, monitor={"id": "item"}
+    )
     project.prices = write_items(folder / "items.parquet", np.arange(600) % 151)
     assert project.run().verdict == "pushed"
     return project
@@ -78,9 +87,20 @@ def test_predict_and_the_server_take_bytes_and_lists_of_strings(pushed):
 
     layout, problems = pushed.registry.live().layout, {}
     given = {"photo": {"b64": base64.b64encode(photo(0)).decode()}, "tags": ["new", "red"]}
+    given["item"] = 0
     row = {n: _column([own], layout.by_name[n], layout, problems) for n, own in given.items()}
     assert not problems
     assert pushed.served().predict(pa.record_batch(row))["prediction"] == pytest.approx([found[0]])
+
+
+@pytest.mark.slow
+def test_the_monitor_makes_the_label_from_logged_bytes(pushed):
+    loaded = load(pushed.path, ())
+    predict(loaded, str(pushed.folder / "items.parquet"), str(pushed.folder / "logged.csv"))
+    pushed.write(pd.DataFrame({"item": range(600), "price": pushed.prices}), "labels.csv")
+    found = monitor(loaded, str(pushed.folder / "labels.csv"), act=False)
+    assert (found.labelled, found.alerts) == (600, [])
+    assert found.metrics["rmse"] < 0.05
 
 
 @pytest.mark.slow
