@@ -142,7 +142,7 @@ class Document:
             return items if _is_free(key) else [o.value if v is None else v for o, v in pairs]
         if str(node.tag).endswith(":null"):
             return None
-        is_quoted = isinstance(node, yaml.ScalarNode) and node.style
+        is_quoted = isinstance(node, nodes.ScalarNode) and node.style
         return self._expanded(node.value, key) if is_quoted else self._unquoted(node.value, key)
 
     def _unquoted(self, text: str, key: Key) -> Any:
