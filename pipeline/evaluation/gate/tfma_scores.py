@@ -116,7 +116,9 @@ class _OfTwoSums(Metric):
         if measure.kind in (*OF_DECISIONS, *OF_NUMBERS):
             positive = label.classes.index(self._positive)
             truth, answer = (truth == positive).astype(float), probabilities[:, positive]
-            answer = 1.0 * (answer > measure.cut) if measure.kind in OF_DECISIONS else answer
+            answer = (
+                (answer > measure.cut).astype(float) if measure.kind in OF_DECISIONS else answer
+            )
         else:
             best = np.argsort(-probabilities, axis=1, kind="stable")[:, : measure.top_k]
             answer = (best == truth[:, None]).any(axis=1)

@@ -150,7 +150,7 @@ class CodeReader:
             case ast.FunctionDef(name):
                 names[name] = Function(node, names)
             case ast.ClassDef(name, body=body):
-                self._block(body, ChainMap(members := {}, names))
+                self._block(body, ChainMap(members := dict[str, Any](), names))
                 names[name] = Namespace(members)
             case ast.If(test, body, orelse):
                 truth = _truth(self._value(test, names))
@@ -272,7 +272,7 @@ class CodeReader:
         return Opaque()
 
     def _items(self, nodes: Sequence[ast.expr], names: Names) -> list[Any]:
-        items = []
+        items: list[Any] = []
         for node in nodes:
             is_starred = isinstance(node, ast.Starred)
             found = self._value(node.value if isinstance(node, ast.Starred) else node, names)
@@ -304,7 +304,8 @@ class CodeReader:
         return owner.part(name)
 
     def _called(self, node: ast.Call, names: Names) -> Any:
-        function, args, kwargs = self._value(node.func, names), self._items(node.args, names), {}
+        function, args = self._value(node.func, names), self._items(node.args, names)
+        kwargs: dict[Any, Any] = {}
         for keyword in node.keywords:
             found = self._value(keyword.value, names)
             spread = found if isinstance(found, dict) else {"**": found}

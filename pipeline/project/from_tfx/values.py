@@ -70,13 +70,14 @@ _BY_ENDING: dict[str, Callable[..., Any]] = {
     "environ.get": _default,
     "specs_from_metrics": lambda *_, **__: [],  # Its metrics have no thresholds.
 }
+_OF_ANY_VALUES: dict[str, Callable[..., Any]] = {"dict": dict, "list": list, "str": as_text}
 _OF_KNOWN_VALUES: dict[str, Callable[..., Any]] = {
     "json.dumps": json.dumps,
     "range": lambda *ends: list(range(*ends)[:10_000]),
     "zip": lambda *lists: list(zip(*lists, strict=False)),
     **{kind.__name__: kind for kind in (int, float, bool, len, min, max)},
 }
-_METHODS = {
+_METHODS: dict[type, set[str]] = {
     str: {"format", "replace", "lower", "upper", "strip", "split", "join"},
     list: {"append", "extend", "copy"},
     dict: {"get", "update", "items", "keys", "values", "copy"},
@@ -87,8 +88,8 @@ def library_function(name: str, args: Sequence[Any]) -> Callable[..., Any] | Non
     """Returns a harmless equivalent of the function, if it is one that pipelines commonly call."""
     if name in _OF_KNOWN_VALUES:
         return _OF_KNOWN_VALUES[name] if is_known(args) else None
-    if name in ("dict", "list", "str"):
-        return {"dict": dict, "list": list, "str": as_text}[name]
+    if name in _OF_ANY_VALUES:
+        return _OF_ANY_VALUES[name]
     return next((own for end, own in _BY_ENDING.items() if f".{name}".endswith(f".{end}")), None)
 
 
