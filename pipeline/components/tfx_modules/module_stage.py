@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from headrace_common.errors import suggestion
 from pipeline.components.cached_stage import CachedStage
 from pipeline.components.tfx_modules import labels, preprocessing, raw_examples, sources, training
 from pipeline.components.tfx_modules.failures import ModuleError
+from pipeline.components.tfx_modules.made_label import GRAPH_FOLDER
 from pipeline.components.tfx_modules.process import STOCK_KERAS, process_of
 from pipeline.components.tfx_modules.raw_signature import add_raw_signature
 from pipeline.components.tfx_modules.training import Arguments
@@ -150,6 +152,12 @@ class ModuleStage(CachedStage):
         with self._finding_lines(schema):
             self.call("Transforming the examples", preprocessing.write_examples, *given)
         return Analysis(features=features or len(schema.feature), inputs=inputs, classes=classes)
+
+    def copy_analysis(self, examples: Path, graph: Path) -> tuple[str, int]:
+        """Fills `graph` with the one that ExampleGen made, and returns what `_analyse` would."""
+        done = self.record_of("examples").details["analysis"]
+        shutil.copytree(examples / GRAPH_FOLDER, graph, dirs_exist_ok=True)
+        return done["inputs"], done["features"]
 
     def arguments(
         self, dataset: Dataset, graph: Path, records: Path, base_model: Path | None = None

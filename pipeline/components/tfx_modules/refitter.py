@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tensorflow_metadata.proto.v0 import schema_pb2
+
 from headrace_common.locations import resolved
 from pipeline.components.refitting import RefitStage
 from pipeline.components.tfx_modules.module_stage import ModuleStage
@@ -42,3 +44,11 @@ class Refitter(RefitStage, ModuleStage):
             chosen = ModelDescription.read(self.paths["model"] / SERVING_FORMAT / DESCRIPTION)
             self.adopt(export, examples, arguments, analysis, **chosen.calibration)
         return {}
+
+    def _analyse(
+        self, examples: Path, dataset: Dataset, schemas: dict[str, schema_pb2.Schema], graph: Path
+    ) -> tuple[str, int]:
+        """Keeps a graph that makes the label, since a new one could give it another scale."""
+        if "made_label" in self.record_of("examples").details:
+            return self.copy_analysis(examples, graph)
+        return super()._analyse(examples, dataset, schemas, graph)

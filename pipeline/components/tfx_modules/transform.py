@@ -1,6 +1,5 @@
 """The Transform stage of a TFX module. It stores the graph and the transformed examples."""
 
-import shutil
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,7 +8,6 @@ from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Schema, Tra
 
 from headrace_common.errors import counted
 from pipeline.components.cached_stage import StageOutput
-from pipeline.components.tfx_modules.made_label import GRAPH_FOLDER
 from pipeline.components.tfx_modules.module_stage import ModuleStage
 from pipeline.components.tfx_modules.sources import takes_raw_examples
 from pipeline.workspace.code_digests import own_code
@@ -50,11 +48,10 @@ class Transform(ModuleStage):
         self, examples: Path, dataset: Dataset, schemas: dict[str, schema_pb2.Schema], graph: Path
     ) -> tuple[str, int]:
         """Takes the graph from ExampleGen, if that has made one for the label."""
-        if not (done := self.record_of("examples").details.get("analysis")):
+        if "analysis" not in self.record_of("examples").details:
             return super()._analyse(examples, dataset, schemas, graph)
-        shutil.copytree(examples / GRAPH_FOLDER, graph, dirs_exist_ok=True)
         self.keep_keras_of("examples")
-        return done["inputs"], done["features"]
+        return self.copy_analysis(examples, graph)
 
     def artifact_properties(self, folder: Path) -> dict[str, dict[str, Any]]:
         return {"transformed_examples": {"split_names": '["train", "eval"]'}}

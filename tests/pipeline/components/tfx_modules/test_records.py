@@ -15,7 +15,7 @@ from pipeline.project.monitoring import monitor
 from pipeline.project.predicting import predict
 from pipeline.serving.server.rows import _column
 from pipeline.workspace.config.loader import load
-from tests.support import Project
+from tests.support import Project, ran
 
 # The model is a formula, so that the test spends no time on training.
 MODULE = """
@@ -101,6 +101,16 @@ def test_the_monitor_makes_the_label_from_logged_bytes(pushed):
     found = monitor(loaded, str(pushed.folder / "labels.csv"), act=False)
     assert (found.labelled, found.alerts) == (600, [])
     assert found.metrics["rmse"] < 0.05
+
+
+@pytest.mark.slow
+def test_a_refit_predicts_on_the_scale_on_which_it_was_judged(pushed):
+    result = pushed.run("train.refit=true", "root=refitted")
+    assert (result.verdict, "Refitter" in ran(result)) == ("pushed", True)
+    items, output = pushed.folder / "items.parquet", pushed.folder / "refitted.csv"
+    predict(load(pushed.path, ["root=refitted"]), str(items), str(output))
+    judged = pd.read_csv(pushed.predict(items, "judged.csv"))["prediction"]
+    assert pd.read_csv(output)["prediction"].tolist() == pytest.approx(judged.tolist(), abs=1e-5)
 
 
 @pytest.mark.slow
