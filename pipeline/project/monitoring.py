@@ -55,7 +55,8 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     with ExitStack() as stack:
         files = _label_files(labels, config, settings, stack)
         outcomes = outcomes_in(files, live.record)
-        given = Labels(files, settings.id or (), live.record.layout, outcomes)
+        classes = ModelDescription.read(live.folder / DESCRIPTION).dataset.label.classes
+        given = Labels(files, settings.id or (), live.record.layout, outcomes, classes)
     make_labels = label_maker(root, live.record) if outcomes else None
     logs = read_logs(config, live, given, earlier.checked if earlier else None, make_labels)
     everything, served = logs.by_version, logs.by_version[live.number]
@@ -148,8 +149,8 @@ def _metric_alerts(watch: MetricWatch, served: Served) -> tuple[list[Alert], pa.
 def _notes_on_amounts(served: Served) -> list[str]:
     if not served.predictions:
         return [f"Version {served.version} has no logged predictions yet."]
-    few = f"Only {served.labelled} of its rows have labels. Judging it takes {FEWEST_LABELS}."
-    return [few] if served.labelled < FEWEST_LABELS else []
+    few = f"Labels have arrived for {served.labelled} of version {served.version}'s predictions."
+    return [f"{few} Judging it takes {FEWEST_LABELS}."] if served.labelled < FEWEST_LABELS else []
 
 
 def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBatch | None) -> str:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.tables.values.cells import MISSING_TEXT
-from pipeline.data.validation.statistics import Statistics
+from pipeline.data.validation.statistics import MOST_LISTED, Statistics
 from pipeline.registry.versions import STATISTICS_FILE, Version
 from pipeline.workspace.records.category_spelling import (
     CategorySpelling,
@@ -46,6 +46,7 @@ class KnownCategories:
         self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
         self._verbatim = {column.name for column in layout.columns if column.is_verbatim}
+        self._label = layout.label.name
         self._spellings, self._full = layout.spellings, set(full)
         words = {name: _WORDS_FOR_NULL.intersection(values[name]) for name in full}
         self._for_null = {name: own.pop() for name, own in words.items() if len(own) == 1}
@@ -118,13 +119,15 @@ class KnownCategories:
         if name in self._for_null:
             values = values.fill_null(self._for_null[name])
         distinct = values.drop_null().unique().to_pylist()
-        if name in self._verbatim:  # Only JSON's booleans have lost their spelling.
+        if name in self._verbatim and self.count(name) >= MOST_LISTED:
+            # A team's own model may know a value that is not listed.
             distinct = [value for value in distinct if value in _BOOLEANS[0]]
         unseen = pa.array([value for value in distinct if not self.knows(name, value)], pa.string())
         if not len(unseen):
             return values
         spelled = self._spellings.get(name, CategorySpelling()).applied_to(unseen)
-        pairs = zip(spelled.to_pylist(), comparable(unseen).to_pylist(), strict=True)
+        keys = comparable(pc.utf8_trim_whitespace(unseen))
+        pairs = zip(spelled.to_pylist(), keys.to_pylist(), strict=True)
         known = pa.array((self._only_reading(name, *pair) for pair in pairs), pa.string())
         return pc.coalesce(known.take(pc.index_in(values, unseen)), values)
 
@@ -144,9 +147,12 @@ class KnownCategories:
         return found.pop() if len(found) == 1 else None
 
     def _booleans_like(self, name: str, word: str) -> set[str]:
-        """Returns the known values that mean the same: "Yes" for JSON's true, or "True" for 1."""
+        """Returns the known values that mean the same: "Yes" for JSON's true, or "True" for 1.
+
+        For the label, any word for yes or no stands for any other.
+        """
         known = self._by_loose_key[name]
-        pairs = _BOOLEANS if word in _BOOLEANS[0] else _BOOLEANS[:1]
+        pairs = _BOOLEANS if word in _BOOLEANS[0] or name == self._label else _BOOLEANS[:1]
         sides = [pair.index(word) for pair in _BOOLEANS if word in pair]
         fitting = (pair for pair in pairs if known.keys() >= set(pair))
         return {value for pair in fitting for side in sides for value in known[pair[side]]}

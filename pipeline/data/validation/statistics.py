@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import statistics_pb2
 
+MOST_LISTED = 1000
+"""How many of a column's commonest categories the statistics list, as in TFDV."""
+
 
 def statistics_file(folder: Path, split: str) -> Path:
     return folder / f"Split-{split}" / "FeatureStats.pb"
@@ -76,7 +79,7 @@ def _describe_texts(values: pa.Array, own: statistics_pb2.StringStatistics) -> N
     )
     own.unique = len(counted)
     own.avg_length = pc.mean(pc.binary_length(values)).as_py() or 0
-    for rank, (count, text) in enumerate(sorted(pairs, reverse=True)[:1000]):
+    for rank, (count, text) in enumerate(sorted(pairs, reverse=True)[:MOST_LISTED]):
         if rank < 20:
             own.top_values.add(value=text, frequency=count)
         own.rank_histogram.buckets.add(

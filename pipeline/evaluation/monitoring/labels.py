@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.util import hash_array
 
-from headrace_common.errors import DataError, suggestion
+from headrace_common.errors import DataError, listing, suggestion
 from pipeline.data.row_ids import ROUNDED, are_rounded, in_one_spelling, row_ids
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.data.tables.reader import read
+from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS
+from pipeline.registry.known_categories import KnownCategories
 from pipeline.workspace.records.category_spelling import respelled
 from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import ARROW_TYPES
@@ -27,6 +29,7 @@ class Labels:
     """The labels by the hash of their id. If an id has several labels, the last one counts.
 
     With `outcomes`, each value is a struct of those columns, from which a label can be made.
+    Otherwise each is spelled as it is in `classes`, if the model has any.
     """
 
     def __init__(
@@ -35,6 +38,7 @@ class Labels:
         id_columns: Sequence[str],
         layout: Layout,
         outcomes: Sequence[str] = (),
+        classes: Sequence[str] = (),
     ) -> None:
         names = list(outcomes or [layout.label.name])
         columns = [layout.by_name[name].model_copy(update={"role": "label"}) for name in names]
@@ -63,6 +67,26 @@ class Labels:
         latest = pa.concat_arrays(values).take(len(given) - 1 - last)
         self.values = latest if outcomes else latest.field(0)
         self.given = len(given)
+        if classes and not outcomes:
+            self._match(classes, layout)
+
+    def _match(self, classes: Sequence[str], layout: Layout) -> None:
+        """Respells the labels. Of two classes, a third value such as "pending" is unreadable."""
+        name = layout.label.name
+        known = KnownCategories(layout, {name: classes})
+        self.values = known.respelled(pa.record_batch({name: self.values}))[name]
+        is_class = known.are_known(name, self.values)
+        others = self.values.filter(~is_class)
+        if len(others) >= FEWEST_LABELS and len(self.values.filter(is_class).unique()) < 2:
+            theirs = listing(f'"{own[:50]}"' for own in others.unique()[:5].to_pylist())
+            ours = listing(f'"{own}"' for own in classes)
+            raise DataError(
+                f'{len(others):,} labels have values of "{name}" such as {theirs}, but the '
+                f"model's classes are {ours}. Write the labels as the training data has them."
+            )
+        if len(classes) == 2:
+            self._keys, self.values = self._keys[is_class], self.values.filter(is_class)
+            self.unreadable, self.given = self.unreadable + len(others), self.given - len(others)
 
     def find(self, ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Returns the positions of the ids that have a label, and its place in `values`."""

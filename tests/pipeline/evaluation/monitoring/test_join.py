@@ -100,3 +100,24 @@ def test_the_parts_of_an_id_do_not_run_together():
     ids = row_ids({"a": a, "b": b})
     assert (len(ids.drop_null().unique()), ids[3].as_py()) == (3, None)
     assert ids == row_ids({"b": b, "a": a})
+
+
+def labels_of(folder, values, classes):
+    """For a team's own model, whose label is read as it is written."""
+    rows = "".join(f"{number},{value}\n" for number, value in enumerate(values))
+    (path := folder / "labels.csv").write_text(f"id,y\n{rows}")
+    layout = Layout(columns=[ColumnLayout(name="y", type="category", role="label", dtype="string")])
+    labels = Labels([open_table(path, ReadOptions())], ["id"], layout, classes=classes)
+    places = labels.find(pa.array(map(str, range(len(values)))))[1]
+    return labels.values.take(places).to_pylist(), labels.unreadable
+
+
+@pytest.mark.parametrize("written", [["1", "0"], ["yes", "no"], ["Y", "N"], ["TRUE", " No"]])
+def test_labels_are_spelled_as_the_classes_are(tmp_path, written):
+    assert labels_of(tmp_path, [*written, "pending"], ["No", "Yes"]) == (["Yes", "No"], 1)
+
+
+def test_a_new_class_counts_and_labels_of_no_class_are_refused(tmp_path):
+    assert labels_of(tmp_path, ["A", "d"], ["a", "b", "c"]) == (["a", "d"], 0)
+    with pytest.raises(DataError, match='such as "gone", but the model\'s classes are "left"'):
+        labels_of(tmp_path, ["gone", "stayed"] * 100, ["left", "stayed"])

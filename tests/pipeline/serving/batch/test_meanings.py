@@ -66,3 +66,10 @@ def test_long_texts_crowd_out_no_rows_and_are_explained_by_what_is_read(rents):
     remark = f"flat 9 looks at the sea{' and so on' * 2_000} {unread}"
     (words,) = predicted(rents, {"remark": remark}, explain=True).words_remark
     assert "sea" in words and "tail" not in words
+
+
+@pytest.mark.parametrize(("others", "read"), [(0, " good"), (1000, "Good")])
+def test_a_teams_own_model_gets_its_spelling_if_all_of_its_categories_are_known(others, read):
+    layout = Layout(columns=[ColumnLayout(name="x", type="category", dtype="string")])
+    known = KnownCategories(layout, {"x": [" good", *map(str, range(others))]})
+    assert known.respelled(pa.record_batch({"x": ["Good"]}))[0].to_pylist() == [read]
