@@ -74,6 +74,11 @@ class Predictor:
         names = np.array([name.encode() for name in how.classes], object)
         return {"prediction": names[chosen], "probabilities": probabilities}
 
+    def answers(self, frame: pd.DataFrame) -> np.ndarray:
+        """Returns a row of numbers for each row: the estimator's scores, or its prediction."""
+        has_classes = self.conventions.classes
+        return self.scores(frame) if has_classes else self._numbers("predict", frame, 1)
+
     def scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Returns the estimator's scores, with a column for each class that it was fitted on."""
         method, count = self.conventions.method, len(self.conventions.labels)

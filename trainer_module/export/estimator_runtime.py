@@ -22,6 +22,7 @@ from trainer_module.estimators.failures import EstimatorError, FailedCallError
 from trainer_module.estimators.frames import Cells, cells_of
 from trainer_module.estimators.predictor import Predictor
 from trainer_module.estimators.probe import Probe
+from trainer_module.estimators.row_independence import require_independent_rows
 from trainer_module.estimators.signing import trusted_keys
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.export.runtime import ModelError, RefusedInputError, Runtime
@@ -36,14 +37,11 @@ class _FailedError(ModelError, HeadraceError):
     """A command shows it without a traceback, because its message has the user's line."""
 
 
-class _RefusedError(RefusedInputError, HeadraceError):
-    """The estimator fails on these rows, such as on a missing value or a new category."""
-
-
 def export_estimator(
     predictor: Predictor, dataset: Dataset, frame: pd.DataFrame, code: Path, folder: Path
 ) -> None:
     """Writes the model. `frame` has the training rows, and `code` is the user's file's folder."""
+    require_independent_rows(predictor, frame)
     storing.store(predictor, Probe.of(predictor, frame), code, folder)
     # With these hashes, the server does not take a rare category for a misspelling of another.
     tokens = (
@@ -80,7 +78,7 @@ class EstimatorRuntime(Runtime):
         try:
             return self._predictor.outputs(columns)
         except EstimatorError as error:
-            kind = _RefusedError if isinstance(error, FailedCallError) else _FailedError
+            kind = RefusedInputError if isinstance(error, FailedCallError) else _FailedError
             message = textwrap.shorten(str(error), _LONGEST_MESSAGE, placeholder="…")
             if isinstance(error.__cause__, ImportError):
                 advice = "Import your own modules at the top of the file, so that they are stored."

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from headrace_common.errors import ConfigError
+from headrace_common.errors import ConfigError, DataError
 from trainer_module.data.dataset import Column
 from trainer_module.metrics.base import Outputs
 
@@ -18,7 +18,7 @@ class ModelError(ValueError):
     """A model does not load, or fails when it is called. The message is the cause alone."""
 
 
-class RefusedInputError(ModelError):
+class RefusedInputError(ModelError, DataError):
     """A model rejects the rows that it was given. The server answers this with 400."""
 
 

@@ -273,3 +273,21 @@ def test_the_threads_of_a_booster_do_not_spin_for_long_while_others_want_the_cor
     environment["OMP_DISPLAY_ENV"] = "verbose"
     shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert "GOMP_SPINCOUNT = '300'" in shown.stderr
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        ("X[['spend']].fillna(X.spend.median()).fillna(0)", "another prediction alone than in a"),
+        ("pd.get_dummies(X).fillna(0)", "It takes that row in a batch"),
+    ],
+)
+def test_a_step_that_learns_from_the_batch_is_refused(tmp_path, step, cause):
+    imports = "import pandas as pd\nfrom sklearn.preprocessing import FunctionTransformer"
+    imports += "\nfrom sklearn.linear_model import LogisticRegression"
+    imports += "\nfrom sklearn.pipeline import make_pipeline"
+    steps = f"FunctionTransformer(lambda X: {step}), LogisticRegression()"
+    table = customers().rename(columns={"churn": "y"})
+    table["spend"] = (table["spend"] + 3).mask(table.index % 50 == 49)
+    with pytest.raises(EstimatorError, match=cause):
+        Fitted(tmp_path, returning(f"make_pipeline({steps})", imports), table)
