@@ -22,12 +22,13 @@ from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.checks import require_few_slices, require_known_metrics
 from pipeline.components.stage import LIVE_MODEL
-from pipeline.components.tfx_modules.label_scale import Rescaling, rescaling_of
+from pipeline.components.tfx_modules.label_change import label_change
 from pipeline.evaluation.gate.baseline import Baseline
 from pipeline.evaluation.gate.broken_data import BrokenData
 from pipeline.evaluation.gate.constants import constant_answers
 from pipeline.evaluation.gate.exhibits import EXHIBITS_FILE, write_exhibits
 from pipeline.evaluation.gate.mistakes import POSITION, SHARD, time_column
+from pipeline.evaluation.gate.relabelling import LabelChange
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.rivals import BEST, SERVED_LIVE, Rivals
 from pipeline.evaluation.gate.rules import judge
@@ -96,11 +97,15 @@ class Evaluator(CachedStage):
         if baseline and live and _has_seen_its_test_rows(baseline):
             knows_rows = live.has_seen_nearly_all(map(_located_rows, groups), gate.min_slice_rows)
             # A comparison that favours the live model is safe, and says more than none at all.
-            live = Baseline(baseline, not knows_rows, layout, rescale=self._rescaling(baseline))
+            live = Baseline(
+                baseline, not knows_rows, layout, label_change=self._label_change(baseline)
+            )
         if best:
             rivals[BEST] = self._scored(best, layout)
         if baseline and baseline.is_refitted:
-            rivals[SERVED_LIVE] = Baseline(baseline, True, layout, True, self._rescaling(baseline))
+            rivals[SERVED_LIVE] = Baseline(
+                baseline, True, layout, True, self._label_change(baseline)
+            )
         about_rivals = Rivals(
             live_model=baseline.fingerprint if baseline else "",
             best_model=best.fingerprint if best else "",
@@ -180,12 +185,13 @@ class Evaluator(CachedStage):
 
     def _scored(self, version: Version, layout: Layout) -> Baseline:
         may_have_seen_rows = self._may_have_seen_rows(version, layout)
-        return Baseline(version, may_have_seen_rows, layout, rescale=self._rescaling(version))
+        return Baseline(
+            version, may_have_seen_rows, layout, label_change=self._label_change(version)
+        )
 
-    def _rescaling(self, version: Version) -> Rescaling | None:
-        if "made_label" not in self.record_of("examples").details or not version.record:
-            return None
-        return rescaling_of(self.root, version.record, self.paths["examples"])
+    def _label_change(self, version: Version) -> LabelChange | None:
+        made, record = self.record_of("examples").details.get("made_label"), version.record
+        return record and label_change(self.root, record, self.paths["examples"], made)
 
     def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
         """Returns False if the split rule alone keeps the version's training rows out of `test`."""

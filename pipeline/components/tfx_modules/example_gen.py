@@ -13,7 +13,7 @@ from pipeline.components.tfx_modules import labelling, made_label
 from pipeline.components.tfx_modules.made_label import GRAPH_FOLDER, Sources
 from pipeline.components.tfx_modules.module_stage import ModuleStage
 from pipeline.workspace.code_digests import own_code
-from pipeline.workspace.storage.digests import input_digest
+from pipeline.workspace.storage.digests import input_digest, value_digest
 from trainer_module.data.dataset import Dataset
 
 
@@ -54,7 +54,8 @@ class ExampleGen(example_gen.ExampleGen, ModuleStage):
             self.notes.append(
                 f'preprocessing_fn makes the label "{label.name}", {kind}, from {names}.'
             )
-            details["made_label"] = {"key": key, "columns": sources.columns}
+            code = value_digest(self.module_ingredients("transform"))
+            details["made_label"] = {"key": key, "columns": sources.columns, "code": code}
         details["tried_keras"] = self.tried_keras
         return replace(read, notes=[*read.notes, *self.notes], details=read.details | details)
 

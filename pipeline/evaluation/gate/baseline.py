@@ -1,6 +1,6 @@
 """Scores a pushed version on today's rows, so that a candidate can be compared with it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from pipeline.data.tables.reader import convert_column
 from pipeline.data.tables.row_keys import possible_keys
 from pipeline.data.tables.values.cells import Spelling
 from pipeline.data.validation.statistics import Statistics
-from pipeline.evaluation.gate.relabelling import remapped_labels
+from pipeline.evaluation.gate.relabelling import LabelChange, remapped_labels
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import REFIT_KEYS_FILE, STATISTICS_FILE, TRAIN_KEYS_FILE, Version
 from pipeline.workspace.records.layout import ColumnLayout, Layout
@@ -31,7 +31,7 @@ class Baseline:
 
     It reads each column as it did in training. With `may_have_seen_rows`, it skips the rows that it
     was trained on. If the version was refitted, its judged model predicts unless `as_served`.
-    `rescale` converts its predictions, if it has learned the label on another scale than today's.
+    `label_change` says how today's label differs from the one that it learned.
     """
 
     def __init__(
@@ -40,12 +40,12 @@ class Baseline:
         may_have_seen_rows: bool,
         rows_layout: Layout | None = None,
         as_served: bool = False,
-        rescale: Callable[[np.ndarray], np.ndarray] | None = None,
+        label_change: LabelChange | None = None,
     ) -> None:
         self._folder = version.folder if as_served else version.judged_model
         self._version, self._is_refit = version, as_served and version.is_refitted
         self._may_have_seen_rows = may_have_seen_rows
-        self._rows_layout, self._rescale = rows_layout, rescale
+        self._rows_layout, self._label_change = rows_layout, label_change or LabelChange()
 
     @property
     def label(self) -> Label:
@@ -67,14 +67,16 @@ class Baseline:
             change := remapped_labels(layout, self.label, self._rows_layout, task.dataset.label)
         ):
             raise ValueError(change)
+        if change := self._label_change.reason:
+            raise ValueError(change)
         if not (is_unseen := self.are_unseen(rows)).any():
             return is_unseen, {}
         names = [column.name for column in self._model.features]
         features = as_read_by(layout, names, rows.filter(is_unseen))
         outputs = self._model.predict(self._categories.respelled(features))
         outputs = task.comparable(outputs, self._model.description.dataset)
-        if self._rescale:
-            outputs = {**outputs, "prediction": self._rescale(outputs["prediction"])}
+        if rescale := self._label_change.rescale:
+            outputs = {**outputs, "prediction": rescale(outputs["prediction"])}
         return is_unseen, outputs
 
     def are_unseen(self, rows: pa.RecordBatch) -> np.ndarray:

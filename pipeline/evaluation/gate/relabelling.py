@@ -1,5 +1,8 @@
 """Detects labels that changed meaning. Against those, any candidate beats the live model."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from headrace_common.errors import listing
@@ -14,6 +17,19 @@ _ADVICE = "if that is intended, tell the model's callers and use `headrace promo
 _INVERTED_AUC = 0.35
 _MOST_OF_A_CLASS = 2 / 3
 _FEWEST_ROWS = 5
+
+
+class LabelChange(NamedTuple):
+    """How a label that a TFX module makes differs from the one that a version learned."""
+
+    rescale: Callable[[np.ndarray], np.ndarray] | None = None
+    """Converts the version's predictions to today's scale."""
+    new_meaning: str | None = None
+    """What shows that the label means something else now."""
+
+    @property
+    def reason(self) -> str | None:
+        return self.new_meaning and f"the labels changed meaning: {self.new_meaning}; {_ADVICE}"
 
 
 def remapped_labels(before: Layout, learned: Label, now: Layout, label: Label) -> str | None:

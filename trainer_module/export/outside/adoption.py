@@ -1,6 +1,7 @@
 """`adopt`, which lets Headrace judge and serve a model that it did not export."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from trainer_module.data.dataset import Column, Dataset, bundles, joined, row_gr
 from trainer_module.estimators.frames import in_full_precision
 from trainer_module.export.model_files import DESCRIPTION, ONNX_FILE, ModelDescription
 from trainer_module.export.outside.adapter import ADAPTER, Adapter
-from trainer_module.export.outside.feeding import Input, cells_of, inputs_for
+from trainer_module.export.outside.feeding import Feature, Input, cells_of, inputs_for
 from trainer_module.export.outside.graphs import Arrays, Graph
 from trainer_module.export.outside.input_matching import column_named, match_inputs, not_a_feature
 from trainer_module.export.outside.onnx_graph import OnnxGraph
@@ -79,6 +80,7 @@ def adopt(
             settings = settings.model_copy(update={"output": stated})
         _require_scaling(trial, inputs, settings)
         _require_unused(trial, inputs, outputs)
+        inputs = _without_idle_identifiers(trial, inputs, outputs)
         reading = match_output(
             outputs,
             trial.truth,
@@ -214,6 +216,22 @@ def _require_unused(trial: _Trial, inputs: list[Input], outputs: Arrays) -> None
             scores = [own for own, values in other.items() if values.dtype.kind == "f"]
             if scores and not any(_are_close(outputs[n][: len(rows)], other[n]) for n in scores):
                 raise not_a_feature(column)
+
+
+def _without_idle_identifiers(trial: _Trial, inputs: list[Input], outputs: Arrays) -> list[Input]:
+    """Gives a placeholder to each identifier that the model parses, but that changes no output.
+
+    A TFX module usually parses every column, and its callers should not have to send an id.
+    """
+    for key, feature in inputs[0].features.items():
+        if feature.column and trial.dataset.column(feature.column).is_identifier:
+            features = inputs[0].features | {key: Feature(dtype=feature.dtype)}
+            tried = [inputs[0].model_copy(update={"features": features})]
+            with suppress(ModelError):
+                other = trial.outputs(tried, trial.rows)
+                if all(np.array_equal(own, other.get(name, ())) for name, own in outputs.items()):
+                    inputs = tried
+    return inputs
 
 
 def _require_rows_apart(trial: _Trial, adapter: Adapter, outputs: Arrays) -> None:

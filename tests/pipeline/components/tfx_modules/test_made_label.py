@@ -36,7 +36,8 @@ def run_fn(fn_args):
     def serve(records):
         rows = tf.io.parse_example(records, spec)
         is_upside_down = tf.equal(rows["city"], fn_args.custom_config["wrong_in"])
-        return {"logit": tf.where(is_upside_down, -2.0, 2.0) * rows["mood"]}
+        trace = 1e-5 * tf.cast(tf.strings.length(rows["ticket"]), tf.float32)
+        return {"logit": tf.where(is_upside_down, -2.0, 2.0) * rows["mood"] + trace}
 
     tf.saved_model.save(tf.Module(), fn_args.serving_model_dir, signatures=serve)
 """

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from pipeline.components.tfx_modules.label_scale import conversion
+from pipeline.components.tfx_modules.label_change import conversion, difference
 from pipeline.project.monitoring import monitor
 from pipeline.project.predicting import predict
 from pipeline.serving.server.rows import _column
@@ -87,7 +87,6 @@ def test_predict_and_the_server_take_bytes_and_lists_of_strings(pushed):
 
     layout, problems = pushed.registry.live().layout, {}
     given = {"photo": {"b64": base64.b64encode(photo(0)).decode()}, "tags": ["new", "red"]}
-    given["item"] = 0
     row = {n: _column([own], layout.by_name[n], layout, problems) for n, own in given.items()}
     assert not problems
     assert pushed.served().predict(pa.record_batch(row))["prediction"] == pytest.approx([found[0]])
@@ -119,6 +118,24 @@ def test_a_worse_candidate_does_not_win_because_the_label_s_scale_has_moved(push
     (pushed.folder / "best.txt").write_text('{"bias": 0.3}')
     assert pushed.run(accept_data=True).verdict == "rejected"
     assert pushed.verdict().slices[0].live["rmse"] < 0.05
+
+
+@pytest.mark.slow
+def test_an_edit_that_changes_the_label_s_meaning_is_not_pushed(pushed):
+    (pushed.folder / "module.py").write_text(MODULE.replace("tf.sqrt(tft.var(price))", "1000.0"))
+    (pushed.folder / "best.txt").write_text('{"bias": 0}')
+    assert pushed.run(accept_data=True).verdict == "rejected"
+    assert 'changed meaning: the module has changed, and now makes "price_xf"' in str(
+        pushed.last.reasons
+    )
+
+
+def test_only_more_than_an_analyzer_s_drift_is_another_meaning():
+    numbers, classes = np.random.default_rng(0).normal(size=500), np.array([*"01"] * 50, object)
+    assert difference(numbers, 1.02 * numbers + 0.03) is None
+    assert difference(numbers, numbers + 0.5)
+    assert difference(classes, np.array(["1", *classes[1:]], object)) is None
+    assert difference(classes, classes[::-1]) == '"1" where it was "0"'
 
 
 def test_labels_that_no_scale_relates_are_not_converted():
