@@ -10,6 +10,8 @@ import pytest
 from pipeline.workspace.records.root_format import FORMAT_VERSION
 from tests.support import Project
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path):

@@ -7,6 +7,8 @@ import pytest
 from pipeline.workspace import code_digests
 from tests.support import Project, customers, ran, summary
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):

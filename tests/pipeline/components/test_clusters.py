@@ -19,6 +19,8 @@ from trainer_module.tasks.registry import parse_settings, task_class
 from trainer_module.train_settings import ACCELERATOR_VARIABLE
 from trainer_module.training.devices import detect
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("given", "expected"),

@@ -15,6 +15,8 @@ from tests.support import Project, customers
 from trainer_module.data import dataset
 from trainer_module.data.dataset import RowGroup
 
+pytestmark = pytest.mark.slow
+
 DATA = {"path": "days/{SPAN}.csv", "window": 3, "label": "churn"}
 
 

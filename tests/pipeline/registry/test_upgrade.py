@@ -16,6 +16,8 @@ from tests import media
 from tests.support import Project, ran
 from trainer_module.tasks.tabular.settings import TabularSettings
 
+pytestmark = pytest.mark.slow
+
 LENIENT = "gate.tolerance=0.5"
 
 
@@ -64,7 +66,6 @@ def test_a_table_model_of_the_release_stays_withdrawn_until_it_is_promoted(relea
     assert (promoted.number, promoted.record.withdrawn) == (6, [])
 
 
-@pytest.mark.slow
 def test_an_image_model_stays_withdrawn_in_a_project_that_has_moved(tmp_path, monkeypatch):
     settings = {
         "data": {"path": "photos"},

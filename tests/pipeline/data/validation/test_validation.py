@@ -15,6 +15,8 @@ from tests import support
 from tests.support import Project
 from trainer_module.data.dataset import Column
 
+pytestmark = pytest.mark.slow
+
 
 def customers(rows, seed=0):
     # Under a yes/no label, a third class would be refused as a bad row before it is validated.
