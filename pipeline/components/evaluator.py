@@ -191,7 +191,7 @@ class Evaluator(CachedStage):
 
     def _label_change(self, version: Version) -> LabelChange | None:
         made, record = self.record_of("examples").details.get("made_label"), version.record
-        return record and label_change(self.root, record, self.paths["examples"], made)
+        return label_change(self.root, record, self.paths["examples"], made) if record else None
 
     def _may_have_seen_rows(self, baseline: Version, layout: Layout) -> bool:
         """Returns False if the split rule alone keeps the version's training rows out of `test`."""
