@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from pyarrow import fs
 
+from tests.processes import forking_command
 from tests.services.programs import SERVICES, Relay, Server, free_port
 
 
@@ -89,3 +90,10 @@ def gcs(tmp_path_factory, environment):
             anonymous=True, scheme="http", endpoint_override=f"127.0.0.1:{port}"
         )
         yield files
+
+
+@pytest.fixture(scope="module")
+def quick_command():
+    """For `airflow.command`. With the default, each task imports TensorFlow and TFX anew."""
+    with forking_command() as command:
+        yield command

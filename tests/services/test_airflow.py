@@ -54,10 +54,11 @@ def airflow(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(tmp_path_factory, quick_command):
     folder = tmp_path_factory.mktemp("dag") / "it's $(a) {{ b }} folder"
     folder.mkdir()
     settings = {"airflow": {"schedule": "@daily", "retries": 1, "retry_minutes": 0.01}}
+    settings["airflow"]["command"] = quick_command
     return Project(folder, customers(), task=PROBE, gate={"floors": {"hits": 0.6}}, **settings)
 
 
@@ -103,6 +104,6 @@ def test_a_users_component_is_a_task_that_can_veto(airflow, project):
 
 def test_refused_data_is_not_tried_again(airflow, project):
     project.write(customers().assign(churn="yes"))
-    tasks, printed = airflow.run(project)
+    tasks, printed = airflow.run(project, "airflow.command=[]")  # The default command.
     assert (tasks["ExampleGen"], tasks["Trainer"][0]) == (("failed", 1), "upstream_failed")
     assert "only one class" in printed

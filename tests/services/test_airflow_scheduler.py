@@ -19,8 +19,13 @@ pytestmark = pytest.mark.slow
 AIRFLOW = SERVICES / "airflow/bin/airflow"
 
 
-def test_two_scheduled_runs_with_a_killed_trainer_and_the_monitor(tmp_path):
-    settings = {"schedule": "* * * * *", "retries": 1, "retry_minutes": 0.01}
+def test_two_scheduled_runs_with_a_killed_trainer_and_the_monitor(tmp_path, quick_command):
+    settings = {
+        "schedule": "* * * * *",
+        "retries": 1,
+        "retry_minutes": 0.01,
+        "command": quick_command,
+    }
     gate = {"floors": {"hits": 0.6}}
     project = Project(tmp_path, customers(), task=PROBE, gate=gate, airflow=settings, monitor={})
     options = ["--to", "airflow", "-o", "dags/model.py", "--set", "train.checkpoint_every=20"]

@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from tests.processes import forked
 from tests.services.programs import free_port
 
 
@@ -126,7 +127,7 @@ class Vertex:
                 json.dumps(executor_input) if w == "{{$}}" else w
                 for w in container["command"] + container["args"]
             ]
-            self._wait([self._start(words)])
+            self._run(words)
             for key, told in json.loads(output_file.read_text()).get("artifacts", {}).items():
                 made[name, key] = outputs[key] | {
                     "metadata": told["artifacts"][0].get("metadata", {})
@@ -155,6 +156,13 @@ class Vertex:
                 for index in range(count)
             ]
         )
+
+    def _run(self, words):
+        """Runs one step of a pipeline, without importing the frameworks again."""
+        assert words[:2] == ["python", "-m"]
+        disk = tempfile.mkdtemp(dir=self.folder)
+        done = forked(*words[2:], cwd=disk, env={**os.environ, "HEADRACE_CACHE": disk})
+        assert done.returncode == 0, (done.stdout + done.stderr)[-2500:]
 
     def _start(self, words, **environment):
         assert words[0] == "python"

@@ -51,17 +51,6 @@ class StoredProject(Project):
         require_alike(again, self.folder / name)
 
 
-class ForkingVertex(Vertex):
-    """Runs each container's command to its end, without importing the frameworks again."""
-
-    def _start(self, words):
-        assert words[:2] == ["python", "-m"]
-        run_module(*words[2:], cwd=self.folder)
-
-    def _wait(self, started):
-        pass
-
-
 def require_alike(now, then):
     """The output may have gained columns and files."""
     if then.is_dir():
@@ -151,7 +140,7 @@ def test_the_stages_of_a_compiled_dag_run(tmp_path):
 def test_the_containers_of_a_compiled_vertex_spec_run(tmp_path):
     project = StoredProject(tmp_path, "own_task")
     project.write(pd.read_csv(tmp_path / "data.csv")[:-30])
-    with closing(ForkingVertex(tmp_path)) as vertex:
+    with closing(Vertex(tmp_path)) as vertex:
         vertex.run_pipeline(json.loads(project.moved((tmp_path / "vertex.json").read_text())))
     traced = json_of(project, "lineage")
     assert (traced["version"], traced["verdict"]["against_version"]) == (2, 1)
