@@ -6,6 +6,7 @@ import os
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "0")
 os.environ["KERAS_BACKEND"] = "tensorflow"
 # An idle OpenMP thread spins for milliseconds by default. When other processes want the cores, that
-# makes LightGBM, XGBoost and scikit-learn up to 100 times slower. OpenMP reads this as it loads.
+# makes LightGBM, XGBoost and scikit-learn up to 100 times slower. Far fewer spins would slow
+# them on idle cores. OpenMP reads this as it loads.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "300")
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")

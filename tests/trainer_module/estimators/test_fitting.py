@@ -272,7 +272,7 @@ def test_the_threads_of_a_booster_do_not_spin_for_long_while_others_want_the_cor
     command = [sys.executable, "-c", f"import ctypes, trainer_module; {library}"]
     environment["OMP_DISPLAY_ENV"] = "verbose"
     shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert "GOMP_SPINCOUNT = '300'" in shown.stderr
+    assert "GOMP_SPINCOUNT = '2000'" in shown.stderr
 
 
 @pytest.mark.parametrize(
