@@ -20,7 +20,7 @@ from pipeline.data.validation.broken_input import (
     is_over,
     width_of,
 )
-from pipeline.data.validation.statistics import Statistics
+from pipeline.data.validation.statistics import MOST_LISTED, Statistics
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 
@@ -28,7 +28,6 @@ _FEWEST_ROWS = 10
 _MISSING_JUMP = 0.2
 _UNSEEN_JUMP = 0.5
 _DECADE_MILLISECONDS = 10 * 365 * 86_400_000
-_MOST_COUNTED = 1000
 _SHOWN = 3
 
 _PERIOD = r"^(?:19|20)\d\d(?:[-/_. ]?(?:0[1-9]|1[0-2]|Q[1-4]|W\d\d))?$"
@@ -163,7 +162,7 @@ def _unseen_by_chance(name: str, train: Statistics, known: int) -> float:
     This is the Good-Turing estimate: new categories are as common as those seen only once.
     """
     counts, present = train.category_counts(name).values(), train.present(name)
-    if len(counts) < _MOST_COUNTED:
+    if len(counts) < MOST_LISTED:
         return sum(count <= 1 for count in counts) / present
     # With this many, the counts are approximate. At worst, all categories are equally common.
     distinct = max(train.columns[name].string_stats.unique, known)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
@@ -128,3 +129,8 @@ def python_keywords(columns: Sequence[Column]) -> dict[str, str | None]:
         words[column.name] = word if word[0].isalpha() else f"arg_{word}"
     uses = Counter([*words.values(), "self"])  # A signature is called as a method.
     return {name: word if uses[word] == 1 else None for name, word in words.items()}
+
+
+def canonical_cells(rows: pa.RecordBatch, columns: Sequence[Column]) -> dict[str, np.ndarray]:
+    """Returns each of the columns as a NumPy array, in the form that `canonical` gives."""
+    return {c.name: canonical(rows[c.name], c).to_numpy(zero_copy_only=False) for c in columns}

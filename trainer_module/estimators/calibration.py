@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from headrace_common.errors import SettingError
 from trainer_module.data.dataset import bundles, row_groups
-from trainer_module.estimators.frames import cells_of, frame_of
+from trainer_module.data.tensors import canonical_cells
+from trainer_module.estimators.frames import frame_of
 from trainer_module.estimators.introspection import parameters_of
 from trainer_module.estimators.predictor import Predictor
 from trainer_module.estimators.training_table import targets_of
@@ -27,13 +28,13 @@ def calibrated(predictor: Predictor, task: SupervisedTask, examples: Path) -> Pr
 
     settings, first = task.settings, groups[0].load()
     if not task.classes:
-        predictor.outputs(cells_of(first, predictor.features))
+        predictor.outputs(canonical_cells(first, predictor.features))
         return predictor
     if _has_scores_by_pair(predictor):
         predictor = predictor.but(method="predict")
     if predictor.conventions.method != "predict_proba":
         predictor = predictor.but(scaling=_scaling(predictor, task, batches()))
-    outputs = predictor.outputs(cells_of(first, predictor.features))
+    outputs = predictor.outputs(canonical_cells(first, predictor.features))
     if predictor.conventions.method == "predict_proba":
         likeliest = np.array(task.classes, object)[outputs["probabilities"].argmax(axis=1)]
         is_clear = outputs["probabilities"].max(axis=1) > 0.5 + 1e-6
@@ -49,7 +50,9 @@ def calibrated(predictor: Predictor, task: SupervisedTask, examples: Path) -> Pr
         raise SettingError("task.threshold", problem)
     if settings.threshold == "auto" and has_own_rule:
         return predictor
-    scored = ((rows, predictor.outputs(cells_of(rows, predictor.features))) for rows in batches())
+    scored = (
+        (rows, predictor.outputs(canonical_cells(rows, predictor.features))) for rows in batches()
+    )
     threshold = task.calibrate(scored).get("threshold")
     is_unmoved = settings.threshold == "auto" and threshold == 0.5
     return predictor if is_unmoved else predictor.but(threshold=threshold)
@@ -73,7 +76,7 @@ def _scaling(
 
     features, all_scores, all_targets = predictor.features, [], []
     for rows in batches:
-        all_scores.append(predictor.scores(frame_of(cells_of(rows, features), features)))
+        all_scores.append(predictor.scores(frame_of(canonical_cells(rows, features), features)))
         all_targets.append(targets_of(rows, task))
         if sum(scores.size for scores in all_scores) > _MOST_SCORES:
             break

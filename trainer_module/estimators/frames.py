@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 
 from trainer_module.data.dataset import Column, Dataset
-from trainer_module.data.tensors import canonical
 
 Cells = Mapping[str, np.ndarray]
 """Columns in the canonical form that `Runtime.run` describes."""
@@ -27,10 +26,6 @@ def in_full_precision(dataset: Dataset) -> Dataset:
         for column in dataset.columns
     ]
     return dataset.model_copy(update={"columns": columns})
-
-
-def cells_of(rows: pa.RecordBatch, features: Sequence[Column]) -> Cells:
-    return {c.name: canonical(rows[c.name], c).to_numpy(zero_copy_only=False) for c in features}
 
 
 def frame_of(cells: Cells, features: Sequence[Column]) -> pd.DataFrame:

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from headrace_common.durations import as_times
 from headrace_common.errors import SettingError
 from trainer_module.data.dataset import Dataset, bundles, row_groups
-from trainer_module.estimators.frames import Words, are_whole, cells_of, frame_bytes, frame_of
+from trainer_module.data.tensors import canonical_cells
+from trainer_module.estimators.frames import Words, are_whole, frame_bytes, frame_of
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.recency import Recency
@@ -45,7 +46,7 @@ class TrainingTable:
         frames, targets, weights, times = [], [], [], []
         for group in groups:
             rows = group.load(list(needed)).filter(random.random(group.rows) < share)
-            frames.append(frame_of(cells_of(rows, features), features))
+            frames.append(frame_of(canonical_cells(rows, features), features))
             targets.append(targets_of(rows, task))
             weights.append(task.class_weights_of(targets[-1]))
             weights[-1] *= rows[dataset.weight].to_numpy(False) if dataset.weight else 1
@@ -73,7 +74,7 @@ def exact_dtypes(
     columns = [c for c in dataset.features("number") if c.name in integers]
     columns += [c for c in dataset.features("boolean") if c.name not in words]
     for group in bundles(row_groups(examples, dataset.shards)):
-        cells = cells_of(group.load([c.name for c in columns]), columns) if columns else {}
+        cells = canonical_cells(group.load([c.name for c in columns]), columns) if columns else {}
         columns = [column for column in columns if are_whole(cells[column.name]).all()]
     return {column.name: "int64" if column.type == "number" else "bool" for column in columns}
 

@@ -15,11 +15,11 @@ from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 from headrace_common.errors import HeadraceError
 from headrace_common.progress import watcher
 from trainer_module.data.dataset import Column, Dataset
-from trainer_module.data.tensors import dtype_of
+from trainer_module.data.tensors import canonical_cells, dtype_of
 from trainer_module.data.tokens import masked
 from trainer_module.estimators import storing
 from trainer_module.estimators.failures import EstimatorError, FailedCallError
-from trainer_module.estimators.frames import Cells, cells_of
+from trainer_module.estimators.frames import Cells
 from trainer_module.estimators.predictor import Predictor
 from trainer_module.estimators.probe import Probe
 from trainer_module.estimators.row_independence import require_independent_rows
@@ -119,7 +119,9 @@ class EstimatorRuntime(Runtime):
         run_elsewhere: Callable[..., Any],
     ) -> list[dict[str, Outputs]]:
         calls = [
-            cells_of(row, features) if any(row[c.name][0].is_valid for c in features) else None
+            canonical_cells(row, features)
+            if any(row[c.name][0].is_valid for c in features)
+            else None
             for row in rows
         ]
         try:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace_common.errors import ConfigError
 from trainer_module.data import arrays
-from trainer_module.data.tensors import canonical
+from trainer_module.data.tensors import canonical_cells
 from trainer_module.export.estimator_runtime import EstimatorRuntime
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.export.outside.runtimes import OnnxRuntime, OutsideSavedModelRuntime
@@ -90,12 +90,7 @@ class ServedModel:
         """
         size, parts = self.description.batch_size, list[Outputs]()
         for start in range(0, len(rows) or 1, size):
-            batch = rows.slice(start, size)
-            columns = {
-                c.name: canonical(batch[c.name], c).to_numpy(zero_copy_only=False)
-                for c in self.features
-            }
-            parts += self._run_by_shape(columns)
+            parts += self._run_by_shape(canonical_cells(rows.slice(start, size), self.features))
         return _joined(parts)
 
     def predict_canonical(self, columns: Mapping[str, np.ndarray]) -> Outputs:

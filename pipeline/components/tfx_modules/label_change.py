@@ -42,6 +42,9 @@ def label_change(
     if not (then and made):
         cause = f'the label was "{earlier.name}" and is "{name}", and Transform makes only one'
         return LabelChange(new_meaning=cause) if is_number else None
+    is_edited = made["code"] != then["code"]
+    if not (is_edited or is_number):
+        return None
     fetch(graph := stage_folder(root, "ExampleGen", read) / "examples" / GRAPH_FOLDER)
     has_sources = {column.name for column in dataset.columns}.issuperset(then["columns"])
     if not (has_sources and graph.exists() and is_number == (earlier.type == "number")):
@@ -52,7 +55,7 @@ def label_change(
     theirs, ours = (
         own.filter(labels.is_valid()).to_numpy(zero_copy_only=False) for own in (labels, rows[name])
     )
-    if made["code"] != then["code"] and (example := difference(theirs, ours)):
+    if is_edited and (example := difference(theirs, ours)):
         return LabelChange(new_meaning=f'the module has changed, and now makes "{name}" {example}')
     return LabelChange(rescale=conversion(theirs, ours)) if is_number else None
 

@@ -10,7 +10,7 @@ from tfx_bsl.coders.example_coder import RecordBatchToExamples
 from headrace_common.base_models import Record
 from trainer_module.data import arrays
 from trainer_module.data.dataset import Column
-from trainer_module.data.tensors import canonical
+from trainer_module.data.tensors import canonical_cells
 from trainer_module.data.written_values import as_lists
 from trainer_module.export.outside.graphs import Arrays
 from trainer_module.export.outside.pixels import Pixels
@@ -86,7 +86,7 @@ def inputs_for(inputs: Sequence[Input], cells: Cells, columns: Sequence[Column])
 
 def cells_of(rows: pa.RecordBatch, columns: Sequence[Column]) -> Arrays:
     """Returns the columns as `Runtime.run` takes them."""
-    cells = {c.name: canonical(rows[c.name], c).to_numpy(zero_copy_only=False) for c in columns}
+    cells = canonical_cells(rows, columns)
     for name in (column.name for column in columns if column.type == "array"):
         cells[name] = arrays.stacked([arrays.decode(cell) for cell in cells[name]])
     return cells
