@@ -39,16 +39,16 @@ services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERV
 	ls /usr/lib/postgresql/*/bin/initdb >/dev/null || tools/apt-install postgresql
 	command -v mariadb-install-db >/dev/null || tools/apt-install mariadb-server
 
-$(SERVICES)/airflow/bin/airflow:
+$(SERVICES)/airflow/bin/airflow: | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/airflow
 	$(UV) pip install --quiet --python $(SERVICES)/airflow --compile-bytecode "apache-airflow[postgres]~=3.3.2"
 
-$(SERVICES)/gcs/installed:
+$(SERVICES)/gcs/installed: | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/gcs
 	$(UV) pip install --quiet --python $(SERVICES)/gcs gcp-storage-emulator "setuptools<80"
 	touch $@
 
-$(SERVICES)/seaweedfs/bin/weed:
+$(SERVICES)/seaweedfs/bin/weed: | $(UV)
 	if command -v micromamba; then micromamba create -q -y -p $(CURDIR)/$(SERVICES)/seaweedfs -c conda-forge seaweedfs; \
 	else echo "micromamba is not installed, so the tests on S3 will be skipped."; fi
 
