@@ -152,6 +152,14 @@ class TaskSettings(Settings):
         """Returns the metrics for a label with these classes, or None if only the task knows."""
         return None
 
+    def metric_names_for(self, label: Label) -> Sequence[str] | None:
+        """Does what `metric_names` does, also for tags and for several labels."""
+        return self.metric_names(label.classes)
+
+    def label_problems(self, label: Label) -> Iterator[SettingError]:
+        """Does what `problems` does, also for tags and for several labels."""
+        return self.problems(label.classes)
+
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
         """Yields an error for each setting that does not fit the label.
 
@@ -196,7 +204,7 @@ class UnloadedSettings(TaskSettings):
 
 
 class SupervisedSettings(TaskSettings):
-    """The settings of a task that predicts one class or one number for each example."""
+    """The settings of a task that predicts classes or numbers for each example."""
 
     positive: Annotated[str | None, AFTER_TRANSFORM] = None
     """With two classes, the one that precision, recall and the threshold refer to."""
@@ -211,7 +219,7 @@ class SupervisedSettings(TaskSettings):
     on the eval split when under a tenth of the rows are positive or 0.5 hardly finds a class."""
 
     def positive_class(self, label: Label) -> str | None:
-        if len(label.classes) != 2:
+        if len(label.classes) != 2 or label.has_tags:
             return None
         affirmative = [name for name in label.classes if name.lower() in _POSITIVE_WORDS]
         rarer = min(reversed(label.classes), key=label.class_counts.__getitem__)
@@ -219,6 +227,15 @@ class SupervisedSettings(TaskSettings):
 
     def metrics(self, label: Label) -> Sequence["Metric"]:
         """Returns the task's metrics. They are here so that `monitor` needs no TensorFlow."""
+        from trainer_module.metrics.labels import metrics_of_several
+        from trainer_module.metrics.tags import tag_metrics
+
+        if label.several:
+            return metrics_of_several(label.several, self.metrics_of_one)
+        return tag_metrics(label) if label.has_tags else self.metrics_of_one(label)
+
+    def metrics_of_one(self, label: Label) -> Sequence["Metric"]:
+        """Returns the metrics of one class or one number."""
         from trainer_module.metrics.classification import Decisions, Ranking, log_loss
         from trainer_module.metrics.regression import Errors
 
@@ -230,6 +247,37 @@ class SupervisedSettings(TaskSettings):
 
     def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
         return names.for_classes(len(classes))
+
+    def metric_names_for(self, label: Label) -> Sequence[str] | None:
+        if label.has_tags:
+            return (*names.TAG_DECISIONS, *names.LOG_LOSS)
+        if not label.several:
+            return self.metric_names(label.classes)
+        own = (
+            names.output_name(name, one.name)
+            for one in label.several
+            for name in self.metric_names(one.classes) or ()
+        )
+        return (*names.over_labels([one.classes for one in label.several]), *own)
+
+    def label_problems(self, label: Label) -> Iterator[SettingError]:
+        if not (label.several or label.has_tags):
+            yield from self.problems(label.classes)
+            return
+        if not self.has_network:
+            problem = f"{self.type} predicts one class or one number, but data.label has"
+            yield SettingError("task.type", f"{problem} {label.kind}.")
+        refused = [key for key in ("positive", "class_weights") if getattr(self, key)]
+        for key in refused:
+            problem = f"does not apply to {label.kind}. Each yes or no gets its own threshold."
+            yield SettingError(f"task.{key}", problem)
+        # A setting such as `objective` or `threshold` applies to the labels that it suits.
+        rest = self.model_copy(update=dict.fromkeys(refused))
+        kinds = [label.classes, ["no", "yes"]] if label.has_tags else []
+        first, *others = (list(rest.problems(c)) for c in kinds or (n.classes for n in label.each))
+        for found in first:
+            if all(found.key in {error.key for error in own} for own in others):
+                yield found
 
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
         if self.class_weights and not classes:

@@ -207,7 +207,7 @@ def _task_problems(
     found = found if found and found.is_representative else None
     if found:
         # The sample may lack classes that come later; the Trainer checks again with all of them.
-        problems = settings.problems(found.classes)
+        problems = settings.label_problems(found.dataset().label)
         yield from (p for p in problems if found.is_whole or "no class" not in p.problem)
     if known := _metric_names(settings, found):
         named = _gate_metrics(gate)
@@ -223,7 +223,7 @@ def _metric_names(settings: TaskSettings, found: Survey | None) -> Sequence[str]
         task = task_class(settings.type)
         return task(settings, found.dataset()).scorecard().names if found else ()
     if found:
-        return settings.metric_names(found.classes) or ()
+        return settings.metric_names_for(found.dataset().label) or ()
     possible = (settings.metric_names(classes) or () for classes in ([], ["a", "b"]))
     return list(dict.fromkeys(name for some in possible for name in some))
 

@@ -55,7 +55,7 @@ class Trainer(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples = self.paths["examples"]
         dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)
-        if problems := list(self.config.task.problems(dataset.label.classes)):
+        if problems := list(self.config.task.label_problems(dataset.label)):
             raise SettingErrors(problems)
         if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
             start_loader()  # The Pusher's helper process can do its imports during the fit.

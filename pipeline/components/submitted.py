@@ -44,7 +44,7 @@ class Trainer(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, export = self.paths["examples"], outputs["model"] / SERVING_FORMAT
         task = ExternalTask(self._settings, Dataset.of_examples(examples))
-        if problems := list(self._settings.problems(task.classes)):
+        if problems := list(self._settings.label_problems(task.label)):
             raise SettingErrors(problems)
         if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
             start_loader()  # The Pusher's helper process can do its imports meanwhile.

@@ -67,8 +67,8 @@ class Trainer(CachedStage):
         return ingredients
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
-        classes = Dataset.of_examples(self.paths["examples"]).label.classes
-        if problems := list(loaded_settings(self.config.task).problems(classes)):
+        label = Dataset.of_examples(self.paths["examples"]).label
+        if problems := list(loaded_settings(self.config.task).label_problems(label)):
             raise SettingErrors(problems)
         if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
             start_loader()  # The Pusher's helper process can import TensorFlow during training.

@@ -97,16 +97,42 @@ class Label(Record):
     """The label's statistics on the train split: its classes, or else its mean and deviation."""
 
     name: str = ""
-    """Empty for data that has no label."""
+    """Empty for data that has no label. That of several labels lists theirs, and is no column."""
     class_counts: dict[str, int] = {}
     codes: dict[str, int] = {}
     """The number that stands for each class in the user's files, where they have such numbers."""
     mean: float = 0.0
     deviation: float = 1.0
+    has_tags: bool = False
+    """Whether each cell is a list of any number of the classes, which are then called tags."""
+    rows: int = 0
+    """For tags, how many rows `class_counts` was counted in."""
+    several: list["Label"] = []
+    """The labels, if `data.label` lists several. Each is a number, or has the classes no and yes
+    in that order, in the user's spelling."""
+
+    @classmethod
+    def of_several(cls, labels: Sequence["Label"]) -> "Label":
+        """Returns the label that stands for all of these, or the only one."""
+        if len(labels) == 1:
+            return labels[0]
+        return cls(name=", ".join(label.name for label in labels), several=list(labels))
 
     @property
     def classes(self) -> list[str]:
         return list(self.class_counts)
+
+    @property
+    def each(self) -> list["Label"]:
+        """The label of each column: all of several, the only one, or none."""
+        return self.several or [self] * bool(self.name)
+
+    @property
+    def kind(self) -> str:
+        """What is predicted, in the words of a message."""
+        if self.several or self.has_tags:
+            return "several labels" if self.several else "tags"
+        return "classes" if self.classes else "a number"
 
 
 class Shard(Record):

@@ -25,7 +25,8 @@ from trainer_module.training.setup import Setup
 
 Scores = Callable[[Tensors], tf.Tensor]
 """Maps a preprocessed batch to float32 scores with shape (rows, `task.output_size`). The scores
-are a logit for each class, or else the standardised label and then its quantiles."""
+are a logit for each class or tag, or else the standardised label and then its quantiles. Those
+of several labels stand side by side."""
 
 
 @dataclass(frozen=True)

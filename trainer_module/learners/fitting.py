@@ -25,10 +25,11 @@ def fit(setup: Setup, folder: Path) -> Fitted:
     """Fits each learner, blends them, and calibrates the task. `folder` is the working folder."""
     task, judged = setup.task, setup.job.refit_of
     learners = learner_classes(task.learners(setup.settings, setup.preprocessor.analysis))
+    kept = [name for name, share in judged.shares.items() if share] if judged else []
     fits = {
         learner.name: learner(setup, folder).fit()
         for learner in learners
-        if not (judged and judged.weights) or learner.is_kept_in(judged.weights)
+        if not kept or learner.is_kept_in(kept)
     }
     if len(learners) == 1 and (only := fits[learners[0].name].unblended):
         predictor, chosen = only, Weights({}, {})

@@ -5,7 +5,8 @@ A metric is a function of sums over rows, so parts of the data can be scored apa
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -43,11 +44,14 @@ class Metric(ABC):
         unbounded: The names of the scores that have no upper limit, such as PSNR. For these, as for
             errors, the gate's tolerance is a share of the live model's score.
         width: The number of sums.
+        guards: With several labels, the scores by which the gate checks each label on its own.
+            It maps a score's name to its label's.
     """
 
     names: tuple[str, ...]
     lower_is_better: tuple[str, ...] = ()
     unbounded: tuple[str, ...] = ()
+    guards: Mapping[str, str] = MappingProxyType({})
     width: int
 
     @abstractmethod
@@ -156,6 +160,11 @@ class Mean(Metric):
         return self._as_losses(np.asarray(self._of(rows, outputs), float))
 
 
+class RootMean(Mean):
+    def values(self, sums: np.ndarray) -> Sequence[float]:
+        return [np.sqrt(sums[0] / sums[1])]
+
+
 class Scorecard:
     """Several metrics, with their sums side by side in one vector."""
 
@@ -165,6 +174,7 @@ class Scorecard:
         self.names = [name for metric in metrics for name in metric.names]
         self.lower_is_better = {name for metric in metrics for name in metric.lower_is_better}
         self.relative = self.lower_is_better | {n for metric in metrics for n in metric.unbounded}
+        self.guards = {name: label for metric in metrics for name, label in metric.guards.items()}
         widths = (metric.width for metric in metrics)
         *starts, self._row_column = itertools.accumulate(widths, initial=0)
         self._starts = dict(zip(metrics, starts, strict=True))

@@ -13,7 +13,7 @@ from trainer_module.metrics.base import ClassScores, Mean, Metric, Outputs, Spar
 from trainer_module.metrics.charts import Chart, Series
 from trainer_module.metrics.sums import Totals
 
-_SMALLEST_PROBABILITY = 1e-7
+SMALLEST_PROBABILITY = 1e-7
 _MOST_CLASSES_SHOWN = 20
 
 
@@ -179,6 +179,6 @@ def log_loss(label: Label) -> Metric:
     def row_losses(rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
         probabilities = np.pad(outputs["probabilities"].astype(np.float64), [(0, 0), (0, 1)])
         given = probabilities[np.arange(len(rows)), class_ids(rows[label.name], label.classes)]
-        return -np.log(np.maximum(given, _SMALLEST_PROBABILITY))
+        return -np.log(np.maximum(given, SMALLEST_PROBABILITY))
 
     return Mean(names.LOG_LOSS[0], row_losses, lower_is_better=True)

@@ -2,6 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
+
+Objective = Literal["squared", "absolute", "log", "poisson", "tweedie"]
+NON_NEGATIVE = ("log", "poisson", "tweedie")
 
 REGRESSION = ("rmse", "mae", "r2")
 BY_OBJECTIVE = {
@@ -14,15 +18,18 @@ BY_OBJECTIVE = {
 RANKING = ("auc", "pr_auc")
 DECISIONS = ("accuracy", "precision", "recall", "f1")
 LOG_LOSS = ("log_loss",)
+TAG_DECISIONS = ("micro_f1", "macro_f1", "precision", "recall", "exact_match")
+NORMALISED_ERROR = "nrmse"
 DETECTION = ("map", "map_50", "map_75")
 SEGMENTATION = ("miou", "accuracy", "f1", "kappa")
 SPREAD = ("spread",)
 FRAMES = ("psnr", "ssim")
 
 _RANGES = {
-    **dict.fromkeys((*BY_OBJECTIVE.values(), "pinball", "log_loss"), (0.0, math.inf)),
+    **dict.fromkeys((*BY_OBJECTIVE.values(), "pinball", "log_loss", "nrmse"), (0.0, math.inf)),
     **dict.fromkeys(
-        (*RANKING, *DECISIONS, *DETECTION, *SPREAD, "miou", "ap", "coverage"), (0.0, 1.0)
+        (*RANKING, *DECISIONS, *TAG_DECISIONS, *DETECTION, *SPREAD, "miou", "ap", "coverage"),
+        (0.0, 1.0),
     ),
     **dict.fromkeys(("kappa", "ssim"), (-1.0, 1.0)),
     "r2": (-math.inf, 1.0),
@@ -32,7 +39,13 @@ _RANGES = {
 
 def range_of(name: str) -> tuple[float, float]:
     """Returns a built-in metric's lowest and highest value, also for `ap_<class>` and the like."""
-    return _RANGES.get(name) or _RANGES.get(name.partition("_")[0], (-math.inf, math.inf))
+    known = (own for own in _RANGES if name.startswith(output_name(own, "")))
+    return _RANGES.get(name) or _RANGES.get(next(known, ""), (-math.inf, math.inf))
+
+
+def output_name(name: str, label: str) -> str:
+    """Returns what an output, a score or a constant is called for one of several labels or tags."""
+    return f"{name}_{label}"
 
 
 def for_classes(count: int) -> tuple[str, ...]:
@@ -48,6 +61,18 @@ def for_number(objective: str | None, quantiles: Sequence[float]) -> tuple[str, 
     return tuple(
         dict.fromkeys([*([BY_OBJECTIVE[objective]] if objective else bands), *REGRESSION, *bands])
     )
+
+
+def over_labels(classes: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Returns the metrics that are averaged over several labels, given the classes of each."""
+    if all(classes):
+        return ("auc", "f1", "log_loss")
+    return (NORMALISED_ERROR,) if any(classes) else (NORMALISED_ERROR, "r2")
+
+
+def guarded(first: str) -> tuple[str, ...]:
+    """Returns the metrics by which the gate checks one of several labels, given its first."""
+    return (first, "f1") if first in RANKING else (first,)
 
 
 def for_boxes(classes: Sequence[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy import special
 
 from trainer_module.data.dataset import Label
-from trainer_module.metrics.base import Mean, Metric, Outputs
+from trainer_module.metrics.base import Mean, Metric, Outputs, RootMean
 from trainer_module.metrics.names import BY_OBJECTIVE
 from trainer_module.metrics.regression import Errors
 
@@ -42,18 +42,13 @@ def metrics_for(label: Label, objective: str | None, quantiles: Sequence[float])
         return [*bands, Errors(label)]
     if objective in ("squared", "absolute"):
         return [(Errors if objective == "squared" else _AbsoluteErrors)(label), *bands]
-    own = (_RootMean if objective == "log" else Mean)(BY_OBJECTIVE[objective], own_loss, True)
+    own = (RootMean if objective == "log" else Mean)(BY_OBJECTIVE[objective], own_loss, True)
     return [own, Errors(label), *bands]
 
 
 def _quantile(outputs: Outputs, quantile: float) -> np.ndarray:
     """Returns the predicted quantile, or the prediction of a model that has no quantiles."""
     return outputs.get(quantile_name(quantile), outputs["prediction"])
-
-
-class _RootMean(Mean):
-    def values(self, sums: np.ndarray) -> Sequence[float]:
-        return [np.sqrt(sums[0] / sums[1])]
 
 
 class _AbsoluteErrors(Errors):

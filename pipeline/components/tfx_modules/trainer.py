@@ -100,7 +100,7 @@ class Trainer(TrainingStage):
 
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, arguments = self.paths["examples"], self.training_arguments
-        if problems := list(self.settings.problems(Dataset.of_examples(examples).label.classes)):
+        if problems := list(self.settings.label_problems(Dataset.of_examples(examples).label)):
             raise SettingErrors(problems)
         self.prepare_push()
         self._train(outputs, part := self.root.parts / value_digest(self._of_the_training))

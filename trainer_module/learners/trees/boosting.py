@@ -9,11 +9,11 @@ import numpy as np
 
 from headrace_common.errors import HeadraceError
 from trainer_module.learners.trees.forests import BranchingTrees, Forest, ObliviousTrees
-from trainer_module.tasks.tabular.objectives import Goal
+from trainer_module.tasks.heads.base import Goal
 from trainer_module.tasks.tabular.settings import MOST_LEAVES, Booster, TreeSettings
 
 TWEEDIE_POWER = 1.5
-_MOST_TREES = 6_000  # Of one model, which grows a tree for each class in every round.
+_MOST_TREES = 6_000  # For one label, which gets a tree for each class or tag in every round.
 _CATBOOST_LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "l2": "RMSE"}
 _MOST_CATBOOST_CLASSES = 12
 _EXPONENTIAL = ("poisson", "tweedie")
@@ -33,8 +33,8 @@ class Rows(NamedTuple):
 def suits(booster: Booster, goal: Goal) -> bool:
     """Returns whether this booster is used for this goal."""
     if booster == "catboost":
-        return goal.objective in _CATBOOST_LOSSES and goal.width <= _MOST_CATBOOST_CLASSES
-    return booster == "lightgbm" or goal.objective != "quantile"
+        return goal.objective in _CATBOOST_LOSSES and goal.label_width <= _MOST_CATBOOST_CLASSES
+    return booster == "lightgbm" or not goal.is_quantile
 
 
 class Boosted(NamedTuple):
@@ -60,7 +60,7 @@ class Boosting:
 
     def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Boosted:
         """Fits to `train`, and stops early on `held_out`. Without those rows, give `rounds`."""
-        most = min(self.settings.rounds, max(_MOST_TREES // self.goal.width, 20))
+        most = min(self.settings.rounds, max(_MOST_TREES // self.goal.label_width, 20))
         if held_out and not _stops_on(held_out):
             most = min(most, _ROUNDS_WITHOUT_STOPPING)
         if not self._can_learn_from(train):
@@ -93,7 +93,7 @@ class Boosting:
     @property
     def _rate(self) -> float:
         usual = float(np.interp(math.log10(self.table_rows), [3, 4, 5, 6], [0.05, 0.06, 0.1, 0.15]))
-        return self.settings.learning_rate or usual * (1.5 if self.goal.width > 1 else 1)
+        return self.settings.learning_rate or usual * (1.5 if self.goal.label_width > 1 else 1)
 
     @property
     def _leaves(self) -> int:

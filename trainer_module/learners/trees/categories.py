@@ -45,8 +45,10 @@ def folds_of(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def _centred_targets(rows: Rows, is_classes: bool) -> np.ndarray:
-    targets = rows.target[:, None]
-    if is_classes:
+    targets = rows.target.reshape(len(rows.target), -1)
+    if is_classes and rows.target.ndim > 1:  # There is a column for each tag.
+        targets = targets[:, np.argsort(-targets.sum(axis=0), kind="stable")[:_MOST_CLASSES]]
+    elif is_classes:
         commonest = np.argsort(-np.bincount(rows.target), kind="stable")[:_MOST_CLASSES]
         targets = targets == (commonest if len(commonest) > 2 else commonest[:1])
     return targets - np.average(targets, axis=0, weights=rows.weights)

@@ -5,7 +5,6 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -17,15 +16,14 @@ from headrace_common.progress import watcher
 from trainer_module.data.dataset import ROW_KEY
 from trainer_module.data.tensors import Tensors
 from trainer_module.learners.base import Fit, Learner, Member, Scores
-from trainer_module.learners.blend import choose_weights, mean_loss
+from trainer_module.learners.blend import LabelBlend
 from trainer_module.learners.trees.boosting import Boosted, Boosting, Rows, suits
-from trainer_module.learners.trees.categories import encode_categories, folds_of
+from trainer_module.learners.trees.categories import folds_of
+from trainer_module.learners.trees.features import TreeFeatures
 from trainer_module.learners.trees.forests import Forest, forest_of
-from trainer_module.learners.trees.graphs import ForestGraph, constant
-from trainer_module.learners.trees.ngrams import LinearGraph, Ngrams, fit_linear
+from trainer_module.learners.trees.graphs import ForestGraph
 from trainer_module.task_settings import SearchSpace, TaskSettings
-from trainer_module.tasks.tabular.objectives import Goal
-from trainer_module.tasks.tabular.preprocessing import VOCABULARY
+from trainer_module.tasks.heads.base import TARGETS, Goal
 from trainer_module.tasks.tabular.settings import Booster, TreeSettings
 from trainer_module.tasks.tabular.task import TabularTask
 from trainer_module.training.examples import Arrays
@@ -35,18 +33,20 @@ TEXT = "text"
 """The name of the linear model of text, as a member of the blend."""
 
 _MOST_BAGGED_CELLS = 150_000
-_MOST_TEXT_BYTES = 8_000_000
-_MOST_STACKED_OUTPUTS = 10
-_INPUTS = ("values", "tokens", "texts", "label", "target", "weight", ROW_KEY)
+_INPUTS = ("values", "tokens", "texts", *TARGETS, "weight", ROW_KEY)
+Fits = dict[tuple[Booster, int], list[Boosted]]
+"""The models of each booster for each goal, which is given by its index."""
 
 
 class TreeChoices(Record):
     """What held-out rows decided about the trees. A refit follows it."""
 
     weights: dict[str, float] = {}
-    """The weight of each booster that was kept."""
+    """The weight of each booster that was kept, under `<booster>/<index of the goal>`."""
     rounds: dict[str, float] = {}
-    """The mean number of rounds, under `<booster>/<index of the goal>`."""
+    """The mean number of rounds, under the same keys."""
+    tag_scaling: tuple[float, float] | None = None
+    """The slope and the intercept that turn the text model's margins for tags into log-odds."""
     table_rows: int = 0
     fold_rows: int = 0
     """How many rows one fold's model learned from."""
@@ -67,10 +67,8 @@ class TreeLearner(Learner):
     def __init__(self, setup: Setup, folder: Path) -> None:
         super().__init__(setup, folder)
         self.settings = self.task.settings.trees
-        learned_from = self.task.learned_from(setup.preprocessor.analysis)
-        self._categories = len(learned_from.features("category"))
-        self._encoders: list[Scores] = []
-        """Each of these maps a batch to some of the trees' features."""
+        self._features = TreeFeatures(setup, self.task)
+        self._goals = self.task.head.goals()
 
     @classmethod
     def search_space(cls, task: TaskSettings) -> SearchSpace:
@@ -87,23 +85,33 @@ class TreeLearner(Learner):
         return cls.name in members or TEXT in members
 
     def fit(self) -> Fit:
-        rows, members, choices = self._sample(), list[Member](), TreeChoices()
+        rows, members = self._sample(), list[Member]()
+        choices = TreeChoices.model_validate(self.earlier_choices or {})
         weights = rows["weight"] * self.task.class_weights_of(rows["label"])
         rows["tree_weight"] = weights / max(weights.mean(), 1e-30)
-        columns = self._numbers(rows)
+        columns, scaling = self._features.of_numbers(rows), choices.tag_scaling
         if "texts" in rows:
-            scores, stacked = self._read_texts(rows, is_stacked=bool(columns))
-            members.append(Member(TEXT, scores, prior=0.5, has_own_scale=True))
+            graph, stacked = self._features.of_texts(rows, is_stacked=bool(columns))
+            if self.task.label.has_tags and not scaling:
+                scaling = self._features.tag_scaling(graph)
+
+            def read(batch: Tensors) -> tf.Tensor:
+                margins = graph(batch["texts"])
+                return (
+                    scaling[0] * margins + scaling[1] if scaling else self.task.from_linear(margins)
+                )
+
+            members.append(Member(TEXT, read, prior=0.5, has_own_scale=True))
             columns += stacked
         if columns:
-            scores, choices = self._boost(rows, np.hstack(columns))
+            scores, choices = self._boost(rows, np.hstack(columns), choices)
             members.append(Member(self.name, scores, prior=0.65))
-        return Fit(members, choices.model_dump())
+        return Fit(members, choices.model_dump() | {"tag_scaling": scaling})
 
     def _sample(self) -> Arrays:
         first, total = self.setup.examples.first_row, self.task.dataset.rows("train")
-        width = first.get("values", np.zeros(0)).size + 2 * self._categories
-        most = self.settings.max_cells // max(width, 8)
+        width = first.get("values", np.zeros(0)).size + 2 * self._features.categories
+        most = self.settings.max_cells // max(width + first["label"].size - 1, 8)
         if total > most:
             watcher().noted(
                 f"The trees learn from about {most:,} of {total:,} rows, drawn at random, "
@@ -111,91 +119,42 @@ class TreeLearner(Learner):
             )
         return self.setup.examples.drawn("train", most, _INPUTS)
 
-    def _numbers(self, rows: Arrays) -> list[np.ndarray]:
-        columns, count = [], self._categories
-        if "values" in rows:
-            columns.append(rows["values"])
-            self._encoders.append(lambda batch: batch["values"])
-        if count:
-            size = self.setup.preprocessor.analysis.vocabulary_size_by_name(VOCABULARY)
-            own = self._rows(rows["tokens"][:, :count], rows, self.task.goals()[0])
-            table, encoded = encode_categories(own, size, bool(self.task.classes), rows[ROW_KEY])
-            lines, width = constant(table), encoded.shape[1]
-            columns.append(encoded)
-            self._encoders.append(
-                lambda batch: tf.reshape(tf.gather(lines, batch["tokens"][:, :count]), [-1, width])
-            )
-        return columns
-
-    def _read_texts(self, rows: Arrays, is_stacked: bool) -> tuple[Scores, list[np.ndarray]]:
-        """Returns the linear model of text, and its out-of-fold scores as features for trees."""
-        task, sizes = self.task, np.vectorize(len)(rows["texts"]).sum(axis=1)
-        order = np.random.default_rng(self.seed).permutation(len(sizes))
-        chosen = np.sort(order[sizes[order].cumsum() <= max(_MOST_TEXT_BYTES, sizes.max())])
-        if len(chosen) < len(sizes):
-            watcher().noted(f"The model of text learns from {len(chosen):,} rows, drawn at random.")
-        ngrams, matrix = Ngrams.of(rows["texts"][chosen], task.output_size)
-        target = task.linear_target(rows)
-        own = Rows(matrix, target[chosen], rows["tree_weight"][chosen])
-        fit = partial(fit_linear, classes=len(task.classes))
-        graph = LinearGraph(ngrams, fit(own))
-
-        def scores(batch: Tensors) -> tf.Tensor:
-            return task.from_linear(graph(batch["texts"]))
-
-        if not is_stacked or len(task.classes) > _MOST_STACKED_OUTPUTS:
-            return scores, []
-        stacked = np.zeros((len(sizes), len(task.classes) or 1), np.float32)
-        others = np.setdiff1d(order, chosen)
-        for some in np.array_split(others, len(others) // 2048 + 1) if len(others) else ():
-            stacked[some] = graph(tf.constant(rows["texts"][some]))
-        folds = folds_of(rows[ROW_KEY][chosen], 4, self.seed)
-        for fold in np.unique(folds) if folds.any() else ():
-            weights = fit(own.taken(np.flatnonzero(folds != fold)))
-            held = np.flatnonzero(folds == fold)
-            stacked[chosen[held]] = matrix[held] @ weights[:-1] + weights[-1]
-        self._encoders.append(lambda batch: graph(batch["texts"]))
-        return scores, [stacked]
-
-    def _features(self, batch: Tensors) -> tf.Tensor:
-        return tf.concat([encode(batch) for encode in self._encoders], axis=1)
-
-    def _rows(self, features: np.ndarray, rows: Arrays, goal: Goal) -> Rows:
-        is_plain = goal.objective == "quantile" or "target" not in rows
-        return Rows(features, rows["label" if is_plain else "target"], rows["tree_weight"])
-
-    def _boost(self, rows: Arrays, features: np.ndarray) -> tuple[Scores, TreeChoices]:
-        choices = TreeChoices.model_validate(self.earlier_choices or {})
+    def _boost(
+        self, rows: Arrays, features: np.ndarray, choices: TreeChoices
+    ) -> tuple[Scores, TreeChoices]:
         if choices.weights:
             fits = self._refit(rows, features, choices)
         else:
             fits, choices = self._cross_fit(rows, features)
         by_kind: dict[tuple[type[Forest], int], list[tuple[float, Forest]]] = defaultdict(list)
+        # The weights need not sum to 1. What they lack is made up with the constant predictor.
+        centre = np.array(self.task.constant_logits(), np.float32)
+        rest = centre.copy()
         for (booster, index), bag in fits.items():
-            weight = (1.0 if index else choices.weights.get(booster, 0)) / len(bag)
+            goal, weight = self._goals[index], choices.weights.get(f"{booster}/{index}", 0)
+            own = slice(goal.output, goal.output + goal.width)
+            rest[own] -= weight * self._plain_scores(goal, centre)
             for forest in (fit.forest for fit in bag if weight):
-                by_kind[type(forest), forest.values.shape[1]].append((weight, forest))
+                by_kind[type(forest), forest.values.shape[1]].append((weight / len(bag), forest))
         size = self.task.output_size
         forests = [kind.joined(own) for (kind, _), own in by_kind.items()]
         graphs = [ForestGraph(forest.off_the_grid(features), size) for forest in forests]
 
         def scores(batch: Tensors) -> tf.Tensor:
             given = self._features(batch)
-            return tf.add_n([graph(given) for graph in graphs])
+            return tf.add_n([graph(given) for graph in graphs]) + rest
 
         count = sum(len(forest.leaf_counts) for own in by_kind.values() for _, forest in own)
         return scores, choices.model_copy(update={"count": count})
 
-    def _cross_fit(
-        self, rows: Arrays, features: np.ndarray
-    ) -> tuple[dict[tuple[Booster, int], list[Boosted]], TreeChoices]:
+    def _cross_fit(self, rows: Arrays, features: np.ndarray) -> tuple[Fits, TreeChoices]:
         """Fits each booster on each fold, and weights the boosters by their held-out loss.
 
         A fold's model stops early on the rows that it left out. With a single fold, or a split by
         time, it stops on the eval split.
         """
-        goals, settings, count = self.task.goals(), self.settings, len(features)
-        is_small = features.size * goals[0].width <= _MOST_BAGGED_CELLS
+        settings, count = self.settings, len(features)
+        is_small = features.size * self._width <= _MOST_BAGGED_CELLS
         folds = folds_of(rows[ROW_KEY], settings.folds or (5 if is_small else 1), self.seed)
         if self.setup.job.time or not folds.any():
             held = self.setup.examples.drawn("eval", 100_000, _INPUTS)
@@ -208,23 +167,19 @@ class TreeLearner(Learner):
             parts = [(folds != fold, folds[order] == fold) for fold in np.unique(folds)]
 
         def fit(boosting: Boosting, fold: int) -> Boosted:
-            train = self._rows(features, rows, boosting.goal).taken(parts[fold][0])
+            train = _rows(features, rows, boosting.goal).taken(parts[fold][0])
             return boosting.fit(
-                train, self._rows(held_features, held, boosting.goal).taken(parts[fold][1])
+                train, _rows(held_features, held, boosting.goal).taken(parts[fold][1])
             )
 
-        chosen = [b for b in settings.boosters if suits(b, goals[0])] or ["lightgbm"]
-        wanted = [*((b, 0) for b in chosen), *(("lightgbm", i) for i in range(1, len(goals)))]
+        wanted = [
+            (booster, index)
+            for index, goal in enumerate(self._goals)
+            for booster in [b for b in settings.boosters if suits(b, goal)] or ["lightgbm"]
+        ]
         fits = self._fit_all(dict.fromkeys(wanted, len(parts)), count, fit)
-        scores: dict[str, tf.Tensor] = {
-            booster: self._as_scores(
-                np.vstack([own.held_out for own in fits[booster, 0]]), goals[0]
-            )
-            for booster in chosen
-        }
-        self.setup.on_score(0, -min(float(mean_loss(self.task, held, s)) for s in scores.values()))
         choices = TreeChoices(
-            weights=choose_weights(self.task, held, scores, dict.fromkeys(scores, 1.0)).weights,
+            weights=self._weights_of(fits, held),
             rounds={
                 f"{b}/{i}": float(np.mean([f.rounds for f in bag])) for (b, i), bag in fits.items()
             },
@@ -233,26 +188,55 @@ class TreeLearner(Learner):
         )
         return fits, choices
 
-    def _refit(
-        self, rows: Arrays, features: np.ndarray, choices: TreeChoices
-    ) -> dict[tuple[Booster, int], list[Boosted]]:
+    def _weights_of(self, fits: Fits, held: Arrays) -> dict[str, float]:
+        """Weights the boosters of each label. A quantile has only one booster."""
+        centre = np.array(self.task.constant_logits(), np.float32)
+        weights, loss = {f"{b}/{i}": 1.0 for b, i in fits if self._goals[i].is_quantile}, 0.0
+        for block in self.task.head.blocks:
+            own = [
+                (booster, index)
+                for booster, index in fits
+                if (goal := self._goals[index]).output in range(self.task.output_size)[block.scores]
+                and not goal.is_quantile
+            ]
+            scores = {booster: np.tile(centre, (len(held["label"]), 1)) for booster, _ in own}
+            for booster, index in own:
+                goal = self._goals[index]
+                raw = np.vstack([fit.held_out for fit in fits[booster, index]])
+                change = raw - self._plain_scores(goal, centre)
+                scores[booster][:, goal.output : goal.output + goal.width] += change
+            label = LabelBlend(self.task, block, held)
+            tensors: dict[str, tf.Tensor] = {b: tf.constant(values) for b, values in scores.items()}
+            loss += min(map(label.loss_of, tensors.values()))
+            chosen = label.choose_weights(tensors, dict.fromkeys(tensors, 1.0)).weights
+            weights |= {f"{b}/{index}": chosen[b] for b, index in own if b in chosen}
+        self.setup.on_score(0, -loss)
+        return weights
+
+    def _plain_scores(self, goal: Goal, centre: np.ndarray) -> np.ndarray:
+        """Returns the constant predictor's scores as the trees for this goal would give them."""
+        own = centre[goal.output : goal.output + goal.width]
+        is_second_of_two = goal.objective == "binary" and not self.task.label.has_tags
+        return own - centre[goal.output - 1] if is_second_of_two else own
+
+    @property
+    def _width(self) -> int:
+        return sum(goal.width for goal in self._goals if not goal.is_quantile)
+
+    def _refit(self, rows: Arrays, features: np.ndarray, choices: TreeChoices) -> Fits:
         """Fits the kept boosters on all rows, with rounds that grow as the root of the rows.
 
         A tiny table is bagged over three seeds, which costs little.
         """
-        growth, goals = (len(features) / choices.fold_rows) ** 0.5, self.task.goals()
-        wanted: list[tuple[Booster, int]] = [
-            *((b, 0) for b in get_args(Booster) if b in choices.weights),
-            *(("lightgbm", i) for i in range(1, len(goals))),
-        ]
+        growth, goals = (len(features) / choices.fold_rows) ** 0.5, self._goals
+        every = itertools.product(get_args(Booster), range(len(goals)))
+        wanted = [(booster, i) for booster, i in every if f"{booster}/{i}" in choices.weights]
 
         def fit(boosting: Boosting, _seed: int) -> Boosted:
             rounds = choices.rounds[f"{boosting.booster}/{goals.index(boosting.goal)}"]
-            return boosting.fit(
-                self._rows(features, rows, boosting.goal), None, round(growth * rounds)
-            )
+            return boosting.fit(_rows(features, rows, boosting.goal), None, round(growth * rounds))
 
-        seeds = 3 if features.size * goals[0].width <= _MOST_BAGGED_CELLS / 2 else 1
+        seeds = 3 if features.size * self._width <= _MOST_BAGGED_CELLS / 2 else 1
         return self._fit_all(dict.fromkeys(wanted, seeds), choices.table_rows, fit)
 
     def _fit_all(
@@ -260,13 +244,13 @@ class TreeLearner(Learner):
         bags: dict[tuple[Booster, int], int],
         rows: int,
         fit: Callable[[Boosting, int], Boosted],
-    ) -> dict[tuple[Booster, int], list[Boosted]]:
+    ) -> Fits:
         """Fits or loads every model. `bags` has their number for each booster and goal.
 
         Small fits gain little from threads of their own, so several run side by side.
         """
         work = [(*key, member) for key, size in bags.items() for member in range(size)][::-1]
-        cores, goals = len(os.sched_getaffinity(0)), self.task.goals()
+        cores, goals = len(os.sched_getaffinity(0)), self._goals
         workers = min(cores, len(work)) if rows < 200_000 else 1
 
         def kept(booster: Booster, index: int, member: int) -> Boosted:
@@ -282,7 +266,7 @@ class TreeLearner(Learner):
 
         if done := len(list(self.folder.glob("[!.]*.npz"))):
             watcher().noted(f"Resumed with {done} of {len(work)} models of trees.")
-        fits: dict[tuple[Booster, int], list[Boosted]] = {key: [] for key in bags}
+        fits: Fits = {key: [] for key in bags}
         # CatBoost fits one model at a time, so each of those gets all cores.
         alone, together = (
             [job for job in work if (job[0] == "catboost") is wanted] for wanted in (True, False)
@@ -299,9 +283,6 @@ class TreeLearner(Learner):
                 )
         return fits
 
-    def _as_scores(self, raw: np.ndarray, goal: Goal) -> tf.Tensor:
-        """Pads the trees' scores to all of the task's outputs, with the constant predictor's."""
-        scores = np.tile(np.array(self.task.constant_logits(), np.float32), (len(raw), 1))
-        scores[:, : goal.output] = 0
-        scores[:, goal.output : goal.output + goal.width] = raw
-        return tf.constant(scores)
+
+def _rows(features: np.ndarray, rows: Arrays, goal: Goal) -> Rows:
+    return Rows(features, goal.target(rows), rows["tree_weight"])

@@ -3,6 +3,7 @@
 Training and serving count the n-grams with the same TensorFlow ops.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,6 +84,17 @@ def fit_linear(rows: Rows, classes: int) -> np.ndarray:
         weights[-1] = -2  # The bias of a class that training lacks.
         weights[:, present] = np.hstack([-fitted, fitted]) if len(present) == 2 else fitted
     return weights
+
+
+def fit_linear_columns(rows: Rows, are_yes_or_no: Sequence[bool]) -> np.ndarray:
+    """Fits each column of the target apart. A yes or no gets one output: the margin of yes."""
+    features, columns = rows.features.astype(np.float64), []
+    for target, is_yes_or_no in zip(rows.target.T, are_yes_or_no, strict=True):
+        own = Rows(features, target.astype(np.int64) if is_yes_or_no else target, rows.weights)
+        columns.append(fit_linear(own, 2 * is_yes_or_no)[:, -1])
+        if is_yes_or_no and np.ptp(target) == 0:
+            columns[-1][-1] = 2 if target[0] else -2
+    return np.column_stack(columns)
 
 
 class LinearGraph:

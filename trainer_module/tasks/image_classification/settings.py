@@ -6,8 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from headrace_common.errors import SettingError, suggestion
+from trainer_module.data.dataset import Label
 from trainer_module.task_settings import AFTER_TRANSFORM, SupervisedSettings
 from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings
+
+Flip = Literal["auto", "plain", "negate", "none"] | dict[str, str]
 
 
 class ImageClassificationSettings(ImageSettings, SupervisedSettings):
@@ -18,9 +21,7 @@ class ImageClassificationSettings(ImageSettings, SupervisedSettings):
         "weight_decay": 0.05,
     }
 
-    flip: Annotated[
-        Literal["auto", "plain", "negate", "none"] | dict[str, str], AFTER_TRANSFORM
-    ] = "auto"
+    flip: Annotated[Flip, AFTER_TRANSFORM] = "auto"
     """What mirroring an image does to its label: nothing (`plain`), `negate`, or the swaps in
     `{left: right}`. `auto` swaps classes named left and right, and negates an angle."""
     least_area: Annotated[float, Field(gt=0, le=1), AFTER_TRANSFORM] = 0.5
@@ -31,6 +32,22 @@ class ImageClassificationSettings(ImageSettings, SupervisedSettings):
     """`flatten` keeps where in the image things are, which steering depends on."""
     dropout: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.2
     """The share of the backbone's features dropped in training."""
+
+    def label_problems(self, label: Label) -> Iterator[SettingError]:
+        """With several labels, `flip` names labels in place of classes."""
+        if not label.several:
+            yield from super().label_problems(label)
+            return
+        yield from SupervisedSettings.label_problems(
+            self.model_copy(update={"flip": "auto"}), label
+        )
+        by_name = {own.name: own for own in label.several}
+        for pair in self.flip.items() if isinstance(self.flip, dict) else ():
+            for name in (name for name in pair if name not in by_name):
+                problem = f'there is no label "{name}". {suggestion(name, by_name)}'
+                yield SettingError("task.flip", problem)
+            if len({bool(by_name[name].classes) for name in pair if name in by_name}) > 1:
+                yield SettingError("task.flip", "cannot swap a number with a yes or no.")
 
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
         yield from super().problems(classes)

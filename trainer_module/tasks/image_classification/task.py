@@ -1,7 +1,7 @@
 """The `image_classification` task."""
 
-import re
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,6 +11,9 @@ import tensorflow_transform as tft
 
 from trainer_module.data.tensors import RowNames, Tensors
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.labels import by_label
+from trainer_module.metrics.tags import SEPARATOR
+from trainer_module.tasks.image_classification.mirroring import mirrored
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.vision import augmentation, pictures
@@ -57,9 +60,10 @@ class ImageClassificationTask(SupervisedTask):
         images = unpack(batch["pixels"], settings.size, self.dataset.column("image").bands)
         if seeds is not None:
             windows = augmentation.random_windows(seeds, (settings.least_area, 1))
-            if (mirrored_label := self._mirrored(label)) is not None:
+            if (mirrored_label := mirrored(label, self.label, settings.flip)) is not None:
                 _, is_mirrored = augmentation.random_flips(seeds)
                 windows = augmentation.flipped(windows, is_mirrored)
+                is_mirrored = is_mirrored[:, None] if label.shape.rank == 2 else is_mirrored
                 label = tf.where(is_mirrored, mirrored_label, label)
             images = augmentation.recoloured_cut_out(
                 images, windows, settings.size, seeds, settings.jitter
@@ -67,44 +71,24 @@ class ImageClassificationTask(SupervisedTask):
         return {"image": tf.cast(images, tf.float32), "label": label, "weight": batch["weight"]}
 
     def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
-        shown = zip(rows[: pictures.SHOWN].to_pylist(), outputs["prediction"], strict=False)
-        return {
-            "predicted (true)": [
-                pictures.captioned(row["image"], f"{_text(said)} ({_text(row[self.label.name])})")
-                for row, said in shown
-            ]
-        }
+        shown, each = rows[: pictures.SHOWN].to_pylist(), by_label(outputs, self.label)
+
+        def caption(index: int, row: dict[str, Any]) -> str:
+            pairs = ((own["prediction"][index], row[label.name]) for label, own in each)
+            return ", ".join(f"{_text(said)} ({_text(true)})" for said, true in pairs)
+
+        drawn = [pictures.captioned(row["image"], caption(n, row)) for n, row in enumerate(shown)]
+        return {"predicted (true)": drawn}
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, Classifier):
             return []
-        outputs = self.classes or [self.label.name]
+        outputs = self.head.score_names()
         return [RowNames(model.head.kernel, 1, outputs), RowNames(model.head.bias, 0, outputs)]
 
-    def _mirrored(self, label: tf.Tensor) -> tf.Tensor | None:
-        """Returns the label of the mirrored image, or None if images must not be mirrored."""
-        flip = self.settings.flip
-        if flip == "auto" and self.classes:
-            flip = {name: _other_side(name) for name in self.classes}
-            flip = flip if set(flip.values()) == set(flip) else "none"
-        elif flip == "auto":
-            flip = "negate" if re.search("angle|steer", self.label.name, re.IGNORECASE) else "none"
-        if isinstance(flip, dict):
-            swaps = flip | {other: name for name, other in flip.items()}
-            positions = [self.classes.index(swaps.get(name, name)) for name in self.classes]
-            return tf.gather(tf.constant(positions, label.dtype), label)
-        if flip == "negate":  # The label is standardised.
-            return -label - 2 * self.label.mean / self.label.deviation
-        return label if flip == "plain" else None
 
-
-def _other_side(name: str) -> str:
-    sides = {"left": "right", "Left": "Right", "LEFT": "RIGHT"}
-    sides |= {right: left for left, right in sides.items()}
-    return re.sub(f"(?<![A-Za-z])({'|'.join(sides)})(?![a-z])", lambda word: sides[word[0]], name)
-
-
-def _text(value: bytes | str | float) -> str:
-    if isinstance(value, bytes):
-        return value.decode()
-    return value if isinstance(value, str) else f"{value:.3g}"
+def _text(value: bytes | str | float | list[str]) -> str:
+    value = value.decode() if isinstance(value, bytes) else value
+    if isinstance(value, str | list):
+        return " + ".join(value.split(SEPARATOR) if isinstance(value, str) else value)
+    return f"{value:.3g}"

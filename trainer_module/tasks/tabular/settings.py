@@ -18,6 +18,7 @@ from headrace_common.errors import SettingError, SettingErrors, suggestion
 from headrace_common.user_code import function_problem
 from trainer_module.data.dataset import Column, Label
 from trainer_module.metrics import names
+from trainer_module.metrics.names import NON_NEGATIVE, Objective
 from trainer_module.task_settings import (
     AFTER_TRANSFORM,
     Needs,
@@ -31,8 +32,6 @@ from trainer_module.tasks.tabular.derive import expressions
 if TYPE_CHECKING:
     from trainer_module.metrics.base import Metric
 
-Objective = Literal["squared", "absolute", "log", "poisson", "tweedie"]
-NON_NEGATIVE = ("log", "poisson", "tweedie")
 Booster = Literal["lightgbm", "extra_trees", "catboost"]
 MOST_LEAVES = 256  # The served graph numbers a tree's leaves with one byte.
 _LEARNERS = ("trees", "network")
@@ -139,11 +138,11 @@ class TabularSettings(SupervisedSettings):
         usual = names.for_classes(len(classes))
         return usual if classes else names.for_number(self.objective, self.quantiles)
 
-    def metrics(self, label: Label) -> Sequence["Metric"]:
+    def metrics_of_one(self, label: Label) -> Sequence["Metric"]:
         from trainer_module.metrics.objectives import metrics_for
 
         return (
-            super().metrics(label)
+            super().metrics_of_one(label)
             if label.classes
             else metrics_for(label, self.objective, self.quantiles)
         )

@@ -9,9 +9,10 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.data.tensors import RowNames, Tensors
-from trainer_module.metrics.objectives import quantile_name
+from trainer_module.tasks.heads.base import Head
+from trainer_module.tasks.heads.number import NumberHead
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.tasks.tabular.features import Features
 from trainer_module.tasks.tabular.model import (
@@ -20,7 +21,6 @@ from trainer_module.tasks.tabular.model import (
     TabularModel,
     TokenEmbedding,
 )
-from trainer_module.tasks.tabular.objectives import Goal, NumberObjective
 from trainer_module.tasks.tabular.preprocessing import (
     VOCABULARY,
     encode_numbers,
@@ -34,7 +34,7 @@ _FEATURES_FILE = "features.json"
 
 
 class TabularTask(SupervisedTask):
-    """Predicts a class or a number from the columns of a table.
+    """Predicts classes or numbers from the columns of a table.
 
     A preprocessed batch has "label" and "weight", and what `encode_numbers` and `encode_tokens`
     return for the kinds of column that the table has.
@@ -45,12 +45,9 @@ class TabularTask(SupervisedTask):
     inference_batch_size = 2048
     _traced: Dataset | None = None
 
-    def __init__(self, settings: TabularSettings, dataset: Dataset) -> None:
-        super().__init__(settings, dataset)
-        self._objective = NumberObjective(
-            settings.objective or "squared", settings.quantiles, self.label
-        )
-        self.output_size += len(settings.quantiles)
+    def number_head(self, label: Label) -> Head:
+        offset = next((c.offset for c in self.dataset.columns if c.name == label.name), 0.0)
+        return NumberHead(label, offset, self.settings.objective, self.settings.quantiles)
 
     def learners(self, train: TrainSettings, analysis: tft.TFTransformOutput) -> Sequence[str]:
         if self.settings.learners:
@@ -84,45 +81,13 @@ class TabularTask(SupervisedTask):
     def derived_columns(self, rows: pa.RecordBatch) -> dict[str, pa.Array]:
         return Features(self.settings, self.dataset).derived_from(rows)
 
-    def preprocess_label(self, columns: Tensors) -> Tensors:
-        encoded = super().preprocess_label(columns)
-        if offset := self.dataset.column(self.label.name).offset:
-            centred = columns[self.label.name] - (self.label.mean - offset)
-            encoded["label"] = centred / self.label.deviation
-        return encoded | (
-            {} if self.classes else self._objective.target(columns[self.label.name] + offset)
-        )
-
-    def constant_logits(self) -> list[float]:
-        return super().constant_logits() if self.classes else self._objective.constant_scores()
-
-    def goals(self) -> list[Goal]:
-        """Returns what the trees are fitted for. With two classes, that is the second's logit."""
-        if len(self.classes) == 2:
-            return [Goal("binary", output=1)]
-        return (
-            [Goal("multiclass", width=self.output_size)]
-            if self.classes
-            else self._objective.goals()
-        )
-
     def linear_target(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
         """Returns what a linear model should fit for these preprocessed rows."""
-        target = rows.get("target", rows["label"])
-        return np.log((target + 0.1) / 1.1) if self._objective.is_exponential else target
+        return self.head.linear_target(rows)
 
     def from_linear(self, scores: tf.Tensor) -> tf.Tensor:
-        """Adds a linear model's scores to the constant predictor's. All quantiles move alike."""
-        if self.classes:
-            return scores + self.constant_logits()
-        return scores + self._objective.constant_scores()
-
-    def loss(self, batch: Tensors, predictions: tf.Tensor) -> tf.Tensor | Tensors:
-        if not (self.settings.objective or self.settings.quantiles):
-            return super().loss(batch, predictions)
-        scores = tf.cast(predictions, tf.float32)
-        members = scores[:, None] if scores.shape.rank == 2 else scores
-        return batch["weight"] * self._objective.loss(batch, members)
+        """Turns a linear model's scores, one for each column of its target, into the task's."""
+        return self.head.from_linear(scores)
 
     def build_model(self, analysis: tft.TFTransformOutput) -> keras.Model:
         settings, size = self.settings, self.settings.embedding_size
@@ -136,12 +101,6 @@ class TabularTask(SupervisedTask):
         gates = ColumnGates(count + categories + texts, self.dataset.rows("train"))
         return TabularModel(settings, numbers, tokens, gates, self.constant_logits())
 
-    def outputs(self, batch: Tensors, predictions: tf.Tensor) -> Tensors:
-        if not self.classes:
-            kind = tf.float64 if self.dataset.column(self.label.name).offset else tf.float32
-            return self._objective.outputs(tf.cast(self.pooled(predictions), kind))
-        return super().outputs(batch, predictions)
-
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
         if not isinstance(model, TabularModel):
             return super().row_names(model, analysis)
@@ -149,7 +108,7 @@ class TabularTask(SupervisedTask):
         others = learned.features("category") + learned.features("text")
         columns = numbers + [f"{column.name}:{column.type}" for column in others]
         features = [f"{c}:{i}" for c in columns for i in range(self.settings.embedding_size)]
-        outputs = self.classes or [self.label.name, *map(quantile_name, self.settings.quantiles)]
+        outputs = self.head.score_names()
         named = [
             RowNames(model.gates.logs, 0, columns),
             RowNames(model.hidden[0].kernel, 0, features),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from trainer_module.learners.trees.boosting import Boosting, Rows
-from trainer_module.tasks.tabular.objectives import Goal
+from trainer_module.tasks.heads.base import Goal
 from trainer_module.tasks.tabular.settings import TreeSettings
 
 FEATURES = np.linspace(-1, 1, 200, dtype=np.float32)[:, None]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from trainer_module.learners.trees.boosting import Boosting, Rows
 from trainer_module.learners.trees.categories import encode_categories
 from trainer_module.learners.trees.graphs import ForestGraph
-from trainer_module.tasks.tabular.objectives import Goal
+from trainer_module.tasks.heads.base import Goal
 from trainer_module.tasks.tabular.settings import TreeSettings
 
 
