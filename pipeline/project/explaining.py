@@ -20,7 +20,8 @@ def explain(loaded: LoadedConfig, version: str | None) -> Explanation:
     if not chosen.layout or not source_type(chosen.layout.needs.kind).has_plain_columns:
         raise ConfigError("explain works only for models that Headrace trained on a table.")
     found = chosen.reference if chosen.reference.columns else _measured(loaded, config, chosen)
-    return Explanation(version=chosen.number, **found.model_dump(exclude={"predictions"}))
+    ranking = found.model_dump(include=set(Explanation.model_fields))
+    return Explanation(version=chosen.number, **ranking)
 
 
 def _measured(loaded: LoadedConfig, config: Config, version: Version) -> Reference:

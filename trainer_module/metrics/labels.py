@@ -48,7 +48,14 @@ def own_outputs(outputs: Outputs, label: Label) -> Outputs:
 
 def by_label(outputs: Outputs, label: Label) -> list[tuple[Label, Outputs]]:
     """Returns each label with its own outputs, whether there are several or only one."""
-    return [(own, own_outputs(outputs, own)) for own in label.several] or [(label, outputs)]
+    left, found = dict(outputs), {}
+    # `prediction_max_speed` also ends in `_speed`, so the longer name chooses first.
+    for own in sorted(label.several, key=lambda own: -len(own.name)):
+        found[own.name] = own_outputs(left, own)
+        left = {
+            n: values for n, values in left.items() if not n.endswith(output_name("", own.name))
+        }
+    return [(own, found[own.name]) for own in label.several] or [(label, outputs)]
 
 
 def metrics_of_several(

@@ -26,6 +26,7 @@ from trainer_module.data.dataset import SOURCE
 from trainer_module.export.runtime import RefusedInputError
 from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.labels import by_label
 from trainer_module.task import Task
 
 _MOST_EXPLAINED_COLUMNS = 100
@@ -137,6 +138,12 @@ class Scorer:
                 metric,
                 _PREDICTIONS_FOR_IMPORTANCE,
             )
-        values = summary_of(outputs)
-        percentiles = [] if values is None else np.percentile(values, range(101)).tolist()
-        return found.model_copy(update={"predictions": percentiles})
+        label = self._task.dataset.label
+        each = {
+            own.name: np.percentile(values, range(101)).tolist()
+            for own, own_outputs in by_label(outputs, label)
+            if (values := summary_of(own_outputs)) is not None
+        }
+        if label.several:
+            return found.model_copy(update={"predictions_by_label": each})
+        return found.model_copy(update={"predictions": each.get(label.name, [])})

@@ -22,3 +22,9 @@ class Reference(Record):
     """Each column's importance, the most important first."""
     predictions: list[float] = []
     """The percentiles of the predicted number, or of one class's probability."""
+    predictions_by_label: dict[str, list[float]] = {}
+    """The same for each label, if there are several."""
+
+    def percentiles_of(self, label: str) -> list[float]:
+        """Returns the percentiles of one label's predictions, whether or not there are several."""
+        return self.predictions_by_label.get(label, self.predictions)
