@@ -143,7 +143,8 @@ class TrainSettings(Settings):
     """
 
     half_life: Length | None = None
-    """With a split by time, the age at which a row counts half as much, such as `30d`."""
+    """With a split by time, the age at which a row counts half as much, such as `30d`. A month
+    is the mean month of 30.44 days."""
     refit: bool | None = None
     """Fits a model that passed the gate again on all rows, and serves that one. It is on by default
     under a split by time.

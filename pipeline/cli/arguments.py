@@ -1,11 +1,13 @@
 """Argument types with which click refuses a bad value before the command starts."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from headrace_common.base_models import argument_problem
+from headrace_common.durations import is_age
 from pipeline.workspace.config.document import is_query
 
 
@@ -31,6 +33,19 @@ class FiniteRange(click.FloatRange):
         if not math.isfinite(number):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number
+
+
+class DaysOrDuration(click.ParamType):
+    name = "days"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if is_age(str(value)):
+            return value
+        with suppress(ValueError):
+            if 0 <= float(value) < math.inf:
+                return float(value)
+        problem = f'expected a number of days or a duration such as 3mo, got "{value}".'
+        raise click.BadParameter(problem, ctx, param)
 
 
 SECONDS = FiniteRange(0, 1e9)

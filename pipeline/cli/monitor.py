@@ -53,7 +53,7 @@ def monitor(
 @click.option(
     "--every",
     metavar="DURATION",
-    help="The length of a period, such as 7d. The default is the test split's length.",
+    help="The length of a period, such as 7d or 1mo. The default is the test split's length.",
 )
 @with_config
 def backtest(

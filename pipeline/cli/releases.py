@@ -3,7 +3,7 @@
 import click
 
 from headrace_common.errors import ConfigError, counted
-from pipeline.cli.arguments import FiniteRange
+from pipeline.cli.arguments import DaysOrDuration
 from pipeline.cli.command import json_option, with_config
 from pipeline.cli.terminal import Terminal
 from pipeline.project import releasing
@@ -94,9 +94,9 @@ def rollback(
 )
 @click.option(
     "--keep-days",
-    type=FiniteRange(0),
+    type=DaysOrDuration(),
     default=0,
-    help="Also keep everything newer than this many days.",
+    help="Also keep everything newer than this many days, or than a duration such as 3mo.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
 @with_config
@@ -106,7 +106,7 @@ def gc(
     as_json: bool,
     keep_runs: int,
     keep_versions: int,
-    keep_days: float,
+    keep_days: float | str,
     dry_run: bool,
 ) -> None:
     """Delete old outputs and versions to free disk space.

@@ -278,7 +278,7 @@ def _training_problems(
 
 def _lifecycle_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
     if found:
-        require_unit_of_time("train.half_life", config.train.half_life, found.layout)
+        require_unit_of_time("train.half_life", config.train.half_life, found)
     if config.monitor and not config.task.can_be_monitored:
         yield SettingError("monitor", "only tables and image classification can be monitored.")
     for name in config.monitor.exclude if config.monitor and found else ():

@@ -117,9 +117,8 @@ class ExampleGen(CachedStage):
         borders, parts_used = None, [spec.folder.name for spec in specs]
         parts_used += self._keep_sections(specs)
         if time := layout.split.time:
-            borders = borders_of(
-                {s.folder: part for s, part in zip(specs, read, strict=True)}, data
-            )
+            unsplit = {s.folder: part for s, part in zip(specs, read, strict=True)}
+            borders = borders_of(unsplit, data, layout.by_name[time].zone)
             specs = [self._split_by_time(*pair, borders) for pair in zip(specs, read, strict=True)]
             read, _ = self._parts(specs)
             notes.insert(0, described(periods_of(read), layout.by_name[time].type == "datetime"))

@@ -1,5 +1,6 @@
 """Picks the source for a config's data. This is the one place that lists the kinds of data."""
 
+from headrace_common.durations import DAY, as_times, bare_m_count, minutes_or_months
 from headrace_common.errors import SettingError, suggestion
 from pipeline.data.media.source import BoxSource, EpisodeSource, ImageSource, TileSource
 from pipeline.data.source import Precedent, Source
@@ -7,6 +8,7 @@ from pipeline.data.sql.source import QuerySource
 from pipeline.data.survey import Survey
 from pipeline.data.tables.module_columns import with_module_needs
 from pipeline.data.tables.source import TableSource
+from pipeline.data.tables.values.zones import DATES_ALONE
 from pipeline.data.validation.schemas import curated_types
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.data import Data
@@ -59,19 +61,31 @@ def survey(source: Source, root: Root, live: Layout | None, schema_file: str | N
         raise SettingError("data.split.time", problem)
     split = data.split
     lengths = {"data.split.gap": split.gap, "data.window": data.time_window}
-    lengths |= dict(zip(("data.split.eval", "data.split.test"), split.lengths or (), strict=False))
+    sizes = zip(("eval", "test"), split.lengths or (), strict=False)
+    lengths |= {f"data.split.{name}": n for name, n in sizes if n == getattr(split, name)}
     for key, length in lengths.items():
-        require_unit_of_time(key, length, found.layout)
+        require_unit_of_time(key, length, found)
     return found
 
 
-def require_unit_of_time(key: str, length: str | float | None, layout: Layout) -> None:
+def require_unit_of_time(key: str, length: str | float | None, found: Survey) -> None:
     """Requires a duration if the split's time column is a datetime, and else a plain number."""
     if length is None:
         return
+    layout = found.layout
     if not (time := layout.split.time):
         raise SettingError(key, "needs data.split.time.")
     if (kind := layout.by_name[time].type) == "number" and isinstance(length, str):
         raise SettingError(key, f'"{time}" is a number, so give a plain number in its unit.')
     if kind == "datetime" and not isinstance(length, str):
         raise SettingError(key, f'"{time}" is a datetime, so give a duration such as {length:g}d.')
+    if (count := bare_m_count(length)) and _may_mean_months(count, time, found):
+        raise SettingError(key, minutes_or_months(length))
+
+
+def _may_mean_months(count: int, time: str, found: Survey) -> bool:
+    """Returns false only if the data covers so little time that minutes must be meant."""
+    if found.layout.by_name[time].zone == DATES_ALONE or (count <= 12 and not found.is_whole):
+        return True
+    times = as_times(found.sample[time].drop_null())
+    return bool(len(times) and times.max() - times.min() >= count * 7 * DAY)

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from headrace_common.durations import length_of, moment_of
+import numpy as np
+
+from headrace_common.calendar_time import JUST_AFTER, Timeline
+from headrace_common.durations import bare_m_count, minutes_or_months, moment_of
 from headrace_common.errors import SettingError
 from pipeline.workspace.config.data import Data
 
@@ -25,8 +28,11 @@ def spans_in_window(latest_first: Sequence[str], data: Data) -> list[str]:
     kept = {name: start for name, start in starts.items() if start is not None and start < end}
     if not (kept and isinstance(data.window, str)):
         return list(kept)
-    oldest = max(kept.values()) - length_of(data.window)
-    inside = [name for name, start in kept.items() if start > oldest]
+    if bare_m_count(data.window) and not data.split.time:
+        raise SettingError("data.window", minutes_or_months(data.window))
+    times = np.array(list(kept.values()))
+    oldest = Timeline(times).before(times.max() + JUST_AFTER, data.window)
+    inside = [name for name, start in kept.items() if start >= oldest]
     # The span before them may reach into the window, which its rows' times then tell.
     return list(kept)[: len(inside) + bool(data.split.time)]
 

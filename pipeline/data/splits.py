@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from headrace_common.durations import length_of, moment_of
+from headrace_common.calendar_time import JUST_AFTER, Timeline
+from headrace_common.durations import moment_of
 from headrace_common.errors import SettingError
 from pipeline.workspace.config.data import Data, Split
 from pipeline.workspace.records.layout import Layout
@@ -77,22 +79,21 @@ def by_time(times: np.ndarray, borders: Borders) -> dict[str, np.ndarray]:
     return {split: place == index for index, split in enumerate(("train", "eval", GAP, "test"))}
 
 
-def time_borders(times: np.ndarray, data: Data) -> Borders:
+def time_borders(times: np.ndarray, data: Data, zone: tzinfo = UTC) -> Borders:
     """Works out where the splits meet, from the rows' times and the config."""
     split, end = data.split, moment_of(data.until) if data.until else math.inf
     if not len(times := times[times < end]):
         raise SettingError("data.until", "no row is earlier than that.")
     # Lengths count back from just after the last row, so that 7d of dates are seven dates.
-    after = float(times.max()) + 1e-3
-    start = after - length_of(data.time_window) if data.time_window else -math.inf
-    gap = length_of(split.gap or 0)
+    after, before = float(times.max()) + JUST_AFTER, Timeline(times, zone).before
+    start = before(after, data.time_window) if data.time_window else -math.inf
     if split.lengths:
-        test = after - length_of(split.lengths[1])
-        evaluation = test - gap - length_of(split.lengths[0])
+        lengths = split.lengths[1], split.gap or 0, split.lengths[0]
+        test, gap, evaluation = (before(after, *lengths[:count]) for count in (1, 2, 3))
     else:
         evaluation, test = time_starts(times[times >= start], split)
-        evaluation -= gap
-    return Borders(*(max(border, start) for border in (start, evaluation, test - gap, test, end)))
+        evaluation, gap = (before(border, split.gap or 0) for border in (evaluation, test))
+    return Borders(*(max(border, start) for border in (start, evaluation, gap, test, end)))
 
 
 def time_starts(times: np.ndarray, split: Split) -> tuple[float, float]:

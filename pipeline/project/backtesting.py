@@ -3,17 +3,21 @@
 import itertools
 import statistics
 import tempfile
+from datetime import tzinfo
 from pathlib import Path
 
 import numpy as np
 
-from headrace_common.durations import as_times, length_of, shown
+from headrace_common.calendar_time import JUST_AFTER, Timeline
+from headrace_common.durations import as_times, is_duration, length_of, months_in, shown
 from headrace_common.errors import ConfigError, DataError, SettingError
 from headrace_common.progress import Watcher, watched_by, watcher
 from pipeline.components import checks
 from pipeline.components.runners.results import RunResult
 from pipeline.components.runners.session import run_pipeline
 from pipeline.data.kinds import require_unit_of_time, source_type
+from pipeline.data.survey import Survey
+from pipeline.data.tables.values.zones import clock_of
 from pipeline.project.results import Backtest, BacktestPeriod
 from pipeline.registry import retention
 from pipeline.registry.versions import Registry, Version
@@ -30,11 +34,11 @@ from trainer_module.tasks.registry import create_task
 
 
 def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
-    config, layout = loaded.require_valid(), checks.check(loaded).survey.layout
-    split = config.data.split
+    config, survey = loaded.require_valid(), checks.check(loaded).survey
+    split, layout = config.data.split, survey.layout
     if not split.time or not source_type(layout.needs.kind).has_plain_columns:
         raise SettingError("data.split", "a backtest needs a table that is split by time.")
-    length = _length(every, config, layout)
+    length = _length(every, config, survey)
     is_datetime, found = layout.by_name[split.time].type == "datetime", []
     with tempfile.TemporaryDirectory(prefix="headrace-backtest-") as scratch:
         watcher().stage_started("Reading")
@@ -48,15 +52,20 @@ def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
             read.record.details["periods"]["train"][0],
             read.record.details["periods"]["test"][1],
         )
-        ends = (
-            last + _step(read.folder / "examples", split.time) - length * np.arange(periods, -1, -1)
-        )
+        if months_in(length):
+            zone = clock_of(layout.by_name[split.time].zone)
+            ends = month_borders(
+                _times(read.folder / "examples", split.time), zone, length, periods
+            )
+        else:
+            after = last + _step(read.folder / "examples", split.time)
+            ends = (after - length_of(length) * np.arange(periods, -1, -1)).tolist()
         if ends[0] <= first:
             raise ConfigError(
-                f"--periods: the data covers only {(last - first) / length:.0f} of them. "
-                "Ask for fewer periods, or for shorter ones with --every."
+                f"--periods: the data covers only {(last - first) / length_of(length):.0f} of "
+                "them. Ask for fewer periods, or for shorter ones with --every."
             )
-        for start, end in itertools.pairwise(ends.tolist()):
+        for start, end in itertools.pairwise(ends):
             watcher().stage_started(name := shown(start, is_datetime))
             replay = _in_root(config, Path(scratch, "replay"), until=name)
             verdict, reasons = _replayed(replay)
@@ -80,17 +89,42 @@ def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
     return Backtest(periods=found, pushed=sum(p.verdict == "pushed" for p in found), metrics=means)
 
 
-def _length(every: str | None, config: Config, layout: Layout) -> float:
+def month_borders(times: np.ndarray, zone: tzinfo, length: str, periods: int) -> list[float]:
+    """Returns where each period of calendar months starts, and then where the last one ends.
+
+    Each border is counted from the last row, so none drifts. A period starts at its first row, so
+    that it is named after a date that the data has.
+    """
+    timeline, after = Timeline(times, zone), float(times[-1]) + JUST_AFTER
+    borders = [timeline.before(after, *[length] * count) for count in range(periods, -1, -1)]
+    firsts = times[np.searchsorted(times, borders[:-1])].tolist()
+    # A period without rows starts at the first whole second, because `until` is given in seconds.
+    return [
+        first if first < end else 1000 * float(np.ceil(start / 1000))
+        for first, (start, end) in zip(firsts, itertools.pairwise(borders), strict=True)
+    ] + [after]
+
+
+def _times(examples: Path, time: str) -> np.ndarray:
+    """Returns the distinct times of all rows, in order."""
+    shards = [s for s in Dataset.of_examples(examples).shards if s.split in (*SPLITS, GAP)]
+    each = [np.unique(as_times(group.load([time])[0])) for group in row_groups(examples, shards)]
+    return np.unique(np.concatenate(each))
+
+
+def _length(every: str | None, config: Config, survey: Survey) -> str | float:
     given = every or (config.data.split.lengths or (None, None))[1]
     if given is None:
         raise ConfigError("--every: say how often the model is retrained, such as 7d.")
     try:
-        length = length_of(given)
+        length = given if is_duration(str(given)) else float(given)
     except ValueError:
         length = 0
-    if not 0 < length < np.inf:
-        raise ConfigError(f'--every: expected a duration such as 7d, or a number, got "{given}".')
-    require_unit_of_time("--every", given if str(given)[-1].isalpha() else length, layout)
+    if not 0 < length_of(length) < np.inf:
+        raise ConfigError(
+            f'--every: expected a number or a duration such as 7d or 1mo, got "{given}".'
+        )
+    require_unit_of_time("--every", length, survey)
     return length
 
 

@@ -1,7 +1,6 @@
 """Chooses what `gc` removes: only folders that Headrace wrote and that nothing needs."""
 
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from headrace_common.calendar_time import seconds_ago
 from headrace_common.errors import listing
 from headrace_common.locations import resolved
 from headrace_common.progress import watcher
@@ -29,14 +29,15 @@ from pipeline.workspace.storage.leases import unless_in_use
 
 @dataclass(frozen=True)
 class Rule:
-    """How many runs and versions `gc` keeps, and for how many days it keeps everything."""
+    """How many runs and versions `gc` keeps, and for how long it keeps everything."""
 
     runs: int
     versions: int
-    days: float
+    days: float | str
+    """A number of days, or a duration."""
 
     def is_recent(self, folder: Path) -> bool:
-        return time.time() - folder.stat().st_mtime < self.days * 86_400
+        return folder.stat().st_mtime > seconds_ago(self.days)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import numpy as np
 from headrace_common.durations import as_times, moment_of, shown
 from pipeline.data.examples.parts import UNSPLIT, Part, batches_of
 from pipeline.data.splits import Borders, time_borders
+from pipeline.data.tables.values.zones import clock_of
 from pipeline.workspace.config.data import Data
 from trainer_module.data.dataset import GAP
 
@@ -16,7 +17,7 @@ _MOST_TIMES = 20_000_000
 Periods = dict[str, tuple[float, float]]
 
 
-def borders_of(unsplit: Mapping[Path, Part], data: Data) -> Borders:
+def borders_of(unsplit: Mapping[Path, Part], data: Data, zone: str | None) -> Borders:
     """Returns the borders of the splits. Above `_MOST_TIMES` rows, it samples the times evenly."""
     assert data.split.time
     step = 1 + sum(part.rows.get(UNSPLIT, 0) for part in unsplit.values()) // _MOST_TIMES
@@ -26,7 +27,7 @@ def borders_of(unsplit: Mapping[Path, Part], data: Data) -> Borders:
             times = as_times(rows[0])
             times = np.sort(times[times < end])
             kept.append(times[::-step].copy())  # Backwards, so that the last time is among them.
-    return time_borders(np.concatenate(kept), data)
+    return time_borders(np.concatenate(kept), data, clock_of(zone))
 
 
 def periods_of(parts: Sequence[Part]) -> Periods:

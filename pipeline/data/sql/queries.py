@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+from headrace_common.durations import DAY, length_of
 from headrace_common.errors import SettingError
 from pipeline.data.sql.connection import Batches, Connection, QueryError
 from pipeline.data.tables.values.cells import as_text, plain
@@ -39,6 +40,10 @@ def spans_latest_first(connection: Connection, data: Data) -> list[Span]:
         found = set(_listed(connection, data.spans, marks))
     elif data.span_count and "SPAN" not in marks:
         found = _last_periods(marks, data.span_count)
+    elif isinstance(data.window, str) and "SPAN" not in marks:
+        # These are enough periods to cover the duration. `spans_in_window` drops the others.
+        shortest = {1: 365, 2: 28}.get(len(marks), 1) * DAY
+        found = _last_periods(marks, int(length_of(data.window) / shortest) + 4)
     else:
         raise SettingError("data.spans", "is required, with a query that lists the spans.")
     if not found:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
+from headrace_common.durations import is_age
+from headrace_common.errors import ConfigError
 from headrace_common.locations import resolved
 from pipeline.project import history, releasing, reporting
 from pipeline.project.api.arguments import optional_text, require_at_least
@@ -157,7 +159,7 @@ class ReleaseMethods(ProjectBase):
         *,
         keep_runs: int = 3,
         keep_versions: int = 5,
-        keep_days: float = 0,
+        keep_days: float | str = 0,
         dry_run: bool = False,
     ) -> Collected:
         """Frees disk space by deleting old outputs, versions and logged predictions.
@@ -167,7 +169,8 @@ class ReleaseMethods(ProjectBase):
         Args:
             keep_runs: How many of the latest runs keep their outputs.
             keep_versions: How many of the latest versions are kept.
-            keep_days: Also keeps the outputs and versions that are newer than this.
+            keep_days: Also keeps the outputs and versions that are newer than this many days, or
+                than a duration such as "3mo".
             dry_run: Whether to only list what would be deleted.
 
         Returns:
@@ -177,6 +180,10 @@ class ReleaseMethods(ProjectBase):
             ConfigError: If another command is working in the root.
         """
         require_at_least(1, keep_runs=keep_runs, keep_versions=keep_versions)
-        require_at_least(0, keep_days=keep_days)
+        if not isinstance(keep_days, str):
+            require_at_least(0, keep_days=keep_days)
+        elif not is_age(keep_days):
+            expected = "a number of days or a duration such as 3mo"
+            raise ConfigError(f'keep_days: expected {expected}, got "{keep_days}".')
         rule = Rule(keep_runs, keep_versions, keep_days)
         return call(self._display(), releasing.gc, self._loaded, rule, dry_run)

@@ -128,10 +128,10 @@ class Split(Settings):
     """The share of rows that the model learns from. The default is what `eval` and `test` leave."""
     eval: SplitSize = 0.1
     """The size of the split that early stopping and tuning use. Give a share, or with `time` a
-    duration such as `7d`."""
+    duration such as `7d` or `1mo`."""
     test: SplitSize = 0.2
     """The size of the split on which the gate judges the model. Give a share, or with `time` a
-    duration such as `7d`."""
+    duration such as `7d` or `1mo`."""
     gap: Length | None = None
     """With `time`, leaves out this much time before the test split, such as `3d`. Use it if labels
     arrive that late, so that the judged model learns only what would have been known."""
@@ -209,8 +209,8 @@ class Data(ReadOptions, MediaOptions):
     validation_sets: dict[Name, ConfigPath] = {}
     """More data sets by name, which are scored during training but not learned from."""
     window: Window | None = None
-    """Uses only the latest data: a number of spans, or a duration such as `8w`. The default is
-    all."""
+    """Uses only the latest data: a number of spans, or a duration such as `8w` or `18mo`. The
+    default is all."""
     until: Moment | None = None
     """Leaves out the rows from this date on, judging by `split.time` or by their span's date."""
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from headrace_common.base_models import Settings
+from headrace_common.durations import bare_m_count, is_duration, minutes_or_months, months_in
 from pipeline.workspace.config.data import Names
 
 PASSWORD_VARIABLE = "HEADRACE_METADATA_PASSWORD"
@@ -76,10 +77,18 @@ class Beam(Settings):
         return _is_dask(self.options)
 
 
+def _schedule(text: str) -> str:
+    if bare_m_count(text):
+        raise ValueError(minutes_or_months(text).rstrip("."))
+    if months_in(text) and (12 % months_in(text) or not is_duration(text)):
+        raise ValueError(f'a schedule repeats every 1, 2, 3, 4, 6 or 12 months, not every "{text}"')
+    return text
+
+
 class Airflow(Settings):
-    schedule: str | None = None
-    """When the DAG runs: a cron expression, or a preset such as `@daily`. By default it runs only
-    when triggered."""
+    schedule: Annotated[str, AfterValidator(_schedule)] | None = None
+    """When the DAG runs: a cron expression, a preset such as `@daily`, or a duration such as `7d`
+    or `1mo`. By default it runs only when triggered."""
     retries: NonNegativeInt = 2
     """How often Airflow retries a failed task. Refused data and a bad config are not retried."""
     retry_minutes: PositiveFloat = 5

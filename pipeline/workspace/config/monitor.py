@@ -5,11 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat
 
 from headrace_common.base_models import ConfigPath, Settings
+from headrace_common.durations import Age
 from pipeline.workspace.config.data import Names
 from pipeline.workspace.config.expectations import expecting
 
 MONITOR_TASK = "headrace_monitor"
 """The id of the monitoring task in a compiled DAG."""
+
+KeptFor = Annotated[PositiveFloat | Age, expecting("a number of days or a duration such as 3mo")]
 
 
 class Monitor(Settings):
@@ -21,8 +24,9 @@ class Monitor(Settings):
     inputs."""
     exclude: Names = ()
     """Columns that are not written to the prediction log."""
-    keep_days: PositiveFloat = 90
-    """The days for which logged predictions are kept. `headrace gc` deletes older ones."""
+    keep_days: KeptFor = 90
+    """The days for which logged predictions are kept, or a duration such as `18mo`. `headrace gc`
+    deletes older ones."""
     labels: ConfigPath | None = None
     """The files with the true labels and their ids. `--labels` overrides this."""
     labels_query: str | None = None

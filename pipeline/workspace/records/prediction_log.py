@@ -9,7 +9,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from headrace_common.calendar_time import seconds_ago
 from pipeline.workspace.storage import mirror
 from trainer_module.data.dataset import as_batch
 
@@ -153,8 +154,9 @@ def outputs_in(rows: pa.RecordBatch) -> dict[str, np.ndarray]:
     }
 
 
-def expired_files(folder: Path, keep_days: float) -> list[Path]:
-    limit = f"{datetime.now(UTC) - timedelta(keep_days, FILE_SECONDS):{_STAMP}}"
+def expired_files(folder: Path, keep_days: float | str) -> list[Path]:
+    oldest = max(seconds_ago(keep_days) - FILE_SECONDS, 0)
+    limit = f"{datetime.fromtimestamp(oldest, UTC):{_STAMP}}"
     old = (path for files in logged_files(folder).values() for path in files if path.name < limit)
     return [path for path in old if _reads_as_a_log(path)]
 

@@ -62,6 +62,11 @@ def on_the_same_clock(
     return times, sure
 
 
+def clock_of(zone: str | None) -> tzinfo:
+    """Returns the zone in which a column's days and months begin, given its layout's `zone`."""
+    return UTC if zone is None or zone in WORDS else _named(zone)
+
+
 def doubt_about(zone: str | None) -> str:
     """Returns the end of the message that refuses a time whose zone is ambiguous."""
     if zone == SEVERAL:

@@ -13,12 +13,12 @@ from pipeline.workspace.config.loader import load
             'data.split.test: expected a share or a duration such as 7d, got "1 fortnight".',
         ),
         (
-            "data.window=1mo",
-            'data.window: expected a number of spans or a duration such as 8w, got "1mo".',
+            "data.window=1.5mo",
+            'data.window: expected a number of spans or a duration such as 8w, got "1.5mo".',
         ),
         (
-            "data.split.gap=1mo",
-            'data.split.gap: expected a number or a duration such as 12h, 7d or 4w, got "1mo".',
+            "data.split.gap=1M",
+            'data.split.gap: expected a number or a duration such as 12h, 7d or 3mo, got "1M".',
         ),
         (
             "task.threshold=2",
