@@ -83,8 +83,8 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
     source, found, columns, refusal = None, None, None, None
     try:
         source = source_of(config)
-        layout = live.layout if live and not accept_data else None
-        found = survey(source, root, layout, config.validation.schema_file)
+        layout = live.layout if live else None
+        found = survey(source, root, layout, config.validation.schema_file, accept_data)
         columns = list(found.layout.by_name)
     except UnknownColumnsError as error:
         problems, columns = problems + error.problems, error.columns

@@ -20,7 +20,7 @@ from pipeline.components.beam.pipelines import PIECES_A_THREAD, data_pipeline
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.data.examples import parts, refusals
-from pipeline.data.examples.labels import summarise_label
+from pipeline.data.examples.labels import notes_on_unlabelled, summarise_label
 from pipeline.data.examples.overlap import without_overlap
 from pipeline.data.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
 from pipeline.data.examples.parts import BAD_ROWS_FILE, UNSPLIT, Part
@@ -73,8 +73,8 @@ class ExampleGen(CachedStage):
 
     @cached_property
     def survey(self) -> Survey:
-        live = self.live.layout if self.live and not self.options.accept_data else None
-        found = survey(self.source, self.root, live, self.config.validation.schema_file)
+        live, schema = self.live.layout if self.live else None, self.config.validation.schema_file
+        found = survey(self.source, self.root, live, schema, self.options.accept_data)
         return self.source.settle(found)
 
     @cached_property
@@ -317,8 +317,7 @@ class ExampleGen(CachedStage):
                     with listed.open("rb") as rows:
                         shutil.copyfileobj(rows, file)
             notes.append(f"Left out {counted(bad, 'bad row')}, kept with the reasons in {kept}.")
-        if unlabelled := sum(part.unlabelled for part in read):
-            notes.append(f"Left out {counted(unlabelled, 'row')} without a label.")
+        notes += notes_on_unlabelled(self.survey.layout, read)
         remarks = Remarks()
         for part in read:
             remarks.add(part.remarks)

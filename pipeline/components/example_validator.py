@@ -158,12 +158,15 @@ class ExampleValidator(CachedStage):
             types = before.get("types", {})
             changed |= {n for n in {*types, *data.types} if types.get(n) != data.types.get(n)}
             changed |= set(before.get("ignore", ()))
-            for key in ("label", "weight"):
-                if before.get(key) != getattr(data, key):
-                    changed |= {before.get(key), getattr(data, key)}
             earlier = live.record.layout
+            if before.get("weight") != data.weight:
+                changed |= {before.get("weight"), data.weight}
+            named = before.get("label") or []
+            if (labels := {named} if isinstance(named, str) else set(named)) != set(data.labels):
+                # A column may be read otherwise alone than among several labels.
+                changed |= {*labels, *data.labels}
             if (earlier.label_map, earlier.media.classes) != (data.label_map, data.classes):
-                changed.add(earlier.label.name)
+                changed |= set(earlier.label_names)
             if any(c.dtype for c in earlier.columns if c.is_plain) != any(
                 c.dtype for c in self._layout.columns if c.is_plain
             ):  # Only one of the two models takes its columns as they are written.
@@ -258,8 +261,8 @@ class ExampleValidator(CachedStage):
 def _name_spans_with_new_classes(
     dataset: Dataset, history: SpanHistory, findings: Findings
 ) -> None:
-    label = dataset.label.name
-    if (label, "classes") in findings.faults:
+    names = (label.name for label in dataset.label.each)
+    for label in (name for name in names if (name, "classes") in findings.faults):
         before, now = (
             [p for p in spans if label in p.categories]
             for spans in ([*history.known, *history.former], history.new)

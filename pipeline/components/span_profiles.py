@@ -89,7 +89,7 @@ class SpanProfiles:
         self.spans = SpanList.read(self._examples / SPANS_FILE).spans
         self.parts: list[str] = []
         # To find duplicates, a table's row is compared with its id, but an image without its name.
-        is_table = all(column.is_plain for column in dataset.columns)
+        is_table = all(column.is_plain for column in dataset.features())
         self._columns = [
             c.name for c in (dataset.columns if is_table else dataset.validated_columns)
         ]

@@ -6,6 +6,7 @@ from pipeline.data.media.source import BoxSource, EpisodeSource, ImageSource, Ti
 from pipeline.data.source import Precedent, Source
 from pipeline.data.sql.source import QuerySource
 from pipeline.data.survey import Survey
+from pipeline.data.tables.label_columns import refusal_of
 from pipeline.data.tables.module_columns import with_module_needs
 from pipeline.data.tables.source import TableSource
 from pipeline.data.tables.values.zones import DATES_ALONE
@@ -32,6 +33,8 @@ def source_type(kind: str) -> type[Source]:
 
 
 def source_of(config: Config) -> Source:
+    if config.data.label_order and (config.submitted or not config.task.has_network):
+        raise refusal_of("several labels")
     measures = list(filter(None, [config.gate.baseline]))
     needs = needs_of(config.task).model_copy(update={"measures": measures})
     if config.submitted:  # It learned from the values in the files, and not from cleaned ones.
@@ -45,8 +48,17 @@ def source_for(data: Data, needs: Needs) -> Source:
     return (QuerySource if data.query else source_type(needs.kind))(data, needs)
 
 
-def survey(source: Source, root: Root, live: Layout | None, schema_file: str | None) -> Survey:
-    """Surveys the source, and checks the settings about time against the layout that it finds."""
+def survey(
+    source: Source,
+    root: Root,
+    live: Layout | None,
+    schema_file: str | None,
+    accept_data: bool = False,
+) -> Survey:
+    """Surveys the source, and checks the settings about time against the layout that it finds.
+
+    With `accept_data`, the columns need not keep the types that they have in the `live` layout.
+    """
     data = source.data
     for key in ("window", "until"):
         if getattr(data, key) and not (data.has_span_marks or data.split.time):
@@ -54,7 +66,10 @@ def survey(source: Source, root: Root, live: Layout | None, schema_file: str | N
             raise SettingError(f"data.{key}", f"needs {marks}; or else data.split.time.")
     if schema_file:
         stage_in(schema_file)
-    found = source.survey(Precedent(live, live or root.latest_layout(), curated_types(schema_file)))
+    label_types = {label.name: label.type for label in live.labels} if live else {}
+    live = None if accept_data else live
+    latest = live or root.latest_layout()
+    found = source.survey(Precedent(live, latest, curated_types(schema_file), label_types))
     time, columns = found.layout.split.time, found.layout.by_name
     if time and columns[time].type not in ("datetime", "number"):
         problem = f'"{time}" is read as {columns[time].type}, not as a datetime or a number.'

@@ -57,6 +57,9 @@ class Precedent:
     """The live model's layout, or else the latest run's. Its split rule is kept."""
     curated_types: Mapping[str, ColumnType] = field(default_factory=dict)
     """The column types that `validation.schema` states."""
+    label_types: Mapping[str, ColumnType] = field(default_factory=dict)
+    """The types of the live model's labels. Classes stay classes, and tags stay tags, even when
+    `--accept-data` sets `live` aside."""
 
 
 @dataclass(frozen=True)

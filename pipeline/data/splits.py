@@ -113,7 +113,7 @@ def key_columns(layout: Layout, sample: pa.RecordBatch, earlier: Sequence[str]) 
     """
     if layout.split.by:
         return sorted(layout.split.by)
-    if earlier and set(earlier) <= set(layout.by_name) - {layout.label.name}:
+    if earlier and set(earlier) <= set(layout.by_name) - set(layout.label_names):
         return list(earlier)
     features = [
         c.name

@@ -10,7 +10,7 @@ import pyarrow as pa
 from headrace_common.errors import DataError, SettingError, SettingErrors
 from pipeline.data.files import InputFile
 from pipeline.workspace.records.input_files import Input, path_on_record
-from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import SPLITS, Dataset, Label
 
 
@@ -22,7 +22,7 @@ class Survey:
     layout: Layout
     sample: pa.RecordBatch
     classes: list[str]
-    """The label's classes that have been seen so far. Empty for a numeric label."""
+    """The label's classes that have been seen so far. Empty for a number or several labels."""
     notes: list[str]
     is_whole: bool
     """Whether the sample has every row."""
@@ -58,8 +58,18 @@ class Survey:
 
     def dataset(self) -> Dataset:
         """Returns the `Dataset` that ExampleGen would write, as far as the sample shows it."""
-        label = Label(name=self.layout.label.name, class_counts=dict.fromkeys(self.classes, 1))
-        return Dataset(columns=[column.as_column() for column in self.layout.columns], label=label)
+        labels = list(map(self._label, self.layout.labels or [self.layout.label]))
+        columns = [column.as_column() for column in self.layout.columns]
+        return Dataset(columns=columns, label=Label.of_several(labels))
+
+    def _label(self, column: ColumnLayout) -> Label:
+        is_yes_or_no = self.layout.label_order and column.type != "number"
+        counts = dict.fromkeys(column.no_and_yes if is_yes_or_no else self.classes, 1)
+        if column.tags:
+            return Label(
+                name=column.name, class_counts=counts, has_tags=True, rows=len(self.sample)
+            )
+        return Label(name=column.name, class_counts=counts)
 
 
 class UnknownColumnsError(SettingErrors):

@@ -18,9 +18,10 @@ def to_tf_examples(
 ) -> list[bytes]:
     """Returns a record for each row. A class becomes its position in `probabilities`."""
     features = {column.name: _feature(rows[column.name], column) for column in columns}
-    if label and label.classes and any(c.name == label.name and c.is_plain for c in columns):
-        positions = pc.index_in(rows[label.name], pa.array(label.classes)).cast(pa.int64())
-        features[label.name] = _lists(positions.fill_null(-1), 1, rows[label.name].is_null())
+    plain = {column.name for column in columns if column.is_plain}
+    for own in (own for own in label.each if own.classes and own.name in plain) if label else ():
+        positions = pc.index_in(rows[own.name], pa.array(own.classes)).cast(pa.int64())
+        features[own.name] = _lists(positions.fill_null(-1), 1, rows[own.name].is_null())
     return RecordBatchToExamples(pa.RecordBatch.from_pydict(features))
 
 

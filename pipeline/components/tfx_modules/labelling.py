@@ -10,10 +10,9 @@ import pyarrow.parquet as pq
 from headrace_common import atomic
 from headrace_common.errors import DataError
 from pipeline.components.tfx_modules.made_label import GRAPH_FOLDER, LabelMaker, Sources
-from pipeline.data.classes import class_counts
+from pipeline.data.classes import class_counts, require_few_classes
 from pipeline.data.examples.labels import summarise_label
-from pipeline.data.examples.part_writer import MOST_CLASSES
-from pipeline.data.examples.parts import Part, batches_of, merged_moments
+from pipeline.data.examples.parts import LabelCounts, Part, batches_of, merged_moments
 from pipeline.data.tables.values.inference import are_numbered_classes
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from pipeline.workspace.records.root import LAYOUT_FILE
@@ -83,8 +82,8 @@ def _rewrite(examples: Path, shard: Shard, maker: LabelMaker, label: ColumnLayou
                 else:
                     counts.update(class_counts(labels, Layout(columns=[label])))
                 seen += len(labels)
-                if len(counts) > MOST_CLASSES:
-                    raise DataError(f'The label "{label.name}" has over {MOST_CLASSES:,} classes.')
+                require_few_classes(label, counts)
     return Part(
-        rows={shard.split: seen}, class_counts={shard.split: dict(counts)}, label_moments=moments
+        rows={shard.split: seen},
+        labels={label.name: LabelCounts(classes={shard.split: dict(counts)}, moments=moments)},
     )

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from headrace_common.errors import DataError
+from headrace_common.errors import DataError, counted, listing
+from pipeline.data.classes import require_few_classes
 from pipeline.data.examples.parts import Part, merged_moments
-from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import Label
 
 
@@ -14,18 +15,33 @@ def summarise_label(layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
 
     `parts` pairs each part with a name for its files, which messages use.
     """
-    column = layout.label
-    if not column.name:
-        return Label()
+    labels = [_summary(column, layout, parts) for column in layout.labels]
+    return Label.of_several(labels) if labels else Label()
+
+
+def notes_on_unlabelled(layout: Layout, parts: Sequence[Part]) -> list[str]:
+    if not (unlabelled := sum(part.unlabelled for part in parts)):
+        return []
+    lacking = sum((Counter(part.lacking) for part in parts), Counter[str]())
+    each = listing(f'"{name}" is empty in {count:,}' for name, count in lacking.most_common())
+    which = f": {each}" if layout.label_order else ""
+    return [f"Left out {counted(unlabelled, 'row')} without a label{which}."]
+
+
+def _summary(column: ColumnLayout, layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
     if column.type == "number":
         return _numeric(column.name, [part for _, part in parts])
     in_train: Counter[str] = Counter()
     first_seen_in: dict[str, str] = {}
     for file, part in parts:
-        in_train.update(part.class_counts.get("train", {}))
-        for counts in part.class_counts.values():
+        by_split = part.labels[column.name].classes
+        in_train.update(by_split.get("train", {}))
+        for counts in by_split.values():
             first_seen_in = dict.fromkeys(counts, file) | first_seen_in
     _refuse_misspellings(first_seen_in, layout.label_map)
+    if column.tags:
+        rows = sum(part.rows.get("train", 0) for _, part in parts)
+        return _of_tags(column, {tag: in_train[tag] for tag in first_seen_in}, rows)
     if not in_train:
         raise DataError(f'In the train split, the label "{column.name}" has no class at all.')
     if len(in_train) < 2 and column.type != "categories":  # Boxes have the background as another.
@@ -35,15 +51,32 @@ def summarise_label(layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
         )
         raise DataError(f"{problem} A model needs rows of at least two.")
     classes = sorted(first_seen_in, key=float if column.spelled_as == "number" else str)
+    if layout.label_order:
+        classes = list(column.no_and_yes)
+        for other in (name for name in first_seen_in if name not in classes):
+            raise DataError(
+                f'The label "{column.name}" is mostly 0 or 1, but {first_seen_in[other]} has '
+                f"{other}. Correct that, or make the label a number in data.types."
+            )
     codes = layout.codes or {name: int(name) for name in classes if column.type == "array"}
     return Label(name=column.name, class_counts={c: in_train[c] for c in classes}, codes=codes)
+
+
+def _of_tags(column: ColumnLayout, counts: Mapping[str, int], rows: int) -> Label:
+    require_few_classes(column, counts)
+    if all(count in (0, rows) for count in counts.values()):
+        what = "the same tags in every row" if any(counts.values()) else "no tag at all"
+        raise DataError(f'In the train split, the label "{column.name}" has {what}.')
+    tags = sorted(counts, key=int if all(map(str.isdecimal, counts)) else str)
+    ordered = {tag: counts[tag] for tag in tags}
+    return Label(name=column.name, class_counts=ordered, has_tags=True, rows=rows)
 
 
 def _numeric(name: str, parts: Sequence[Part]) -> Label:
     count, moments = 0, (0.0, 0.0)
     for part in parts:
-        rows = part.rows.get("train", 0)
-        moments, count = merged_moments(count, moments, rows, part.label_moments), count + rows
+        rows, own = part.rows.get("train", 0), part.labels[name].moments
+        moments, count = merged_moments(count, moments, rows, own), count + rows
     deviation = (moments[1] / count) ** 0.5
     if deviation <= 1e-12 * abs(moments[0]):
         raise DataError(f'The label "{name}" is {moments[0]:g} in every row of the train split.')

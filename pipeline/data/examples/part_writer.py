@@ -1,7 +1,7 @@
 """Reads a group of input files, assigns its rows to the splits, and writes them as a part."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -17,10 +17,11 @@ from headrace_common.durations import as_times
 from headrace_common.errors import DataError
 from pipeline.data import bad_rows, splits
 from pipeline.data.bad_rows import BadRow
-from pipeline.data.classes import class_counts
+from pipeline.data.classes import are_labelled, class_counts, require_few_classes
 from pipeline.data.examples.parts import (
     BAD_ROWS_FILE,
     UNSPLIT,
+    LabelCounts,
     Part,
     batches_of,
     larger_shapes,
@@ -32,7 +33,7 @@ from pipeline.data.source import Chunk, FileGroup, Source
 from pipeline.data.tables.row_keys import numbered, row_keys
 from pipeline.data.validation.row_hashes import WITHHELD, row_hashes
 from pipeline.workspace.records.category_spelling import respelled
-from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.layout import ColumnLayout, Layout
 from pipeline.workspace.records.origins import (
     FILE,
     ORIGINS_FOLDER,
@@ -45,8 +46,6 @@ from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import folder_digests, input_digest
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ROW_KEY, SOURCE, SPLITS, as_batch
-
-MOST_CLASSES = 10_000
 
 _GROUP_BYTES, _BATCH_BYTES = 32 * 2**20, 4 * 2**20
 _MOST_WAITING_PIECES = 8
@@ -181,12 +180,13 @@ class _Writer:
         self._spec = spec
         self._folder = folder
         self._files = files
-        self._label = spec.layout.label
+        self._labels = spec.layout.labels
         self._writers: dict[str, pq.ParquetWriter] = {}
         self._waiting: dict[str, pa.Table] = {}
         self._rows: Counter[str] = Counter()
-        self._classes: dict[str, Counter[str]] = {}
-        self._moments = (0.0, 0.0)
+        self._classes: dict[str, dict[str, Counter[str]]] = defaultdict(dict)
+        self._moments = {label.name: (0.0, 0.0) for label in self._labels}
+        self._lacking: Counter[str] = Counter()
         self._largest: dict[str, list[int]] = {}
         self._remarks = Remarks()
         self._periods: dict[str, tuple[float, float]] = {}
@@ -205,9 +205,12 @@ class _Writer:
             self.take(_with_keys(chunk, self._spec))
 
     def take(self, rows: pa.RecordBatch) -> None:
-        if self._spec.layout.needs.label and (unlabelled := rows[self._label.name].null_count):
-            self._unlabelled += unlabelled
-            rows = rows.filter(rows[self._label.name].is_valid())
+        lacking = {label.name: rows[label.name].null_count for label in self._labels}
+        if self._spec.layout.needs.label and any(lacking.values()):
+            labelled = rows.filter(are_labelled(rows, self._spec.layout))
+            self._lacking.update(lacking)
+            self._unlabelled += len(rows) - len(labelled)
+            rows = labelled
         self._assign_to_splits(
             rows.append_column(SOURCE, pa.repeat(self._spec.file.source, len(rows)))
         )
@@ -222,12 +225,15 @@ class _Writer:
                 self._write(split, rest)
         return Part(
             rows=self._rows,
-            class_counts={split: dict(counts) for split, counts in self._classes.items()},
-            label_moments=self._moments,
+            labels={
+                name: LabelCounts(classes=self._classes[name], moments=moments)
+                for name, moments in self._moments.items()
+            },
             largest=self._largest,
             remarks=self._remarks,
             periods=self._periods,
             unlabelled=self._unlabelled,
+            lacking=self._lacking,
             bad_count=self._bad_count,
             first_bad_rows=self._first_bad_rows,
         )
@@ -285,23 +291,19 @@ class _Writer:
             if column.type == "array":
                 shapes = [own.shape for own in arrays.of_column(rows[column.name].drop_null())]
                 self._largest = larger_shapes([self._largest, *({column.name: s} for s in shapes)])
-        if self._label.name:
-            self._count_labels(split, rows[self._label.name])
+        for label in self._labels:
+            self._count(label, split, rows[label.name])
         if (time := self._spec.layout.split.time) and not self._spec.file.split:
             times = np.r_[as_times(rows[time]), self._periods.get(split, ())]
             self._periods[split] = (float(times.min()), float(times.max()))
         self._rows[split] += len(rows)
 
-    def _count_labels(self, split: str, labels: pa.Array) -> None:
-        if self._label.type != "number":
-            counts = self._classes.setdefault(split, Counter())
-            counts.update(class_counts(labels, self._spec.layout))
-            if len(counts) > MOST_CLASSES:
-                raise DataError(
-                    f'The label "{self._label.name}" has over {MOST_CLASSES:,} classes. '
-                    "If it is a quantity, make it a number in data.types."
-                )
+    def _count(self, label: ColumnLayout, split: str, cells: pa.Array) -> None:
+        if label.type != "number":
+            counts = self._classes[label.name].setdefault(split, Counter())
+            counts.update(class_counts(cells, self._spec.layout))
+            require_few_classes(label, counts)
         elif split == "train":
-            values = labels.to_numpy()
+            values, before = cells.to_numpy(), self._moments[label.name]
             own = (float(values.mean()), float(np.var(values)) * len(values))
-            self._moments = merged_moments(self._rows[split], self._moments, len(values), own)
+            self._moments[label.name] = merged_moments(self._rows[split], before, len(values), own)

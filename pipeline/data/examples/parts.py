@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import Field
 
+from headrace_common.base_models import Record
 from headrace_common.errors import DataError
 from pipeline.data.bad_rows import BadRow
 from pipeline.data.remarks import Remarks
@@ -19,21 +20,29 @@ BAD_ROWS_FILE = "bad_rows.jsonl"
 UNSPLIT = "__unsplit__"
 
 
+class LabelCounts(Record):
+    """What a part's rows show about one label."""
+
+    classes: dict[str, dict[str, int]] = {}
+    """The count of each class in each split."""
+    moments: tuple[float, float] = (0.0, 0.0)
+    """The mean of a numeric label in `train`, and the sum of its squared deviations."""
+
+
 class Part(Sealed):
     """The counts and remarks that are stored beside a part's Parquet files."""
 
     rows: dict[str, int] = {}
     """The number of rows in each split."""
-    class_counts: dict[str, dict[str, int]] = {}
-    """The count of each class in each split."""
-    label_moments: tuple[float, float] = (0.0, 0.0)
-    """The mean of a numeric label in `train`, and the sum of its squared deviations."""
+    labels: dict[str, LabelCounts] = {}
     periods: dict[str, tuple[float, float]] = {}
     """The first and the last value of `data.split.time` in each split."""
     largest: dict[str, list[int]] = {}
     """The largest shape in each column of arrays."""
     remarks: Remarks = Field(default_factory=Remarks)
     unlabelled: int = 0
+    lacking: dict[str, int] = {}
+    """For each label, how many of the unlabelled rows have no value in it."""
     bad_count: int = 0
     first_bad_rows: list[BadRow] = []
 

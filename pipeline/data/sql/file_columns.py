@@ -182,8 +182,8 @@ def _columns(files: Sequence[TableFile], uses: ColumnUses, data: Data) -> list[_
         role = "ignored" if name in sample.unreadable else "identifier"
         layout = layout.model_copy(update={"role": role, "is_optional": True})
         has_classes = layout.type == "boolean" and name.lower() not in uses.cast
-        keeps_spelling = data.types.get(name) in ("category", "text") or (
-            name == data.label and (has_classes or bool(data.label_map))
+        keeps_spelling = data.types.get(name) in ("category", "text", "tags") or (
+            name in data.labels and (has_classes or bool(data.label_map))
         )
         is_ordered = name.lower() in uses.ordered - uses.cast
         columns.append(_Column(layout, f"c{index}", name in typed, keeps_spelling, is_ordered))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Self
 
@@ -158,15 +158,16 @@ class QuerySource(TableSource):
 
     @cached_property
     def _preview(self) -> _Preview:
-        batches, count, label = [], 0, self.data.label
+        batches, count = [], 0
         with connect(self.data.database, self.data.query_folder, self.data) as connection:
             spans = spans_latest_first(connection, self.data)
             for span in spans or [{}]:
                 with closing(run_query(connection, self.data.query or "", span)) as result:
                     for rows in result:
                         # A query may give all the rows that have no label yet first.
-                        is_named = label in rows.schema.names
-                        batches.append(rows.filter(rows[label].is_valid()) if is_named else rows)
+                        labels = [name for name in self.data.labels if name in rows.schema.names]
+                        kept = (rows[name].is_valid() for name in labels)
+                        batches.append(rows.filter(reduce(pc.and_, kept)) if labels else rows)
                         if (count := count + len(batches[-1])) > _PREVIEW_ROWS:
                             break
                 if count:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.tables.layouts import boolean_words, lay_out
+from pipeline.data.tables.label_columns import boolean_words
+from pipeline.data.tables.layouts import lay_out
 from pipeline.data.tables.sample import Sample
 from pipeline.data.tables.values import cells
 from pipeline.workspace.config.data import Data

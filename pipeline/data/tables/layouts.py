@@ -7,8 +7,14 @@ import pyarrow.compute as pc
 
 from headrace_common.errors import DataError, listing
 from pipeline.data.tables.formats.raw import unnamed
+from pipeline.data.tables.label_columns import (
+    as_label,
+    as_one_of_several,
+    notes_on_tags,
+    tag_column,
+)
 from pipeline.data.tables.leakage.dependence import names_an_entity
-from pipeline.data.tables.reader import convert_column
+from pipeline.data.tables.reader import convert_column, mapped
 from pipeline.data.tables.sample import Sample
 from pipeline.data.tables.spellings import last_year_of, shown_spellings
 from pipeline.data.tables.units import unit_of
@@ -39,12 +45,19 @@ def lay_out(
     notes: list[str] = []
     columns, hidden = [], set(data.ignore).intersection(needs.inputs)
     data = data.model_copy(update={"ignore": tuple({*data.ignore, *needs.measures} - hidden)})
-    if needs.numeric_label and data.label not in data.types:
-        schema = {**schema, data.label: "number"}
+    if needs.numeric_label and len(data.labels) == 1:
+        schema = {**schema, data.labels[0]: "number"}
     for index, name in enumerate(sample.columns):
         earlier = known.get(name)
-        column = _column(name, sample, data, earlier, data.types.get(name) or schema.get(name))
-        if column and name in needs.measures and name != data.label:
+        declared = data.types.get(name) or schema.get(name)
+        if declared == "tags" or (declared == "categories" and name == data.label):
+            columns.append(tag_column(name, sample.evidence(name), data, earlier))
+            notes += notes_on_tags(columns[-1], sample.columns[name], data)
+            continue
+        column = _column(
+            name, sample, data, None if earlier and earlier.tags else earlier, declared
+        )
+        if column and name in needs.measures and name not in data.labels:
             typed = column if column.is_declared else infer_column(name, sample, data.read_options)
             column = (typed or column).model_copy(update={"role": "ignored"})
         if column is not None:
@@ -54,12 +67,17 @@ def lay_out(
             columns.append(ColumnLayout(name=name, type="category", role="ignored"))
     columns = with_spellings(columns, sample, data.read_options, known)
     notes += notes_on_years(columns, data.read_options)
-    layout = Layout(columns=columns, options=data.read_options, label_map=data.label_map)
+    layout = Layout(
+        columns=columns,
+        options=data.read_options,
+        label_map=data.label_map,
+        label_order=data.label_order,
+    )
 
     rows = typed_sample(sample, layout)
     for index, column in enumerate(columns):
         name, earlier = column.name, known.get(column.name)
-        if column.role == "label":
+        if column.role == "label" and not column.tags:
             columns[index] = _as_label(column, rows[name], sample, data, earlier, schema)
         elif column.role == "feature" and name not in data.types:
             # The test rows have only new ids, so no score could show what a model makes of them.
@@ -182,7 +200,8 @@ def _column(
     name: str, sample: Sample, data: Data, earlier: ColumnLayout | None, declared: ColumnType | None
 ) -> ColumnLayout | None:
     roles: dict[str | None, Role] = dict.fromkeys(data.ignore, "ignored")
-    role = (roles | {data.weight: "weight", data.label: "label"}).get(name, "feature")
+    roles |= {data.weight: "weight"}
+    role = "label" if name in data.labels else roles.get(name, "feature")
     if role == "weight":
         declared = "number"
     if role == "label" and declared != "number":
@@ -226,35 +245,13 @@ def _as_label(
     earlier: ColumnLayout | None,
     schema: Mapping[str, ColumnType],
 ) -> ColumnLayout:
-    """Returns the label as a number, or as a category that keeps the user's spelling."""
-    declared = data.types.get(column.name) or schema.get(column.name)
+    name, written = column.name, sample.columns[column.name]
     earlier = earlier if earlier and earlier.role == "label" else None
-    update: dict[str, object] = {"type": "category", "is_declared": declared is not None}
-    if column.type == "number":
-        if declared:
-            has_classes = declared != "number"
-        elif earlier and not earlier.is_declared:
-            has_classes = earlier.type == "category"
-        else:
-            has_classes = inference.are_numbered_classes(values)
-        if not has_classes:
-            return column
-        update["spelled_as"] = "number"
-    elif column.type == "boolean":
-        update["spelled_as"] = "boolean"
-        words = boolean_words(cells.as_text(sample.columns[column.name]))
-        update["boolean_words"] = (earlier and earlier.boolean_words) or words
-    return column.model_copy(update=update)
-
-
-def boolean_words(texts: pa.Array) -> tuple[str, str]:
-    """Returns the commonest spellings of false and of true."""
-    by_count = sorted(texts.drop_null().value_counts().to_pylist(), key=lambda e: -e["counts"])
-    spellings = [entry["values"] for entry in by_count]
-    false = next((word for word in spellings if word.lower() in cells.FALSE_WORDS), None)
-    true = next((word for word in spellings if word.lower() in cells.TRUE_WORDS), None)
-    is_yes_no = (false or true or "").lower() in ("yes", "no")
-    return false or ("no" if is_yes_no else "false"), true or ("yes" if is_yes_no else "true")
+    if not data.label_order:
+        return as_label(column, values, written, data.types.get(name) or schema.get(name), earlier)
+    written = mapped(written, data.label_map)
+    declared = data.types.get(name) or ("number" if schema.get(name) == "number" else None)
+    return as_one_of_several(column, values, written, declared, earlier)
 
 
 def _is_identifier(

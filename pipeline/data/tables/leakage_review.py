@@ -7,16 +7,21 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace_common.errors import DataError, listing
+from pipeline.data.classes import are_labelled
 from pipeline.data.tables.layouts import infer_column, typed_sample, with_spellings
-from pipeline.data.tables.leakage.associations import Associations
-from pipeline.data.tables.leakage.dependence import Dependence, dependence_in
+from pipeline.data.tables.leakage.associations import Associations, tag_indicators
+from pipeline.data.tables.leakage.dependence import Dependence, agreed, dependence_in
 from pipeline.data.tables.leakage.label_leaks import TELLING, leaks
 from pipeline.data.tables.module_columns import columns_taken
 from pipeline.data.tables.sample import Sample
 from pipeline.workspace.config.data import Data
 from pipeline.workspace.records.layout import Layout
+
+_FEWEST_ROWS_OF_A_TAG = 20
+_MOST_TAGS, _MOST_TAG_CHECKS = 20, 2_000
 
 
 @dataclass(frozen=True)
@@ -46,57 +51,87 @@ class LeakageReview:
             rows = np.sort(firsts["__row___min"].to_numpy())
         if not len(rows):
             return None
-        found = self._of_all if len(rows) == len(self._labelled) else self._associations(rows)
+        found = [
+            self._of_all[name]
+            if len(rows) == len(self._labelled)
+            else self._associations(name, rows)
+            for name in self.layout.label_names
+        ]
         others = {name: values.take(rows) for name, values in self._unseen_columns()}
         files = self.data.files
         may_use_time = not (files or self.data.split.folds)
-        return dependence_in(found, others, bool(files and files.test), may_use_time)
+        is_test_given = bool(files and files.test)
+        return agreed([dependence_in(own, others, is_test_given, may_use_time) for own in found])
 
     def telling_columns(self) -> list[str]:
-        """Returns the features that each explain much of the label by themselves."""
-        shares = self._of_all.alone if len(self._labelled) else {}
-        return sorted(name for name, share in shares.items() if share >= TELLING)
+        """Returns the features that each explain much of a label, or of a tag, by themselves."""
+        shares = (pair for _, _, found in self._outcomes for pair in found.alone.items())
+        return sorted({name for name, share in shares if share >= TELLING})
 
     def doubts_about_leaks(self, live: Layout | None) -> Iterator[str]:
         """Yields a message for each likely leak, except those that the live model already uses."""
         split = self.layout.split  # The test rows have new values of its columns.
         settled = {*self.data.known_in_advance, *split.by, split.time}
-        if live and live.label.name == self.layout.label.name:
-            features = {column.name for column in live.columns if column.role == "feature"}
-            settled |= features if live.telling is None else set(live.telling)
-        for names in self._leaks() if len(self._labelled) else ():
-            if settled.isdisjoint(names) and not (names[1:] and self._went_live(names, live)):
+        for label, what, found in self._outcomes:
+            accepted = set[str]()
+            if live and label in live.label_names:
+                features = {column.name for column in live.columns if column.role == "feature"}
+                accepted = features if live.telling is None else set(live.telling)
+            for names in leaks(self._with_mentioned_numbers(found)):
+                if (settled | accepted) & {*names} or (names[1:] and self._went_live(names, live)):
+                    continue
+                settled.update(names)  # One message is enough for a column.
                 quoted = listing(f'"{name}"' for name in names)
                 subject = f"The column {quoted} alone predicts"
                 subject = f"The columns {quoted} together predict" if names[1:] else subject
                 yield (
-                    f'{subject} "{self.layout.label.name}" almost perfectly, as a leak of the '
-                    "label does. If a column is not known at prediction time, list it in "
-                    "data.ignore. If it is, list it in data.known_in_advance."
+                    f"{subject} {what} almost perfectly, as a leak of the label does. If a column "
+                    "is not known at prediction time, list it in data.ignore. If it is, list it "
+                    "in data.known_in_advance."
                 )
 
-    def _leaks(self) -> list[list[str]]:
+    def _with_mentioned_numbers(self, found: Associations) -> Associations:
         numbers = (c.name for c in self.layout.columns if c.is_hidden and c.type == "number")
         given = [name for name in numbers if name in self.mentioned]
-        return leaks(self._associations(self._labelled, given) if given else self._of_all)
+        return self._associations(self.layout.label.name, self._labelled, given) if given else found
+
+    @cached_property
+    def _outcomes(self) -> list[tuple[str, str, Associations]]:
+        """Lists what a column could give away: its label, its name in a message, and its models.
+
+        That is each label. For tags, it is the whole list and each of the commonest tags.
+        """
+        if not self.layout.label.tags or not len(self._labelled):
+            return [(name, f'"{name}"', found) for name, found in self._of_all.items()]
+        name = self.layout.label.name
+        features, lists = self._of_all[name].features, self.rows[name].take(self._labelled)
+        outcomes = {f'"{name}"': pc.binary_join(lists, "\n")}
+        most = min(_MOST_TAGS, _MOST_TAG_CHECKS // max(len(features), 1))
+        for tag, has_it in tag_indicators(lists, most).items():
+            if min(has_it.sum(), (~has_it).sum()) >= _FEWEST_ROWS_OF_A_TAG:
+                outcomes[f'the tag "{tag}" of "{name}"'] = pa.array(has_it)
+        return [(name, what, Associations(features, own)) for what, own in outcomes.items()]
 
     def _went_live(self, names: list[str], live: Layout | None) -> bool:
         return bool(live and set(names) <= {c.name for c in live.columns if c.role == "feature"})
 
     @cached_property
     def _labelled(self) -> np.ndarray:
-        if not self.layout.label.name:
+        if not self.layout.labels:
             return np.zeros(0, int)
-        return np.flatnonzero(self.rows[self.layout.label.name].is_valid().to_numpy(False))
+        return np.flatnonzero(are_labelled(self.rows, self.layout))
 
     @cached_property
-    def _of_all(self) -> Associations:
-        return self._associations(self._labelled)
+    def _of_all(self) -> dict[str, Associations]:
+        names = self.layout.label_names if len(self._labelled) else []
+        return {name: self._associations(name, self._labelled) for name in names}
 
-    def _associations(self, chosen: np.ndarray, more: Collection[str] = ()) -> Associations:
+    def _associations(
+        self, label: str, chosen: np.ndarray, more: Collection[str] = ()
+    ) -> Associations:
         rows = self.rows if len(chosen) == len(self.rows) else self.rows.take(chosen)
         features = {name: rows[name] for name in (*self._seen, *more)}
-        return Associations(features, rows[self.layout.label.name])
+        return Associations(features, rows[label])
 
     @cached_property
     def _seen(self) -> list[str]:

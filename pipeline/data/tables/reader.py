@@ -19,7 +19,7 @@ from pipeline.data.tables.formats.raw import CellKind, RawBatch, TableFile, text
 from pipeline.data.tables.sample import plain_or_refuse, uncomputed
 from pipeline.data.tables.spellings import FileSpellings
 from pipeline.data.tables.units import with_percent_signs
-from pipeline.data.tables.values import cells, dates, numbers, zones
+from pipeline.data.tables.values import cells, dates, numbers, tags, zones
 from pipeline.data.tables.values.cells import Converted, Spelling, as_text, plain
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 
@@ -83,8 +83,10 @@ def convert_column(
 
     `strict` is for training. A row is then also bad if it lacks its weight or its split's time.
     """
+    if column.tags:
+        return tags.convert(raw, column.tags, layout.label_map, layout.options.missing)
     if column.role == "label" and layout.label_map:
-        raw = _mapped(cells.as_text(cells.plain(raw)), layout.label_map)
+        raw = mapped(raw, layout.label_map)
     refuse_codes = strict and not column.is_declared
     as_read = column.model_copy(update={"type": column.read_as})
     done = cells.convert(raw, as_read, spelling, layout.options.missing, refuse_codes)
@@ -179,6 +181,8 @@ def _raw_column(file: TableFile, batch: RawBatch, column: ColumnLayout) -> pa.Ar
             encoded = cells.encoded_arrays(rows[column.name], column.dtype)
             return rows[column.name] if encoded is None else encoded
         if column.name in rows.schema.names:
+            if column.role == "label" and tags.are_lists(rows[column.name]):
+                return tags.printed(rows[column.name])
             shown = with_percent_signs(batch, column.name) if column.unit == "%" else None
             return shown or plain_or_refuse(file, column.name, rows[column.name])
     except DataError:
@@ -198,11 +202,11 @@ def are_empty(rows: pa.RecordBatch) -> np.ndarray:
     return empty
 
 
-def _mapped(texts: pa.Array, mapping: Mapping[str, str]) -> pa.Array:
-    replaced = pa.array(mapping.values(), pa.string()).take(
-        pc.index_in(texts, pa.array(mapping.keys()))
-    )
-    return pc.coalesce(replaced, texts)
+def mapped(raw: pa.Array, mapping: Mapping[str, str]) -> pa.Array:
+    """Returns the cells as text, with the replacements of `data.label_map`."""
+    texts = cells.as_text(cells.plain(raw))
+    places = pc.index_in(texts, pa.array(mapping.keys(), pa.string()))
+    return pc.coalesce(pa.array(mapping.values(), pa.string()).take(places), texts)
 
 
 def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> str:
@@ -211,6 +215,8 @@ def reason_against(cell: object, column: ColumnLayout, spelling: Spelling) -> st
     shown = f'"{text[:60]}{"…" if len(text) > 60 else ""}"'
     if column.role == "weight":
         return f"{shown} is not a weight of 0 or more"
+    if column.tags:
+        return f"{shown} is not a list of tags"
     if column.type == "array":
         items = "strings" if column.holds_bytes else "numbers"
         return f"{shown} is not a list of {f'{column.shape[0]} ' if column.shape[0] else ''}{items}"

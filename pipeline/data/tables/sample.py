@@ -1,7 +1,7 @@
 """Samples rows from all over a table's files, to infer types and spellings from."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from headrace_common.errors import DataError
 from pipeline.data.tables.formats.raw import CellKind, RawBatch, TableFile
 from pipeline.data.tables.formats.tfrecords import ExampleFile
 from pipeline.data.tables.units import with_percent_signs
-from pipeline.data.tables.values import cells
+from pipeline.data.tables.values import cells, tags
 from trainer_module.data.nulls import nulled
 
 SAMPLE_ROWS = 20_000
@@ -41,6 +41,8 @@ class Sample:
     """Whether the files state their columns' types, as Parquet does and CSV does not."""
     keeps_lists: bool = False
     """Whether lists, and bytes that are no text, are kept as encoded arrays, or are unreadable."""
+    labels: Collection[str] = ()
+    """The columns whose lists are kept as text, because they may be tags."""
 
     @property
     def is_whole(self) -> bool:
@@ -51,10 +53,12 @@ class Sample:
         return self.late_values.get(name, self.columns[name])
 
 
-def sample_of(files: Sequence[TableFile], keeps_lists: bool = False) -> Sample:
+def sample_of(
+    files: Sequence[TableFile], keeps_lists: bool = False, labels: Collection[str] = ()
+) -> Sample:
     chosen = files[:: -math.ceil(len(files) / _MOST_FILES)][::-1]
     most = min(SAMPLE_ROWS, _MOST_ROWS // len(chosen))
-    samples = [_sample_of_file(file, most, keeps_lists) for file in chosen]
+    samples = [_sample_of_file(file, most, keeps_lists, labels) for file in chosen]
     merged = Sample(rows=sum(sample.rows for sample in samples))
     merged.has_types = all(file.has_types or isinstance(file, ExampleFile) for file in chosen)
     if len(chosen) < len(files) or not all(sample.is_whole for sample in samples):
@@ -105,9 +109,11 @@ def uncomputed(file: TableFile) -> str:
     )
 
 
-def _sample_of_file(file: TableFile, most: int, keeps_lists: bool) -> Sample:
+def _sample_of_file(
+    file: TableFile, most: int, keeps_lists: bool, labels: Collection[str]
+) -> Sample:
     """Draws rows uniformly, so that a sorted file gives the same types as a shuffled one."""
-    sample = Sample(keeps_lists=keeps_lists)
+    sample = Sample(keeps_lists=keeps_lists, labels=labels)
     random, (batches, share) = np.random.default_rng(0), file.spread()
     parts: dict[str, list[pa.Array]] = {name: [] for name in file.names}
     draws, seen = np.zeros(0), 0
@@ -155,7 +161,9 @@ def _column(file: TableFile, batch: RawBatch, name: str, sample: Sample) -> pa.A
         sample.stored_percents.add(name)
         return with_percent_signs(batch, name)
     try:
-        return cells.plain(batch.rows[name])
+        return cells.plain(
+            tags.printed(batch.rows[name]) if name in sample.labels else batch.rows[name]
+        )
     except pa.ArrowException:
         if sample.keeps_lists and (encoded := cells.encoded_arrays(batch.rows[name])) is not None:
             return encoded

@@ -5,10 +5,9 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import pyarrow as pa
-
 from headrace_common.errors import MOST_PROBLEMS, DataError, SettingError, counted, listing
 from pipeline.data import splits
+from pipeline.data.classes import are_labelled, class_counts, rarest_classes, require_few_classes
 from pipeline.data.files import (
     NOT_DATA,
     SPAN_MARK,
@@ -27,6 +26,7 @@ from pipeline.data.tables.file_groups import grouped, read_together
 from pipeline.data.tables.formats.opening import open_input
 from pipeline.data.tables.formats.partitions import partitioned, values_in
 from pipeline.data.tables.formats.raw import TableFile
+from pipeline.data.tables.label_columns import is_tagged, refusal_of
 from pipeline.data.tables.layouts import lay_out, training_spellings, typed_sample
 from pipeline.data.tables.leakage_review import LeakageReview
 from pipeline.data.tables.module_columns import raw_column_of
@@ -79,7 +79,8 @@ class TableSource(Source):
         unknown = _unknown_columns(data, names, self.where(files), live)
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
             raise UnknownColumnsError(problems, names)
-        sample = sample_with_rows(tables, self.where(files), self.needs.as_written)
+        listed = () if self.needs.label_key else data.labels
+        sample = sample_with_rows(tables, self.where(files), self.needs.as_written, listed)
         unused = _partitions_to_ignore(data, files, live)
         data = data.model_copy(update={"ignore": (*data.ignore, *unused)})
 
@@ -105,8 +106,8 @@ class TableSource(Source):
         ]
         notes += {k: v for table in tables[::-1] for k, v in table.assumptions.items()}.values()
         rows = respelled(review.rows, layout.spellings)
-        has_classes = data.label and layout.label.type != "number"
-        classes = sorted(rows[data.label].drop_null().unique().to_pylist()) if has_classes else []
+        has_classes = len(data.labels) == 1 and layout.label.type != "number"
+        classes = sorted(class_counts(rows[layout.label.name], layout)) if has_classes else []
         whole = Survey(files, layout, rows, classes, notes, sample.is_whole, doubts=doubts)
         return replace(whole, is_representative=not self.needs.label_key)
 
@@ -117,6 +118,8 @@ class TableSource(Source):
         live, latest, is_found = precedent.live, precedent.latest, split != data.split
         data, known = data.model_copy(update={"split": split}), live.by_name if live else {}
         stated = self.stated_types(sample, known) | dict(precedent.curated_types)
+        if self._has_tags(data, sample, precedent):
+            stated[data.labels[0]] = "categories"
         lay = lay_out_as_frame if self.needs.as_frame else lay_out
         lay = lay_out_as_written if self.needs.as_written else lay
         layout, notes = lay(sample, data, known, stated, self.needs)
@@ -127,6 +130,8 @@ class TableSource(Source):
                 "No column is left to learn from, besides identifiers and ignored ones."
             )
         rows = typed_sample(sample, layout)
+        if layout.label.tags:
+            require_few_classes(layout.label, class_counts(rows[layout.label.name], layout))
         layout = with_offsets(layout, rows if self.needs.offsets else None, self.needs.inputs)
         earlier = latest if latest and not latest.split.by else None
         keys = splits.key_columns(layout, rows, earlier.key_columns if earlier else [])
@@ -146,6 +151,15 @@ class TableSource(Source):
             data, layout, sample, rows, self.needs.named, self.needs.mentioned
         ), notes
 
+    def _has_tags(self, data: Data, sample: Sample, precedent: Precedent) -> bool:
+        if len(data.labels) != 1 or self.needs.label_key:
+            return False
+        decided = {**precedent.label_types, **precedent.curated_types}
+        has_tags = is_tagged(data, sample.evidence(data.labels[0]), decided)
+        if has_tags and (self.needs.as_written or self.needs.as_frame):
+            raise refusal_of("tags")
+        return has_tags
+
     def settle(self, found: Survey) -> Survey:
         layout, placed = found.layout, found.layout.placed
         if placed is None and (found.is_whole or layout.split.by):
@@ -154,11 +168,10 @@ class TableSource(Source):
             batches = [found.sample] if is_sample else [c.rows for c in self.read(files, layout)]
             rows = joined(batches) if batches else found.sample[:0]
             keys = row_keys(rows, layout.key_columns)
-            labels = rows[layout.label.name] if layout.label.name else pa.array(keys)
-            is_labelled = labels.is_valid().to_numpy(False)
+            is_labelled = are_labelled(rows, layout)
             placed = placements(
                 (numbered(keys) if layout.numbers_copies else keys)[is_labelled],
-                labels.drop_null() if found.classes and found.is_whole else None,
+                rarest_classes(rows.filter(is_labelled), layout) if found.is_whole else None,
                 layout.split,
                 found.given_splits,
             )
@@ -195,11 +208,16 @@ class TableSource(Source):
         return read_together(list(map(self.open, files)), layout)
 
     def describe(self, found: Survey, task: str) -> str:
-        goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
-        goal = f", {goal}," if found.is_representative else ""
         features = counted(len(found.dataset().features()), "column")
-        label = self.needs.label_key or self.data.label
-        return f'predicts "{label}"{goal} from {features} of {self.where(found.files)}'
+        origin = f"from {features} of {self.where(found.files)}"
+        if self.data.label_order:
+            names = listing(f'"{name}"' for name in self.data.labels)
+            return f"predicts {names} {origin}"
+        goal = f"one of {len(found.classes)} classes" if found.classes else "a number"
+        if found.layout.label.tags:
+            goal = f"any of {counted(len(found.classes), 'tag')}"
+        goal = f", {goal}," if found.is_representative else ""
+        return f'predicts "{self.needs.label_key or self.data.label}"{goal} {origin}'
 
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         groups: dict[str, list[str]] = {}
@@ -256,7 +274,7 @@ def _partitions_to_ignore(data: Data, files: Sequence[InputFile], live: Layout |
         for name in values_in(files[0].path)
         if name in (files[0].facts or ())
         if not is_used.get(name, not (live or name in spans))
-        if name not in (*data.types, *data.ignore, data.label, data.weight)
+        if name not in (*data.types, *data.ignore, *data.labels, data.weight)
     ]
 
 
@@ -269,11 +287,13 @@ def _require_table_settings(data: Data, needs: Needs) -> None:
         raise SettingError(f"data.{name}", "applies to images, but this task reads tables.")
 
 
-def sample_with_rows(tables: Sequence[TableFile], where: str, keeps_lists: bool = False) -> Sample:
+def sample_with_rows(
+    tables: Sequence[TableFile], where: str, keeps_lists: bool = False, labels: Collection[str] = ()
+) -> Sample:
     tables = [table for table in tables if table.names]
     if not tables:
         raise DataError(f"There is no data in {where}.")
-    sample = sample_of(tables, keeps_lists)
+    sample = sample_of(tables, keeps_lists, labels)
     if not sample.rows:
         malformed = (
             row for table in tables for batch in table.batches() for row in batch.malformed
@@ -285,7 +305,7 @@ def sample_with_rows(tables: Sequence[TableFile], where: str, keeps_lists: bool 
 def _unknown_columns(
     data: Data, names: list[str], where: str, live: Layout | None
 ) -> Iterator[SettingError]:
-    named = [("data.label", data.label), ("data.weight", data.weight)]
+    named = [*(("data.label", name) for name in data.labels), ("data.weight", data.weight)]
     named += [("data.split.time", data.split.time), *(("data.split.by", n) for n in data.split.by)]
     # Ignoring a column that the live model knows is how one accepts that it is gone.
     known = live.by_name if live else {}
@@ -295,5 +315,5 @@ def _unknown_columns(
     for key, name in named:
         if name is not None and name not in names:
             yield unknown_column(key, name, names, where)
-    if data.label and data.label in (*data.ignore, data.weight):
-        yield SettingError("data.label", f'"{data.label}" cannot also be ignored or be the weight.')
+    for name in (name for name in data.labels if name in (*data.ignore, data.weight)):
+        yield SettingError("data.label", f'"{name}" cannot also be ignored or be the weight.')

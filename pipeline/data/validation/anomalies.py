@@ -62,6 +62,7 @@ def check_columns(
     schema that `check_values` should apply.
     """
     used = {column.name: column for column in dataset.validated_columns}
+    labels = {label.name: label for label in dataset.label.each}
     applicable = schema_pb2.Schema(string_domain=expected.schema.string_domain)
     for feature in expected.schema.feature:
         name, column = feature.name, used.get(feature.name)
@@ -77,8 +78,9 @@ def check_columns(
             change = f"is now {column.type}; {expected.origin} has it as {type_of(feature)}"
             findings.faults[name, "type"] = f'The column "{name}" {change}.'
         elif column.role == "label" and (known := _domain(expected.schema, feature)):
-            if unknown := [f'"{c}"' for c in dataset.label.classes if c not in known]:
-                problem = f'The label "{name}" has classes that {expected.origin} lacks'
+            label = labels[name]
+            if unknown := [f'"{c}"' for c in label.classes if c not in known]:
+                problem = f'The label "{name}" has {label.kind} that {expected.origin} lacks'
                 findings.faults[name, "classes"] = f"{problem}: {listing(unknown)}."
         elif column.is_plain:
             applicable.feature.append(_for_our_statistics(feature))

@@ -16,6 +16,7 @@ def infer_schema(
     inferred = tfdv.infer_schema(statistics.proto, max_string_domain_size=_MOST_LISTED_CATEGORIES)
     domains = {domain.name: domain.value for domain in inferred.string_domain}
     listed = {feature.name: domains.get(feature.domain) for feature in inferred.feature}
+    classes = {label.name: label.classes for label in dataset.label.each}
     schema = schema_pb2.Schema()
     for column in dataset.validated_columns:
         feature = typed_feature(column.name, column.type)
@@ -24,8 +25,8 @@ def infer_schema(
             feature.presence.min_fraction = round(max(present - missing_jump, 0), 3)
         values = listed.get(column.name)
         if column.role == "label":
-            if dataset.label.classes:
-                feature.string_domain.value.extend(dataset.label.classes)
+            if classes.get(column.name):
+                feature.string_domain.value.extend(classes[column.name])
         # A list from few rows is far from complete, and would call ordinary values new.
         elif (
             column.type == "category"

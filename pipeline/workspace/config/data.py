@@ -33,6 +33,14 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _distinct_labels(given: str | tuple[str, ...]) -> str | tuple[str, ...]:
+    if isinstance(given, str):
+        return given
+    for name in (name for name in given if given.count(name) > 1):
+        raise ValueError(f'lists "{name}" more than once')
+    return given if given[1:] else "".join(given)
+
+
 def _separator(given: Any) -> Any:
     return "\t" if given in ("tab", "\\t") else given
 
@@ -40,6 +48,11 @@ def _separator(given: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Separator = Annotated[
     str, BeforeValidator(_separator), Field(pattern=r"^[\t !#-~]$"), expecting("one character")
+]
+LabelNames = Annotated[
+    str | tuple[str, ...],
+    expecting("a column's name or a list of names"),
+    AfterValidator(_distinct_labels),
 ]
 SplitSize = Annotated[Length, expecting("a share or a duration such as 7d")]
 Window = Annotated[PositiveInt | Duration, expecting("a number of spans or a duration such as 8w")]
@@ -214,8 +227,9 @@ class Data(ReadOptions, MediaOptions):
     until: Moment | None = None
     """Leaves out the rows from this date on, judging by `split.time` or by their span's date."""
 
-    label: str = ""
-    """The column to predict. A table needs one, while image formats bring their own labels."""
+    label: LabelNames = ""
+    """The column to predict, or a list of columns that are each a number or a yes or no. A table
+    needs a label, while image formats bring their own."""
     label_map: dict[str, str] = {}
     """Label values to replace, each with its new value, as in `{">50K.": ">50K"}`."""
     weight: str | None = None
@@ -224,8 +238,9 @@ class Data(ReadOptions, MediaOptions):
     """Columns that the model must not see. The gate may still slice by them."""
     known_in_advance: Names = ()
     """Columns that seem to give the label away, but really are known when a prediction is made."""
-    types: dict[str, TableType] = {}
-    """The types of some columns, by name. The types of all others are inferred."""
+    types: dict[str, Literal[TableType, "tags"]] = {}
+    """The types of some columns, by name. The types of all others are inferred. `tags` is for a
+    label whose cells are lists."""
     split: Split = Split()
     """How the rows are divided into the train, eval and test splits."""
     max_bad_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -256,7 +271,22 @@ class Data(ReadOptions, MediaOptions):
             raise ValueError("levels must rise")
         if list(self.cuts) != sorted(set(self.cuts)):
             raise ValueError("cuts must rise")
+        if self.cuts and (self.labels[1:] or "tags" in self.types.values()):
+            raise ValueError("`cuts` needs a single label that is a number")
+        for name in (name for name, kind in self.types.items() if kind == "tags"):
+            if self.label and self.label != name:
+                raise ValueError(f'"{name}" can have the type tags only if it is the only label')
         return self
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the label columns: none, one or several."""
+        return tuple(filter(None, [self.label])) if isinstance(self.label, str) else self.label
+
+    @property
+    def label_order(self) -> list[str]:
+        """The names of several labels. It is empty for a single one."""
+        return [] if isinstance(self.label, str) else list(self.label)
 
     @property
     def has_span_marks(self) -> bool:

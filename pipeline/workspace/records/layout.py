@@ -13,6 +13,16 @@ from trainer_module.task_settings import Needs
 Clock = Literal["h:mm", "m:ss"]
 
 
+class TagSpelling(Record):
+    """How the cells of a label write its tags."""
+
+    separators: str = ""
+    """The characters that stand between the tags of a cell without brackets."""
+    has_brackets: bool = False
+    """Whether the cells are lists such as `["a", "b"]`. An empty cell then has no label, since `[]`
+    says that a row has no tags. Without brackets, an empty cell says that."""
+
+
 class ColumnLayout(Column):
     is_declared: bool = False
     """Whether the config or a curated schema gave the type."""
@@ -32,6 +42,13 @@ class ColumnLayout(Column):
     """The type to parse a label with, if its classes are written as numbers or booleans."""
     boolean_words: tuple[str, str] | None = None
     """The names of a boolean label's classes, for false and for true."""
+    tags: TagSpelling | None = None
+    """Set for a label whose cells are lists of tags. Its type is `categories`."""
+
+    @property
+    def no_and_yes(self) -> tuple[str, str]:
+        """The two classes of a yes or no that is one of several labels."""
+        return self.boolean_words or ("0", "1")
 
     @property
     def read_as(self) -> ColumnType:
@@ -52,6 +69,8 @@ class Layout(Record):
     columns: list[ColumnLayout] = []
     options: ReadOptions = ReadOptions()
     label_map: dict[str, str] = {}
+    label_order: list[str] = []
+    """The names of several labels, in the order of `data.label`."""
     split: Split = Split()
     key_columns: list[str] = []
     """The columns whose values are hashed to a row's key."""
@@ -117,7 +136,17 @@ class Layout(Record):
         ]
 
     @property
+    def labels(self) -> list[ColumnLayout]:
+        """The label columns, in the order of `data.label`: none, one or several."""
+        places = {name: place for place, name in enumerate(self.label_order)}
+        labels = (column for column in self.columns if column.role == "label")
+        return sorted(labels, key=lambda column: places.get(column.name, 0))
+
+    @property
+    def label_names(self) -> list[str]:
+        return [column.name for column in self.labels]
+
+    @property
     def label(self) -> ColumnLayout:
-        """The label's column. Its name is empty if the data has no label."""
-        absent = ColumnLayout(name="", type="category", role="label")
-        return next((column for column in self.columns if column.role == "label"), absent)
+        """The only label's column, or the first of several. Without a label, its name is empty."""
+        return next(iter(self.labels), ColumnLayout(name="", type="category", role="label"))

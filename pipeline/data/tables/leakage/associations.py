@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _MOST_CLASSES = 20
 _MOST_MODELLED_COLUMNS, _MOST_MODELLED_CATEGORIES = 30, 12
@@ -62,10 +63,24 @@ def centred(values: pa.Array, most_categories: int = _MOST_CLASSES) -> np.ndarra
     if (numbers := numbers_of(values)) is not None:
         known = numbers[~np.isnan(numbers)]
         return np.nan_to_num(numbers - (known.mean() if len(known) else 0))[:, None]
-    codes = codes_of(values)
-    commonest = np.argsort(-np.bincount(codes), kind="stable")[:most_categories]
-    indicators = codes[:, None] == commonest
+    if pa.types.is_list(values.type):
+        each = list(tag_indicators(values, most_categories).values())
+        indicators = np.column_stack(each or [np.zeros(len(values))])
+    else:
+        codes = codes_of(values)
+        commonest = np.argsort(-np.bincount(codes), kind="stable")[:most_categories]
+        indicators = codes[:, None] == commonest
     return indicators - indicators.mean(axis=0)
+
+
+def tag_indicators(lists: pa.Array, most: int = _MOST_CLASSES) -> dict[str, np.ndarray]:
+    """Returns a mask of the rows that have each of the commonest tags."""
+    tags, rows = lists.flatten().dictionary_encode(), pc.list_parent_indices(lists).to_numpy()
+    codes = tags.indices.to_numpy()
+    return {
+        tags.dictionary[code].as_py(): np.bincount(rows[codes == code], minlength=len(lists)) > 0
+        for code in np.argsort(-np.bincount(codes), kind="stable")[:most]
+    }
 
 
 def explained(values: pa.Array, label: np.ndarray) -> float:
@@ -89,7 +104,7 @@ class Associations:
     def __init__(self, features: dict[str, pa.Array], label: pa.Array) -> None:
         self.features, self.classes = features, None
         self.label, self.numbers = centred(label), numbers_of(label)
-        if self.numbers is None:
+        if self.numbers is None and not pa.types.is_list(label.type):
             self.classes = codes_of(label)
 
     @cached_property

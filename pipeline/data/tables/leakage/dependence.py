@@ -8,7 +8,7 @@ entity, as a category, or as a case that the user must decide.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -100,11 +100,26 @@ def dependence_in(
     time = max(times)[1]
     if not (entity and entity.is_a_person):
         return time
-    evidence = f"{entity.found.evidence}, and {time.evidence}"
+    return _choice_between(entity.found, time)
+
+
+def agreed(of_labels: Iterable[Dependence | None]) -> Dependence | None:
+    """Returns the dependence that should decide the split, given that of each label."""
+    found = sorted(filter(None, of_labels), key=lambda own: (bool(own.doubt), own.rule))
+    settled = [own for own in found if not own.doubt]
+    if settled and settled[0].rule != settled[-1].rule:
+        return _choice_between(settled[0], settled[-1])
+    columns = {own.column for own in settled}
+    # Near copies name no column. The split that another label settles explains them.
+    unsettled = [own for own in found if own.column and own.column not in columns]
+    return next(iter(unsettled or found), None)
+
+
+def _choice_between(entity: Dependence, time: Dependence) -> Dependence:
     return time._replace(
-        evidence=evidence,
-        doubt=f'To score the model on new values of "{entity.found.column}", set data.split.by to '
-        f'it. To score it on later rows of the same ones, set data.split.time to "{time.column}".',
+        evidence=f"{entity.evidence}, and {time.evidence}",
+        doubt=f'To score the model on new values of "{entity.column}", set data.split.by to it. '
+        f'To score it on later rows of the same ones, set data.split.time to "{time.column}".',
     )
 
 
