@@ -1,6 +1,13 @@
+import gc
+
 import pytest
 
 from tests.support import Project, customers
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector the frameworks' objects, which cost a tenth of a pipeline."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
