@@ -7,6 +7,7 @@ learner, a folder with train.csv and new.csv, the label, and the label's kind.
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -33,14 +34,20 @@ def lightgbm(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str) -> o
     return model.predict_proba(rest)[:, 1] if kind == "binary" else model.predict(rest)
 
 
-def tfidf(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str) -> object:
+def words_and_letters() -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.pipeline import make_union
 
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    model = make_pipeline(make_union(words, letters), LogisticRegression(C=10, max_iter=300))
+    return make_union(words, letters)
+
+
+def tfidf(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str) -> object:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    model = make_pipeline(words_and_letters(), LogisticRegression(C=10, max_iter=300))
     model.fit(train["text"], train[label])
     return (
         model.predict_proba(new["text"])[:, 1] if kind == "binary" else model.predict(new["text"])
