@@ -50,7 +50,7 @@ from pipeline.workspace.records.stages import SEEN_SPLITS
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from pipeline.workspace.storage import mirror
 from trainer_module.data.dataset import Bundle, Dataset, bundles, joined, row_groups
-from trainer_module.export.model_files import SERVING_FORMAT
+from trainer_module.export.model_files import DESCRIPTION, SERVING_FORMAT, ModelDescription
 from trainer_module.tasks.registry import create_task
 
 _TALLY = "tally"
@@ -118,13 +118,16 @@ class Evaluator(CachedStage):
         resampling = Resampling.of(gate.groups, layout, examples)
         time = time_column(dataset, layout.split.time)
         quantiles = made.settings.quantile_levels()
-        constants = constant_answers(examples, quantiles, is_future=bool(layout.split.time))
+        constants = {
+            own.name: constant_answers(examples, own, quantiles, is_future=bool(layout.split.time))
+            for own in dataset.label.each
+        }
         first_shard = dataset.shards_of("test")[0].file
         plan = Scoring(gate, layout, resampling, time, first_shard, constants, thresholds)
         shipped = ShippedTask.of(task)
         versions = list(filter(None, [baseline, best]))
         score = _Score(shipped, dataset, model, versions, live, rivals, plan)
-        decide = _decide(shipped, plan, dataset, baseline, about_rivals, folder)
+        decide = _decide(shipped, plan, dataset, baseline, about_rivals, folder, model)
         writers = _writers(for_libraries(folder, self.config.beam), examples, model, baseline)
         with data_pipeline(self.config.beam, len(groups)) as pipeline:
             _ = (
@@ -263,15 +266,17 @@ def _decide(
     live: Version | None,
     rivals: Rivals,
     folder: Path,
+    model: Path,
 ) -> dict[str, beam.PCollection]:
     number = live.number if live else None
+    calibration = ModelDescription.read(model / DESCRIPTION).calibration
 
     def to_verdict(tally: Tally) -> Verdict:
         task = create_task(shipped.settings, dataset)
         named = scorecard_for(plan.thresholds, dataset.label, task.settings)
         verdict = judge(tally, plan.gate, task.scorecard(), number, rivals, plan.thresholds, named)
         verdict.write(folder / VERDICT_FILE)
-        write_exhibits(folder, tally, task, plan.time)
+        write_exhibits(folder, tally, task, plan.time, calibration)
         (tally.reference or Reference()).write(folder / REFERENCE_FILE)
         for name in (VERDICT_FILE, REFERENCE_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
             mirror.store(folder / name)

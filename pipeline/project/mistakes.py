@@ -24,6 +24,7 @@ from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage.digests import DigestMemo
 from pipeline.workspace.storage.leases import in_use
 from trainer_module.data.dataset import Dataset, row_groups
+from trainer_module.metrics.names import output_name
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import create_task, parse_settings
 
@@ -76,7 +77,7 @@ def _scored(
         ServedModel(candidate.judged_model),
         create_task(settings, dataset).scorecard(),
     )
-    is_table = all(column.is_plain for column in dataset.columns)
+    is_table = dataset.is_table
     others = [c.name for c in dataset.columns if is_table and c.role != "label"]
     for shard in (shard for shard in dataset.shards if shard.split in splits):
         for group in row_groups(candidate.examples, [shard]):
@@ -89,9 +90,15 @@ def _scored(
                 **{name: rows[name] for name in names},
                 **origins_of(candidate.examples, shard.file, group.start, len(rows)),
                 "split": pa.repeat(shard.split, len(rows)),
-                "label": labels_of(rows, dataset),
-                "prediction": predictions_of(rows, outputs, dataset),
+                **_named("label", labels_of(rows, dataset)),
+                **_named("prediction", predictions_of(rows, outputs, dataset)),
                 "loss": pa.array(scorecard.row_losses(rows, outputs), from_pandas=True),
             }
             kept = {f"{name}_input" if name in columns else name: rows[name] for name in others}
             yield pa.RecordBatch.from_pydict(columns | kept)
+
+
+def _named(name: str, by_label: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """Names the columns of several labels `<name>_<label>`, and that of one just `<name>`."""
+    is_one = len(by_label) == 1
+    return {name if is_one else output_name(name, own): cells for own, cells in by_label.items()}

@@ -46,7 +46,7 @@ class KnownCategories:
         self._masks = {name: set(filter(is_masked, own)) for name, own in values.items()}
         self._texts = {column.name for column in layout.columns if column.type == "text"}
         self._verbatim = {column.name for column in layout.columns if column.is_verbatim}
-        self._label = layout.label.name
+        self._labels = {column.name for column in layout.columns if column.role == "label"}
         self._spellings, self._full = layout.spellings, set(full)
         words = {name: _WORDS_FOR_NULL.intersection(values[name]) for name in full}
         self._for_null = {name: own.pop() for name, own in words.items() if len(own) == 1}
@@ -54,7 +54,8 @@ class KnownCategories:
     @classmethod
     def read(cls, model: Path, statistics: Path, layout: Layout) -> Self:
         """Reads the model's vocabulary, and the statistics, which list the commonest thousand."""
-        names = [name for name in layout.spelled_columns if name != layout.label.name]
+        columns = layout.by_name
+        names = [name for name in layout.spelled_columns if columns[name].role != "label"]
         if not names:
             return cls(layout, {})
         train, vocabulary = Statistics.read(statistics), model / _VOCABULARY_FILE
@@ -152,7 +153,7 @@ class KnownCategories:
         For the label, any word for yes or no stands for any other.
         """
         known = self._by_loose_key[name]
-        pairs = _BOOLEANS if word in _BOOLEANS[0] or name == self._label else _BOOLEANS[:1]
+        pairs = _BOOLEANS if word in _BOOLEANS[0] or name in self._labels else _BOOLEANS[:1]
         sides = [pair.index(word) for pair in _BOOLEANS if word in pair]
         fitting = (pair for pair in pairs if known.keys() >= set(pair))
         return {value for pair in fitting for side in sides for value in known[pair[side]]}

@@ -41,7 +41,8 @@ def release(
     `replaces` is the live version's number, or 0. `facts` are further fields of `VersionRecord`.
     """
     examples, evaluation = candidate.examples, candidate.evaluation
-    names = {*candidate.layout.by_name, *Dataset.of_examples(examples).label.classes}
+    labels = Dataset.of_examples(examples).label.each
+    names = {*candidate.layout.by_name, *(name for own in labels for name in own.classes)}
     stages = {
         name: masked_record(record, names).model_copy(update={"digests": {}})
         for name, record in candidate.records.items()

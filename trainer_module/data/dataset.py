@@ -179,6 +179,11 @@ class Dataset(Record):
             if column.role != "ignored" and not column.is_identifier
         ]
 
+    @property
+    def is_table(self) -> bool:
+        """Whether each column has single values, apart from a label with tags."""
+        return all(c.is_plain or (c.role == "label" and self.label.has_tags) for c in self.columns)
+
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
 

@@ -83,6 +83,7 @@ class Runtime(ABC):
         Returns:
             Arrays by name, each with one entry for each row. One of them is `prediction`. A
             classifier gives class names as bytes, and `probabilities` in its classes' order.
+            With several labels, each has its own outputs, such as `prediction_<label>`.
 
         Raises:
             RefusedInputError: The rows are at fault.

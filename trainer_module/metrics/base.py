@@ -14,10 +14,15 @@ import pyarrow as pa
 from scipy import sparse
 
 from trainer_module.metrics.charts import Chart
+from trainer_module.metrics.names import output_name
 from trainer_module.metrics.sums import Sums, Totals
 
 Outputs = dict[str, np.ndarray]
 """A model's served outputs by name. The first axis of each array is the rows."""
+
+
+def count_rows(outputs: Outputs) -> int:
+    return len(next(iter(outputs.values())))
 
 
 class ClassScores(NamedTuple):
@@ -233,6 +238,11 @@ class Scorecard:
         with np.errstate(divide="ignore", invalid="ignore"):
             values = metric.values_of(totals.part(self._starts[metric], metric.width))
         return list(zip(metric.names, map(float, values), strict=True))
+
+    def label_of(self, name: str) -> str | None:
+        """Returns which of several labels a score is about, or None if it is about them all."""
+        labels = (label for label in self.guards.values() if name.endswith(output_name("", label)))
+        return max(labels, key=len, default=None)
 
     def gain(self, name: str, value: float, other: float) -> float:
         """Returns by how much `value` is better than `other`."""

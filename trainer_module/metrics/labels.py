@@ -58,6 +58,13 @@ def by_label(outputs: Outputs, label: Label) -> list[tuple[Label, Outputs]]:
     return [(own, found[own.name]) for own in label.several] or [(label, outputs)]
 
 
+def unanswered(label: Label, count: int) -> Outputs:
+    """Returns outputs that stand for a label which a model lacks. Means over labels omit it."""
+    if not label.classes:
+        return {"prediction": np.full(count, np.nan)}
+    return {"prediction": np.full(count, b"", object), "probabilities": np.full((count, 2), np.nan)}
+
+
 def metrics_of_several(
     labels: Sequence[Label], metrics_of: Callable[[Label], Sequence[Metric]]
 ) -> list[Metric]:

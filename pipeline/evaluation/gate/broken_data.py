@@ -27,12 +27,14 @@ from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.root import LAYOUT_FILE
 from pipeline.workspace.records.verdict import Check, Verdict
-from trainer_module.data.dataset import ROW_KEY, Dataset, Shard, joined, row_groups
+from trainer_module.data.dataset import ROW_KEY, Dataset, Label, Shard, joined, row_groups
 from trainer_module.export.served import ServedModel
+from trainer_module.metrics.tags import tag_matrix
 from trainer_module.task import Task
 
 _MOST_ROWS = 20_000
 _FEWEST_NEW_ROWS = 50
+_MOST_TAGS = 20
 _STRONG_ASSOCIATION = 0.08
 _ADVICE = "if the data is right, run again with --accept-data"
 
@@ -51,7 +53,7 @@ class BrokenData:
         """Yields a failed check if the candidate owes its lead to faulty data."""
         found, interval = verdict.slices[0].difference, verdict.live_interval
         record = self.live.record.metrics.get(verdict.metric) if self.live.record else None
-        if not (found and interval and record is not None and self._is_table):
+        if not (found and interval and record is not None and self.task.dataset.is_table):
             return
         scorecard, far = self.task.scorecard(), max(found.tolerance, interval[1] - found.live)
         if scorecard.gain(verdict.metric, found.live, record) >= -far:
@@ -73,10 +75,6 @@ class BrokenData:
             if loss:
                 yield Check(passed=False, reason=f"{fall}, {cause}, and {loss}; {_ADVICE}")
 
-    @property
-    def _is_table(self) -> bool:
-        return all(column.is_plain for column in self.task.dataset.columns)
-
     def _cause(self) -> str | None:
         """Says what has happened to the data, or returns None if it has only grown and drifted."""
         today, (earlier, is_due) = self.task.dataset, self._earlier
@@ -86,14 +84,16 @@ class BrokenData:
         now = _some_rows(self.examples, today.shards_of("test"))
         is_new = ~np.isin(self._hashes(now), self._hashes(earlier))
         now = now.filter(is_new) if is_new.sum() >= _FEWEST_NEW_ROWS else now
-        labels = [centred(rows[today.label.name]) for rows in (earlier, now)]
-        for name in self._shared:
-            before, after = (
-                likeness(bins_of(rows[name], 10), label)
-                for rows, label in zip((earlier, now), labels, strict=True)
-            )
-            if before.reaches(_STRONG_ASSOCIATION) and after.share < before.share / 5:
-                return f'the column "{name}" tells far less about the label than it did'
+        for own in (label for label in today.label.each if label.name in earlier.schema.names):
+            labels = [_centred(rows[own.name], own) for rows in (earlier, now)]
+            for name in self._shared:
+                before, after = (
+                    likeness(bins_of(rows[name], 10), label)
+                    for rows, label in zip((earlier, now), labels, strict=True)
+                )
+                if before.reaches(_STRONG_ASSOCIATION) and after.share < before.share / 5:
+                    about = f'"{own.name}"' if today.label.several else "the label"
+                    return f'the column "{name}" tells far less about {about} than it did'
         return None
 
     def _loss_on_earlier_rows(self, metric: str, tolerance: float) -> str | None:
@@ -107,6 +107,9 @@ class BrokenData:
             as_read_by(layout, list(filter(None, [dataset.weight])), rows)
         except ValueError:
             raise ValueError("the candidate cannot read the earlier test rows") from None
+        for own in dataset.label.several:
+            if own.name not in rows.schema.names or rows[own.name].type != _type_of(own):
+                raise ValueError(f'the earlier test rows lack the label "{own.name}"')
         live = Baseline(self.live, False)
         theirs = LiveOutputs(*live.score(rows, self.task), live.label)
         tally = Tallier(dataset, scorecard, (), Resampling()).tally(rows, ours, None, theirs)
@@ -165,6 +168,18 @@ class BrokenData:
         for group in row_groups(self.examples, shards):
             is_found |= np.isin(wanted, self._hashes(group.load(self._shared)))
         return is_found
+
+
+def _centred(cells: pa.Array, label: Label) -> np.ndarray:
+    if not label.has_tags:
+        return centred(cells)
+    commonest = sorted(label.classes, key=lambda tag: -label.class_counts[tag])[:_MOST_TAGS]
+    has_tag = tag_matrix(cells, commonest)[:, :-1].toarray()
+    return has_tag - has_tag.mean(axis=0)
+
+
+def _type_of(label: Label) -> pa.DataType:
+    return pa.string() if label.classes else pa.float64()
 
 
 def _some_rows(examples: Path, shards: list[Shard]) -> pa.RecordBatch:

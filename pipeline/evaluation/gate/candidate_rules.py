@@ -59,6 +59,7 @@ def varies_its_answer(evidence: Evidence) -> Iterator[Check]:
     """The candidate must not give every row the same answer, unless all floors are 0.
 
     Such a model can meet a bound, and a good ranking can hide that it always predicts one class.
+    One of several labels may have a single answer if the data cannot predict it.
     """
     tally, floors, by_class = evidence.tally, evidence.gate.floors, evidence.by_class
     if floors and max(floors.values()) <= 0:
@@ -68,8 +69,14 @@ def varies_its_answer(evidence: Evidence) -> Iterator[Check]:
         if len(predicted := np.flatnonzero(counts.sum(axis=0))) == 1:
             reason = reasons.one_class_only(evidence, by_class.classes[predicted[0]])
             yield Check(passed=False, reason=reason)
-    elif tally.extremes and tally.extremes[1] - tally.extremes[0] < _LEAST_SPREAD:
-        yield Check(passed=False, reason=reasons.ONE_NUMBER_ONLY)
+        return
+    same = [name for name, (low, high) in tally.extremes.items() if high - low < _LEAST_SPREAD]
+    if same and len(same) == len(tally.extremes):
+        yield Check(passed=False, reason=reasons.one_answer_only(evidence))
+        return
+    for own in evidence.labels:
+        if own.name in same and own.against_constant == "better":
+            yield Check(passed=False, reason=reasons.one_answer_for(own))
 
 
 def returns_finite_numbers(evidence: Evidence) -> Iterator[Check]:

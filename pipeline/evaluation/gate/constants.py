@@ -7,18 +7,21 @@ own average prediction is used.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tally import Tally
-from trainer_module.data.dataset import Dataset, joined, row_groups
+from trainer_module.data.dataset import Dataset, Label, joined, row_groups
 from trainer_module.metrics.base import Outputs, Scorecard
 from trainer_module.metrics.classification import class_ids
+from trainer_module.metrics.labels import by_label, named_for
 from trainer_module.metrics.objectives import quantile_name
+from trainer_module.metrics.tags import SEPARATOR, tag_matrix
 
 Answer = dict[str, Any]
 """The outputs for one row."""
@@ -26,11 +29,12 @@ Answer = dict[str, Any]
 _MOST_ROWS = 1_000_000
 
 
-def constant_answers(examples: Path, quantiles: Sequence[float], is_future: bool) -> list[Answer]:
-    """Returns constants among which is the best for each built-in metric of a class or a number."""
+def constant_answers(
+    examples: Path, label: Label, quantiles: Sequence[float], is_future: bool
+) -> list[Answer]:
+    """Returns constants among which is the best for each built-in metric of one label."""
     dataset = Dataset.of_examples(examples)
-    label = dataset.label
-    if not (label.name and dataset.column(label.name).is_plain) or (
+    if not (label.has_tags or dataset.column(label.name).is_plain) or (
         is_future and not label.classes
     ):
         return []
@@ -40,6 +44,8 @@ def constant_answers(examples: Path, quantiles: Sequence[float], is_future: bool
     if not len(rows := rows.filter(rows[label.name].is_valid())):
         return []
     weights = rows[dataset.weight].to_numpy() + 1e-30 if dataset.weight else np.ones(len(rows))
+    if label.has_tags:
+        return _constant_tags(rows[label.name], weights, label.classes)
     if label.classes:
         counts = np.bincount(
             class_ids(rows[label.name], label.classes), weights, len(label.classes)
@@ -53,6 +59,32 @@ def constant_answers(examples: Path, quantiles: Sequence[float], is_future: bool
         centres.append(np.expm1(np.average(np.log1p(truth), weights=weights)))
     by_name = dict(zip(map(quantile_name, quantiles), bands, strict=True))
     return [{"prediction": centre, **by_name} for centre in centres]
+
+
+def _constant_tags(cells: pa.Array, weights: np.ndarray, tags: Sequence[str]) -> list[Answer]:
+    """Names the commonest tags: as many as are best for micro-F1, all, one, and none."""
+    shares = (weights @ tag_matrix(cells, tags))[:-1] / weights.sum()
+    order = np.argsort(-shares, kind="stable")
+    f1 = shares[order].cumsum() / (np.arange(1, len(tags) + 1) + shares.sum())
+    return [
+        {"prediction": SEPARATOR.join(tags[tag] for tag in order[:count]), "probabilities": shares}
+        for count in dict.fromkeys([f1.argmax() + 1, len(tags), 1, 0])
+    ]
+
+
+def constants_of_labels(
+    label: Label, answers: Mapping[str, Sequence[Answer]], own: Outputs, model: Outputs
+) -> list[Outputs]:
+    """Does what `constant_outputs` does, for one label or several. `answers` are by label."""
+    pairs = zip(by_label(own, label), by_label(model, label), strict=True)
+    each = [constant_outputs(answers.get(one.name, ()), a, b) for (one, a), (_, b) in pairs]
+    if not label.several:
+        return each[0]
+    combined: list[Outputs] = [dict(own) for _ in range(max(map(len, each)))]
+    for one, constants in zip(label.several, each, strict=True):
+        for outputs, constant in zip(combined, constants, strict=False):
+            outputs |= named_for(constant, one)
+    return combined
 
 
 def constant_outputs(answers: Sequence[Answer], own: Outputs, model: Outputs) -> list[Outputs]:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from pipeline.evaluation.gate.comparison import compare, compare_classes
+from pipeline.evaluation.gate.constants import best_constant
 from pipeline.evaluation.gate.relabelling import swapped_labels
 from pipeline.evaluation.gate.slices import OVERALL, SliceKey
 from pipeline.evaluation.gate.tally import CANDIDATE, LIVE, PAIRED, Tally
@@ -17,6 +18,7 @@ from pipeline.workspace.records.verdict import (
     ClassScore,
     Difference,
     Finding,
+    LabelScore,
     SliceScores,
     storable,
 )
@@ -96,7 +98,7 @@ class Evidence:
     @cached_property
     def classes(self) -> list[ClassScore]:
         """The scores in each class, beside the rival's. The classes share a risk of their own."""
-        tally, found, tolerance = self.tally, self.by_class, self.gate.class_tolerance
+        tally, found, tolerance = self.tally, self.by_class, self._class_tolerance
         if found is None or not found.support.any():
             return []
         pairs = {}
@@ -104,7 +106,6 @@ class Evidence:
             pairs = compare_classes(tally, tally.served, LIVE, self.scorecard)
         judged = {name for name, own in pairs.items() if own.buckets >= _FEWEST_BUCKETS_OF_A_CLASS}
         risk, scores = self.risk / max(len(judged), 1), []
-        tolerance = _CLASS_TOLERANCE * self.gate.tolerance if tolerance is None else tolerance
         for name, value, support in zip(found.classes, found.values, found.support, strict=True):
             is_new = name in tally.new_classes
             difference = pairs[name].as_difference(risk, tolerance) if name in pairs else None
@@ -124,6 +125,15 @@ class Evidence:
         return scores
 
     @cached_property
+    def labels(self) -> list[LabelScore]:
+        """The scores that guard each of several labels. They share a risk of their own."""
+        guards, scores = self.scorecard.guards, dict[str, list[LabelScore]]()
+        for metric, label in guards.items():
+            own = scores.setdefault(label, [])
+            own.append(self._label_score(metric, self.risk / len(guards), own[0] if own else None))
+        return [score for own in scores.values() for score in own]
+
+    @cached_property
     def label_swap(self) -> str | None:
         """The sign that labels were swapped since the live model learned them, if there is one.
 
@@ -132,6 +142,39 @@ class Evidence:
         if self.rival is not Rival.LIVE or not self.tally.is_compared:
             return None
         return swapped_labels(self.tally, self.scorecard, self.risk)
+
+    @property
+    def _class_tolerance(self) -> float:
+        given = self.gate.class_tolerance
+        return _CLASS_TOLERANCE * self.gate.tolerance if given is None else given
+
+    def _label_score(self, metric: str, risk: float, first: LabelScore | None) -> LabelScore:
+        tally, scorecard, label = self.tally, self.scorecard, self.scorecard.guards[metric]
+
+        def against(model: str, other: str) -> tuple[Difference, Finding]:
+            found = compare(tally, model, other, OVERALL, scorecard, metric)
+            scale = abs(found.other) if metric in scorecard.relative else 1
+            difference = found.as_difference(risk, self._class_tolerance * scale)
+            return difference, finding_of(found.gain, difference)
+
+        is_new, constant = label in tally.new_classes, best_constant(tally, scorecard, metric)
+        to_rival = against(PAIRED, LIVE) if tally.is_compared and not is_new else None
+        to_constant = against(CANDIDATE, constant) if constant else None
+        finding = to_rival[1] if to_rival else ""
+        if finding == "worse" and first and first.against_constant not in ("", "better"):
+            finding = "inconclusive"  # The threshold of a label that was not learned is chance.
+        scores = {"ours": scorecard.value(metric, tally.sums[CANDIDATE, OVERALL].total())}
+        scores |= {"constant": to_constant[0].live} if to_constant else {}
+        return LabelScore(
+            name=label,
+            metric=metric,
+            candidate=storable(scores)["ours"],
+            is_new=is_new,
+            difference=to_rival[0] if to_rival else None,
+            finding=finding,
+            constant=storable(scores).get("constant"),
+            against_constant=to_constant[1] if to_constant and not first else "",
+        )
 
     def _scores_in(self, key: SliceKey, risk: float) -> SliceScores:
         tally, scorecard = self.tally, self.scorecard

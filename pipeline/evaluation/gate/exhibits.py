@@ -1,6 +1,6 @@
 """Writes what the report shows of the candidate: charts, pictures, its worst rows and a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tally import CANDIDATE, Tally
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
 from trainer_module.metrics.charts import Chart
+from trainer_module.metrics.names import output_name
 from trainer_module.tasks.registry import BUILT_IN
 
 if TYPE_CHECKING:
@@ -45,9 +46,13 @@ class Exhibits(Record):
     confused: list[tuple[str, str, float, float]] = []
     """Each entry is a true class, the class predicted for it, the count and the share."""
     bias: float | None = None
+    thresholds: dict[str, float] = {}
+    """The probability from which each tag, or the yes of each of several labels, is predicted."""
 
 
-def write_exhibits(folder: Path, tally: Tally, task: "Task", time: str | None) -> None:
+def write_exhibits(
+    folder: Path, tally: Tally, task: "Task", time: str | None, calibration: Mapping[str, float]
+) -> None:
     assert tally.sample, "The test split is never empty."
     tally.sample.write(folder / SAMPLE_FOLDER)
     drawn = task.images(tally.sample.rows, tally.sample.outputs)
@@ -61,14 +66,20 @@ def write_exhibits(folder: Path, tally: Tally, task: "Task", time: str | None) -
         tally.mistakes,
     )
     charts = scorecard.charts(totals)
-    if time and mistakes.bias is not None:
-        charts += mistakes.bias_over(task.dataset.column(time))
+    label = task.dataset.label
+    for own in label.each:
+        if time and mistakes.bias(own.name) is not None:
+            title = f"Bias over time: {own.name}" if label.several else "Bias over time"
+            charts += mistakes.bias_over(task.dataset.column(time), own.name, title)
+    parts = label.classes if label.has_tags else [own.name for own in label.several]
+    keys = {name: output_name("threshold", name) for name in parts}
     Exhibits(
         charts=charts,
         pictures=pictures,
         worst=[_described(found, task, folder, n) for n, found in enumerate(mistakes.worst)],
-        confused=_most_confused(scorecard.confusion(totals), task.dataset.label.classes),
-        bias=mistakes.bias,
+        confused=_most_confused(scorecard.confusion(totals), label.classes),
+        bias=mistakes.bias(label.name),
+        thresholds={name: calibration[key] for name, key in keys.items() if key in calibration},
     ).write(folder / EXHIBITS_FILE)
 
 
@@ -83,15 +94,22 @@ def _described(mistake: Mistake, task: "Task", folder: Path, number: int) -> Wor
         shard=row[SHARD][0].as_py(),
         position=row[POSITION][0].as_py(),
         name=" ".join(_text(row[name]) for name in names).strip(),
-        label=_text(labels_of(row, dataset)),
-        prediction=_text(predictions_of(row, mistake.outputs, dataset)),
+        label=_texts(labels_of(row, dataset)),
+        prediction=_texts(predictions_of(row, mistake.outputs, dataset)),
         loss=mistake.loss,
         values=", ".join(f"{name}={_text(row[name])}" for name in features[:_VALUES_SHOWN]),
         picture=_saved(drawn[0], folder, f"worst-{number}") if drawn else None,
     )
 
 
+def _texts(cells: Mapping[str, pa.Array]) -> str:
+    is_named = len(cells) > 1
+    return ", ".join(f"{name}=" * is_named + _text(cell) for name, cell in cells.items())
+
+
 def _text(cell: pa.Array) -> str:
+    if pa.types.is_list(cell.type):
+        return ", ".join(cell[0].as_py() or ())[:200]
     if pa.types.is_floating(cell.type) and not cell.null_count:
         return (
             f"{cell[0].as_py():,.6g}" if abs(cell[0].as_py()) < 1e6 else f"{cell[0].as_py():,.0f}"

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from headrace_common.durations import as_times
 from trainer_module.data import arrays
-from trainer_module.data.dataset import Column, Dataset
+from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.charts import Chart, Series
+from trainer_module.metrics.labels import by_label
+from trainer_module.metrics.tags import tag_lists
 
 SHARD, POSITION = "__shard__", "__position__"
 """The columns by which a scored row is found again."""
@@ -37,8 +39,8 @@ class Mistake:
 @dataclass
 class Mistakes:
     worst: list[Mistake] = field(default_factory=list)
-    errors: list[np.ndarray] = field(default_factory=list)
-    """For a numeric label: arrays whose columns are a time, a sum of errors and a count of rows."""
+    errors: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    """For each numeric label: arrays whose columns are a time, a sum of errors and a count."""
 
     @classmethod
     def of(
@@ -54,32 +56,35 @@ class Mistakes:
             if np.isfinite(losses[index]):
                 own = {name: values[[index]] for name, values in outputs.items()}
                 found.worst.append(Mistake(float(losses[index]), rows.take([index]), own))
-        label, predicted = dataset.label.name, outputs["prediction"]
-        if label and dataset.column(label).type == "number" and predicted.ndim == 1:
-            errors = predicted.astype(np.float64) - rows[label].to_numpy()
+        for label, answers in by_label(outputs, dataset.label):
+            name, predicted = label.name, answers["prediction"]
+            if not (name and dataset.column(name).type == "number" and predicted.ndim == 1):
+                continue
+            errors = predicted.astype(np.float64) - rows[name].to_numpy()
             times = as_times(rows[time]) if time else np.full(len(rows), np.nan)
             times[rows[time].is_null().to_numpy(False) if time else []] = np.nan
             lines = np.column_stack([times, errors, np.ones(len(rows))])
-            found.errors = [_in_periods(lines, _MOST_MOMENTS)]
+            found.errors[name] = [_in_periods(lines, _MOST_MOMENTS)]
         return found
 
     def add(self, other: "Mistakes") -> None:
         self.worst = sorted(self.worst + other.worst, key=lambda found: found.rank)[:WORST_SHOWN]
-        self.errors += other.errors
+        for name, errors in other.errors.items():
+            self.errors.setdefault(name, []).extend(errors)
 
-    @property
-    def bias(self) -> float | None:
-        """The mean of prediction minus label."""
-        _, error, count = np.concatenate(self.errors).sum(axis=0) if self.errors else (0, 0, 0)
+    def bias(self, label: str) -> float | None:
+        """Returns the mean of prediction minus label."""
+        errors = self.errors.get(label)
+        _, error, count = np.concatenate(errors).sum(axis=0) if errors else (0, 0, 0)
         return float(error / count) if count and np.isfinite(error) else None
 
-    def bias_over(self, time: Column) -> list[Chart]:
-        periods = _in_periods(np.concatenate(self.errors), _PERIODS)
+    def bias_over(self, time: Column, label: str, title: str) -> list[Chart]:
+        periods = _in_periods(np.concatenate(self.errors[label]), _PERIODS)
         times, errors, counts = periods[~np.isnan(periods[:, 0])].T
         series = [Series(x=times.tolist(), y=(errors / counts).tolist())]
         labels = {"x_label": time.name, "y_label": "Prediction minus label"}
         is_time = time.type == "datetime"
-        chart = Chart(title="Bias over time", series=series, x_is_time=is_time, **labels)
+        chart = Chart(title=title, series=series, x_is_time=is_time, **labels)
         return [chart] if len(times) > 1 else []
 
 
@@ -87,29 +92,43 @@ def time_column(dataset: Dataset, split_time: str | None) -> str | None:
     return split_time or next((c.name for c in dataset.columns if c.type == "datetime"), None)
 
 
-def labels_of(rows: pa.RecordBatch, dataset: Dataset) -> pa.Array:
-    """Returns one displayable label for each row. Boxes and masks are summarised as text."""
-    if not dataset.label.name:
+def labels_of(rows: pa.RecordBatch, dataset: Dataset) -> dict[str, pa.Array]:
+    """Returns each label's displayable values, by name. Boxes and masks are summarised as text."""
+    labels = dataset.label.several or [dataset.label]
+    return {label.name: _labels(rows, label, dataset) for label in labels}
+
+
+def predictions_of(rows: pa.RecordBatch, outputs: Outputs, dataset: Dataset) -> dict[str, pa.Array]:
+    """Returns each label's displayable predictions, as `labels_of` does for its values."""
+    each = by_label(outputs, dataset.label)
+    return {label.name: _predictions(rows, own, label, dataset) for label, own in each}
+
+
+def _labels(rows: pa.RecordBatch, label: Label, dataset: Dataset) -> pa.Array:
+    if not label.name:
         return pa.nulls(len(rows), pa.string())
-    cells, column = rows[dataset.label.name], dataset.column(dataset.label.name)
-    if column.type == "categories":
+    cells, column = rows[label.name], dataset.column(label.name)
+    if column.type == "categories" and not label.has_tags:
         return pa.array([_counts(names or ()) for names in cells.to_pylist()], pa.string())
     if column.type == "array":
         return pa.array([_shares(mask, dataset) for mask in arrays.of_column(cells)], pa.string())
     return cells
 
 
-def predictions_of(rows: pa.RecordBatch, outputs: Outputs, dataset: Dataset) -> pa.Array:
-    """Returns one displayable prediction for each row, as `labels_of` does for labels."""
-    predicted, label = outputs["prediction"], dataset.label.name
-    is_mask = bool(label) and dataset.column(label).type == "array"
+def _predictions(
+    rows: pa.RecordBatch, outputs: Outputs, label: Label, dataset: Dataset
+) -> pa.Array:
+    predicted = outputs["prediction"]
+    is_mask = bool(label.name) and dataset.column(label.name).type == "array"
+    if label.has_tags:
+        return tag_lists(predicted)
     if predicted.ndim == 1 and not (len(predicted) and np.ndim(predicted[0])):
         return pa.array(predicted, pa.string() if predicted.dtype == object else None)
     if "scores" in outputs and predicted.dtype == object:
         pairs = zip(predicted, outputs["scores"] >= _LEAST_SCORE_NAMED, strict=True)
         return pa.array([_counts(n.decode() for n in names[is_sure]) for names, is_sure in pairs])
     if is_mask:
-        sizes = (mask.shape for mask in arrays.of_column(rows[label]))
+        sizes = (mask.shape for mask in arrays.of_column(rows[label.name]))
         masks = (mask[tuple(map(slice, size))] for mask, size in zip(predicted, sizes, strict=True))
         return pa.array([_shares(mask, dataset) for mask in masks])
     return pa.array(

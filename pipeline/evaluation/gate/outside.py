@@ -21,6 +21,10 @@ def baseline_problems(name: str | None, found: Survey | None) -> Iterator[Settin
     """Yields an error if the column is unknown, is a feature, or cannot hold predictions."""
     if not (name and found):
         return
+    if (own := found.dataset().label).several or own.has_tags:
+        problem = f"compares one class or one number, but data.label has {own.kind}."
+        yield SettingError(_KEY, f"{problem} Put the other model's scores in gate.floors.")
+        return
     column, label = found.layout.by_name.get(name), found.layout.label
     if column is None:
         yield unknown_column(_KEY, name, list(found.layout.by_name), "the data")

@@ -7,12 +7,8 @@ from headrace_common.errors import counted, listing
 from pipeline.evaluation.gate.comparison import Comparison
 from pipeline.evaluation.gate.evidence import Evidence, Rival
 from pipeline.evaluation.gate.slices import SliceKey, slice_name
-from pipeline.workspace.records.verdict import Difference, Finding
+from pipeline.workspace.records.verdict import Difference, Finding, LabelScore
 
-ONE_NUMBER_ONLY = (
-    "the model predicts the same number for every test row; "
-    "it needs better features or a longer training"
-)
 NOTHING_TO_BEAT = (
     "there is nothing to judge the model by, because no version is live and the task has no "
     "constant predictor; set gate.floors or gate.ceilings"
@@ -34,6 +30,7 @@ COMPARED_ON_KNOWN_ROWS = (
 )
 
 _FEW_GROUPS = 10
+_LABELS_IN_A_SUMMARY = 4
 _MOST_ROWS_WORTH_NAMING = 10**9
 
 
@@ -87,6 +84,43 @@ def one_class_only(evidence: Evidence, name: str) -> str:
     return f'the model predicts "{name}" for every test row; try {remedies}'
 
 
+def one_answer_only(evidence: Evidence) -> str:
+    answer = {"tag": "tags", "label": "values"}.get(evidence.tally.part, "number")
+    return (
+        f"the model predicts the same {answer} for every test row; "
+        "it needs better features or a longer training"
+    )
+
+
+def one_answer_for(own: LabelScore) -> str:
+    return (
+        f'for the label "{own.name}", the model gives every test row the same answer; '
+        "try another task.threshold, or more train.steps"
+    )
+
+
+def label_against_constant(own: LabelScore) -> str:
+    if own.candidate is None or own.constant is None:
+        return f'the label "{own.name}" is not judged, because {own.metric} is undefined'
+    ours, theirs = f"{own.metric} {own.candidate:.4g}", f"a constant's {own.constant:.4g}"
+    if own.against_constant != "worse":
+        return f'the label "{own.name}" is not learned: {ours} does not clearly beat {theirs}'
+    return (
+        f'for the label "{own.name}", {ours} is clearly worse than {theirs}; it needs better '
+        "features or more rows, or take it out of data.label"
+    )
+
+
+def labels_beat_constants(scores: Sequence[LabelScore]) -> str:
+    each = (f"{own.metric} {own.candidate:.4g} against {own.constant:.4g}" for own in scores)
+    return f"each label beats its constant: {listing(each)}"
+
+
+def parts_of(evidence: Evidence) -> str:
+    """Returns "classes", "tags" or "labels"."""
+    return "classes" if evidence.tally.part == "class" else f"{evidence.tally.part}s"
+
+
 def rival_has_no_score(evidence: Evidence) -> str:
     cause = "it was trained on all the test rows that it could be scored on"
     if evidence.tally.refused_rows:
@@ -101,7 +135,7 @@ def rival_has_no_score(evidence: Evidence) -> str:
 def against_rival(evidence: Evidence, found: Difference, passed: bool) -> str:
     finding, gain = evidence.overall.finding, evidence.gain
     is_over_time = evidence.tally.has_time_blocks
-    scope = "on the classes that both models know, " if evidence.tally.new_classes else ""
+    scope = f"{_on_shared(evidence)}, " if evidence.tally.new_classes else ""
     ours = f"{scope}{evidence.metric} {found.candidate:.4g}"
     theirs = f"{evidence.rival_name}'s {found.live:.4g}"
     tolerance = f"the tolerance of {found.tolerance:.2g}"
@@ -165,17 +199,16 @@ def none_is_worse(evidence: Evidence, findings: Sequence[Finding], parts: str) -
     return f"not clearly worse than {evidence.rival_name} in any of {parts}: {listed}"
 
 
-def new_classes_are_rare(names: Sequence[str]) -> str:
-    return f"there are too few test rows to judge {_new_classes(names)}"
+def new_classes_are_rare(evidence: Evidence) -> str:
+    return f"there are too few test rows to judge {_new_classes(evidence)}"
 
 
 def against_guessing(
-    names: Sequence[str], metric: str, score: float, guess: float, passed: bool
+    evidence: Evidence, metric: str, score: float, guess: float, passed: bool
 ) -> str:
     relation = "beats" if passed else "does not beat"
-    return (
-        f"for {_new_classes(names)}, {metric} {score:.4g} {relation} random guessing ({guess:.2g})"
-    )
+    new = _new_classes(evidence)
+    return f"for {new}, {metric} {score:.4g} {relation} random guessing ({guess:.2g})"
 
 
 def summary(main: Evidence, others: Sequence[Evidence], live_is_refitted: bool) -> str:
@@ -184,7 +217,7 @@ def summary(main: Evidence, others: Sequence[Evidence], live_is_refitted: bool) 
     line = f"{main.metric} {math.nan if score is None else score:.4g}"
     if found := main.overall.difference:
         if main.tally.new_classes:
-            line += f"; {found.candidate:.4g} on the classes that both models know"
+            line += f"; {found.candidate:.4g} {_on_shared(main)}"
         line += f", {'live before its refit' if live_is_refitted else 'live'} {found.live:.4g}"
         line += f", {found}"
     for other in others:
@@ -195,7 +228,7 @@ def summary(main: Evidence, others: Sequence[Evidence], live_is_refitted: bool) 
                 f"; live as served {found.live:.4g} against the candidate's {found.candidate:.4g}, "
                 f"on the {other.overall.compared_rows:,} rows that neither was trained on"
             )
-    return line
+    return f"{line}; {listing(_of_labels(main), _LABELS_IN_A_SUMMARY)}" if main.labels else line
 
 
 def notes(evidence: Evidence) -> Iterator[str]:
@@ -208,6 +241,9 @@ def notes(evidence: Evidence) -> Iterator[str]:
             f"The comparison leaves out {counted(refused, 'test row')} with new categories or "
             "missing values, because the live model fails on such rows."
         )
+    if lost := evidence.tally.lost_outputs:
+        outputs = listing(f'"{name}"' for name in lost)
+        yield f"data.label has changed, so this model does not give its callers {outputs}."
     for finding, heading in (
         ("too small", "Slices with too few rows to judge"),
         ("undefined", f"Slices not judged, because {evidence.metric} is undefined on their rows"),
@@ -218,9 +254,22 @@ def notes(evidence: Evidence) -> Iterator[str]:
         yield f"The model never predicts {listing(missed)} correctly on the test rows."
 
 
-def _new_classes(names: Sequence[str]) -> str:
+def _new_classes(evidence: Evidence) -> str:
+    names = evidence.tally.new_classes
     listed = listing((f'"{name}"' for name in names), most=3)
-    return f"the new {'class' if len(names) == 1 else 'classes'} {listed}"
+    return f"the new {evidence.tally.part if len(names) == 1 else parts_of(evidence)} {listed}"
+
+
+def _on_shared(evidence: Evidence) -> str:
+    return f"on the {parts_of(evidence)} that both models know"
+
+
+def _of_labels(evidence: Evidence) -> Iterator[str]:
+    """Describes the first score of each of several labels."""
+    first = {own.name: own for own in reversed(evidence.labels)}
+    for own in reversed(first.values()):
+        live = f" (live {own.difference.live:.4g})" if own.difference else ""
+        yield f"{own.metric} {math.nan if own.candidate is None else own.candidate:.4g}{live}"
 
 
 def _rows_to_settle(rows: int, margin: float, room: float) -> str:

@@ -15,6 +15,8 @@ import pyarrow.parquet as pq
 from pipeline.data.examples.parts import batches_of, link_or_copy
 from pipeline.evaluation.gate.baseline import Baseline
 from pipeline.evaluation.gate.comparison import compare
+from pipeline.evaluation.gate.evidence import Evidence, Rival
+from pipeline.evaluation.gate.label_rules import holds_up_in_each_label
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
@@ -56,6 +58,8 @@ def refit_check(tally: Tally, scorecard: Scorecard, gate: Gate) -> Check:
         found.gain >= -min(tolerance, found.margin(1 - gate.confidence)) and not tally.not_finite
     )
     scores = f"{metric} {found.score:.4g} on the test rows, which it was trained on"
+    if passed and (loss := _loss_in_a_label(tally, scorecard, gate, "the judged model")):
+        return Check(passed=False, reason=f"the refitted model is broken: {loss}")
     if passed:
         return Check(passed=True, reason=scores)
     reason = (
@@ -108,7 +112,15 @@ def check_trial(task: Task, examples: Path, trial: Path, live: Baseline, gate: G
         f"{found.score:.4g} against that model's {found.other:.4g}, on the "
         f"{tally.rows(LIVE, OVERALL):,} rows that neither was trained on"
     )
+    if passed and (loss := _loss_in_a_label(tally, scorecard, gate, "the served live model")):
+        passed, reason = False, loss
     return Check(
         passed=passed,
         reason=reason if passed else f"the refit would be worse than what is live: {reason}",
     )
+
+
+def _loss_in_a_label(tally: Tally, scorecard: Scorecard, gate: Gate, rival_name: str) -> str:
+    """Describes each of several labels that is clearly worse than the rival's."""
+    checks = holds_up_in_each_label(Evidence(tally, gate, scorecard, Rival.SERVED, rival_name))
+    return "; ".join(check.reason for check in checks if not check.passed)

@@ -12,6 +12,7 @@ from pipeline.evaluation.gate.tally import LIVE, PAIRED, Tally
 from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.names import output_name
 
 _ADVICE = "if that is intended, tell the model's callers and use `headrace promote`"
 _INVERTED_AUC = 0.35
@@ -36,13 +37,15 @@ def remapped_labels(before: Layout, learned: Label, now: Layout, label: Label) -
     """Returns a reason if the config gives a label another meaning than the live model learned."""
     if before.media.cuts != now.media.cuts and before.media.cuts and now.media.cuts:
         return f"the labels changed meaning, because data.cuts did; {_ADVICE}"
-    changes = []
+    changes, learned_as = [], {own.name: own for own in learned.several}
     for written in {**before.label_map, **now.label_map}:
         old, new = (layout.label_map.get(written, written) for layout in (before, now))
-        if label.classes:
-            is_used = bool(learned.class_counts.get(old)) and new in label.class_counts
-        else:
-            is_used = written in before.label_map and written in now.label_map
+        is_used = any(
+            learned_as.get(own.name, learned).class_counts.get(old) and new in own.class_counts
+            if own.classes
+            else written in before.label_map and written in now.label_map
+            for own in label.several or [label]
+        )
         if is_used and old != new:
             changes.append(f'"{written}" as "{new}", not "{old}"')
     if changes:
@@ -57,10 +60,12 @@ def swapped_labels(tally: Tally, scorecard: Scorecard, risk: float) -> str | Non
     """
     totals = tally.sums[LIVE, OVERALL].total()
     evidence = None
-    if "auc" in scorecard.names:
-        found = compare(tally, LIVE, PAIRED, OVERALL, scorecard, "auc")
-        if found.score + found.margin(risk) < _INVERTED_AUC:
-            evidence = f"the live model ranks them backwards, with auc {found.score:.4g}"
+    rankings = [name for name in scorecard.guards or scorecard.names if _is_auc(name, scorecard)]
+    if rankings:
+        for name in rankings:
+            found = compare(tally, LIVE, PAIRED, OVERALL, scorecard, name)
+            if found.score + found.margin(risk / len(rankings)) < _INVERTED_AUC:
+                evidence = f"the live model ranks them backwards, with {name} {found.score:.4g}"
     elif (counts := scorecard.confusion(totals)) is not None and (by := scorecard.by_class(totals)):
         cells = counts.tocoo()
         larger = np.maximum(counts.sum(axis=1)[cells.row], counts.sum(axis=0)[cells.col])
@@ -72,3 +77,8 @@ def swapped_labels(tally: Tally, scorecard: Scorecard, risk: float) -> str | Non
         if len(moves) > 1:
             evidence = f"the live model consistently classifies {listing(moves)}"
     return evidence and f"the labels seem to have changed meaning: {evidence}; {_ADVICE}"
+
+
+def _is_auc(name: str, scorecard: Scorecard) -> bool:
+    label = scorecard.guards.get(name)
+    return name == (output_name("auc", label) if label else "auc")

@@ -65,7 +65,7 @@ def holds_up_in_predicted_classes(evidence: Evidence) -> Iterator[Check]:
 
 
 def holds_up_in_each_class(evidence: Evidence) -> Iterator[Check]:
-    """No class that both models know may be clearly worse by more than `gate.class_tolerance`."""
+    """No class or tag that both models know may be clearly worse by over `class_tolerance`."""
     if not evidence.tally.is_compared or evidence.label_swap:
         return
     known = [own for own in evidence.classes if not own.is_new]
@@ -73,9 +73,9 @@ def holds_up_in_each_class(evidence: Evidence) -> Iterator[Check]:
     for own in known:
         if own.finding == "worse" and own.difference:
             loss = reasons.is_worse(evidence, own.metric, own.difference)
-            yield Check(passed=False, reason=f'for the class "{own.name}", {loss}')
+            yield Check(passed=False, reason=f'for the {evidence.tally.part} "{own.name}", {loss}')
     if "worse" not in findings and len(known) > 1:
-        yield _none_is_worse(evidence, findings, f"{len(known):,} classes")
+        yield _none_is_worse(evidence, findings, f"{len(known):,} {reasons.parts_of(evidence)}")
 
 
 def learns_new_classes(evidence: Evidence) -> Iterator[Check]:
@@ -85,13 +85,13 @@ def learns_new_classes(evidence: Evidence) -> Iterator[Check]:
         return
     is_scored = np.isin(found.classes, new) & (found.support > 0)
     if found.support[is_scored].sum() < evidence.gate.min_slice_rows:
-        yield Check(passed=True, reason=reasons.new_classes_are_rare(new), is_conclusive=False)
+        yield Check(passed=True, reason=reasons.new_classes_are_rare(evidence), is_conclusive=False)
         return
     score = found.values[is_scored].mean()
     # The F1 of random guessing is the class's share of the labels.
     guess = found.support[is_scored].mean() / found.support.sum() if found.metric == "f1" else 0
     passed = bool(score > guess)
-    reason = reasons.against_guessing(new, found.metric, score, guess, passed)
+    reason = reasons.against_guessing(evidence, found.metric, score, guess, passed)
     yield Check(passed=passed, reason=reason)
 
 

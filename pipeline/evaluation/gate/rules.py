@@ -2,7 +2,13 @@
 
 from dataclasses import replace
 
-from pipeline.evaluation.gate import candidate_rules, reasons, rival_rules, threshold_rules
+from pipeline.evaluation.gate import (
+    candidate_rules,
+    label_rules,
+    reasons,
+    rival_rules,
+    threshold_rules,
+)
 from pipeline.evaluation.gate.comparison import interval_of
 from pipeline.evaluation.gate.constants import best_constant
 from pipeline.evaluation.gate.evidence import Evidence, Rival, Rule
@@ -22,12 +28,14 @@ RULES: dict[Rule, set[Rival]] = {
     candidate_rules.meets_bounds: _ONCE,
     threshold_rules.meets_thresholds: _ONCE,
     candidate_rules.beats_constant: _ONCE,
+    label_rules.no_label_loses_to_a_constant: _ONCE,
     candidate_rules.varies_its_answer: _ONCE,
     candidate_rules.returns_finite_numbers: _ONCE,
     rival_rules.keeps_label_meaning: {Rival.LIVE},
     rival_rules.holds_up_overall: {Rival.LIVE, Rival.OUTSIDE, Rival.BEST, Rival.SERVED},
     rival_rules.holds_up_in_predicted_classes: {Rival.LIVE},
     rival_rules.holds_up_in_each_class: {Rival.LIVE},
+    label_rules.holds_up_in_each_label: {Rival.LIVE, Rival.BEST},
     rival_rules.learns_new_classes: {Rival.LIVE},
     candidate_rules.meets_slice_bounds: _ONCE,
     rival_rules.holds_up_in_each_slice: {Rival.LIVE, Rival.OUTSIDE, Rival.BEST},
@@ -82,6 +90,7 @@ def judge(
         checks=checks,
         slices=[main.overall, *main.slices],
         classes=main.classes,
+        labels=main.labels,
         outside=[outside.overall, *outside.slices] if outside else [],
         outside_metric=outside.metric if outside else "",
         summary=reasons.summary(main, others, rivals.live_is_refitted),

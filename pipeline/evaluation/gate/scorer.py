@@ -1,7 +1,7 @@
 """Scores one batch of test rows with the candidate, the constant predictors and each rival."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace_common.errors import ConfigError
 from pipeline.evaluation.gate.baseline import Baseline
-from pipeline.evaluation.gate.constants import Answer, constant_outputs
+from pipeline.evaluation.gate.constants import Answer, constants_of_labels
 from pipeline.evaluation.gate.importance import importances, summary_of
 from pipeline.evaluation.gate.mistakes import POSITION, SHARD, Mistakes
 from pipeline.evaluation.gate.outside import outside_outputs
@@ -42,7 +42,8 @@ class Scoring:
     resampling: Resampling
     time: str | None
     first_shard: str
-    constants: Sequence[Answer] = ()
+    constants: Mapping[str, Sequence[Answer]] = field(default_factory=dict)
+    """The constant answers for each label."""
     thresholds: Thresholds = NO_THRESHOLDS
 
 
@@ -72,7 +73,8 @@ class Scorer:
         for name, values in self._task.derived_columns(rows).items():
             sliced = sliced.append_column(name, values)
         constant = self._task.constant_outputs(rows)
-        others = constant_outputs(self._plan.constants, constant, outputs) if constant else []
+        label, answers = self._task.dataset.label, self._plan.constants
+        others = constants_of_labels(label, answers, constant, outputs) if constant else []
         tally = self._tallier.tally(sliced, outputs, constant, live, others)
         if self._for_thresholds:
             tally.of_thresholds = self._for_thresholds.tally(sliced, outputs, None, live)

@@ -1,5 +1,6 @@
 """Turns the models' outputs for one batch of test rows into a tally, without TensorFlow."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.evaluation.gate.resampling import Resampling
-from pipeline.evaluation.gate.shared_classes import SharedClasses
+from pipeline.evaluation.gate.shared_classes import shared_with
 from pipeline.evaluation.gate.tally import CANDIDATE, CONSTANT, LIVE, PAIRED, SERVED, Tally
 from pipeline.workspace.config.gate import Slicing
 from trainer_module.data.dataset import Dataset, Label
 from trainer_module.metrics.base import Outputs, Scorecard
+from trainer_module.metrics.labels import by_label
+from trainer_module.metrics.names import output_name
 from trainer_module.metrics.sums import Sums
 
 
@@ -52,10 +55,9 @@ class Tallier:
             tally.add(CONSTANT, rows, self.scorecard.terms(rows, constant), ())
         for number, own in enumerate(more_constants):
             tally.add(f"{CONSTANT} {number}", rows, self.scorecard.terms(rows, own), ())
-        predicted, label = outputs.get("prediction", np.zeros((0, 0))), self.dataset.label
-        if label.name and predicted.ndim == 1 and predicted.dtype.kind == "f":
-            ends = predicted.min(), predicted.max()
-            tally.extremes = tuple(float(end) / label.deviation for end in ends)
+        label = self.dataset.label
+        tally.part = "label" if label.several else "tag" if label.has_tags else "class"
+        tally.extremes = _extremes(outputs, label)
         if live:
             self._add_comparison(tally, rows, outputs, terms, live)
         return tally
@@ -63,7 +65,9 @@ class Tallier:
     def _add_comparison(
         self, tally: Tally, rows: pa.RecordBatch, outputs: Outputs, terms: Sums, live: LiveOutputs
     ) -> None:
-        shared = SharedClasses(self.dataset, live.label)
+        shared = shared_with(self.dataset, live.label)
+        kept = _predictions(self.dataset.label)
+        tally.lost_outputs = [name for name in _predictions(live.label) if name not in kept]
         tally.seen_rows = int((~live.is_unseen).sum()) - live.refused_rows
         tally.refused_rows, tally.new_classes = live.refused_rows, shared.new
         is_known = shared.are_known(rows)
@@ -71,13 +75,33 @@ class Tallier:
             return
         rows = shared.truth(rows.take(chosen))
         scored = {LIVE: _selected(live.outputs, is_known[live.is_unseen])}
-        if shared.new:
+        if shared.narrows:
+            scored[LIVE] = shared.rival_choices(scored[LIVE])
             scored[SERVED] = _selected(outputs, chosen)
             scored[PAIRED] = shared.choices(scored[SERVED])
         else:
             tally.add(PAIRED, rows, terms[chosen], self.slices)
         for model, own in scored.items():
             tally.add(model, rows, self.scorecard.terms(rows, own), self.slices)
+
+
+def _extremes(outputs: Outputs, label: Label) -> dict[str, tuple[float, float]]:
+    found = {}
+    for own, answers in by_label(outputs, label):
+        predicted = answers.get("prediction", np.zeros((0, 0)))
+        if own.name and predicted.ndim == 1 and predicted.dtype.kind == "f":
+            values = predicted.astype(np.float64) / own.deviation
+        elif label.several or label.has_tags:  # One label's classes have a confusion matrix.
+            texts = pa.array(predicted, pa.binary()).unique().to_pylist()
+            values = np.array(list(map(zlib.crc32, texts)))
+        else:
+            continue
+        found[own.name] = float(values.min()), float(values.max())
+    return found
+
+
+def _predictions(label: Label) -> list[str]:
+    return [output_name("prediction", own.name) for own in label.several] or ["prediction"]
 
 
 def _selected(outputs: Outputs, rows: np.ndarray) -> Outputs:

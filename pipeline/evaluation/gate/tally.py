@@ -42,7 +42,11 @@ class Tally:
     refused_rows: int = 0
     """How many it is not scored on, because it fails on new categories or missing values."""
     new_classes: list[str] = field(default_factory=list)
-    """The classes that the live model never learned."""
+    """The classes, tags or labels that the live model never learned."""
+    lost_outputs: list[str] = field(default_factory=list)
+    """The live model's predictions that the candidate lacks, because `data.label` has changed."""
+    part: str = "class"
+    """What the gate checks one by one: each "class", "tag" or "label"."""
     not_finite: int = 0
     """For how many rows the candidate returned NaN or infinity."""
     sample: EvaluatedRows | None = None
@@ -56,8 +60,9 @@ class Tally:
     """A tally of the same rows for each other version, which takes the live model's place."""
     of_thresholds: "Tally | None" = None
     """A tally of the same rows by the metrics that an EvalConfig's thresholds name."""
-    extremes: tuple[float, ...] = ()
-    """The least and the greatest predicted number, in standard deviations of the label."""
+    extremes: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Each label's least and greatest prediction. A number is in the label's standard deviations,
+    and any other answer is given by its checksum."""
 
     def add(self, model: str, rows: pa.RecordBatch, terms: Sums, slices: Sequence[Slicing]) -> None:
         buckets = (rows[ROW_KEY].to_numpy() % np.uint64(BUCKETS)).astype(np.int64)
@@ -110,6 +115,8 @@ class Tally:
             total.seen_rows += tally.seen_rows
             total.refused_rows += tally.refused_rows
             total.new_classes = total.new_classes or tally.new_classes
+            total.lost_outputs = total.lost_outputs or tally.lost_outputs
+            total.part = tally.part if tally.sums else total.part
             total.not_finite += tally.not_finite
             samples = filter(None, [total.sample, tally.sample])
             total.sample = min(samples, key=lambda sample: sample.rank, default=None)
@@ -121,8 +128,9 @@ class Tally:
                 total.of_thresholds = cls.merged(filter(None, [total.of_thresholds, own_sums]))
             for name, own in tally.rivals.items():
                 total.rivals[name] = cls.merged(filter(None, [total.rivals.get(name), own]))
-            if ends := (*total.extremes, *tally.extremes):
-                total.extremes = min(ends), max(ends)
+            for name, own_ends in tally.extremes.items():
+                ends = (*total.extremes.get(name, ()), *own_ends)
+                total.extremes[name] = min(ends), max(ends)
             total.mistakes.add(tally.mistakes)
             total.counts += tally.counts
             for key, sums in tally.sums.items():

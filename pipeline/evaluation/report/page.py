@@ -144,6 +144,7 @@ def _on_the_model(run: Run) -> dict[str, Any]:
         "worst": worst,
         "confused": exhibits.confused,
         "bias": exhibits.bias,
+        "thresholds": exhibits.thresholds,
     }
 
 

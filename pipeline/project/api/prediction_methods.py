@@ -50,7 +50,8 @@ class PredictionMethods(ProjectBase):
 
         Returns:
             For a table in memory, a new table of the same kind with `prediction` and, for classes,
-            a column `probability_<class>` for each. Otherwise `Predictions`, which says what was
+            a column `probability_<class>` for each. With tags, `prediction` holds lists. Several
+            labels each get `prediction_<label>`. Otherwise `Predictions`, which says what was
             written.
 
         Raises:

@@ -44,9 +44,7 @@ def writer_of_kind(output: Path, model: Model, label: Label) -> AbstractContextM
     writer = writer_for(output, model.metadata)
     if form == "boxes":
         return _table(output, writer, _boxes)
-    return _table(
-        output, writer, lambda rows, o: with_predictions(_names(rows), o, layout, label.classes)
-    )
+    return _table(output, writer, lambda rows, o: with_predictions(_names(rows), o, layout, label))
 
 
 @contextmanager

@@ -12,10 +12,11 @@ from headrace_common.errors import ConfigError
 from pipeline.data.tables.values.cells import as_text
 from pipeline.data.validation.statistics import Statistics
 from pipeline.workspace.records.layout import ColumnLayout, Layout
-from trainer_module.data.dataset import ARROW_TYPES
+from trainer_module.data.dataset import ARROW_TYPES, Label
 from trainer_module.data.texts import MOST_CHARACTERS
 from trainer_module.export.runtime import RefusedInputError
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.labels import named_for, own_outputs
 
 REASONS = 3
 _DRAWS = 4
@@ -31,20 +32,42 @@ class Explainer:
     def __init__(
         self, predict: Callable[[pa.RecordBatch], Outputs], layout: Layout, train: Statistics
     ) -> None:
-        self._predict = predict
+        self._predict, self._layout, self._train = predict, layout, train
         self._columns = [c for c in layout.columns if c.role == "feature" and not c.is_identifier]
         for name in (column.name for column in self._columns if not column.is_plain):
             raise ConfigError(f'--explain needs plain columns, but "{name}" holds lists or bytes.')
         self._usual = {column.name: _usual_values(column, train) for column in self._columns}
 
-    def reasons(self, rows: pa.RecordBatch, outputs: Outputs, classes: list[str]) -> Outputs:
-        """Returns the columns `reason_*` and `words_*` for the rows.
+    def reasons(self, rows: pa.RecordBatch, outputs: Outputs, label: Label) -> Outputs:
+        """Returns the columns `reason_*` and `words_*` for the rows, for each of several labels.
 
-        An effect is measured in log-odds of the predicted class, or in the label's own unit.
+        An effect is measured in log-odds of the predicted class, or in the label's own unit. Of a
+        row's tags, the likeliest is explained, and `explained_tag` names it.
         """
+        if label.several:
+            found: Outputs = {}
+            for own in label.several:
+                found |= named_for(self._of(own).reasons(rows, own_outputs(outputs, own), own), own)
+            return found
+        classes = label.classes
+        if label.has_tags:
+            likeliest = outputs["probabilities"].argmax(axis=1)
+            tags = {"explained_tag": np.array(classes, object)[likeliest]}
+            return tags | self._reasons(rows, outputs, likeliest)
         chosen = None
         if classes:
             chosen = np.array([classes.index(name.decode()) for name in outputs["prediction"]], int)
+        return self._reasons(rows, outputs, chosen)
+
+    def _of(self, label: Label) -> "Explainer":
+        """Returns an explainer that sees only the outputs of one of several labels."""
+        return Explainer(
+            lambda rows: own_outputs(self._predict(rows), label), self._layout, self._train
+        )
+
+    def _reasons(
+        self, rows: pa.RecordBatch, outputs: Outputs, chosen: np.ndarray | None
+    ) -> Outputs:
         given, parts = rows, []
         for name in (column.name for column in self._columns if column.type == "text"):
             spaced = pc.replace_substring_regex(rows[name], r"[\s\pZ]+", " ")

@@ -118,7 +118,8 @@ def _open(file: InputFile, layout: Layout, options: ReadOptions) -> TableFile:
         if not options.columns:
             raise
     # A file with no header may also lack the label.
-    unlabelled = tuple(name for name in options.columns if name != layout.label.name)
+    labels = {column.name for column in layout.columns if column.role == "label"}
+    unlabelled = tuple(name for name in options.columns if name not in labels)
     return open_input(file, options.model_copy(update={"columns": unlabelled}))
 
 
@@ -141,7 +142,7 @@ def _predicted(
     extras: Extras,
 ) -> Iterator[pa.RecordBatch]:
     layout = model.layout
-    classes = ModelDescription.read(model.folder / DESCRIPTION).dataset.label.classes
+    label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     names = list(dict.fromkeys(name for file in files for name in file.names))
     typed = {file: TypedColumns(file, layout) for file in files if is_typed}
 
@@ -156,9 +157,9 @@ def _predicted(
             extras.on_predicted(chunk, outputs)
         if extras.explain:
             explainer = Explainer(served.predict, layout, Statistics.read(model.statistics))
-            outputs = outputs | explainer.reasons(chunk.rows, outputs, classes)
+            outputs = outputs | explainer.reasons(chunk.rows, outputs, label)
         outputs = with_version_of(model, outputs) if extras.with_version else outputs
-        return with_predictions(kept, outputs, layout, classes)
+        return with_predictions(kept, outputs, layout, label)
 
     with ExitStack() as stack:
         # Choosing the output's types takes a pass over the input. It runs while the model loads.

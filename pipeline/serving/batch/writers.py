@@ -110,7 +110,8 @@ def _as_cells(column: pa.Array, separator: str) -> pa.Array:
             column = column.cast(pa.string())
     if pa.types.is_nested(column.type) or column.type in (pa.binary(), pa.large_binary()):
         column = pa.array(
-            [json.dumps(v, default=_as_json) for v in column.to_pylist()], pa.string()
+            [json.dumps(v, ensure_ascii=False, default=_as_json) for v in column.to_pylist()],
+            pa.string(),
         )
     column, times = with_time_texts(column)
     texts = pc.coalesce(column.cast(pa.string()), *([] if times is None else [times]), "")

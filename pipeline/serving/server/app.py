@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Iterable
+from functools import partial
 from urllib.parse import parse_qsl
 
 import prometheus_client as prometheus
@@ -88,14 +89,20 @@ class Api:
                 if scope["query_string"]
                 else {}
             )
+            parse = partial(
+                parse_request,
+                route=servable.route,
+                classes=servable.classes,
+                has_tags=servable.label.has_tags,
+            )
             if len(body) <= SMALL_BYTES:
-                request, answer = parse_request(body, query, servable.route, servable.classes)
+                request, answer = parse(body, query)
             else:
                 # Parsing blocks the event loop, so the next large body waits as long again.
                 await self._parsing.acquire()
                 started = time.monotonic()
                 try:
-                    request, answer = parse_request(body, query, servable.route, servable.classes)
+                    request, answer = parse(body, query)
                 finally:
                     asyncio.get_running_loop().call_later(
                         time.monotonic() - started, self._parsing.release

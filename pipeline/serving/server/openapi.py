@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.serving.server.options import MOST_ROWS
 from pipeline.serving.server.servable import Servable
 from pipeline.workspace.records.layout import ColumnLayout
+from trainer_module.metrics.names import output_name
 
 Schema = dict[str, Any]
 _REFUSALS = {
@@ -29,8 +30,13 @@ def openapi(name: str, servable: Servable, needs_token: bool) -> Schema:
     answer: Schema = {
         "predictions": _list(_object(outputs) if len(outputs) > 1 else outputs["prediction"])
     }
+    for label in servable.label.several:
+        if label.classes:
+            outputs[output_name("prediction", label.name)]["enum"] = label.classes
     if servable.classes:
         outputs["prediction"]["enum"] = servable.classes
+        if servable.label.has_tags:
+            outputs["prediction"] = _list(outputs["prediction"])
         outputs |= {
             "top_classes": _list({"type": "string"}),
             "top_probabilities": _list({"type": "number"}),

@@ -23,6 +23,7 @@ from pipeline.serving.server.requests import (
     is_base64,
 )
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.tags import tag_lists
 
 # A quick test, which spares nearly all requests a call of Python for each number.
 _LARGE_NUMBER = re.compile(rb"[.eE](?:(?<=\d{16}\.)|(?<=\d[eE])\+?\d\d)")
@@ -36,6 +37,8 @@ class AnswerFormat:
     classes: Sequence[str]
     names_classes: bool = False
     top_k: int = 0
+    has_tags: bool = False
+    """Whether `prediction` has a line for each tag, which JSON gets as a list."""
 
     def encoded(self, outputs: Outputs) -> dict[str, str]:
         """Returns some rows' outputs as JSON lists without brackets, for `body` to join."""
@@ -48,6 +51,8 @@ class AnswerFormat:
         columns = {
             name: _plain(values, name.endswith("_bytes")) for name, values in outputs.items()
         }
+        if self.has_tags:
+            columns["prediction"] = tag_lists(outputs["prediction"]).to_pylist()
         if len(columns) == 1:  # A model's only output goes without its name.
             columns = {"": columns.popitem()[1]}
         elif not self.is_columnar:
@@ -74,7 +79,11 @@ class AnswerFormat:
 
 
 def parse_request(
-    body: bytes, query: Mapping[str, str], route: Router, classes: Sequence[str]
+    body: bytes,
+    query: Mapping[str, str],
+    route: Router,
+    classes: Sequence[str],
+    has_tags: bool = False,
 ) -> tuple[Request, AnswerFormat]:
     if len(body) > SMALL_BYTES and body.count(b"{") + body.count(b"[") > MOST_CONTAINERS:
         raise BadRequestError(f"The body has over {MOST_CONTAINERS:,} objects and lists.", 413)
@@ -87,7 +96,7 @@ def parse_request(
     if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
         raise BadRequestError('Give exactly one of "instances" and "inputs".')
     signature, inputs = route(given.get("signature_name"), _first_row(given))
-    answer = _format({**query, **given}, () if signature == OWN else classes)
+    answer = _format({**query, **given}, () if signature == OWN else classes, has_tags)
     if answer.is_columnar:
         columns = given["inputs"]
         columns = (
@@ -130,13 +139,13 @@ def as_bytes(value: Any, field: str) -> bytes:
         raise BadRequestError(f'"{field}" is not valid base64.') from None
 
 
-def _format(given: Mapping[str, Any], classes: Sequence[str]) -> AnswerFormat:
+def _format(given: Mapping[str, Any], classes: Sequence[str], has_tags: bool) -> AnswerFormat:
     top_k, names_classes = str(given.get("top_k", 0)), given.get("classes") in (True, "true")
     if not (top_k.isascii() and top_k.isdigit() and len(top_k) < 10):
         raise BadRequestError('"top_k" must be a whole number.')
     if (int(top_k) or names_classes) and not classes:
         raise BadRequestError("This model gives no probabilities of classes.")
-    return AnswerFormat("instances" not in given, classes, names_classes, int(top_k))
+    return AnswerFormat("instances" not in given, classes, names_classes, int(top_k), has_tags)
 
 
 def _plain(values: Any, is_binary: bool) -> Any:

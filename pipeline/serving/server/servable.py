@@ -44,7 +44,7 @@ from pipeline.workspace.records.prediction_log import Logged
 from pipeline.workspace.storage.leases import in_use
 from trainer_module.export.runtime import OwnSignature, RefusedInputError
 from trainer_module.export.served import ServedModel
-from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.base import Outputs, count_rows
 
 _VALUES_A_PIECE = 50_000
 
@@ -103,9 +103,8 @@ class Servable:
         self._own = self._model.runtime.own_signature()
         self.sample = self._model.runtime.warm_up()
         """The outputs for one row, which show their names, types and shapes."""
-        self.classes = (
-            self._model.description.dataset.label.classes if "probabilities" in self.sample else []
-        )
+        self.label = self._model.description.dataset.label
+        self.classes = self.label.classes if "probabilities" in self.sample else []
         self.values_a_row = sum(values.size for values in self.sample.values())
         self.piece_rows = max(
             min(self._model.description.batch_size, _VALUES_A_PIECE // self.values_a_row), 1
@@ -225,7 +224,7 @@ class Servable:
         self, given: Columns, cells: Outputs, outputs: Outputs, unknown: list[set[str]]
     ) -> None:
         metrics, log = self._observers.metrics, self._observers.log
-        metrics.batch_rows.observe(count := len(outputs["prediction"]))
+        metrics.batch_rows.observe(count := count_rows(outputs))
         for names in filter(None, unknown):
             metrics.count_unknown(names)
         for name, seen in self._seen.items():

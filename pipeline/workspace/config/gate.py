@@ -56,8 +56,8 @@ class Gate(Settings):
     """How much worse than the live model a new one may score. For an error metric or PSNR, this is
     a share of the live model's score."""
     class_tolerance: NonNegativeFloat | None = None
-    """How far the F1 or AP of a single class may fall below the live model's. The default is five
-    times `tolerance`."""
+    """How much worse than the live model's the score of a single class, tag or label may be. For a
+    label's error, this is a share. The default is five times `tolerance`."""
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
     """The confidence level of the statistical tests with which the gate compares models."""
     groups: Names = ()

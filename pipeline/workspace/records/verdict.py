@@ -61,6 +61,15 @@ class ClassScore(Record):
     finding: Finding = ""
 
 
+class LabelScore(ClassScore):
+    """One of the scores by which the gate checks one of several labels."""
+
+    constant: float | None = None
+    """The score of the best constant for this label."""
+    against_constant: Finding = ""
+    """How the candidate compares with that constant. Only a label's first score has this."""
+
+
 class Verdict(Record):
     metric: str
     lower_is_better: bool = False
@@ -69,6 +78,8 @@ class Verdict(Record):
     slices: list[SliceScores]
     """The scores on the whole test split, followed by those of each slice."""
     classes: list[ClassScore] = []
+    """The scores of each class or tag."""
+    labels: list[LabelScore] = []
     outside: list[SliceScores] = []
     """The same as `slices`, with `gate.baseline` in the live model's place."""
     outside_metric: str = ""

@@ -125,8 +125,9 @@ def test_models_are_compared_on_the_labels_that_the_candidate_has():
     both, one = task_for(THROTTLE, ANGLE), task_for(ANGLE)
     outputs = outputs_of(both, [[0, 1]])
     assert one.comparable(outputs, both.dataset) == {"prediction": pytest.approx([0.6])}
-    with pytest.raises(ValueError, match='it does not predict "throttle"'):
-        both.comparable(outputs_of(one, [[1]]), one.dataset)
+    partial = both.comparable(outputs_of(one, [[1]]), one.dataset)
+    assert partial["prediction_angle"] == pytest.approx([0.6])
+    assert np.isnan(partial["prediction_throttle"]).all()
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,8 @@ def test_the_constants_are_the_best_for_the_test_rows(tmp_path):
     test = customers(100, seed=1).assign(plan=np.repeat(["basic", "plus", "pro"], [10, 70, 20]))
     project.write(test, "test.csv")
     project.run(through="ExampleGen")
-    (answer,) = constant_answers(project.output("ExampleGen", "examples"), (), False)
+    examples = project.output("ExampleGen", "examples")
+    (answer,) = constant_answers(examples, Dataset.of_examples(examples).label, (), False)
     assert answer["prediction"] == "plus"
     assert sorted(answer["probabilities"]) == pytest.approx([0.1, 0.2, 0.7])
 

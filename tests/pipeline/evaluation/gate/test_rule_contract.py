@@ -13,6 +13,7 @@ from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
 from pipeline.evaluation.gate.tfma_scores import scorecard_for
 from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.workspace.config.gate import Gate
+from tests.labels import answers, several_labels
 from tests.support import batch
 from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Scorecard
@@ -60,6 +61,10 @@ CASES = {
     "constant": case(NUMBERS, NUMBERS * 0, NUMBERS, **BOUNDS),
     "one class": case(CLASSES, NAMES[ROWS * 0], NAMES[ROWS % 3 % 2], known=NAMES[:2]),
     "swapped": case(CLASSES, CLASSES, NAMES[(ROWS + 1) % 3]),
+    "good in each label": several_labels(answers(0.1, 0.5), answers(0.1, 0.6)),
+    "one label worse": several_labels(answers(0.02, 1.2), answers(0.6, 0.5)),
+    "one label below its constant": several_labels(answers(1.3, 0.1)),
+    "nan in each label": several_labels(answers(np.nan, np.nan), answers(0.1, 0.5)),
     "nan": case(NUMBERS, NUMBERS * np.nan, NUMBERS),
     "nan with bounds": case(NUMBERS, NUMBERS * np.nan, NUMBERS, **BOUNDS),
 }
@@ -80,7 +85,7 @@ def test_a_rule_keeps_the_contract(rule):
             failed_in |= {name for check in checks if not check.passed}
         assert pickle.dumps(tally) == before, "A rule leaves the tally as it is."
     assert failed_in, "Add a case that this rule rejects."
-    assert "good" not in failed_in
+    assert not any(name.startswith("good") for name in failed_in)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -90,4 +95,4 @@ def test_the_order_of_the_rules_changes_only_that_of_the_checks(name, monkeypatc
     monkeypatch.setattr(rules, "RULES", dict(reversed(rules.RULES.items())))
     backwards = rules.judge(*CASES[name], live_version)
     assert sorted(map(repr, forwards.checks)) == sorted(map(repr, backwards.checks))
-    assert forwards.passed == (name in ("good", "no rival"))
+    assert forwards.passed == name.startswith(("good", "no rival"))
