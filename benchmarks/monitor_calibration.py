@@ -40,7 +40,7 @@ def alerts_on_any_day(
     watch: MetricWatch, rows: pa.RecordBatch, outputs: Outputs, step: int
 ) -> bool:
     ends = range(step, len(rows) + 1, step)
-    return any(watch.fall(rows[:end], {n: v[:end] for n, v in outputs.items()}) for end in ends)
+    return any(watch.falls(rows[:end], {n: v[:end] for n, v in outputs.items()}) for end in ends)
 
 
 def bike_months(path: Path) -> list[bool]:
@@ -71,7 +71,9 @@ def main(trials: int, bikes: Path | None) -> None:
         watch = watch_of(CLASSES, *simulated(random, np.full(TEST_ROWS, HEALTHY)))
         month = simulated(random, np.full(DAYS * ROWS_A_DAY, HEALTHY))
         false_alarms += alerts_on_any_day(watch, *month, step=ROWS_A_DAY)
-        caught += bool(watch.fall(*simulated(random, np.repeat([HEALTHY, FALLEN], [5_000, 2_000]))))
+        caught += bool(
+            watch.falls(*simulated(random, np.repeat([HEALTHY, FALLEN], [5_000, 2_000])))
+        )
     print(f"Months of daily checks with a false alarm: {false_alarms / trials:.1%}")
     print(f"Falls of 0.05 in AUC that 2,000 labels show: {caught / trials:.1%}")
     if bikes:

@@ -8,10 +8,10 @@ from pipeline.cli.tables import as_table, first_metric
 from pipeline.cli.terminal import Terminal
 from pipeline.project import backtesting, monitoring
 from pipeline.workspace.config.loader import LoadedConfig
-from pipeline.workspace.records.monitoring import Measured, Monitoring
+from pipeline.workspace.records.monitoring import LabelMeasured, Measured, Monitoring
 
 ALERTED = 5
-_PERIODS_SHOWN = 14
+_PERIODS_SHOWN, _LABELS_SHOWN = 14, 30
 
 
 @click.command()
@@ -100,16 +100,24 @@ def as_text(found: Monitoring) -> str:
             [
                 f"Version {found.version} has made {found.predictions:,} predictions.",
                 f"Labels: {found.labelled:,} joined, {listed}.",
+                f"The periods are {found.grouping}." if found.time and found.by_period else "",
                 as_table(
                     map(
                         line,
                         [*found.by_version, *found.by_period[-_PERIODS_SHOWN:], *found.by_slice],
                     )
                 ),
+                as_table(map(_label_line, found.by_label[:_LABELS_SHOWN])),
                 *(f"Note: {note}" for note in found.notes),
                 f"Report: {found.report}",
-                *(f"Alert, since {a.since:%Y-%m-%d %H:%M} UTC: {a.message}" for a in found.alerts),
+                *(f"Alert, since {found.onset(a)}: {a.message}" for a in found.alerts),
                 found.action or ("" if found.alerts else "No alert."),
             ],
         )
     )
+
+
+def _label_line(own: LabelMeasured) -> list[str]:
+    score = first_metric({own.metric: own.score})
+    expected = "" if own.expected is None else f"({own.expected:.4g} at the gate)"
+    return ["", own.name, f"{own.rows:,} rows", score, expected]

@@ -1,11 +1,10 @@
 """`monitor`: checks the live version against its logged predictions and their labels."""
 
+import math
 import os
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-
-import pyarrow as pa
 
 from headrace_common.errors import ConfigError, SettingError
 from headrace_common.progress import watcher
@@ -16,10 +15,12 @@ from pipeline.data.tables.formats.opening import open_input, open_table
 from pipeline.data.tables.formats.partitions import tables_at_argument
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, MetricWatch
+from pipeline.evaluation.monitoring.falls import later_than, metric_alerts
 from pipeline.evaluation.monitoring.inputs import check_inputs
 from pipeline.evaluation.monitoring.labels import Labels
 from pipeline.evaluation.monitoring.log_reading import read_logs
 from pipeline.evaluation.monitoring.served import Served
+from pipeline.evaluation.monitoring.time_column import TimeColumn
 from pipeline.evaluation.monitoring.webhook import post_alerts
 from pipeline.evaluation.report.page import write_monitoring_page
 from pipeline.project import releasing
@@ -31,12 +32,12 @@ from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.document import is_query, query_text
 from pipeline.workspace.config.loader import LoadedConfig, load_json
 from pipeline.workspace.config.monitor import Monitor
-from pipeline.workspace.records.monitoring import CHECK_FILE, Alert, Monitoring
-from pipeline.workspace.records.prediction_log import TIME
+from pipeline.workspace.records.monitoring import CHECK_FILE, Monitoring
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.verdict import Verdict
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.access import make_private
+from trainer_module.data.dataset import Label
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.tasks.registry import create_task
 
@@ -52,27 +53,36 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         )
     make_private(root.monitoring)
     record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)
+    label = ModelDescription.read(live.folder / DESCRIPTION).dataset.label
+    time = TimeColumn.of(config, live.record.layout)
     with ExitStack() as stack:
         files = _label_files(labels, config, settings, stack)
         outcomes = outcomes_in(files, live.record)
-        classes = ModelDescription.read(live.folder / DESCRIPTION).dataset.label.classes
-        given = Labels(files, settings.id or (), live.record.layout, outcomes, classes)
+        given = Labels(files, settings.id or (), live.record.layout, label, outcomes, time)
     make_labels = label_maker(root, live.record) if outcomes else None
-    logs = read_logs(config, live, given, earlier.checked if earlier else None, make_labels)
+    logs = read_logs(config, live, given, earlier.checked if earlier else None, time, make_labels)
     everything, served = logs.by_version, logs.by_version[live.number]
 
-    test_rows = Verdict.read(live.folder / VERDICT_FILE).slices[0].rows
-    expected = live.record.metrics
+    verdict, expected = Verdict.read(live.folder / VERDICT_FILE), live.record.metrics
+    test_rows = verdict.slices[0].rows
+    by_tag = {own.name: own.candidate for own in verdict.classes if label.has_tags}
     watch = MetricWatch(
-        served.scorecard, served.metric, expected, test_rows, settings.tolerance, settings.window
+        served.scorecard,
+        served.metric,
+        expected,
+        test_rows,
+        settings.tolerance,
+        settings.window,
+        label,
+        by_tag,
     )
-    alerts, wrong = _metric_alerts(watch, served)
+    alerts, notes = metric_alerts(watch, served, _last_learned(served, live))
     scale = (
         abs(expected.get(served.metric) or 0) * 10
         if served.metric in served.scorecard.relative
         else 1
     )
-    inputs = check_inputs(live, served, test_rows, settings.tolerance * scale, not alerts)
+    inputs = check_inputs(live, served, label, test_rows, settings.tolerance * scale, not alerts)
     measured = [own for version in everything.values() for own in version.measured()]
     overall = [own for own in measured if not (own.period or own.slice)]
     seen_before = sum(own.labelled_before for own in everything.values())
@@ -86,15 +96,18 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         labels=logs.join.counts(late=max(seen_before - earlier.labelled, 0) if earlier else 0),
         metrics=next((own.metrics for own in overall if own.version == live.number), {}),
         alerts=alerts + inputs.alerts,
-        notes=[*logs.notes, *_notes_on_amounts(served), *inputs.notes],
+        notes=[*logs.notes, *_notes_on_amounts(served, label), *notes, *inputs.notes],
         by_version=overall,
         by_period=[own for own in measured if own.period],
         by_slice=[own for own in measured if own.slice and own.version == live.number],
+        by_label=served.by_label(expected, by_tag),
+        time=served.clock.column.name if served.clock.column else None,
+        period=served.clock.period,
         pictures=inputs.pictures,
         report=str(root.monitoring / "report.html"),
     )
     if act and found.alerts:
-        found = found.model_copy(update={"action": _act(loaded, live, served, wrong)})
+        found = found.model_copy(update={"action": _act(loaded, live, served, watch, bool(alerts))})
     found.write(record)
     mirror.store(record)
     write_monitoring_page(root.monitoring / "report.html", config.name, found)
@@ -130,41 +143,49 @@ def _label_files(
         return []
 
 
-def _metric_alerts(watch: MetricWatch, served: Served) -> tuple[list[Alert], pa.RecordBatch | None]:
-    """Returns an alert if the metric has fallen, and the labelled rows since it fell."""
-    logged = served.latest_labelled
-    if logged is None or not (fall := watch.fall(*served.scored(logged))):
-        return [], None
-    message = (
-        f"{watch.metric} is {fall.score:.4g} ± {fall.margin:.2g} on the latest {fall.rows:,} "
-        f"labelled rows of version {served.version}, and was "
-        f"{watch.expected[watch.metric]:.4g} at the gate."
-    )
-    first = min(fall.first_row, len(logged) - FEWEST_LABELS)
-    return [Alert(kind="metric", message=message, since=logged[TIME][first].as_py())], logged[
-        first:
+def _last_learned(served: Served, *versions: Version) -> float:
+    """Returns the time up to which these versions were trained, if the rows have such a time."""
+    column = served.clock.column
+    return max(map(column.last_learned_by, versions)) if column else -math.inf
+
+
+def _notes_on_amounts(served: Served, label: Label) -> list[str]:
+    if not served.predictions:
+        return [f"Version {served.version} has no logged predictions yet."]
+    counts = {"Labels": served.labelled}
+    if label.several and served.labelled >= FEWEST_LABELS:
+        counts = {f'Labels of "{own.name}"': served.rows_by_label[own.name] for own in label.each}
+    return [
+        f"{which} have arrived for {count} of version {served.version}'s predictions. "
+        f"Judging it takes {FEWEST_LABELS}."
+        for which, count in counts.items()
+        if count < FEWEST_LABELS
     ]
 
 
-def _notes_on_amounts(served: Served) -> list[str]:
-    if not served.predictions:
-        return [f"Version {served.version} has no logged predictions yet."]
-    few = f"Labels have arrived for {served.labelled} of version {served.version}'s predictions."
-    return [f"{few} Judging it takes {FEWEST_LABELS}."] if served.labelled < FEWEST_LABELS else []
-
-
-def _act(loaded: LoadedConfig, live: Version, served: Served, wrong: pa.RecordBatch | None) -> str:
+def _act(
+    loaded: LoadedConfig, live: Version, served: Served, watch: MetricWatch, has_fallen: bool
+) -> str:
     config = loaded.config
     if not (target := rollback_target(Registry.of(config).versions())):
         return "No rollback: there is no earlier model."
-    if wrong is None:
+    if not has_fallen or served.latest_labelled is None:
         return "No rollback: only labels can show that another version is better."
     if not source_type(served.layout.needs.kind).has_plain_columns:
         return "No rollback: the log keeps no images on which to score an earlier version."
+    # Rows from the time that a version learned would favour it, and are not the rows to come.
+    rows = later_than(served.latest_labelled, _last_learned(served, live, target))
+    if len(rows) < FEWEST_LABELS:
+        return (
+            f"No rollback: {len(rows)} labelled rows are later than the data that versions "
+            f"{target.number} and {live.number} were trained on. Comparing them takes "
+            f"{FEWEST_LABELS}."
+        )
     from pipeline.evaluation.monitoring.second_opinion import is_better
 
     task = create_task(config.task, ModelDescription.read(live.folder / DESCRIPTION).dataset)
-    better, evidence = is_better(target.whole(), served, wrong, task, 1 - config.gate.confidence)
+    risk = 1 - config.gate.confidence
+    better, evidence = is_better(target.whole(), served, rows, watch, task, risk)
     if not better:
         return f"No rollback: {evidence}."
     if Registry.of(config).highest_number() != live.number:

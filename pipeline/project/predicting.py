@@ -46,7 +46,7 @@ def predict(
             leases.enter_context(in_use(folder))
         if is_query(source):
             source = str(leases.enter_context(_rows_for(source, loaded)))
-        log = leases.enter_context(logging_predictions(config, model.number))
+        log = leases.enter_context(logging_predictions(config, model.number, model.layout))
         reading = config.data.read_options
         rows = predict_files(
             chosen, source, path, reading, on_predicted=log, beam=config.beam, **options

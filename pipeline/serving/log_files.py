@@ -11,10 +11,18 @@ import pyarrow.parquet as pq
 
 from headrace_common import atomic
 from pipeline.data.row_ids import row_ids
-from pipeline.data.tables.values.cells import as_text, plain
+from pipeline.data.tables.values.cells import as_text_with_zone
+from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.prediction_log import Logged, log_writer
 from pipeline.workspace.storage.access import make_private
 from trainer_module.metrics.base import Outputs
+
+
+def fields_to_log(config: Config, layout: Layout) -> list[str]:
+    """Returns the columns that the log keeps even if the model ignores them: slices and time."""
+    time = config.monitor and config.monitor.time_column(layout.split.time)
+    return list(dict.fromkeys([*config.logged_fields, *([time] if time else [])]))
 
 
 def rows_to_log(
@@ -28,7 +36,7 @@ def rows_to_log(
 
     The rows get ids only if all of the `id_fields` were given.
     """
-    texts = {name: as_text(plain(given[name])) for name in logged_fields if name in given}
+    texts = {name: as_text_with_zone(given[name]) for name in logged_fields if name in given}
     has_ids = id_fields and all(name in given for name in id_fields)
     ids = row_ids({name: given[name] for name in id_fields}) if has_ids else None
     return Logged({**texts, **features}, ids, outputs)

@@ -110,13 +110,30 @@ class _OfLabel(SparseMetric):
         self.guards = dict.fromkeys(renamed([n for n in guarded if n in metric.names]), label.name)
 
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray | sparse.sparray:
-        return self.metric.terms(rows, own_outputs(outputs, self._label))
+        if not rows[self._label.name].null_count:
+            return self.metric.terms(rows, own_outputs(outputs, self._label))
+        places, known = self._known(rows, outputs)
+        if not len(places):
+            return sparse.coo_array((len(rows), self.width))
+        own = sparse.coo_array(self.metric.terms(*known))
+        return sparse.coo_array((own.data, (places[own.row], own.col)), (len(rows), self.width))
 
     def values_of(self, totals: Totals) -> Sequence[float]:
-        return self.metric.values_of(totals)
+        return self.metric.values_of(totals) if totals.values.any() else [np.nan] * len(self.names)
 
     def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
-        return self.metric.row_losses(rows, own_outputs(outputs, self._label))
+        losses, (places, known) = np.full(len(rows), np.nan), self._known(rows, outputs)
+        if len(places):
+            losses[places] = self.metric.row_losses(*known)
+        return losses
+
+    def _known(
+        self, rows: pa.RecordBatch, outputs: Outputs
+    ) -> tuple[np.ndarray, tuple[pa.RecordBatch, Outputs]]:
+        """Returns the rows that have this label. In production, some labels arrive later."""
+        places = np.flatnonzero(rows[self._label.name].is_valid().to_numpy(zero_copy_only=False))
+        own = {name: values[places] for name, values in own_outputs(outputs, self._label).items()}
+        return places, (rows if len(places) == len(rows) else rows.take(places), own)
 
     def charts(self, totals: Totals) -> Sequence[Chart]:
         return [
@@ -146,4 +163,5 @@ class _MeanOverLabels(SparseMetric):
         return [np.nansum(scores) / np.float64(np.count_nonzero(~np.isnan(scores)))]
 
     def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
-        return np.mean([own.row_losses(rows, outputs) for own in self._metrics], axis=0)
+        each = np.array([own.row_losses(rows, outputs) for own in self._metrics])
+        return np.ma.masked_array(each, np.isnan(each)).mean(axis=0).filled(np.nan)

@@ -14,13 +14,16 @@ from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics, statistics_of
 from pipeline.evaluation.gate.importance import summary_of
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, change_point
+from pipeline.evaluation.monitoring.falls import nearest_start
 from pipeline.evaluation.monitoring.served import Served
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.serving.input_check import InputCheck
 from pipeline.workspace.records.monitoring import Alert
-from pipeline.workspace.records.prediction_log import LABEL, TIME, inputs_in, outputs_in
+from pipeline.workspace.records.prediction_log import DATA_TIME, LABEL, TIME, inputs_in, outputs_in
+from trainer_module.data.dataset import Label
 from trainer_module.metrics.charts import Chart
+from trainer_module.metrics.labels import by_label
 
 _DRIFT = 0.1
 _MOST_PICTURES = 12
@@ -34,7 +37,7 @@ class InputFindings:
 
 
 def check_inputs(
-    live: Version, served: Served, test_rows: int, harm: float, is_metric_fine: bool
+    live: Version, served: Served, label: Label, test_rows: int, harm: float, is_metric_fine: bool
 ) -> InputFindings:
     """Returns alerts for broken columns, and notes and charts for drift.
 
@@ -48,7 +51,7 @@ def check_inputs(
     inputs, train = inputs_in(logged), Statistics.read(live.folder / STATISTICS_FILE)
     columns = [c for c in served.layout.columns if c.role == "feature" and c.name in inputs]
     if any(column.type == "image" for column in columns):  # The log has only their checksums.
-        _check_predictions(live, served, logged, test_rows, found)
+        _check_predictions(live, served, label, logged, test_rows, found)
         return found
     columns = [column for column in columns if column.is_plain]
     rows = pa.record_batch({column.name: inputs[column.name] for column in columns})
@@ -57,9 +60,9 @@ def check_inputs(
     check = InputCheck(layout, train, read_schema(live.folder / SCHEMA_FILE), known)
     check.add(rows)
     importance = {own.column: own.importance for own in live.reference.columns}
-    is_cleared = is_metric_fine and len(logged) - logged[LABEL].null_count >= max(
-        len(logged) / 2, FEWEST_LABELS
-    )
+    labels = logged[LABEL].flatten() if label.several else [logged[LABEL]]
+    labelled = len(logged) - max(own.null_count for own in labels)
+    is_cleared = is_metric_fine and labelled >= max(len(logged) / 2, FEWEST_LABELS)
     for name, problem in check.problems():
         message = f'The column "{name}" {problem}'
         if is_cleared or importance.get(name, harm) < harm:
@@ -67,8 +70,10 @@ def check_inputs(
             found.notes.append(f"{message} This is not an alert, because {why}.")
         else:
             first = change_point(_oddness(inputs_in(kept)[name], name, train, known))
+            first = nearest_start(times := kept[DATA_TIME].to_numpy(), first)
+            since, value = served.clock.since(float(times[first]), kept[TIME][first].as_py())
             found.alerts.append(
-                Alert(kind="input", message=message, column=name, since=kept[TIME][first].as_py())
+                Alert(kind="input", message=message, column=name, since=since, since_value=value)
             )
 
     now = statistics_of(rows)
@@ -77,30 +82,52 @@ def check_inputs(
         found.notes.append(drift.describe(moved, "", live.number))
         largest = sorted(moved, key=lambda own: -own.distance)[:_MOST_PICTURES]
         found.pictures += [drift.then_and_now(own.column, train, now) for own in largest]
-    _check_predictions(live, served, logged, test_rows, found)
+    _check_predictions(live, served, label, logged, test_rows, found)
     return found
 
 
 def _check_predictions(
-    live: Version, served: Served, logged: pa.RecordBatch, test_rows: int, found: InputFindings
+    live: Version,
+    served: Served,
+    label: Label,
+    logged: pa.RecordBatch,
+    test_rows: int,
+    found: InputFindings,
 ) -> None:
-    before, count, source = live.reference.predictions, test_rows, "those on the test split"
+    before = {own.name: live.reference.percentiles_of(own.name) for own in label.each}
+    count, source = test_rows, "those on the test split"
     if live.is_refitted:
         # The test split's predictions are the judged model's, and the refit has trained on it.
-        assert served.earliest is not None
-        earlier = served.earliest.filter(pc.less(served.earliest[TIME], logged[TIME][0]))
-        before, count, source = _percentiles(earlier), len(earlier), "this version's earliest ones"
-    if before and (after := _percentiles(logged)):
+        first = served.earliest
+        assert first is not None
+        is_earlier = pc.less(first[TIME], logged[TIME][0])
+        is_same = pc.equal(first[DATA_TIME], logged[DATA_TIME][0])
+        earlier = first.filter(
+            pc.if_else(is_same, is_earlier, pc.less(first[DATA_TIME], logged[DATA_TIME][0]))
+        )
+        before, count = _percentiles(earlier, label), len(earlier)
+        source = "this version's earliest ones"
+    for name, after in _percentiles(logged, label).items():
+        if not before.get(name):
+            continue
         chance = 2 * math.sqrt(1 / count + 1 / len(logged))
-        if (gap := drift.largest_gap(before, after)) > _DRIFT + chance:
-            found.notes.append(f"The predictions show drift from {source}: distance {gap:.2f}.")
-            found.pictures.append(drift.quantile_chart("prediction", before, after))
+        if (gap := drift.largest_gap(before[name], after)) > _DRIFT + chance:
+            which = f' of "{name}"' if label.several else ""
+            found.notes.append(
+                f"The predictions{which} show drift from {source}: distance {gap:.2f}."
+            )
+            found.pictures.append(drift.quantile_chart(f"prediction{which}", before[name], after))
 
 
-def _percentiles(logged: pa.RecordBatch) -> list[float]:
-    """Returns the predictions' percentiles, or none if they are too few or are not numbers."""
-    values = summary_of(outputs_in(logged)) if len(logged) >= FEWEST_LABELS else None
-    return [] if values is None else np.percentile(values, range(101)).tolist()
+def _percentiles(logged: pa.RecordBatch, label: Label) -> dict[str, list[float]]:
+    """Returns each label's percentiles, unless the predictions are too few or are not numbers."""
+    if len(logged) < FEWEST_LABELS:
+        return {}
+    return {
+        own.name: np.percentile(values, range(101)).tolist()
+        for own, outputs in by_label(outputs_in(logged), label)
+        if (values := summary_of(outputs)) is not None
+    }
 
 
 def _oddness(cells: pa.Array, name: str, train: Statistics, known: KnownCategories) -> np.ndarray:

@@ -57,7 +57,7 @@ class Join:
     def counts(self, late: int) -> LabelCounts:
         return LabelCounts(
             given=self._labels.given,
-            repeated=self._labels.given - len(self._labels.values),
+            repeated=self._labels.repeated,
             unmatched=int((~self._is_matched).sum()),
             unreadable=self._labels.unreadable,
             late=late,

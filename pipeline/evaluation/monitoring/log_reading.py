@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from headrace_common.errors import counted
 from pipeline.evaluation.gate.thresholds import Thresholds
+from pipeline.evaluation.monitoring.clock import Clock
 from pipeline.evaluation.monitoring.join import Join
 from pipeline.evaluation.monitoring.labels import Labels
 from pipeline.evaluation.monitoring.served import Served
+from pipeline.evaluation.monitoring.time_column import TimeColumn
 from pipeline.registry.logged_version import LoggedVersion, as_logged
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.config.config import Config
@@ -23,6 +25,8 @@ from pipeline.workspace.records.prediction_log import (
 )
 from pipeline.workspace.records.root import Root
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.labels import by_label
+from trainer_module.metrics.tags import tag_lists
 from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tasks.registry import create_task
 
@@ -45,6 +49,7 @@ def read_logs(
     live: Version,
     labels: Labels,
     checked: datetime | None,
+    time: TimeColumn | None,
     make_labels: MakeLabels | None = None,
 ) -> LogReading:
     """Reads and scores the logs. `checked` is when the monitor last ran, if it has."""
@@ -57,6 +62,7 @@ def read_logs(
 
     ours, found = as_logged(live), {}
     assert ours
+    clock = Clock.fitted(time, config.monitor.period, labels, rows_of(live.number))
     for number in sorted({*files, live.number}):
         own = as_logged(versions[number]) if number in versions else None
         own = own or LoggedVersion.beside_log(folder, number)
@@ -68,8 +74,7 @@ def read_logs(
                     f"The log of version {number} is skipped: that version was deleted, and its "
                     "outputs do not have the form of the live version's."
                 )
-        label = ours.layout.label
-        if own and (own.layout.label.name, own.layout.label.type) == (label.name, label.type):
+        if own and _label_types(own) == _label_types(ours):
             scorecard = _scorecard(own, config)
             metric = config.gate.metric if config.gate.metric in scorecard.names else None
             window = config.monitor.window if number == live.number else 0
@@ -79,6 +84,7 @@ def read_logs(
                 scorecard,
                 metric or scorecard.names[0],
                 window,
+                clock,
             )
 
     shared = set.intersection(*(set(served.features) for served in found.values()))
@@ -88,7 +94,24 @@ def read_logs(
         for rows in rows_of(number):
             given = join.labels_for(rows)
             served.add(rows, make_labels(rows, given) if make_labels else given, slices, checked)
-    return LogReading(found, join, [*_notes_on(damaged), *notes, *join.notes()])
+    notes += _notes_on_time(time, found[live.number])
+    return LogReading(found, join, [*_notes_on(damaged), *notes, *labels.notes, *join.notes()])
+
+
+def _label_types(version: LoggedVersion) -> dict[str, str]:
+    return {column.name: column.type for column in version.layout.labels}
+
+
+def _notes_on_time(time: TimeColumn | None, served: Served) -> list[str]:
+    if not (time and served.predictions):
+        return []
+    if not served.clock.column:
+        return [
+            f'Too few rows have a readable "{time.name}", so the time of each prediction is used '
+            "instead. Send that column with the inputs or with the labels."
+        ]
+    undated = f'"{time.name}" is missing or unreadable in {counted(served.undated, "prediction")}.'
+    return [f"{undated} Such rows are checked, but are in no period."] if served.undated else []
 
 
 def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
@@ -104,12 +127,17 @@ def _described_as(
 ) -> LoggedVersion | None:
     """Describes a deleted version like the live one, or returns None if its outputs differ."""
     label, outputs, inputs = live.dataset.label, outputs_in(rows), inputs_in(rows)
-    width = outputs["probabilities"].shape[1] if "probabilities" in outputs else 0
-    if width != len(label.classes) or (width and {*outputs["prediction"]} - {*label.classes}):
-        return None
     try:
-        labelled = pa.record_batch(inputs | {label.name: rows["prediction"]})
-        _scorecard(live, config).terms(labelled, outputs)
+        for learned, own in by_label(outputs, label):
+            width = own["probabilities"].shape[1] if "probabilities" in own else 0
+            predicted = pa.array(own["prediction"])
+            names = tag_lists(predicted).flatten() if learned.has_tags else predicted
+            if width != len(learned.classes) or (
+                width and {*names.unique().to_pylist()} - {*learned.classes}
+            ):
+                return None
+            inputs[learned.name] = predicted
+        _scorecard(live, config).terms(pa.record_batch(inputs), outputs)
     except (KeyError, IndexError, ValueError):
         return None
     columns = [c for c in live.layout.columns if c.role != "feature" or c.name in inputs]

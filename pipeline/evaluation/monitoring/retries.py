@@ -22,7 +22,9 @@ def traits_of(rows: pa.RecordBatch, features: Iterable[str]) -> np.ndarray:
     for name in sorted(inputs.keys() & set(features)):
         traits["inputs"] = hash_array(traits["inputs"]) ^ _hashes(inputs[name])
     traits["version"] = rows[VERSION].to_numpy()
-    if (summary := summary_of(outputs_in(rows))) is not None:
+    if "prediction" not in (outputs := outputs_in(rows)):  # Each of several labels has its own.
+        traits["output"] = sum(np.abs(own) for own in outputs.values() if own.dtype.kind == "f")
+    elif (summary := summary_of(outputs)) is not None:
         traits["output"] = summary
     return traits
 

@@ -1,7 +1,8 @@
 """Accumulates one version's logged predictions: its metrics in production, and its latest rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -10,18 +11,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import special
 
+from headrace_common.durations import as_times
 from pipeline.evaluation.gate.comparison import standard_error, within_range
 from pipeline.evaluation.gate.slices import OVERALL, SliceKey, column_of, slice_name
 from pipeline.evaluation.gate.tally import CANDIDATE, Tally
+from pipeline.evaluation.monitoring.clock import Clock, placed
 from pipeline.evaluation.monitoring.labels import id_keys
 from pipeline.evaluation.monitoring.retries import without_retries
 from pipeline.workspace.config.gate import Slicing
 from pipeline.workspace.records.layout import Layout
-from pipeline.workspace.records.monitoring import Measured
-from pipeline.workspace.records.prediction_log import ID, LABEL, TIME, inputs_in, outputs_in
+from pipeline.workspace.records.monitoring import LabelMeasured, Measured
+from pipeline.workspace.records.prediction_log import (
+    DATA_TIME,
+    ID,
+    LABEL,
+    TIME,
+    inputs_in,
+    outputs_in,
+)
 from pipeline.workspace.records.verdict import storable
 from trainer_module.data.dataset import ROW_KEY, as_batch
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.sums import Totals
 
 _PERIOD = "__period__"
 _WINDOWS_KEPT = 10
@@ -36,16 +47,24 @@ class Served:
     metric: str
     window: int
     """How many of the latest rows are checked. It is 0 for a version that is only measured."""
+    clock: Clock = field(default_factory=Clock)
     predictions: int = 0
+    undated: int = 0
+    """How many predictions have no readable time."""
     labelled: int = 0
     labelled_before: int = 0
     """How many of the labelled predictions were made before the monitor last ran."""
+    rows_by_label: Counter[str] = field(default_factory=Counter)
+    """For each of several labels, how many predictions have it."""
     earliest: pa.RecordBatch | None = None
-    """The times and outputs of the first window."""
+    """The first window of rows."""
     latest: pa.RecordBatch | None = None
     """The latest rows, without retries."""
     latest_labelled: pa.RecordBatch | None = None
+    """The latest rows that have a label. With several, these are the latest that have each."""
     tally: Tally = field(default_factory=Tally)
+    _newest: float = -math.inf
+    _period_starts: dict[str, float] = field(default_factory=dict)
 
     @property
     def features(self) -> list[str]:
@@ -58,7 +77,11 @@ class Served:
         slices: Sequence[Slicing],
         checked: datetime | None,
     ) -> None:
-        rows = rows.append_column(LABEL, labels)
+        times = self.clock.times(rows)
+        order = placed(times, as_times(rows[TIME]), self._newest)
+        self._newest = float(order.max(initial=self._newest))
+        self.undated += int(np.isnan(times).sum())
+        rows = rows.append_column(LABEL, labels).append_column(DATA_TIME, pa.array(order))
         known = rows.filter(rows[LABEL].is_valid())
         self.predictions, self.labelled = self.predictions + len(rows), self.labelled + len(known)
         if self.window:
@@ -68,21 +91,65 @@ class Served:
         self.labelled_before += pc.less_equal(known[TIME], checked).true_count if checked else 0
         table, outputs = self.scored(known)
         logged = [spec for spec in slices if all(column_of(p) in table.schema.names for p in spec)]
-        table = table.append_column(_PERIOD, known[TIME].cast(pa.date32()).cast(pa.string()))
+        times = times[labels.is_valid().to_numpy(zero_copy_only=False)]
+        table = table.append_column(_PERIOD, periods := self.clock.periods(times))
+        firsts = pa.table({"period": periods, "time": times}).drop_null().group_by("period")
+        for own in firsts.aggregate([("time", "min")]).to_pylist():
+            earlier = self._period_starts.get(own["period"], math.inf)
+            self._period_starts[own["period"]] = min(own["time_min"], earlier)
+        for name, values in self._labels_in(known).items():
+            self.rows_by_label[name] += len(values) - values.null_count
         self.tally.add(
             CANDIDATE, table, self.scorecard.terms(table, outputs), [*logged, (_PERIOD,)]
         )
 
     def scored(self, logged: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[str, np.ndarray]]:
         """Returns the logged inputs with their label and row key, and the served outputs."""
-        columns = inputs_in(logged) | {
-            self.layout.label.name: logged[LABEL],
-            ROW_KEY: id_keys(logged[ID]),
-        }
+        columns = inputs_in(logged) | self._labels_in(logged) | {ROW_KEY: id_keys(logged[ID])}
         return pa.record_batch(columns), outputs_in(logged)
 
+    def periods(self) -> list[tuple[float, Totals]]:
+        """Returns each period's first labelled time and its sums, earliest first."""
+        return [
+            (self._period_starts[key[0][1]], self.tally.sums[CANDIDATE, key].total())
+            for key in self._period_keys()
+        ]
+
+    def by_label(
+        self, expected: Mapping[str, float | None], by_tag: Mapping[str, float | None]
+    ) -> list[LabelMeasured]:
+        """Returns the scores that guard each label, or each tag's score with the worst first."""
+        if not self.labelled:
+            return []
+        totals = self.tally.sums[CANDIDATE, OVERALL].total()
+        scores = storable(self.scorecard.values(totals))
+        found = [
+            LabelMeasured(
+                name=name,
+                metric=metric,
+                rows=self.rows_by_label[name],
+                score=scores[metric],
+                expected=expected.get(metric),
+            )
+            for metric, name in self.scorecard.guards.items()
+        ]
+        if self.layout.label.type == "categories" and (tags := self.scorecard.by_class(totals)):
+            each = zip(tags.values.tolist(), tags.classes, tags.support.tolist(), strict=True)
+            found += [
+                LabelMeasured(
+                    name=tag,
+                    metric=tags.metric,
+                    rows=round(rows),
+                    score=score,
+                    expected=by_tag.get(tag),
+                )
+                for score, tag, rows in sorted(own for own in each if own[2])
+            ]
+        return found
+
     def measured(self) -> Iterator[Measured]:
-        for key in self.tally.slices():
+        others = [key for key in self.tally.slices() if not key or key[0][0] != _PERIOD]
+        for key in [*others, *self._period_keys()]:
             scores, margin = self.tally.scores(CANDIDATE, key, self.scorecard), self._margin(key)
             is_period = bool(key) and key[0][0] == _PERIOD
             value, rows = scores[self.metric], self.tally.rows(CANDIDATE, key)
@@ -103,19 +170,39 @@ class Served:
         )
         return float(special.stdtrit(len(values) - 1, 0.975)) * standard_error(values)
 
+    def _period_keys(self) -> list[SliceKey]:
+        names = sorted(self._period_starts, key=self._period_starts.__getitem__)
+        return [((_PERIOD, name),) for name in names]
+
+    def _labels_in(self, logged: pa.RecordBatch) -> dict[str, pa.Array]:
+        if not pa.types.is_struct((labels := logged[LABEL]).type):
+            return {self.layout.label.name: labels}
+        return dict(zip(labels.type.names, labels.flatten(), strict=True))
+
     def _keep(self, rows: pa.RecordBatch, known: pa.RecordBatch) -> None:
         """Keeps the rows that the checks look at."""
-        self.latest = self._last(without_retries(_in_order(self.latest, rows), self.features))
+        latest = without_retries(_in_order(self.latest, rows), self.features)
+        self.latest = latest[max(len(latest) - self._room(latest), 0) :]
         if len(known):
-            self.latest_labelled = self._last(_in_order(self.latest_labelled, known))
-        if self.earliest is None or len(self.earliest) < self.window:
-            self.earliest = self.latest.select([TIME, *outputs_in(rows)])[: self.window]
+            known = _in_order(self.latest_labelled, known)
+            is_kept = np.zeros(len(known), bool)
+            for values in self._labels_in(known).values():  # One label may lag behind the others.
+                places = np.flatnonzero(values.is_valid().to_numpy(zero_copy_only=False))
+                is_kept[places[-self._room(known) :]] = True
+            self.latest_labelled = known.filter(is_kept)
+        first = self.earliest
+        is_full = first is not None and len(first) >= min(self.window, self._room(first))
+        if not (first and is_full) or pc.less(rows[DATA_TIME], first[DATA_TIME][-1]).true_count:
+            first = without_retries(_in_order(first, rows), self.features)
+            self.earliest = first.take(np.arange(min(len(first), self.window, self._room(first))))
 
-    def _last(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+    def _room(self, rows: pa.RecordBatch) -> int:
+        """Returns how many such rows may be kept."""
         fitting = max(len(rows) * _MOST_KEPT_BYTES // max(rows.nbytes, 1), 1)
-        return rows[max(len(rows) - min(_WINDOWS_KEPT * self.window, fitting), 0) :]
+        return min(_WINDOWS_KEPT * self.window, fitting)
 
 
 def _in_order(kept: pa.RecordBatch | None, more: pa.RecordBatch) -> pa.RecordBatch:
     tables = [pa.table(rows) for rows in (kept, more) if rows is not None]
-    return as_batch(pa.concat_tables(tables, promote_options="permissive").sort_by(TIME))
+    order = [(DATA_TIME, "ascending"), (TIME, "ascending")]
+    return as_batch(pa.concat_tables(tables, promote_options="permissive").sort_by(order))

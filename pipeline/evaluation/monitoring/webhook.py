@@ -14,9 +14,7 @@ _MENTION_OR_LINK = re.compile(r"@(?=\w)|\](?=\()")
 
 def post_alerts(url: str, name: str, found: Monitoring) -> None:
     """Posts the alerts. A failure becomes a note, which omits the URL because that is a secret."""
-    lines = [
-        f"{name}: {alert.message} Since {alert.since:%Y-%m-%d %H:%M} UTC." for alert in found.alerts
-    ]
+    lines = [f"{name}: {alert.message} Since {found.onset(alert)}." for alert in found.alerts]
     body = found.model_dump(mode="json", include={"version", "alerts", "metrics", "action"})
     text = as_chat_text("\n".join(filter(None, [*lines, found.action])))
     retry = Retry(3, backoff_factor=1, status_forcelist=[429, 502, 503, 504], allowed_methods=None)

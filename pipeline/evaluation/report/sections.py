@@ -19,6 +19,7 @@ from pipeline.workspace.records.origins import origins_of
 from pipeline.workspace.records.reference import Reference
 from pipeline.workspace.records.verdict import SliceScores, Verdict
 from trainer_module.metrics.charts import Chart, Series
+from trainer_module.metrics.names import output_name
 
 _MOST_POINTS = 300
 _MOST_CURVES = 6
@@ -83,22 +84,27 @@ def version_trend(versions: list[Version]) -> Iterator[Chart]:
 
 
 def real_trend(found: Monitoring) -> Iterator[Chart]:
-    by_version = defaultdict(list)
-    for own in found.by_period:
-        if own.period and own.interval:
-            point = moment_of(own.period), own.metrics[found.metric], own.interval
-            by_version[own.version].append(point)
-    series = []
-    for version, points in list(by_version.items())[-7:]:
-        x, y, intervals = map(list, zip(*points, strict=True))
-        series.append(Series(name=f"version {version}", x=x, y=y, intervals=intervals))
-    if series:
-        yield Chart(
-            title=f"{found.metric} in production, by day",
-            series=series,
-            y_label=found.metric,
-            x_is_time=True,
-        )
+    """Yields a chart of the gate's metric over time, and one for each of the first few labels."""
+    is_date = isinstance(found.period, str)
+    of_labels = [own.metric for own in found.by_label if output_name("", own.name) in own.metric]
+    for metric in dict.fromkeys([found.metric, *of_labels[:_MOST_CURVES]]):
+        by_version, is_main = defaultdict(list), metric == found.metric
+        for own in found.by_period:
+            if own.period and own.metrics.get(metric) is not None and (own.interval or not is_main):
+                start = moment_of(f"{own.period}-01" if found.period == "month" else own.period)
+                by_version[own.version].append((start, own.metrics[metric], own.interval))
+        series = []
+        for version, points in list(by_version.items())[-7:]:
+            x, y, intervals = map(list, zip(*points, strict=True))
+            shown = intervals if is_main else []
+            series.append(Series(name=f"version {version}", x=x, y=y, intervals=shown))
+        if series:
+            yield Chart(
+                title=f"{metric} in production, {found.grouping}",
+                series=series,
+                y_label=metric,
+                x_is_time=is_date,
+            )
 
 
 def pictures(exhibits: Exhibits, folder: Path) -> dict[str, list[str]]:

@@ -15,8 +15,9 @@ from headrace_common.errors import counted
 from headrace_common.progress import watcher
 from pipeline.data.row_ids import ROUNDED, are_rounded
 from pipeline.data.source import Chunk
-from pipeline.serving.log_files import rows_to_log, writing_log_file
+from pipeline.serving.log_files import fields_to_log, rows_to_log, writing_log_file
 from pipeline.workspace.config.config import Config
+from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.prediction_log import new_file
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage import mirror
@@ -26,7 +27,9 @@ OnPredicted = Callable[[Chunk, Outputs], None]
 
 
 @contextmanager
-def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredicted | None]:
+def logging_predictions(
+    config: Config, version: int | None, layout: Layout
+) -> Iterator[OnPredicted | None]:
     """Yields a callback that logs each predicted chunk, or None if nothing is to be logged.
 
     The rows appear in the log only if the block succeeds, as they do in the output.
@@ -36,7 +39,7 @@ def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredi
         yield None
         return
     with ExitStack() as drafts:
-        log = _DraftLog(config, version, drafts)
+        log = _DraftLog(config, version, layout, drafts)
         yield log.add
         log.publish()
     for note in log.notes:
@@ -46,9 +49,9 @@ def logging_predictions(config: Config, version: int | None) -> Iterator[OnPredi
 class _DraftLog:
     """Collects rows in drafts until `publish`. A failure only adds to the `notes`."""
 
-    def __init__(self, config: Config, version: int, drafts: ExitStack) -> None:
+    def __init__(self, config: Config, version: int, layout: Layout, drafts: ExitStack) -> None:
         assert config.monitor
-        self._monitor, self._fields = config.monitor, config.logged_fields
+        self._monitor, self._fields = config.monitor, fields_to_log(config, layout)
         self._folder, self._version, self._drafts = Root.of(config).predictions, version, drafts
         self._files: dict[pa.Schema, tuple[Path, pq.ParquetWriter]] = {}
         self._rows, self._writing = 0, threading.Lock()

@@ -1,7 +1,7 @@
 """One loaded version, which answers pieces of many requests with one call of its model."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -40,6 +40,7 @@ from pipeline.serving.server.rows import (
     plain_values,
 )
 from pipeline.serving.server.screening import RequestScreen
+from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.prediction_log import Logged
 from pipeline.workspace.storage.leases import in_use
 from trainer_module.export.runtime import OwnSignature, RefusedInputError
@@ -66,7 +67,7 @@ class Observers:
     metrics: Metrics
     log: PredictionLog | None = None
     id_fields: Sequence[str] = ()
-    logged_fields: Sequence[str] = ()
+    logged_fields: Callable[[Layout], Sequence[str]] = lambda _: ()
 
 
 class Servable:
@@ -94,7 +95,8 @@ class Servable:
             layout = version.layout.for_model(self._model.description.dataset)
             screen = Screen(layout, train, read_schema(version.folder / SCHEMA_FILE))
             self._screen = RequestScreen(screen, self.inputs)
-        sliced = [name for name in observers.logged_fields if name not in self.inputs]
+        self._logged_fields = observers.logged_fields(version.layout)
+        sliced = [name for name in self._logged_fields if name not in self.inputs]
         self._extra = [*observers.id_fields, *sliced] if observers.log else []
         """The fields that are logged as they were given."""
         self._fields = list(dict.fromkeys([*self.inputs, *self._extra]))
@@ -248,8 +250,7 @@ class Servable:
         )
         texts = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
         features = {c.name: from_canonical(cells[c.name], c) for c in self.columns}
-        observers = self._observers
-        return rows_to_log(features, texts, outputs, observers.id_fields, observers.logged_fields)
+        return rows_to_log(features, texts, outputs, self._observers.id_fields, self._logged_fields)
 
 
 def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features]:

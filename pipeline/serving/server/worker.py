@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import uvicorn
 import uvloop
@@ -16,6 +17,7 @@ import uvloop
 from headrace_common.errors import ConfigError
 from headrace_common.locations import url_of
 from pipeline.registry.versions import Registry
+from pipeline.serving.log_files import fields_to_log
 from pipeline.serving.server.app import Api
 from pipeline.serving.server.connections import Connections
 from pipeline.serving.server.loaded_versions import LoadedVersions
@@ -45,7 +47,7 @@ class Worker:
             folder = Root.of(config).predictions
             self._log = PredictionLog(folder, monitor.exclude, self._metrics.unlogged.inc)
         observers = Observers(
-            self._metrics, self._log, (monitor and monitor.id) or (), config.logged_fields
+            self._metrics, self._log, (monitor and monitor.id) or (), partial(fields_to_log, config)
         )
         gc.freeze()  # Collections then pass over the imported modules, and stay short.
         self._versions = LoadedVersions(

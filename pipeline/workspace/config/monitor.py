@@ -13,6 +13,9 @@ MONITOR_TASK = "headrace_monitor"
 """The id of the monitoring task in a compiled DAG."""
 
 KeptFor = Annotated[PositiveFloat | Age, expecting("a number of days or a duration such as 3mo")]
+Period = Annotated[
+    Literal["day", "week", "month"] | PositiveFloat, expecting("day, week, month or a number")
+]
 
 
 class Monitor(Settings):
@@ -24,7 +27,7 @@ class Monitor(Settings):
     inputs."""
     exclude: Names = ()
     """Columns that are not written to the prediction log."""
-    keep_days: KeptFor = 90
+    keep_days: KeptFor = 90.0
     """The days for which logged predictions are kept, or a duration such as `18mo`. `headrace gc`
     deletes older ones."""
     labels: ConfigPath | None = None
@@ -32,6 +35,12 @@ class Monitor(Settings):
     labels_query: str | None = None
     """A SQL query or `.sql` file for the labels, instead of `labels`. It runs in
     `data.database`."""
+    time: Annotated[str | Literal[False], expecting("a column or false")] | None = None
+    """The datetime or number column that orders the rows and groups them into periods. The default
+    is the column that the data is split by. With `false`, it is the time of each prediction."""
+    period: Period | None = None
+    """The periods of the scores over time: `day`, `week` or `month`, or a width if `time` is a
+    number. The default suits the data."""
     window: Annotated[int, Field(ge=100)] = 2_000
     """The number of latest rows that the monitor checks."""
     tolerance: PositiveFloat = 0.02
@@ -44,3 +53,7 @@ class Monitor(Settings):
     `webhook_variable` if the URL is a secret."""
     act: bool = False
     """Whether the monitoring task of an Airflow DAG may roll back, as `monitor --act` does."""
+
+    def time_column(self, split_time: str | None) -> str | None:
+        """Returns the column that dates a row, given the one that the version was split by."""
+        return split_time if self.time is None else self.time or None

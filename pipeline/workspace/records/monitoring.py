@@ -16,7 +16,13 @@ class Alert(Record):
     kind: Literal["metric", "input"]
     message: str
     since: datetime
+    """When it began: by the data's time column if that is a datetime, and else by the log."""
+    since_value: str | None = None
+    """The time column's value when it began, if the rows are ordered by one."""
     column: str | None = None
+    metric: str | None = None
+    label: str | None = None
+    """The one label or tag whose score has fallen."""
 
 
 class Measured(Record):
@@ -29,6 +35,18 @@ class Measured(Record):
     metrics: dict[str, float | None]
     interval: tuple[float, float] | None = None
     """The 95% interval of the gate's metric."""
+
+
+class LabelMeasured(Record):
+    """The live version's score for one of several labels, or for one tag."""
+
+    name: str
+    metric: str
+    rows: int
+    """How many predictions have this label, or truly have this tag."""
+    score: float | None
+    expected: float | None
+    """The score on the test split."""
 
 
 class LabelCounts(Record):
@@ -57,6 +75,11 @@ class Monitoring(Record):
     by_version: list[Measured]
     by_period: list[Measured]
     by_slice: list[Measured]
+    by_label: list[LabelMeasured] = []
+    time: str | None = None
+    """The column that orders the rows, or None if the time of each prediction does."""
+    period: str | float = "day"
+    """The periods of `by_period`. For a number, it is their width, or 0 for each value."""
     pictures: list[Chart] = []
     action: str | None = None
     report: str = ""
@@ -65,6 +88,21 @@ class Monitoring(Record):
     def latest(cls, root: Root) -> Self | None:
         mirror.fetch(path := root.monitoring / CHECK_FILE)
         return damage.read_record(cls, path)
+
+    @property
+    def grouping(self) -> str:
+        """Describes the periods, as in "by month of placed"."""
+        if isinstance(self.period, str):
+            is_plain = self.time in (None, self.period)
+            return f"by {self.period}" if is_plain else f"by {self.period} of {self.time}"
+        return f"by {self.time}{f', in steps of {self.period:g}' if self.period else ''}"
+
+    def onset(self, alert: Alert) -> str:
+        """Says when an alert began, for use after the word "since"."""
+        if alert.since_value is None:
+            return f"{alert.since:%Y-%m-%d %H:%M} UTC"
+        is_date = isinstance(self.period, str)
+        return alert.since_value if is_date else f"{self.time} {alert.since_value}"
 
     def has_seen_a_fall(self, version: int) -> bool:
         """Whether that version does worse on real traffic than it did at the gate."""

@@ -24,8 +24,8 @@ from trainer_module.data.dataset import as_batch
 TIME, VERSION, ID = "predicted_at", "model_version", "prediction_id"
 INPUT = "input."
 """The prefix of each logged input's name, which keeps it from clashing with an output's."""
-LABEL = "__label__"
-"""The column that the monitor adds to the rows that it has read."""
+LABEL, DATA_TIME = "__label__", "__time__"
+"""The columns that the monitor adds to the rows that it has read. It orders them by the second."""
 FILE_SECONDS = 600
 """How long a server writes segments under one name before it merges them."""
 
@@ -144,7 +144,7 @@ def outputs_in(rows: pa.RecordBatch) -> dict[str, np.ndarray]:
     names = [
         n
         for n in rows.schema.names
-        if n not in (TIME, VERSION, ID, LABEL) and not n.startswith(INPUT)
+        if n not in (TIME, VERSION, ID, LABEL, DATA_TIME) and not n.startswith(INPUT)
     ]
     return {
         name: rows[name].flatten().to_numpy(False).reshape(len(rows), -1)

@@ -183,6 +183,13 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells.cast(pa.string()))
 
 
+def as_text_with_zone(cells: pa.Array) -> pa.Array:
+    """Returns any column as text, in which a time that has a zone keeps its offset."""
+    if getattr((cells := plain(cells)).type, "tz", None):
+        return dates.in_the_calendar(cells).cast(pa.string())
+    return as_text(cells)
+
+
 def present(texts: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Returns the texts with each of the `missing` spellings replaced by null."""
     is_missing = pc.is_in(texts, pa.array(missing, pa.string()))

@@ -67,6 +67,12 @@ def clock_of(zone: str | None) -> tzinfo:
     return UTC if zone is None or zone in WORDS else _named(zone)
 
 
+def in_local_time(times: pa.Array, zone: str | None) -> pa.Array:
+    """Returns what the clock of a layout's `zone` shows at these times."""
+    clock = clock_of(zone)
+    return times if clock is UTC else pc.add(times, _offsets_in(clock, times, are_utc=True))
+
+
 def doubt_about(zone: str | None) -> str:
     """Returns the end of the message that refuses a time whose zone is ambiguous."""
     if zone == SEVERAL:

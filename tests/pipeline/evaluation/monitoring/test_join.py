@@ -14,9 +14,9 @@ from pipeline.evaluation.monitoring.labels import Labels
 from pipeline.evaluation.monitoring.retries import without_retries
 from pipeline.workspace.config.data import ReadOptions
 from pipeline.workspace.config.monitor import Monitor
-from pipeline.workspace.records.layout import ColumnLayout, Layout
+from pipeline.workspace.records.layout import ColumnLayout, Layout, TagSpelling
 from pipeline.workspace.records.prediction_log import ID, Logged
-from trainer_module.data.dataset import as_batch
+from trainer_module.data.dataset import Label, as_batch
 
 LAYOUT = Layout(columns=[ColumnLayout(name="y", type="number", role="label")])
 
@@ -39,7 +39,7 @@ def joined(tmp_path):
     )
 
     def joined(*log, **settings):
-        labels = Labels([open_table(path, ReadOptions())], ["id"], LAYOUT)
+        labels = Labels([open_table(path, ReadOptions())], ["id"], LAYOUT, Label(name="y"))
         join = Join(labels, log, ["x"], Monitor(id="id", **settings))
         return [join.labels_for(rows).to_pylist() for rows in log], join.notes()
 
@@ -107,7 +107,8 @@ def labels_of(folder, values, classes):
     rows = "".join(f"{number},{value}\n" for number, value in enumerate(values))
     (path := folder / "labels.csv").write_text(f"id,y\n{rows}")
     layout = Layout(columns=[ColumnLayout(name="y", type="category", role="label", dtype="string")])
-    labels = Labels([open_table(path, ReadOptions())], ["id"], layout, classes=classes)
+    label = Label(name="y", class_counts=dict.fromkeys(classes, 1))
+    labels = Labels([open_table(path, ReadOptions())], ["id"], layout, label)
     places = labels.find(pa.array(map(str, range(len(values)))))[1]
     return labels.values.take(places).to_pylist(), labels.unreadable
 
@@ -121,3 +122,48 @@ def test_a_new_class_counts_and_labels_of_no_class_are_refused(tmp_path):
     assert labels_of(tmp_path, ["A", "d"], ["a", "b", "c"]) == (["a", "d"], 0)
     with pytest.raises(DataError, match='such as "gone", but the model\'s classes are "left"'):
         labels_of(tmp_path, ["gone", "stayed"] * 100, ["left", "stayed"])
+
+
+def read_labels(folder, columns, label, *texts):
+    for number, text in enumerate(texts):
+        (folder / f"{number}.csv").write_text(text)
+    files = [open_table(folder / f"{n}.csv", ReadOptions()) for n in range(len(texts))]
+    labels = Labels(files, ["id"], Layout(columns=columns), label)
+    return labels.values.take(labels.find(pa.array(list("12345")))[1]).to_pylist(), labels
+
+
+def test_each_of_several_labels_arrives_by_itself(tmp_path):
+    columns = [
+        ColumnLayout(name="days", type="number", role="label"),
+        ColumnLayout(name="late", type="category", role="label"),
+    ]
+    label = Label.of_several(
+        [Label(name="days"), Label(name="late", class_counts={"No": 1, "Yes": 1})]
+    )
+    first, later = "id,days,late\n1,3,\n2,soon,1\n3,5,pending\n4,,\n", "id,late\n1,no\n2,N\n"
+    values, labels = read_labels(tmp_path, columns, label, first, later)
+    assert [tuple(own.values()) for own in values] == [(3, "No"), (None, "No"), (5, None)]
+    assert (labels.repeated, labels.unreadable) == (1, 2)
+    with pytest.raises(DataError, match='has no column "days"'):
+        read_labels(tmp_path, columns, label, "id,other\n1,2\n")
+
+
+@pytest.mark.parametrize(
+    ("cells", "last"),
+    [
+        (["card|fee", "Fee|fee", "new|card", ""], [[]]),
+        (["card; fee", "fee", "new;card", ""], [[]]),
+        (["card fee", "fee", "new card", ""], [[]]),
+        (["['card', 'fee']", "['FEE']", "['new', 'card']", "[]", ""], [[]]),
+        (["{card,fee}", "{fee}", "{new,card}", ""], []),
+    ],
+)
+def test_tags_are_read_in_any_spelling_and_new_ones_are_named(tmp_path, cells, last):
+    column = ColumnLayout(
+        name="y", type="categories", role="label", tags=TagSpelling(separators="|")
+    )
+    label = Label(name="y", has_tags=True, class_counts={"card": 1, "fee": 1})
+    text = "id,y\n" + "".join(f'{number},"{cell}"\n' for number, cell in enumerate(cells, 1))
+    values, labels = read_labels(tmp_path, [column], label, text)
+    assert values == [["card", "fee"], ["fee"], ["new", "card"], *last]
+    assert '1 tag that the model does not know, such as "new"' in labels.notes[0]
