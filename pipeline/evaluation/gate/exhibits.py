@@ -109,7 +109,7 @@ def _texts(cells: Mapping[str, pa.Array]) -> str:
 
 def _text(cell: pa.Array) -> str:
     if pa.types.is_list(cell.type):
-        return ", ".join(cell[0].as_py() or ())[:200]
+        return " + ".join(cell[0].as_py() or ())[:200]
     if pa.types.is_floating(cell.type) and not cell.null_count:
         return (
             f"{cell[0].as_py():,.6g}" if abs(cell[0].as_py()) < 1e6 else f"{cell[0].as_py():,.0f}"

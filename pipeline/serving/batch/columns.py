@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.tables.values import cells
 from pipeline.serving.batch.model import VERSION_COLUMN, Model
-from pipeline.workspace.records.layout import ColumnLayout, Layout
+from pipeline.workspace.records.layout import ColumnLayout, Layout, TagSpelling
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Outputs, count_rows
 from trainer_module.metrics.labels import by_label
@@ -15,19 +15,20 @@ from trainer_module.metrics.tags import tag_lists
 
 
 def with_predictions(
-    rows: dict[str, pa.Array], outputs: Outputs, layout: Layout, label: Label
+    rows: dict[str, pa.Array], outputs: Outputs, layout: Layout, label: Label, as_lists: bool
 ) -> pa.RecordBatch:
-    """Appends the outputs to the rows. An input column of the same name gets `_input` added."""
+    """Appends the outputs to the rows. An input column of the same name gets `_input` added.
+
+    Without `as_lists`, tags are joined as the training data joined them, if it did.
+    """
     added: dict[str, pa.Array] = {}
     for own, answers in by_label(outputs, label):
         name = output_name("prediction", own.name) if label.several else "prediction"
         column = layout.by_name[own.name] if label.several else layout.label
-        predicted = answers["prediction"]
-        added[name] = (
-            tag_lists(predicted)
-            if own.has_tags
-            else _in_own_spelling(_as_column(predicted), column)
-        )
+        if own.has_tags:
+            added[name] = _tags(answers["prediction"], None if as_lists else column.tags)
+        else:
+            added[name] = _in_own_spelling(_as_column(answers["prediction"]), column)
         if label.several:
             names = (output_name(name, own.name) for name in ("probability", *sorted(answers)))
             added |= {n: _as_column(outputs[n]) for n in names if n in outputs and n not in added}
@@ -46,6 +47,13 @@ def with_version_of(model: Model, outputs: Outputs) -> Outputs:
 
 def _as_column(values: np.ndarray) -> pa.Array:
     return pa.array(values if values.ndim == 1 else values.tolist())
+
+
+def _tags(predictions: np.ndarray, spelling: TagSpelling | None) -> pa.Array:
+    lists = tag_lists(predictions)
+    if spelling and spelling.separators and not spelling.has_brackets:
+        return pc.binary_join(lists, spelling.separators[0])
+    return lists
 
 
 def _in_own_spelling(predictions: pa.Array, column: ColumnLayout) -> pa.Array:

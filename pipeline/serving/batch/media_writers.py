@@ -20,7 +20,7 @@ from headrace_common.errors import ConfigError
 from headrace_common.locations import url_of
 from pipeline.serving.batch.columns import with_predictions
 from pipeline.serving.batch.model import VERSION_COLUMN, Model
-from pipeline.serving.batch.writers import Writer, writer_for
+from pipeline.serving.batch.writers import Writer, holds_lists, writer_for
 from pipeline.serving.output_paths import require_empty
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Outputs
@@ -44,7 +44,11 @@ def writer_of_kind(output: Path, model: Model, label: Label) -> AbstractContextM
     writer = writer_for(output, model.metadata)
     if form == "boxes":
         return _table(output, writer, _boxes)
-    return _table(output, writer, lambda rows, o: with_predictions(_names(rows), o, layout, label))
+    return _table(
+        output,
+        writer,
+        lambda rows, o: with_predictions(_names(rows), o, layout, label, holds_lists(output)),
+    )
 
 
 @contextmanager

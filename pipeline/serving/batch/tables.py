@@ -30,7 +30,7 @@ from pipeline.serving.batch.model import Model
 from pipeline.serving.batch.predictors import predictor
 from pipeline.serving.batch.reasons import Explainer
 from pipeline.serving.batch.screening import ScreenedRows
-from pipeline.serving.batch.writers import keeps_types, writer_for
+from pipeline.serving.batch.writers import holds_lists, keeps_types, writer_for
 from pipeline.serving.input_check import InputCheck
 from pipeline.serving.output_paths import require_unread, require_writable
 from pipeline.serving.screen import Screen
@@ -85,7 +85,7 @@ def predict_tables(
     with atomic.writing_file(output) as draft, writer(draft) as write:
         # The output repeats the input's rows, so it must be as private as they are.
         take_away(shut_out_of([file.path for file in files], draft), draft)
-        for rows in _predicted(model, files, checked(), keeps_types(output), extras):
+        for rows in _predicted(model, files, checked(), output, extras):
             write(rows)
             yield len(rows)
     for line in remarks.lines():
@@ -118,7 +118,7 @@ def _open(file: InputFile, layout: Layout, options: ReadOptions) -> TableFile:
         if not options.columns:
             raise
     # A file with no header may also lack the label.
-    labels = {column.name for column in layout.columns if column.role == "label"}
+    labels = {column.name for column in layout.labels}
     unlabelled = tuple(name for name in options.columns if name not in labels)
     return open_input(file, options.model_copy(update={"columns": unlabelled}))
 
@@ -138,10 +138,10 @@ def _predicted(
     model: Model,
     files: Sequence[TableFile],
     chunks: Iterator[tuple[TableFile, Chunk]],
-    is_typed: bool,
+    output: Path,
     extras: Extras,
 ) -> Iterator[pa.RecordBatch]:
-    layout = model.layout
+    layout, is_typed = model.layout, keeps_types(output)
     label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     names = list(dict.fromkeys(name for file in files for name in file.names))
     typed = {file: TypedColumns(file, layout) for file in files if is_typed}
@@ -159,7 +159,7 @@ def _predicted(
             explainer = Explainer(served.predict, layout, Statistics.read(model.statistics))
             outputs = outputs | explainer.reasons(chunk.rows, outputs, label)
         outputs = with_version_of(model, outputs) if extras.with_version else outputs
-        return with_predictions(kept, outputs, layout, label)
+        return with_predictions(kept, outputs, layout, label, holds_lists(output))
 
     with ExitStack() as stack:
         # Choosing the output's types takes a pass over the input. It runs while the model loads.

@@ -37,6 +37,10 @@ def writer_for(path: Path, metadata: dict[str, str]) -> Writer:
     return writers[path.suffix.lower()]
 
 
+def holds_lists(path: Path) -> bool:
+    return path.suffix.lower() not in (".csv", ".tsv")
+
+
 def keeps_types(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
