@@ -72,7 +72,9 @@ def over_labels(classes: Sequence[Sequence[str]]) -> tuple[str, ...]:
 
 def guarded(first: str) -> tuple[str, ...]:
     """Returns the metrics by which the gate checks one of several labels, given its first."""
-    return (first, "f1") if first in RANKING else (first,)
+    # Neither a ranking nor the quantiles say whether `prediction` itself is good.
+    second = {"auc": "f1", "pinball": "rmse"}
+    return (first, second[first]) if first in second else (first,)
 
 
 def for_boxes(classes: Sequence[str]) -> tuple[str, ...]:

@@ -96,7 +96,8 @@ def constant_outputs(answers: Sequence[Answer], own: Outputs, model: Outputs) ->
         name for name, values in model.items() if values.ndim == 1 and values.dtype.kind == "f"
     }
     if not answers and "prediction" in numbers & own.keys():
-        answers = [{name: model[name].mean(dtype=float) for name in numbers & own.keys()}]
+        averaged = (name for name in numbers if name in own or name.startswith("quantile_"))
+        answers = [{name: model[name].mean(dtype=float) for name in averaged}]
     return [_repeated(answer, own) for answer in answers]
 
 

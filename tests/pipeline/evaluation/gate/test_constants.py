@@ -86,3 +86,9 @@ def test_the_constants_are_the_best_for_the_test_rows(tmp_path):
 )
 def test_an_interval_stays_in_the_metric_s_range(score, margin, metric, expected):
     assert within_range(score, margin, metric, 100) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_constant_for_a_future_number_has_the_average_quantiles():
+    model = {"prediction": np.array([1.0, 3.0]), "quantile_0.9": np.array([4.0, 6.0])}
+    (constant,) = constant_outputs((), {"prediction": np.zeros(2)}, model)
+    assert constant["quantile_0.9"].tolist() == [5, 5]
