@@ -8,11 +8,14 @@ from pydantic import ConfigDict, PositiveFloat, ValidationInfo, model_validator
 
 from headrace_common.base_models import Record, Settings, Share, from_config_folder
 from headrace_common.errors import ConfigError, SettingError, suggestion
+from trainer_module import cost_settings
+from trainer_module.cost_settings import Costs, MistakeCosts
 from trainer_module.data.dataset import Column, Label
 from trainer_module.metrics import names
 
 if TYPE_CHECKING:
     from trainer_module.metrics.base import Metric
+    from trainer_module.metrics.costs import CostMatrix
 
 SearchSpace = dict[str, list[Any] | dict[str, Any]]
 """As `tune.space` is written: for each dotted key, its choices or its `low`, `high` and `log`."""
@@ -22,6 +25,9 @@ _CODE_KEYS = ("type", "preprocessing", "learners", "estimator")
 _POSITIVE_WORDS = ("1", "true", "yes", "y", "t")
 AFTER_TRANSFORM = "after Transform"
 """Annotates a setting that `Task.preprocess` does not read, so that Transform stays cached."""
+NO_DECISION: dict[str, Any] = {"threshold": "auto", "costs": None}
+"""The settings that only turn probabilities into the predicted class, with their defaults."""
+_NEARLY_HALF = 0.45
 
 
 class Needs(Record):
@@ -216,7 +222,25 @@ class SupervisedSettings(TaskSettings):
     """Whether the served probabilities undo `class_weights`. The predicted class never does."""
     threshold: Annotated[Share | Literal["auto", "best_f1"], AFTER_TRANSFORM] = "auto"
     """The probability from which the positive class is predicted. `auto` is 0.5, or `best_f1`
-    on the eval split when under a tenth of the rows are positive or 0.5 hardly finds a class."""
+    on the eval split when under a tenth of the rows are positive or 0.5 hardly finds a class.
+    With `costs`, it is the cheapest threshold."""
+    costs: Annotated[Costs | None, AFTER_TRANSFORM] = None
+    """What mistakes cost: `false_positive` and `false_negative`, or a cost for each true class and
+    then predicted class. The model predicts the cheapest class, and the gate uses `cost`."""
+
+    @property
+    def has_decision(self) -> bool:
+        """Whether `threshold` or `costs` is set."""
+        return any(getattr(self, name) != default for name, default in NO_DECISION.items())
+
+    def cost_cells(self, label: Label) -> cost_settings.Cells:
+        """Returns the costs that are stated for this label, by true and predicted class."""
+        return cost_settings.cells_of(self.costs or {}, label.classes, self.positive_class(label))
+
+    def cost_matrix(self, label: Label) -> "CostMatrix":
+        from trainer_module.metrics.costs import CostMatrix
+
+        return CostMatrix.of(self.cost_cells(label), label.classes)
 
     def positive_class(self, label: Label) -> str | None:
         if len(label.classes) != 2 or label.has_tags:
@@ -227,30 +251,38 @@ class SupervisedSettings(TaskSettings):
 
     def metrics(self, label: Label) -> Sequence["Metric"]:
         """Returns the task's metrics. They are here so that `monitor` needs no TensorFlow."""
+        from trainer_module.metrics.costs import TagCost
         from trainer_module.metrics.labels import metrics_of_several
         from trainer_module.metrics.tags import tag_metrics
 
         if label.several:
             return metrics_of_several(label.several, self.metrics_of_one)
+        if label.has_tags and isinstance(self.costs, MistakeCosts):
+            return [TagCost(label, self.costs), *tag_metrics(label)]
         return tag_metrics(label) if label.has_tags else self.metrics_of_one(label)
 
     def metrics_of_one(self, label: Label) -> Sequence["Metric"]:
         """Returns the metrics of one class or one number."""
         from trainer_module.metrics.classification import Decisions, Ranking, log_loss
+        from trainer_module.metrics.costs import Cost, LikeliestClass
         from trainer_module.metrics.regression import Errors
 
         if not label.classes:
             return [Errors(label)]
         positive = self.positive_class(label)
         ranking = [Ranking(label, positive)] if positive is not None else []
-        return [*ranking, Decisions(label, positive), log_loss(label)]
+        usual = [*ranking, Decisions(label, positive), log_loss(label)]
+        if not self.costs:
+            return usual
+        likeliest = [LikeliestClass(label)] if len(label.classes) > 2 else []
+        return [Cost(label, positive, self.cost_matrix(label)), *usual, *likeliest]
 
     def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
-        return names.for_classes(len(classes))
+        return names.for_classes(len(classes), bool(self.costs))
 
     def metric_names_for(self, label: Label) -> Sequence[str] | None:
         if label.has_tags:
-            return (*names.TAG_DECISIONS, *names.LOG_LOSS)
+            return (*[names.COST] * bool(self.costs), *names.TAG_DECISIONS, *names.LOG_LOSS)
         if not label.several:
             return self.metric_names(label.classes)
         own = (
@@ -258,11 +290,17 @@ class SupervisedSettings(TaskSettings):
             for one in label.several
             for name in self.metric_names(one.classes) or ()
         )
-        return (*names.over_labels([one.classes for one in label.several]), *own)
+        means = names.over_labels(classes := [one.classes for one in label.several])
+        return (*(names.with_cost(means) if self.costs and any(classes) else means), *own)
 
     def label_problems(self, label: Label) -> Iterator[SettingError]:
         if not (label.several or label.has_tags):
             yield from self.problems(label.classes)
+            yield from self._doubt_about_positive(label)
+            return
+        if isinstance(self.costs, dict):
+            problem = f"takes false_positive and false_negative for {label.kind}, and no matrix."
+            yield SettingError(cost_settings.KEY, problem)
             return
         if not self.has_network:
             problem = f"{self.type} predicts one class or one number, but data.label has"
@@ -280,6 +318,8 @@ class SupervisedSettings(TaskSettings):
                 yield found
 
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
+        if self.costs:
+            yield from cost_settings.cost_problems(self.costs, classes)
         if self.class_weights and not classes:
             yield SettingError("task.class_weights", "needs classes, but the label is a number.")
         if self.threshold != "auto" and len(classes) not in (1, 2):
@@ -291,3 +331,13 @@ class SupervisedSettings(TaskSettings):
         for key, name in named:
             if name is not None and classes and name not in classes:
                 yield SettingError(key, f'there is no class "{name}". {suggestion(name, classes)}')
+
+    def _doubt_about_positive(self, label: Label) -> Iterator[SettingError]:
+        """Which of two even classes is the rarer may change with the data, and swap the costs."""
+        costs, counts = self.costs, label.class_counts
+        is_uneven = isinstance(costs, MistakeCosts) and costs.threshold != 0.5
+        is_named = self.positive or sum(name.lower() in _POSITIVE_WORDS for name in counts) == 1
+        are_alike = len(counts) == 2 and min(counts.values()) >= _NEARLY_HALF * sum(counts.values())
+        if is_uneven and are_alike and not is_named:
+            why = '"{}" and "{}" are about equally common'.format(*counts)
+            yield SettingError("task.positive", f"say which class the costs call positive: {why}.")

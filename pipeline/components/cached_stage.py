@@ -5,6 +5,7 @@ so misses edits. `docs/cache.md` describes the cache for users.
 """
 
 from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -96,6 +97,30 @@ class CachedStage(Stage):
         """Returns the ML Metadata properties of each output in `folder`, by the output's name."""
         return {}
 
+    @property
+    def adjustable(self) -> Collection[str]:
+        """The ingredients that `make` can change in the trained model that `adjusted` finds."""
+        return ()
+
+    @cached_property
+    def adjusted(self) -> tuple[Path, StageRecord] | None:
+        """The latest whole outputs whose ingredients differ from today's only in `adjustable`."""
+        if not self.adjustable:
+            return None
+        own = self.root.artifacts / self.name
+        mirror.fetch(
+            own, only=lambda file: file == own / file.parent.name / STAGE_FILE, keep_changes=True
+        )
+        for folder in self._folders_by_last_use():
+            if not (record := _read_record(folder)) or folder == self._folder_for(self.key):
+                continue
+            changed = set(changes(record.ingredients, self.key)) - record.files_read.keys()
+            if changed <= set(self.adjustable) and not record.changed_files(self.memo):
+                mirror.fetch(folder)
+                if self.memo.is_intact(folder, record.digests):
+                    return folder, record
+        return None
+
     @cached_property
     def key(self) -> dict[str, Any]:
         """The cache key: the ingredients, and the files that the user's code reads.
@@ -125,8 +150,16 @@ class CachedStage(Stage):
                 else self._reason_to_run(ingredients)
             )
             _discard(folder, record)
+            reason = reason and f"ran because {reason}"
+            if self.adjusted:
+                changed = changes(self.adjusted[1].ingredients, ingredients)
+                changed = [name for name in changed if name in self.adjustable]
+                reason = f"kept the trained model, because only {listing(changed)} changed"
             record = self._make_in(folder, ingredients)
-            summary = "; ".join(filter(None, [record.summary, reason and f"ran because {reason}"]))
+            summary, is_cached = (
+                "; ".join(filter(None, [record.summary, reason])),
+                bool(self.adjusted),
+            )
         mirror.store(folder, last=STAGE_FILE)
         self.memo.save()
         for note in record.notes:
@@ -154,8 +187,12 @@ class CachedStage(Stage):
         earlier = self.live.record.stages.get(self.name) if self.live and self.live.record else None
         if not earlier or earlier.changed_files(self.memo):
             return ingredients
-        is_same = set(changes(earlier.ingredients, ingredients)) <= {LIVE, *earlier.files_read}
-        return earlier.ingredients if is_same else ingredients
+        changed = set(changes(earlier.ingredients, ingredients)) - {LIVE, *earlier.files_read}
+        if not changed <= set(self.adjustable):
+            return ingredients
+        return earlier.ingredients | {
+            name: ingredients[name] for name in self.adjustable if changed
+        }
 
     def _files_read(self) -> dict[str, str]:
         entries = user_files(*self.config.task.user_code()) if self.runs_user_code else []
@@ -178,7 +215,7 @@ class CachedStage(Stage):
             mirror.remove(draft)
             digests = folder_digests(draft)
             content = {n: d for n, d in digests.items() if n.startswith(self.identifying_files)}
-            files_read = self._files_read()
+            files_read = self.adjusted[1].files_read if self.adjusted else self._files_read()
             key_digest = value_digest([folder.name, files_read]) if files_read else folder.name
             record = StageRecord(
                 run=self.run,
@@ -193,10 +230,12 @@ class CachedStage(Stage):
             record.write(draft / STAGE_FILE)
         return record
 
+    def _folders_by_last_use(self) -> list[Path]:
+        records = (self.root.artifacts / self.name).glob(f"[!.]*/{STAGE_FILE}")
+        return [path.parent for path in sorted(records, key=lambda path: -path.stat().st_mtime_ns)]
+
     def _reason_to_run(self, ingredients: dict[str, Any]) -> str:
-        records = list((self.root.artifacts / self.name).glob(f"[!.]*/{STAGE_FILE}"))
-        latest = max(records, key=lambda path: path.stat().st_mtime_ns, default=None)
-        earlier = _read_record(latest.parent) if latest else None
+        earlier = next(map(_read_record, self._folders_by_last_use()), None)
         if earlier is None:
             return ""
         return f"{listing(changes(earlier.ingredients, ingredients), most=3)} changed"

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Model, ModelRun
+from tfx.types.standard_artifacts import ExampleAnomalies, Examples
 
-from headrace_common.errors import SettingErrors, UserCodeError, counted, listing
+from headrace_common.errors import UserCodeError, counted, listing
 from headrace_common.user_code import user_traceback
-from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
+from pipeline.components.cached_stage import StageOutput, prefixed
+from pipeline.components.deciding import TrainerStage
 from pipeline.components.refitting import RefitStage
-from pipeline.registry.fresh_process import start_loader
 from pipeline.workspace.code_digests import own_code, task_code
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.estimator import USED_SETTINGS, unused_settings
@@ -28,23 +28,23 @@ from trainer_module.estimators.signing import public_key
 from trainer_module.estimators.training_table import TrainingTable, exact_dtypes
 from trainer_module.export.estimator_runtime import export_estimator
 from trainer_module.export.model_files import SERVING_FORMAT
+from trainer_module.task_settings import NO_DECISION
 from trainer_module.tasks.external import ExternalTask
 
 _CONVENTIONS_FILE = "conventions.json"
 _CHOSEN_ON_EVAL = ("method", "scaling", "class_weights", "threshold")
 
 
-class Trainer(CachedStage):
+class Trainer(TrainerStage):
     # The anomalies are an input so that every orchestrator waits for the validator.
     inputs: ClassVar = {"examples": Examples, "anomalies": ExampleAnomalies}
-    outputs: ClassVar = {"model": Model, "model_run": ModelRun}
     runs_user_code = True
 
-    def ingredients(self) -> dict[str, Any]:
+    def shaping_ingredients(self) -> dict[str, Any]:
         task, train = self.config.task, self.config.train
         return {
             **prefixed("train", train.model_dump(mode="json", include=USED_SETTINGS)),
-            **prefixed("task", task.model_dump(mode="json", exclude={"type"})),
+            **prefixed("task", task.model_dump(mode="json", exclude={"type", *NO_DECISION})),
             **task_code(*task.user_code()),
             "the examples": self.record_of("examples").fingerprint,
             "the signing key": public_key(),
@@ -52,13 +52,9 @@ class Trainer(CachedStage):
             **own_code(__file__),
         }
 
-    def make(self, outputs: dict[str, Path]) -> StageOutput:
+    def train(self, outputs: dict[str, Path]) -> StageOutput:
         examples = self.paths["examples"]
         dataset, layout = Dataset.of_examples(examples), Layout.read(examples / LAYOUT_FILE)
-        if problems := list(self.config.task.label_problems(dataset.label)):
-            raise SettingErrors(problems)
-        if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
-            start_loader()  # The Pusher's helper process can do its imports during the fit.
         fitter = _fitter(self.config, examples, dataset, layout)
         table = TrainingTable.read(examples, fitter.task, fitter.train, layout.split.time)
         with _explained(dataset):
@@ -89,7 +85,8 @@ class Refitter(RefitStage):
 
 
 def _fitter(config: Config, examples: Path, dataset: Dataset, layout: Layout) -> Fitter:
-    task = ExternalTask(config.task, in_full_precision(dataset))  # type: ignore[arg-type]
+    settings = config.task.model_copy(update=NO_DECISION)
+    task = ExternalTask(settings, in_full_precision(dataset))  # type: ignore[arg-type]
     spellings = own_spelling(task.classes, layout.label.spelled_as == "number")
     dtypes = exact_dtypes(examples, task.dataset, layout.integers, layout.yes_no_words)
     return Fitter(task, config.train, spellings, layout.yes_no_words, dtypes)
@@ -123,9 +120,7 @@ def _summary(predictor: Predictor, table: TrainingTable) -> str:
     while steps := getattr(last, "steps", None):
         last = steps[-1][1]
     summary = f"{type(last).__name__} on {counted(len(table.frame), 'row')}"
-    summary += f", with {form}" if (form := str(_form_of(predictor.conventions))) else ""
-    threshold = predictor.conventions.threshold
-    return summary if threshold is None else f"{summary}, threshold {threshold:.3g}"
+    return f"{summary}, with {form}" if (form := str(_form_of(predictor.conventions))) else summary
 
 
 def _notes(

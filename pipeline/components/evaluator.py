@@ -28,6 +28,7 @@ from pipeline.evaluation.gate.broken_data import BrokenData
 from pipeline.evaluation.gate.constants import constant_answers
 from pipeline.evaluation.gate.exhibits import EXHIBITS_FILE, write_exhibits
 from pipeline.evaluation.gate.mistakes import POSITION, SHARD, time_column
+from pipeline.evaluation.gate.recorded_scores import costs_of, with_costs
 from pipeline.evaluation.gate.relabelling import LabelChange
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.rivals import BEST, SERVED_LIVE, Rivals
@@ -70,6 +71,7 @@ class Evaluator(CachedStage):
             "data.label_map": self.config.data.label_map,
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
             **({"task.eval_config": repr(self._thresholds)} if self._thresholds.is_stated else {}),
+            **prefixed("task", costs_of(self.config.task)),
             LIVE: self.live and [self.live.identity, self._trusts_data, self.refits],
             **task_code(*self.config.task.user_code()),
             **own_code(__file__),
@@ -117,9 +119,8 @@ class Evaluator(CachedStage):
         )
         resampling = Resampling.of(gate.groups, layout, examples)
         time = time_column(dataset, layout.split.time)
-        quantiles = made.settings.quantile_levels()
         constants = {
-            own.name: constant_answers(examples, own, quantiles, is_future=bool(layout.split.time))
+            own.name: constant_answers(examples, own, made.settings, bool(layout.split.time))
             for own in dataset.label.each
         }
         first_shard = dataset.shards_of("test")[0].file
@@ -275,6 +276,7 @@ def _decide(
         task = create_task(shipped.settings, dataset)
         named = scorecard_for(plan.thresholds, dataset.label, task.settings)
         verdict = judge(tally, plan.gate, task.scorecard(), number, rivals, plan.thresholds, named)
+        verdict = with_costs(verdict, tally, task)
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task, plan.time, calibration)
         (tally.reference or Reference()).write(folder / REFERENCE_FILE)

@@ -2,6 +2,7 @@
 
 import shutil
 from abc import abstractmethod
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from tfx.types import standard_artifacts as artifacts
 
 from headrace_common import atomic
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput
+from pipeline.components.deciding import AS_TRAINED, decision_of
 from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.evaluation.gate.baseline import Baseline
 from pipeline.evaluation.gate.refits import (
@@ -27,9 +29,12 @@ from pipeline.workspace.records.root import LAYOUT_FILE
 from pipeline.workspace.records.verdict import VERDICT_FILE, Check, Verdict
 from pipeline.workspace.storage.digests import value_digest
 from trainer_module.data.dataset import Dataset
+from trainer_module.export.deciding import store_decision, thresholds_of
 from trainer_module.export.model_files import CHECKPOINT, JUDGED_MODEL, SERVING_FORMAT
 from trainer_module.task import Task
 from trainer_module.tasks.registry import create_task
+
+_DECISION = "the judged model's threshold or costs"
 
 
 class RefitStage(CachedStage):
@@ -68,10 +73,15 @@ class RefitStage(CachedStage):
             return Outcome("skipped", "the gate rejected the model", None)
         return super().execute()
 
+    @property
+    def adjustable(self) -> Collection[str]:
+        return (_DECISION, "gate", LIVE) if decision_of(self.config) else ()
+
     def ingredients(self) -> dict[str, Any]:
-        gate = self.config.gate
+        gate, judged = self.config.gate, self.record_of("model")
         return {
-            REFIT_OF: self.record_of("model").fingerprint,
+            REFIT_OF: judged.details[AS_TRAINED]["identity"],
+            _DECISION: judged.fingerprint,
             "gate": value_digest([gate.metric, gate.tolerance, gate.confidence]),
             LIVE: self._rival and self._rival.identity,
         }
@@ -79,7 +89,8 @@ class RefitStage(CachedStage):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         examples, folder = self.paths["examples"], outputs["refitted_model"]
         dataset, export = Dataset.of_examples(examples), folder / SERVING_FORMAT
-        details = self.train(examples, export, self.ingredients())
+        details = self._kept(export) or self.train(examples, export, self.ingredients())
+        self._decide_as_judged(export)
         parts = [*details.get("parts", ())]
 
         # The next gate scores the judged model, and fine-tuning starts from it: it has not seen the
@@ -102,6 +113,22 @@ class RefitStage(CachedStage):
         which = "all" if details["rows"] == rows else f"a random {details['rows']:,} of all"
         return StageOutput(f"learned from {which} {rows:,} rows; {check.reason}", details=details)
 
+    def _kept(self, export: Path) -> dict[str, Any] | None:
+        """Copies the refit of the same trained model, if there is one, and returns its details."""
+        if not self.adjusted:
+            return None
+        folder, record = self.adjusted
+        shutil.copytree(folder / "refitted_model" / SERVING_FORMAT, export)
+        shutil.rmtree(export / JUDGED_MODEL)
+        return record.details
+
+    def _decide_as_judged(self, export: Path) -> None:
+        """The eval split can no longer choose a threshold, since the refit has learned from it."""
+        if decision := decision_of(self.config):
+            # A Tuner may have replaced the config's threshold, so only the judged model's counts.
+            settings = decision.model_copy(update={"threshold": "auto"})
+            store_decision(export, settings, thresholds_of(self.paths["model"] / SERVING_FORMAT))
+
     @cached_property
     def _verdict(self) -> Verdict:
         return Verdict.read(self.paths["model_blessing"] / VERDICT_FILE)
@@ -123,6 +150,7 @@ class RefitStage(CachedStage):
         seal(rows)
         parts.append(rows.name)
         self.train(rows, export, ingredients)
+        self._decide_as_judged(export)
         check = check_trial(task, examples, export, served, self.config.gate)
         shutil.rmtree(export)
         return check

@@ -5,12 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfx.types.standard_artifacts import ExampleAnomalies, Examples, Model, ModelRun
+from tfx.types.standard_artifacts import ExampleAnomalies, Examples
 
-from headrace_common.errors import SettingErrors
 from headrace_common.locations import portable
-from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
-from pipeline.registry.fresh_process import start_loader
+from pipeline.components.cached_stage import StageOutput, prefixed
+from pipeline.components.deciding import TrainerStage
 from pipeline.registry.submitted_files import files_of_model
 from pipeline.workspace.code_digests import own_code
 from pipeline.workspace.config.submission import Submission
@@ -18,36 +17,33 @@ from pipeline.workspace.records.stages import SEEN_SPLITS
 from trainer_module.data.dataset import GAP, Dataset
 from trainer_module.export.model_files import SERVING_FORMAT
 from trainer_module.export.outside.adoption import adopt
-from trainer_module.task_settings import SupervisedSettings
+from trainer_module.task_settings import NO_DECISION, SupervisedSettings
 from trainer_module.tasks.external import ExternalTask
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.tasks.tfx.eval_config import stated_output
 
 
-class Trainer(CachedStage):
+class Trainer(TrainerStage):
     # The anomalies are an input so that every orchestrator waits for the validator.
     inputs: ClassVar = {"examples": Examples, "anomalies": ExampleAnomalies}
-    outputs: ClassVar = {"model": Model, "model_run": ModelRun}
     identifying_files = ("model/",)  # The same model from another path is no new version.
 
-    def ingredients(self) -> dict[str, Any]:
+    def shaping_ingredients(self) -> dict[str, Any]:
         return {
             "the submitted model": {portable(f): self.memo.of(f) for f in self._files.values()},
             "submitted.test_rows": self._submission.test_rows,
             **prefixed("signature", self.config.signature.model_dump(mode="json")),
-            **prefixed("task", self._settings.model_dump(include={"positive", "threshold"})),
+            **prefixed("task", self._settings.model_dump(include={"positive"})),
             "the EvalConfig's output": stated_output(self._settings),
             "the examples": self.record_of("examples").fingerprint,
             **own_code(__file__),
         }
 
-    def make(self, outputs: dict[str, Path]) -> StageOutput:
+    def train(self, outputs: dict[str, Path]) -> StageOutput:
         examples, export = self.paths["examples"], outputs["model"] / SERVING_FORMAT
-        task = ExternalTask(self._settings, Dataset.of_examples(examples))
-        if problems := list(self._settings.label_problems(task.label)):
-            raise SettingErrors(problems)
-        if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
-            start_loader()  # The Pusher's helper process can do its imports meanwhile.
+        task = ExternalTask(
+            self._settings.model_copy(update=NO_DECISION), Dataset.of_examples(examples)
+        )
         for name, file in self._files.items():
             (export / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, export / name)

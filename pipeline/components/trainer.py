@@ -5,14 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
+from tfx.types.standard_artifacts import Examples, Model, TransformGraph
 
-from headrace_common.errors import SettingErrors
 from headrace_common.locations import portable
-from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
+from pipeline.components.cached_stage import LIVE, StageOutput, prefixed
+from pipeline.components.deciding import TrainerStage, for_training
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.training import carry_out, summary_of
-from pipeline.registry.fresh_process import start_loader
 from pipeline.registry.trainings.folders import Trainings
 from pipeline.registry.trainings.jobs import job_for, train_settings
 from pipeline.registry.trainings.origins import Origin, find_origin
@@ -22,17 +21,14 @@ from pipeline.registry.versions import Registry
 from pipeline.workspace.code_digests import own_code, task_code
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.records.stages import STAGE_FILE, StageRecord
-from trainer_module.data.dataset import Dataset
 from trainer_module.export.model_files import SERVING_FORMAT
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.job import LEARNERS_FOLDER
 
 
-class Trainer(CachedStage):
+class Trainer(TrainerStage):
     inputs: ClassVar = {"examples": Examples, "transform_graph": TransformGraph, LIVE_MODEL: Model}
-    outputs: ClassVar = {"model": Model, "model_run": ModelRun}
-
     optional_inputs = ("best_hyperparameters",)
     runs_user_code = True
 
@@ -49,8 +45,8 @@ class Trainer(CachedStage):
     def origin(self) -> Origin | None:
         return find_origin(self.settings.init_from, self.root, Registry.of(self.config), self.live)
 
-    def ingredients(self) -> dict[str, Any]:
-        settings = loaded_settings(self.tuned.task)
+    def shaping_ingredients(self) -> dict[str, Any]:
+        settings = loaded_settings(for_training(self.tuned).task)
         task = settings.model_dump(mode="json", exclude={"type"})
         ingredients = {
             **prefixed("train", self.settings.affecting_weights()),
@@ -66,15 +62,11 @@ class Trainer(CachedStage):
             ingredients[name] = self.origin and self.origin.digest
         return ingredients
 
-    def make(self, outputs: dict[str, Path]) -> StageOutput:
-        label = Dataset.of_examples(self.paths["examples"]).label
-        if problems := list(loaded_settings(self.config.task).label_problems(label)):
-            raise SettingErrors(problems)
-        if self.options.last_stage == "Pusher" and self.options.orchestrator == "beam":
-            start_loader()  # The Pusher's helper process can import TensorFlow during training.
-        training = Trainings(self.root).choose(self.key, self.run, self.options.resume)
+    def train(self, outputs: dict[str, Path]) -> StageOutput:
+        key = {name: value for name, value in self.key.items() if name not in self.adjustable}
+        training = Trainings(self.root).choose(key, self.run, self.options.resume)
         job = job_for(
-            self.tuned.task,
+            for_training(self.tuned).task,
             self.tuned.train,
             self.paths["examples"],
             self.paths["transform_graph"],

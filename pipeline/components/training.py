@@ -37,5 +37,4 @@ def summary_of(result: Result, exports_best: bool) -> str:
     if result.steps or not kept:
         best = f", best at {result.exported_step:,}" if exports_best else ""
         parts.append(f"{result.steps:,} steps on {result.device}{best}")
-    summary, threshold = "; ".join(parts), result.calibration.get("threshold", 0.5)
-    return summary if threshold == 0.5 else f"{summary}, threshold {threshold:.3g}"
+    return "; ".join(parts)

@@ -14,6 +14,7 @@ from headrace_common.progress import watcher
 from pipeline.components.beam.pipelines import data_pipeline
 from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
+from pipeline.components.deciding import for_training
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.trainer import Trainer
 from pipeline.registry.trainings.jobs import fetch_inputs, job_for, train_settings
@@ -25,6 +26,7 @@ from pipeline.workspace.records.part_folders import discard, is_whole, seal
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import value_digest
 from trainer_module.data.dataset import Dataset
+from trainer_module.metrics.names import is_cost
 from trainer_module.tasks.registry import create_task
 from trainer_module.training.job import Job
 
@@ -43,9 +45,9 @@ class Tuner(CachedStage):
     def ingredients(self) -> dict[str, Any]:
         assert self.config.tune
         return {
-            **self._trainer().ingredients(),
+            **self._trainer().shaping_ingredients(),
             **prefixed("tune", self.config.tune.model_dump(mode="json")),
-            "gate.metric": self.config.gate.metric,
+            "gate.metric": self._metric,
             **own_code(__file__),
         }
 
@@ -83,11 +85,11 @@ class Tuner(CachedStage):
         # Only a search pays for importing Optuna.
         from pipeline.registry.trainings.search import Search, default_space
 
-        config, tune = self.config, self.config.tune
+        config, tune = for_training(self.config), self.config.tune
         assert tune
         task = create_task(config.task, Dataset.of_examples(self.paths["examples"]))
         scorecard = task.scorecard()
-        metric = config.gate.metric or scorecard.names[0]
+        metric = self._metric or scorecard.names[0]
         sign = -1 if metric in scorecard.lower_is_better else 1
         train = train_settings(config.task, config.train)
         space = tune.space or default_space(task, train, self.paths["transform_graph"])
@@ -108,6 +110,12 @@ class Tuner(CachedStage):
                 done, tune.trials, f"trial {done}, best {search.best().score or 0:.4g}"
             )
         return search
+
+    @property
+    def _metric(self) -> str | None:
+        """`gate.metric`, unless it is a cost. The search must hold whatever the costs become."""
+        metric = self.config.gate.metric
+        return None if metric and is_cost(metric) else metric
 
     @property
     def _has_own_machine(self) -> bool:
@@ -142,7 +150,7 @@ class Tuner(CachedStage):
                 or Trial.read(folder / TRIAL_FILE).status == "out of time"
             ):
                 trial = Trial(number=number, values=search.proposal(number))
-                tuned = with_values(self.config, trial.values)
+                tuned = with_values(for_training(self.config), trial.values)
                 job = job_for(
                     tuned.task,
                     tuned.train,

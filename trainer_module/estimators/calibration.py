@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from headrace_common.errors import SettingError
 from trainer_module.data.dataset import bundles, row_groups
 from trainer_module.data.tensors import canonical_cells
 from trainer_module.estimators.frames import frame_of
@@ -20,7 +19,7 @@ _FLOOR = 1e-12
 
 
 def calibrated(predictor: Predictor, task: SupervisedTask, examples: Path) -> Predictor:
-    """Returns the predictor with its scaling and threshold. It fails if it cannot predict."""
+    """Returns the predictor with its scaling and default threshold. It tries it on some rows."""
     groups = list(bundles(row_groups(examples, task.dataset.shards_of("eval"))))
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -45,17 +44,13 @@ def calibrated(predictor: Predictor, task: SupervisedTask, examples: Path) -> Pr
             predictor = predictor.but(class_weights=weights.tolist())
     else:
         has_own_rule = predictor.conventions.method == "predict"
-    if predictor.conventions.method == "predict" and settings.threshold != "auto":
-        problem = "needs an estimator that has predict_proba or decision_function."
-        raise SettingError("task.threshold", problem)
-    if settings.threshold == "auto" and has_own_rule:
+    if has_own_rule:
         return predictor
     scored = (
         (rows, predictor.outputs(canonical_cells(rows, predictor.features))) for rows in batches()
     )
     threshold = task.calibrate(scored).get("threshold")
-    is_unmoved = settings.threshold == "auto" and threshold == 0.5
-    return predictor if is_unmoved else predictor.but(threshold=threshold)
+    return predictor if threshold == 0.5 else predictor.but(threshold=threshold)
 
 
 def _has_scores_by_pair(predictor: Predictor) -> bool:

@@ -14,6 +14,7 @@ from trainer_module.data.dataset import Column
 from trainer_module.estimators.failures import EstimatorError, FailedCallError, Origin
 from trainer_module.estimators.frames import Cells, LabelValue, as_given, frame_of, rows_by_dtypes
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.costs import CostMatrix
 
 _SLACK_OF_A_SUM = 0.01
 _FEWEST_ROWS_FOR_THREADS = 256
@@ -45,6 +46,8 @@ class Conventions(Record):
     positive: str | None = None
     threshold: float | None = None
     """The probability from which `positive` is predicted. Without one, `predict` decides."""
+    costs: CostMatrix = CostMatrix()
+    """The costs by which one of more than two classes is predicted, if there are any."""
 
 
 class Predictor:
@@ -67,7 +70,9 @@ class Predictor:
             return {"prediction": self._numbers("predict", frame, 1)[:, 0]}
         probabilities = self.probabilities(self.scores(frame))
         if how.threshold is None or how.positive is None:
-            chosen = self._predicted(frame)
+            chosen = (
+                how.costs.cheapest(probabilities) if how.costs.extras else self._predicted(frame)
+            )
         else:
             positive = how.classes.index(how.positive)
             chosen = np.where(probabilities[:, positive] >= how.threshold, positive, 1 - positive)

@@ -25,6 +25,7 @@ SIGNATURE_FILE = FOLDER / "signature.json"
 REQUIREMENTS_FILE = FOLDER / "requirements.txt"
 CODE_FOLDER = FOLDER / "code"
 _ALWAYS_NEEDED = {"cloudpickle", "numpy", "pandas"}
+_DAMAGED = f"its files in {FOLDER} are missing or damaged"
 
 
 class Manifest(Record):
@@ -53,14 +54,31 @@ def store(predictor: Predictor, probe: Probe | None, code: Path, folder: Path) -
     )
     (folder / FOLDER).mkdir(parents=True)
     (folder / PICKLE_FILE).write_bytes(found.content)
-    manifest.write(folder / MANIFEST_FILE)
-    Signature.of((folder / MANIFEST_FILE).read_bytes()).write(folder / SIGNATURE_FILE)
+    sign(manifest, folder)
     # The rest is for people to read. Loading uses none of it.
     lines = dict.fromkeys([f"# Python {manifest.python}", *map(str, manifest.libraries), ""])
     (folder / REQUIREMENTS_FILE).write_text("\n".join(lines))
     for file in (Path(file) for file in origin.files if Path(file).is_relative_to(code)):
         (copy := folder / CODE_FOLDER / file.relative_to(code)).parent.mkdir(0o777, True, True)
         shutil.copyfile(file, copy)
+
+
+def sign(manifest: Manifest, folder: Path) -> None:
+    """Writes the manifest and its signature."""
+    signed = manifest.model_dump_json(indent=1).encode()
+    (folder / MANIFEST_FILE).write_bytes(signed)
+    Signature.of(signed).write(folder / SIGNATURE_FILE)
+
+
+def signed_manifest(folder: Path, trusted: Collection[str]) -> Manifest:
+    """Returns the manifest if a trusted key has signed it, and else raises as `load` does."""
+    try:
+        signature = Signature.read(folder / SIGNATURE_FILE)
+        signed = (folder / MANIFEST_FILE).read_bytes()
+    except (FileNotFoundError, ValueError):
+        raise EstimatorError(_DAMAGED) from None
+    signature.require_valid(signed, trusted)
+    return Manifest.model_validate_json(signed)
 
 
 def load(
@@ -71,13 +89,11 @@ def load(
     Each file is read once, so what was checked is what is run. Raises `EstimatorError` with a
     clause that says why the estimator is not loaded.
     """
+    manifest = signed_manifest(folder, trusted)
     try:
-        signature = Signature.read(folder / SIGNATURE_FILE)
-        signed, content = ((folder / name).read_bytes() for name in (MANIFEST_FILE, PICKLE_FILE))
-    except (FileNotFoundError, ValueError):
-        raise EstimatorError(f"its files in {FOLDER} are missing or damaged") from None
-    signature.require_valid(signed, trusted)
-    manifest = Manifest.model_validate_json(signed)
+        content = (folder / PICKLE_FILE).read_bytes()
+    except FileNotFoundError:
+        raise EstimatorError(_DAMAGED) from None
     if hashlib.sha256(content).hexdigest() != manifest.sha256:
         raise EstimatorError("it was changed after it was signed")
     _require_environment(manifest)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import tensorflow as tf
 from google.protobuf.message import Message
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
-from headrace_common.errors import HeadraceError
+from headrace_common.errors import HeadraceError, SettingError
 from headrace_common.progress import watcher
 from trainer_module.data.dataset import Column, Dataset
 from trainer_module.data.tensors import canonical_cells, dtype_of
@@ -27,6 +27,10 @@ from trainer_module.estimators.signing import trusted_keys
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.export.runtime import ModelError, RefusedInputError, Runtime
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.names import THRESHOLD
+
+if TYPE_CHECKING:
+    from trainer_module.tasks.supervised import SupervisedTask
 
 _BATCH_ROWS = 4096
 _VOCABULARY_FILE = Path("assets", "tokens")
@@ -55,7 +59,7 @@ def export_estimator(
     ModelDescription(
         dataset=dataset.model_copy(update={"shards": []}),
         batch_size=_BATCH_ROWS,
-        calibration={} if threshold is None else {"threshold": threshold},
+        calibration={} if threshold is None else {THRESHOLD: threshold},
         runtime="estimator",
     ).write(folder / DESCRIPTION)
 
@@ -109,6 +113,19 @@ class EstimatorRuntime(Runtime):
     @classmethod
     def store_warm_up(cls, folder: Path, features: Sequence[Column], row: pa.RecordBatch) -> None:
         """Stores nothing. Most estimators refuse a row without values, so the probe is used."""
+
+    @classmethod
+    def store_decision(cls, folder: Path, task: "SupervisedTask") -> None:
+        try:
+            manifest = storing.signed_manifest(folder, trusted_keys())
+        except EstimatorError as error:
+            raise _FailedError(f"The estimator in {folder} is not loaded: {error}") from error
+        if manifest.conventions.method == "predict" and task.settings.threshold != "auto":
+            problem = "needs an estimator that has predict_proba or decision_function."
+            raise SettingError("task.threshold", problem)
+        decision = {"threshold": task.calibration.get(THRESHOLD), "costs": task.served_costs()}
+        conventions = manifest.conventions.model_copy(update=decision)
+        storing.sign(manifest.model_copy(update={"conventions": conventions}), folder)
 
     @classmethod
     def run_in_isolation(

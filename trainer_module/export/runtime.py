@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,9 @@ from google.protobuf.message import Message
 from headrace_common.errors import ConfigError, DataError
 from trainer_module.data.dataset import Column
 from trainer_module.metrics.base import Outputs
+
+if TYPE_CHECKING:
+    from trainer_module.tasks.supervised import SupervisedTask
 
 
 class ModelError(ValueError):
@@ -110,6 +113,11 @@ class Runtime(ABC):
     @abstractmethod
     def store_warm_up(cls, folder: Path, features: Sequence[Column], row: pa.RecordBatch) -> None:
         """Stores one made-up row in the folder of a version that is about to be pushed."""
+
+    @classmethod
+    @abstractmethod
+    def store_decision(cls, folder: Path, task: "SupervisedTask") -> None:
+        """Makes a model that is not yet pushed predict by the task's `calibration` and costs."""
 
     @classmethod
     @abstractmethod

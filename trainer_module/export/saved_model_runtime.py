@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ from trainer_module.export.model_files import WARM_UP
 from trainer_module.export.runtime import ModelError, RefusedInputError, Runtime
 from trainer_module.export.session_loader import outputs_in_a_session
 from trainer_module.metrics.base import Outputs
+
+if TYPE_CHECKING:
+    from trainer_module.tasks.supervised import SupervisedTask
 
 _COLUMNS, _EXAMPLES = "serving_default", "examples"
 
@@ -77,6 +80,19 @@ class SavedModelRuntime(Runtime):
                     request.inputs[key].CopyFrom(tf.make_tensor_proto(value))
                 entry = prediction_log_pb2.PredictionLog(predict_log={"request": request})
                 writer.write(entry.SerializeToString(deterministic=True))
+
+    @classmethod
+    def store_decision(cls, folder: Path, task: "SupervisedTask") -> None:
+        """Replaces the constants that `heads.decisions.decision_constant` has put in the graph."""
+        saved = SavedModel.FromString((path := folder / "saved_model.pb").read_bytes())
+        functions = saved.meta_graphs[0].graph_def.library.function
+        constants = [node for own in functions for node in own.node_def if node.op == "Const"]
+        for name, values in task.head.decisions(task.calibration).items():
+            nodes = [node for node in constants if node.name.rpartition("/")[2].startswith(name)]
+            assert nodes, "The head that wrote the graph has given it this constant."
+            for node in nodes:
+                node.attr["value"].tensor.string_val[:] = [values.astype("<f8").tobytes()]
+        path.write_bytes(saved.SerializeToString(deterministic=True))
 
     @classmethod
     def run_in_isolation(

@@ -220,8 +220,11 @@ class Scorecard:
                     return scores
         return None
 
-    def confusion(self, totals: Totals) -> sparse.csr_array | None:
+    def confusion(self, totals: Totals, behind: str = "") -> sparse.csr_array | None:
+        """Returns the first confusion matrix, or the one that the score `behind` is made from."""
         for metric, start in self._starts.items():
+            if behind and behind not in metric.names:
+                continue
             if (counts := metric.confusion(totals.part(start, metric.width))) is not None:
                 return counts
         return None

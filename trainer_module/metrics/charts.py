@@ -23,5 +23,11 @@ class Chart(Record):
     names: list[str] = []
     """The labels of the bars, or of a matrix's columns."""
     has_diagonal: bool = False
+    x_is_probability: bool = False
+    """Whether x is drawn on a scale of log-odds."""
+    marked_constant: str = ""
+    """The name of the model's constant, such as its threshold, that is marked on the x axis."""
+    mark: float | None = None
+    """The value of that constant."""
     x_is_time: bool = False
     """Whether x is in milliseconds since 1970."""

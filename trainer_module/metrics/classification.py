@@ -1,6 +1,7 @@
 """Scores of predicted classes and of their probabilities."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from trainer_module.metrics.sums import Totals
 
 SMALLEST_PROBABILITY = 1e-7
 _MOST_CLASSES_SHOWN = 20
+_TOP_SHARES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
 
 
 def class_ids(values: pa.Array | np.ndarray, classes: Sequence[str]) -> np.ndarray:
@@ -58,11 +60,9 @@ class Ranking(SparseMetric):
         shown = np.linspace(0, len(bins), 200).astype(int)
         x, y = (np.r_[0, n.cumsum() / n.sum()][shown].tolist() for n in (negatives, positives))
         counts = negatives + positives
-        tenth = (10 * (counts.cumsum() - counts) / counts.sum()).astype(int)
-        rows, said, seen = (
-            np.bincount(tenth, values)[np.unique(tenth)]
-            for values in (counts, counts * self._probability(bins + 0.5), positives)
-        )
+        # Rows with the same score are taken in proportion.
+        reached = (np.r_[0, n.cumsum() / n.sum()] for n in (counts, positives))
+        found = np.interp(_TOP_SHARES, *reached)
         return [
             Chart(
                 title="ROC",
@@ -72,13 +72,23 @@ class Ranking(SparseMetric):
                 has_diagonal=True,
             ),
             Chart(
-                title="Calibration",
-                x_label="Predicted probability",
-                y_label="Observed share",
-                series=[Series(x=(said / rows).tolist(), y=(seen / rows).tolist())],
-                has_diagonal=True,
+                title="Lift",
+                kind="bars",
+                x_label="Positives, as a multiple of the average",
+                names=[
+                    f"top {a:.0%} (finds {b:.0%})" for a, b in zip(_TOP_SHARES, found, strict=True)
+                ],
+                series=[Series(y=(found / _TOP_SHARES).tolist())],
+            ),
+            _calibration(
+                counts, counts * self._probability(bins + 0.5), positives, "Predicted probability"
             ),
         ]
+
+    def histogram(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the probabilities, highest first, with the negatives and positives of each."""
+        bins, negatives, positives = self._highest_first(totals)
+        return self._probability(bins + 0.5), negatives, positives
 
     def best_f1_threshold(self, totals: Totals) -> float:
         bins, negatives, positives = self._highest_first(totals)
@@ -175,10 +185,51 @@ class Decisions(Confusion):
         return [hits.sum() / true.sum(), *means]
 
 
-def log_loss(label: Label) -> Metric:
-    def row_losses(rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
-        probabilities = np.pad(outputs["probabilities"].astype(np.float64), [(0, 0), (0, 1)])
-        given = probabilities[np.arange(len(rows)), class_ids(rows[label.name], label.classes)]
-        return -np.log(np.maximum(given, SMALLEST_PROBABILITY))
+class _LogLossOfMany(Mean):
+    """The log loss of more than two classes. It also charts how often the likeliest is right."""
 
-    return Mean(names.LOG_LOSS[0], row_losses, lower_is_better=True)
+    _BINS = 200
+    width = Mean.width + 3 * _BINS
+
+    def __init__(self, label: Label) -> None:
+        super().__init__(names.LOG_LOSS[0], partial(_log_losses, label), lower_is_better=True)
+        self._label = label
+
+    def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> sparse.sparray:  # type: ignore[override]
+        chances = np.nan_to_num(outputs["probabilities"].astype(np.float64))
+        said, truth = chances.max(axis=1), class_ids(rows[self._label.name], self._label.classes)
+        bins = one_hot(np.clip(said * self._BINS, 0, self._BINS - 1).astype(np.int64), self._BINS)
+        binned = (bins * values[:, None] for values in (said, chances.argmax(axis=1) == truth))
+        return sparse.hstack([sparse.coo_array(super().terms(rows, outputs)), bins, *binned])
+
+    def charts(self, totals: Totals) -> Sequence[Chart]:
+        sums = totals.dense(self.width)[Mean.width :].reshape(3, self._BINS)
+        counts, said, seen = sums[:, sums[0] > 1e-12]
+        x_label = "Probability of the likeliest class"
+        return [_calibration(counts, said, seen, x_label)] if len(counts) else []
+
+
+def log_loss(label: Label) -> Metric:
+    if len(label.classes) > 2:
+        return _LogLossOfMany(label)
+    return Mean(names.LOG_LOSS[0], partial(_log_losses, label), lower_is_better=True)
+
+
+def _log_losses(label: Label, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+    probabilities = np.pad(outputs["probabilities"].astype(np.float64), [(0, 0), (0, 1)])
+    given = probabilities[np.arange(len(rows)), class_ids(rows[label.name], label.classes)]
+    return -np.log(np.maximum(given, SMALLEST_PROBABILITY))
+
+
+def _calibration(counts: np.ndarray, said: np.ndarray, seen: np.ndarray, x_label: str) -> Chart:
+    """Charts each tenth of the rows. The arguments are sums for bins, in order of probability."""
+    tenth = (10 * (counts.cumsum() - counts) / counts.sum()).astype(int)
+    rows, x, y = (np.bincount(tenth, values)[np.unique(tenth)] for values in (counts, said, seen))
+    series = [Series(x=(x / rows).tolist(), y=(y / rows).tolist())]
+    return Chart(
+        title="Calibration",
+        x_label=x_label,
+        y_label="Observed share",
+        series=series,
+        has_diagonal=True,
+    )

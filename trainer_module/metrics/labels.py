@@ -71,12 +71,13 @@ def metrics_of_several(
     """Returns the means over the labels that `names.over_labels` lists, and each label's own."""
     each = [(label, metrics_of(label)) for label in labels]
     scored = [(label, [*own, _normalised_error(label)]) for label, own in each]
+    overall = names.over_labels([label.classes for label in labels])
+    has_costs = any(names.COST in own[0].names for _, own in each)
     means = [
         _MeanOverLabels(
-            name,
-            [_OfLabel(next(m for m in own if name in m.names), label) for label, own in scored],
+            name, [_OfLabel(m, label) for label, own in scored for m in own if name in m.names]
         )
-        for name in names.over_labels([label.classes for label in labels])
+        for name in (names.with_cost(overall) if has_costs else overall)
     ]
     guarded = [
         _OfLabel(m, label, names.guarded(own[0].names[0])) for label, own in each for m in own
@@ -136,14 +137,19 @@ class _OfLabel(SparseMetric):
         return places, (rows if len(places) == len(rows) else rows.take(places), own)
 
     def charts(self, totals: Totals) -> Sequence[Chart]:
-        return [
-            chart.model_copy(update={"title": f"{chart.title}: {self._label.name}"})
-            for chart in self.metric.charts(totals)
-        ]
+        name = self._label.name
+
+        def renamed(chart: Chart) -> Chart:
+            marked = chart.marked_constant and output_name(chart.marked_constant, name)
+            return chart.model_copy(
+                update={"title": f"{chart.title}: {name}", "marked_constant": marked}
+            )
+
+        return list(map(renamed, self.metric.charts(totals)))
 
 
 class _MeanOverLabels(SparseMetric):
-    """The mean of one score, over the labels for which the rows give it a value."""
+    """The mean of one score, over the labels for which the rows give it a value. Costs add up."""
 
     def __init__(self, name: str, metrics: Sequence[_OfLabel]) -> None:
         self.names, self._metrics = (name,), metrics
@@ -160,8 +166,11 @@ class _MeanOverLabels(SparseMetric):
                 for own, start in zip(self._metrics, self._starts, strict=True)
             ]
         )
+        if self.names == (names.COST,):
+            return [scores.sum()]
         return [np.nansum(scores) / np.float64(np.count_nonzero(~np.isnan(scores)))]
 
     def row_losses(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
         each = np.array([own.row_losses(rows, outputs) for own in self._metrics])
-        return np.ma.masked_array(each, np.isnan(each)).mean(axis=0).filled(np.nan)
+        known = np.ma.masked_array(each, np.isnan(each))
+        return (known.sum if self.names == (names.COST,) else known.mean)(axis=0).filled(np.nan)

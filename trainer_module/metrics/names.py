@@ -20,12 +20,17 @@ DECISIONS = ("accuracy", "precision", "recall", "f1")
 LOG_LOSS = ("log_loss",)
 TAG_DECISIONS = ("micro_f1", "macro_f1", "precision", "recall", "exact_match")
 NORMALISED_ERROR = "nrmse"
+COST, TOP_1_ACCURACY = "cost", "top_1_accuracy"
+THRESHOLD = "threshold"
+"""The name of a model's threshold among its constants. That of a label or a tag starts with it."""
 DETECTION = ("map", "map_50", "map_75")
 SEGMENTATION = ("miou", "accuracy", "f1", "kappa")
 SPREAD = ("spread",)
 FRAMES = ("psnr", "ssim")
 
 _RANGES = {
+    COST: (0.0, math.inf),
+    TOP_1_ACCURACY: (0.0, 1.0),
     **dict.fromkeys((*BY_OBJECTIVE.values(), "pinball", "log_loss", "nrmse"), (0.0, math.inf)),
     **dict.fromkeys(
         (*RANKING, *DECISIONS, *TAG_DECISIONS, *DETECTION, *SPREAD, "miou", "ap", "coverage"),
@@ -48,11 +53,23 @@ def output_name(name: str, label: str) -> str:
     return f"{name}_{label}"
 
 
-def for_classes(count: int) -> tuple[str, ...]:
+def is_cost(name: str) -> bool:
+    """Returns whether this is the metric `cost`, or that of one of several labels."""
+    return name == COST or name.startswith(output_name(COST, ""))
+
+
+def without_decision(metric: str, known: Sequence[str]) -> str:
+    """Returns the metric or, in place of `cost`, the known one that judges the probabilities."""
+    steady = (name for name in (RANKING[0], TOP_1_ACCURACY, *LOG_LOSS) if name in known)
+    return next(steady, metric) if metric == COST else metric
+
+
+def for_classes(count: int, has_costs: bool = False) -> tuple[str, ...]:
     """Returns the metrics of a label with that many classes. A numeric label has 0 classes."""
     if count == 0:
         return REGRESSION
-    return (RANKING if count <= 2 else ()) + DECISIONS + LOG_LOSS
+    usual = (RANKING if count <= 2 else ()) + DECISIONS + LOG_LOSS
+    return (COST, *usual, *[TOP_1_ACCURACY] * (count > 2)) if has_costs else usual
 
 
 def for_number(objective: str | None, quantiles: Sequence[float]) -> tuple[str, ...]:
@@ -72,9 +89,15 @@ def over_labels(classes: Sequence[Sequence[str]]) -> tuple[str, ...]:
 
 def guarded(first: str) -> tuple[str, ...]:
     """Returns the metrics by which the gate checks one of several labels, given its first."""
-    # Neither a ranking nor the quantiles say whether `prediction` itself is good.
-    second = {"auc": "f1", "pinball": "rmse"}
+    # Neither a ranking nor the quantiles say whether `prediction` itself is good. A cost does not
+    # say whether the ranking is.
+    second = {"auc": "f1", "pinball": "rmse", COST: "auc"}
     return (first, second[first]) if first in second else (first,)
+
+
+def with_cost(means: Sequence[str]) -> tuple[str, ...]:
+    """Adds `cost` to the means over several labels. It is first, unless one of them is a number."""
+    return (*means, COST) if NORMALISED_ERROR in means else (COST, *means)
 
 
 def for_boxes(classes: Sequence[str]) -> tuple[str, ...]:

@@ -56,7 +56,7 @@ class TagDecisions(Metric):
         return sparse.hstack([hits, true, predicted, whole_rows])
 
     def values(self, sums: np.ndarray) -> Sequence[float]:
-        hits, true, predicted = self._counts(sums)
+        hits, true, predicted = self.counts(sums)
         is_used = (true + predicted)[:-1] > 0
         each = (2 * hits / (true + predicted))[:-1][is_used]
         return [
@@ -68,10 +68,10 @@ class TagDecisions(Metric):
         ]
 
     def by_class(self, totals: Totals) -> ClassScores:
-        hits, true, predicted = self._counts(totals.dense(self.width))[:, :-1]
+        hits, true, predicted = self.counts(totals.dense(self.width))[:, :-1]
         return ClassScores("f1", self._label.classes, 2 * hits / (true + predicted), true)
 
-    def _counts(self, sums: np.ndarray) -> np.ndarray:
+    def counts(self, sums: np.ndarray) -> np.ndarray:
         """Returns each tag's correct, true and predicted counts, without rounding's leftovers."""
         return np.where(sums[:-2] > 1e-12, sums[:-2], 0).reshape(3, self._cells)
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from trainer_module.data.dataset import Dataset, Label
 from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Metric, Outputs
+from trainer_module.metrics.costs import CostMatrix
 from trainer_module.metrics.labels import own_outputs
 from trainer_module.task import Task
 from trainer_module.task_settings import SupervisedSettings
@@ -43,6 +44,10 @@ class SupervisedTask(Task):
 
     def number_head(self, label: Label) -> Head:
         return NumberHead(label)
+
+    def served_costs(self) -> CostMatrix:
+        """Returns the costs by which a runtime outside the graph picks one of several classes."""
+        return self.head.served_costs() if isinstance(self.head, ClassHead) else CostMatrix()
 
     def preprocess_label(self, columns: Tensors) -> Tensors:
         """Returns "label", a class position or a standardised number, and its "weight".
@@ -91,11 +96,12 @@ class SupervisedTask(Task):
         return self.head.comparable(outputs, trained_on.label)
 
     def _head_for(self, label: Label) -> Head:
+        weight = self.dataset.weight
         if label.several:
-            return SeveralHeads(label, list(map(self._head_for, label.several)))
+            return SeveralHeads(label, list(map(self._head_for, label.several)), weight)
         if label.has_tags:
-            return TagHead(label, self.settings)
-        return ClassHead(label, self.settings) if label.classes else self.number_head(label)
+            return TagHead(label, self.settings, weight)
+        return ClassHead(label, self.settings, weight) if label.classes else self.number_head(label)
 
 
 def as_members(predictions: tf.Tensor) -> tf.Tensor:

@@ -29,6 +29,7 @@ from pipeline.workspace.storage.digests import input_digest
 from trainer_module.data.dataset import Dataset
 from trainer_module.export.outside import runtimes
 from trainer_module.export.outside.adoption import Adopted, adopt
+from trainer_module.task_settings import NO_DECISION
 from trainer_module.tasks.external import ExternalTask
 from trainer_module.tasks.tfx.eval_config import stated_label_key
 from trainer_module.tasks.tfx.settings import FUNCTIONS, TfxSettings
@@ -200,14 +201,12 @@ class ModuleStage(CachedStage):
                 "was saved again, with the same weights and signatures."
             )
 
-    def adopt(
-        self, export: Path, examples: Path, given: Arguments, analysis: Analysis, **settings: Any
-    ) -> Adopted:
-        """Makes the export a model that Headrace can serve. `settings` replace the task's own."""
+    def adopt(self, export: Path, examples: Path, given: Arguments, analysis: Analysis) -> Adopted:
+        """Makes the export a model that Headrace can serve, with the default decision."""
         self._make_raw_rows_fit(export, given.transform_graph)
         schema, dataset = read_schema(given.examples / SCHEMA_FILE), Dataset.of_examples(examples)
         types = {f.name: raw_examples.DTYPES.get(f.type, "string") for f in schema.feature}
-        task = ExternalTask(self.settings.model_copy(update=settings), dataset)
+        task = ExternalTask(self.settings.model_copy(update=NO_DECISION), dataset)
         classes = analysis.classes or labels.numbered_order(dataset.label)
         return adopt(export, examples, task, self.config.signature, types, classes)
 

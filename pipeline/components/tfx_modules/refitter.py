@@ -13,7 +13,7 @@ from pipeline.components.tfx_modules.module_stage import ModuleStage
 from pipeline.workspace.code_digests import own_code
 from pipeline.workspace.storage.mirror import fetch
 from trainer_module.data.dataset import Dataset
-from trainer_module.export.model_files import DESCRIPTION, SERVING_FORMAT, ModelDescription
+from trainer_module.export.model_files import SERVING_FORMAT
 
 
 class Refitter(RefitStage, ModuleStage):
@@ -40,9 +40,7 @@ class Refitter(RefitStage, ModuleStage):
             arguments = arguments.model_copy(update={"train_steps": steps})
             self.run_trainer(arguments, judged["hyperparameters"], model, model_run)
             (model / SERVING_FORMAT).rename(export)
-            # The eval split can no longer choose a threshold, since the refit has learned from it.
-            chosen = ModelDescription.read(self.paths["model"] / SERVING_FORMAT / DESCRIPTION)
-            self.adopt(export, examples, arguments, analysis, **chosen.calibration)
+            self.adopt(export, examples, arguments, analysis)
         return {}
 
     def _analyse(

@@ -5,11 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfx.types.standard_artifacts import Examples, Model, ModelRun, TransformGraph
+from tfx.types.standard_artifacts import Examples, Model, TransformGraph
 
-from headrace_common.errors import HeadraceError, SettingError, SettingErrors, listing
+from headrace_common.errors import HeadraceError, SettingError, listing
 from headrace_common.locations import portable
 from pipeline.components.cached_stage import LIVE, StageOutput, prefixed
+from pipeline.components.deciding import TrainerStage
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.components.tfx_modules.kept_training import KeptTraining, restore
 from pipeline.components.tfx_modules.module_stage import Analysis, ModuleStage
@@ -86,23 +87,19 @@ class TrainingStage(ModuleStage):
         )
 
 
-class Trainer(TrainingStage):
+class Trainer(TrainingStage, TrainerStage):
     optional_inputs = ("best_hyperparameters",)
-    outputs: ClassVar = {"model": Model, "model_run": ModelRun}
 
-    def ingredients(self) -> dict[str, Any]:
+    def shaping_ingredients(self) -> dict[str, Any]:
         return {
             **self._of_the_training,
-            **prefixed("task", self.settings.model_dump(include={"positive", "threshold"})),
+            **prefixed("task", self.settings.model_dump(include={"positive"})),
             "signature": self.config.signature.model_dump(mode="json"),
             "the output to score": stated_output(self.settings),
         }
 
-    def make(self, outputs: dict[str, Path]) -> StageOutput:
+    def train(self, outputs: dict[str, Path]) -> StageOutput:
         examples, arguments = self.paths["examples"], self.training_arguments
-        if problems := list(self.settings.label_problems(Dataset.of_examples(examples).label)):
-            raise SettingErrors(problems)
-        self.prepare_push()
         self._train(outputs, part := self.root.parts / value_digest(self._of_the_training))
         analysis = Analysis.model_validate(self.record_of("transform_graph").details["analysis"])
         try:

@@ -18,6 +18,7 @@ from pipeline.data.tables.leakage.associations import bins_of, centred, likeness
 from pipeline.data.validation.row_hashes import row_hashes
 from pipeline.evaluation.gate.baseline import Baseline, as_read_by
 from pipeline.evaluation.gate.comparison import compare
+from pipeline.evaluation.gate.recorded_scores import recorded_scores
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
@@ -52,7 +53,9 @@ class BrokenData:
     def checks(self, verdict: Verdict) -> Iterator[Check]:
         """Yields a failed check if the candidate owes its lead to faulty data."""
         found, interval = verdict.slices[0].difference, verdict.live_interval
-        record = self.live.record.metrics.get(verdict.metric) if self.live.record else None
+        record = recorded_scores(self.live, self.task.settings, self.task.dataset.label).get(
+            verdict.metric
+        )
         if not (found and interval and record is not None and self.task.dataset.is_table):
             return
         scorecard, far = self.task.scorecard(), max(found.tolerance, interval[1] - found.live)

@@ -13,6 +13,7 @@ from pipeline.evaluation.gate.evidence import Evidence
 from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tally import CANDIDATE
 from pipeline.workspace.records.verdict import Check, SliceScores
+from trainer_module.metrics.names import COST
 
 _LEAST_SPREAD = 1e-3  # In standard deviations of the label.
 
@@ -44,15 +45,23 @@ def meets_slice_bounds(evidence: Evidence) -> Iterator[Check]:
 
 
 def beats_constant(evidence: Evidence) -> Iterator[Check]:
-    """Where the config sets no bounds, the candidate must clearly beat the best constant."""
+    """Where the config sets no bounds, the candidate must clearly beat the best constant.
+
+    Bounds on other metrics say nothing about the cost, so it must still be below the constant's.
+    That is also enough where a rejection would leave a clearly dearer model live.
+    """
     tally, scorecard, metric = evidence.tally, evidence.scorecard, evidence.metric
-    if evidence.gate.floors or evidence.gate.ceilings:
+    floors, ceilings = evidence.gate.floors, evidence.gate.ceilings
+    is_waived = metric != COST or COST in ceilings or max(floors.values(), default=1) <= 0
+    if (floors or ceilings) and is_waived:
         return
     if constant := best_constant(tally, scorecard, metric):
         found = compare(tally, CANDIDATE, constant, OVERALL, scorecard, metric)
-        passed = found.gain - found.margin(evidence.risk) > 0
+        is_clear = found.gain > found.margin(evidence.risk)
+        is_excused = floors or ceilings or (metric == COST and evidence.overall.finding == "better")
+        passed = is_clear or bool(is_excused and found.gain > 0)
         reason = reasons.against_constant(evidence, found, tally.rows(constant, OVERALL), passed)
-        yield Check(passed=passed, reason=reason, is_conclusive=passed or not found.gain > 0)
+        yield Check(passed=passed, reason=reason, is_conclusive=is_clear or not found.gain > 0)
 
 
 def varies_its_answer(evidence: Evidence) -> Iterator[Check]:

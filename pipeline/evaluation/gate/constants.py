@@ -16,12 +16,14 @@ import pyarrow as pa
 
 from pipeline.evaluation.gate.slices import OVERALL
 from pipeline.evaluation.gate.tally import Tally
+from trainer_module.cost_settings import MistakeCosts
 from trainer_module.data.dataset import Dataset, Label, joined, row_groups
 from trainer_module.metrics.base import Outputs, Scorecard
 from trainer_module.metrics.classification import class_ids
 from trainer_module.metrics.labels import by_label, named_for
 from trainer_module.metrics.objectives import quantile_name
 from trainer_module.metrics.tags import SEPARATOR, tag_matrix
+from trainer_module.task_settings import SupervisedSettings, TaskSettings
 
 Answer = dict[str, Any]
 """The outputs for one row."""
@@ -30,7 +32,7 @@ _MOST_ROWS = 1_000_000
 
 
 def constant_answers(
-    examples: Path, label: Label, quantiles: Sequence[float], is_future: bool
+    examples: Path, label: Label, settings: TaskSettings, is_future: bool
 ) -> list[Answer]:
     """Returns constants among which is the best for each built-in metric of one label."""
     dataset = Dataset.of_examples(examples)
@@ -44,15 +46,20 @@ def constant_answers(
     if not len(rows := rows.filter(rows[label.name].is_valid())):
         return []
     weights = rows[dataset.weight].to_numpy() + 1e-30 if dataset.weight else np.ones(len(rows))
+    priced = settings if isinstance(settings, SupervisedSettings) and settings.costs else None
     if label.has_tags:
-        return _constant_tags(rows[label.name], weights, label.classes)
+        costs = priced.costs if priced and isinstance(priced.costs, MistakeCosts) else None
+        return _constant_tags(rows[label.name], weights, label.classes, costs)
     if label.classes:
         counts = np.bincount(
             class_ids(rows[label.name], label.classes), weights, len(label.classes)
         )
-        named = label.classes if len(counts) == 2 else [label.classes[counts.argmax()]]
+        cheapest = priced.cost_matrix(label).cheapest(counts[None]) if priced else []
+        # The cheapest comes first, so that those of several labels are tried together.
+        chosen = [*cheapest, *(range(2) if len(counts) == 2 else [counts.argmax()])]
+        named = [label.classes[position] for position in dict.fromkeys(chosen)]
         return [{"prediction": name, "probabilities": counts / counts.sum()} for name in named]
-    truth = rows[label.name].to_numpy()
+    truth, quantiles = rows[label.name].to_numpy(), settings.quantile_levels()
     median, *bands = np.quantile(truth, [0.5, *quantiles], method="inverted_cdf", weights=weights)
     centres = [np.average(truth, weights=weights), median]
     if truth.min() >= 0:
@@ -61,14 +68,17 @@ def constant_answers(
     return [{"prediction": centre, **by_name} for centre in centres]
 
 
-def _constant_tags(cells: pa.Array, weights: np.ndarray, tags: Sequence[str]) -> list[Answer]:
-    """Names the commonest tags: as many as are best for micro-F1, all, one, and none."""
+def _constant_tags(
+    cells: pa.Array, weights: np.ndarray, tags: Sequence[str], costs: MistakeCosts | None
+) -> list[Answer]:
+    """Names the commonest tags: as many as are best for micro-F1 or cost, all, one, and none."""
     shares = (weights @ tag_matrix(cells, tags))[:-1] / weights.sum()
     order = np.argsort(-shares, kind="stable")
     f1 = shares[order].cumsum() / (np.arange(1, len(tags) + 1) + shares.sum())
+    cheapest = (shares >= costs.threshold).sum() if costs else 0
     return [
         {"prediction": SEPARATOR.join(tags[tag] for tag in order[:count]), "probabilities": shares}
-        for count in dict.fromkeys([f1.argmax() + 1, len(tags), 1, 0])
+        for count in dict.fromkeys([f1.argmax() + 1, len(tags), 1, 0, cheapest])
     ]
 
 
@@ -114,11 +124,13 @@ def _repeated(answer: Answer, own: Outputs) -> Outputs:
 def best_constant(tally: Tally, scorecard: Scorecard, metric: str) -> str | None:
     """Returns the tally's name for the constant that scores best, or None if it has none.
 
-    For recall only the task's own constant counts, because no model could beat always saying yes.
+    For recall, always saying yes does not count, because no model could beat that.
     """
 
     def merit(model: str) -> float:
         gain = scorecard.gain(metric, tally.scores(model, OVERALL, scorecard)[metric], 0)
         return -math.inf if math.isnan(gain) else gain
 
-    return max(tally.constants[: 1 if metric == "recall" else None], key=merit, default=None)
+    if metric == "recall":
+        return next((model for model in tally.constants if merit(model) < 1), None)
+    return max(tally.constants, key=merit, default=None)

@@ -23,6 +23,7 @@ from pipeline.workspace.records.verdict import (
     storable,
 )
 from trainer_module.metrics.base import ClassScores, Scorecard
+from trainer_module.metrics.names import COST
 
 # Both are multiples of `gate.tolerance`. Classes trade rows with each other from seed to seed, so
 # one class's score moves more than the overall score does.
@@ -98,7 +99,7 @@ class Evidence:
     @cached_property
     def classes(self) -> list[ClassScore]:
         """The scores in each class, beside the rival's. The classes share a risk of their own."""
-        tally, found, tolerance = self.tally, self.by_class, self._class_tolerance
+        tally, found, tolerance = self.tally, self.by_class, self.class_tolerance
         if found is None or not found.support.any():
             return []
         pairs = {}
@@ -119,7 +120,7 @@ class Evidence:
                     candidate=value if support and math.isfinite(value) else None,
                     is_new=is_new,
                     difference=difference,
-                    finding=finding,
+                    finding=finding if self.guards_classes else "",
                 )
             )
         return scores
@@ -144,7 +145,13 @@ class Evidence:
         return swapped_labels(self.tally, self.scorecard, self.risk)
 
     @property
-    def _class_tolerance(self) -> float:
+    def guards_classes(self) -> bool:
+        """Whether each class's score is checked. Costs may rightly trade one class's F1 away."""
+        is_traded = COST in self.scorecard.names and self.by_class and self.by_class.metric == "f1"
+        return not is_traded or self.gate.class_tolerance is not None
+
+    @property
+    def class_tolerance(self) -> float:
         given = self.gate.class_tolerance
         return _CLASS_TOLERANCE * self.gate.tolerance if given is None else given
 
@@ -154,7 +161,7 @@ class Evidence:
         def against(model: str, other: str) -> tuple[Difference, Finding]:
             found = compare(tally, model, other, OVERALL, scorecard, metric)
             scale = abs(found.other) if metric in scorecard.relative else 1
-            difference = found.as_difference(risk, self._class_tolerance * scale)
+            difference = found.as_difference(risk, self.class_tolerance * scale)
             return difference, finding_of(found.gain, difference)
 
         is_new, constant = label in tally.new_classes, best_constant(tally, scorecard, metric)

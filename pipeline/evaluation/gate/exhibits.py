@@ -65,7 +65,10 @@ def write_exhibits(
         tally.sums[CANDIDATE, OVERALL].total(),
         tally.mistakes,
     )
-    charts = scorecard.charts(totals)
+    charts = [
+        chart.model_copy(update={"mark": calibration.get(chart.marked_constant)})
+        for chart in scorecard.charts(totals)
+    ]
     label = task.dataset.label
     for own in label.each:
         if time and mistakes.bias(own.name) is not None:

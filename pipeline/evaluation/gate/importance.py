@@ -10,6 +10,7 @@ from pipeline.workspace.records.reference import Importance, Reference
 from trainer_module.data.dataset import joined
 from trainer_module.export.runtime import RefusedInputError
 from trainer_module.metrics.base import Outputs, Scorecard
+from trainer_module.metrics.names import without_decision
 
 _FEWEST_ROWS, _MOST_ROWS = 300, 5_000
 _COLUMNS_A_CALL = 8
@@ -31,7 +32,11 @@ def importances(
     metric: str,
     most_predictions: int,
 ) -> Reference:
-    """Returns each column's permutation importance on a sample of the rows, largest first."""
+    """Returns each column's permutation importance on a sample of the rows, largest first.
+
+    A sample's cost hangs on a few dear rows, so the probabilities are scored in its place.
+    """
+    metric = without_decision(metric, scorecard.names)
     random = np.random.default_rng(0)
     count = int(np.clip(most_predictions // max(len(columns), 1), _FEWEST_ROWS, _MOST_ROWS))
     rows = rows.take(random.permutation(len(rows))[:count])

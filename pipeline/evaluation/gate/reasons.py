@@ -8,6 +8,7 @@ from pipeline.evaluation.gate.comparison import Comparison
 from pipeline.evaluation.gate.evidence import Evidence, Rival
 from pipeline.evaluation.gate.slices import SliceKey, slice_name
 from pipeline.workspace.records.verdict import Difference, Finding, LabelScore
+from trainer_module.metrics.names import COST
 
 NOTHING_TO_BEAT = (
     "there is nothing to judge the model by, because no version is live and the task has no "
@@ -62,6 +63,11 @@ def against_constant(evidence: Evidence, found: Comparison, rows: int, passed: b
             f"{reason}: {metric} is undefined on the test rows, as happens when they all have one "
             "class; add rows of the other classes"
         )
+    if found.gain <= 0 and metric == COST:
+        return (
+            f"{reason}: with these costs, it is no dearer to give every row the same answer; "
+            "check task.costs, or give the model better features or more rows"
+        )
     if found.gain <= 0:
         return (
             f"{reason}: what the model has learned does not hold on the test rows; it needs "
@@ -79,6 +85,9 @@ def against_constant(evidence: Evidence, found: Comparison, rows: int, passed: b
 
 
 def one_class_only(evidence: Evidence, name: str) -> str:
+    if COST in evidence.scorecard.names:
+        why = "check task.costs and task.threshold; if they are right, it needs better features"
+        return f'the model predicts "{name}" for every test row; {why}'
     remedies = "another task.threshold, " * ("auc" in evidence.scorecard.names)
     remedies += "task.class_weights: balanced, or more train.steps"
     return f'the model predicts "{name}" for every test row; try {remedies}'
@@ -174,13 +183,23 @@ def is_worse(evidence: Evidence, metric: str, found: Difference) -> str:
 
 
 def of_predicted_classes(evidence: Evidence, metric: str, found: Difference, finding: str) -> str:
+    return f"the predicted classes' {_compared(evidence, metric, found, finding)}"
+
+
+def of_probabilities(evidence: Evidence, metric: str, found: Difference, finding: str) -> str:
+    reason = f"the probabilities' {_compared(evidence, metric, found, finding)}"
+    cause = "that model would probably cost less, if it decided by the same costs"
+    return f"{reason}; {cause}" if finding == "worse" else reason
+
+
+def _compared(evidence: Evidence, metric: str, found: Difference, finding: str) -> str:
     relation = {
         "better": "is better than",
         "no worse": "is within the tolerance of",
         "worse": "is worse than",
     }.get(finding, "is not clearly different from")
     return (
-        f"the predicted classes' {metric} {found.candidate:.4g} {relation} "
+        f"{metric} {found.candidate:.4g} {relation} "
         f"{evidence.rival_name}'s {found.live:.4g}, {found}"
     )
 
@@ -250,7 +269,11 @@ def notes(evidence: Evidence) -> Iterator[str]:
     ):
         if names := [slice_name(own.key) for own in evidence.slices if own.finding == finding]:
             yield f"{heading}: {listing(names)}."
-    if missed := [f'"{own.name}"' for own in evidence.classes if own.candidate == 0]:
+    if missed := [
+        f'"{own.name}"'
+        for own in evidence.classes
+        if own.candidate == 0 and own.metric != "savings"
+    ]:
         yield f"The model never predicts {listing(missed)} correctly on the test rows."
 
 

@@ -29,6 +29,7 @@ from pipeline.workspace.records.verdict import Check, Verdict
 from trainer_module.data.dataset import Dataset, bundles, row_groups
 from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.names import without_decision
 from trainer_module.task import Task
 
 
@@ -50,8 +51,11 @@ def check_refit(
 
 
 def refit_check(tally: Tally, scorecard: Scorecard, gate: Gate) -> Check:
-    """Fails a refit that loses to the judged model by more than the tolerance or than chance."""
-    metric = gate.metric or scorecard.names[0]
+    """Fails a refit that loses to the judged model by more than the tolerance or than chance.
+
+    A cost moves too much by chance for so strict a check, so the probabilities are scored instead.
+    """
+    metric = without_decision(gate.metric or scorecard.names[0], scorecard.names)
     found = compare(tally, PAIRED, LIVE, OVERALL, scorecard, metric)
     tolerance = gate.tolerance * (abs(found.other) if metric in scorecard.relative else 1)
     passed = (

@@ -12,7 +12,7 @@ from pipeline.evaluation.gate.tally import LIVE, PAIRED, Tally
 from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Scorecard
-from trainer_module.metrics.names import output_name
+from trainer_module.metrics.names import TOP_1_ACCURACY, output_name
 
 _ADVICE = "if that is intended, tell the model's callers and use `headrace promote`"
 _INVERTED_AUC = 0.35
@@ -59,14 +59,17 @@ def swapped_labels(tally: Tally, scorecard: Scorecard, risk: float) -> str | Non
     The sign is a live model that is wrong in the same way on most rows.
     """
     totals = tally.sums[LIVE, OVERALL].total()
-    evidence = None
+    # Costs may rightly send a whole class to another, so the likeliest classes are used then.
+    behind, evidence = TOP_1_ACCURACY * (TOP_1_ACCURACY in scorecard.names), None
     rankings = [name for name in scorecard.guards or scorecard.names if _is_auc(name, scorecard)]
     if rankings:
         for name in rankings:
             found = compare(tally, LIVE, PAIRED, OVERALL, scorecard, name)
             if found.score + found.margin(risk / len(rankings)) < _INVERTED_AUC:
                 evidence = f"the live model ranks them backwards, with {name} {found.score:.4g}"
-    elif (counts := scorecard.confusion(totals)) is not None and (by := scorecard.by_class(totals)):
+    elif (counts := scorecard.confusion(totals, behind)) is not None and (
+        by := scorecard.by_class(totals)
+    ):
         cells = counts.tocoo()
         larger = np.maximum(counts.sum(axis=1)[cells.row], counts.sum(axis=0)[cells.col])
         is_moved = (cells.row != cells.col) & (cells.data > _MOST_OF_A_CLASS * larger)

@@ -7,14 +7,21 @@ import numpy as np
 from headrace_common.errors import counted
 from pipeline.evaluation.gate import reasons
 from pipeline.evaluation.gate.comparison import compare
-from pipeline.evaluation.gate.evidence import Evidence, finding_of
+from pipeline.evaluation.gate.evidence import Evidence, Rival, finding_of
 from pipeline.evaluation.gate.slices import OVERALL
-from pipeline.evaluation.gate.tally import LIVE
+from pipeline.evaluation.gate.tally import LIVE, PAIRED
 from pipeline.workspace.records.verdict import Check, Finding
 from trainer_module.metrics.base import Scorecard
-from trainer_module.metrics.names import DECISIONS, LOG_LOSS, RANKING
+from trainer_module.metrics.names import (
+    COST,
+    DECISIONS,
+    LOG_LOSS,
+    RANKING,
+    TOP_1_ACCURACY,
+    without_decision,
+)
 
-PROBABILITY_METRICS = (*RANKING, *LOG_LOSS)
+PROBABILITY_METRICS = (*RANKING, *LOG_LOSS, TOP_1_ACCURACY)
 _WORST_CASE_OVER_TIME = 3  # A multiple of the tolerance.
 
 
@@ -64,9 +71,28 @@ def holds_up_in_predicted_classes(evidence: Evidence) -> Iterator[Check]:
         yield Check(passed=finding != "worse", reason=reason, is_conclusive=_is_conclusive(finding))
 
 
+def holds_up_in_ranking(evidence: Evidence) -> Iterator[Check]:
+    """Where the cost decides, the probabilities behind it must not be clearly worse.
+
+    A rival whose threshold was set for other costs is dear, and a worse model could beat it.
+    """
+    tally, scorecard = evidence.tally, evidence.scorecard
+    metric = without_decision(evidence.metric, scorecard.names)
+    lacks_scores = evidence.rival is Rival.OUTSIDE and not tally.has_scores
+    if metric == evidence.metric or not tally.is_compared or evidence.label_swap or lacks_scores:
+        return
+    found = compare(tally, PAIRED, LIVE, OVERALL, scorecard, metric)
+    is_error = metric in scorecard.relative
+    tolerance = evidence.class_tolerance * abs(found.other) if is_error else evidence.gate.tolerance
+    difference = found.as_difference(evidence.risk, tolerance)
+    finding = finding_of(found.gain, difference)
+    reason = reasons.of_probabilities(evidence, metric, difference, finding)
+    yield Check(passed=finding != "worse", reason=reason, is_conclusive=_is_conclusive(finding))
+
+
 def holds_up_in_each_class(evidence: Evidence) -> Iterator[Check]:
     """No class or tag that both models know may be clearly worse by over `class_tolerance`."""
-    if not evidence.tally.is_compared or evidence.label_swap:
+    if not evidence.tally.is_compared or evidence.label_swap or not evidence.guards_classes:
         return
     known = [own for own in evidence.classes if not own.is_new]
     findings = [own.finding for own in known]
@@ -82,6 +108,8 @@ def learns_new_classes(evidence: Evidence) -> Iterator[Check]:
     """The classes that the rival never learned must, taken together, beat random guessing."""
     new, found = evidence.tally.new_classes, evidence.by_class
     if not (new and found and evidence.classes and evidence.tally.is_compared):
+        return
+    if COST in evidence.scorecard.names:  # It may be cheapest never to predict such a class.
         return
     is_scored = np.isin(found.classes, new) & (found.support > 0)
     if found.support[is_scored].sum() < evidence.gate.min_slice_rows:
@@ -107,7 +135,9 @@ def holds_up_in_each_slice(evidence: Evidence) -> Iterator[Check]:
 
 
 def metric_of_predicted_classes(scorecard: Scorecard) -> str:
-    """Returns `f1` for a label with two classes, and else `accuracy`."""
+    """Returns `cost` if there are costs, `f1` for a label with two classes, and else `accuracy`."""
+    if COST in scorecard.names:
+        return COST
     return "f1" if RANKING[0] in scorecard.names else "accuracy"
 
 

@@ -34,6 +34,7 @@ RULES: dict[Rule, set[Rival]] = {
     rival_rules.keeps_label_meaning: {Rival.LIVE},
     rival_rules.holds_up_overall: {Rival.LIVE, Rival.OUTSIDE, Rival.BEST, Rival.SERVED},
     rival_rules.holds_up_in_predicted_classes: {Rival.LIVE},
+    rival_rules.holds_up_in_ranking: {Rival.LIVE, Rival.OUTSIDE},
     rival_rules.holds_up_in_each_class: {Rival.LIVE},
     label_rules.holds_up_in_each_label: {Rival.LIVE, Rival.BEST},
     rival_rules.learns_new_classes: {Rival.LIVE},

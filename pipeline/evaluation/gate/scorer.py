@@ -28,6 +28,7 @@ from trainer_module.export.served import ServedModel
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.labels import by_label
 from trainer_module.task import Task
+from trainer_module.task_settings import SupervisedSettings
 
 _MOST_EXPLAINED_COLUMNS = 100
 _PREDICTIONS_FOR_IMPORTANCE = 16_000
@@ -117,9 +118,12 @@ class Scorer:
 
     def _against_outside(self, rows: pa.RecordBatch, outputs: Outputs, column: str) -> Tally:
         label = self._task.dataset.label
-        positive = self._task.settings.positive_class(label)
+        settings, threshold = self._task.settings, 0.5
+        positive = settings.positive_class(label)
+        if positive is not None and isinstance(settings, SupervisedSettings):
+            threshold = settings.cost_matrix(label).break_even(label.classes.index(positive))
         is_given, theirs, has_scores = outside_outputs(
-            rows[column], self._plan.layout, label, positive
+            rows[column], self._plan.layout, label, positive, threshold
         )
         tally = self._tallier.tally(rows, outputs, None, LiveOutputs(is_given, theirs, label))
         tally.has_scores = has_scores

@@ -112,6 +112,17 @@ def _lines(axes: Axes, chart: Chart) -> None:
         axes.legend(lines, [f" {_short(own.name)}" for own in chart.series], fontsize=8)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.locator_params(nbins=5)
+    if chart.mark is not None:
+        _mark(axes, chart, chart.mark)
+    if chart.x_is_probability:
+        axes.set_xscale("logit")
+        least, most = min(chart.series[0].x), max(chart.series[0].x)
+        powers = [own for own in 10.0 ** -np.arange(1, 10) if own >= least]
+        low = powers[:: len(powers) // 3 + 1]
+        ticks = [*low, 0.5, *(1 - own for own in low)]
+        axes.set_xticks(ticks, [f"{own:.9g}" for own in ticks])
+        axes.set_xlim(least, most)
+        axes.minorticks_off()
     if chart.x_is_time:
         times = [x for own in chart.series for x in own.x]
         ticks = np.unique(np.linspace(min(times), max(times), 4)[:3])
@@ -120,6 +131,13 @@ def _lines(axes: Axes, chart: Chart) -> None:
             ticks.astype("datetime64[ms]").astype(f"datetime64[{unit}]")
         )
         axes.set_xticks(ticks, [moment.replace("T", " ") for moment in moments])
+
+
+def _mark(axes: Axes, chart: Chart, x: float) -> None:
+    """Draws the model's own value of x. One beyond the curve is drawn at its end."""
+    known = chart.series[0].x
+    line = axes.axvline(np.clip(x, min(known), max(known)), color=_LINES[1], linestyle="--")
+    axes.legend([line], [f"served: {x:.3g}"], fontsize=8)
 
 
 def _bars(axes: Axes, chart: Chart) -> None:

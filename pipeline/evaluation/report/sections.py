@@ -19,7 +19,7 @@ from pipeline.workspace.records.origins import origins_of
 from pipeline.workspace.records.reference import Reference
 from pipeline.workspace.records.verdict import SliceScores, Verdict
 from trainer_module.metrics.charts import Chart, Series
-from trainer_module.metrics.names import output_name
+from trainer_module.metrics.names import COST, output_name
 
 _MOST_POINTS = 300
 _MOST_CURVES = 6
@@ -73,6 +73,11 @@ def tuning(details: dict[str, Any]) -> dict[str, Any]:
 def version_trend(versions: list[Version]) -> Iterator[Chart]:
     scores = {v.number: v.record.metrics for v in versions[-100:] if v.record and v.record.metrics}
     metric = next(iter(scores[max(scores)])) if scores else ""
+    if metric == COST:  # A cost by other costs is another measure.
+        costs = {
+            v.number: v.record.config.get("task", {}).get("costs") for v in versions if v.record
+        }
+        scores = {n: own for n, own in scores.items() if costs[n] == costs[max(scores)]}
     points = {
         number: value for number, own in scores.items() if (value := own.get(metric)) is not None
     }

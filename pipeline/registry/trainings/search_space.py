@@ -12,7 +12,14 @@ from pipeline.workspace.config.tune import Interval
 from trainer_module.task_settings import TaskSettings
 from trainer_module.tasks.registry import loaded_settings
 
-_FIXED = ("train.refit", "train.init_from", "train.device", "task.quantiles", "task.positive")
+_FIXED = (
+    "train.refit",
+    "train.init_from",
+    "train.device",
+    "task.quantiles",
+    "task.positive",
+    "task.costs",
+)
 
 
 def with_values(config: Config, values: Mapping[str, Any]) -> Config:

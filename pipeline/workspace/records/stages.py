@@ -14,6 +14,8 @@ from pipeline.workspace.storage.digests import DigestMemo, input_digest
 STAGE_FILE = "stage.json"
 SEEN_SPLITS = "seen_splits"
 """The Trainer's detail that lists the splits which a submitted model may have learned from."""
+TRAINED_BY = "run"
+"""The Trainer's detail that names the run which trained. A later one may change the threshold."""
 COMPONENT_PREFIX = "headrace_"
 """The prefix of Headrace's properties on the execution of a user's component."""
 

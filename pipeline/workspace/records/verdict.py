@@ -1,7 +1,7 @@
 """The gate's decision and the scores behind it, as stored in `verdict.json`."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from headrace_common.base_models import Record
 
@@ -94,6 +94,10 @@ class Verdict(Record):
     """Whether the live scores are those of a refitted version's judged model."""
     served: SliceScores | None = None
     """The comparison with a refitted live version as it is served, on rows that it never saw."""
+    costs: dict[str, Any] = {}
+    """The settings that the metric `cost` was computed with."""
+    confusion: list[tuple[str, str, float]] = []
+    """Each true and predicted class with its weight of test rows, for a cost by other costs."""
     best_model: str | None = None
     """The fingerprint of the earlier model that did best on these rows. It is empty if the
     candidate did, and None where it was not recorded."""

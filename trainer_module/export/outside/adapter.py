@@ -12,6 +12,7 @@ from trainer_module.export.outside.graphs import Arrays
 from trainer_module.export.outside.reading import Reading, decided
 from trainer_module.export.runtime import RefusedInputError
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.costs import CostMatrix
 
 ADAPTER = EXTRAS / "adapter.json"
 
@@ -25,6 +26,7 @@ class Adapter(Record):
     """The label's classes, in the order of `probabilities`."""
     positive: str | None = None
     threshold: float = 0.5
+    costs: CostMatrix = CostMatrix()
 
     @property
     def columns(self) -> list[str]:
@@ -46,4 +48,4 @@ class Adapter(Record):
         if not self.classes:
             return {"prediction": scores}
         probabilities = self.reading.probabilities(scores, self.classes)
-        return decided(probabilities, self.classes, self.positive, self.threshold)
+        return decided(probabilities, self.classes, self.positive, self.threshold, self.costs)

@@ -10,6 +10,7 @@ from headrace_common.base_models import Record
 from trainer_module.export.outside.graphs import described
 from trainer_module.export.runtime import ModelError
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.costs import CostMatrix
 from trainer_module.signature_settings import OutputType
 
 ROUNDING = 1e-3
@@ -78,11 +79,15 @@ def texts_of(values: np.ndarray) -> np.ndarray:
 
 
 def decided(
-    probabilities: np.ndarray, classes: Sequence[str], positive: str | None, threshold: float
+    probabilities: np.ndarray,
+    classes: Sequence[str],
+    positive: str | None,
+    threshold: float,
+    costs: CostMatrix,
 ) -> Outputs:
     """Picks each row's class, by the rule that Headrace's own models have."""
     if positive is None:
-        chosen = probabilities.argmax(axis=1)
+        chosen = costs.cheapest(probabilities)
     else:
         index = classes.index(positive)
         chosen = np.where(probabilities[:, index] >= np.float32(threshold), index, 1 - index)

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,11 @@ from trainer_module.export.outside.reading import decided
 from trainer_module.export.outside.saved_model_graph import SIGNATURE, SavedModelGraph
 from trainer_module.export.runtime import ModelError, OwnSignature, Runtime
 from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.costs import CostMatrix
+from trainer_module.metrics.names import THRESHOLD
+
+if TYPE_CHECKING:
+    from trainer_module.tasks.supervised import SupervisedTask
 
 
 class OutsideRuntime(Runtime):
@@ -57,6 +62,11 @@ class OutsideRuntime(Runtime):
         """Stores nothing, and so leaves the model's own warm-up file for TF Serving as it is."""
 
     @classmethod
+    def store_decision(cls, folder: Path, task: "SupervisedTask") -> None:
+        decision = {"threshold": task.calibration.get(THRESHOLD, 0.5), "costs": task.served_costs()}
+        Adapter.read(folder / ADAPTER).model_copy(update=decision).write(folder / ADAPTER)
+
+    @classmethod
     def run_in_isolation(
         cls,
         folder: Path,
@@ -73,7 +83,11 @@ class OutsideRuntime(Runtime):
         if not (classes := self._adapter.classes):
             return {"prediction": np.zeros(count, np.float32)}
         return decided(
-            np.full((count, len(classes)), 1 / len(classes), np.float32), classes, None, 0
+            np.full((count, len(classes)), 1 / len(classes), np.float32),
+            classes,
+            None,
+            0,
+            CostMatrix(),
         )
 
 

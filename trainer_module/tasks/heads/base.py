@@ -106,6 +106,10 @@ class Head(ABC):
         """Chooses constants, such as a threshold, on held-out rows."""
         return {}
 
+    def decisions(self, calibration: Calibration) -> dict[str, np.ndarray]:
+        """Returns the graph's constants that turn probabilities into predictions, by name."""
+        return {}
+
     @abstractmethod
     def constant_outputs(self, count: int) -> Outputs:
         """Returns the outputs of a predictor that has learned nothing, for `count` rows."""

@@ -23,8 +23,8 @@ class SeveralHeads(Head):
     Outputs and calibration constants end in their label's name, as `prediction_angle` does.
     """
 
-    def __init__(self, label: Label, heads: Sequence[Head]) -> None:
-        self.label = label
+    def __init__(self, label: Label, heads: Sequence[Head], weight: str | None = None) -> None:
+        self.label, self._weight = label, weight
         ends = itertools.pairwise(itertools.accumulate((own.size for own in heads), initial=0))
         self._blocks = [Block(heads[n], slice(*own), n) for n, own in enumerate(ends)]
 
@@ -68,7 +68,7 @@ class SeveralHeads(Head):
         return outputs
 
     def calibrate(self, scored: Scored) -> dict[str, float]:
-        names = [label.name for label in self.label.each]
+        names = [*(label.name for label in self.label.each), *filter(None, [self._weight])]
         kept = [(rows.select(names), outputs) for rows, outputs in scored]
 
         def of(label: Label) -> Iterator[tuple[pa.RecordBatch, Outputs]]:
@@ -79,6 +79,10 @@ class SeveralHeads(Head):
             for head, _, _ in self._blocks
             for name, value in head.calibrate(of(head.label)).items()
         }
+
+    def decisions(self, calibration: Calibration) -> dict[str, np.ndarray]:
+        each = (b.head.decisions(own_values(calibration, b.head.label)) for b in self._blocks)
+        return {name: values for own in each for name, values in own.items()}
 
     def constant_outputs(self, count: int) -> Outputs:
         each = (named_for(b.head.constant_outputs(count), b.head.label) for b in self._blocks)

@@ -2,16 +2,23 @@
 
 import keras
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 from scipy import ndimage, special
 
+from trainer_module.cost_settings import MistakeCosts
 from trainer_module.data.dataset import Label
 from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Outputs
-from trainer_module.metrics.names import output_name
+from trainer_module.metrics.names import THRESHOLD, output_name
 from trainer_module.metrics.tags import SEPARATOR, tag_matrix
 from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tasks.heads.base import Calibration, Goal, Head, Scored
+from trainer_module.tasks.heads.decisions import (
+    cheapest_thresholds,
+    decision_constant,
+    decision_node,
+)
 
 _EDGES = np.linspace(-8, 8, 161)
 """The log-odds among which a threshold is chosen."""
@@ -21,9 +28,13 @@ _BORROWED_ROWS = 100
 
 
 class TagHead(Head):
-    def __init__(self, label: Label, settings: SupervisedSettings) -> None:
+    def __init__(
+        self, label: Label, settings: SupervisedSettings, weight: str | None = None
+    ) -> None:
         self.label, self._settings, self._tags = label, settings, label.classes
         self._shares = (np.array(list(label.class_counts.values())) + 0.5) / (label.rows + 1)
+        self._costs = settings.costs if isinstance(settings.costs, MistakeCosts) else None
+        self._weight = weight
 
     def score_names(self) -> list[str]:
         return self._tags
@@ -56,24 +67,33 @@ class TagHead(Head):
     def outputs(self, members: tf.Tensor, calibration: Calibration) -> Tensors:
         """The prediction is one string, with a line for each tag: a signature has no lists."""
         probabilities = tf.reduce_mean(tf.sigmoid(members), axis=1)
-        thresholds = [calibration.get(output_name("threshold", tag), 0.5) for tag in self._tags]
+        decision = decision_constant(self.label, self._thresholds(calibration))
+        thresholds = tf.reshape(tf.cast(decision, tf.float32), [self.size])
         rows, tags = tf.unstack(tf.where(probabilities >= thresholds), 2, axis=1)
         prediction = tf.strings.unsorted_segment_join(
             tf.gather(self._tags, tags), rows, tf.shape(members)[0], SEPARATOR
         )
         return {"prediction": prediction, "probabilities": probabilities}
 
+    def decisions(self, calibration: Calibration) -> dict[str, np.ndarray]:
+        return {decision_node(self.label): self._thresholds(calibration)}
+
     def calibrate(self, scored: Scored) -> dict[str, float]:
         given = self._settings.threshold
-        thresholds = [given] * self.size if isinstance(given, float) else self._best_f1(scored)
-        names = (output_name("threshold", tag) for tag in self._tags)
+        if given == "auto" and self._costs:
+            even, tags = self._costs.threshold, list(range(self.size))
+            thresholds = cheapest_thresholds(scored, self._truth, tags, self._weight, even, even)
+        else:
+            thresholds = [given] * self.size if isinstance(given, float) else self._best_f1(scored)
+        names = (output_name(THRESHOLD, tag) for tag in self._tags)
         return dict(zip(names, thresholds, strict=True))
 
     def constant_outputs(self, count: int) -> Outputs:
-        """Predicts as many of the commonest tags as give the best micro-F1."""
+        """Predicts as many of the commonest tags as give the best micro-F1, or the least cost."""
         order = np.argsort(-self._shares, kind="stable")
         f1 = self._shares[order].cumsum() / (np.arange(1, self.size + 1) + self._shares.sum())
-        chosen = SEPARATOR.join(self._tags[tag] for tag in np.sort(order[: f1.argmax() + 1]))
+        some = (self._shares >= self._costs.threshold).sum() if self._costs else f1.argmax() + 1
+        chosen = SEPARATOR.join(self._tags[tag] for tag in np.sort(order[:some]))
         return {
             "prediction": np.full(count, chosen, dtype=object),
             "probabilities": np.tile(self._shares, (count, 1)),
@@ -81,6 +101,13 @@ class TagHead(Head):
 
     def goals(self) -> list[Goal]:
         return [Goal("binary", tag, column=tag, siblings=self.size) for tag in range(self.size)]
+
+    def _thresholds(self, calibration: Calibration) -> np.ndarray:
+        start = self._costs.threshold if self._costs else 0.5
+        return np.array([calibration.get(output_name(THRESHOLD, tag), start) for tag in self._tags])
+
+    def _truth(self, rows: pa.RecordBatch) -> np.ndarray:
+        return tag_matrix(rows[self.label.name], self._tags)[:, :-1].toarray() > 0
 
     def _best_f1(self, scored: Scored) -> list[float]:
         """Returns the threshold with the best F1 for each tag.
@@ -90,7 +117,7 @@ class TagHead(Head):
         """
         counts = np.zeros((2, self.size, len(_EDGES) + 1))
         for rows, outputs in scored:
-            truth = tag_matrix(rows[self.label.name], self._tags).toarray()[:, :-1]
+            truth = self._truth(rows)
             bins = np.searchsorted(_EDGES, special.logit(outputs["probabilities"]), "right")
             np.add.at(counts, (truth.astype(np.int64), np.arange(self.size), bins), 1)
         if not counts[1].any():

@@ -135,7 +135,7 @@ class TabularSettings(SupervisedSettings):
         )
 
     def metric_names(self, classes: Sequence[str]) -> Sequence[str] | None:
-        usual = names.for_classes(len(classes))
+        usual = super().metric_names(classes)
         return usual if classes else names.for_number(self.objective, self.quantiles)
 
     def metrics_of_one(self, label: Label) -> Sequence["Metric"]:

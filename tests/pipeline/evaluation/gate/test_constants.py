@@ -14,6 +14,7 @@ from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.classification import Decisions
 from trainer_module.metrics.regression import Errors
+from trainer_module.task_settings import TaskSettings
 
 FLOWERS = Label(name="y", class_counts={"daisy": 60, "rose": 50, "tulip": 40})
 NUMBER = Label(name="y")
@@ -69,7 +70,9 @@ def test_the_constants_are_the_best_for_the_test_rows(tmp_path):
     project.write(test, "test.csv")
     project.run(through="ExampleGen")
     examples = project.output("ExampleGen", "examples")
-    (answer,) = constant_answers(examples, Dataset.of_examples(examples).label, (), False)
+    (answer,) = constant_answers(
+        examples, Dataset.of_examples(examples).label, TaskSettings(), False
+    )
     assert answer["prediction"] == "plus"
     assert sorted(answer["probabilities"]) == pytest.approx([0.1, 0.2, 0.7])
 

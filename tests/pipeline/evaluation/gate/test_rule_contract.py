@@ -55,7 +55,19 @@ def case(truth, ours, theirs, known=NAMES, **settings):
     return tally, gate, scorecard
 
 
+def with_costs(ours, theirs):
+    """Both models predict the same classes, and differ in their likeliest ones."""
+    label = Label(name="y", class_counts=dict.fromkeys(NAMES, 1))
+    scorecard = Scorecard(SupervisedSettings(costs={"ash": {"birch": 5}}).metrics(label))
+    ours, theirs = ({"prediction": CLASSES, "probabilities": np.eye(3)[n]} for n in (ours, theirs))
+    dataset = Dataset(columns=[Column(name="y", type="category", role="label")], label=label)
+    rows = batch(y=CLASSES, **{ROW_KEY: ROWS.astype(np.uint64)})
+    tallier = Tallier(dataset, scorecard, (), Resampling())
+    return tallier.tally(rows, ours, None, LiveOutputs(ROWS >= 0, theirs, label)), Gate(), scorecard
+
+
 CASES = {
+    "worse probabilities": with_costs(ROWS % 3 % 2, ROWS % 3),
     "good": case(NUMBERS, NUMBERS * 0.9, NUMBERS * 0.5, **BOUNDS),
     "no rival": case(CLASSES, CLASSES, None),
     "constant": case(NUMBERS, NUMBERS * 0, NUMBERS, **BOUNDS),
