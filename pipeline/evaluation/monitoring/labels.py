@@ -84,6 +84,9 @@ class Labels:
         """Reads the rows that have an id and a value in one of these columns."""
         layout, time = self._layout, self._time
         columns = [layout.by_name[name].model_copy(update={"role": "label"}) for name in names]
+        if self._label.several and columns[0].spelled_as:  # Yes may then stand for 1, too.
+            as_flag = {"spelled_as": "boolean", "boolean_words": columns[0].no_and_yes}
+            columns = [columns[0].model_copy(update=as_flag)]
         spellings = {name: own for name, own in layout.spellings.items() if name in names}
         kind = pa.struct({column.name: ARROW_TYPES[column.type] for column in columns})
         keys, values, times = [np.zeros(0, np.uint64)], [pa.array([], kind)], [np.zeros(0)]
