@@ -1,54 +1,50 @@
-"""Made-up outputs for a number `angle` and a yes or no `late`, for tests of the gate's rules."""
+"""Small data with several labels or with tags, and a way to read it without a pipeline."""
 
 import numpy as np
-import pyarrow as pa
-from scipy import special
+import pandas as pd
 
-from pipeline.evaluation.gate.constants import constants_of_labels
-from pipeline.evaluation.gate.resampling import Resampling
-from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
-from pipeline.workspace.config.gate import Gate
-from tests.support import batch
-from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
-from trainer_module.metrics.base import Scorecard
-from trainer_module.task_settings import SupervisedSettings
+from pipeline.data.examples.labels import notes_on_unlabelled, summarise_label
+from pipeline.data.examples.part_writer import PartSpec, write_parts
+from pipeline.data.examples.parts import read_part
+from pipeline.data.kinds import source_for, survey
+from pipeline.workspace.config.data import Data
+from pipeline.workspace.records.root import Root
+from trainer_module.task_settings import Needs
 
-COUNT = 3000
-_ANGLE, _DELAY, *_NOISE = np.random.default_rng(0).normal(size=(4, COUNT))
-_WORDS = np.array([b"no", b"yes"], object)
-ANGLE, LATE = Label(name="angle"), Label(name="late", class_counts={"no": 51, "yes": 49})
-BOTH = Label.of_several([ANGLE, LATE])
+TAGS = ["billing", "card lost", "login", "men's", "refund"]
 
 
-def answers(angle_noise, late_noise):
-    """The outputs of a model whose errors have these standard deviations."""
-    chance = special.expit(_DELAY + late_noise * _NOISE[1])
-    return {
-        "prediction_angle": _ANGLE + angle_noise * _NOISE[0],
-        "prediction_late": _WORDS[1 * (chance > 0.5)],
-        "probability_late": chance,
-    }
+def tag_lists(rows=300, tags=TAGS, share=0.3):
+    has = np.random.default_rng(0).random((rows, len(tags))) < share
+    return [[tag for tag, is_on in zip(tags, own, strict=True) if is_on] for own in has]
 
 
-CONSTANT = {
-    "prediction_angle": np.zeros(COUNT),
-    "prediction_late": _WORDS[np.zeros(COUNT, int)],
-    "probability_late": np.full(COUNT, 0.49),
-}
+def table_with(**labels):
+    """Returns these labels beside two features that tell nothing about them."""
+    table = pd.DataFrame(labels)
+    features = np.random.default_rng(1).normal(size=(2, len(table))).round(5)
+    return table.assign(a=features[0], b=features[1])
 
 
-def several_labels(ours, theirs=None, learned=BOTH, **settings):
-    """Returns the tally, the gate and the scorecard."""
-    rows = batch(angle=_ANGLE, late=np.where(_DELAY > 0, "yes", "no"))
-    columns = [Column(name="angle", type="number"), Column(name="late", type="category")]
-    dataset = Dataset(columns=columns, label=BOTH)
-    return tallied(dataset, rows, ours, CONSTANT, theirs, learned, **settings)
+class Read:
+    """Surveys data and writes its parts, as ExampleGen does."""
 
+    def __init__(self, folder, table=None, live=None, accept_data=False, kind="table", **data):
+        if table is not None:
+            table.to_csv(folder / "data.csv", index=False)
+        place = {} if "query" in data else {"path": str(folder / data.pop("path", "data.csv"))}
+        self.folder = folder
+        self.source = source_for(Data(**{"label": "y", **place, **data}), Needs(kind=kind))
+        self.survey = survey(self.source, Root(folder / "root"), live, None, accept_data)
+        self.layout = self.survey.layout
 
-def tallied(dataset, rows, ours, constant, theirs, learned, **settings):
-    rows = rows.append_column(ROW_KEY, pa.array(range(len(rows)), pa.uint64()))
-    scorecard = Scorecard(SupervisedSettings().metrics(dataset.label))
-    rival = theirs and LiveOutputs(np.ones(len(rows), bool), theirs, learned)
-    others = constants_of_labels(dataset.label, {}, constant, ours)
-    tally = Tallier(dataset, scorecard, (), Resampling()).tally(rows, ours, constant, rival, others)
-    return tally, Gate(**settings), scorecard
+    def cells(self, name="y"):
+        chunks = self.source.read(self.survey.files, self.layout)
+        return [cell for chunk in chunks for cell in chunk.rows[name].to_pylist()]
+
+    def written(self):
+        """Returns the label's summary, the notes on rows without one, and the part."""
+        layout, folder = self.source.settle(self.survey).layout, self.folder / "part"
+        write_parts([PartSpec(self.source, tuple(self.survey.files), {}, layout, folder)])
+        part = read_part(folder)
+        return summarise_label(layout, [("data", part)]), notes_on_unlabelled(layout, [part]), part

@@ -6,6 +6,7 @@ from PIL import Image
 from headrace_common.errors import DataError
 from pipeline.data.media.reader import read_media
 from pipeline.data.media.survey import survey_media
+from pipeline.data.source import Precedent
 from pipeline.workspace.config.data import Data
 from trainer_module.task_settings import Needs
 
@@ -22,7 +23,7 @@ def save(path, pixels, **options):
 def read(kind, path=None, live=None, **settings):
     """Each example by its file, with its split, without a pipeline. A bad one is raised."""
     data = Data(**({"path": str(path)} if path else {}), **settings)
-    survey, rows = survey_media(data, Needs(kind=kind), live, None), {}
+    survey, rows = survey_media(data, Needs(kind=kind), Precedent(live)), {}
     for file in survey.files:
         for chunk in read_media([file], survey.layout):
             for bad in chunk.bad_rows:

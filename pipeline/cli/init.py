@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from headrace_common.errors import ConfigError
 from pipeline.cli.arguments import CheckedPath, PathOrQuery
 from pipeline.cli.command import do_without_pandas, set_option, with_terminal
 from pipeline.cli.terminal import Terminal
@@ -16,7 +15,13 @@ from pipeline.project import starter
 @click.command()
 @click.argument("data", type=PathOrQuery(), required=False)
 @click.option("--database", metavar="URL", help="The database to query, if DATA is SQL.")
-@click.option("--label", "labels", metavar="COL", multiple=True, help="The column to predict.")
+@click.option(
+    "--label",
+    "labels",
+    metavar="COL",
+    multiple=True,
+    help="The column to predict. Repeat it for several labels.",
+)
 @click.option(
     "--ignore",
     metavar="COL",
@@ -68,9 +73,6 @@ def init(
     Example: headrace init customers.csv --label churn
     """
     do_without_pandas()
-    if len(set(labels)) > 1:
-        raise ConfigError("--label: a model has one label. Name the others with --ignore.")
-    label = labels[0] if labels else None
     overrides += (f"data.database={json.dumps(database)}",) if database else ()
-    written = starter.init(data, label, ignore, task, output, example, overrides, from_tfx)
+    written = starter.init(data, labels, ignore, task, output, example, overrides, from_tfx)
     terminal.result(f"Wrote {written}. Next: headrace run {shlex.quote(str(written))}")

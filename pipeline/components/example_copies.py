@@ -61,6 +61,7 @@ class ListExamples(_ExampleCopy):
     def make(self, outputs: dict[str, Path]) -> StageOutput:
         dataset = Dataset.of_examples(self.paths["examples"])
         columns = [column.name for column in dataset.validated_columns if column.is_plain]
+        columns += [dataset.label.name] * dataset.label.has_tags
         for split in dataset.splits:
             (folder := outputs["list_examples"] / f"Split-{split}").mkdir()
             groups = row_groups(self.paths["examples"], dataset.shards_of(split))

@@ -69,7 +69,8 @@ class ExampleValidator(CachedStage):
         dataset, settings = Dataset.of_examples(self.paths["examples"]), self.config.validation
         live = self.live if self.live and self.live.record else None
         deliberate = self._deliberate_changes(live)
-        columns = [c for c in dataset.validated_columns if c.is_plain and c.name not in deliberate]
+        columns = [c for c in dataset.validated_columns if c.name not in deliberate]
+        columns = [c for c in columns if c.is_plain or self._layout.by_name[c.name].tags]
         profiles = SpanProfiles(self, dataset)
         history = profiles.history(live, deliberate)
         reviewer = Reviewer(columns, settings.missing_jump)
@@ -82,7 +83,7 @@ class ExampleValidator(CachedStage):
         drift = self._drift_check(live, columns, history) if live else None
         faults = list(findings.faults.values())
         far_off = {name for review in reviews for name, kind in review.faults if kind == "range"}
-        faults += self._rescaled(history, columns) if not far_off else []
+        faults += self._rescaled(history, [c for c in columns if c.is_plain]) if not far_off else []
         named: set[tuple[str, str]] = set()
         for review in reviews:
             faults += review.faults.values()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from headrace_common.errors import ConfigError, SettingError
 from pipeline.data.survey import Survey
+from pipeline.data.tables.label_columns import refusal_of
 from pipeline.registry.submitted_files import files_of_model, is_same_model
 from pipeline.registry.versions import Version
 from pipeline.workspace.config.config import Config
@@ -27,6 +28,8 @@ def require_fair_submission(config: Config, found: Survey, live: Version | None)
     """Raises `ConfigError` if there is no such model, or if it may know the test rows."""
     if not (submitted := config.submitted):
         return
+    if found.layout.label.tags:
+        raise refusal_of("tags")
     files_of_model(path := Path(submitted.model))
     if live and is_same_model(path, live.folder):
         live = None  # It replaces no other model, as when stock TFX has pushed it to this folder.

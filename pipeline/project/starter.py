@@ -14,29 +14,27 @@ from ruamel.yaml.comments import CommentedMap
 
 from headrace_common import atomic
 from headrace_common.base_models import require_possible_path
-from headrace_common.errors import ConfigError, suggestion
+from headrace_common.errors import ConfigError, listing, suggestion
 from headrace_common.progress import watcher
-from pipeline.components.checks import check
 from pipeline.data.dated_folders import span_pattern
-from pipeline.data.files import files_at, files_at_argument
+from pipeline.data.files import files_at
 from pipeline.data.media.formats import IMPORTERS, all_recognised
 from pipeline.data.media.place import IMAGE_SUFFIXES, Place
-from pipeline.data.tables.formats.opening import open_table
-from pipeline.data.tables.values import inference
 from pipeline.project.from_tfx.draft import draft_for
+from pipeline.project.starter_labels import (
+    as_setting,
+    checked_with_type,
+    likely_labels,
+    split_at_commas,
+)
 from pipeline.serving.output_paths import require_writable
-from pipeline.workspace.config.data import Data, Format, ReadOptions
+from pipeline.workspace.config.data import Data, Format
 from pipeline.workspace.config.document import Document, is_query
 from pipeline.workspace.config.loader import load_document
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.storage.staging import stage_in
 from trainer_module.tasks.registry import BUILT_IN
 
-_LIKELY_LABELS = ("label", "target", "class", "y", "outcome")
-_ALTERNATIVES = {
-    "number": "the label looks like a score; if its values are classes, write category",
-    "category": "the label looks like classes; if it is a score or a count, write number",
-}
 _SPLITS = {
     "time": "the label follows this column, so the model is tested on the latest rows",
     "by": "rows that share this value are alike, so the model is tested on new values",
@@ -46,7 +44,7 @@ _TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
 
 def init(
     data: str | None,
-    label: str | None,
+    label: str | Sequence[str] | None,
     ignore: Sequence[str],
     task: str | None,
     output: Path | None,
@@ -55,15 +53,18 @@ def init(
     from_tfx: Path | None = None,
 ) -> Path:
     """Writes a config for the data, the example or the TFX project, and returns its path."""
+    labels = [label] if isinstance(label, str) else label or []
     if output:
         require_possible_path(output, "-o")
         require_writable(output)
     if from_tfx and (example or task not in (None, "tfx")):
         raise ConfigError("--from-tfx cannot be combined with --example or --task.")
+    if from_tfx and len(set(labels)) > 1:
+        raise ConfigError("--label: a TFX module predicts one label.")
     if from_tfx:
-        return _write_tfx_config(from_tfx, data, label, ignore, overrides, output)
+        return _write_tfx_config(from_tfx, data, labels, ignore, overrides, output)
     if data and not example:
-        return _write_config(data, label, ignore, overrides, output, task)
+        return _write_config(data, labels, ignore, overrides, output, task)
     if example == "taxi" and not data:
         return write_taxi_example(output or Path("taxi.yaml"))
     raise ConfigError("Give either DATA or --example taxi, or --from-tfx FOLDER.")
@@ -95,7 +96,7 @@ def write_taxi_example(config: Path) -> Path:
 def _first_document(
     subject: str,
     data: str | None,
-    label: str | None,
+    labels: Sequence[str],
     ignore: Sequence[str],
     overrides: Sequence[str],
     output: Path | None,
@@ -110,7 +111,7 @@ def _first_document(
     _require_free(output)
     if data and not (is_inline or os.path.isabs(data) or "://" in data):
         data = os.path.relpath(data, output.parent)
-    given = {key: data, "label": label, "ignore": list(ignore)}
+    given = {key: data, "label": as_setting(labels), "ignore": list(ignore)}
     document = Document("", {"name": name, "data": {k: v for k, v in given.items() if v}})
     document.override(overrides)
     return document, output
@@ -124,14 +125,14 @@ def _require_free(path: Path) -> None:
 def _write_tfx_config(
     project: Path,
     data: str | None,
-    label: str | None,
+    labels: Sequence[str],
     ignore: Sequence[str],
     overrides: Sequence[str],
     output: Path | None,
 ) -> Path:
     """Unlike `_write_config`, this does not check the data, which could import the modules."""
     require_possible_path(project, "--from-tfx")
-    given, output = _first_document(str(project), data, label, ignore, overrides, output)
+    given, output = _first_document(str(project), data, labels, ignore, overrides, output)
     draft = draft_for(project, output, given.values)
     document = Document("", {"name": given.values["name"], **draft.values})
     document.values["data"] |= given.values["data"]
@@ -149,7 +150,7 @@ def _write_tfx_config(
 
 def _write_config(
     data: str,
-    label: str | None,
+    labels: Sequence[str],
     ignore: Sequence[str],
     overrides: Sequence[str],
     output: Path | None,
@@ -157,21 +158,15 @@ def _write_config(
 ) -> Path:
     if task and task not in BUILT_IN:
         raise ConfigError(f'--task: there is no task "{task}". {suggestion(task, BUILT_IN)}')
-    document, output = _first_document(data, data, label, ignore, overrides, output)
+    document, output = _first_document(data, data, labels, ignore, overrides, output)
 
     # The task's own settings can only be checked once the task is known.
     given = load_document(document, output.parent).config.data
     if given.query and not given.label:
         raise ConfigError("Name the column of the query that is to be predicted, with --label.")
     notes = [] if given.query else _complete(document, given, task)
-    checked = check(load_document(document, output.parent))
-    remarks = {}
-    target = checked.survey.layout.label
-    is_open = target.spelled_as == "number" and not given.types
-    if kind := is_open and inference.likely_type_of_label(checked.survey.sample[target.name]):
-        document.values["data"]["types"] = {target.name: kind}
-        remarks["types"] = _ALTERNATIVES[kind]
-        checked = check(load_document(document, output.parent))
+    split_at_commas(document, output.parent)
+    checked, remarks = checked_with_type(document, output.parent)
     if (layout := checked.survey.layout).is_split_found:
         rule = {"time": layout.split.time} if layout.split.time else {"by": list(layout.split.by)}
         document.values["data"]["split"] = document.values["data"].get("split", {}) | rule
@@ -197,10 +192,12 @@ def _complete(document: Document, given: Data, task: str | None) -> list[str]:
         ]
     if settings:
         document.values["task"] = settings | document.values.get("task", {})
-    if layout_name in ("table", "image_table") and not given.label and task != "embedding":
-        guess = _likely_label(str(given.path), given.read_options)
-        document.values["data"]["label"] = guess
-        notes.append(f'Took "{guess}" for the label. Use --label for another.')
+    if not given.label and task != "embedding" and (guess := likely_labels(given, layout_name)):
+        document.values["data"]["label"] = as_setting(guess)
+        names = listing(f'"{name}"' for name in guess)
+        notes.append(
+            f"Took {names} for the label{'s' * (len(guess) > 1)}. Use --label for another."
+        )
     return notes
 
 
@@ -238,15 +235,6 @@ def _suggested_task(data: Data, wanted: str | None) -> tuple[Format, dict[str, A
 def _name_for(path: str) -> str:
     plain = [part for part in Path(os.path.abspath(path)).parts if not re.search(r"[*?{]", part)]
     return re.sub(r"[^A-Za-z0-9_-]+", "_", plain[-1].partition(".")[0]).strip("_-")[:60] or "model"
-
-
-def _likely_label(path: str, options: ReadOptions) -> str:
-    files = sorted(files_at_argument(path), key=lambda file: file.suffix.lower() in IMAGE_SUFFIXES)
-    largest = max(
-        files[:20], key=lambda f: (f.suffix.lower() not in IMAGE_SUFFIXES, f.stat().st_size)
-    )
-    names = open_table(largest, options).names or [""]
-    return next((name for name in names if name.lower() in _LIKELY_LABELS), names[-1])
 
 
 def _as_yaml(values: dict[str, Any], remarks: dict[str, str], ending: list[str]) -> str:

@@ -22,6 +22,8 @@ def to_tf_examples(
     for own in (own for own in label.each if own.classes and own.name in plain) if label else ():
         positions = pc.index_in(rows[own.name], pa.array(own.classes)).cast(pa.int64())
         features[own.name] = _lists(positions.fill_null(-1), 1, rows[own.name].is_null())
+    if label and label.has_tags and label.name in features:
+        features[label.name] = rows[label.name].cast(pa.large_list(pa.large_binary()))
     return RecordBatchToExamples(pa.RecordBatch.from_pydict(features))
 
 

@@ -70,7 +70,9 @@ def user_components(
     _name_apart(nodes, taken={*stages, *(copy.id for copy in copies)})
     for node in nodes:
         if isinstance(node, BaseComponent):
-            stock.adapt(node, offered, config.data.label)
+            stock.adapt(
+                node, offered, config.data.label if isinstance(config.data.label, str) else None
+            )
             _wrap_executor(node, config, options)
     by_id = {node.id: node for node in (*stages.values(), *copies, *nodes)}
     upstream = {node.id: _upstream_of(node, by_id) for node in nodes}

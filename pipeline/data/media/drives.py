@@ -20,6 +20,7 @@ from pipeline.workspace.config.columns import unknown_column
 
 _DIRECTIONS = ("left", "up", "right")
 _IMAGE_KEY = "cam/image_array"
+_CONTROLS = ("user/angle", "user/throttle")
 
 
 class Drives(Importer):
@@ -86,6 +87,7 @@ class DonkeyTubs(Drives):
     name = "donkey_tub"
     expects = "Donkey Car tubs, with catalog_*.catalog files"
     default_label = "user/angle"
+    has_named_columns = True
 
     def recognises(self, place: Place) -> bool:
         return bool(place.ending(".catalog"))
@@ -94,6 +96,13 @@ class DonkeyTubs(Drives):
         catalogs = place.ending(".catalog")
         files = [file for catalog in catalogs for file in self._files(catalog, place)]
         return Listing(files, indexes=catalogs)
+
+    def likely_labels(self, place: Place) -> list[str]:
+        """Returns the angle and the throttle, which a car needs, if both vary."""
+        catalogs = place.ending(".catalog")
+        facts = [file.facts or {} for own in catalogs for file in self._files(own, place)]
+        vary = all(len({own.get(name) for own in facts} - {None}) > 1 for name in _CONTROLS)
+        return list(_CONTROLS) if vary else []
 
     def frames(self, file: InputFile) -> range:
         frame = (file.facts or {})["frame"]
@@ -112,11 +121,14 @@ class DonkeyTubs(Drives):
         for line, entry in enumerate(_json_lines(catalog, self.texts)):
             if not (isinstance(entry, dict) and isinstance(entry.get(_IMAGE_KEY), str)):
                 raise DataError(f'{catalog}, line {line + 1:,}: it has no "{_IMAGE_KEY}".')
-            if not line and self.layout.needs.label and self.label not in entry:
-                raise unknown_column("data.label", self.label, list(entry), catalog.name)
+            for label in self.labels if not line and self.layout.needs.label else ():
+                if label not in entry:
+                    raise unknown_column("data.label", label, list(entry), catalog.name)
             if (frame := entry.get("_index", line)) not in deleted:
                 image = tub / "images" / entry.pop(_IMAGE_KEY)
                 scalars = {k: v for k, v in entry.items() if isinstance(v, str | float | int)}
+                lists = (name for name in self.labels if isinstance(entry.get(name), list))
+                scalars |= {name: json.dumps(entry[name]) for name in lists}
                 facts = {**scalars, "file": place.name_of(image), "drive": drive, "frame": frame}
                 yield InputFile(image, facts=facts)
 

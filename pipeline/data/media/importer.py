@@ -52,7 +52,7 @@ class Importer(ABC):
     Args:
         layout: How the data is read: the config's options, what the task needs, and the columns
             once the survey has found them.
-        label: The name of the label column. The default is the layout's, then `default_label`.
+        labels: The names of the label columns. The default is the layout's, then `default_label`.
     """
 
     name: ClassVar[Format]
@@ -62,6 +62,9 @@ class Importer(ABC):
     expects: ClassVar[str]
     """A description of the format, which completes "Expected …" in errors."""
     default_label: ClassVar[str] = "label"
+    has_named_columns: ClassVar[bool] = False
+    """Whether the config picks the labels among named values, which the listing has as facts. Only
+    such a format can have several labels, or tags."""
     has_numbered_classes: ClassVar[bool] = False
     """Whether a numeric label is always a class, and never a quantity."""
     labels_are_codes: ClassVar[bool] = False
@@ -73,11 +76,13 @@ class Importer(ABC):
     task: ClassVar[dict[str, Any]]
     """The `task` block that `headrace init` writes for this format."""
 
-    def __init__(self, layout: Layout, label: str = "") -> None:
+    def __init__(self, layout: Layout, labels: Sequence[str] = ()) -> None:
         self.layout = layout
         self.options = layout.media
         self.texts = Texts(layout.options.encoding)
-        self.label = label or layout.label.name or self.default_label
+        self.labels = list(labels) or layout.label_names or [self.default_label]
+        self.label = self.labels[0]
+        """The only label, in a format without `has_named_columns`."""
         self.bands = next((c.bands for c in layout.columns if c.type == "image"), None)
         """How many bands an image must have, or None until the survey has decided it."""
 
@@ -117,6 +122,17 @@ class Importer(ABC):
             The reason for doubt, which stops the run until `data.format` is set; or None.
         """
         return None
+
+    def likely_labels(self, place: Place) -> list[str]:
+        """Suggests labels for `headrace init` to write.
+
+        Args:
+            place: The files at one path of the config.
+
+        Returns:
+            The names of the labels, or none if the default is the best guess.
+        """
+        return []
 
     def options_for(self, files: Sequence[InputFile]) -> dict[str, Any]:
         """Infers options that the config leaves open.

@@ -1,4 +1,4 @@
-"""Imports images with one label each, or none: from class folders, a table, or records."""
+"""Imports images, with or without labels: from class folders, a table, or records."""
 
 import itertools
 import os
@@ -20,7 +20,7 @@ from pipeline.data.media.place import IMAGE_SUFFIXES, Place
 from pipeline.data.media.records import Features, first_record_has, record_entries
 from pipeline.data.tables.formats.opening import open_table
 from pipeline.data.tables.formats.raw import TableFile
-from pipeline.data.tables.values import cells
+from pipeline.data.tables.values import cells, tags
 from pipeline.workspace.config.columns import unknown_column
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
@@ -93,6 +93,7 @@ class ImageFolders(ImageFiles):
 class ImageTable(ImageFiles):
     name = "image_table"
     expects = "a table with a column of image paths"
+    has_named_columns = True
 
     def recognises(self, place: Place) -> bool:
         tables = place.ending(*_TABLE_SUFFIXES)
@@ -109,12 +110,13 @@ class ImageTable(ImageFiles):
         column, folder = self._path_column(table), Path(self.options.image_folder or path.parent)
         if column not in table.names:
             raise SettingError("data.image_column", f"name the column of {path.name} with paths.")
-        if self.layout.needs.label and self.label not in table.names:
-            raise unknown_column("data.label", self.label, table.names, path.name)
+        for label in self.labels if self.layout.needs.label else ():
+            if label not in table.names:
+                raise unknown_column("data.label", label, table.names, path.name)
         for batch in table.batches():
             if batch.malformed:
                 raise DataError(str(batch.malformed[0]))
-            for row in _as_texts(batch.rows).to_pylist():
+            for row in _as_texts(batch.rows, self.labels).to_pylist():
                 name = row.pop(column) or f"(a row of {path.name} without a path)"
                 yield InputFile(folder / name, facts={**row, "file": name})
 
@@ -166,10 +168,12 @@ class AggregationRecords(Importer):
         return [path for path in place.files if re.match("(train|validation)-", path.name)]
 
 
-def _as_texts(rows: pa.RecordBatch) -> pa.RecordBatch:
-    columns = {
-        name: cells.present(cells.as_text(cells.plain(column)), cells.MISSING_TEXT)
-        for name, column in zip(rows.schema.names, rows.columns, strict=True)
-        if not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
-    }
+def _as_texts(rows: pa.RecordBatch, labels: Sequence[str] = ()) -> pa.RecordBatch:
+    """The labels keep their lists and their empty cells, which have a meaning among tags."""
+    columns = {}
+    for name, stored in zip(rows.schema.names, rows.columns, strict=True):
+        column = tags.printed(stored) if name in labels else stored
+        missing = [text for text in cells.MISSING_TEXT if text or name not in labels]
+        if not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type)):
+            columns[name] = cells.present(cells.as_text(cells.plain(column)), missing)
     return pa.RecordBatch.from_pydict(columns)

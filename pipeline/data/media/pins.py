@@ -1,36 +1,55 @@
 """Fixes the split of examples too few for a hash to divide well: small classes, and drives."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from pipeline.data import splits
+from pipeline.data.classes import are_labelled, rarest_classes
+from pipeline.data.files import InputFile
 from pipeline.data.media.drives import Drives
 from pipeline.data.media.formats import importer_of
+from pipeline.data.media.labels import labels_of
 from pipeline.data.media.reader import CONTENT, label_value, read_media
 from pipeline.data.small_sets import SMALL, placements
 from pipeline.data.survey import Survey
 from pipeline.data.tables.row_keys import row_keys
+from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import joined
 
 
 def with_placements(found: Survey) -> Survey:
     """Divides each small class exactly. Its images are read, as their content is their key."""
-    layout, label, placed = found.layout, found.layout.label, found.layout.placed
-    has_classes = label.type == "category" and not layout.media.cuts
-    if placed is None and has_classes and layout.key_columns == [CONTENT]:
+    layout, placed = found.layout, found.layout.placed
+    if placed is None and layout.key_columns == [CONTENT]:
         by_class = defaultdict(list)
-        for file in found.files:
-            if not file.split and (name := (file.facts or {}).get(label.name)) is not None:
-                by_class[label_value(name, layout)].append(file)
-        few = [file for files in by_class.values() if len(files) < SMALL for file in files]
-        chunks = read_media(few, layout)
-        if batches := [chunk.rows.select([CONTENT, label.name]) for chunk in chunks]:
+        for file, name in _classes([file for file in found.files if not file.split], layout):
+            by_class[name].append(file)
+        batches = [
+            pa.record_batch({CONTENT: chunk.rows[CONTENT], "class": pa.repeat(n, len(chunk.rows))})
+            for n, files in enumerate(by_class.values())
+            if len(files) < SMALL
+            for chunk in read_media(files, layout)
+        ]
+        if batches:
             rows = joined(batches)
             keys = row_keys(rows, [CONTENT])
-            placed = placements(keys, rows[label.name], layout.split, found.given_splits)
+            placed = placements(keys, rows["class"], layout.split, found.given_splits)
     return dataclasses.replace(found, layout=layout.model_copy(update={"placed": placed or {}}))
+
+
+def _classes(files: list[InputFile], layout: Layout) -> Iterator[tuple[InputFile, object]]:
+    """Yields each labelled file with its class. Of several labels or tags, that is the rarest."""
+    if layout.has_compound_label:
+        is_labelled = are_labelled(rows := labels_of(files, layout), layout)
+        if (rarest := rarest_classes(rows.filter(is_labelled), layout)) is not None:
+            yield from zip(itertools.compress(files, is_labelled), rarest.to_pylist(), strict=True)
+    elif layout.label.type == "category" and not layout.media.cuts:
+        names = ((file, (file.facts or {}).get(layout.label.name)) for file in files)
+        yield from ((f, label_value(name, layout)) for f, name in names if name not in (None, ""))
 
 
 def with_pins(found: Survey) -> Survey:

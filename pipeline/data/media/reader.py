@@ -17,6 +17,7 @@ from pipeline.data.files import InputFile
 from pipeline.data.media.formats import importer_of
 from pipeline.data.media.images import CLIPPED
 from pipeline.data.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
+from pipeline.data.media.labels import label_cell
 from pipeline.data.media.npz import require_shape
 from pipeline.data.remarks import Remarks
 from pipeline.data.source import Chunk
@@ -95,7 +96,9 @@ def label_value(value: Any, layout: Layout) -> Any:
 
 
 def _cell(value: Any, column: ColumnLayout, layout: Layout) -> Any:
-    if value is None:
+    if value is not None and column.role == "label" and layout.has_compound_label:
+        return label_cell(value, column, layout)
+    if value is None or (column.role == "label" and column.is_plain and value == ""):
         if column.role in ("feature", "weight") or column.name == layout.split.time:
             raise FaultyExampleError(f'it has no "{column.name}"')
         return None

@@ -23,7 +23,7 @@ _MARKED = "marked as crowds, as difficult or to be ignored"
 def notes_on_copies(examples: Path, dataset: Dataset) -> Iterator[str]:
     """Yields a note on images that occur under several labels, or in several splits."""
     label = dataset.label.name
-    has_label = bool(label) and dataset.column(label).is_plain
+    has_label = bool(label) and not dataset.label.several and dataset.column(label).is_plain
     named = [column.name for column in dataset.columns if column.name in ("file", "place")]
     tables = []
     for shard in dataset.shards:

@@ -10,7 +10,9 @@ from typing import ClassVar
 
 from headrace_common.errors import listing
 from pipeline.data.files import InputFile, describe
+from pipeline.data.floors import floor_lines
 from pipeline.data.media.formats import recognised
+from pipeline.data.media.labels import labels_of
 from pipeline.data.media.pins import with_pins, with_placements
 from pipeline.data.media.place import Place
 from pipeline.data.media.reader import CONTENT, read_media
@@ -48,7 +50,7 @@ class MediaSource(Source):
     def survey(self, precedent: Precedent) -> Survey:
         if self.data.image_folder:
             stage_in(self.data.image_folder)
-        return survey_media(self.data, self.needs, precedent.live, precedent.latest)
+        return survey_media(self.data, self.needs, precedent)
 
     def settle(self, found: Survey) -> Survey:
         return with_pins(with_placements(found))
@@ -84,16 +86,28 @@ class MediaSource(Source):
         return f"{task}, from {found.layout.format}: {describe(found.files)}"
 
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
-        seen = f"; classes: {listing(found.classes)}" if found.classes else ""
+        kind = "tags" if found.layout.label.tags else "classes"
+        seen = f"; {kind}: {listing(found.classes)}" if found.classes else ""
         ending = [*self.task_advice, "", "# train:", "#   steps: 2000"]
         return {"path": f"read as {found.layout.format}{seen}"}, ending
 
 
 class ImageSource(MediaSource):
-    """Images with one label each, or none."""
+    """Images with a class, a number, tags or several labels each, or with no label."""
 
     kind = "images"
     task_advice = (_PRETRAINED,)
+
+    def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
+        remarks, ending = super().comments(found)
+        label = found.dataset().label
+        # If the labels are inside the files, the survey has seen too few to know the classes.
+        if self.needs.label and any(
+            found.layout.label.name in (f.facts or ()) for f in found.files
+        ):
+            tags = labels_of(found.files, found.layout)[0] if label.has_tags else None
+            ending += floor_lines(label, tags)
+        return remarks, ending
 
 
 class BoxSource(MediaSource):

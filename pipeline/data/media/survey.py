@@ -16,15 +16,18 @@ import pyarrow as pa
 from headrace_common.errors import DataError, SettingError
 from pipeline.data import bad_rows
 from pipeline.data.bad_rows import BadRow
-from pipeline.data.classes import class_counts
+from pipeline.data.classes import class_counts, require_few_classes
 from pipeline.data.files import InputFile, describe, input_files
 from pipeline.data.media.formats import IMPORTERS, expectation, recognised
 from pipeline.data.media.images import levels_for
 from pipeline.data.media.importer import Example, FaultyExampleError, Importer, Listing
+from pipeline.data.media.labels import compound_labels, labels_of, written
 from pipeline.data.media.place import Place
 from pipeline.data.media.reader import CONTENT, as_chunk, as_row, examples_in
 from pipeline.data.media.tiles import joined_codes
+from pipeline.data.source import Precedent
 from pipeline.data.survey import Survey, UnknownColumnsError
+from pipeline.data.tables.label_columns import notes_on_tags
 from pipeline.data.tables.values import inference, numbers
 from pipeline.workspace.config.columns import unknown_column
 from pipeline.workspace.config.data import Data
@@ -38,26 +41,36 @@ _MEASURES = ("width", "height", "brightness", "box_count")
 _FEWEST_DRIVES = 3
 
 
-def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout | None) -> Survey:
-    lister = _Lister(data, needs)
+def survey_media(data: Data, needs: Needs, precedent: Precedent) -> Survey:
+    live, earlier, lister = precedent.live, precedent.latest, _Lister(data, needs)
     files, notes = input_files(data, lister.find)
     layout = lister.layout.model_copy(update={"codes": lister.codes})
     live = live if live and live.format == layout.format else None
-    importer = IMPORTERS[layout.format](layout, data.label)
+    importer = IMPORTERS[layout.format](layout, data.labels)
+    if data.label_order or "tags" in data.types.values():
+        if not needs.label:
+            raise SettingError("data.label", "this task takes neither several labels nor tags.")
+        if not importer.has_named_columns:
+            problem = f"{layout.format} has its own label. Several labels, or tags, need"
+            raise SettingError("data.label", f"{problem} a table with a column of image paths.")
     if needs.label and data.format == "auto" and not live and (doubt := importer.doubt(files)):
         advice = f"If they are classes, set data.format to {layout.format}."
         raise DataError(f"There may be no labels in {describe(files)}: {doubt}. {advice}")
     layout, decided = _with_options(importer, files, data, live)
-    importer, notes = IMPORTERS[layout.format](layout, data.label), notes + decided
+    importer, notes = IMPORTERS[layout.format](layout, data.labels), notes + decided
     examples = _sample(files, importer)
     notes += (lister.notes + importer.texts.notes)[:1]
-    labels = [v for file in files if (v := (file.facts or {}).get(importer.label)) is not None]
+    labels = [(file.facts or {}).get(importer.label) for file in files]
+    labels = [label for label in labels if label not in (None, "")]
     known = live.by_name if live else {}
+    compound = _compound_labels(files, importer, data, known, precedent) if labels else []
+    notes += [n for own in compound for n in notes_on_tags(own, written(files, own.name), data)]
     bands = known["image"].band_levels if "image" in known else []
     if not known and any("_band_ranges" in example for example in examples):
         bands = _band_levels(files, importer, data)
     notes += [f"The model takes all {len(bands)} bands of each image."] if bands else []
     columns = list(_columns(examples, labels, importer, data, known, bands))
+    columns = list(({c.name: c for c in columns} | {c.name: c for c in compound}).values())
     if needs.label and importer.label not in (column.name for column in columns):
         raise DataError(f"There are no labels in {describe(files)}. {expectation(needs.kind)}")
     names = [column.name for column in columns]
@@ -78,8 +91,24 @@ def survey_media(data: Data, needs: Needs, live: Layout | None, earlier: Layout 
         with suppress(FaultyExampleError):  # The full read reports it.
             rows.append(as_row(example, layout))
     sample = as_chunk(rows, [], layout).rows
-    classes = _classes(sample, labels, layout)
+    classes = [] if compound else _classes(sample, labels, layout)
+    if layout.label.tags:
+        classes = sorted(class_counts(labels_of(files, layout)[0], layout))
+        require_few_classes(layout.label, classes)
     return Survey(files, layout, sample, classes, notes, is_whole=False, indexes=lister.indexes)
+
+
+def _compound_labels(
+    files: Sequence[InputFile],
+    importer: Importer,
+    data: Data,
+    known: dict[str, ColumnLayout],
+    precedent: Precedent,
+) -> list[ColumnLayout]:
+    if not (importer.has_named_columns and importer.layout.needs.label):
+        return []
+    data = data if data.label else data.model_copy(update={"label": importer.label})
+    return compound_labels(files, data, known, precedent.label_types)
 
 
 class _Lister:
@@ -90,6 +119,7 @@ class _Lister:
         self.layout = Layout(
             options=data.read_options,
             label_map=data.label_map,
+            label_order=data.label_order,
             split=data.split,
             format=data.format,
             media=data.media_options,
@@ -107,7 +137,7 @@ class _Lister:
         if self.layout.format == "auto" and (name := recognised(place, self.layout, kind)):
             self.layout = self.layout.model_copy(update={"format": name})
         if self.layout.format != "auto" and place.files:
-            importer = IMPORTERS[self.layout.format](self.layout, self._data.label)
+            importer = IMPORTERS[self.layout.format](self.layout, self._data.labels)
             found = importer.listing(place)
             self.notes += importer.texts.notes
         if not (found.files or is_span):
@@ -138,7 +168,7 @@ def _with_options(
     if not (live or "unknown" in data.model_fields_set):
         decided |= importer.options_for(files[:: math.ceil(len(files) / _FILES_FOR_OPTIONS)])
     decided = {name: v for name, v in decided.items() if v and getattr(data, name) is None}
-    importer = type(importer)(_with_media(layout, decided), data.label)
+    importer = type(importer)(_with_media(layout, decided), data.labels)
     is_open = not (data.levels or "levels" in decided)
     if is_open and any("_range" in e for e in _sample(files, importer, 3)):
         deep = (e for e in _sample(files, importer, _FILES_FOR_OPTIONS) if "_range" in e)
@@ -198,8 +228,8 @@ def _columns(
             yield ColumnLayout(name=name, type="number", role="measure")
         else:
             is_number = role == "weight" or (values and not isinstance(values[0], str))
-            kind: ColumnType = data.types.get(name) or ("number" if is_number else "category")
-            kind = kind if kind in ("number", "datetime") else "category"
+            stated = data.types.get(name) or ("number" if is_number else "category")
+            kind: ColumnType = stated if stated in ("number", "datetime") else "category"
             yield ColumnLayout(name=name, type=kind, role=role)
 
 

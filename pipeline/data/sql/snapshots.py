@@ -68,7 +68,8 @@ def texts_of(rows: pa.RecordBatch) -> set[str]:
     return {
         field.name
         for field in rows.schema
-        if field.metadata != AS_WRITTEN and getattr(field.type, "value_type", field.type) in kinds
+        if field.metadata != AS_WRITTEN and not pa.types.is_nested(field.type)
+        if getattr(field.type, "value_type", field.type) in kinds
     }
 
 

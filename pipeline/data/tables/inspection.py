@@ -12,6 +12,7 @@ from pipeline.data import bad_rows
 from pipeline.data.bad_rows import BadRow
 from pipeline.data.remarks import Remarks
 from pipeline.data.tables.formats.raw import TableFile, unnamed
+from pipeline.data.tables.label_columns import is_tagged, tag_column
 from pipeline.data.tables.layouts import infer_column, notes_on_years, with_spellings
 from pipeline.data.tables.reader import read, require_alike
 from pipeline.data.tables.source import TableSource, sample_with_rows
@@ -51,7 +52,9 @@ class Inspection:
         columns = self.layout.columns
         missing = dict.fromkeys(self.layout.by_name, 0)
         totals = {column.name: 0.0 for column in columns if column.type == "number"}
-        distinct = {c.name: pa.array([], pa.string()) for c in columns if c.type == "category"}
+        distinct = {
+            c.name: pa.array([], pa.string()) for c in columns if c.type == "category" or c.tags
+        }
         count = 0
         for rows in self.batches():
             count += len(rows)
@@ -60,12 +63,16 @@ class Inspection:
             for name in totals:
                 totals[name] += pc.sum(rows[name], min_count=0).as_py()
             for name, seen in distinct.items():
-                distinct[name] = pa.concat_arrays([seen, rows[name].drop_null()]).unique()
+                values = rows[name].flatten() if pa.types.is_list(rows[name].type) else rows[name]
+                distinct[name] = pa.concat_arrays([seen, values.drop_null()]).unique()
 
         described: dict[str, dict[str, Any]] = {}
         for column in columns:
             name, present = column.name, count - missing[column.name]
-            described[name] = {"type": column.type, "missing": missing[name]}
+            described[name] = {
+                "type": "tags" if column.tags else column.type,
+                "missing": missing[name],
+            }
             if name in totals:
                 described[name]["mean"] = totals[name] / present if present else None
             if name in distinct:
@@ -74,13 +81,18 @@ class Inspection:
 
     def _inferred_layout(self, data: Data) -> Layout:
         require_alike(self._files)
-        sample = sample_with_rows(
-            self._files, ", ".join(file.path.name for file in self._files[:3])
-        )
+        where = ", ".join(file.path.name for file in self._files[:3])
+        listed = [*data.labels, *(name for name, kind in data.types.items() if kind == "tags")]
+        sample = sample_with_rows(self._files, where, labels=listed)
         columns = []
         for index, name in enumerate(sample.columns):
-            if name in data.types:
-                columns.append(ColumnLayout(name=name, type=data.types[name], is_declared=True))
+            kind = data.types.get(name)
+            if kind == "tags" or (
+                name == data.label and is_tagged(data, sample.evidence(name), {})
+            ):
+                columns.append(tag_column(name, sample.evidence(name), data, None))
+            elif kind:
+                columns.append(ColumnLayout(name=name, type=kind, is_declared=True))
             elif name not in data.ignore and (
                 column := infer_column(name, sample, data.read_options)
             ):

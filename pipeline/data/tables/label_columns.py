@@ -58,7 +58,7 @@ def as_one_of_several(
         is_binary = pc.is_in(values.drop_null(), pa.array([0.0, 1.0])).false_count == 0
         if declared == "number" or (not declared and (was_number or not is_binary)):
             return column
-        if is_binary or declared == "boolean":
+        if is_binary:
             return column.model_copy(update=update | {"spelled_as": "number"})
     texts = cells.present(cells.as_text(written), cells.MISSING_VALUE)
     if column.type != "boolean" and declared != "boolean":
@@ -127,6 +127,8 @@ def notes_on_tags(column: ColumnLayout, values: pa.Array, data: Data) -> list[st
             f'An empty cell of "{column.name}" is a row with no tags. If such rows are not '
             'labelled yet, add "" to data.missing.'
         )
+    elif values.null_count:
+        notes.append(f'A null in "{column.name}" is no label. For a row with no tags, write "".')
     return notes
 
 

@@ -172,7 +172,8 @@ def _column(file: TableFile, batch: RawBatch, name: str, sample: Sample) -> pa.A
 
 
 def _unusable(column: pa.Array) -> str:
-    return f"holds {column.type}, which a table cannot use. List it in data.ignore."
+    advice = " If it has the tags to predict, name it in data.label." * tags.are_lists(column)
+    return f"holds {column.type}, which a table cannot use. List it in data.ignore.{advice}"
 
 
 def _has_values(column: pa.Array) -> bool:

@@ -17,6 +17,7 @@ from pipeline.data.files import (
     input_files,
     matching_files,
 )
+from pipeline.data.floors import floor_lines
 from pipeline.data.small_sets import placements
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
 from pipeline.data.survey import Survey, UnknownColumnsError
@@ -227,6 +228,13 @@ class TableSource(Source):
                 groups.setdefault(group, []).append(column.name)
         classes = listing(found.classes)
         goal = f"classes: {classes}" if classes else "a number, so this is regression"
+        label, tags = found.dataset().label, None
+        if label.several:
+            goal = listing(
+                f"{own.name}: {'/'.join(own.classes) or 'a number'}" for own in label.each
+            )
+        elif label.has_tags:
+            goal, tags = f"tags: {classes}", found.sample[label.name]
         return {"label": goal}, [
             "",
             "# The columns are read as follows. data.types and data.ignore change that.",
@@ -234,8 +242,7 @@ class TableSource(Source):
             "",
             "# train:",
             "#   steps: 2000           # by default, until the eval split stops improving",
-            "# gate:",
-            "#   floors: {accuracy: 0.9}" if classes else "#   ceilings: {rmse: 10}",
+            *floor_lines(label, tags),
             "#   slices: [some_column]",
         ]
 

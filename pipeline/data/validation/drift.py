@@ -41,7 +41,7 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
         kinds = {
             s.columns[name].WhichOneof("stats") if name in s.columns else "" for s in (earlier, now)
         }
-        if len(kinds) > 1:
+        if len(kinds) > 1 or not column.is_plain:
             continue
         if not (earlier.present(name) and now.present(name)):
             continue
@@ -57,6 +57,19 @@ def drifts(columns: Sequence[Column], earlier: Statistics, now: Statistics) -> I
             chance += float(np.sqrt(pooled * (1 - pooled) * variance).sum() / 2)
             distance = float(abs(before - after).sum() / 2)
             yield Drift(column=name, measure="total variation", distance=distance, chance=chance)
+
+
+def tag_drift(name: str, earlier: Sequence[Profile], now: Sequence[Profile]) -> Drift | None:
+    """Returns the largest change in a tag's share of the rows, if both sides have counted tags."""
+    sides = [[p.categories[name] for p in own if name in p.categories] for own in (earlier, now)]
+    if not all(own and all(counted.are_tags for counted in own) for own in sides):
+        return None
+    rows = [sum(counted.count for counted in own) for own in sides]
+    before, after = (sum((Counter(c.counts) for c in own), Counter[str]()) for own in sides)
+    gaps = [abs(before[tag] / rows[0] - after[tag] / rows[1]) for tag in before | after] or [0]
+    variance = 1 / rows[0] + 1 / rows[1]
+    chance = math.sqrt(variance * math.log(2 * len(gaps) / _FALSE_ALARM_RATE) / 2)
+    return Drift(column=name, measure="L-infinity", distance=max(gaps), chance=chance)
 
 
 def then_and_now(name: str, earlier: Statistics, now: Statistics) -> Chart:
@@ -102,6 +115,8 @@ def describe(found: Sequence[Drift], where: str, version: int) -> str:
 
 
 def _distance(name: str, first: Profile, second: Profile) -> float:
+    if of_tags := tag_drift(name, [first], [second]):
+        return of_tags.distance
     if name in first.numbers and name in second.numbers:
         return largest_gap(*(p.numbers[name].quantiles[1:] for p in (first, second)))
     if name in first.categories and name in second.categories:

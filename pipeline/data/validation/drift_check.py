@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from headrace_common.errors import listing
-from pipeline.data.validation.drift import Drift, describe, drifts, then_and_now, was_seen
+from pipeline.data.validation.drift import (
+    Drift,
+    describe,
+    drifts,
+    tag_drift,
+    then_and_now,
+    was_seen,
+)
 from pipeline.data.validation.profiles import Profile
 from pipeline.data.validation.span_review import Review
 from pipeline.data.validation.statistics import Statistics
@@ -58,10 +65,14 @@ class DriftCheck:
             if self.settings.drift_of(column.name) != "off"
             and (column.name in self.settings.columns or column.name not in moving)
         ]
-        for drift in drifts(columns, self.trained_on, statistics):
+        now = [review.profile for review in reviews]
+        of_tags = (tag_drift(c.name, self.seen, now) for c in columns if not c.is_plain)
+        for drift in (*drifts(columns, self.trained_on, statistics), *filter(None, of_tags)):
             if drift.exceeds(threshold := self.settings.drift_threshold_of(drift.column)):
-                picture = then_and_now(drift.column, self.trained_on, statistics)
-                yield (drift := drift.model_copy(update={"picture": picture})), threshold
+                if drift.column in statistics.columns:
+                    picture = then_and_now(drift.column, self.trained_on, statistics)
+                    drift = drift.model_copy(update={"picture": picture})
+                yield drift, threshold
             self._measured.append(drift)
 
 

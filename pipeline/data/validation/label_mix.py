@@ -20,7 +20,7 @@ def label_fault(label: str, profile: Profile, references: Sequence[Profile]) -> 
     others = [r.categories[label] for r in references if label in r.categories]
     others = [other for other in others if other.count]
     # If most spans have only one class, there is no usual mix to compare with.
-    if not own or sum(len(other.counts) > 1 for other in others) <= len(others) / 2:
+    if not own or sum(o.are_tags or len(o.counts) > 1 for o in others) <= len(others) / 2:
         return None
     totals = np.array([other.count for other in others])
     common = {
@@ -33,7 +33,8 @@ def label_fault(label: str, profile: Profile, references: Sequence[Profile]) -> 
         count, counts = own.counts.get(name, 0), np.array([o.counts.get(name, 0) for o in others])
         share, usual = count / own.count, counts.sum() / totals.sum()
         if max(share, usual) >= _LEAST_CLASS_SHARE and _is_unlike(count, own.count, counts, totals):
-            return _message(label, f'"{name}"', share, profile, f"{usual:.0%} is usual")
+            value = f'tagged "{name}"' if own.are_tags else f'"{name}"'
+            return _message(label, value, share, profile, f"{usual:.0%} is usual")
     return None
 
 

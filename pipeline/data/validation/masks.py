@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from pipeline.data.validation.profiles import Categories, Profile
+from pipeline.data.validation.profiles import Profile
 from pipeline.data.validation.statistics import Statistics
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.stages import StageRecord
@@ -103,9 +103,8 @@ def _named_entries(column: Any) -> Iterator[tuple[Any, str]]:
 
 def _replaced(profile: Profile, by_column: Mapping[str, dict[str, str]]) -> Profile:
     categories = {
-        name: Categories(
-            count=own.count,
-            counts={by_column.get(name, {}).get(v, v): n for v, n in own.counts.items()},
+        name: own.model_copy(
+            update={"counts": {by_column.get(name, {}).get(v, v): n for v, n in own.counts.items()}}
         )
         for name, own in profile.categories.items()
     }

@@ -56,9 +56,12 @@ class PartialStatistics:
 
 
 def as_lists(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Converts rows to TFDV's form, in which each cell is a list of one value, or null."""
+    """Converts rows to TFDV's form, in which each cell is a list, mostly of one value, or null."""
     columns = []
     for values in rows.columns:
+        if pa.types.is_list(values.type):
+            columns.append(values.cast(pa.large_list(values.type.value_type)))
+            continue
         if pa.types.is_boolean(values.type) or pa.types.is_timestamp(values.type):
             values = values.cast(pa.int64())
         is_present = values.is_valid().to_numpy(zero_copy_only=False)

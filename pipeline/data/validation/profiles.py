@@ -59,6 +59,8 @@ class Categories(Record):
     count: int
     counts: dict[str, int]
     """The counts of all of a label's classes, or of another column's commonest values."""
+    are_tags: bool = False
+    """Whether a row has any number of the values, so that their counts do not add up."""
 
 
 class Profile(Record):
@@ -90,10 +92,13 @@ def profile_of(
     plain = [column for column in columns if column.is_plain]
     measured = [column for column in plain if column.type in ("number", "boolean", "category")]
     labels = [c.name for c in measured if c.role == "label" and c.type == "category"]
+    # Beside boxes, such a list has a class for each box, and no tags.
+    has_boxes = any(column.role == "target" for column in columns)
+    tags = [c.name for c in columns if c.type == "categories" and not has_boxes]
     share = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS / max(len(measured), 1)) / rows
     random, hashes, start = np.random.default_rng(0), np.empty(rows, np.uint64), 0
     missing: Counter[str] = Counter()
-    classes: dict[str, Counter[str]] = {name: Counter() for name in labels}
+    classes: dict[str, Counter[str]] = {name: Counter() for name in (*labels, *tags)}
     samples = []
     for batch in batches:
         hashes[start : start + len(batch)] = row_hashes(batch)
@@ -101,10 +106,13 @@ def profile_of(
         missing.update({column.name: batch[column.name].null_count for column in plain})
         for name in labels:
             classes[name].update(_value_counts(batch[name]))
+        for name in tags:
+            classes[name].update(_value_counts(batch[name].flatten()))
         is_sampled = random.random(len(batch)) < share
         samples.append(batch.select([column.name for column in measured]).filter(is_sampled))
 
-    numbers, categories = {}, {}
+    numbers = {}
+    categories = {own: Categories(count=rows, counts=classes[own], are_tags=True) for own in tags}
     for column in measured:
         name, pieces = column.name, [sample[column.name].drop_null() for sample in samples]
         if name in classes:

@@ -57,7 +57,7 @@ def load(
 def init(
     data: PathLike | None = None,
     *,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     task: str | None = None,
     output: PathLike | None = None,
@@ -70,7 +70,8 @@ def init(
 
     Args:
         data: A file, folder or glob, or a SQL query.
-        label: The column to predict. For files, the default is a guess, which is reported.
+        label: The column to predict, or a list of several. For files, the default is a guess,
+            which is reported.
         ignore: Columns that the model must not see.
         task: The name of a built-in task. The default follows from the data.
         output: The config file to write. By default it is named after the data.

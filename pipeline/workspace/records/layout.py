@@ -147,6 +147,11 @@ class Layout(Record):
         return [column.name for column in self.labels]
 
     @property
+    def has_compound_label(self) -> bool:
+        """Whether there are several labels, or one of tags."""
+        return bool(self.label_order or self.label.tags)
+
+    @property
     def label(self) -> ColumnLayout:
         """The only label's column, or the first of several. Without a label, its name is empty."""
         return next(iter(self.labels), ColumnLayout(name="", type="category", role="label"))

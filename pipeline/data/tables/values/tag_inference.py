@@ -24,12 +24,7 @@ _FEWEST_SPACED_CELLS = 12
 class TagsInDoubtError(DataError):
     """The cells of the label `column` could be lists of tags, or classes."""
 
-    def __init__(self, column: str, example: str) -> None:
-        super().__init__(
-            f'In the label "{column}", a cell such as "{example[:60]}" could be several tags or '
-            f'one class. In data.types, give "{column}" the type tags or category.'
-        )
-        self.column = column
+    column = ""
 
 
 def has_tags(name: str, values: pa.Array, missing: Sequence[str] = ()) -> bool:
@@ -47,7 +42,13 @@ def has_tags(name: str, values: pa.Array, missing: Sequence[str] = ()) -> bool:
     if "tags" in verdicts.values():
         return True
     for mark in (mark for mark, verdict in verdicts.items() if verdict == "either"):
-        raise TagsInDoubtError(name, next(t for t, _ in counts.most_common() if mark in t))
+        example = next(text for text, _ in counts.most_common() if mark in text)
+        doubt = TagsInDoubtError(
+            f'In the label "{name}", a cell such as "{example[:60]}" could be several tags or one '
+            f'class. In data.types, give "{name}" the type tags or category.'
+        )
+        doubt.column = name
+        raise doubt
     return False
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from headrace_common.errors import DataError
 from pipeline.data.media.survey import survey_media
+from pipeline.data.source import Precedent
 from pipeline.workspace.config.data import Data
 from tests import media
 from tests.pipeline.data.media.test_annotations import BNDBOX, classes, photo, write_record
@@ -60,7 +61,7 @@ def made(folder):
 
 
 def surveyed(folder, kind, **settings):
-    return survey_media(Data(path=str(folder), **settings), Needs(kind=kind), None, None)
+    return survey_media(Data(path=str(folder), **settings), Needs(kind=kind), Precedent())
 
 
 LAYOUTS = pytest.mark.parametrize("write", [yolo, coco, voc, records, masks, class_folders])
