@@ -1,7 +1,6 @@
 """Works out the label for `init`: which columns it is, and its type where that is in doubt."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from headrace_common.errors import DataError, SettingError
@@ -49,17 +48,22 @@ def likely_labels(data: Data, name: Format) -> list[str]:
 def split_at_commas(document: Document, folder: Path) -> None:
     """Reads the label `a,b` as two labels, unless the data has a column of that name."""
     config = load_document(document, folder).config
-    if not isinstance(label := config.data.label, str) or "," not in label:
+    if not any("," in label for label in config.data.labels):
         return
-    with suppress(DataError):  # The check that follows reports it.
-        try:
-            source_of(config).survey(Precedent())
-            return
-        except (UnknownColumnsError, SettingError) as error:
-            problems = error.problems if isinstance(error, UnknownColumnsError) else [error]
-        if any(problem.key == "data.label" for problem in problems):
-            names = filter(None, map(str.strip, label.split(",")))
-            document.values["data"]["label"] = as_setting(list(names))
+    problems: list[SettingError] = []
+    try:
+        source_of(config).survey(Precedent())
+    except UnknownColumnsError as error:
+        problems = error.problems
+    except SettingError as error:
+        problems = [error]
+    except DataError:  # The check that follows reports it.
+        return
+    said, names = "\n".join(own.problem for own in problems if own.key == "data.label"), []
+    for label in config.data.labels:
+        is_unknown = f'no column "{label}"' in said
+        names += [name.strip() for name in label.split(",")] if is_unknown else [label]
+    document.values["data"]["label"] = as_setting(list(filter(None, names)))
 
 
 def checked_with_type(document: Document, folder: Path) -> tuple[Checked, dict[str, str]]:

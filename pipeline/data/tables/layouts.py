@@ -45,7 +45,7 @@ def lay_out(
     notes: list[str] = []
     columns, hidden = [], set(data.ignore).intersection(needs.inputs)
     data = data.model_copy(update={"ignore": tuple({*data.ignore, *needs.measures} - hidden)})
-    if needs.numeric_label and len(data.labels) == 1:
+    if needs.numeric_label and len(data.labels) == 1 and schema.get(data.labels[0]) != "categories":
         schema = {**schema, data.labels[0]: "number"}
     for index, name in enumerate(sample.columns):
         earlier = known.get(name)

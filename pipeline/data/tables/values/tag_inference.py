@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import pyarrow as pa
@@ -59,19 +59,30 @@ def spelling_of(
     counts = _counted(values, missing)
     lists = {text: items for text in counts if (items := bracketed(text)) is not None}
     has_brackets = sum(counts[text] for text in lists) > counts.total() / 2
-    bare = [text for text in counts if text not in lists]
-    listed = "".join({item for items in lists.values() for item in items})
+    bare = Counter({text: count for text, count in counts.items() if text not in lists})
+    listed, written = "".join({i for items in lists.values() for i in items}), "".join(bare)
     possible = [mark for mark in _SEPARATORS if mark not in listed]
-    used = [mark for mark in possible if any(mark in text for text in bare)]
-    if earlier and not has_brackets and any(m in t for m in earlier.separators for t in bare):
-        used = [mark for mark in earlier.separators if any(mark in text for text in bare)]
-    elif not (used or has_brackets or earlier) and any(" " in text for text in bare):
+    used = [mark for mark in possible if mark in written]
+    if earlier and not has_brackets:  # Another mark than before may be part of a tag.
+        plain = [mark for mark in used if _verdict(bare, mark) == "tags"]
+        used = [mark for mark in earlier.separators if mark in written] or plain
+        possible = list(earlier.separators)
+    elif not (used or has_brackets) and " " in written:
         used = [" "]
-    if not used:  # Later files may use any separator that is not part of a tag.
-        return TagSpelling(separators="".join(possible), has_brackets=has_brackets)
-    # A wrong separator leaves combinations whole, and so gives more distinct items.
-    best = min(used, key=lambda mark: len({i for text in bare for i in separated(text, mark)}))
-    return TagSpelling(separators=best, has_brackets=has_brackets)
+    # Where no cell shows a separator, later files may use any that is not part of a tag.
+    separators = _separators_among(used, bare) if used else "".join(possible)
+    return TagSpelling(separators=separators, has_brackets=has_brackets)
+
+
+def _separators_among(marks: Sequence[str], texts: Collection[str]) -> str:
+    """Returns the mark that gives the fewest distinct tags, and any that people use beside it."""
+    items = {mark: {item for text in texts for item in separated(text, mark)} for mark in marks}
+    best = min(marks, key=lambda mark: len(items[mark]))
+    tags, chosen = items[best], best
+    for mark in (mark for mark in marks if mark != best):
+        are_known = [set(separated(tag, mark)) <= tags for tag in tags if mark in tag]
+        chosen += mark * (sum(are_known) > len(are_known) / 2)
+    return chosen
 
 
 def _counted(values: pa.Array, missing: Sequence[str]) -> Counter[str]:

@@ -52,9 +52,8 @@ def convert(
     column: pa.Array, spelling: TagSpelling, mapping: Mapping[str, str], missing: Sequence[str] = ()
 ) -> cells.Converted:
     """Converts cells to lists of tags. Each distinct cell is parsed once."""
-    absent = [*cells.MISSING_TEXT, "NA", *missing]
-    if not spelling.has_brackets:
-        absent.remove("")
+    words = cells.MISSING_VALUE if spelling.has_brackets else (*cells.MISSING_TEXT, "NA")
+    absent = [*(word for word in words if word or spelling.has_brackets), *missing]
     texts = cells.present(cells.as_text(cells.plain(printed(column))), absent)
     encoded = texts.dictionary_encode()
     lists = [tags_in(text, spelling, mapping) for text in encoded.dictionary.to_pylist()]

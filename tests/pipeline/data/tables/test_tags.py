@@ -186,3 +186,13 @@ def test_an_estimator_refuses_tags_and_several_labels(tmp_path, label):
     )
     with pytest.raises(ConfigError, match="predicts one class or one number"):
         project.check()
+
+
+def test_a_second_mark_separates_only_if_its_parts_are_tags(tmp_path):
+    typed = [("; " if n % 9 else ", ").join(own) for n, own in enumerate(LISTS)]
+    assert Read(tmp_path, table_with(y=typed)).cells() == LISTS
+    towns = tag_lists(tags=["Washington, DC", "Boston", "Salem, OR"])
+    live = Read(tmp_path, table_with(y=list(map("|".join, towns))))
+    assert live.cells() == towns
+    alone = [own[:1] for own in towns]
+    assert Read(tmp_path, table_with(y=list(map("".join, alone))), live.layout).cells() == alone
