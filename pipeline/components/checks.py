@@ -209,6 +209,11 @@ def _task_problems(
         # The sample may lack classes that come later; the Trainer checks again with all of them.
         problems = settings.label_problems(found.dataset().label)
         yield from (p for p in problems if found.is_whole or "no class" not in p.problem)
+    for key, name in (("gate.metric", gate.metric), ("train.monitor", monitor)):
+        if problem := names.ranking_problem(
+            (name or "").rpartition("/")[2], settings.quantile_levels()
+        ):
+            yield SettingError(key, problem)
     if known := _metric_names(settings, found):
         named = _gate_metrics(gate)
         if "map" in known and not (found and found.is_whole):

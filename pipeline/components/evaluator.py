@@ -72,6 +72,7 @@ class Evaluator(CachedStage):
             **prefixed("gate", self.config.gate.model_dump(mode="json")),
             **({"task.eval_config": repr(self._thresholds)} if self._thresholds.is_stated else {}),
             **prefixed("task", costs_of(self.config.task)),
+            **({"train.refit": self.refits} if self.config.task.quantile_levels() else {}),
             LIVE: self.live and [self.live.identity, self._trusts_data, self.refits],
             **task_code(*self.config.task.user_code()),
             **own_code(__file__),

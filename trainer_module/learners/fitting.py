@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainer_module.learners.base import Predictor
 from trainer_module.learners.blend import Weights, blend
+from trainer_module.learners.calibration import calibrations
 from trainer_module.learners.registry import learner_classes
 from trainer_module.training.checkpoints import Checkpoint
 from trainer_module.training.job import Result
@@ -35,13 +36,14 @@ def fit(setup: Setup, folder: Path) -> Fitted:
         predictor, chosen = only, Weights({}, {})
     else:
         predictor, chosen = blend(setup, [m for own in fits.values() for m in own.members])
-    task.calibration = judged.calibration if judged else task.calibrate(predictor.on_eval())
+    task.calibration, for_refit = calibrations(setup, predictor)
     checkpoint = next((own.checkpoint for own in fits.values() if own.checkpoint), None)
     result = Result(
         steps=max(own.steps for own in fits.values()),
         exported_step=checkpoint.state.step if checkpoint else 0,
         device=setup.devices.description,
         calibration=task.calibration,
+        refit_calibration=for_refit,
         weights=chosen.weights,
         shares=chosen.shares,
     )

@@ -23,6 +23,7 @@ NORMALISED_ERROR = "nrmse"
 COST, TOP_1_ACCURACY = "cost", "top_1_accuracy"
 THRESHOLD = "threshold"
 """The name of a model's threshold among its constants. That of a label or a tag starts with it."""
+INTERVAL = ("coverage", "strict_coverage", "interval_width")
 DETECTION = ("map", "map_50", "map_75")
 SEGMENTATION = ("miou", "accuracy", "f1", "kappa")
 SPREAD = ("spread",)
@@ -31,9 +32,11 @@ FRAMES = ("psnr", "ssim")
 _RANGES = {
     COST: (0.0, math.inf),
     TOP_1_ACCURACY: (0.0, 1.0),
-    **dict.fromkeys((*BY_OBJECTIVE.values(), "pinball", "log_loss", "nrmse"), (0.0, math.inf)),
     **dict.fromkeys(
-        (*RANKING, *DECISIONS, *TAG_DECISIONS, *DETECTION, *SPREAD, "miou", "ap", "coverage"),
+        (*BY_OBJECTIVE.values(), "pinball", "log_loss", "nrmse", INTERVAL[2]), (0.0, math.inf)
+    ),
+    **dict.fromkeys(
+        (*RANKING, *DECISIONS, *TAG_DECISIONS, *DETECTION, *SPREAD, "miou", "ap", *INTERVAL[:2]),
         (0.0, 1.0),
     ),
     **dict.fromkeys(("kappa", "ssim"), (-1.0, 1.0)),
@@ -74,10 +77,21 @@ def for_classes(count: int, has_costs: bool = False) -> tuple[str, ...]:
 
 def for_number(objective: str | None, quantiles: Sequence[float]) -> tuple[str, ...]:
     """Returns a numeric label's metrics. The objective's own is first, so the gate uses it."""
-    bands = ("pinball", *(f"coverage_{q:g}" for q in quantiles)) if quantiles else ()
+    each = [f"coverage_{q:g}" for q in quantiles]
+    bands = ("pinball", *(INTERVAL if quantiles[1:] else ()), *each) if quantiles else ()
     return tuple(
         dict.fromkeys([*([BY_OBJECTIVE[objective]] if objective else bands), *REGRESSION, *bands])
     )
+
+
+def ranking_problem(name: str, quantiles: Sequence[float]) -> str | None:
+    """Says why this metric cannot tell which of two models is better, if it cannot."""
+    if quantiles and name.startswith(INTERVAL):
+        return (
+            f'"{name}" cannot rank models, because an interval can be too wide or too narrow. '
+            "Use pinball, which weighs both faults."
+        )
+    return None
 
 
 def over_labels(classes: Sequence[Sequence[str]]) -> tuple[str, ...]:

@@ -27,6 +27,8 @@ class Result(Record):
     exported_step: int
     device: str
     calibration: dict[str, float]
+    refit_calibration: dict[str, float] = {}
+    """What a refit needs to calibrate its quantiles. `learners.calibration` explains it."""
     weights: dict[str, float] = {}
     """The weight of each member that the blend kept. It is empty for a network alone."""
     shares: dict[str, float] = {}

@@ -90,7 +90,7 @@ def interval_of(
     margin = Comparison(score, 0, 0, standard_error(others), len(others)).margin(risk)
     if not math.isfinite(score + margin):
         return None
-    margin *= _widening_over_time(others) if tally.has_time_blocks else 1
+    margin *= widening_over_time(others) if tally.has_time_blocks else 1
     return within_range(score, margin, metric, tally.rows(model, OVERALL))
 
 
@@ -110,7 +110,7 @@ def within_range(score: float, margin: float, metric: str, rows: int) -> tuple[f
     return max(centre - half, 0), min(centre + half, 1)
 
 
-def _widening_over_time(by_block: np.ndarray) -> float:
+def widening_over_time(by_block: np.ndarray) -> float:
     """Returns the factor by which an interval widens when it is about the next period.
 
     That period has noise of its own, and consecutive blocks of time are correlated.

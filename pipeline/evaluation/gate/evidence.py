@@ -64,6 +64,8 @@ class Evidence:
     thresholds: Thresholds = NO_THRESHOLDS
     threshold_scorecard: Scorecard | None = None
     """The metrics of `tally.of_thresholds`."""
+    will_refit: bool = False
+    """Whether the candidate will be refitted if it passes."""
 
     @property
     def metric(self) -> str:

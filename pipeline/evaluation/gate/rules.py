@@ -11,6 +11,7 @@ from pipeline.evaluation.gate import (
 )
 from pipeline.evaluation.gate.comparison import interval_of
 from pipeline.evaluation.gate.constants import best_constant
+from pipeline.evaluation.gate.coverage import covers_what_it_promises
 from pipeline.evaluation.gate.evidence import Evidence, Rival, Rule
 from pipeline.evaluation.gate.rivals import Rivals
 from pipeline.evaluation.gate.slices import OVERALL
@@ -31,6 +32,7 @@ RULES: dict[Rule, set[Rival]] = {
     label_rules.no_label_loses_to_a_constant: _ONCE,
     candidate_rules.varies_its_answer: _ONCE,
     candidate_rules.returns_finite_numbers: _ONCE,
+    covers_what_it_promises: _ONCE,
     rival_rules.keeps_label_meaning: {Rival.LIVE},
     rival_rules.holds_up_overall: {Rival.LIVE, Rival.OUTSIDE, Rival.BEST, Rival.SERVED},
     rival_rules.holds_up_in_predicted_classes: {Rival.LIVE},
@@ -70,6 +72,7 @@ def judge(
     rivals = rivals or Rivals()
     main, *others = rivals.evidence(tally, gate, scorecard, live_version is not None)
     main = replace(main, thresholds=thresholds, threshold_scorecard=threshold_scorecard)
+    main = replace(main, will_refit=rivals.will_refit)
     checks = _checks(main) or [Check(passed=False, reason=reasons.NOTHING_TO_BEAT)]
     for other in others:
         checks += rivals.counted(_checks(other), other)

@@ -48,6 +48,7 @@ class Tallier:
         more_constants: Sequence[Outputs] = (),
     ) -> Tally:
         tally = Tally(has_time_blocks=bool(self.resampling.time), not_finite=_not_finite(outputs))
+        tally.eval_rows = self.dataset.rows("eval")
         rows = self.resampling.keyed(rows)
         terms = self.scorecard.terms(rows, outputs)
         tally.add(CANDIDATE, rows, terms, self.slices)

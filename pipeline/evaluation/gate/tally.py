@@ -37,6 +37,8 @@ class Tally:
     """Why the live model could not be scored, if it could not."""
     has_time_blocks: bool = False
     """Whether the buckets are stretches of time."""
+    eval_rows: int = 0
+    """How many rows the eval split has, on which the candidate was calibrated."""
     seen_rows: int = 0
     """How many test rows the live model was trained on."""
     refused_rows: int = 0
@@ -112,6 +114,7 @@ class Tally:
         for tally in tallies:
             total.live_failure = total.live_failure or tally.live_failure
             total.has_time_blocks |= tally.has_time_blocks
+            total.eval_rows = total.eval_rows or tally.eval_rows
             total.seen_rows += tally.seen_rows
             total.refused_rows += tally.refused_rows
             total.new_classes = total.new_classes or tally.new_classes

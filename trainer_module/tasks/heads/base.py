@@ -19,6 +19,8 @@ Scored = Iterable[tuple[pa.RecordBatch, Outputs]]
 Calibration = Mapping[str, float]
 Values = TypeVar("Values", np.ndarray, tf.Tensor)
 
+PERIOD = "__period__"
+"""Under a split by time, a column that numbers the stretches of the rows to calibrate on."""
 TARGETS = ("label", "target")
 """The keys of what `Head.targets` may return."""
 

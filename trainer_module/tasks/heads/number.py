@@ -12,12 +12,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer_module.data.dataset import Label
+from trainer_module.data.dataset import ROW_KEY, Label
 from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.names import NON_NEGATIVE, Objective
 from trainer_module.metrics.objectives import quantile_name
-from trainer_module.tasks.heads.base import Calibration, Goal, Head
+from trainer_module.tasks.heads import conformal
+from trainer_module.tasks.heads.base import PERIOD, Calibration, Goal, Head, Scored
 
 _LIGHTGBM_NAMES = {"squared": "l2", "absolute": "l1", "log": "l2"}
 
@@ -29,6 +30,8 @@ class NumberHead(Head):
     """What has been subtracted from the label's column, because it is too large for float32."""
     objective: Objective | None = None
     quantiles: Sequence[float] = ()
+    weight: str | None = None
+    """The column with the rows' weights."""
 
     def score_names(self) -> list[str]:
         return [self.label.name, *map(quantile_name, self.quantiles)]
@@ -75,12 +78,34 @@ class NumberHead(Head):
             prediction = tf.math.expm1(bounded + self._typical_log)
         elif self._is_exponential:
             prediction = self.label.mean * tf.exp(bounded)
-        outputs = {"prediction": prediction}
+        outputs = {"prediction": (prediction := self._bounded(prediction))}
         if self.quantiles:  # Sorting keeps them from crossing, and never adds to their loss.
-            bands = tf.unstack(tf.sort(plain[:, 1:], axis=1), len(self.quantiles), axis=1)
-            outputs |= dict(zip(map(quantile_name, self.quantiles), bands, strict=True))
-        is_bounded = self.objective in NON_NEGATIVE
-        return {name: tf.nn.relu(v) if is_bounded else v for name, v in outputs.items()}
+            bands = self._bounded(tf.sort(plain[:, 1:], axis=1))
+            bands = conformal.calibrated(self.quantiles, prediction, bands, calibration)
+            each = tf.unstack(self._bounded(bands), len(self.quantiles), axis=1)
+            outputs |= dict(zip(map(quantile_name, self.quantiles), each, strict=True))
+        return outputs
+
+    def calibrate(self, scored: Scored) -> dict[str, float]:
+        if not (self.quantiles and (batches := list(scored))):
+            return {}
+
+        def column(name: str) -> np.ndarray:
+            return np.concatenate([rows[name].to_numpy(False) for rows, _ in batches])
+
+        def output(name: str) -> np.ndarray:
+            return np.concatenate([outputs[name] for _, outputs in batches], dtype=np.float64)
+
+        truth, given = column(self.label.name), batches[0][0].schema.names
+        rows = conformal.Rows(
+            truth,
+            output("prediction"),
+            np.column_stack([output(quantile_name(level)) for level in self.quantiles]),
+            column(self.weight) if self.weight else np.ones(len(truth)),
+            column(ROW_KEY) if ROW_KEY in given else np.arange(len(truth)),
+            column(PERIOD) if PERIOD in given else None,
+        )
+        return conformal.constants_for(self.quantiles, rows, self.label.deviation)
 
     def constant_outputs(self, count: int) -> Outputs:
         return {"prediction": np.full(count, self.label.mean)}
@@ -93,6 +118,9 @@ class NumberHead(Head):
     def linear_target(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
         target = rows.get("target", rows["label"])
         return np.log((target + 0.1) / 1.1) if self._is_exponential else target
+
+    def _bounded(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(values) if self.objective in NON_NEGATIVE else values
 
     @property
     def _is_exponential(self) -> bool:

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from trainer_module.data.dataset import Label
+from trainer_module.data.dataset import ROW_KEY, Label
 from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Outputs, count_rows
 from trainer_module.metrics.labels import by_label, named_for, own_outputs, own_values, unanswered
 from trainer_module.metrics.names import output_name
-from trainer_module.tasks.heads.base import TARGETS, Block, Calibration, Goal, Head, Scored
+from trainer_module.tasks.heads.base import PERIOD, TARGETS, Block, Calibration, Goal, Head, Scored
 
 
 class SeveralHeads(Head):
@@ -68,8 +68,11 @@ class SeveralHeads(Head):
         return outputs
 
     def calibrate(self, scored: Scored) -> dict[str, float]:
-        names = [*(label.name for label in self.label.each), *filter(None, [self._weight])]
-        kept = [(rows.select(names), outputs) for rows, outputs in scored]
+        wanted = {*(label.name for label in self.label.each), self._weight, ROW_KEY, PERIOD}
+        kept = [
+            (rows.select([n for n in rows.schema.names if n in wanted]), own)
+            for rows, own in scored
+        ]
 
         def of(label: Label) -> Iterator[tuple[pa.RecordBatch, Outputs]]:
             return ((rows, own_outputs(outputs, label)) for rows, outputs in kept)

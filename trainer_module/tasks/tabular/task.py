@@ -47,7 +47,10 @@ class TabularTask(SupervisedTask):
 
     def number_head(self, label: Label) -> Head:
         offset = next((c.offset for c in self.dataset.columns if c.name == label.name), 0.0)
-        return NumberHead(label, offset, self.settings.objective, self.settings.quantiles)
+        settings = self.settings
+        return NumberHead(
+            label, offset, settings.objective, settings.quantiles, self.dataset.weight
+        )
 
     def learners(self, train: TrainSettings, analysis: tft.TFTransformOutput) -> Sequence[str]:
         if self.settings.learners:

@@ -18,6 +18,7 @@ from tests.support import batch
 from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.classification import Decisions
+from trainer_module.metrics.objectives import Coverage
 from trainer_module.metrics.regression import Errors
 from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tasks.tfx.eval_config import parsed
@@ -66,7 +67,25 @@ def with_costs(ours, theirs):
     return tallier.tally(rows, ours, None, LiveOutputs(ROWS >= 0, theirs, label)), Gate(), scorecard
 
 
+def interval(reach):
+    """Returns a case whose interval from quantile 0.1 to 0.9 reaches so far from zero."""
+    label, ends = Label(name="y"), np.full(len(ROWS), reach)
+    scorecard = Scorecard([Errors(label), Coverage(label, 0.1, 0.9)])
+    rows = batch(y=NUMBERS, **{ROW_KEY: ROWS.astype(np.uint64)})
+    outputs = {
+        "prediction": NUMBERS * np.sign(reach) * 0.9,
+        "quantile_0.1": -ends,
+        "quantile_0.9": ends,
+    }
+    tallier = Tallier(Dataset(columns=[], label=label), scorecard, (), Resampling())
+    rival = LiveOutputs(ROWS >= 0, {"prediction": NUMBERS * 0.5}, label)
+    return tallier.tally(rows, outputs, {"prediction": NUMBERS * 0}, rival), Gate(), scorecard
+
+
 CASES = {
+    "good interval": interval(1.28),
+    "narrow interval": interval(0.7),
+    "nan interval": interval(np.nan),
     "worse probabilities": with_costs(ROWS % 3 % 2, ROWS % 3),
     "good": case(NUMBERS, NUMBERS * 0.9, NUMBERS * 0.5, **BOUNDS),
     "no rival": case(CLASSES, CLASSES, None),

@@ -1,0 +1,58 @@
+"""Chooses a task's constants after training, such as a threshold or the quantiles' shifts."""
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from headrace_common.durations import as_times
+from trainer_module.learners.base import Predictor
+from trainer_module.metrics.base import Outputs
+from trainer_module.tasks.heads import conformal
+from trainer_module.tasks.heads.base import PERIOD
+from trainer_module.training.examples import concatenated
+from trainer_module.training.setup import Setup
+
+_MOST_HELD_OUT_ROWS, _MOST_TRAIN_ROWS = 100_000, 20_000
+_PERIODS_OF_A_SPLIT = 4
+
+
+def calibrations(setup: Setup, predictor: Predictor) -> tuple[dict[str, float], dict[str, float]]:
+    """Returns this model's constants, and what a refit of it needs to calibrate its quantiles.
+
+    A model is calibrated on the eval split alone, because the gate judges it on the test split.
+
+    A refit has no held-out rows. It finds its quantiles' shifts on its own training rows, which
+    show its own bias but flatter it. It then adds how much more the judged model needed on the eval
+    and test splits than on its training rows. All its other constants are the judged model's.
+    """
+    task, judged = setup.task, setup.job.refit_of
+    if not task.settings.quantile_levels():
+        return judged.calibration if judged else task.calibrate(predictor.on_eval()), {}
+    on_train = task.calibrate([_scored(setup, predictor, "train", _MOST_TRAIN_ROWS)])
+    if judged:
+        return judged.calibration | conformal.shifted(judged.refit_calibration, on_train, 1), {}
+    splits = [split for split in ("eval", "test") if task.dataset.rows(split)]
+    held_out = [_scored(setup, predictor, split, _MOST_HELD_OUT_ROWS) for split in splits]
+    if time := setup.job.time:
+        held_out = [(_with_periods(rows, time, n), own) for n, (rows, own) in enumerate(held_out)]
+    return task.calibrate(held_out[:1]), conformal.shifted(task.calibrate(held_out), on_train, -1)
+
+
+def _scored(
+    setup: Setup, predictor: Predictor, split: str, most: int
+) -> tuple[pa.RecordBatch, Outputs]:
+    """Returns at most so many random rows of the split, with their outputs."""
+    rows, arrays = setup.examples.first_rows(split, most)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[:most])
+    size, parts = setup.task.inference_batch_size, []
+    for some in np.split(chosen, range(size, len(chosen), size)):
+        batch = {name: tf.constant(values[some]) for name, values in arrays.items()}
+        parts.append({name: own.numpy() for name, own in predictor.outputs(batch).items()})
+    return rows.take(chosen), concatenated(parts)
+
+
+def _with_periods(rows: pa.RecordBatch, time: str, split_number: int) -> pa.RecordBatch:
+    times = as_times(rows[time])
+    edges = np.quantile(times, np.arange(1, _PERIODS_OF_A_SPLIT) / _PERIODS_OF_A_SPLIT)
+    periods = split_number * _PERIODS_OF_A_SPLIT + np.searchsorted(edges, times)
+    return rows.append_column(PERIOD, pa.array(periods))
