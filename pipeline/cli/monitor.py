@@ -1,5 +1,7 @@
 """`headrace monitor` and `backtest`."""
 
+from collections.abc import Mapping
+
 import click
 
 from pipeline.cli.arguments import PathOrQuery
@@ -9,6 +11,7 @@ from pipeline.cli.terminal import Terminal
 from pipeline.project import backtesting, monitoring
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.records.monitoring import LabelMeasured, Measured, Monitoring
+from trainer_module.metrics.names import coverages
 
 ALERTED = 5
 _PERIODS_SHOWN, _LABELS_SHOWN = 14, 30
@@ -72,10 +75,13 @@ def backtest(
             f"version {p.version or 'none'}",
             f"{p.rows:,} rows",
             first_metric(p.metrics),
+            _coverage(p.metrics),
         ]
         for p in found.periods
     ]
-    mean = first_metric(found.metrics) or "none"
+    mean = (
+        ", ".join(filter(None, [first_metric(found.metrics), _coverage(found.metrics)])) or "none"
+    )
     ending = f"Pushed in {found.pushed} of {periods} periods. Mean: {mean}."
     terminal.result(found.model_dump_json() if as_json else f"{as_table(rows)}\n{ending}")
 
@@ -91,6 +97,7 @@ def as_text(found: Monitoring) -> str:
             f"{own.rows:,} rows",
             score,
             interval,
+            _coverage(own.metrics),
         ]
 
     listed = ", ".join(f"{count:,} {kind}" for kind, count in found.labels if kind != "given")
@@ -121,3 +128,8 @@ def _label_line(own: LabelMeasured) -> list[str]:
     score = first_metric({own.metric: own.score})
     expected = "" if own.expected is None else f"({own.expected:.4g} at the gate)"
     return ["", own.name, f"{own.rows:,} rows", score, expected]
+
+
+def _coverage(metrics: Mapping[str, float | None]) -> str:
+    scores = ((name, metrics[name]) for name in coverages(metrics))
+    return ", ".join(f"{name} {value:.3g}" for name, value in scores if value is not None)

@@ -17,6 +17,7 @@ from pipeline.data.tables.formats.raw import TableFile
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, MetricWatch
 from pipeline.evaluation.monitoring.falls import later_than, metric_alerts
 from pipeline.evaluation.monitoring.inputs import check_inputs
+from pipeline.evaluation.monitoring.intervals import coverage_alerts
 from pipeline.evaluation.monitoring.labels import Labels
 from pipeline.evaluation.monitoring.log_reading import read_logs
 from pipeline.evaluation.monitoring.served import Served
@@ -77,6 +78,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         by_tag,
     )
     alerts, notes = metric_alerts(watch, served, _last_learned(served, live))
+    alerts += coverage_alerts(watch, served, _last_learned(served, live))
     scale = (
         abs(expected.get(served.metric) or 0) * 10
         if served.metric in served.scorecard.relative

@@ -1,7 +1,7 @@
 """The built-in metrics' names and ranges, for checks that must not import SciPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 Objective = Literal["squared", "absolute", "log", "poisson", "tweedie"]
@@ -82,6 +82,11 @@ def for_number(objective: str | None, quantiles: Sequence[float]) -> tuple[str, 
     return tuple(
         dict.fromkeys([*([BY_OBJECTIVE[objective]] if objective else bands), *REGRESSION, *bands])
     )
+
+
+def coverages(names: Collection[str]) -> list[str]:
+    """Returns those of the names that are the coverage of an interval, as `coverage_angle` is."""
+    return [name for name in names if f"strict_{name}" in names]
 
 
 def ranking_problem(name: str, quantiles: Sequence[float]) -> str | None:

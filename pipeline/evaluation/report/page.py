@@ -27,6 +27,7 @@ from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from pipeline.workspace.storage.digests import value_digest
 from pipeline.workspace.storage.mirror import fetch, store
 from trainer_module.metrics.charts import Chart
+from trainer_module.metrics.names import coverages
 from trainer_module.training.job import read_log
 
 _CHART = re.compile(r'<svg data-of="(\w+)".*?</svg>', re.DOTALL)
@@ -60,7 +61,8 @@ def write_report(root: Root, registry: Registry, run: Run) -> Path:
 
 def write_monitoring_page(path: Path, name: str, found: Monitoring) -> None:
     charts = {"trends": _drawn(sections.real_trend(found)), "drifts": _drawn(found.pictures)}
-    _write(path, "monitoring.html.jinja", {"name": name, "found": found, **charts})
+    content = {"name": name, "found": found, "coverages": coverages(found.metrics)}
+    _write(path, "monitoring.html.jinja", content | charts)
 
 
 def _write(path: Path, template: str, content: dict[str, Any]) -> Path:

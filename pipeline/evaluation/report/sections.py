@@ -19,7 +19,7 @@ from pipeline.workspace.records.origins import origins_of
 from pipeline.workspace.records.reference import Reference
 from pipeline.workspace.records.verdict import SliceScores, Verdict
 from trainer_module.metrics.charts import Chart, Series
-from trainer_module.metrics.names import COST, output_name
+from trainer_module.metrics.names import COST, coverages, output_name
 
 _MOST_POINTS = 300
 _MOST_CURVES = 6
@@ -89,10 +89,12 @@ def version_trend(versions: list[Version]) -> Iterator[Chart]:
 
 
 def real_trend(found: Monitoring) -> Iterator[Chart]:
-    """Yields a chart of the gate's metric over time, and one for each of the first few labels."""
+    """Yields a chart over time of the gate's metric, and of the first few coverages and labels."""
     is_date = isinstance(found.period, str)
     of_labels = [own.metric for own in found.by_label if output_name("", own.name) in own.metric]
-    for metric in dict.fromkeys([found.metric, *of_labels[:_MOST_CURVES]]):
+    for metric in dict.fromkeys(
+        [found.metric, *[*coverages(found.metrics), *of_labels][:_MOST_CURVES]]
+    ):
         by_version, is_main = defaultdict(list), metric == found.metric
         for own in found.by_period:
             if own.period and own.metrics.get(metric) is not None and (own.interval or not is_main):

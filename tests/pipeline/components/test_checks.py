@@ -51,6 +51,12 @@ def test_a_setting_that_does_not_fit_is_caught_before_running(project, override,
         project.check(override)
 
 
+@pytest.mark.parametrize("override", ["gate.metric=coverage", "train.monitor=eval/coverage_0.9"])
+def test_coverage_cannot_rank_models(project, override):
+    with pytest.raises(ConfigError, match="cannot rank models"):
+        project.check("task.quantiles=[0.1, 0.9]", override)
+
+
 def test_bounds_at_the_ends_of_a_range_are_accepted(project):
     project.check("gate.floors={auc: 1, f1: 0}", "gate.ceilings={log_loss: 40}")
     project.check("data.label=spend", "gate.floors.r2=-3", "gate.ceilings.rmse=0")
