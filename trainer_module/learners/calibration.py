@@ -5,6 +5,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from headrace_common.durations import as_times
+from trainer_module.data.dataset import Dataset, Shard, bundles, row_groups
 from trainer_module.learners.base import Predictor
 from trainer_module.metrics.base import Outputs
 from trainer_module.tasks.heads import conformal
@@ -21,17 +22,19 @@ def calibrations(setup: Setup, predictor: Predictor) -> tuple[dict[str, float], 
 
     A model is calibrated on the eval split alone, because the gate judges it on the test split.
 
-    A refit has no held-out rows. It finds its quantiles' shifts on its own training rows, which
-    show its own bias but flatter it. It then adds how much more the judged model needed on the eval
-    and test splits than on its training rows. All its other constants are the judged model's.
+    A refit has no held-out rows. It finds its quantiles' shifts on the train split, which shows its
+    own bias but flatters it. It then adds how much more the judged model needed on the eval and
+    test splits than on the train split. All its other constants are the judged model's.
     """
     task, judged = setup.task, setup.job.refit_of
     if not task.settings.quantile_levels():
         return judged.calibration if judged else task.calibrate(predictor.on_eval()), {}
-    on_train = task.calibrate([_scored(setup, predictor, "train", _MOST_TRAIN_ROWS)])
+    shards = Dataset.of_examples(setup.job.examples).shards  # These are not merged for a refit.
+    learned = [shard for shard in shards if shard.split in setup.job.train_splits]
+    on_train = task.calibrate([_scored(setup, predictor, learned, _MOST_TRAIN_ROWS)])
     if judged:
         return judged.calibration | conformal.shifted(judged.refit_calibration, on_train, 1), {}
-    splits = [split for split in ("eval", "test") if task.dataset.rows(split)]
+    splits = filter(None, map(task.dataset.shards_of, ("eval", "test")))
     held_out = [_scored(setup, predictor, split, _MOST_HELD_OUT_ROWS) for split in splits]
     if time := setup.job.time:
         held_out = [(_with_periods(rows, time, n), own) for n, (rows, own) in enumerate(held_out)]
@@ -39,10 +42,11 @@ def calibrations(setup: Setup, predictor: Predictor) -> tuple[dict[str, float], 
 
 
 def _scored(
-    setup: Setup, predictor: Predictor, split: str, most: int
+    setup: Setup, predictor: Predictor, shards: list[Shard], most: int
 ) -> tuple[pa.RecordBatch, Outputs]:
-    """Returns at most so many random rows of the split, with their outputs."""
-    rows, arrays = setup.examples.first_rows(split, most)
+    """Returns at most so many random rows of the shards, with their outputs."""
+    groups = list(bundles(row_groups(setup.job.examples, shards)))
+    rows, arrays = setup.examples.first_rows_in(groups, most)
     chosen = np.sort(np.random.default_rng(0).permutation(len(rows))[:most])
     size, parts = setup.task.inference_batch_size, []
     for some in np.split(chosen, range(size, len(chosen), size)):

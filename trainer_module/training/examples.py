@@ -96,7 +96,10 @@ class Examples:
 
     def first_rows(self, split: str, most: int) -> tuple[pa.RecordBatch, Arrays]:
         """Returns raw and preprocessed rows of shuffled bundles, until there are `most`."""
-        groups, blocks, count = self.groups(split), [], 0
+        return self.first_rows_in(self.groups(split), most)
+
+    def first_rows_in(self, groups: Sequence[Bundle], most: int) -> tuple[pa.RecordBatch, Arrays]:
+        blocks, count = [], 0
         for index in np.random.default_rng(0).permutation(len(groups)):
             if count < most:
                 blocks.append(self.load(groups[index]))

@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
-from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label, Shard
+from trainer_module.data.dataset import ROW_KEY, SPLITS, Column, Dataset, Label, Shard
 from trainer_module.learners.base import Predictor
 from trainer_module.learners.calibration import calibrations
 from trainer_module.tasks.tabular.settings import TabularSettings
@@ -19,7 +20,7 @@ NARROW = np.array([0, -0.5, 0.5])  # The prediction, and quantiles 0.1 and 0.9 t
 def task_for(labels=("y",), weight=False, **settings):
     columns = [Column(name=name, type="number", role="label") for name in labels]
     columns += [Column(name="w", type="number", role="weight")] * weight
-    shards = [Shard(split=name, source="data", file="", rows=1) for name in ("eval", "test")]
+    shards = [Shard(split=name, source="data", file=name, rows=1) for name in SPLITS]
     label = Label.of_several([Label(name=name) for name in labels])
     settings = TabularSettings(**{"quantiles": [0.1, 0.9], **settings})
     return TabularTask(settings, Dataset(columns=columns, label=label, shards=shards))
@@ -118,27 +119,35 @@ def test_shifted_quantiles_neither_cross_nor_leave_the_bounds():
     assert (np.diff(bands, prepend=0) >= 0).all()
 
 
-def trained(splits, scores, time=None, refit_of=None):
-    """Returns the task and the refit's constants, for a model that gives every row these scores."""
-    task = task_for()
+@pytest.fixture
+def trained(tmp_path):
+    """Returns the task and its result, for a model that gives every row the same scores."""
 
-    def first_rows(split, _most):
-        rows = pa.record_batch(
-            {"y": splits[split], "day": np.arange(len(splits[split]), dtype=float)}
+    def trained(splits, scores, time=None, refit_of=None):
+        task = task_for()
+        task.dataset.write(tmp_path / "dataset.json")
+        for name, truth in splits.items():
+            pq.write_table(
+                pa.table({"y": truth, "day": np.arange(len(truth)) * 1.0}), tmp_path / name
+            )
+
+        def first_rows_in(groups, _most):
+            return (rows := groups[0].load()), {"scores": same(np.float32(scores), len(rows))}
+
+        job = SimpleNamespace(
+            examples=tmp_path, train_splits=["train"], time=time, refit_of=refit_of
         )
-        return rows, {"scores": same(np.float32(scores), len(rows))}
+        setup = SimpleNamespace(
+            task=task, job=job, examples=SimpleNamespace(first_rows_in=first_rows_in)
+        )
+        predictor = Predictor(lambda batch: task.outputs({}, batch["scores"]), iter)
+        task.calibration, for_refit = calibrations(setup, predictor)
+        return task, SimpleNamespace(calibration=task.calibration, refit_calibration=for_refit)
 
-    job, examples = (
-        SimpleNamespace(time=time, refit_of=refit_of),
-        SimpleNamespace(first_rows=first_rows),
-    )
-    predictor = Predictor(lambda batch: task.outputs({}, batch["scores"]), iter)
-    setup = SimpleNamespace(task=task, job=job, examples=examples)
-    task.calibration, for_refit = calibrations(setup, predictor)
-    return task, SimpleNamespace(calibration=task.calibration, refit_calibration=for_refit)
+    return trained
 
 
-def test_a_refit_corrects_its_own_bias_and_allows_for_its_overfitting():
+def test_a_refit_corrects_its_own_bias_and_allows_for_its_overfitting(trained):
     noise = np.random.default_rng(0).normal(size=(3, 4000))
     splits = {"train": noise[0] / 2, "eval": noise[1, :20] / 3, "test": noise[1, 20:]}
     task, judged = trained(splits, NARROW)
@@ -148,7 +157,7 @@ def test_a_refit_corrects_its_own_bias_and_allows_for_its_overfitting():
     assert [found["coverage_0.1"], found["coverage_0.9"]] == pytest.approx([0.1, 0.9], abs=0.02)
 
 
-def test_over_time_the_next_period_may_drift_the_other_way():
+def test_over_time_the_next_period_may_drift_the_other_way(trained):
     noise = np.random.default_rng(0).normal(size=(3, 2000))
     splits = {"train": noise[0], "eval": noise[1] + 2, "test": noise[1] + 2}
     by_rows, by_time = (

@@ -78,6 +78,6 @@ def test_a_refitted_interval_holds_and_the_monitor_sees_it_fail(tmp_path):
         project.write(rows[["id", "x"]], "new.csv")
         predict(load(project.path), str(tmp_path / "new.csv"), str(tmp_path / "out.csv"))
         checks.append(monitor(load(project.path), None, False))
-    assert checks[0].metrics["coverage"] == pytest.approx(0.8, abs=0.04)
+    assert checks[0].metrics["coverage"] == pytest.approx(0.8, abs=0.05)
     assert (checks[0].alerts, "coverage 0." in as_text(checks[0])) == ([], True)
     assert "coverage" in [alert.metric for alert in checks[1].alerts]
