@@ -7,7 +7,6 @@ the figures before and after.
 import json
 import logging
 import shutil
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -109,11 +108,8 @@ def by_time(name: str, rows: pd.DataFrame, split: dict, folder: Path, periods: i
     units = [[period.metrics[name] for name in names] for period in found.periods if period.version]
     (folder / "backtest.json").write_text(found.model_dump_json())
     rejected = [period.reasons for period in found.periods if period.verdict != "pushed"]
-    causes = Counter(
-        any("is clearly below the promised" in r or "far above" in r for r in own)
-        for own in rejected
-    )
-    note = f"{periods} periods, {len(rejected)} rejected, {causes[True]} for coverage"
+    causes = sum(any("gate.floors.coverage" in reason for reason in own) for own in rejected)
+    note = f"{periods} periods, {len(rejected)} rejected, {causes} for coverage"
     return line(name, np.array(units), note)
 
 

@@ -51,14 +51,14 @@ class Metric(ABC):
         width: The number of sums.
         guards: With several labels, the scores by which the gate checks each label on its own.
             It maps a score's name to its label's.
-        promises: For the coverage of an interval, the score's name and the share that is promised.
+        intervals: For a score that is the coverage of an interval, the quantiles at its ends.
     """
 
     names: tuple[str, ...]
     lower_is_better: tuple[str, ...] = ()
     unbounded: tuple[str, ...] = ()
     guards: Mapping[str, str] = MappingProxyType({})
-    promises: Mapping[str, float] = MappingProxyType({})
+    intervals: Mapping[str, tuple[float, float]] = MappingProxyType({})
     width: int
 
     @abstractmethod
@@ -182,7 +182,8 @@ class Scorecard:
         self.lower_is_better = {name for metric in metrics for name in metric.lower_is_better}
         self.relative = self.lower_is_better | {n for metric in metrics for n in metric.unbounded}
         self.guards = {name: label for metric in metrics for name, label in metric.guards.items()}
-        self.promises = {n: share for metric in metrics for n, share in metric.promises.items()}
+        self.intervals = {n: ends for metric in metrics for n, ends in metric.intervals.items()}
+        self.promises = {n: round(high - low, 12) for n, (low, high) in self.intervals.items()}
         widths = (metric.width for metric in metrics)
         *starts, self._row_column = itertools.accumulate(widths, initial=0)
         self._starts = dict(zip(metrics, starts, strict=True))

@@ -108,7 +108,7 @@ class _OfLabel(SparseMetric):
 
         self.metric, self._label, self.width = metric, label, metric.width
         self.names, self.lower_is_better = renamed(metric.names), renamed(metric.lower_is_better)
-        self.promises = {output_name(n, label.name): v for n, v in metric.promises.items()}
+        self.intervals = {output_name(n, label.name): v for n, v in metric.intervals.items()}
         self.guards = dict.fromkeys(renamed([n for n in guarded if n in metric.names]), label.name)
 
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray | sparse.sparray:

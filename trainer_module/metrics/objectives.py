@@ -72,7 +72,7 @@ class Coverage(Metric):
 
     def __init__(self, label: Label, lowest: float, highest: float) -> None:
         self._label, self._ends = label, (quantile_name(lowest), quantile_name(highest))
-        self.promises = {INTERVAL[0]: round(highest - lowest, 12)}
+        self.intervals = {INTERVAL[0]: (lowest, highest)}
 
     def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
         if not outputs.keys() >= set(self._ends):

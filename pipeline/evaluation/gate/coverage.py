@@ -17,10 +17,9 @@ from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.sums import Sums
 
 # An interval may be too narrow and too wide by these factors. With normal errors, an interval of
-# 80% may then cover 77% to 90%, 61% to 95%, and 48% to 99%.
+# 80% may then cover 77% to 90%, or 61% to 95% over time.
 _FACTORS = (1.07, 1.3)
 _FACTORS_OVER_TIME = (1.5, 1.5)
-_FACTORS_BEFORE_A_REFIT = (2.0, 2.0)  # Over time. The refit is calibrated on these very rows.
 _SHARE_OF_THE_RISK = 0.1  # A sound model meets this check in every run, and should not fail it.
 
 
@@ -85,9 +84,7 @@ def _check(evidence: Evidence, metric: str, promised: float, risk: float) -> Che
     )
     if math.isnan(covered.value) or tally.not_finite:
         return Check(passed=False, reason=f"{metric} cannot be measured")
-    will_be_calibrated = over_time and evidence.will_refit
     narrow, wide = _FACTORS_OVER_TIME if over_time else _FACTORS
-    narrow, wide = _FACTORS_BEFORE_A_REFIT if will_be_calibrated else (narrow, wide)
     least, most = coverage_if_scaled(promised, 1 / narrow), coverage_if_scaled(promised, wide)
     is_short, is_wide = covered.range(risk)[1] < least, inside.range(risk)[0] > most
 
@@ -101,22 +98,31 @@ def _check(evidence: Evidence, metric: str, promised: float, risk: float) -> Che
         reason += "; the refit is calibrated on these rows too" * evidence.will_refit
         return Check(passed=True, reason=reason, is_conclusive=False)
     reason = f"{found} is {'clearly below' if is_short else 'far above'} {promise}"
-    if over_time and _is_no_further_off_than_live(evidence, metric, promised):
-        reason += f", but {evidence.rival_name} is no closer on these rows"
-        return Check(passed=True, reason=reason, is_conclusive=False)
+    if over_time and (excuse := _excuse_over_time(evidence, metric, is_short)):
+        return Check(passed=True, reason=f"{reason}, but {excuse}", is_conclusive=False)
     reason += (
         "; the errors on the test rows are unlike those on the eval split, which calibrates the "
         f"quantiles; to accept that, set gate.floors.{metric}"
     )
+    reason += ", or let train.refit learn from the latest rows" * (
+        over_time and not evidence.will_refit
+    )
     return Check(passed=False, reason=reason)
 
 
-def _is_no_further_off_than_live(evidence: Evidence, metric: str, promised: float) -> bool:
-    """After a change that no model foresaw, a rejection would only keep an older model live."""
-    if not evidence.tally.is_compared:
-        return False
-    ours, theirs = (
-        abs(evidence.tally.scores(model, OVERALL, evidence.scorecard)[metric] - promised)
-        for model in (PAIRED, LIVE)
-    )
-    return ours <= theirs + evidence.gate.tolerance
+def _excuse_over_time(evidence: Evidence, metric: str, is_short: bool) -> str:
+    """Says why a rejection would only keep an older model live, or returns "" if it would not."""
+    tally, card = evidence.tally, evidence.scorecard
+    scores, promised = tally.scores(CANDIDATE, OVERALL, card), card.promises[metric]
+    under_top = scores[metric.replace("coverage", f"coverage_{card.intervals[metric][1]:g}", 1)]
+    below, above = under_top - scores[metric], 1 - under_top
+    if is_short and evidence.will_refit and min(below, above) <= 1 - promised:
+        way = "fallen" if below > above else "risen"
+        return f"the label has {way} since the train split, and the refit learns from these rows"
+    if tally.is_compared:
+        ours, theirs = (
+            abs(tally.scores(m, OVERALL, card)[metric] - promised) for m in (PAIRED, LIVE)
+        )
+        if ours <= theirs + evidence.gate.tolerance:
+            return f"{evidence.rival_name} is no closer on these rows"
+    return ""

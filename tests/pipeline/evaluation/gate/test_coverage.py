@@ -12,10 +12,10 @@ from pipeline.workspace.config.gate import Gate
 from tests.support import batch
 from trainer_module.data.dataset import ROW_KEY, Dataset, Label, Shard
 from trainer_module.metrics.base import Scorecard
-from trainer_module.metrics.objectives import Coverage
+from trainer_module.metrics.objectives import metrics_for
 
 LABEL = Label(name="y")
-SCORECARD = Scorecard([Coverage(LABEL, 0.1, 0.9)])
+SCORECARD = Scorecard(metrics_for(LABEL, None, [0.1, 0.9]))
 NOISE = np.random.default_rng(0).normal(size=3000)
 
 
@@ -24,7 +24,11 @@ def check(truth, ends, eval_rows=1500, keys=None, by_time=False, live=None, refi
     rows = batch(y=truth, day=each * 1.0, **{ROW_KEY: np.uint64(each if keys is None else keys)})
 
     def outputs(low, high):
-        return {"quantile_0.1": each * 0.0 + low, "quantile_0.9": each * 0.0 + high}
+        return {
+            "prediction": each * 0.0,
+            "quantile_0.1": each * 0.0 + low,
+            "quantile_0.9": each * 0.0 + high,
+        }
 
     shards = [Shard(split="eval", source="data", file="", rows=eval_rows)]
     resampling = Resampling.by_time("day", pa.array(each * 1.0)) if by_time else Resampling()
@@ -76,10 +80,11 @@ def test_over_time_a_spell_of_misses_is_weaker_evidence_than_steady_ones():
 
 
 def test_over_time_the_rule_leaves_a_way_forward():
-    def passes(end, **more):
-        return check(NOISE, (-end, end), by_time=True, **more).passed
+    def passes(end, drift=0, **more):
+        return check(NOISE + drift, (-end, end), by_time=True, **more).passed
 
-    assert [passes(0.65), passes(0.65, refit=True), passes(0.3, refit=True)] == [False, True, False]
+    assert [passes(1.28, drift=3), passes(1.28, drift=3, refit=True)] == [False, True]
+    assert [passes(0.9), passes(0.5, refit=True), passes(4, refit=True)] == [True, False, False]
     assert [passes(0.3, live=(-0.2, 0.2)), passes(0.3, live=(-1, 1))] == [True, False]
 
 
