@@ -7,7 +7,7 @@ import pytest
 from pipeline.evaluation.gate.refits import refit_check
 from pipeline.evaluation.gate.rivals import BEST, Rivals
 from pipeline.evaluation.gate.rules import judge
-from tests.labels import ANGLE, CONSTANT, COUNT, LATE, answers, several_labels, tallied
+from tests.label_outputs import ANGLE, CONSTANT, COUNT, LATE, answers, several_labels, tallied
 from tests.support import batch
 from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.metrics.labels import by_label, named_for, unanswered

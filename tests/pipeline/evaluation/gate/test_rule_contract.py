@@ -13,7 +13,7 @@ from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
 from pipeline.evaluation.gate.tfma_scores import scorecard_for
 from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.workspace.config.gate import Gate
-from tests.labels import answers, several_labels
+from tests.label_outputs import answers, several_labels
 from tests.support import batch
 from trainer_module.data.dataset import ROW_KEY, Column, Dataset, Label
 from trainer_module.metrics.base import Scorecard
