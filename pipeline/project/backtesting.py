@@ -52,7 +52,7 @@ def backtest(loaded: LoadedConfig, periods: int, every: str | None) -> Backtest:
             read.record.details["periods"]["train"][0],
             read.record.details["periods"]["test"][1],
         )
-        if months_in(length):
+        if isinstance(length, str) and months_in(length):
             zone = clock_of(layout.by_name[split.time].zone)
             ends = month_borders(
                 _times(read.folder / "examples", split.time), zone, length, periods

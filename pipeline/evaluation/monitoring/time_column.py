@@ -29,7 +29,8 @@ class TimeColumn:
         known = layout.by_name.get(name)
         self.name, self._layout = name, layout
         self._column = known if known and known.type in ("datetime", "number") else None
-        self._day_first = order == "day_first" if order else known and known.day_first
+        learned = known.day_first if known else None
+        self._day_first = order == "day_first" if order else learned
 
     @classmethod
     def of(cls, config: Config, layout: Layout) -> Self | None:
@@ -43,7 +44,7 @@ class TimeColumn:
 
     @property
     def zone(self) -> tzinfo:
-        return zones.clock_of(self._column and self._column.zone)
+        return zones.clock_of(self._column.zone if self._column else None)
 
     def read(self, cells: pa.Array) -> np.ndarray:
         """Returns the times, with NaN for each cell that is missing or unreadable."""
