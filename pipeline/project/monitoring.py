@@ -64,7 +64,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     logs = read_logs(config, live, given, earlier.checked if earlier else None, time, make_labels)
     everything, served = logs.by_version, logs.by_version[live.number]
 
-    verdict, expected = Verdict.read(live.folder / VERDICT_FILE), live.record.metrics
+    verdict, expected = Verdict.read(live.folder / VERDICT_FILE), logs.expected
     test_rows = verdict.slices[0].rows
     by_tag = {own.name: own.candidate for own in verdict.classes if label.has_tags}
     watch = MetricWatch(
@@ -79,11 +79,9 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     )
     alerts, notes = metric_alerts(watch, served, _last_learned(served, live))
     alerts += coverage_alerts(watch, served, _last_learned(served, live))
-    scale = (
-        abs(expected.get(served.metric) or 0) * 10
-        if served.metric in served.scorecard.relative
-        else 1
-    )
+    explained = live.reference.metric or served.metric  # Importances are in this metric's unit.
+    is_relative = explained in served.scorecard.relative
+    scale = abs(expected.get(explained) or 0) * 10 if is_relative else 1
     inputs = check_inputs(live, served, label, test_rows, settings.tolerance * scale, not alerts)
     measured = [own for version in everything.values() for own in version.measured()]
     overall = [own for own in measured if not (own.period or own.slice)]

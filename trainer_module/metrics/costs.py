@@ -158,7 +158,7 @@ class TagCost(Metric):
         true = self._decisions.counts(sums)[1, :-1]
         constant = np.minimum(costs.false_negative * true, costs.false_positive * (sums[-1] - true))
         savings = np.where(constant > 0, 1 - self._by_tag(sums)[:-1] / constant, np.nan)
-        return ClassScores("savings", self._label.classes, savings, true)
+        return ClassScores(names.SAVINGS, self._label.classes, savings, true)
 
     def _by_tag(self, sums: np.ndarray) -> np.ndarray:
         hits, true, predicted = self._decisions.counts(sums)

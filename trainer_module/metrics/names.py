@@ -21,6 +21,8 @@ LOG_LOSS = ("log_loss",)
 TAG_DECISIONS = ("micro_f1", "macro_f1", "precision", "recall", "exact_match")
 NORMALISED_ERROR = "nrmse"
 COST, TOP_1_ACCURACY = "cost", "top_1_accuracy"
+SAVINGS = "savings"
+"""The score of each tag where there are costs."""
 THRESHOLD = "threshold"
 """The name of a model's threshold among its constants. That of a label or a tag starts with it."""
 INTERVAL = ("coverage", "strict_coverage", "interval_width")

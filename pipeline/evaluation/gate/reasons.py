@@ -8,7 +8,7 @@ from pipeline.evaluation.gate.comparison import Comparison
 from pipeline.evaluation.gate.evidence import Evidence, Rival
 from pipeline.evaluation.gate.slices import SliceKey, slice_name
 from pipeline.workspace.records.verdict import Difference, Finding, LabelScore
-from trainer_module.metrics.names import COST
+from trainer_module.metrics.names import COST, SAVINGS
 
 NOTHING_TO_BEAT = (
     "there is nothing to judge the model by, because no version is live and the task has no "
@@ -270,9 +270,7 @@ def notes(evidence: Evidence) -> Iterator[str]:
         if names := [slice_name(own.key) for own in evidence.slices if own.finding == finding]:
             yield f"{heading}: {listing(names)}."
     if missed := [
-        f'"{own.name}"'
-        for own in evidence.classes
-        if own.candidate == 0 and own.metric != "savings"
+        f'"{own.name}"' for own in evidence.classes if own.candidate == 0 and own.metric != SAVINGS
     ]:
         yield f"The model never predicts {listing(missed)} correctly on the test rows."
 

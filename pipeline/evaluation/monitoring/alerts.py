@@ -17,7 +17,7 @@ from scipy import special
 from pipeline.evaluation.gate.comparison import standard_error
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Outputs, Scorecard
-from trainer_module.metrics.names import output_name
+from trainer_module.metrics.names import COST, SAVINGS, output_name
 from trainer_module.metrics.sums import Totals
 from trainer_module.metrics.tags import tag_matrix
 
@@ -85,7 +85,7 @@ class MetricWatch:
             for name in metrics
             if (value := self.expected.get(name)) is not None
         ] + [
-            Watched("f1", value, tag=tag)
+            Watched(SAVINGS if COST in card.names else "f1", value, tag=tag)
             for tag, value in self.expected_by_tag.items()
             if value and self._tested_rows_of(tag) >= _FEWEST_OF_A_TAG
         ]

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
 from headrace_common.errors import counted
+from pipeline.evaluation.gate.recorded_scores import recorded_scores
 from pipeline.evaluation.gate.thresholds import Thresholds
 from pipeline.evaluation.monitoring.clock import Clock
 from pipeline.evaluation.monitoring.join import Join
@@ -26,12 +28,14 @@ from pipeline.workspace.records.prediction_log import (
 from pipeline.workspace.records.root import Root
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.labels import by_label
+from trainer_module.metrics.names import COST
 from trainer_module.metrics.tags import tag_lists
-from trainer_module.task_settings import SupervisedSettings
+from trainer_module.task_settings import SupervisedSettings, TaskSettings
 from trainer_module.tasks.registry import create_task
 
 _MOST_NAMED = 10
 
+Settings = TypeVar("Settings", bound=TaskSettings)
 MakeLabels = Callable[[pa.RecordBatch, pa.StructArray], pa.Array]
 """Makes the labels of some logged rows from their outcomes, which are null where none is known."""
 
@@ -40,6 +44,8 @@ MakeLabels = Callable[[pa.RecordBatch, pa.StructArray], pa.Array]
 class LogReading:
     by_version: dict[int, Served]
     """What each version served. It has the live version even if that has no log."""
+    expected: dict[str, float | None]
+    """The live version's scores on its test split, by the costs that the logs are scored with."""
     join: Join
     notes: list[str]
 
@@ -61,7 +67,16 @@ def read_logs(
         return logged_rows(files.get(number, []), damaged.setdefault)
 
     ours, found = as_logged(live), {}
-    assert ours
+    assert ours and live.record
+    expected = recorded_scores(live, config.task, ours.dataset.label)
+    if getattr(config.task, "costs", None) and COST not in expected:
+        notes.append(
+            f"Version {live.number} was not judged by today's task.costs, so it is monitored as it "
+            "was judged. Run again to use them."
+        )
+    if not (getattr(config.task, "costs", None) and COST in expected):
+        expected, task = live.record.metrics, Config.model_validate(ours.config).task
+        config = config.model_copy(update={"task": _with_costs_of(task, config.task)})
     clock = Clock.fitted(time, config.monitor.period, labels, rows_of(live.number))
     for number in sorted({*files, live.number}):
         own = as_logged(versions[number]) if number in versions else None
@@ -95,7 +110,9 @@ def read_logs(
             given = join.labels_for(rows)
             served.add(rows, make_labels(rows, given) if make_labels else given, slices, checked)
     notes += _notes_on_time(time, found[live.number])
-    return LogReading(found, join, [*_notes_on(damaged), *notes, *labels.notes, *join.notes()])
+    return LogReading(
+        found, expected, join, [*_notes_on(damaged), *notes, *labels.notes, *join.notes()]
+    )
 
 
 def _label_types(version: LoggedVersion) -> dict[str, str]:
@@ -118,8 +135,16 @@ def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
     """Returns the version's metrics, unweighted because a served row has no weight."""
     settings = Config.model_validate(version.config).task
     if isinstance(settings, SupervisedSettings):
+        settings = _with_costs_of(config.task, settings)
         return Scorecard(settings.metrics(version.dataset.label))
     return Scorecard(create_task(config.task, version.dataset).metrics())
+
+
+def _with_costs_of(source: TaskSettings, task: Settings) -> Settings:
+    """Returns `task` with the costs of `source`, so that all versions are scored alike."""
+    if not (costs := getattr(source, "costs", None)):
+        return task.model_copy(update={"costs": None}) if getattr(task, "costs", None) else task
+    return task.model_copy(update={"costs": costs, "positive": getattr(source, "positive", None)})
 
 
 def _described_as(

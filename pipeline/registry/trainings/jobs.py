@@ -9,7 +9,7 @@ from pipeline.registry.trainings.origins import Origin
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.root import LAYOUT_FILE, Root
 from pipeline.workspace.storage.mirror import fetch
-from trainer_module.task_settings import TaskSettings, moved_code
+from trainer_module.task_settings import NO_DECISION, TaskSettings, moved_code
 from trainer_module.tasks.registry import loaded_settings
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.job import JOB_FILE, Job
@@ -58,7 +58,9 @@ def job_of(training: Path, task: TaskSettings) -> Job:
     inputs = {"examples": job.examples, "transform_graph": job.transform_graph}
     here = {name: artifacts.joinpath(*path.parts[-3:]) for name, path in inputs.items()}
     moved = {name: path for name, path in here.items() if path.exists()}
-    return job.model_copy(update={**moved, "task": with_code_of(task, job.task)})
+    # A model is trained without its threshold and costs, so they come from the config.
+    decision = task.model_dump(mode="json", include=NO_DECISION.keys() & job.task.keys())
+    return job.model_copy(update={**moved, "task": with_code_of(task, job.task) | decision})
 
 
 def fetch_inputs(job: Job) -> None:
