@@ -56,7 +56,9 @@ def excess(chances: np.ndarray, truth: np.ndarray, false_negative: float) -> np.
     for _ in range(DRAWS):
         some, rest = np.split(random.permutation(len(truth)), [len(truth) // 10])
         given = chances[some, None], truth[some]
-        tuned = TunedThresholdClassifierCV(Stored().fit(*given), scoring=scorer, cv="prefit", refit=False)
+        tuned = TunedThresholdClassifierCV(
+            Stored().fit(*given), scoring=scorer, cv="prefit", refit=False
+        )
         ours = cheapest_threshold(chances[some], truth[some], np.ones(len(some)), even, even)
         each = even, tuned.fit(*given).best_threshold_, ours
         found.append([cost(truth[rest], chances[rest] >= own, false_negative) for own in each])
@@ -77,7 +79,9 @@ def main() -> None:
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
     print(f"{'':20}{'Bayes':>10}{'sklearn':>10}{'Headrace':>10}")
     for name, model in MODELS.items():
-        chances = cross_val_predict(model, features.to_numpy(), truth, cv=folds, method="predict_proba")
+        chances = cross_val_predict(
+            model, features.to_numpy(), truth, cv=folds, method="predict_proba"
+        )
         means = np.mean([excess(chances[:, 1], truth, own) for own in FALSE_NEGATIVES], axis=0)
         print(f"{name:20}" + "".join(f"{mean:10.1f}" for mean in means))
 

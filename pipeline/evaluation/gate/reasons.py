@@ -186,6 +186,11 @@ def of_predicted_classes(evidence: Evidence, metric: str, found: Difference, fin
     return f"the predicted classes' {_compared(evidence, metric, found, finding)}"
 
 
+def of_another_decision(evidence: Evidence, found: Difference) -> str:
+    compared = _compared(evidence, evidence.metric, found, evidence.overall.finding)
+    return f"the probabilities are the same, and {compared}"
+
+
 def of_probabilities(evidence: Evidence, metric: str, found: Difference, finding: str) -> str:
     reason = f"the probabilities' {_compared(evidence, metric, found, finding)}"
     cause = "that model would probably cost less, if it decided by the same costs"

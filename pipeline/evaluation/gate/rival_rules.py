@@ -42,6 +42,10 @@ def holds_up_overall(evidence: Evidence) -> Iterator[Check]:
     if found is None:
         yield Check(passed=False, reason=reasons.rival_has_no_score(evidence))
         return
+    if finding == "inconclusive" and gain < 0 and _only_decides_otherwise(evidence):
+        reason = reasons.of_another_decision(evidence, found)
+        yield Check(passed=True, reason=reason, is_conclusive=False)
+        return
     # Blocks of time give a wide interval that more rows do not narrow, so it may reach further.
     is_close_over_time = (
         evidence.tally.has_time_blocks
@@ -139,6 +143,17 @@ def metric_of_predicted_classes(scorecard: Scorecard) -> str:
     if COST in scorecard.names:
         return COST
     return "f1" if RANKING[0] in scorecard.names else "accuracy"
+
+
+def _only_decides_otherwise(evidence: Evidence) -> bool:
+    """Returns whether the cost is all that tells the candidate from a rival with its probabilities.
+
+    New costs move the threshold past a few test rows, whose luck must not keep the old one live.
+    """
+    if evidence.metric != COST or evidence.gate.require == "better":
+        return False
+    found = compare(evidence.tally, PAIRED, LIVE, OVERALL, evidence.scorecard, LOG_LOSS[0])
+    return abs(found.gain) + found.standard_error < 1e-7 * found.other
 
 
 def _is_conclusive(finding: Finding) -> bool:

@@ -45,6 +45,13 @@ def test_a_cheaper_model_passes_although_its_f1_is_worse(metric):
     assert not verdict(cheap, usual, metric=metric, class_tolerance=0.05).passed
 
 
+def test_the_same_model_may_follow_new_costs_unless_it_is_clearly_dearer():
+    live = said(ODDS, 1 / 21)
+    found = verdict(said(ODDS, 1 / 14), live)
+    assert (found.slices[0].difference.value > 0, found.passed) == (True, True)
+    assert not verdict(said(ODDS + NOISE / 100, 1 / 14), live).passed
+
+
 def test_a_worse_ranking_does_not_win_by_its_threshold():
     found = verdict(said(ODDS + NOISE, 1 / 21), said(ODDS, 0.5))
     assert found.slices[0].finding == "better"
