@@ -74,5 +74,5 @@ def test_it_fits_a_phone_in_light_and_dark(rejected, tmp_path, scheme, paper, in
         "ink": ink,
         "first": "Rejected: nothing was pushed",
         "injected": 0,
-        "plots": 7,
+        "plots": 8,
     }
