@@ -56,7 +56,10 @@ def predict_media(
         raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")
     reading = reading.model_copy(update={"format": name})
     listing = importer_of(reading).listing(place)
-    reading = reading.model_copy(update={"codes": listing.codes})
+    if on_predicted:  # A table of images may have the id, the time and the slices for the log.
+        listed = {name for file in listing.files for name in file.facts or ()} - {*reading.by_name}
+        columns += [ColumnLayout(name=n, type="category", role="ignored") for n in sorted(listed)]
+    reading = reading.model_copy(update={"codes": listing.codes, "columns": columns})
     label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     label = label.model_copy(update={"codes": label.codes | listing.codes})
 

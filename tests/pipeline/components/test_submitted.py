@@ -130,3 +130,12 @@ def test_an_image_classifier_is_judged_and_monitored(tmp_path):
     found = monitoring.monitor(load(project.path), str(tmp_path / "labels.csv"), act=False)
     assert (found.labelled, [alert.kind for alert in found.alerts]) == (120, ["metric"])
     assert b"PNG" not in min(project.root.predictions.glob("1/*.parquet")).read_bytes()
+
+    listed = pd.DataFrame({"image": [f"photos/{name}" for name, _ in files], "id": range(120)})
+    project.write(listed.assign(taken=["2025-01-31", "2025-02-28"] * 60), "new.csv")
+    by_columns = load(project.path, ["monitor.id=id", "monitor.time=taken"])
+    predicting.predict(by_columns, str(tmp_path / "new.csv"), str(tmp_path / "out.csv"))
+    assert "taken" not in (tmp_path / "out.csv").read_text()
+    project.write(listed.assign(label=[kind for _, kind in files]), "labels.csv")
+    found = monitoring.monitor(by_columns, str(tmp_path / "labels.csv"), act=False)
+    assert [(own.period, own.rows) for own in found.by_period] == [("2025-01", 60), ("2025-02", 60)]
