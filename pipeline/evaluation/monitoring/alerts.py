@@ -176,7 +176,7 @@ class MetricWatch:
             # The gate's score has a sampling error too, which depends on its number of rows.
             both = error * math.sqrt(1 + len(rows) / self.test_rows)
             if watched.tag:
-                both = float(np.fmax(both, self._least_error(watched, score, found.totals)))
+                both = float(np.fmax(both, self._least_error(watched, score, rows, outputs)))
             if not loss <= errors * both:  # A rare class can leave the error without a value.
                 yield watched, score, error
 
@@ -187,26 +187,29 @@ class MetricWatch:
             return False
         return card.value(r2, totals) >= (self.expected.get(r2) or 0) - self.tolerance
 
-    def _least_error(self, watched: Watched, score: float, totals: Totals) -> float:
+    def _least_error(
+        self, watched: Watched, score: float, rows: pa.RecordBatch, outputs: Outputs
+    ) -> float:
         """Returns a binomial error for a rare tag, whose few rows may agree by chance."""
-        by_tag = self.scorecard.by_class(totals)
-        assert by_tag and watched.tag
-        now = by_tag.support[list(by_tag.classes).index(watched.tag)]
+        assert watched.tag
+        now = int(self._marks(watched.tag, rows, outputs).sum(axis=1).max())
         if now < _FEWEST_OF_A_TAG:
             return math.inf
         then = self._tested_rows_of(watched.tag)
         pooled = (now * score + then * watched.expected) / (now + then)
-        return math.sqrt(pooled * (1 - pooled) * (1 / now + 1 / then))
+        return math.sqrt(max(pooled * (1 - pooled), 0) * (1 / now + 1 / then))
 
     def _tested_rows_of(self, tag: str) -> float:
         return self.test_rows * self.label.class_counts.get(tag, 0) / max(self.label.rows, 1)
 
     def _change_in(self, tag: str, rows: pa.RecordBatch, outputs: Outputs) -> int:
-        true, predicted = (
-            tag_matrix(cells, [tag]).toarray()[:, 0]
-            for cells in (rows[self.label.name], outputs["prediction"])
-        )
+        true, predicted = self._marks(tag, rows, outputs)
         return change_point(abs(true - predicted))
+
+    def _marks(self, tag: str, rows: pa.RecordBatch, outputs: Outputs) -> np.ndarray:
+        """Returns a 1 for each row that has the tag, and below that for each that was given it."""
+        both = rows[self.label.name], outputs["prediction"]
+        return np.array([tag_matrix(cells, [tag]).toarray()[:, 0] for cells in both])
 
 
 def change_point(values: np.ndarray) -> int:

@@ -143,7 +143,7 @@ class Served:
                     score=score,
                     expected=by_tag.get(tag),
                 )
-                for score, tag, rows in sorted(own for own in each if own[2])
+                for score, tag, rows in sorted(own for own in each if math.isfinite(own[0]))
             ]
         return found
 

@@ -139,3 +139,12 @@ def test_a_rollback_neither_trades_a_label_nor_answers_a_fall_that_is_over(live,
     watch = watch_of_numbers()
     watch = replace(watch, expected={**watch.expected, "nrmse": None})
     assert re.match(verdict, "{} {}".format(*judged(watch, rows, ours, theirs, (1, 2), 0.05)))
+
+
+def test_a_tag_that_is_still_predicted_but_no_longer_true_is_an_alert():
+    _, rows, outputs = tagged(1, 2000)
+    cells = [[tag for tag in own if tag != "t0"] for own in rows["y"].to_pylist()]
+    watch = replace(watch_of(*tagged(0, 2000)), tolerance=0.02)
+    assert [own.watched.tag for own in watch.falls(pa.record_batch({"y": cells}), outputs)] == [
+        "t0"
+    ]
