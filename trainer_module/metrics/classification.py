@@ -195,7 +195,7 @@ class _LogLossOfMany(Mean):
         super().__init__(names.LOG_LOSS[0], partial(_log_losses, label), lower_is_better=True)
         self._label = label
 
-    def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> sparse.sparray:  # type: ignore[override]
+    def terms(self, rows: pa.RecordBatch, outputs: Outputs) -> sparse.sparray:
         chances = np.nan_to_num(outputs["probabilities"].astype(np.float64))
         said, truth = chances.max(axis=1), class_ids(rows[self._label.name], self._label.classes)
         bins = one_hot(np.clip(said * self._BINS, 0, self._BINS - 1).astype(np.int64), self._BINS)

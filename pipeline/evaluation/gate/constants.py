@@ -54,7 +54,7 @@ def constant_answers(
         counts = np.bincount(
             class_ids(rows[label.name], label.classes), weights, len(label.classes)
         )
-        cheapest = priced.cost_matrix(label).cheapest(counts[None]) if priced else []
+        cheapest = priced.cost_matrix(label).cheapest(counts[None]).tolist() if priced else []
         # The cheapest comes first, so that those of several labels are tried together.
         chosen = [*cheapest, *(range(2) if len(counts) == 2 else [counts.argmax()])]
         named = [label.classes[position] for position in dict.fromkeys(chosen)]

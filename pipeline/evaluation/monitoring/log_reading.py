@@ -59,7 +59,6 @@ def read_logs(
     make_labels: MakeLabels | None = None,
 ) -> LogReading:
     """Reads and scores the logs. `checked` is when the monitor last ran, if it has."""
-    assert config.monitor
     folder, damaged, notes = Root.of(config).predictions, dict[Path, str](), []
     files, versions = logged_files(folder), {v.number: v for v in Registry.of(config).versions()}
 
@@ -77,6 +76,7 @@ def read_logs(
     if not (getattr(config.task, "costs", None) and COST in expected):
         expected, task = live.record.metrics, Config.model_validate(ours.config).task
         config = config.model_copy(update={"task": _with_costs_of(task, config.task)})
+    assert config.monitor
     clock = Clock.fitted(time, config.monitor.period, labels, rows_of(live.number))
     for number in sorted({*files, live.number}):
         own = as_logged(versions[number]) if number in versions else None

@@ -119,8 +119,8 @@ def _lines(axes: Axes, chart: Chart) -> None:
         least, most = min(chart.series[0].x), max(chart.series[0].x)
         powers = [own for own in 10.0 ** -np.arange(1, 10) if own >= least]
         low = powers[:: len(powers) // 3 + 1]
-        ticks = [*low, 0.5, *(1 - own for own in low)]
-        axes.set_xticks(ticks, [f"{own:.9g}" for own in ticks])
+        shown = [*low, 0.5, *(1 - own for own in low)]
+        axes.set_xticks(shown, [f"{own:.9g}" for own in shown])
         axes.set_xlim(least, most)
         axes.minorticks_off()
     if chart.x_is_time:
