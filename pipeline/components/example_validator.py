@@ -161,7 +161,7 @@ class ExampleValidator(CachedStage):
             changed |= set(before.get("ignore", ()))
             earlier = live.record.layout
             if before.get("weight") != data.weight:
-                changed |= {before.get("weight"), data.weight}
+                changed |= set(filter(None, [before.get("weight"), data.weight]))
             named = before.get("label") or []
             if (labels := {named} if isinstance(named, str) else set(named)) != set(data.labels):
                 # A column may be read otherwise alone than among several labels.

@@ -41,14 +41,15 @@ def lay_out_as_written(
     """
     names = [name for name in sample.columns if name not in (*data.ignore, *sample.unreadable)]
     dtypes = {name: _dtype(name, sample, data, known, schema) for name in names}
-    stated = {name: _type(name, dtypes[name], sample, data) for name in names if name != data.label}
-    is_numbered = needs.numbered_classes and dtypes.get(data.label or "") == "int64"
-    if data.label and (
-        schema.get(data.label) == "category"
-        or (is_numbered and _counts_up(_values(data.label, sample, data)))
+    label = next(iter(data.labels), "")  # A team's own model has one label at most.
+    stated = {name: _type(name, dtypes[name], sample, data) for name in names if name != label}
+    is_numbered = needs.numbered_classes and dtypes.get(label) == "int64"
+    if label and (
+        schema.get(label) == "category"
+        or (is_numbered and _counts_up(_values(label, sample, data)))
     ):
-        stated[data.label] = "category"
-    is_numeric = needs.numeric_label and dtypes.get(data.label or "") != "string"
+        stated[label] = "category"
+    is_numeric = needs.numeric_label and dtypes.get(label) != "string"
     inputs = {"inputs": [*needs.inputs, *names], "numeric_label": is_numeric}
     layout, notes = lay_out(sample, data, known, stated, needs.model_copy(update=inputs))
     rows, columns = typed_sample(sample, layout), []

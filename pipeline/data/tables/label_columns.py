@@ -106,7 +106,7 @@ def is_tagged(data: Data, values: pa.Array, decided: Mapping[str, str]) -> bool:
 def tag_column(
     name: str, values: pa.Array, data: Data, earlier: ColumnLayout | None
 ) -> ColumnLayout:
-    spelling = tag_inference.spelling_of(values, earlier and earlier.tags, data.missing)
+    spelling = tag_inference.spelling_of(values, earlier.tags if earlier else None, data.missing)
     return ColumnLayout(
         name=name, type="categories", role="label", tags=spelling, is_declared=name in data.types
     )
