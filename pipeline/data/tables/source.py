@@ -76,7 +76,7 @@ class TableSource(Source):
         require_alike(tables)
         names = list(dict.fromkeys(name for table in tables for name in table.names))
         if (key := self.needs.label_key) and not data.label:
-            data = data.model_copy(update={"label": raw_column_of(key, names)})
+            data = data.model_copy(update={"label": raw_column_of(key, names) or ""})
         unknown = _unknown_columns(data, names, self.where(files), live)
         if names and (problems := list(islice(unknown, MOST_PROBLEMS + 1))):
             raise UnknownColumnsError(problems, names)
