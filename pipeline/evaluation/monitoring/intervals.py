@@ -13,11 +13,11 @@ from pipeline.workspace.records.monitoring import Alert
 from pipeline.workspace.records.prediction_log import DATA_TIME, TIME
 from trainer_module.metrics.base import Outputs
 
-_BLOCKS = 24
+_BLOCKS = 40
 # An interval may be too narrow by this factor. One of 80% may then cover 77%, or 69% over time.
 _FACTOR, _FACTOR_OVER_TIME = 1.07, 1.25
 _RISK = 0.003  # A check runs every day, so each must be surer than a single test.
-_RISK_IF_CHOSEN = 1e-5  # These rows were chosen because they look bad.
+_RISK_IF_CHOSEN = 2e-4  # These rows were chosen because they look bad.
 
 
 def coverage_alerts(watch: MetricWatch, served: Served, last_learned: float) -> Iterator[Alert]:
@@ -71,9 +71,9 @@ def _shortfall(
     risks |= dict.fromkeys((max(count - watch.window, 0), 0), _RISK)
     for first, risk in risks.items():
         blocks = np.arange(count - first) * _BLOCKS // (count - first)
-        # The eval split, on which the interval was calibrated, has about half the test rows.
         sums = terms[first:count].grouped(blocks, _BLOCKS)
-        share = Share.of(sums, card, metric, watch.test_rows // 2, over_time=True)
+        # An interval is calibrated on about as many rows as the test split has.
+        share = Share.of(sums, card, metric, watch.test_rows, over_time=True)
         if share.range(risk / len(card.promises))[1] < least:
             return share.value, first
     return None
