@@ -18,7 +18,6 @@ from trainer_module.training.setup import Setup
 
 _MOST_TEXT_BYTES = 8_000_000
 _MOST_STACKED_OUTPUTS = 10
-_MOST_SCALED_SCORES = 1_000_000
 
 
 class TreeFeatures:
@@ -75,22 +74,6 @@ class TreeFeatures:
             stacked[chosen[held]] = matrix[held] @ weights[:-1] + weights[-1]
         self._encoders.append(lambda batch: graph(batch["texts"]))
         return graph, [stacked]
-
-    def tag_scaling(self, graph: LinearGraph) -> tuple[float, float]:
-        """Returns the slope and the intercept that turn the margins of tags into log-odds.
-
-        This is Platt's scaling on the eval split. The tags share it, as each has too few rows.
-        """
-        from sklearn.linear_model import LogisticRegression
-
-        most = _MOST_SCALED_SCORES // self._task.output_size
-        rows = self._setup.examples.drawn("eval", most, ("texts", "label"))
-        margins = graph(tf.constant(rows["texts"])).numpy().ravel()
-        # One row of each kind at the margin keeps the fit defined, whatever the eval split has.
-        fitted = LogisticRegression(C=10).fit(
-            np.r_[margins, -1, 1][:, None], np.r_[rows["label"].ravel(), 0, 1]
-        )
-        return max(float(fitted.coef_[0, 0]), 0.0), float(fitted.intercept_[0])
 
     def _linear(self, rows: Rows) -> np.ndarray:
         if rows.target.ndim == 1:

@@ -22,6 +22,7 @@ from trainer_module.learners.trees.categories import folds_of
 from trainer_module.learners.trees.features import TreeFeatures
 from trainer_module.learners.trees.forests import Forest, forest_of
 from trainer_module.learners.trees.graphs import ForestGraph
+from trainer_module.learners.trees.tag_scaling import TagScaling
 from trainer_module.task_settings import SearchSpace, TaskSettings
 from trainer_module.tasks.heads.base import TARGETS, Goal
 from trainer_module.tasks.tabular.settings import Booster, TreeSettings
@@ -45,8 +46,7 @@ class TreeChoices(Record):
     """The weight of each booster that was kept, under `<booster>/<index of the goal>`."""
     rounds: dict[str, float] = {}
     """The mean number of rounds, under the same keys."""
-    tag_scaling: tuple[float, float] | None = None
-    """The slope and the intercept that turn the text model's margins for tags into log-odds."""
+    tag_scaling: TagScaling | None = None
     table_rows: int = 0
     fold_rows: int = 0
     """How many rows one fold's model learned from."""
@@ -93,20 +93,20 @@ class TreeLearner(Learner):
         if "texts" in rows:
             graph, stacked = self._features.of_texts(rows, is_stacked=bool(columns))
             if self.task.label.has_tags and not scaling:
-                scaling = self._features.tag_scaling(graph)
+                scaling = TagScaling.fitted(graph, self.setup.examples, self.task.output_size)
 
             def read(batch: Tensors) -> tf.Tensor:
                 margins = graph(batch["texts"])
-                return (
-                    scaling[0] * margins + scaling[1] if scaling else self.task.from_linear(margins)
-                )
+                if scaling:
+                    return scaling.log_odds(margins, batch["texts"])
+                return self.task.from_linear(margins)
 
             members.append(Member(TEXT, read, prior=0.5, has_own_scale=True))
             columns += stacked
         if columns:
             scores, choices = self._boost(rows, np.hstack(columns), choices)
             members.append(Member(self.name, scores, prior=0.65))
-        return Fit(members, choices.model_dump() | {"tag_scaling": scaling})
+        return Fit(members, choices.model_copy(update={"tag_scaling": scaling}).model_dump())
 
     def _sample(self) -> Arrays:
         first, total = self.setup.examples.first_row, self.task.dataset.rows("train")

@@ -18,6 +18,7 @@ _BUCKETS = 2**22
 _MOST_WEIGHTS = 2**23
 _MOST_NGRAMS = 2**19
 _CHUNK_ROWS = 2048
+_STRENGTH_FOR_A_COLUMN = 1.0  # A text with several subjects has weaker evidence of each.
 
 
 def counted(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -68,7 +69,7 @@ class Ngrams:
         return ngrams, sparse.vstack(parts, format="csr")
 
 
-def fit_linear(rows: Rows, classes: int) -> np.ndarray:
+def fit_linear(rows: Rows, classes: int, strength: float = 0.5) -> np.ndarray:
     """Returns the weights with shape (n-grams + 1, outputs). The last line is the bias."""
     from sklearn.linear_model import Ridge
     from sklearn.svm import LinearSVC
@@ -79,7 +80,7 @@ def fit_linear(rows: Rows, classes: int) -> np.ndarray:
         weights[:, 0] = np.r_[model.coef_, model.intercept_]
     elif len(present := np.unique(rows.target)) > 1:
         # As accurate as logistic regression, and many times quicker. The blend sets its scale.
-        model = LinearSVC(C=0.5, dual=True, tol=0.01, random_state=0).fit(*rows)
+        model = LinearSVC(C=strength, dual=True, tol=0.01, random_state=0).fit(*rows)
         fitted = np.vstack([model.coef_.T, model.intercept_])
         weights[-1] = -2  # The bias of a class that training lacks.
         weights[:, present] = np.hstack([-fitted, fitted]) if len(present) == 2 else fitted
@@ -91,7 +92,7 @@ def fit_linear_columns(rows: Rows, are_yes_or_no: Sequence[bool]) -> np.ndarray:
     features, columns = rows.features.astype(np.float64), []
     for target, is_yes_or_no in zip(rows.target.T, are_yes_or_no, strict=True):
         own = Rows(features, target.astype(np.int64) if is_yes_or_no else target, rows.weights)
-        columns.append(fit_linear(own, 2 * is_yes_or_no)[:, -1])
+        columns.append(fit_linear(own, 2 * is_yes_or_no, _STRENGTH_FOR_A_COLUMN)[:, -1])
         if is_yes_or_no and np.ptp(target) == 0:
             columns[-1][-1] = 2 if target[0] else -2
     return np.column_stack(columns)
