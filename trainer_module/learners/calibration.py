@@ -9,12 +9,13 @@ from trainer_module.data.dataset import Dataset, Shard, bundles, row_groups
 from trainer_module.learners.base import Predictor
 from trainer_module.metrics.base import Outputs
 from trainer_module.tasks.heads import conformal
-from trainer_module.tasks.heads.base import PERIOD
+from trainer_module.tasks.heads.base import DRIFT_SHARE, PERIOD
 from trainer_module.training.examples import concatenated
 from trainer_module.training.setup import Setup
 
 _MOST_HELD_OUT_ROWS, _MOST_TRAIN_ROWS = 100_000, 20_000
 _PERIODS_OF_A_SPLIT = 4
+_LIFE_OF_A_REFIT = 0.2  # How long it is taken to be served, as a share of the train split's span.
 
 
 def calibrations(setup: Setup, predictor: Predictor) -> tuple[dict[str, float], dict[str, float]]:
@@ -36,9 +37,12 @@ def calibrations(setup: Setup, predictor: Predictor) -> tuple[dict[str, float], 
         return judged.calibration | conformal.shifted(judged.refit_calibration, on_train, 1), {}
     splits = filter(None, map(task.dataset.shards_of, ("eval", "test")))
     held_out = [_scored(setup, predictor, split, _MOST_HELD_OUT_ROWS) for split in splits]
+    for_refit = held_out
     if time := setup.job.time:
         held_out = [(_with_periods(rows, time, n), own) for n, (rows, own) in enumerate(held_out)]
-    return task.calibrate(held_out[:1]), conformal.shifted(task.calibrate(held_out), on_train, -1)
+        span = _span(setup, learned, time)
+        for_refit = [(_with_drift_shares(rows, time, *span), own) for rows, own in held_out]
+    return task.calibrate(held_out[:1]), conformal.shifted(task.calibrate(for_refit), on_train, -1)
 
 
 def _scored(
@@ -60,3 +64,18 @@ def _with_periods(rows: pa.RecordBatch, time: str, split_number: int) -> pa.Reco
     edges = np.quantile(times, np.arange(1, _PERIODS_OF_A_SPLIT) / _PERIODS_OF_A_SPLIT)
     periods = split_number * _PERIODS_OF_A_SPLIT + np.searchsorted(edges, times)
     return rows.append_column(PERIOD, pa.array(periods))
+
+
+def _span(setup: Setup, shards: list[Shard], time: str) -> tuple[float, float]:
+    each = (as_times(group.load([time])[0]) for group in row_groups(setup.job.examples, shards))
+    ends = [end for times in each for end in (times.min(), times.max())]
+    return min(ends), max(ends)
+
+
+def _with_drift_shares(
+    rows: pa.RecordBatch, time: str, first: float, last: float
+) -> pa.RecordBatch:
+    """Scales down the drift of rows that are further from the train split than a refit will get."""
+    life, ages = _LIFE_OF_A_REFIT * (last - first), as_times(rows[time]) - last
+    shares = life / np.maximum(ages, life) if life else np.ones(len(rows))
+    return rows.append_column(DRIFT_SHARE, pa.array(shares))

@@ -1,5 +1,6 @@
 """The calibration of quantiles, on given scores and without a training."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -126,9 +127,10 @@ def trained(tmp_path):
     def trained(splits, scores, time=None, refit_of=None):
         task = task_for()
         task.dataset.write(tmp_path / "dataset.json")
+        days = itertools.count(0.0)
         for name, truth in splits.items():
             pq.write_table(
-                pa.table({"y": truth, "day": np.arange(len(truth)) * 1.0}), tmp_path / name
+                pa.table({"y": truth, "day": [next(days) for _ in truth]}), tmp_path / name
             )
 
         def first_rows_in(groups, _most):
@@ -166,3 +168,11 @@ def test_over_time_the_next_period_may_drift_the_other_way(trained):
     )
     assert by_rows < 0.05
     assert by_time > 0.75
+
+
+def test_a_refit_does_not_inherit_the_drift_of_a_long_test_split(trained):
+    noise = np.random.default_rng(0).normal(size=(2, 1000))
+    splits = {"train": noise[0], "eval": noise[1, :100], "test": noise[1] + np.arange(1000) / 100}
+    task, _ = trained(splits, NARROW, "day", trained(splits, NARROW, "day")[1])
+    width = measured(task, same(NARROW, 1000), y=noise[0])["interval_width"]
+    assert 2 * 1.28 < width < 7  # All of that drift would make it 14.

@@ -21,6 +21,8 @@ Values = TypeVar("Values", np.ndarray, tf.Tensor)
 
 PERIOD = "__period__"
 """Under a split by time, a column that numbers the stretches of the rows to calibrate on."""
+DRIFT_SHARE = "__drift_share__"
+"""Beside `PERIOD`, the share of each row's drift that the served model is expected to meet too."""
 TARGETS = ("label", "target")
 """The keys of what `Head.targets` may return."""
 

@@ -32,6 +32,8 @@ class Rows(NamedTuple):
     """Rows with one key, such as those of a group, depend on each other."""
     periods: np.ndarray | None = None
     """Under a split by time, the number of each row's stretch of time."""
+    drift_shares: np.ndarray | None = None
+    """How much of the drift in each row's period the served model is expected to meet too."""
 
 
 def constants_for(levels: Sequence[float], rows: Rows, deviation: float) -> dict[str, float]:
@@ -96,11 +98,9 @@ def _with_drift_either_way(
     periods = np.unique(np.asarray(rows.periods), return_inverse=True)[1]
     weights = rows.weights / np.bincount(periods, rows.weights)[periods]
     drift = np.bincount(periods, weights * (rows.truth - rows.prediction) / scales)[periods]
-    return (
-        np.vstack([misses, misses - 2 * drift[:, None]]),
-        np.tile(weights, 2),
-        np.tile(periods, 2),
-    )
+    expected = drift * (1 if rows.drift_shares is None else rows.drift_shares)
+    both = [misses + (sign * expected - drift)[:, None] for sign in (1, -1)]
+    return np.vstack(both), np.tile(weights, 2), np.tile(periods, 2)
 
 
 def _conformal_quantile(

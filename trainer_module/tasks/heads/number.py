@@ -18,7 +18,7 @@ from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.names import NON_NEGATIVE, Objective
 from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.heads import conformal
-from trainer_module.tasks.heads.base import PERIOD, Calibration, Goal, Head, Scored
+from trainer_module.tasks.heads.base import DRIFT_SHARE, PERIOD, Calibration, Goal, Head, Scored
 
 _LIGHTGBM_NAMES = {"squared": "l2", "absolute": "l1", "log": "l2"}
 
@@ -103,7 +103,7 @@ class NumberHead(Head):
             np.column_stack([output(quantile_name(level)) for level in self.quantiles]),
             column(self.weight) if self.weight else np.ones(len(truth)),
             column(ROW_KEY) if ROW_KEY in given else np.arange(len(truth)),
-            column(PERIOD) if PERIOD in given else None,
+            *(column(name) if name in given else None for name in (PERIOD, DRIFT_SHARE)),
         )
         return conformal.constants_for(self.quantiles, rows, self.label.deviation)
 

@@ -14,7 +14,16 @@ from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Outputs, count_rows
 from trainer_module.metrics.labels import by_label, named_for, own_outputs, own_values, unanswered
 from trainer_module.metrics.names import output_name
-from trainer_module.tasks.heads.base import PERIOD, TARGETS, Block, Calibration, Goal, Head, Scored
+from trainer_module.tasks.heads.base import (
+    DRIFT_SHARE,
+    PERIOD,
+    TARGETS,
+    Block,
+    Calibration,
+    Goal,
+    Head,
+    Scored,
+)
 
 
 class SeveralHeads(Head):
@@ -68,7 +77,13 @@ class SeveralHeads(Head):
         return outputs
 
     def calibrate(self, scored: Scored) -> dict[str, float]:
-        wanted = {*(label.name for label in self.label.each), self._weight, ROW_KEY, PERIOD}
+        wanted = {
+            *(label.name for label in self.label.each),
+            self._weight,
+            ROW_KEY,
+            PERIOD,
+            DRIFT_SHARE,
+        }
         kept = [
             (rows.select([n for n in rows.schema.names if n in wanted]), own)
             for rows, own in scored
