@@ -55,12 +55,12 @@ def try_writing_report(root: Root, registry: Registry, run: Run) -> None:
 
 
 def write_report(root: Root, registry: Registry, run: Run) -> Path:
-    content = _content(registry, run) | {"trends": _drawn(_trends(root, registry))}
+    content = _content(registry, run) | {"trends": drawn(_trends(root, registry))}
     return _write(root.report(run.id), "report.html.jinja", content)
 
 
 def write_monitoring_page(path: Path, name: str, found: Monitoring) -> None:
-    charts = {"trends": _drawn(sections.real_trend(found)), "drifts": _drawn(found.pictures)}
+    charts = {"trends": drawn(sections.real_trend(found)), "drifts": drawn(found.pictures)}
     content = {"name": name, "found": found, "coverages": coverages(found.metrics)}
     _write(path, "monitoring.html.jinja", content | charts)
 
@@ -79,8 +79,10 @@ def _write(path: Path, template: str, content: dict[str, Any]) -> Path:
     return path
 
 
-def _drawn(charts: Iterable[Chart]) -> list[tuple[str, str]]:
-    return [(chart.title, _svg("chart_svg", chart)) for chart in charts]
+def drawn(charts: Iterable[Chart]) -> list[tuple[str, str]]:
+    """A chart of ids has no bars, because rare values are never shown. It is left out."""
+    shown = (chart for chart in charts if chart.kind == "lines" or chart.names)
+    return [(chart.title, _svg("chart_svg", chart)) for chart in shown]
 
 
 def reuse_charts(report: Path) -> None:
@@ -137,11 +139,9 @@ def _on_the_model(run: Run) -> dict[str, Any]:
     return {
         "verdict": verdict,
         "intervals": intervals,
-        "curves": _drawn(curves),
-        "charts": _drawn(exhibits.charts),
-        "importance": _drawn(
-            sections.importance(evaluation / REFERENCE_FILE) if evaluation else ()
-        ),
+        "curves": drawn(curves),
+        "charts": drawn(exhibits.charts),
+        "importance": drawn(sections.importance(evaluation / REFERENCE_FILE) if evaluation else ()),
         "pictures": pictures,
         "worst": worst,
         "confused": exhibits.confused,
@@ -159,7 +159,7 @@ def _on_the_data(run: Run, ours: RunFacts) -> dict[str, Any]:
     notes = [note for stage in (read, validated) if stage for note in stage.notes]
     derived = ours.stages["Transform"].details.get("derived") if "Transform" in ours.stages else []
     moved = [Chart(**own["picture"]) for own in drift[::-1] if own.get("picture")][:12]
-    return {"columns": columns, "data_notes": notes, "derived": derived, "drifts": _drawn(moved)}
+    return {"columns": columns, "data_notes": notes, "derived": derived, "drifts": drawn(moved)}
 
 
 def _on_changes(registry: Registry, run: Run, ours: RunFacts) -> dict[str, Any]:

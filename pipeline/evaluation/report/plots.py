@@ -112,6 +112,8 @@ def _lines(axes: Axes, chart: Chart) -> None:
         axes.legend(lines, [f" {_short(own.name)}" for own in chart.series], fontsize=8)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.locator_params(nbins=5)
+    if all(float(x).is_integer() for own in chart.series for x in own.x) and not chart.has_diagonal:
+        axes.locator_params(axis="x", integer=True)
     if chart.mark is not None:
         _mark(axes, chart, chart.mark)
     if chart.x_is_probability:

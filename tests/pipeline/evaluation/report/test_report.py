@@ -5,7 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.support import Project, customers
+from pipeline.data.validation.drift import then_and_now
+from pipeline.data.validation.statistics import statistics_of
+from pipeline.evaluation.report.page import drawn
+from tests.support import Project, batch, customers
 
 HOSTILE = "<img src=x onerror=alert(1)></text>$a_b$"
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -76,3 +79,10 @@ def test_it_fits_a_phone_in_light_and_dark(rejected, tmp_path, scheme, paper, in
         "injected": 0,
         "plots": 8,
     }
+
+
+def test_a_drift_chart_of_ids_is_left_out():
+    then, now = (statistics_of(batch(id=[f"{own}{n}" for n in range(200)])) for own in "ab")
+    plans = [statistics_of(batch(plan=[own] * 200)) for own in ("basic", "pro")]
+    charts = [then_and_now("id", then, now), then_and_now("plan", *plans)]
+    assert [title for title, _ in drawn(charts)] == ["plan"]
