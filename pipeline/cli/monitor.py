@@ -125,7 +125,7 @@ def as_text(found: Monitoring) -> str:
 
 
 def _label_line(own: LabelMeasured) -> list[str]:
-    score = first_metric({own.metric: own.score})
+    score = first_metric({own.metric: own.score}) or f"{own.metric} unknown"
     expected = "" if own.expected is None else f"({own.expected:.4g} at the gate)"
     return ["", own.name, f"{own.rows:,} rows", score, expected]
 

@@ -16,6 +16,7 @@ from pipeline.data.tables.reader import read
 from pipeline.data.tables.sample import first_texts
 from pipeline.data.tables.values.cells import as_text_with_zone
 from pipeline.data.tables.values.tag_inference import spelling_of
+from pipeline.data.validation.broken_input import misspellings
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS
 from pipeline.evaluation.monitoring.time_column import TimeColumn
 from pipeline.registry.known_categories import KnownCategories
@@ -65,6 +66,10 @@ class Labels:
                 if name not in file.names:
                     hint = suggestion(name, file.names)
                     raise DataError(f'{file.path} has no column "{name}". {hint}')
+        given = {name for file in files for name in file.names}
+        lacking = [name for name in names if name not in given]
+        for wrong, name in misspellings(given - {*id_columns, *layout.by_name}, lacking).items():
+            self.notes.append(f'The labels lack "{name}". Is their "{wrong}" a misspelling of it?')
         if outcomes:
             parts = [self._read(files, outcomes)]
         else:  # Each label is read apart, so that one unreadable cell does not cost the others.

@@ -32,6 +32,7 @@ from pipeline.workspace.records.prediction_log import (
 from pipeline.workspace.records.verdict import storable
 from trainer_module.data.dataset import ROW_KEY, as_batch
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.names import output_name
 from trainer_module.metrics.sums import Totals
 
 _PERIOD = "__period__"
@@ -150,7 +151,7 @@ class Served:
     def measured(self) -> Iterator[Measured]:
         others = [key for key in self.tally.slices() if not key or key[0][0] != _PERIOD]
         for key in [*others, *self._period_keys()]:
-            scores, margin = self.tally.scores(CANDIDATE, key, self.scorecard), self._margin(key)
+            scores, margin = self._scores_in(key), self._margin(key)
             is_period = bool(key) and key[0][0] == _PERIOD
             value, rows = scores[self.metric], self.tally.rows(CANDIDATE, key)
             yield Measured(
@@ -163,6 +164,15 @@ class Served:
                 if math.isfinite(value + margin)
                 else None,
             )
+
+    def _scores_in(self, key: SliceKey) -> dict[str, float]:
+        """A mean over several labels has no value until each has a row. It would mislead."""
+        scores, labels = self.tally.scores(CANDIDATE, key, self.scorecard), self.scorecard.guards
+        plain = [output_name(name, own) for own in labels.values() for name in ("rmse", "accuracy")]
+        if not any(math.isnan(scores.get(name, 0)) for name in plain):
+            return scores
+        endings = tuple(output_name("", label) for label in labels.values())
+        return {name: own if name.endswith(endings) else math.nan for name, own in scores.items()}
 
     def _margin(self, key: SliceKey) -> float:
         values = np.fromiter(

@@ -144,6 +144,8 @@ def test_each_of_several_labels_arrives_by_itself(tmp_path):
     values, labels = read_labels(tmp_path, columns, label, first, later)
     assert [tuple(own.values()) for own in values] == [(3, "No"), (None, "No"), (5, None)]
     assert (labels.repeated, labels.unreadable) == (1, 2)
+    (note,) = read_labels(tmp_path, columns, label, "id,days,Late?\n1,3,no\n")[1].notes
+    assert '"Late?" a misspelling' in note
     with pytest.raises(DataError, match='has no column "days"'):
         read_labels(tmp_path, columns, label, "id,other\n1,2\n")
 

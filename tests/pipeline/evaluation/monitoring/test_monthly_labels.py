@@ -52,6 +52,11 @@ def test_one_label_falls_in_one_month_of_a_year_that_was_scored_at_once(tmp_path
     found = checked(accounts(2022, broken_from=1))
     assert found.action.startswith("No rollback: 0 labelled rows are later than the data")
 
+    partly = monitor(load(project.path), str(tmp_path / "labels/spend.csv"), act=False).by_version[
+        0
+    ]
+    assert partly.metrics["nrmse"] is None and partly.metrics["rmse_spend"] > 0
+
     found = checked(accounts(2024, broken_from=8))
     assert [(own.metric, own.since_value) for own in found.alerts] == [
         ("nrmse", "2024-08-31"),
