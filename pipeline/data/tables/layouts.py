@@ -14,6 +14,7 @@ from pipeline.data.tables.label_columns import (
     tag_column,
 )
 from pipeline.data.tables.leakage.dependence import names_an_entity
+from pipeline.data.tables.leakage.lifetimes import ends_with_an_event
 from pipeline.data.tables.reader import convert_column, mapped
 from pipeline.data.tables.sample import Sample
 from pipeline.data.tables.spellings import last_year_of, shown_spellings
@@ -45,8 +46,9 @@ def lay_out(
     notes: list[str] = []
     columns, hidden = [], set(data.ignore).intersection(needs.inputs)
     data = data.model_copy(update={"ignore": tuple({*data.ignore, *needs.measures} - hidden)})
-    if needs.numeric_label and len(data.labels) == 1 and schema.get(data.labels[0]) != "categories":
-        schema = {**schema, data.labels[0]: "number"}
+    for name in data.labels if needs.numeric_label and len(data.labels) == 1 else ():
+        if schema.get(name) != "categories" and not _has_only_words(name, sample, data):
+            schema = {**schema, name: "number"}
     for index, name in enumerate(sample.columns):
         earlier = known.get(name)
         declared = data.types.get(name) or schema.get(name)
@@ -82,6 +84,12 @@ def lay_out(
         elif column.role == "feature" and name not in data.types:
             # The test rows have only new ids, so no score could show what a model makes of them.
             is_group_id = data.split.by == (name,) and names_an_entity(name) and not earlier
+            if not earlier and _tells_a_lifetime(column, rows, layout, data.split.time):
+                is_group_id = True
+                notes.append(
+                    f'The rows of each "{name}" end with the event that is predicted, so a model '
+                    "would learn from it who stayed, and would misjudge every new one."
+                )
             is_identifier = _is_identifier(column, rows[name], earlier, sample.share)
             is_new = not (earlier or column.is_declared or is_group_id)
             is_mixed = is_new and _is_mostly_numbers(column, rows[name])
@@ -261,6 +269,25 @@ def _is_identifier(
     if earlier and is_decided and earlier.role in ("feature", "identifier"):
         return earlier.role == "identifier"
     return inference.is_identifier(column.name, values, column.type, share)
+
+
+def _tells_a_lifetime(
+    column: ColumnLayout, rows: pa.RecordBatch, layout: Layout, time: str | None
+) -> bool:
+    is_id = column.type == "category" or (column.type == "number" and names_an_entity(column.name))
+    if not (time and is_id):
+        return False
+    labels = [rows[own.name] for own in layout.labels if own.is_plain]
+    return ends_with_an_event(rows[column.name], rows[time], labels)
+
+
+def _has_only_words(name: str, sample: Sample, data: Data) -> bool:
+    """Such a label keeps its classes, so that the setting that needs a number gets the blame."""
+    if data.label_map or (values := sample.evidence(name)).type != pa.string():
+        return False
+    return (
+        len(values) > values.null_count and not pc.match_substring_regex(values, r"\d").true_count
+    )
 
 
 def _is_mostly_numbers(column: ColumnLayout, values: pa.Array) -> bool:

@@ -61,7 +61,10 @@ class LeakageReview:
         files = self.data.files
         may_use_time = not (files or self.data.split.folds)
         is_test_given = bool(files and files.test)
-        return agreed([dependence_in(own, others, is_test_given, may_use_time) for own in found])
+        texts = [column.name for column in self.layout.columns if column.type == "text"]
+        return agreed(
+            dependence_in(own, others, texts, is_test_given, may_use_time) for own in found
+        )
 
     def telling_columns(self) -> list[str]:
         """Returns the features that each explain much of a label, or of a tag, by themselves."""

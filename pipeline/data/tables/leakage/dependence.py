@@ -8,7 +8,7 @@ entity, as a category, or as a case that the user must decide.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -68,19 +68,28 @@ class _Entity(NamedTuple):
 
 
 def dependence_in(
-    found: Associations, others: Mapping[str, pa.Array], is_test_given: bool, may_use_time: bool
+    found: Associations,
+    others: Mapping[str, pa.Array],
+    texts: Collection[str],
+    is_test_given: bool,
+    may_use_time: bool,
 ) -> Dependence | None:
     """Returns the dependence that should decide the split, or None if there is none.
 
-    `others` are the columns that the model does not see. Duplicate rows must have been removed.
+    `others` are the columns that the model does not see, and `texts` names those with free text.
+    Duplicate rows must have been removed.
     """
     if len(found.label) < _FEWEST_ROWS:
         return None
     columns = {**found.features, **others}
-    entities = (_entity(name, values, found) for name, values in sorted(columns.items()))
+    groups = filter(None, (_entity(n, values, found) for n, values in sorted(columns.items())))
+    entities = [own for own in groups if own.has_one_label or not is_test_given]
+    # Equal texts are bound to have like labels. They are kept together, as copies of a row are.
+    repeats = [own for own in entities if own.found.doubt and own.found.column in texts]
+    repeated = repeats[0].found._replace(doubt="") if repeats and not is_test_given else None
     # A split by the household also keeps its customers apart, so the largest groups come first.
     entity = min(
-        (own for own in entities if own and (own.has_one_label or not is_test_given)),
+        (own for own in entities if not (own.found.doubt and own.found.column in texts)),
         key=lambda own: (bool(own.found.doubt), not own.is_a_person, own.groups.max()),
         default=None,
     )
@@ -89,7 +98,7 @@ def dependence_in(
     times = list(_times(columns, found, entity)) if may_use_time else []
     if not times:
         if entity or is_test_given or not _has_near_copies(found):
-            return entity.found if entity else None
+            return entity.found if entity else repeated
         return Dependence(
             "by",
             "",

@@ -162,3 +162,41 @@ def test_a_root_moves_to_another_split_without_judging_a_model_on_its_training_r
     verdict = project.verdict()
     unseen = sum(spend not in learned for spend in project.examples("test").spend)
     assert 0 < verdict.slices[0].compared_rows <= unseen < len(project.examples("test"))
+
+
+def months_of_customers(leaves):
+    """Each of 300 customers has a row a month. With `leaves`, the rows end at the first yes."""
+    random = np.random.default_rng(0)
+    months = pd.date_range("2024-01-01", periods=12, freq="MS")
+    table = pd.DataFrame({"customer": np.repeat([f"c{n}" for n in range(300)], 12)})
+    table = table.assign(month=np.tile(months, 300), x=random.normal(size=3600).round(3))
+    table["y"] = random.random(3600) < 0.08
+    is_after = table.groupby("customer")["y"].cumsum() - table["y"] > 0
+    return table[~(is_after & leaves)]
+
+
+@pytest.mark.parametrize(
+    ("leaves", "types", "role"),
+    [(True, {}, "identifier"), (False, {}, "feature"), (True, {"customer": "category"}, "feature")],
+)
+def test_the_id_of_a_customer_whose_rows_end_with_churn_is_no_feature(
+    leaves, types, role, tmp_path
+):
+    found = survey(tmp_path, months_of_customers(leaves), split={"time": "month"}, types=types)
+    assert found.layout.by_name["customer"].role == role
+
+
+def test_repeated_texts_stay_together_and_nothing_is_asked(tmp_path):
+    random = np.random.default_rng(0)
+    numbers = np.r_[np.arange(900), random.integers(0, 150, 300)]
+    table = pd.DataFrame(
+        {
+            "body": [
+                f"please help me with the matter number {n} as soon as you can" for n in numbers
+            ],
+            "wait": random.normal(size=1200).round(4),
+            "y": np.where(random.random(900)[numbers] < 0.5, "bug", "billing"),
+        }
+    )
+    found = survey(tmp_path, table)
+    assert (found.layout.split.by, found.doubts) == (("body",), [])
