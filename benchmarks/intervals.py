@@ -79,7 +79,9 @@ def line(name: str, units: np.ndarray, note: str) -> str:
 def by_rows(name: str, rows: pd.DataFrame, label: str, folder: Path, seed: int) -> Iterator[str]:
     """Holds out a fifth of the rows. A refitted version also keeps the model before the refit."""
     new = rows.sample(frac=0.2, random_state=seed)
-    rows.drop(new.index).to_csv(folder / "rows.csv", index=False)
+    # A row's split follows from its values, so a column that only holds the seed draws it anew.
+    new, known = (own.assign(seed=seed) if seed else own for own in (new, rows.drop(new.index)))
+    known.to_csv(folder / "rows.csv", index=False)
     settings = {
         "name": "model",
         "data": {"path": "rows.csv", "label": label, "split": {"by": []}},
@@ -118,7 +120,7 @@ def by_time(name: str, rows: pd.DataFrame, split: dict, folder: Path, periods: i
 @click.argument("work", type=click.Path(resolve_path=True, path_type=Path))
 @click.argument("only", nargs=-1)
 @click.option("--periods", default=8, help="How many periods each backtest replays.")
-@click.option("--seed", default=0, help="Chooses the rows that are held out.")
+@click.option("--seed", default=0, help="Chooses the rows that are held out, and the split.")
 def main(data: Path, work: Path, only: tuple[str, ...], periods: int, seed: int) -> None:
     """DATA has a folder for each public table. ONLY names the cases to run."""
     logging.disable(logging.WARNING)

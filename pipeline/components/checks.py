@@ -89,7 +89,8 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
     except UnknownColumnsError as error:
         problems, columns = problems + error.problems, error.columns
     except SettingError as error:
-        problems.append(error)
+        # A setting that the loader has refused is absent here, which is no second problem.
+        problems += [error] * all(known.key != error.key for known in problems)
     except DataError as error:
         refusal = error
 

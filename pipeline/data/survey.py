@@ -41,7 +41,9 @@ class Survey:
 
     def require_no_doubts(self) -> None:
         if self.doubts:
-            raise DataError("\n".join(self.doubts))
+            raise DataError(
+                "\n".join([*self.doubts, "No model is pushed until the config settles this."])
+            )
 
     @cached_property
     def given_splits(self) -> list[str]:

@@ -4,6 +4,8 @@ import re
 
 from headrace_common.progress import watcher
 from pipeline.components import checks
+from pipeline.data.examples.labels import require_sound_classes
+from pipeline.data.examples.refusals import require_time_for_every_split
 from pipeline.workspace.code_digests import user_files, user_modules
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.config.placement import vertex_problems
@@ -18,6 +20,8 @@ def check(loaded: LoadedConfig) -> str:
         require_fit_for_vertex(loaded)
     checked = checks.check(loaded)
     checks.require_readable_start(checked)
+    require_sound_classes(checked.survey, checked.source.where(checked.survey.files))
+    require_time_for_every_split(checked.survey, checked.config.data)
     if _may_call_python(checked.config.task):
         from trainer_module.training.preprocessing import trace
 

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from headrace_common.errors import DataError, counted, listing
-from pipeline.data.classes import require_few_classes
+from pipeline.data.classes import class_counts, require_few_classes
 from pipeline.data.examples.parts import Part, merged_moments
+from pipeline.data.survey import Survey
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data.dataset import Label
 
@@ -17,6 +18,17 @@ def summarise_label(layout: Layout, parts: Sequence[tuple[str, Part]]) -> Label:
     """
     labels = [_summary(column, layout, parts) for column in layout.labels]
     return Label.of_several(labels) if labels else Label()
+
+
+def require_sound_classes(found: Survey, where: str) -> None:
+    """Raises what `summarise_label` would, as far as the sample of the files `where` shows it."""
+    layout = found.layout
+    for column in layout.labels if found.is_representative else ():
+        if (column.type == "category" or column.tags) and column.name in found.sample.schema.names:
+            counts = class_counts(cells := found.sample[column.name], layout)
+            _refuse_misspellings(dict.fromkeys(counts, where), counts, layout.label_map)
+            if len(counts) == 1 and found.is_whole and not column.tags:
+                raise _one_class(column, next(iter(counts)), "the data", cells.null_count > 0)
 
 
 def notes_on_unlabelled(layout: Layout, parts: Sequence[Part]) -> list[str]:
@@ -38,7 +50,7 @@ def _summary(column: ColumnLayout, layout: Layout, parts: Sequence[tuple[str, Pa
         in_train.update(by_split.get("train", {}))
         for counts in by_split.values():
             first_seen_in = dict.fromkeys(counts, file) | first_seen_in
-    _refuse_misspellings(first_seen_in, layout.label_map)
+    _refuse_misspellings(first_seen_in, in_train, layout.label_map)
     if column.tags:
         rows = sum(part.rows.get("train", 0) for _, part in parts)
         return _of_tags(column, {tag: in_train[tag] for tag in first_seen_in}, rows)
@@ -46,10 +58,7 @@ def _summary(column: ColumnLayout, layout: Layout, parts: Sequence[tuple[str, Pa
         raise DataError(f'In the train split, the label "{column.name}" has no class at all.')
     if len(in_train) < 2 and column.type != "categories":  # Boxes have the background as another.
         where = "the data" if len(first_seen_in) < 2 else "the train split"
-        problem = (
-            f'In {where}, the label "{column.name}" has only one class, "{next(iter(in_train))}".'
-        )
-        raise DataError(f"{problem} A model needs rows of at least two.")
+        raise _one_class(column, next(iter(in_train)), where, any(p.unlabelled for _, p in parts))
     classes = sorted(first_seen_in, key=float if column.spelled_as == "number" else str)
     if layout.label_order:
         classes = list(column.no_and_yes)
@@ -83,12 +92,23 @@ def _numeric(name: str, parts: Sequence[Part]) -> Label:
     return Label(name=name, mean=moments[0], deviation=deviation)
 
 
-def _refuse_misspellings(first_seen_in: Mapping[str, str], mapped: Mapping[str, str]) -> None:
+def _one_class(column: ColumnLayout, name: str, where: str, has_unlabelled: bool) -> DataError:
+    advice = ' Empty cells count as no label. To make them a class, set data.label_map: {"": "no"}.'
+    return DataError(
+        f'In {where}, the label "{column.name}" has only one class, "{name}". A model needs rows '
+        f"of at least two.{advice * has_unlabelled}"
+    )
+
+
+def _refuse_misspellings(
+    first_seen_in: Mapping[str, str], counts: Counter[str], mapped: Mapping[str, str]
+) -> None:
     alike = defaultdict(list)
     for name in first_seen_in:
         if name not in mapped:
             alike["".join(name.casefold().strip(".,;'\"").split())].append(name)
-    found = [sorted(names, key=len)[:2] for names in alike.values() if len(names) > 1]
+    groups = (names for names in alike.values() if len(names) > 1)
+    found = [sorted(names, key=lambda name: (len(name), -counts[name]))[:2] for names in groups]
     if found:
         lines = [
             f'The label "{b}" in {first_seen_in[b]} is likely a misspelling of '

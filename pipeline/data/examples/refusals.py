@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+from headrace_common.durations import as_times
 from headrace_common.errors import DataError, counted, listing
 from pipeline.data import bad_rows
 from pipeline.data.examples.parts import Part
 from pipeline.data.source import Source
+from pipeline.data.splits import by_time, time_borders
+from pipeline.data.survey import Survey
+from pipeline.data.tables.values.zones import clock_of
 from pipeline.workspace.config.data import Data
 from pipeline.workspace.records.layout import Layout
 from trainer_module.data.dataset import SPLITS, Shard
@@ -41,12 +45,27 @@ def require_rows_in_every_split(shards: Sequence[Shard], data: Data, layout: Lay
             raise DataError(f"The {split} split is empty: its files have no labelled rows.")
         rows = counted(sum(shard.rows for shard in shards), "row")
         if data.split.lengths or data.split.gap:
-            advice = "Use a longer window, or shorter durations in data.split."
-            raise DataError(
-                f"The {split} split came out empty: {rows} cover too little time. {advice}"
-            )
+            raise _too_little_time(split, rows)
         rule = data.split.time or listing(layout.key_columns)
         raise DataError(
             f"The {split} split came out empty: {rows} have too few distinct values of {rule}. "
             "Use more data, or change data.split."
         )
+
+
+def require_time_for_every_split(found: Survey, data: Data) -> None:
+    """Raises what `require_rows_in_every_split` would for durations, if the sample has all rows."""
+    layout, time = found.layout, data.split.time
+    if not (time and (data.split.lengths or data.split.gap) and found.is_whole):
+        return
+    if data.validation_sets or time not in found.sample.schema.names:
+        return
+    if len(times := as_times(found.sample[time].drop_null())):
+        masks = by_time(times, time_borders(times, data, clock_of(layout.by_name[time].zone)))
+        for split in (split for split in SPLITS if not masks[split].any()):
+            raise _too_little_time(split, counted(sum(own.sum() for own in masks.values()), "row"))
+
+
+def _too_little_time(split: str, rows: str) -> DataError:
+    advice = "Use a longer window, or shorter durations in data.split."
+    return DataError(f"The {split} split came out empty: {rows} cover too little time. {advice}")

@@ -69,8 +69,9 @@ def as_one_of_several(
             shown = listing(f'"{text[:40]}"' for text in others.unique()[:3].to_pylist())
             raise DataError(
                 f'Each of several labels must be a number or a yes or no, but "{column.name}" has '
-                f"{shown}. Turn two classes into yes and no with data.label_map. A label with "
-                "more classes, or with tags, needs a pipeline of its own."
+                f"{shown}. List a word for an unknown label in data.missing, or turn two classes "
+                "into yes and no with data.label_map. A label with more classes, or with tags, "
+                "needs a pipeline of its own."
             )
     words = (earlier and earlier.boolean_words) or boolean_words(texts, may_be_short=True)
     return column.model_copy(update=update | {"spelled_as": "boolean", "boolean_words": words})

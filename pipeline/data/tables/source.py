@@ -320,7 +320,11 @@ def _unknown_columns(
     named += [("data.known_in_advance", name) for name in data.known_in_advance]
     named += [(f"data.types.{name}", name) for name in data.types if name not in known]
     for key, name in named:
-        if name is not None and name not in names:
+        if name is None or name in names:
+            continue
+        if key == "data.label" and {part.strip() for part in name.split(",")} <= set(names):
+            yield SettingError(key, f"several labels are written in brackets, as [{name}].")
+        else:
             yield unknown_column(key, name, names, where)
     for name in (name for name in data.labels if name in (*data.ignore, data.weight)):
         yield SettingError("data.label", f'"{name}" cannot also be ignored or be the weight.')

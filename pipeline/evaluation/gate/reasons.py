@@ -15,7 +15,8 @@ NOTHING_TO_BEAT = (
     "constant predictor; set gate.floors or gate.ceilings"
 )
 LOSSES_ADDED_UP = (
-    "small losses have added up since that version; to accept them, use `headrace promote`"
+    "that is the best earlier version, which is checked so that losses cannot add up; to accept "
+    "the loss, use `headrace promote`"
 )
 LIVE_IS_FLATTERED = (
     "the split has changed, and the live model was trained on rows related to today's test rows, "

@@ -1,6 +1,7 @@
 import pytest
 
 from headrace_common.errors import ConfigError, DataError
+from pipeline.project import checking
 from pipeline.workspace.config.loader import load
 from tests.support import Project, customers, headrace
 
@@ -124,3 +125,36 @@ def test_a_measurement_with_cells_below_its_limit_is_asked_about(project):
     with pytest.raises(DataError, match='"spend" has numbers, and also "<-1".*data.missing'):
         project.check()
     assert project.check('data.missing=["<-1"]').survey.layout.by_name["spend"].type == "number"
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "message"),
+    [
+        (["Due"] + ["due"] * 2, [], '"Due" in .* is likely a misspelling of "due"'),
+        (["Yes", "", ""], [], 'only one class, "Yes".*Empty cells count as no label'),
+        (["a", "b", "c"], ["data.split={time: visits, test: 40}"], "train split came out empty"),
+    ],
+)
+def test_check_refuses_the_data_that_a_run_would(project, labels, settings, message):
+    project.write(customers().assign(churn=labels * 200))
+    with pytest.raises(DataError, match=message):
+        checking.check(load(project.path, settings))
+
+
+def test_an_empty_label_can_be_mapped_to_no(project):
+    project.write(customers().assign(churn=["Yes", "", ""] * 200))
+    assert project.check('data.label_map={"": "no"}').survey.classes == ["Yes", "no"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("data.label=[churn, churn]", "more than once"),
+        ("data.label=churn, spend", r"in brackets, as \[churn, spend\]"),
+        ("task.quantiles=[0.1, 0.9]", "task.quantiles: needs a label that is a number"),
+    ],
+)
+def test_a_mistake_about_the_label_gets_one_message(project, setting, message):
+    with pytest.raises(ConfigError, match=message) as raised:
+        project.check(setting)
+    assert "is required" not in str(raised.value)

@@ -46,7 +46,7 @@ def judged(ours, live, rivals, **others):
 def test_a_small_loss_passes_unless_it_adds_up(best, passed):
     verdict = judged(0.9, 0.905, Rivals("live", "best", 1), **{BEST: best})
     assert (verdict.passed, verdict.best_model) == (passed, "best")
-    assert passed or re.search("worse than version 1's.*have added up", verdict.reasons[0])
+    assert passed or re.search("worse than version 1's.*cannot add up", verdict.reasons[0])
 
 
 def test_a_candidate_that_beats_both_becomes_the_best():
@@ -91,6 +91,6 @@ def test_losses_over_several_pushes_stop_and_a_promotion_accepts_them(tmp_path):
     assert best_before(project.registry.versions()).number == 1
     run(2)
     result = run(3)
-    assert result.verdict == "rejected" and "small losses have added up" in result.reasons[-1]
+    assert result.verdict == "rejected" and "losses cannot add up" in result.reasons[-1]
     releasing.promote(load(project.path), "The teams have changed.", None)
     assert best_before(project.registry.versions()) is None
