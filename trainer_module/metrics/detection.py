@@ -1,6 +1,6 @@
 """COCO's mean average precision, for boxes of every area and 100 detections an image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ _PLACES = 3 ** np.arange(len(_OVERLAPS))
 _OUTCOMES = 3 ** len(_OVERLAPS)
 _SCORES = 2**30  # A float32 from 0 to 1, read as an integer, is below this and keeps its order.
 _MOST_CURVES = 8
+_THRESHOLDS = np.arange(1000) / 1000
 
 
 class AveragePrecision(SparseMetric):
@@ -69,6 +70,25 @@ class AveragePrecision(SparseMetric):
         title = "Precision at an overlap of 0.5"
         return [Chart(title=title, x_label="Recall", series=series[:_MOST_CURVES])]
 
+    def best_threshold(self, scored: Iterable[tuple[pa.RecordBatch, Outputs]]) -> float | None:
+        """Returns the least score to keep for the best F1 over all boxes, at an IoU of 0.5.
+
+        Of equally good thresholds it takes the middle one. It returns None if no box is right.
+        """
+        truths, counts = 0, np.zeros((3, len(_THRESHOLDS)))
+        for rows, outputs in scored:
+            cells = self.terms(rows, outputs).tocoo().col.astype(np.int64) % self._CLASS_WIDTH
+            truths += int((cells == 0).sum())
+            bits, outcomes = np.divmod(cells[cells > 0] - 1, _OUTCOMES)
+            scores = bits.astype(np.int32).view(np.float32)
+            np.add.at(counts, (outcomes % 3, np.searchsorted(_THRESHOLDS, scores, "right") - 1), 1)
+        kept = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
+        if not kept[_HIT, 0]:
+            return None
+        f1 = 2 * kept[_HIT] / (truths + kept[_HIT] + kept[_MISS])
+        best = np.flatnonzero(f1 == f1.max())
+        return float(_THRESHOLDS[best[len(best) // 2]])
+
     def _columns(self, truth: np.ndarray, classes: pa.Array, found: Outputs) -> np.ndarray:
         true_ids = class_ids(classes, self._label.classes).astype(np.int64)
         ids = class_ids(found["prediction"], self._label.classes).astype(np.int64)
@@ -99,6 +119,12 @@ class AveragePrecision(SparseMetric):
                 for best, found in zip(best_from, hits, strict=True)
             ]
         return precisions
+
+
+def from_score(outputs: Outputs, least: float) -> Outputs:
+    """Returns a detector's outputs with "" as the class of each box that scores below `least`."""
+    is_kept = outputs["scores"].astype(np.float64) >= least
+    return outputs | {"prediction": np.where(is_kept, outputs["prediction"], b"")}
 
 
 def _overlaps(found: np.ndarray, truth: np.ndarray, is_crowd: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ COST, TOP_1_ACCURACY = "cost", "top_1_accuracy"
 SAVINGS = "savings"
 """The score of each tag where there are costs."""
 THRESHOLD = "threshold"
+SCORE_THRESHOLD = "score_threshold"  # A detector's. It is stored beside the graph, not in it.
 """The name of a model's threshold among its constants. That of a label or a tag starts with it."""
 INTERVAL = ("coverage", "strict_coverage", "interval_width")
 DETECTION = ("map", "map_50", "map_75")

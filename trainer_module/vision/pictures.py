@@ -38,7 +38,7 @@ def captioned(encoded: bytes, caption: str) -> np.ndarray:
     Returns:
         A uint8 RGB picture of 192 by 256 pixels.
     """
-    image = ImageOps.fit(_opened(encoded), (_SIDE, _SIDE * 3 // 4))
+    image = ImageOps.fit(opened(encoded), (_SIDE, _SIDE * 3 // 4))
     draw = ImageDraw.Draw(image)
     draw.rectangle([0, 0, _SIDE, 20], "black")
     draw.text((4, 2), caption, "white", font_size=14)
@@ -59,7 +59,7 @@ def with_boxes(
     Returns:
         A uint8 RGB picture whose longer side is 512 pixels.
     """
-    original = _opened(encoded)
+    original = opened(encoded)
     image = ImageOps.contain(original, (2 * _SIDE, 2 * _SIDE))
     draw = ImageDraw.Draw(image)
     scaled = (boxes * image.width / original.width).tolist()
@@ -84,7 +84,15 @@ def side_by_side(pictures: Sequence[np.ndarray], least_height: int = 0) -> np.nd
     return np.hstack([np.pad(picture, [(1, 1), (1, 1), (0, 0)]) for picture in grown])
 
 
-def _opened(encoded: bytes) -> Image.Image:
+def opened(encoded: bytes) -> Image.Image:
+    """Decodes an image for drawing on it.
+
+    Args:
+        encoded: A cell of the image column.
+
+    Returns:
+        The upright image, in 8-bit RGB.
+    """
     if not encoded.startswith((b"\xff\xd8", b"\x89PNG")):  # An array: shows its first three bands.
         bands = np.nan_to_num(arrays.decode(encoded)[..., :3], posinf=0, neginf=0)
         shares = (bands - bands.min(axis=(0, 1))) / np.maximum(np.ptp(bands, axis=(0, 1)), 1e-9)

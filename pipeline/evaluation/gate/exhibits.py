@@ -55,6 +55,7 @@ def write_exhibits(
 ) -> None:
     assert tally.sample, "The test split is never empty."
     tally.sample.write(folder / SAMPLE_FOLDER)
+    task.calibration = dict(calibration)
     drawn = task.images(tally.sample.rows, tally.sample.outputs)
     pictures = {
         title: [_saved(pixels, folder, f"{group}-{index}") for index, pixels in enumerate(some)]

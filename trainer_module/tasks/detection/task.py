@@ -1,6 +1,6 @@
 """The `detection` task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import keras
 import numpy as np
@@ -8,20 +8,22 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from trainer_module.data import arrays
 from trainer_module.data.tensors import RowNames, Tensors, padded_to, parse_array
 from trainer_module.metrics.base import Metric, Outputs
-from trainer_module.metrics.classification import class_ids
-from trainer_module.metrics.detection import AveragePrecision
+from trainer_module.metrics.detection import AveragePrecision, from_score
+from trainer_module.metrics.names import SCORE_THRESHOLD
 from trainer_module.task import Task
 from trainer_module.tasks.detection.loss import detection_loss
 from trainer_module.tasks.detection.model import Detector
 from trainer_module.tasks.detection.settings import DetectionSettings
-from trainer_module.vision import augmentation, pictures
+from trainer_module.vision import augmentation, overlays, pictures
 from trainer_module.vision.decoding import decode_images, fitting, unpack
 
 MOST_DETECTIONS = 100
 _LEAST_VISIBLE = 0.25  # A box is dropped if a crop leaves less than this share of its area.
-_LEAST_SCORE_DRAWN = 0.3
+_USUAL_THRESHOLD = 0.3  # It holds during training, and if the model finds nothing in eval.
+_SIDE = 560
 
 
 class DetectionTask(Task):
@@ -100,16 +102,31 @@ class DetectionTask(Task):
     def metrics(self) -> Sequence[Metric]:
         return [AveragePrecision(self.dataset.label)]
 
+    def calibrate(self, scored: Iterable[tuple[pa.RecordBatch, Outputs]]) -> dict[str, float]:
+        best = AveragePrecision(self.dataset.label).best_threshold(scored)
+        return {SCORE_THRESHOLD: _USUAL_THRESHOLD if best is None else best}
+
     def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
-        drawn = []
-        for index, image in enumerate(rows["image"][: pictures.SHOWN].to_pylist()):
-            is_sure = outputs["scores"][index] >= _LEAST_SCORE_DRAWN
+        label, least = self.dataset.label, self.calibration.get(SCORE_THRESHOLD, _USUAL_THRESHOLD)
+        kept, drawn = from_score(outputs, least), []
+        for index, row in enumerate(rows[: pictures.SHOWN].to_pylist()):
+            original, truth = pictures.opened(row["image"]), arrays.decode(row["boxes"])
+            image, extent = overlays.resized(original, _SIDE, _SIDE), np.tile(original.size, 2)
+            is_kept = kept["prediction"][index] != b""
             names, boxes, scores = (
-                outputs[name][index][is_sure] for name in ("prediction", "boxes", "scores")
+                kept[name][index][is_kept] for name in ("prediction", "boxes", "scores")
             )
-            captions = [f"{n.decode()} {s:.2f}" for n, s in zip(names, scores, strict=True)]
-            ids = class_ids(names, self.dataset.label.classes)
-            drawn.append(pictures.with_boxes(image, boxes, ids, captions))
+            true = overlays.with_boxes(
+                image,
+                "True",
+                truth[:, :4] / extent,
+                row[label.name],
+                label.classes,
+                is_crowd=truth[:, 4] > 0,
+            )
+            title, said = f"Predicted, score ≥ {least:g}", [name.decode() for name in names]
+            found = overlays.with_boxes(image, title, boxes / extent, said, label.classes, scores)
+            drawn.append(np.asarray(overlays.in_a_row([true, found])))
         return {"detections": drawn}
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
