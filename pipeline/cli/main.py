@@ -14,6 +14,7 @@ _COMMANDS = {
     "submit": "run:submit",
     "evaluate": "evaluate:evaluate",
     "predict": "predict:predict",
+    "neighbours": "predict:neighbours",
     "errors": "predict:errors",
     "explain": "predict:explain",
     "backtest": "monitor:backtest",

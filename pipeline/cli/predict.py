@@ -1,15 +1,15 @@
-"""`headrace predict`, `errors` and `explain`."""
+"""`headrace predict`, `neighbours`, `errors` and `explain`."""
 
 from typing import Any
 
 import click
 
 from headrace_common.errors import counted
-from pipeline.cli.arguments import CheckedPath, PathOrQuery
+from pipeline.cli.arguments import CheckedPath, FiniteRange, PathOrQuery
 from pipeline.cli.command import json_option, with_config
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
-from pipeline.project import explaining, mistakes, predicting
+from pipeline.project import explaining, mistakes, predicting, searching
 from pipeline.workspace.config.loader import LoadedConfig
 
 
@@ -29,7 +29,20 @@ from pipeline.workspace.config.loader import LoadedConfig
 @click.option("--strict", is_flag=True, help="Refuse input that is unlike the training data.")
 @click.option("--accept-data", is_flag=True, help="Predict even for input that looks broken.")
 @click.option("--with-version", is_flag=True, help="Add the column model_version.")
-@click.option("--explain", is_flag=True, help="Add the main reasons for each prediction.")
+@click.option(
+    "--explain", is_flag=True, help="Add each row's main reasons, or an image's heat map."
+)
+@click.option(
+    "--draw",
+    type=CheckedPath(),
+    metavar="FOLDER",
+    help="Draw the boxes, masks or heat maps on copies of the images, in this new folder.",
+)
+@click.option(
+    "--min-score",
+    type=FiniteRange(0, 1),
+    help="The least score of a box. The default is the detector's threshold, and 0 keeps all.",
+)
 def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     """Write the live model's predictions for new data.
 
@@ -38,6 +51,42 @@ def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
     """
     made = predicting.predict(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'prediction')} of {made.model} to {made.output}.")
+
+
+@click.command()
+@with_config
+@click.argument("source", type=CheckedPath(), metavar="INPUT")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=CheckedPath(),
+    help="A .csv, .tsv, .jsonl or .parquet file.",
+)
+@click.option(
+    "--among",
+    type=CheckedPath(),
+    metavar="FOLDER",
+    help="The images to search. The default is the model's training images.",
+)
+@click.option(
+    "-k",
+    "--count",
+    type=click.IntRange(1, searching.MOST_NEIGHBOURS),
+    default=5,
+    show_default=True,
+    help="How many neighbours each image gets.",
+)
+@click.option("--version", metavar="N", help="Use this version instead of the live one.")
+@click.option("--run", metavar="ID", help="Use this run's model, even if it was rejected.")
+def neighbours(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
+    """Find the most similar images, with an embedding model.
+
+    INPUT is an image, a folder or a glob. The output has a row for each image and each of its
+    neighbours, with their similarity.
+    """
+    made = searching.neighbours(loaded, **options)
+    terminal.result(f"Wrote {counted(made.rows, 'neighbour')} by {made.model} to {made.output}.")
 
 
 @click.command()

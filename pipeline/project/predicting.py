@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from headrace_common.errors import ConfigError, SettingError
-from headrace_common.locations import resolved
+from headrace_common.locations import resolved, url_of
 from headrace_common.progress import watcher
 from pipeline.data.sql.connection import QueryError
 from pipeline.data.sql.snapshots import rows_of
@@ -15,6 +16,7 @@ from pipeline.registry.candidates import Candidate, candidate_of
 from pipeline.registry.versions import Registry, Version
 from pipeline.serving.batch.files import predict_files
 from pipeline.serving.batch.logs import logging_predictions
+from pipeline.serving.batch.media_extras import default_pictures
 from pipeline.serving.batch.model import Model
 from pipeline.serving.output_paths import safe_output
 from pipeline.workspace.config.document import is_query, query_text
@@ -32,14 +34,19 @@ def predict(
     output: str,
     version: str | None = None,
     run: str | None = None,
-    **options: bool,
+    draw: str | None = None,
+    **options: Any,
 ) -> Predictions:
     """Predicts for `source`, which is files or a query. `options` go to `predict_files`."""
     config = loaded.require_valid()
-    chosen = _chosen(loaded, version, run)
+    chosen = chosen_model(loaded, version, run)
     model = Model.of(chosen)
     require_settings_of(chosen, loaded)
     path = safe_output(loaded, resolved(output), model.writes_a_folder)
+    pictures = (
+        resolved(draw) if draw else default_pictures(model, path, options.get("explain", False))
+    )
+    options["draw"] = pictures and safe_output(loaded, pictures, True)
     watcher().stage_started("Predicting")
     with ExitStack() as leases:
         for folder in model.sources:
@@ -52,6 +59,9 @@ def predict(
             chosen, source, path, reading, on_predicted=log, beam=config.beam, **options
         )
         store(path)
+        if pictures:
+            store(pictures)
+            watcher().noted(f"The pictures are in {draw or url_of(pictures) or pictures}.")
     return Predictions(rows=rows, output=output, model=str(model))
 
 
@@ -83,7 +93,7 @@ def require_live(loaded: LoadedConfig) -> Version:
     raise ConfigError(f"There is no model in {registry.folder} yet. Run: {loaded.command('run')}")
 
 
-def _chosen(loaded: LoadedConfig, version: str | None, run: str | None) -> Version | Candidate:
+def chosen_model(loaded: LoadedConfig, version: str | None, run: str | None) -> Version | Candidate:
     """Looks up only the model that was asked for, because the live version may be damaged."""
     if run is None:
         return Registry.of(loaded.config).named(version) if version else require_live(loaded)

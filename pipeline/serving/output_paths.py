@@ -103,7 +103,7 @@ def require_empty(folder: Path) -> None:
         is_taken = any(folder.iterdir()) if os.path.isdir(folder) else os.path.lexists(folder)
     if is_taken:
         raise ConfigError(
-            f"{folder} exists already. This model writes a folder, so name a new or empty one."
+            f"{folder} exists already. A folder is written there, so name a new or empty one."
         )
 
 

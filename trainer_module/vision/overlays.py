@@ -58,7 +58,8 @@ def with_boxes(
         names = [name + _CROWD * bool(own) for name, own in zip(names, is_crowd, strict=True)]
     counts = Counter(names)
     colour_of = {name: palette.get(name, (190, 190, 190)) for name in counts}
-    corners = np.sort(boxes.reshape(-1, 2, 2).clip(0, 1), axis=1) * (np.array(image.size) - 1)
+    extent = np.array(image.size)
+    corners = (np.sort(boxes.reshape(-1, 2, 2), axis=1) * extent).clip(1, extent - 2)
     placed = list(zip(corners.reshape(-1, 4).round().tolist(), names, strict=True))
     for (left, top, right, bottom), name in reversed(placed):
         # The lines lie outside the box, so that they do not hide a small object.

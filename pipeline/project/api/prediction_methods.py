@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import pyarrow.parquet as pq
 
 from headrace_common.errors import ConfigError, DataError
 from pipeline.data.kinds import source_type
-from pipeline.project import monitoring, predicting, serving
+from pipeline.project import monitoring, predicting, searching, serving
 from pipeline.project.api import frames
 from pipeline.project.api.arguments import optional_text, require_among, require_at_least
 from pipeline.project.api.base import ProjectBase
@@ -23,7 +23,11 @@ from pipeline.project.results import Predictions
 from pipeline.serving.server.options import ServerOptions
 from pipeline.workspace.records.monitoring import Monitoring
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PREDICT_OPTIONS = ["version", "run", "strict", "accept_data", "with_version", "explain"]
+_PREDICT_OPTIONS += ["draw", "min_score"]
 _Table = TypeVar("_Table")
 
 
@@ -46,7 +50,10 @@ class PredictionMethods(ProjectBase):
                 strict: Whether to refuse input that is unlike the training data.
                 accept_data: Whether to predict even for input that looks broken.
                 with_version: Whether to add the column `model_version`.
-                explain: Whether to add the main reasons for each prediction.
+                explain: Whether to add the main reasons for each prediction. For an image
+                    classifier, these are heat maps.
+                draw: A new folder for copies of the images, with their boxes, masks or heat maps.
+                min_score: The least score of a box. The default is the detector's threshold.
 
         Returns:
             For a table in memory, a new table of the same kind with `prediction` and, for classes,
@@ -61,12 +68,44 @@ class PredictionMethods(ProjectBase):
         for name in options:
             require_among("predict", name, _PREDICT_OPTIONS)
         options["version"] = optional_text(options.get("version"))
+        options["draw"] = optional_text(options.get("draw"))
         if frames.is_frame(data) == (output is not None):
             raise ConfigError("Give predict either a table in memory, or files and an output.")
         if output is None:
             return self._predict_frame(data, options)
         source, target = os.fspath(data), os.fspath(output)
         return call(self._display(), predicting.predict, self._loaded, source, target, **options)
+
+    def neighbours(
+        self,
+        images: PathLike,
+        *,
+        among: PathLike | None = None,
+        count: int = 5,
+        version: int | str | None = None,
+        run: str | None = None,
+    ) -> "pd.DataFrame":
+        """Finds the images that an embedding model takes to be most like the given ones.
+
+        Args:
+            images: An image, a folder or a glob.
+            among: The images to search. The default is the model's training images.
+            count: How many neighbours each image gets, up to 1,000.
+            version: The number of a version to use instead of the live one.
+            run: The id of a run whose model to use, even if the gate rejected it.
+
+        Returns:
+            A pandas DataFrame with `file`, `rank`, `neighbour` and their cosine `similarity`.
+
+        Raises:
+            ConfigError: If the model makes no embeddings, or its training images are gone.
+            DataError: If an image cannot be read.
+        """
+        with tempfile.TemporaryDirectory() as scratch:
+            made = os.path.join(scratch, "neighbours.parquet")
+            given = os.fspath(images), made, optional_text(among), count, optional_text(version)
+            call(self._display(), searching.neighbours, self._loaded, *given, run)
+            return pq.read_table(made).to_pandas()
 
     @contextmanager
     def serve(

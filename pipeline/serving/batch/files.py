@@ -8,6 +8,7 @@ from pipeline.registry.candidates import Candidate
 from pipeline.registry.versions import Version
 from pipeline.serving.batch.logs import OnPredicted
 from pipeline.serving.batch.media import predict_media
+from pipeline.serving.batch.media_extras import MediaExtras, default_pictures
 from pipeline.serving.batch.model import Model
 from pipeline.serving.batch.tables import Extras, predict_tables
 from pipeline.workspace.config.data import ReadOptions
@@ -24,6 +25,8 @@ def predict_files(
     accept_data: bool = False,
     with_version: bool = False,
     explain: bool = False,
+    min_score: float | None = None,
+    draw: Path | None = None,
     on_predicted: OnPredicted | None = None,
     beam: Beam | None = None,
 ) -> int:
@@ -34,15 +37,15 @@ def predict_files(
     `strict`.
     """
     model = Model.of(version)
+    for_media = MediaExtras(min_score, draw or default_pictures(model, output, explain), explain)
+    for_media.require_possible(model, source, output)
     if model.source_type.has_plain_columns:
         extras = Extras(with_version, explain, on_predicted, beam or Beam(), accept_data)
         written = predict_tables(model, source, output, options, strict, extras)
-    elif explain:
-        raise ConfigError("--explain is for models of tables.")
     else:
         if strict:
             watcher().noted("--strict has no effect: only tables are compared with training data.")
-        written = predict_media(model, source, output, with_version, on_predicted)
+        written = predict_media(model, source, output, with_version, for_media, on_predicted)
     count = 0
     try:
         for rows in written:

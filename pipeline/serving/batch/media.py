@@ -15,7 +15,7 @@ from pipeline.data.media.reader import read_media
 from pipeline.data.media.source import MediaSource
 from pipeline.serving.batch.columns import with_version_of
 from pipeline.serving.batch.logs import OnPredicted
-from pipeline.serving.batch.media_writers import writer_of_kind
+from pipeline.serving.batch.media_extras import MediaExtras, writer_with
 from pipeline.serving.batch.model import Model
 from pipeline.serving.log_files import checksums_of
 from pipeline.serving.output_paths import require_unread, require_writable
@@ -32,6 +32,7 @@ def predict_media(
     source: str,
     output: Path,
     with_version: bool,
+    extras: MediaExtras,
     on_predicted: OnPredicted | None = None,
 ) -> Iterator[int]:
     """Writes the predictions, and yields the number of rows in each chunk as it goes."""
@@ -63,10 +64,10 @@ def predict_media(
     label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     label = label.model_copy(update={"codes": label.codes | listing.codes})
 
-    with writer_of_kind(output, model, label) as write:
+    with writer_with(extras, output, model, label) as write:
         from trainer_module.export.served import ServedModel
 
-        served = ServedModel(model.folder)
+        served = ServedModel.at(model.folder)
         for chunk in read_media(listing.files, reading):
             if chunk.bad_rows:
                 raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))

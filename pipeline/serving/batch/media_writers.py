@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -113,7 +113,7 @@ def _coco_results(output: Path, label: Label) -> Iterator[Write]:
 def _image_id(row: dict[str, Any]) -> str | int:
     if row["image_id"]:
         return json.loads(row["image_id"])
-    name = row["source_id"] or _stem(row).name
+    name = row["source_id"] or stem_of(row).name
     return int(name) if name.isascii() and name.isdigit() else name
 
 
@@ -151,15 +151,23 @@ def _vectors(output: Path) -> Iterator[Write]:
 
 
 @contextmanager
-def _folder(output: Path, save: Callable[[str, Outputs], None]) -> Iterator[Write]:
+def new_folder(output: Path) -> Iterator[Path]:
+    """Yields a draft, which becomes `output` on success. That must be absent or empty."""
     require_empty(output)
     if url_of(output):  # The store has nothing there, so the mirror's copy is out of date.
         atomic.remove_folder(output)
     with atomic.writing_folder(output.resolve()) as draft:
+        yield draft
+        require_empty(output)  # Something else may have written there meanwhile.
+
+
+@contextmanager
+def _folder(output: Path, save: Callable[[str, Outputs], None]) -> Iterator[Write]:
+    with new_folder(output) as draft:
 
         def write(rows: pa.RecordBatch, outputs: Outputs) -> None:
             for index, row in enumerate(rows.select(["file", "place"]).to_pylist()):
-                base = draft / _stem(row)
+                base = draft / stem_of(row)
                 base.parent.mkdir(parents=True, exist_ok=True)
                 while Path(f"{base}.npz").exists():  # a.png and a.jpg have one stem.
                     base = base.with_name(f"{base.name}_")
@@ -168,10 +176,10 @@ def _folder(output: Path, save: Callable[[str, Outputs], None]) -> Iterator[Writ
                 save(str(base), own)
 
         yield write
-        require_empty(output)  # Something else may have written there meanwhile.
 
 
-def _stem(row: dict[str, Any]) -> PurePosixPath:
+def stem_of(row: Mapping[str, Any]) -> PurePosixPath:
+    """Returns a relative path for the row's files, without a suffix."""
     parts = [part for part in PurePosixPath(row["file"]).parts if part not in ("..", "/")]
     name = re.sub(r"\.\w+(\.gz)?$", "", parts[-1])
     place = re.sub(r"\W+", "-", f" {row['place']}".replace(",", "")) if row["place"] else ""

@@ -131,6 +131,12 @@ def test_an_image_classifier_is_judged_and_monitored(tmp_path):
     assert (found.labelled, [alert.kind for alert in found.alerts]) == (120, ["metric"])
     assert b"PNG" not in min(project.root.predictions.glob("1/*.parquet")).read_bytes()
 
+    pixels = np.full((64, 64, 3), 140, np.uint8)
+    pixels[16:24, 48:56] = 255
+    lamp = save(tmp_path / "lamp.png", pixels)
+    why = pd.read_csv(project.predict(lamp, "why.csv", explain=True))
+    assert why[["prediction", "reason_x", "reason_y"]].values.tolist() == [["light", 52, 20]]
+
     listed = pd.DataFrame({"image": [f"photos/{name}" for name, _ in files], "id": range(120)})
     project.write(listed.assign(taken=["2025-01-31", "2025-02-28"] * 60), "new.csv")
     by_columns = load(project.path, ["monitor.id=id", "monitor.time=taken"])

@@ -124,3 +124,22 @@ def test_spread_tells_a_collapse():
     assert score_in_parts(Spread(8), rows, {"embedding": np.ones((8, 8))})[
         "spread"
     ] == pytest.approx(1 / 8, abs=1e-4)
+
+
+def test_a_detector_s_threshold_lies_between_its_hits_and_its_false_boxes():
+    truth = np.array([[0, 0, 9, 9, 0], [20, 20, 29, 29, 0], [40, 40, 60, 60, 1]], np.float32)
+    rows = batch(boxes=[arrays.encode(truth)], y=[["cell"] * 3])
+    metric = AveragePrecision(Label(name="y", class_counts={"cell": 2}))
+
+    def threshold(*found):
+        outputs = {
+            "prediction": np.full((1, len(found)), b"cell", object),
+            "boxes": truth[None, [box for box, _ in found], :4],
+            "scores": np.array([[score for _, score in found]]),
+        }
+        return metric.best_threshold([(rows, outputs)])
+
+    # The boxes in the crowd count for nothing, and a second box on one object is false.
+    crowd = [(2, 0.8)] * 5
+    assert threshold((0, 0.9), *crowd, (1, 0.6), (0, 0.4)) == pytest.approx(0.5, abs=0.002)
+    assert threshold(*crowd) is None

@@ -5,7 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from PIL import Image
 
+from headrace_common.errors import ConfigError
 from tests import media
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
@@ -56,6 +58,35 @@ def test_boxes_come_in_the_original_image_s_pixels(pushed):
     assert result["bbox"][2] == pytest.approx(found[2] - found[0], abs=0.02)
     served = in_a_session(pushed.last.model_dir, "serving_default", {"image": [path.read_bytes()]})
     assert served["boxes"][0, 0] == pytest.approx(found, abs=0.01)
+
+
+def test_predict_keeps_the_boxes_from_the_threshold_on_or_all(pushed):
+    threshold = pushed.served().description.calibration["score_threshold"]
+    kept = pd.read_csv(pushed.predict(pushed.folder / "voc", "kept.csv"))
+    every = pd.read_json(pushed.predict(pushed.folder / "voc", "all.json", min_score=0))
+    assert len(kept) == (every["score"] >= threshold).sum() < len(every)
+    assert len(kept) == pytest.approx(120, rel=0.2)  # That many boxes are true.
+
+
+def test_boxes_are_drawn_upright_and_each_image_gets_a_file(pushed, tmp_path):
+    pixels, _ = media.scene(np.random.default_rng(5), 1)
+    pixels, turned = pixels.repeat(8, 0).repeat(8, 1), Image.Exif()
+    turned[0x0112] = 6
+    media.save(tmp_path / "in/a/1.jpg", np.rot90(pixels), exif=turned)
+    for name in ("b/1.jpg", "b/1.bmp", "b/1.bmp.png"):
+        media.save(tmp_path / "in" / name, pixels)
+    out = tmp_path / "out"
+    box = pd.read_csv(pushed.predict(tmp_path / "in", out / "boxes.csv", draw=out)).iloc[0]
+    names = {path.relative_to(out).as_posix() for path in out.rglob("*.*")}
+    assert names == {"boxes.csv", "a/1.jpg", "b/1.jpg", "b/1.bmp.png", "b/1.bmp-2.png"}
+    drawn = np.asarray(Image.open(out / "a/1.jpg"))[: len(pixels)].astype(int)
+    is_changed = abs(drawn - pixels).max(axis=2) > 80
+    assert is_changed.mean() < 0.03
+    edge = is_changed[round(box.ymin) : round(box.ymax), round(box.xmax) - 3 : round(box.xmax) + 3]
+    assert edge.any(axis=1).mean() > 0.8
+    for folder, problem in ((tmp_path / "in", "exists already"), (tmp_path / "in/c", "INPUT")):
+        with pytest.raises(ConfigError, match=problem):
+            pushed.predict(tmp_path / "in", "refused.csv", draw=folder)
 
 
 def test_its_step_compiles_under_xla(pushed):

@@ -1,8 +1,12 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from headrace_common.errors import ConfigError
+from pipeline.project.searching import neighbours
+from pipeline.workspace.config.loader import load
 from tests import media
 from tests.support import Project, first_loss, in_a_session
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
@@ -49,6 +53,21 @@ def test_predict_writes_unit_vectors_and_the_export_leaves_the_bank_out(pushed):
     served = in_a_session(pushed.last.model_dir, "serving_default", {"image": [image]})
     assert served["embedding"][0] == pytest.approx(found["embedding"][7], abs=1e-4)
     assert b"memory/bank" not in (pushed.last.model_dir / "saved_model.pb").read_bytes()
+
+
+def test_it_finds_neighbours_among_the_training_images_or_in_a_folder(pushed, tmp_path):
+    flat, output = str(pushed.folder / "photos/flat"), str(tmp_path / "near.csv")
+    neighbours(load(pushed.path), flat, output, count=3)
+    found = pd.read_csv(output)
+    assert len(found) == 180
+    assert set(found["neighbour"]) <= set(pushed.examples("train")["file"])
+    assert found["neighbour"].str.startswith("flat/").mean() > 0.9
+    neighbours(load(pushed.path), f"{flat}/7.png", output, among=flat)
+    first = pd.read_csv(output).iloc[0]
+    assert (first["neighbour"], first["similarity"]) == ("7.png", pytest.approx(1, abs=1e-5))
+    with pytest.raises(ConfigError, match="this model makes embeddings"):
+        pushed.predict(flat, tmp_path / "why.csv", explain=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["near.csv"]
 
 
 def test_the_bank_and_its_clusters_survive_a_resume(pushed, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from headrace_common.errors import ConfigError
 from tests import media
@@ -52,6 +53,18 @@ def test_it_learns_and_predicts_a_folder_of_any_sizes_and_formats(pushed):
     ):
         served = in_a_session(pushed.last.model_dir, signature, inputs)["probabilities"]
         assert served[0, 1] == pytest.approx(found["probability_upright"][1], abs=1e-5)
+
+
+def test_a_heat_map_finds_the_half_that_has_the_predicted_stripes(pushed, tmp_path):
+    random = np.random.default_rng(1)
+    halves = {kind: media.stripes(random, kind)[:, :12] for kind in ("flat", "upright")}
+    for left, right in (("flat", "upright"), ("upright", "flat")):
+        pixels = np.hstack([halves[left], halves[right]])
+        media.save(tmp_path / f"in/{left}.png", pixels.repeat(4, 0).repeat(4, 1))
+    found = pd.read_csv(pushed.predict(tmp_path / "in", tmp_path / "why.csv", explain=True))
+    is_left = found["file"] == found["prediction"] + ".png"
+    assert (found["reason_x"] < 48).tolist() == is_left.tolist()
+    assert Image.open(tmp_path / "why_heat_maps" / found["heat_map"][0]).width > 1000
 
 
 def test_its_step_compiles_under_xla(pushed):

@@ -60,7 +60,9 @@ def test_predict_writes_masks_and_confidences_for_mixed_sizes(pushed):
     tiles = {size: media.field(random, size=size) for size in (12, 18)}
     for size, tile in tiles.items():
         write_mtlcc_tile(pushed.folder / f"new/{size}.tfrecord.gz", *tile)
-    folder = pushed.predict(pushed.folder / "new", "masks")
+    folder = pushed.predict(pushed.folder / "new", "masks", draw=pushed.folder / "drawn")
+    drawn = sorted((pushed.folder / "drawn").iterdir())
+    assert [Image.open(path).width for path in drawn] == [512, 512]
     for size, tile in tiles.items():
         assert (np.asarray(Image.open(folder / f"{size}.png"))[1:] == tile[3][1:]).mean() > 0.9
         confidence = np.load(folder / f"{size}.npz")["confidence"]
