@@ -14,7 +14,7 @@ FRAMEWORKS |= {f"tensorflow_{name}" for name in ("transform", "data_validation",
 LIBRARIES = {"boto3", "botocore", "google", "pandas", "matplotlib", "sklearn", "scipy", "openpyxl"}
 LIBRARIES |= {"chardet", "deltalake", "duckdb", "IPython", "keras_hub", "huggingface_hub", "kfp"}
 LIBRARIES |= {"adbc_driver_postgresql", "catboost", "distributed", "lightgbm", "optuna", "grpc"}
-LIBRARIES |= {"onnx", "onnxruntime", "requests", "sqlglot", "urllib3"}
+LIBRARIES |= {"onnx", "onnxruntime", "rasterio", "requests", "sqlglot", "urllib3"}
 LIBRARIES |= {"prometheus_client"}  # It reads the environment when it is imported.
 
 

@@ -42,7 +42,7 @@ def predict(
     chosen = chosen_model(loaded, version, run)
     model = Model.of(chosen)
     require_settings_of(chosen, loaded)
-    path = safe_output(loaded, resolved(output), model.writes_a_folder)
+    path = safe_output(loaded, resolved(output), model.is_a_folder(Path(output)))
     pictures = (
         resolved(draw) if draw else default_pictures(model, path, options.get("explain", False))
     )

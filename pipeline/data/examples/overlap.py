@@ -45,6 +45,8 @@ def without_overlap(
     known, counts = np.unique(_keys(learned, columns), return_counts=True)
     are_known = {s.folder: np.isin(_keys([s.folder / _TEST], columns), known) for s in tests}
     is_known, by = np.concatenate(list(are_known.values())), tests[0].layout.split.by
+    if columns == tests[0].layout.key_columns and tests[0].layout.media.area_side:
+        by = by or tuple(columns)
     usual = counts[counts > 1].sum() / counts.sum()
     if not is_known.any() or (
         not (by or columns)

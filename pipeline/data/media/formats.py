@@ -6,6 +6,7 @@ from pipeline.data.media.coco import Coco
 from pipeline.data.media.detection_records import DetectionRecords
 from pipeline.data.media.drives import DonkeyTubs, DrivingFolders
 from pipeline.data.media.episodes import NpzEpisodes, RoboNet
+from pipeline.data.media.geotiffs import GeoTiffs
 from pipeline.data.media.importer import Importer
 from pipeline.data.media.labelled_images import AggregationRecords, ImageFolders, ImageTable
 from pipeline.data.media.masks import MaskFolders, VocMasks
@@ -30,6 +31,7 @@ _MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (
     VocMasks,
     NpzEpisodes,
     NpzTiles,
+    GeoTiffs,
     MaskFolders,
     ImageTable,
     ImageFolders,

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from headrace_common.errors import DataError, counted
 from pipeline.data.files import InputFile
 from pipeline.data.media.images import content_of, opened, pixels_of, raster_in
-from pipeline.data.media.importer import Example, FaultyExampleError, Listing
+from pipeline.data.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
 from pipeline.data.media.pairing import nearest, paired
 from pipeline.data.media.place import Place
 from pipeline.data.media.rasters import Raster, upright
@@ -22,7 +22,7 @@ from pipeline.data.media.tiles import TileImporter, joined_codes
 from pipeline.data.media.voc import image_sets
 from pipeline.workspace.config.data import Format
 
-_MASK_FOLDER = re.compile(r"(\w+_)?masks|mask|labels?|annotations?|gt|ground[_ ]?truth", re.I)
+MASK_FOLDER = re.compile(r"(\w+_)?masks|mask|labels?|annotations?|gt|ground[_ ]?truth", re.I)
 _MASK_SUFFIX = re.compile(r"[-_.](mask|label|gt|seg|segmentation)$", re.I)
 _WHITE = 255
 _OUTLINE = [224, 224, 192]
@@ -30,7 +30,7 @@ _VOC_FOLDERS = ("SegmentationClassAug", "SegmentationClassPNG", "SegmentationCla
 """Where an image has a mask in several of these, the last one counts."""
 
 
-class MaskFolders(TileImporter):
+class MaskFolders(TileImporter, OneExampleAFile):
     name: ClassVar[Format] = "mask_folders"
     expects = "the folders images/ and masks/, with files of the same names"
 
@@ -193,7 +193,7 @@ def _colour_in(line: str, path: Path) -> list[int]:
 
 
 def _photos_and_masks(place: Place) -> tuple[list[Path], list[Path]]:
-    masks = [p for p in place.images if any(map(_MASK_FOLDER.fullmatch, place.folders_of(p)[1]))]
+    masks = [p for p in place.images if any(map(MASK_FOLDER.fullmatch, place.folders_of(p)[1]))]
     return sorted(set(place.images) - set(masks)), masks
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace_common.errors import DataError, SettingError, suggestion
 from pipeline.data.files import InputFile
-from pipeline.data.media.importer import Example, FaultyExampleError, Listing
+from pipeline.data.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
 from pipeline.data.media.npz import require_shape
 from pipeline.data.media.place import Place
 from pipeline.data.media.records import Features, features_of
@@ -17,7 +17,7 @@ from pipeline.data.tables.formats.tfrecords import records
 _SUFFIXES = (".tfrecord.gz", ".tfrecord")
 
 
-class Mtlcc(TileImporter):
+class Mtlcc(TileImporter, OneExampleAFile):
     name = "mtlcc"
     expects = "MTLCC's dataset.ini, classes.txt and tileids/"
     group = "tile"

@@ -1,4 +1,4 @@
-"""Fixes the split of examples too few for a hash to divide well: small classes, and drives."""
+"""Fixes the split of examples too few for a hash to divide well: small classes, areas, drives."""
 
 import dataclasses
 import itertools
@@ -12,6 +12,7 @@ from pipeline.data.classes import are_labelled, rarest_classes
 from pipeline.data.files import InputFile
 from pipeline.data.media.drives import Drives
 from pipeline.data.media.formats import importer_of
+from pipeline.data.media.geotiffs import AREA, GeoTiffs
 from pipeline.data.media.labels import labels_of
 from pipeline.data.media.reader import CONTENT, label_value, read_media
 from pipeline.data.small_sets import SMALL, placements
@@ -22,7 +23,7 @@ from trainer_module.data.dataset import joined
 
 
 def with_placements(found: Survey) -> Survey:
-    """Divides each small class exactly. Its images are read, as their content is their key."""
+    """Divides each small class, or a few areas, exactly. They are read to find their keys."""
     layout, placed = found.layout, found.layout.placed
     if placed is None and layout.key_columns == [CONTENT]:
         by_class = defaultdict(list)
@@ -38,6 +39,12 @@ def with_placements(found: Survey) -> Survey:
             rows = joined(batches)
             keys = row_keys(rows, [CONTENT])
             placed = placements(keys, rows["class"], layout.split, found.given_splits)
+    elif placed is None and layout.key_columns == [AREA] and layout.format == GeoTiffs.name:
+        importer = GeoTiffs(layout)
+        areas = {name for file in found.files if not file.split for name in importer.areas(file)}
+        if areas:
+            keys = row_keys(pa.record_batch({AREA: sorted(areas)}), [AREA])
+            placed = placements(keys, None, layout.split, found.given_splits)
     return dataclasses.replace(found, layout=layout.model_copy(update={"placed": placed or {}}))
 
 

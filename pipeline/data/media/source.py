@@ -12,6 +12,7 @@ from headrace_common.errors import listing
 from pipeline.data.files import InputFile, describe
 from pipeline.data.floors import floor_lines
 from pipeline.data.media.formats import recognised
+from pipeline.data.media.geotiffs import AREA, GeoTiffs
 from pipeline.data.media.labels import labels_of
 from pipeline.data.media.pins import with_pins, with_placements
 from pipeline.data.media.place import Place
@@ -134,6 +135,11 @@ class TileSource(MediaSource):
 
     kind = "tiles"
     prediction_form = "masks"
+
+    def identifying_columns(self, layout: Layout) -> list[str] | None:
+        """Returns the area for scenes, so that test files cannot cover the training ground."""
+        is_by_area = layout.format == GeoTiffs.name and not self.data.split.is_stated
+        return [AREA] if is_by_area else super().identifying_columns(layout)
 
 
 class EpisodeSource(MediaSource):

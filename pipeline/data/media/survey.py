@@ -19,6 +19,7 @@ from pipeline.data.bad_rows import BadRow
 from pipeline.data.classes import class_counts, require_few_classes
 from pipeline.data.files import InputFile, describe, input_files
 from pipeline.data.media.formats import IMPORTERS, expectation, recognised
+from pipeline.data.media.geotiffs import GeoTiffs
 from pipeline.data.media.images import levels_for
 from pipeline.data.media.importer import Example, FaultyExampleError, Importer, Listing
 from pipeline.data.media.labels import compound_labels, labels_of, written
@@ -42,7 +43,7 @@ _FEWEST_DRIVES = 3
 
 
 def survey_media(data: Data, needs: Needs, precedent: Precedent) -> Survey:
-    live, earlier, lister = precedent.live, precedent.latest, _Lister(data, needs)
+    live, earlier, lister = precedent.live, precedent.latest, _Lister(data, needs, precedent.live)
     files, notes = input_files(data, lister.find)
     layout = lister.layout.model_copy(update={"codes": lister.codes})
     live = live if live and live.format == layout.format else None
@@ -82,6 +83,7 @@ def survey_media(data: Data, needs: Needs, precedent: Precedent) -> Survey:
         raise UnknownColumnsError(problems, names)
 
     earlier = earlier if earlier and earlier.format == layout.format else None
+    earlier = earlier if earlier and earlier.media.area_side == layout.media.area_side else None
     keys = _key_columns(files, importer, data, earlier)
     pinned = earlier.pinned if earlier and earlier.key_columns == keys else {}
     layout = layout.model_copy(update={"columns": columns, "key_columns": keys, "pinned": pinned})
@@ -114,8 +116,9 @@ def _compound_labels(
 class _Lister:
     """Lists each path of the config, with the importer that recognises the first one."""
 
-    def __init__(self, data: Data, needs: Needs) -> None:
+    def __init__(self, data: Data, needs: Needs, live: Layout | None) -> None:
         self._data = data
+        self._live_format = live.format if live else None
         self.layout = Layout(
             options=data.read_options,
             label_map=data.label_map,
@@ -135,6 +138,9 @@ class _Lister:
     def find(self, pattern: str, key: str, is_span: bool) -> list[InputFile]:
         place, kind, found = Place.at(pattern), self.layout.needs.kind, Listing([])
         if self.layout.format == "auto" and (name := recognised(place, self.layout, kind)):
+            # A model that was trained on GeoTIFFs as plain tiles goes on reading them so.
+            if (name, self._live_format) == ("geotiff", "mask_folders"):
+                name = "mask_folders"
             self.layout = self.layout.model_copy(update={"format": name})
         if self.layout.format != "auto" and place.files:
             importer = IMPORTERS[self.layout.format](self.layout, self._data.labels)
@@ -164,11 +170,17 @@ def _with_options(
 ) -> tuple[Layout, list[str]]:
     """Fills the options that the config leaves open, from the live model or else the files."""
     layout, notes = importer.layout, []
-    decided = {name: getattr(live.media, name) for name in ("levels", "binary_masks") if live}
+    kept = ("levels", "binary_masks", "area_side")
+    decided = {name: getattr(live.media, name) for name in kept if live}
     if not (live or "unknown" in data.model_fields_set):
         decided |= importer.options_for(files[:: math.ceil(len(files) / _FILES_FOR_OPTIONS)])
     decided = {name: v for name, v in decided.items() if v and getattr(data, name) is None}
     importer = type(importer)(_with_media(layout, decided), data.labels)
+    if isinstance(importer, GeoTiffs):
+        side = decided["area_side"] = importer.options.area_side or importer.area_side_for(files)
+        importer = GeoTiffs(_with_media(layout, decided), data.labels)
+        if side and not data.split.is_stated:
+            notes.append(f"Tiles are split by area, in squares of ground {side:,g} m wide.")
     is_open = not (data.levels or "levels" in decided)
     if is_open and any("_range" in e for e in _sample(files, importer, 3)):
         deep = (e for e in _sample(files, importer, _FILES_FOR_OPTIONS) if "_range" in e)

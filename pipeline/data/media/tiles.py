@@ -9,7 +9,13 @@ import numpy as np
 
 from headrace_common.errors import DataError
 from pipeline.data.files import InputFile
-from pipeline.data.media.importer import Example, FaultyExampleError, Listing, OneExampleAFile
+from pipeline.data.media.importer import (
+    Example,
+    FaultyExampleError,
+    Importer,
+    Listing,
+    OneExampleAFile,
+)
 from pipeline.data.media.npz import Npz, any_npz_has, npz_files, require_shape
 from pipeline.data.media.place import Place
 from pipeline.data.media.texts import Texts
@@ -18,7 +24,7 @@ CLASSES_FILE = "classes.txt"
 _BAND_NAMES = ("bands", "image", "x")
 
 
-class TileImporter(OneExampleAFile):
+class TileImporter(Importer):
     kind = "tiles"
     labels_are_codes = True
     default_label = "mask"
@@ -42,6 +48,11 @@ class TileImporter(OneExampleAFile):
             (file.facts or {})["_unknown"] = unknown
         return Listing(files, codes, [*indexes, path])
 
+    def unknown_ids(self, file: InputFile, known: Sequence[int] = ()) -> list[int]:
+        """Returns the ids that mark a pixel of this file's mask as unlabelled."""
+        stated = set(self.options.unknown) - set(self.layout.codes.values()) - set(known)
+        return [*stated, *(file.facts or {}).get("_unknown", ())]
+
     def mask(
         self, ids: np.ndarray, size: tuple[int, ...], file: InputFile, known: Sequence[int] = ()
     ) -> Example:
@@ -50,17 +61,13 @@ class TileImporter(OneExampleAFile):
         if ids.dtype.kind == "f" and (ids != np.trunc(ids)).any():
             raise FaultyExampleError("its mask holds fractions or NaN, not class ids")
         ids, listed = ids.astype(np.int32), set(self.layout.codes.values())
-        unknown = [
-            *(set(self.options.unknown) - listed - set(known)),
-            *(file.facts or {}).get("_unknown", ()),
-        ]
-        ids[np.isin(ids, unknown) | (ids < 0)] = -1
+        ids[np.isin(ids, self.unknown_ids(file, known)) | (ids < 0)] = -1
         for unlisted in sorted(set(np.unique(ids).tolist()) - listed - {-1}) if listed else ():
             raise FaultyExampleError(f"the class id {unlisted} is not in {CLASSES_FILE}")
         return {self.label: ids}
 
 
-class NpzTiles(TileImporter):
+class NpzTiles(TileImporter, OneExampleAFile):
     name = "npz_tiles"
     expects = '.npz files with the arrays "bands" and "mask"'
 

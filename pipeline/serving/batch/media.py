@@ -10,6 +10,7 @@ from headrace_common.errors import ConfigError, DataError
 from headrace_common.locations import resolved
 from pipeline.data import bad_rows
 from pipeline.data.media.formats import expectation, importer_of
+from pipeline.data.media.geotiffs import TIFF_SUFFIXES, GeoTiffs
 from pipeline.data.media.place import Place
 from pipeline.data.media.reader import read_media
 from pipeline.data.media.source import MediaSource
@@ -37,10 +38,8 @@ def predict_media(
 ) -> Iterator[int]:
     """Writes the predictions, and yields the number of rows in each chunk as it goes."""
     layout = model.layout
-    require_writable(output, model.writes_a_folder)
-    require_unread(
-        output, str(resolved(source)), "INPUT", MediaSource.skipped_names, model.writes_a_folder
-    )
+    require_writable(output, is_folder := model.is_a_folder(output))
+    require_unread(output, str(resolved(source)), "INPUT", MediaSource.skipped_names, is_folder)
     stage_in(str(resolved(source)))
     kind, place = layout.needs.kind, Place.at(resolved(source))
     columns = [column for column in layout.columns if column.role == "feature"]
@@ -52,6 +51,14 @@ def predict_media(
         needs=Needs(kind=kind, label=False),
         codes=layout.codes,
     )
+    is_one_map = model.writes_a_folder and not is_folder
+    if is_one_map or (layout.format == GeoTiffs.name and place.ending(*TIFF_SUFFIXES)):
+        from pipeline.serving.batch.scenes import predict_scenes
+
+        if extras.draw:
+            raise ConfigError("--draw is for tiles. A scene's map has colours: open it in a GIS.")
+        yield from predict_scenes(model, place, reading, output)
+        return
     assert issubclass(model.source_type, MediaSource)
     if (name := model.source_type.format_to_predict(place, reading)) is None:
         raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")

@@ -99,6 +99,7 @@ Format = Literal[
     "voc_masks",
     "yolo",
     "npz_tiles",
+    "geotiff",
     "robonet",
     "npz_episodes",
 ]
@@ -129,6 +130,9 @@ class MediaOptions(Settings):
     """The ids that mark a mask's pixel as unlabelled. Negative ids always do."""
     binary_masks: bool | None = None
     """Whether masks are black and white, so that 255 is a class. The default is to detect it."""
+    area_side: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The side in metres of the squares of ground by which GeoTIFF scenes are split. The default
+    divides the labelled ground into about 40, and then stays with the live model."""
     levels: tuple[float, float] | None = None
     """The values that mean black and white in 16-bit and float images. By default they are
     estimated from a sample."""
