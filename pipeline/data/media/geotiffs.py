@@ -56,14 +56,17 @@ class GeoTiffs(TileImporter):
         return self.with_classes(files, place)
 
     def options_for(self, files: Sequence[InputFile]) -> dict[str, Any]:
-        has_white = False
+        """Finds binary masks: of 0 and 255, or of one class on a background of no-data zeros."""
+        found, hides_zeros = set[float](), False
         for file in files:
             with suppress(FaultyExampleError), self.opened(file) as scene:  # The read reports it.
+                hides_zeros |= any(mask.no_data == 0 for mask in scene.masks)
                 for ids in scene.all_class_ids([]):
-                    if self.layout.codes or ((ids > 0) & (ids != _WHITE)).any():
+                    found.update(np.unique(ids[ids > 0]).tolist())
+                    if len(found) > 1:
                         return {}
-                    has_white |= bool((ids == _WHITE).any())
-        return {"binary_masks": has_white}
+        is_white = found == {_WHITE} and not self.layout.codes
+        return {"binary_masks": is_white or (hides_zeros and bool(found))}
 
     def area_side_for(self, files: Sequence[InputFile]) -> float | None:
         """Returns the side that divides the labelled ground into about 40 squares."""
@@ -95,7 +98,7 @@ class GeoTiffs(TileImporter):
         from pipeline.data.media.geo.scenes import Scene
 
         column = self.layout.by_name.get("bands")
-        return Scene(file, column.shape[-1] if column else None)
+        return Scene(file, column.shape[-1] if column else None, bool(self.options.binary_masks))
 
     def entries(self, file: InputFile) -> Iterator[Entry]:
         from pipeline.data.media.geo.areas import areas_of

@@ -188,7 +188,9 @@ def _with_options(
     if levels := decided.get("levels"):
         shown = f"{levels[0]:.6g} is black and {levels[1]:.6g} is white"
         notes.append(f"In images of over eight bits, {shown}. data.levels changes that.")
-    if decided.get("binary_masks"):
+    if decided.get("binary_masks") and isinstance(importer, GeoTiffs):
+        notes.append("The masks have one value besides 0, so 0 is the background's class.")
+    elif decided.get("binary_masks"):
         notes.append("The masks are black and white, so 0 and 255 are the classes.")
     return _with_media(layout, decided), notes
 

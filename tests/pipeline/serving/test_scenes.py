@@ -67,3 +67,14 @@ def test_one_map_is_a_file_that_is_whole_or_absent(pushed, tmp_path):
         with pytest.raises(DataError, match="2023-07-01.tif cannot be read"):
             pushed.predict(tmp_path / source, tmp_path / "out" / output)
     assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_test_files_of_the_training_ground_are_refused_unless_that_is_meant(tmp_path):
+    project = Project(tmp_path, data={"path": "farm"}, task=TASK, train=TRAIN)
+    for split, ids in (("train", fields()), ("test", fields(seed=1))):
+        write_series(tmp_path / "farm" / split, ids)
+        write(tmp_path / "farm" / split / "mask.tif", ids)
+    with pytest.raises(DataError, match="only rows whose area the training files have too"):
+        project.run(through="ExampleGen")
+    project.run("data.split.by=[]", through="ExampleGen")
+    assert set(project.examples("test")["file"]) == {"test/2023-05-01.tif"}

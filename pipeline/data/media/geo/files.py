@@ -126,6 +126,7 @@ class GeoFile:
                 opened.callback(self._mask_file.close)
             self.grid = Grid(file.crs or None, file.transform, file.height, file.width)
             self.bands: int = file.count
+            self.no_data: float | None = file.nodata
             self.control_points = file.gcps
             if "complex" in file.dtypes[0]:
                 raise FaultyExampleError(f"{path.name} holds complex numbers, not real ones")
@@ -186,8 +187,8 @@ class GeoFile:
         with np.errstate(over="ignore"):
             values = stored.astype(dtype)
             is_absent = ~np.isfinite(values)
-            if file.nodata is not None:
-                is_absent |= stored == file.nodata
+            if self.no_data is not None:
+                is_absent |= stored == self.no_data
         if self._mask_file:
             is_absent |= self._mask_file.read(window=window) == 0
         if file.mask_flag_enums[0] == [MaskFlags.per_dataset]:

@@ -26,12 +26,13 @@ class Scene:
     Args:
         file: The listed scene.
         bands: How many bands each date must have, if that has been decided.
+        is_binary: Whether 0 is the background of the masks, even if it is their no-data value.
 
     Raises:
         FaultyExampleError: A file is damaged, or has the wrong number of bands.
     """
 
-    def __init__(self, file: InputFile, bands: int | None = None) -> None:
+    def __init__(self, file: InputFile, bands: int | None = None, is_binary: bool = False) -> None:
         assert file.facts
         self._dates, counts = zip(*file.facts["_dates"], strict=True)
         with ExitStack() as opened:
@@ -49,6 +50,8 @@ class Scene:
             for mask in (mask for mask in self.masks if mask.bands > 1):
                 problem = f"has {mask.bands} bands, not one of class ids"
                 raise FaultyExampleError(f"the mask {mask.path.name} {problem}")
+            for mask in (mask for mask in self.masks if is_binary and mask.no_data == 0):
+                mask.no_data = None
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:

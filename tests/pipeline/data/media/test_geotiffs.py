@@ -128,6 +128,13 @@ def test_white_is_a_class_only_in_black_and_white_masks(tmp_path):
         assert set(labelled_pixels(tiles_in(tmp_path))[1]) == classes
 
 
+def test_zeros_without_data_are_the_background_of_one_class_and_not_of_two(tmp_path):
+    write(tmp_path / "images/a.tif", numbered())
+    for ids, classes in ((IDS - 1, {0, 1}), (IDS * (numbered()[0] > 40), {1, 2})):
+        write(tmp_path / "masks/a.tif", ids, nodata=0)
+        assert set(labelled_pixels(tiles_in(tmp_path))[1]) == classes
+
+
 @pytest.mark.parametrize(
     ("image", "mask"),
     [
