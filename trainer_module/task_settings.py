@@ -77,9 +77,9 @@ class TaskSettings(Settings):
     """A built-in task, or your own as `my_task.py:MyTask`."""
 
     @property
-    def can_be_monitored(self) -> bool:
+    def takes_late_labels(self) -> bool:
         """Whether a logged prediction and a label that arrives later are enough to score it."""
-        return self.reads == "table" or self.type == "image_classification"
+        return self.reads == "table" or self.type in ("image_classification", "detection")
 
     def needs(self) -> Needs:
         """Returns what the task requires of the examples."""

@@ -31,6 +31,7 @@ from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.estimator import estimator_problems
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.config.loader import LoadedConfig, explain
+from pipeline.workspace.config.monitor import NO_LATE_LABELS
 from pipeline.workspace.config.placement import cluster_problems
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.stages import RunOptions
@@ -285,8 +286,9 @@ def _training_problems(
 def _lifecycle_problems(config: Config, found: Survey | None) -> Iterator[SettingError]:
     if found:
         require_unit_of_time("train.half_life", config.train.half_life, found)
-    if config.monitor and not config.task.can_be_monitored:
-        yield SettingError("monitor", "only tables and image classification can be monitored.")
+    monitor = config.monitor
+    if monitor and (monitor.labels or monitor.labels_query) and not config.task.takes_late_labels:
+        yield SettingError("monitor.labels", NO_LATE_LABELS)
     for name in config.monitor.exclude if config.monitor and found else ():
         if found and name not in found.layout.by_name:
             yield unknown_column("monitor.exclude", name, list(found.layout.by_name), "the data")

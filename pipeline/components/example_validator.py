@@ -17,6 +17,7 @@ from tfx.types.standard_artifacts import (
 
 from headrace_common.errors import DataError, counted, listing
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
+from pipeline.components.span_cameras import camera_faults
 from pipeline.components.span_profiles import SpanHistory, SpanProfiles
 from pipeline.components.stage import LIVE_MODEL
 from pipeline.data.validation.anomalies import (
@@ -81,7 +82,7 @@ class ExampleValidator(CachedStage):
         _name_spans_with_new_classes(dataset, history, findings)
         warn_of_empty_features(dataset, self._statistics("train"), findings)
         drift = self._drift_check(live, columns, history) if live else None
-        faults = list(findings.faults.values())
+        faults = [*findings.faults.values(), *camera_faults(self, profiles, history)]
         far_off = {name for review in reviews for name, kind in review.faults if kind == "range"}
         faults += self._rescaled(history, [c for c in columns if c.is_plain]) if not far_off else []
         named: set[tuple[str, str]] = set()

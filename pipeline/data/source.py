@@ -86,8 +86,8 @@ class Source(ABC):
     kind: ClassVar[str]
     """The name by which a task asks for this data, in `TaskSettings.reads`."""
     has_plain_columns: ClassVar[bool] = False
-    """Whether an example is a row of numbers, strings, booleans and times. Only such rows can be
-    logged, explained and compared with the training data."""
+    """Whether an example is a row of numbers, strings, booleans and times. Only such rows are
+    logged as they are, and compared with the training data column by column."""
     prediction_form: ClassVar[PredictionForm] = "rows"
     """What `predict` writes for each example."""
     is_its_own_label: ClassVar[bool] = False

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,18 +10,21 @@ from pathlib import Path
 from headrace_common.errors import ConfigError, SettingError
 from headrace_common.progress import watcher
 from pipeline.data.kinds import source_type
+from pipeline.data.media.image_measures import picture_column
 from pipeline.data.sql.connection import QueryError
 from pipeline.data.sql.snapshots import rows_of
 from pipeline.data.tables.formats.opening import open_input, open_table
 from pipeline.data.tables.formats.partitions import tables_at_argument
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, MetricWatch
+from pipeline.evaluation.monitoring.box_labels import BoxLabels, annotations_at, annotations_in
 from pipeline.evaluation.monitoring.falls import later_than, metric_alerts
-from pipeline.evaluation.monitoring.inputs import check_inputs
+from pipeline.evaluation.monitoring.inputs import InputFindings, check_inputs
 from pipeline.evaluation.monitoring.intervals import coverage_alerts
-from pipeline.evaluation.monitoring.labels import Labels
+from pipeline.evaluation.monitoring.labels import Labels, NoLabels
 from pipeline.evaluation.monitoring.log_reading import read_logs
 from pipeline.evaluation.monitoring.served import Served
+from pipeline.evaluation.monitoring.then_and_now import logged_pictures, training_pictures
 from pipeline.evaluation.monitoring.time_column import TimeColumn
 from pipeline.evaluation.monitoring.webhook import post_alerts
 from pipeline.evaluation.report.page import write_monitoring_page
@@ -28,11 +32,12 @@ from pipeline.project import releasing
 from pipeline.project.made_labels import label_maker, outcomes_in
 from pipeline.project.predicting import require_live
 from pipeline.registry.rollback import rollback_target
+from pipeline.registry.version_folder import VersionRecord
 from pipeline.registry.versions import VERDICT_FILE, Registry, Version
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.document import is_query, query_text
 from pipeline.workspace.config.loader import LoadedConfig, load_json
-from pipeline.workspace.config.monitor import Monitor
+from pipeline.workspace.config.monitor import NO_LATE_LABELS, Monitor
 from pipeline.workspace.records.monitoring import CHECK_FILE, Monitoring
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.verdict import Verdict
@@ -48,18 +53,13 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     if not (settings := config.monitor):
         raise SettingError("monitor", "is required, so that `serve` and `predict` keep a log.")
     root, live, now = Root.of(config), require_live(loaded), datetime.now(UTC)
-    if not (live.record and config.task.can_be_monitored):
-        raise ConfigError(
-            "monitor works only for Headrace's versions of tables and classified images."
-        )
+    if not live.record:
+        raise ConfigError("monitor works only for versions that Headrace has pushed.")
     make_private(root.monitoring)
     record, earlier = root.monitoring / CHECK_FILE, Monitoring.latest(root)
     label = ModelDescription.read(live.folder / DESCRIPTION).dataset.label
     time = TimeColumn.of(config, live.record.layout)
-    with ExitStack() as stack:
-        files = _label_files(labels, config, settings, stack)
-        outcomes = outcomes_in(files, live.record)
-        given = Labels(files, settings.id or (), live.record.layout, label, outcomes, time)
+    given, outcomes = _labels(labels, config, live.record, label, time)
     make_labels = label_maker(root, live.record) if outcomes else None
     logs = read_logs(config, live, given, earlier.checked if earlier else None, time, make_labels)
     everything, served = logs.by_version, logs.by_version[live.number]
@@ -83,6 +83,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     is_relative = explained in served.scorecard.relative
     scale = abs(expected.get(explained) or 0) * 10 if is_relative else 1
     inputs = check_inputs(live, served, label, test_rows, settings.tolerance * scale, not alerts)
+    photos = _then_and_now(root, live, served, inputs)
     measured = [own for version in everything.values() for own in version.measured()]
     overall = [own for own in measured if not (own.period or own.slice)]
     seen_before = sum(own.labelled_before for own in everything.values())
@@ -110,7 +111,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         found = found.model_copy(update={"action": _act(loaded, live, served, watch, bool(alerts))})
     found.write(record)
     mirror.store(record)
-    write_monitoring_page(root.monitoring / "report.html", config.name, found)
+    write_monitoring_page(root.monitoring / "report.html", config.name, found, photos)
     if found.alerts and (url := settings.webhook or os.environ.get(settings.webhook_variable)):
         post_alerts(url, config.name, found)
     return found
@@ -120,6 +121,43 @@ def monitor_for_dag(config_json: str) -> Monitoring | None:
     config = (loaded := load_json(config_json)).require_valid()
     has_model = Registry.of(config).live() is not None
     return monitor(loaded, None, bool(config.monitor and config.monitor.act)) if has_model else None
+
+
+def _labels(
+    given: str | None, config: Config, record: VersionRecord, label: Label, time: TimeColumn | None
+) -> tuple[Labels, Sequence[str]]:
+    """Returns the late labels, and the columns from which a module must make them, if any."""
+    settings, layout = config.monitor, record.layout
+    assert settings
+    ids, source = settings.id or (), given or (not settings.labels_query and settings.labels)
+    if not config.task.takes_late_labels:
+        if source or settings.labels_query:
+            raise SettingError("--labels" if given else "monitor.labels", NO_LATE_LABELS)
+        return NoLabels(), ()
+    has_boxes = layout.needs.kind == "boxes"
+    may_be_annotations = has_boxes and ids and source and not is_query(source)
+    if may_be_annotations and (boxes := annotations_at(str(source), ids, layout)) is not None:
+        return BoxLabels(boxes, layout, label), ()
+    with ExitStack() as stack:
+        files = _label_files(given, config, settings, stack)
+        if has_boxes:
+            return BoxLabels(list(annotations_in(files, ids, layout)), layout, label), ()
+        outcomes = outcomes_in(files, record)
+        return Labels(files, ids, layout, label, outcomes, time), outcomes
+
+
+def _then_and_now(
+    root: Root, live: Version, served: Served, inputs: InputFindings
+) -> dict[str, list[bytes]]:
+    """Returns the pictures for an alert about the camera, by title. Adds a note if it lacks any."""
+    if inputs.broken_images is None or not (column := picture_column(served.layout.columns)):
+        return {}
+    if not (now := logged_pictures(inputs.broken_images, column)):
+        inputs.notes.append(
+            "The report cannot show the latest images, because the log keeps none. With "
+            "monitor.keep_images, it keeps thumbnails."
+        )
+    return {"Then, in training": training_pictures(root, live), "Now": now}
 
 
 def _label_files(
@@ -152,6 +190,8 @@ def _last_learned(served: Served, *versions: Version) -> float:
 def _notes_on_amounts(served: Served, label: Label) -> list[str]:
     if not served.predictions:
         return [f"Version {served.version} has no logged predictions yet."]
+    if not served.scorecard.names:
+        return []
     counts = {"Labels": served.labelled}
     if label.several and served.labelled >= FEWEST_LABELS:
         counts = {f'Labels of "{own.name}"': served.rows_by_label[own.name] for own in label.each}

@@ -55,8 +55,16 @@ def predict(
             source = str(leases.enter_context(_rows_for(source, loaded)))
         log = leases.enter_context(logging_predictions(config, model.number, model.layout))
         reading = config.data.read_options
+        kept = float(config.monitor.keep_images) if config.monitor else 0
         rows = predict_files(
-            chosen, source, path, reading, on_predicted=log, beam=config.beam, **options
+            chosen,
+            source,
+            path,
+            reading,
+            on_predicted=log,
+            kept_images=kept,
+            beam=config.beam,
+            **options,
         )
         store(path)
         if pictures:

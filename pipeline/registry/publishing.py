@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.data.media.image_samples import Images
 from pipeline.data.validation.masks import mask_rare_values, masked_record
 from pipeline.data.validation.schemas import read_schema, schema_text
 from pipeline.data.validation.statistics import Statistics
@@ -14,7 +15,7 @@ from pipeline.registry import versions
 from pipeline.registry.candidates import Candidate
 from pipeline.registry.export_check import verify_export
 from pipeline.registry.receipts import Receipt
-from pipeline.registry.version_folder import VersionRecord
+from pipeline.registry.version_folder import CAMERA_FILE, VersionRecord
 from pipeline.registry.versions import Registry, Version
 from pipeline.registry.withdrawals import provenance_of, provenances_of, repeated_by
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER, read_sample
@@ -62,6 +63,8 @@ def release(
             shutil.copyfile(source, draft / target)
         if (evaluation / REFERENCE_FILE).exists():
             shutil.copyfile(evaluation / REFERENCE_FILE, draft / EXTRAS / REFERENCE_FILE)
+        if (images := Images.of(examples)) and (camera := images.reference()):
+            camera.write(draft / CAMERA_FILE)
         seen = candidate.records["Trainer"].details.get(SEEN_SPLITS, ["train"])
         np.save(draft / versions.TRAIN_KEYS_FILE, _keys_of(examples, seen))
         if "Refitter" in stages and not candidate.layout.split.time:

@@ -1,11 +1,9 @@
 """What `predict` and the server both do to put rows into the prediction log."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -40,11 +38,6 @@ def rows_to_log(
     has_ids = id_fields and all(name in given for name in id_fields)
     ids = row_ids({name: given[name] for name in id_fields}) if has_ids else None
     return Logged({**texts, **features}, ids, outputs)
-
-
-def checksums_of(images: Iterable[bytes]) -> np.ndarray:
-    """Returns what the log keeps in place of images, which is enough to tell a retry."""
-    return np.array([hashlib.sha256(image).hexdigest() for image in images], object)
 
 
 @contextmanager

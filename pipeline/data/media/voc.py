@@ -57,6 +57,10 @@ class Voc(BoxImporter, OneExampleAFile):
             raise FaultyExampleError(f"{file.beside[0].name} cannot be read: {error}") from None
         return self.with_boxes(image, boxes, size)
 
+    def boxes_in(self, xml: Path) -> list[Box]:
+        """Returns an annotation's boxes as they are written, without looking at its image."""
+        return _annotation(self._parsed(xml))[0]
+
     def _parsed(self, xml: Path) -> ElementTree.Element:
         return ElementTree.fromstring(self.texts.decoded(content_of(xml), xml.name))
 

@@ -20,7 +20,7 @@ def summary_of(outputs: Outputs) -> np.ndarray | None:
     """Returns one number for each prediction, by which drift is measured, or None if none fits."""
     if (chances := outputs.get("probabilities")) is not None:
         return chances[:, 1] if chances.shape[1] == 2 else chances.max(axis=1)
-    predicted = outputs["prediction"]
+    predicted = outputs.get("prediction", np.zeros((0, 0)))
     return predicted if predicted.ndim == 1 and predicted.dtype.kind == "f" else None
 
 

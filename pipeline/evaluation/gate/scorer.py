@@ -8,16 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from headrace_common.errors import ConfigError
+from pipeline.data.media.image_measures import picture_column
 from pipeline.evaluation.gate.baseline import Baseline
 from pipeline.evaluation.gate.constants import Answer, constants_of_labels
 from pipeline.evaluation.gate.importance import importances, summary_of
 from pipeline.evaluation.gate.mistakes import POSITION, SHARD, Mistakes
 from pipeline.evaluation.gate.outside import outside_outputs
+from pipeline.evaluation.gate.prediction_mix import mix_of
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.tallier import LiveOutputs, Tallier
 from pipeline.evaluation.gate.tally import Tally
 from pipeline.evaluation.gate.tfma_scores import scorecard_for
 from pipeline.evaluation.gate.thresholds import NO_THRESHOLDS, Thresholds
+from pipeline.serving.image_log import outputs_to_log
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.records.evaluated_rows import EvaluatedRows
 from pipeline.workspace.records.layout import Layout
@@ -145,6 +148,8 @@ class Scorer:
                 _PREDICTIONS_FOR_IMPORTANCE,
             )
         label = self._task.dataset.label
+        if picture_column(features):
+            found = Reference(mix=mix_of(outputs_to_log(outputs, label), label, len(rows)))
         each = {
             own.name: np.percentile(values, range(101)).tolist()
             for own, own_outputs in by_label(outputs, label)

@@ -8,13 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace_common.durations import as_times
+from pipeline.data.kinds import source_type
 from pipeline.data.validation import drift
 from pipeline.data.validation.masks import unmask
 from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics, statistics_of
 from pipeline.evaluation.gate.importance import summary_of
+from pipeline.evaluation.gate.prediction_mix import mix_of
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, change_point
+from pipeline.evaluation.monitoring.cameras import check_camera
 from pipeline.evaluation.monitoring.falls import nearest_start
+from pipeline.evaluation.monitoring.prediction_drift import drift_in
 from pipeline.evaluation.monitoring.served import Served
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
@@ -34,6 +38,8 @@ class InputFindings:
     alerts: list[Alert] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     pictures: list[Chart] = field(default_factory=list)
+    broken_images: pa.RecordBatch | None = None
+    """The logged rows behind an alert about the camera."""
 
 
 def check_inputs(
@@ -50,7 +56,9 @@ def check_inputs(
     logged = kept[max(len(kept) - served.window, 0) :]
     inputs, train = inputs_in(logged), Statistics.read(live.folder / STATISTICS_FILE)
     columns = [c for c in served.layout.columns if c.role == "feature" and c.name in inputs]
-    if any(column.type == "image" for column in columns):  # The log has only their checksums.
+    if not source_type(served.layout.needs.kind).has_plain_columns:
+        _check_images(live, served, is_metric_fine, found)
+        _check_mix(live, served, label, logged, found)
         _check_predictions(live, served, label, logged, test_rows, found)
         return found
     columns = [column for column in columns if column.is_plain]
@@ -86,6 +94,55 @@ def check_inputs(
     return found
 
 
+def _check_images(
+    live: Version, served: Served, is_metric_fine: bool, found: InputFindings
+) -> None:
+    faults, notes = check_camera(live, served)
+    found.notes += notes
+    for fault, rows in faults:
+        message = f"The latest {len(rows):,} images {fault.problem}"
+        if is_metric_fine and rows[LABEL].is_valid().true_count >= max(
+            len(rows) / 2, FEWEST_LABELS
+        ):
+            found.notes.append(f"{message} This is not an alert, because the metric has held.")
+            continue
+        since, value = served.clock.since(rows[DATA_TIME][0].as_py(), rows[TIME][0].as_py())
+        found.alerts.append(
+            Alert(kind="input", message=message, fault=fault.kind, since=since, since_value=value)
+        )
+        found.broken_images = rows
+
+
+def _check_mix(
+    live: Version, served: Served, label: Label, logged: pa.RecordBatch, found: InputFindings
+) -> None:
+    if len(logged) < FEWEST_LABELS:
+        return
+    then, source = live.reference.mix, "the test split"
+    if live.is_refitted or not then:
+        if len(earlier := _earlier_than(logged, served)) < FEWEST_LABELS:
+            return
+        then, source = mix_of(outputs_in(earlier), label, len(earlier)), "the earliest images"
+    # A change that has just begun hardly shows in the whole window.
+    for rows in (logged[-2 * FEWEST_LABELS :], logged):
+        now = mix_of(outputs_in(rows), label, len(rows))
+        if drifts := list(drift_in(then, now, label.classes, source)):
+            found.notes += [own for own in drifts if isinstance(own, str)]
+            found.pictures += [own for own in drifts if isinstance(own, Chart)]
+            return
+
+
+def _earlier_than(logged: pa.RecordBatch, served: Served) -> pa.RecordBatch:
+    """Returns those of the version's earliest rows that came before all of these."""
+    first = served.earliest
+    assert first is not None
+    is_earlier = pc.less(first[TIME], logged[TIME][0])
+    is_same = pc.equal(first[DATA_TIME], logged[DATA_TIME][0])
+    return first.filter(
+        pc.if_else(is_same, is_earlier, pc.less(first[DATA_TIME], logged[DATA_TIME][0]))
+    )
+
+
 def _check_predictions(
     live: Version,
     served: Served,
@@ -98,13 +155,7 @@ def _check_predictions(
     count, source = test_rows, "those on the test split"
     if live.is_refitted:
         # The test split's predictions are the judged model's, and the refit has trained on it.
-        first = served.earliest
-        assert first is not None
-        is_earlier = pc.less(first[TIME], logged[TIME][0])
-        is_same = pc.equal(first[DATA_TIME], logged[DATA_TIME][0])
-        earlier = first.filter(
-            pc.if_else(is_same, is_earlier, pc.less(first[DATA_TIME], logged[DATA_TIME][0]))
-        )
+        earlier = _earlier_than(logged, served)
         before, count = _percentiles(earlier, label), len(earlier)
         source = "this version's earliest ones"
     for name, after in _percentiles(logged, label).items():

@@ -158,6 +158,15 @@ class Labels:
         return positions, places[positions]
 
 
+class NoLabels(Labels):
+    """Stands in for the labels of a task that is monitored without any."""
+
+    def __init__(self) -> None:
+        self._keys, self.times = np.zeros(0, np.uint64), np.zeros(0)
+        self.values, self.notes = pa.array([], pa.string()), []
+        self.given = self.repeated = self.unreadable = 0
+
+
 def _with_tags_as_in(file: TableFile, column: ColumnLayout, known: Sequence[str]) -> ColumnLayout:
     """Returns the column with this file's way of writing tags, which need not be training's."""
     cells = first_texts(file).get(column.name) if column.tags else None

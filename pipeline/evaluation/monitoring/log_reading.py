@@ -27,6 +27,7 @@ from pipeline.workspace.records.prediction_log import (
 )
 from pipeline.workspace.records.root import Root
 from trainer_module.metrics.base import Scorecard
+from trainer_module.metrics.detection import AveragePrecision
 from trainer_module.metrics.labels import by_label
 from trainer_module.metrics.names import COST
 from trainer_module.metrics.tags import tag_lists
@@ -97,7 +98,7 @@ def read_logs(
                 number,
                 own.layout.for_model(own.dataset),
                 scorecard,
-                metric or scorecard.names[0],
+                metric or next(iter(scorecard.names or expected), ""),
                 window,
                 clock,
             )
@@ -137,6 +138,10 @@ def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
     if isinstance(settings, SupervisedSettings):
         settings = _with_costs_of(config.task, settings)
         return Scorecard(settings.metrics(version.dataset.label))
+    if not settings.takes_late_labels:
+        return Scorecard([])
+    if settings.type == "detection":  # Its task would import TensorFlow.
+        return Scorecard([AveragePrecision(version.dataset.label)])
     return Scorecard(create_task(config.task, version.dataset).metrics())
 
 

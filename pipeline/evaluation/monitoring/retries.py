@@ -23,7 +23,8 @@ def traits_of(rows: pa.RecordBatch, features: Iterable[str]) -> np.ndarray:
         traits["inputs"] = hash_array(traits["inputs"]) ^ _hashes(inputs[name])
     traits["version"] = rows[VERSION].to_numpy()
     if "prediction" not in (outputs := outputs_in(rows)):  # Each of several labels has its own.
-        traits["output"] = sum(np.abs(own) for own in outputs.values() if own.dtype.kind == "f")
+        numbers = (np.abs(own) for own in outputs.values() if own.dtype.kind == "f")
+        traits["output"] = sum(own.sum(axis=tuple(range(1, own.ndim))) for own in numbers)
     elif (summary := summary_of(outputs)) is not None:
         traits["output"] = summary
     return traits

@@ -107,7 +107,10 @@ class Served:
     def scored(self, logged: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[str, np.ndarray]]:
         """Returns the logged inputs with their label and row key, and the served outputs."""
         columns = inputs_in(logged) | self._labels_in(logged) | {ROW_KEY: id_keys(logged[ID])}
-        return pa.record_batch(columns), outputs_in(logged)
+        outputs = outputs_in(logged)
+        if self.layout.needs.kind == "boxes":  # The log keeps each row's boxes as one flat list.
+            outputs["boxes"] = outputs["boxes"].reshape(len(logged), -1, 4)
+        return pa.record_batch(columns), outputs
 
     def periods(self) -> list[tuple[float, Totals]]:
         """Returns each period's first labelled time and its sums, earliest first."""
@@ -134,7 +137,8 @@ class Served:
             )
             for metric, name in self.scorecard.guards.items()
         ]
-        if self.layout.label.type == "categories" and (tags := self.scorecard.by_class(totals)):
+        has_tags = self.layout.label.type == "categories" and self.layout.needs.kind != "boxes"
+        if has_tags and (tags := self.scorecard.by_class(totals)):
             each = zip(tags.values.tolist(), tags.classes, tags.support.tolist(), strict=True)
             found += [
                 LabelMeasured(

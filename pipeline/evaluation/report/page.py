@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from base64 import b64encode
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -59,10 +60,14 @@ def write_report(root: Root, registry: Registry, run: Run) -> Path:
     return _write(root.report(run.id), "report.html.jinja", content)
 
 
-def write_monitoring_page(path: Path, name: str, found: Monitoring) -> None:
+def write_monitoring_page(
+    path: Path, name: str, found: Monitoring, photos: Mapping[str, Sequence[bytes]] | None = None
+) -> None:
+    """`photos` has JPEG files to show, by title."""
+    shown = {t: [b64encode(own).decode() for own in files] for t, files in (photos or {}).items()}
     charts = {"trends": drawn(sections.real_trend(found)), "drifts": drawn(found.pictures)}
     content = {"name": name, "found": found, "coverages": coverages(found.metrics)}
-    _write(path, "monitoring.html.jinja", content | charts)
+    _write(path, "monitoring.html.jinja", content | charts | {"photos": shown})
 
 
 def _write(path: Path, template: str, content: dict[str, Any]) -> Path:

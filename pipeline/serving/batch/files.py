@@ -28,13 +28,14 @@ def predict_files(
     min_score: float | None = None,
     draw: Path | None = None,
     on_predicted: OnPredicted | None = None,
+    kept_images: float = 0,
     beam: Beam | None = None,
 ) -> int:
     """Writes predictions for the files at `source` to `output`, and returns the number of rows.
 
     The output appears only when it is complete. Input that is plainly broken is refused, unless
     `accept_data`. Input that is merely unlike the training data gets a note, or is refused if
-    `strict`.
+    `strict`. `kept_images` is the share of the images of which `on_predicted` gets a thumbnail.
     """
     model = Model.of(version)
     for_media = MediaExtras(min_score, draw or default_pictures(model, output, explain), explain)
@@ -43,9 +44,9 @@ def predict_files(
         extras = Extras(with_version, explain, on_predicted, beam or Beam(), accept_data)
         written = predict_tables(model, source, output, options, strict, extras)
     else:
-        if strict:
-            watcher().noted("--strict has no effect: only tables are compared with training data.")
-        written = predict_media(model, source, output, with_version, for_media, on_predicted)
+        written = predict_media(
+            model, source, output, with_version, for_media, on_predicted, strict, kept_images
+        )
     count = 0
     try:
         for rows in written:

@@ -15,6 +15,7 @@ from headrace_common.errors import counted
 from headrace_common.progress import watcher
 from pipeline.data.row_ids import ROUNDED, are_rounded
 from pipeline.data.source import Chunk
+from pipeline.serving.image_log import PATH
 from pipeline.serving.log_files import fields_to_log, rows_to_log, writing_log_file
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.records.layout import Layout
@@ -35,7 +36,7 @@ def logging_predictions(
     The rows appear in the log only if the block succeeds, as they do in the output.
     A candidate's predictions are not logged, because nobody was served them.
     """
-    if not (config.monitor and config.task.can_be_monitored and version):
+    if not (config.monitor and version):
         yield None
         return
     with ExitStack() as drafts:
@@ -84,6 +85,8 @@ class _DraftLog:
             dict(zip(rows.schema.names, rows.columns, strict=True))
             for rows in (chunk.rows, chunk.raw)
         )
+        if "file" in self._monitor.exclude:
+            features.pop(PATH, None)
         self._note_unusable_ids(given)
         logged = rows_to_log(features, given, outputs, self._monitor.id or (), self._fields)
         now = np.full(len(chunk.raw), time.time())

@@ -1,13 +1,11 @@
 """Streams images, tiles or episodes through a version's model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-
-import pyarrow as pa
 
 from headrace_common.errors import ConfigError, DataError
 from headrace_common.locations import resolved
+from headrace_common.progress import watcher
 from pipeline.data import bad_rows
 from pipeline.data.media.formats import expectation, importer_of
 from pipeline.data.media.geotiffs import TIFF_SUFFIXES, GeoTiffs
@@ -15,10 +13,10 @@ from pipeline.data.media.place import Place
 from pipeline.data.media.reader import read_media
 from pipeline.data.media.source import MediaSource
 from pipeline.serving.batch.columns import with_version_of
+from pipeline.serving.batch.image_check import ImageCheck
 from pipeline.serving.batch.logs import OnPredicted
 from pipeline.serving.batch.media_extras import MediaExtras, writer_with
 from pipeline.serving.batch.model import Model
-from pipeline.serving.log_files import checksums_of
 from pipeline.serving.output_paths import require_unread, require_writable
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from pipeline.workspace.storage.staging import stage_in
@@ -35,6 +33,8 @@ def predict_media(
     with_version: bool,
     extras: MediaExtras,
     on_predicted: OnPredicted | None = None,
+    strict: bool = False,
+    kept_images: float = 0,
 ) -> Iterator[int]:
     """Writes the predictions, and yields the number of rows in each chunk as it goes."""
     layout = model.layout
@@ -57,6 +57,8 @@ def predict_media(
 
         if extras.draw:
             raise ConfigError("--draw is for tiles. A scene's map has colours: open it in a GIS.")
+        if strict or on_predicted:
+            watcher().noted("Whole scenes are neither checked nor logged for the monitor.")
         yield from predict_scenes(model, place, reading, output)
         return
     assert issubclass(model.source_type, MediaSource)
@@ -70,6 +72,7 @@ def predict_media(
     reading = reading.model_copy(update={"codes": listing.codes, "columns": columns})
     label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     label = label.model_copy(update={"codes": label.codes | listing.codes})
+    check = ImageCheck(model, listing.files, strict, on_predicted, kept_images)
 
     with writer_with(extras, output, model, label) as write:
         from trainer_module.export.served import ServedModel
@@ -80,9 +83,6 @@ def predict_media(
                 raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
             outputs = served.predict(chunk.rows)
             write(chunk.rows, with_version_of(model, outputs) if with_version else outputs)
-            if on_predicted:
-                logged = {
-                    c.name: checksums_of(chunk.rows[c.name].to_pylist()) for c in served.features
-                }
-                on_predicted(replace(chunk, rows=pa.record_batch(logged)), outputs)
+            check.add(chunk, outputs)
             yield len(chunk.rows)
+        check.conclude()

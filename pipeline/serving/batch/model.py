@@ -8,9 +8,12 @@ from typing import Any, Self
 from headrace_common import damage
 from headrace_common.errors import ConfigError
 from pipeline.data.kinds import source_type
+from pipeline.data.media.camera_check import CameraReference
 from pipeline.data.media.geotiffs import TIFF_SUFFIXES
+from pipeline.data.media.image_samples import Images
 from pipeline.data.source import Source
 from pipeline.registry.candidates import Candidate
+from pipeline.registry.version_folder import CAMERA_FILE
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
 from pipeline.workspace.records.layout import Layout
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
@@ -33,6 +36,8 @@ class Model:
     """The version's number, or None for a candidate."""
     task_settings: Mapping[str, Any] = field(default_factory=dict)
     """The `task` settings that it was trained with, by their names."""
+    examples: Path | None = None
+    """A candidate's examples."""
 
     @classmethod
     def of(cls, made: Version | Candidate) -> Self:
@@ -40,7 +45,7 @@ class Model:
             folders = list(made.folders.values())
             layout = _for_the_model(made.layout, made.model)
             files = made.model, layout, made.statistics, made.schema
-            return cls(*files, made.run, folders, None, _task_settings(made.records))
+            return cls(*files, made.run, folders, None, _task_settings(made.records), made.examples)
         folder, record = made.folder, made.record
         if record is None:
             raise ConfigError(f"{folder} was not written by Headrace, or is damaged.")
@@ -48,6 +53,11 @@ class Model:
         layout = _for_the_model(record.layout, folder)
         settings = _task_settings(record.stages)
         return cls(folder, layout, statistics, schema, record.run, [folder], made.number, settings)
+
+    def camera(self) -> CameraReference | None:
+        """Returns the measures of the training images, if there are any."""
+        images = Images.of(self.examples) if self.examples else None
+        return images.reference() if images else CameraReference.at(self.folder / CAMERA_FILE)
 
     def __str__(self) -> str:
         if self.number is None:

@@ -32,6 +32,13 @@ class Metrics:
         self.unseen = prometheus.Counter(
             "unseen_categories", "Values that training lacked.", ["column"], **own
         )
+        self.camera_fault = prometheus.Gauge(
+            "camera_fault",
+            "1 while the latest images have this fault.",
+            ["version", "fault"],
+            multiprocess_mode="livemax",
+            **own,
+        )
         self.unlogged = prometheus.Counter("unlogged_rows", "Rows that the log has lost.", **own)
         self._unknown = prometheus.Counter(
             "unknown_fields", "Requests with a field that is not taken.", ["field"], **own

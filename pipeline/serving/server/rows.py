@@ -95,8 +95,6 @@ def from_canonical(cells: np.ndarray, column: ColumnLayout) -> pa.Array:
 
     A float32 goes by way of text, so that it is 0.1 and not 0.10000000149.
     """
-    if column.type == "image":  # The log has only its checksum.
-        return pa.array(cells, pa.string())
     if column.type == "datetime":  # Arrow cannot parse a year after 9999, though it writes one.
         return pa.array(cells.astype("datetime64[ms]"), ARROW_TYPES["datetime"], from_pandas=True)
     values = pa.array(cells, mask=cells == "" if cells.dtype == object else np.isnan(cells))

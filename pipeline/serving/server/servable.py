@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 from tensorflow.core.example.example_pb2 import Example
 from tensorflow.core.example.feature_pb2 import Feature
@@ -17,8 +18,10 @@ from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.registry.versions import SCHEMA_FILE, STATISTICS_FILE, Version
-from pipeline.serving.log_files import checksums_of, rows_to_log
+from pipeline.serving.image_log import inputs_to_log, outputs_to_log
+from pipeline.serving.log_files import rows_to_log
 from pipeline.serving.screen import Screen
+from pipeline.serving.server.camera import CameraWatch
 from pipeline.serving.server.log import PredictionLog
 from pipeline.serving.server.metrics import Metrics
 from pipeline.serving.server.own_requests import is_for, pixels_by_row, tensors_of
@@ -68,6 +71,9 @@ class Observers:
     log: PredictionLog | None = None
     id_fields: Sequence[str] = ()
     logged_fields: Callable[[Layout], Sequence[str]] = lambda _: ()
+    kept_images: float = 0
+    """The share of the images of which the log keeps a thumbnail."""
+    announce: Callable[[str], None] = lambda _: None
 
 
 class Servable:
@@ -95,6 +101,10 @@ class Servable:
             layout = version.layout.for_model(self._model.description.dataset)
             screen = Screen(layout, train, read_schema(version.folder / SCHEMA_FILE))
             self._screen = RequestScreen(screen, self.inputs)
+        self._camera = None
+        if not source_type(version.layout.needs.kind).has_plain_columns:
+            self._camera = CameraWatch(version, self.columns, observers.metrics, observers.announce)
+            self._lease.callback(self._camera.close)
         self._logged_fields = observers.logged_fields(version.layout)
         sliced = [name for name in self._logged_fields if name not in self.inputs]
         self._extra = [*observers.id_fields, *sliced] if observers.log else []
@@ -235,22 +245,27 @@ class Servable:
                 value for value in others if value and not self._known.knows(name, value)
             ]:
                 metrics.unseen.labels(name).inc(len(unseen))
-        if log:
-            images = (column.name for column in self.columns if column.type == "image")
-            cells = {**cells, **{name: checksums_of(cells[name]) for name in images}}
-            extra = {name: plain_values(given[name]) for name in self._extra}
-            size = sum(bytes_in(own) for part in (cells, extra, outputs) for own in part.values())
-            log.add(self.number, count, self._for_the_log, (cells, extra, outputs), size)
+        measures = self._camera.add(cells, bool(log)) if self._camera else None
+        if not log:
+            return
+        logged: Mapping[str, Any] = cells
+        if self._camera:
+            media = {name: list(own) for name, own in cells.items()}
+            logged = inputs_to_log(media, self.columns, measures, self._observers.kept_images)
+            outputs = outputs_to_log(outputs, self.label)
+        extra = {name: plain_values(given[name]) for name in self._extra}
+        size = sum(bytes_in(own) for part in (logged, extra, outputs) for own in part.values())
+        log.add(self.number, count, self._for_the_log, (logged, extra, outputs), size)
 
     def _for_the_log(self, calls: Sequence[tuple[Outputs, Columns, Outputs]]) -> Logged:
         all_cells, extras, all_outputs = zip(*calls, strict=True)
-        cells, outputs = (
-            {name: np.concatenate([own[name] for own in parts]) for name in parts[0]}
-            for parts in (all_cells, all_outputs)
-        )
+        join = pa.concat_arrays if self._camera else np.concatenate
+        cells = {name: join([own[name] for own in all_cells]) for name in all_cells[0]}
+        outputs = {n: np.concatenate([own[n] for own in all_outputs]) for n in all_outputs[0]}
         texts = {n: as_texts([value for own in extras for value in own[n]]) for n in extras[0]}
-        features = {c.name: from_canonical(cells[c.name], c) for c in self.columns}
-        return rows_to_log(features, texts, outputs, self._observers.id_fields, self._logged_fields)
+        if not self._camera:
+            cells = {c.name: from_canonical(cells[c.name], c) for c in self.columns}
+        return rows_to_log(cells, texts, outputs, self._observers.id_fields, self._logged_fields)
 
 
 def _features_of(examples: Sequence[bytes], first_row: int) -> Iterator[Features]:

@@ -43,11 +43,16 @@ class Worker:
     ) -> None:
         self._config, self._options, self._metrics = config, options, Metrics()
         monitor, self._log = config.monitor, None
-        if monitor and config.task.can_be_monitored:
+        if monitor:
             folder = Root.of(config).predictions
             self._log = PredictionLog(folder, monitor.exclude, self._metrics.unlogged.inc)
         observers = Observers(
-            self._metrics, self._log, (monitor and monitor.id) or (), partial(fields_to_log, config)
+            self._metrics,
+            self._log,
+            (monitor and monitor.id) or (),
+            partial(fields_to_log, config),
+            float(monitor.keep_images) if monitor else 0,
+            announce,
         )
         gc.freeze()  # Collections then pass over the imported modules, and stay short.
         self._versions = LoadedVersions(

@@ -11,6 +11,10 @@ from pipeline.workspace.config.expectations import expecting
 
 MONITOR_TASK = "headrace_monitor"
 """The id of the monitoring task in a compiled DAG."""
+NO_LATE_LABELS = (
+    "late labels are scored only for tables, image classification and detection. Without them, "
+    "the monitor still watches this task's images and predictions."
+)
 
 KeptFor = Annotated[PositiveFloat | Age, expecting("a number of days or a duration such as 3mo")]
 Period = Annotated[
@@ -27,6 +31,11 @@ class Monitor(Settings):
     inputs."""
     exclude: Names = ()
     """Columns that are not written to the prediction log."""
+    keep_images: Annotated[
+        bool | Annotated[float, Field(ge=0, le=1)], expecting("true, false or a share such as 0.1")
+    ] = False
+    """Whether the prediction log keeps a thumbnail of each image, or the share of the images of
+    which it does. An alert about the camera then shows what the server was sent."""
     keep_days: KeptFor = 90.0
     """The days for which logged predictions are kept, or a duration such as `18mo`. `headrace gc`
     deletes older ones."""

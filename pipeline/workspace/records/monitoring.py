@@ -20,6 +20,8 @@ class Alert(Record):
     since_value: str | None = None
     """The time column's value when it began, if the rows are ordered by one."""
     column: str | None = None
+    fault: str | None = None
+    """What is wrong with the images: dark, bright, blurred, swapped or colour."""
     metric: str | None = None
     label: str | None = None
     """The one label or tag whose score has fallen."""

@@ -13,6 +13,18 @@ class Importance(Record):
     """By how much the mean loss of a row then rises."""
 
 
+class PredictionMix(Record):
+    """What a model predicts for some images, on average."""
+
+    rows: int
+    amounts: list[float] = []
+    """For each class: its share of the images or of the pixels, or its boxes in an image."""
+    centre: list[float] = []
+    """The mean of the embeddings, if the model returns any."""
+    variance: float = 0
+    """The embeddings' mean squared distance from their centre."""
+
+
 class Reference(Record):
     metric: str = ""
     score: float | None = None
@@ -24,6 +36,8 @@ class Reference(Record):
     """The percentiles of the predicted number, or of one class's probability."""
     predictions_by_label: dict[str, list[float]] = {}
     """The same for each label, if there are several."""
+    mix: PredictionMix | None = None
+    """Set for a model of images."""
 
     def percentiles_of(self, label: str) -> list[float]:
         """Returns the percentiles of one label's predictions, whether or not there are several."""

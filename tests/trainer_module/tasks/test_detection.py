@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from headrace_common.errors import ConfigError
 from tests import media
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
+from tests.watching import Watched
 from trainer_module.tasks.detection.task import boxes_in_windows
 from trainer_module.vision import augmentation
 
@@ -125,3 +127,23 @@ def test_the_server_takes_base64_images_and_the_report_shows_boxes(pushed):
         {"error": 'Row 0: "image": it is not an image, or is corrupt.'},
     )
     assert pushed.last.report.read_text().count('alt="detections"') == 6
+
+
+def test_late_boxes_are_scored_from_annotations_or_a_table(pushed, tmp_path):
+    watched, random, rows = Watched(pushed), np.random.default_rng(7), []
+    for index in range(120):
+        pixels, boxes = media.scene(random, index % 3)
+        media.write_voc_image(tmp_path / "new", index, pixels, boxes)
+        swapped = [("red" if name == "green" else "green", *corners) for name, *corners in boxes]
+        rows += [(f"{index}.jpg", *box) for box in swapped or [[None] * 5]]
+    watched.predict(tmp_path / "new/JPEGImages", tmp_path / "out.csv")
+    found = watched.monitor(tmp_path / "new")
+    assert (found.labelled, found.alerts) == (120, [])
+    assert found.metrics["map_50"] > 0.7
+    shutil.rmtree(tmp_path / "new/JPEGImages")
+    assert watched.monitor(tmp_path / "new/Annotations").metrics == found.metrics
+
+    table = pd.DataFrame(rows, columns=["file", "label", "xmin", "ymin", "xmax", "ymax"])
+    table.to_csv(tmp_path / "boxes.csv", index=False)
+    found = watched.monitor(tmp_path / "boxes.csv")
+    assert (found.labelled, [alert.kind for alert in found.alerts]) == (120, ["metric"])

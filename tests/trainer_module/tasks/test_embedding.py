@@ -9,6 +9,7 @@ from pipeline.project.searching import neighbours
 from pipeline.workspace.config.loader import load
 from tests import media
 from tests.support import Project, first_loss, in_a_session
+from tests.watching import Watched
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
 from trainer_module.training.job import read_log
 from trainer_module.training.loop import Loop
@@ -119,3 +120,13 @@ def test_its_backbone_starts_a_frozen_classifier(pushed, tmp_path):
     shared = [name for name in ours if "backbone" in name]
     assert len(shared) == 10
     assert all((ours[name] == theirs[name]).all() for name in shared)
+
+
+def test_the_monitor_notes_that_the_embeddings_have_drifted(pushed, tmp_path):
+    watched, random = Watched(pushed), np.random.default_rng(3)
+    watched.predict(pushed.folder / "photos", tmp_path / "out.npz")
+    assert "drift" not in str(watched.monitor().notes)
+    for index in range(200):
+        media.save(tmp_path / f"new/{index}.png", media.stripes(random, "flat"))
+    watched.predict(tmp_path / "new", tmp_path / "out.npz")
+    assert "The embeddings show drift" in str(watched.monitor().notes)

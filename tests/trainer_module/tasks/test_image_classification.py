@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -6,9 +7,15 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from headrace_common.errors import ConfigError
+from headrace_common.errors import ConfigError, DataError
+from pipeline.registry.version_folder import CAMERA_FILE
+from pipeline.serving.server.log import PredictionLog
+from pipeline.serving.server.metrics import Metrics
+from pipeline.serving.server.requests import Request
+from pipeline.serving.server.servable import Observers, Piece, Servable
 from tests import media
 from tests.support import Project, first_loss, in_a_session, ran
+from tests.watching import Watched
 from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.tasks.registry import create_task, parse_settings
 
@@ -145,3 +152,67 @@ def test_dim_images_of_many_bits_are_told_apart(tmp_path, suffix, kind, unit):
         image = (tmp_path / "scans" / found["file"][0]).read_bytes()
         served = in_a_session(project.last.model_dir, "serving_default", {"image": [image]})
         assert served["probabilities"][0, 0] == pytest.approx(found["probability_dim"][0], abs=0.01)
+
+
+def write_camera(folder, count, light=1.0):
+    random, kinds = np.random.default_rng(count), ["flat", "upright"] * (count // 2)
+    pictures = ((media.stripes(random, kind) * light).astype(np.uint8) for kind in kinds)
+    return [media.save(folder / kinds[n] / f"n{n}.png", own) for n, own in enumerate(pictures)]
+
+
+def test_predict_finds_a_dark_camera_and_the_monitor_shows_it(pushed, tmp_path):
+    watched, output = Watched(pushed), tmp_path / "out.csv"
+    write_camera(tmp_path / "good", 130)
+    write_camera(tmp_path / "bad", 70, light=0.4)
+    with pytest.raises(DataError, match="are dark"):
+        watched.predict(tmp_path / "bad", output, strict=True)
+    assert not output.exists()
+    assert not watched.predict(tmp_path / "good", output, strict=True)
+    assert not watched.monitor().alerts
+    assert "are dark" in watched.predict(tmp_path / "bad", output)
+    [alert] = watched.monitor().alerts
+    assert alert.message.startswith("The latest 70 images are dark")
+    assert [watched.report().count(f'alt="{own}') for own in ("Then", "Now")] == [6, 6]
+    shutil.rmtree(tmp_path / "bad")
+    assert "monitor.keep_images" in str(watched.monitor().notes)
+    assert 'alt="Now' not in watched.report()
+
+
+def test_the_server_finds_a_dark_camera_and_keeps_thumbnails_only_if_asked(pushed, tmp_path):
+    images = [{"image": path.read_bytes()} for path in write_camera(tmp_path, 40, light=0.4)]
+    for share in (0, 1):
+        watched, said, metrics = Watched(pushed), [], Metrics()
+        log = PredictionLog(pushed.root.predictions, (), metrics.unlogged.inc)
+        observers = Observers(metrics, log, kept_images=share, announce=said.append)
+        servable = Servable(pushed.registry.live(), observers)
+        for image in images:
+            servable.answer([Piece(Request("serving_default", 1, [image]), 0, 1)])
+        assert b'camera_fault{fault="dark",version="1"} 1.0' in metrics.text()
+        log.close()
+        servable.close()
+        assert ["are dark" in line for line in said] == [True]
+        assert [alert.fault for alert in watched.monitor().alerts] == ["dark"]
+        assert watched.report().count('alt="Now') == 6 * share
+
+
+def test_a_version_without_measures_is_compared_with_its_earliest_images(pushed, tmp_path):
+    stored, watched = pushed.registry.live().folder / CAMERA_FILE, Watched(pushed)
+    write_camera(tmp_path / "good", 200)
+    write_camera(tmp_path / "bad", 100, light=0.4)
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("serving.batch.model", "evaluation.monitoring.cameras"):
+            patch.setattr(f"pipeline.{module}.CAMERA_FILE", stored.with_name("absent.json"))
+        for name in ("good", "bad"):
+            assert not watched.predict(tmp_path / name, tmp_path / "out.csv")
+        assert [alert.fault for alert in watched.monitor().alerts] == ["dark"]
+
+
+def test_a_run_stops_at_added_images_from_a_dark_camera(pushed):
+    added, last = write_camera(pushed.folder / "photos", 40, light=0.4), pushed.last
+    try:
+        with pytest.raises(DataError, match=r"The new images, such as .* are dark"):
+            pushed.run(through="ExampleValidator")
+    finally:
+        pushed.last = last
+        for path in added:
+            path.unlink()

@@ -1,13 +1,16 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from benchmarks.layouts import write_mtlcc, write_mtlcc_tile
+from headrace_common.errors import SettingError
 from tests import media
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
+from tests.watching import Watched
 
 pytestmark = pytest.mark.slow
 
@@ -97,3 +100,15 @@ def test_the_server_takes_tiles_of_two_sizes_in_one_request(pushed):
         status, answer = client.ask(body={"instances": [{**rows[0], "x20": [1]}]})
     assert (status, '"x20" has the shape (1,)' in answer["error"]) == (400, True)
     assert 'alt="true beside predicted"' in pushed.last.report.read_text()
+
+
+def test_the_log_keeps_the_shares_of_a_mask_and_no_pixels(pushed, tmp_path):
+    watched = Watched(pushed)
+    assert not watched.predict(pushed.folder / "tiles", tmp_path / "masks")
+    logged = pd.read_parquet(pushed.root.predictions / "1")
+    assert np.stack(logged["class_shares"]).sum(axis=1) == pytest.approx(1)
+    assert "prediction" not in logged
+    found = watched.monitor()
+    assert (found.predictions, found.alerts) == (len(logged), [])
+    with pytest.raises(SettingError, match="late labels"):
+        watched.monitor(tmp_path)

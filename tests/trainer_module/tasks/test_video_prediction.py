@@ -6,6 +6,7 @@ from PIL import Image
 from benchmarks.layouts import write_robonet
 from tests import media
 from tests.support import Project, first_loss, in_a_session
+from tests.watching import Watched
 from trainer_module.data.dataset import as_batch
 from trainer_module.export.runtime import RefusedInputError
 from trainer_module.tasks.video_prediction.task import VideoPredictionTask
@@ -78,3 +79,13 @@ def test_a_live_model_with_another_context_is_not_compared(pushed):
 
 def test_its_step_compiles_under_xla(pushed):
     assert 0 < first_loss(pushed.training(xla=True)) < np.inf
+
+
+def test_the_monitor_finds_dark_episodes(pushed, tmp_path):
+    watched, random = Watched(pushed), np.random.default_rng(2)
+    for index in range(30):
+        episode = media.moving_square(random)
+        np.savez(tmp_path / f"{index}.npz", **episode | {"frames": episode["frames"] // 3})
+    assert "are dark" in watched.predict(tmp_path / "*.npz", pushed.folder / "dark")
+    assert [alert.fault for alert in watched.monitor().alerts] == ["dark"]
+    assert 'alt="Then' in watched.report()
