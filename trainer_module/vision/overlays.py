@@ -78,7 +78,7 @@ def with_boxes(
             ink = "black" if np.dot(colour_of[name], (0.3, 0.59, 0.11)) > 110 else "white"
             draw.text((spot[0] + 2, spot[1]), text, ink, font)
     entries = [(f"{_short(name)}: {counts[name]}", colour_of[name]) for name in sorted(counts)]
-    return _with_legend(image, [(title, None), *(entries or [("no boxes", None)])])
+    return _with_legend(image, [(title if entries else f"{title}: no boxes", None), *entries])
 
 
 def with_mask(image: Image.Image, ids: np.ndarray, names: dict[int, str]) -> Image.Image:

@@ -18,7 +18,7 @@ from headrace_common.progress import watcher
 from pipeline.data.media.source import MediaSource
 from pipeline.serving.batch.media_writers import Write, new_folder, stem_of, writer_of_kind
 from pipeline.serving.batch.model import Model
-from pipeline.serving.output_paths import require_unread, require_writable
+from pipeline.serving.output_paths import require_empty, require_unread, require_writable
 from trainer_module.data.dataset import Label
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.metrics.base import Outputs
@@ -63,8 +63,15 @@ class MediaExtras:
 
 def default_pictures(model: Model, output: Path, explain: bool) -> Path | None:
     """Returns the folder beside the output that gets the heat maps, if there are to be any."""
-    has_maps = explain and model.layout.needs.kind == "images"
-    return output.with_name(f"{output.stem}_heat_maps") if has_maps else None
+    if not (explain and model.layout.needs.kind == "images"):
+        return None
+    folder = output.parent / f"{output.stem}_heat_maps"
+    try:
+        require_empty(folder)
+    except ConfigError:
+        advice = "Remove it, or name another folder with --draw."
+        raise ConfigError(f"{folder}, which gets the heat maps, exists already. {advice}") from None
+    return folder
 
 
 @contextmanager
@@ -91,7 +98,9 @@ def _least_score(model: Model, given: float | None) -> float | None:
     if given is not None or model.source_type.prediction_form != "boxes":
         return given
     least = ModelDescription.read(model.folder / DESCRIPTION).calibration.get(SCORE_THRESHOLD)
-    if least is not None:
+    if least is None:
+        watcher().noted("This model has no threshold, so all boxes are kept. --min-score sets one.")
+    else:
         watcher().noted(
             f"Boxes that score under {least:g}, the model's threshold, are left out. "
             "For a COCO evaluation, keep all with --min-score 0."

@@ -72,6 +72,8 @@ def test_a_heat_map_finds_the_half_that_has_the_predicted_stripes(pushed, tmp_pa
     is_left = found["file"] == found["prediction"] + ".png"
     assert (found["reason_x"] < 48).tolist() == is_left.tolist()
     assert Image.open(tmp_path / "why_heat_maps" / found["heat_map"][0]).width > 1000
+    with pytest.raises(ConfigError, match="another folder with --draw"):
+        pushed.predict(tmp_path / "in", tmp_path / "why.csv", explain=True)
 
 
 def test_its_step_compiles_under_xla(pushed):
