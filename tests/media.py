@@ -1,9 +1,14 @@
 """Small generated images and sequences, in which there is something to learn."""
 
+import json
+import zlib
+
 import numpy as np
 from PIL import Image
 
+from benchmarks.layouts import write_records
 from headrace_common.errors import DataError
+from pipeline.data.media.images import as_png
 from pipeline.data.media.reader import read_media
 from pipeline.data.media.survey import survey_media
 from pipeline.data.source import Precedent
@@ -103,3 +108,29 @@ def moving_square(random, steps=4, size=16, cameras=1):
         "actions": actions.astype(np.float32),
         "states": states.astype(np.float32),
     }
+
+
+def write_rlds(path, episodes, images="png"):
+    """`images` is "png", or how TFDS encodes a tensor: "none", "bytes" or "zlib"."""
+
+    def stored(values):
+        if values.dtype != np.uint8 or images == "none":
+            return values.ravel().tolist()
+        if images == "png":
+            return [as_png(frame) for frame in values]
+        return [zlib.compress(f.tobytes()) if images == "zlib" else f.tobytes() for f in values]
+
+    step = {}
+    for key, values in episodes[0].items():
+        node = step
+        for name in key.split("/"):
+            node = node.setdefault("featuresDict", {"features": {}})["features"].setdefault(
+                name, {}
+            )
+        shape = {"dimensions": list(map(str, values.shape[1:]))} if values.ndim > 1 else {}
+        leaf, encoding = {"shape": shape, "dtype": values.dtype.name}, "none"
+        encoding = images if values.dtype == np.uint8 else encoding
+        node |= {"image": leaf} if encoding == "png" else {"tensor": leaf | {"encoding": encoding}}
+    steps = {"steps": {"sequence": {"feature": step, "length": "-1"}}}
+    write_records(path, [{f"steps/{k}": stored(v) for k, v in own.items()} for own in episodes])
+    path.with_name("features.json").write_text(json.dumps({"featuresDict": {"features": steps}}))

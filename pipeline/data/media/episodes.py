@@ -11,13 +11,22 @@ import numpy as np
 from headrace_common.errors import DataError
 from pipeline.data.files import InputFile
 from pipeline.data.media.images import pixels_of
-from pipeline.data.media.importer import Entry, Example, FaultyExampleError, Importer, Listing
+from pipeline.data.media.importer import (
+    Entry,
+    Example,
+    FaultyExampleError,
+    Importer,
+    Listing,
+    UnsuitedExampleError,
+)
 from pipeline.data.media.npz import Npz, any_npz_has, npz_files, require_shape
 from pipeline.data.media.place import Place
 from pipeline.data.media.records import Features, record_entries
 
 _FORMAT_FILE = "format.json"
 _FRAME_NAMES = ("frames", "images")
+_BLACK = "the views of cameras that are all black"
+_SHORT = "the episodes that are shorter than task.context and task.horizon together"
 
 
 class EpisodeImporter(Importer):
@@ -34,19 +43,24 @@ class EpisodeImporter(Importer):
             yield place, partial(_fail, fault)
             return
         frames = episode.pop("frames")
-        episode["episode"] = hashlib.sha256(frames[:, 0].tobytes()).hexdigest()
+        # Datasets fill the place of a camera that an episode lacks with black frames.
+        filmed = [camera for camera in range(frames.shape[1]) if frames[:, camera].any()] or [0]
+        episode["episode"] = hashlib.sha256(frames[:, filmed[0]].tobytes()).hexdigest()
         for camera in self.options.cameras or range(frames.shape[1]):
             view = {**episode, "frames": frames[:, camera], "camera": str(camera)}
-            yield f"{place} camera {camera}".strip() if frames.shape[1] > 1 else place, view.copy
+            black = partial(_fail, UnsuitedExampleError("its frames are all black", _BLACK))
+            name = f"{place} camera {camera}".strip() if frames.shape[1] > 1 else place
+            yield name, view.copy if camera in filmed else black
 
     def _checked(self, episode: Example) -> Example:
         frames, needs = episode["frames"], self.layout.needs
+        if len(frames) < needs.fewest_frames and self.leaves_out_short_episodes:
+            raise UnsuitedExampleError(_too_short(frames, needs.fewest_frames), _SHORT)
         require_shape("frames", frames.shape, "steps", "cameras", "height", "width", 3)
         if frames.dtype != np.uint8:
             raise FaultyExampleError(f"its frames are {frames.dtype}, not uint8")
         if len(frames) < needs.fewest_frames:
-            window = f"task.context and task.horizon take {needs.fewest_frames}"
-            raise FaultyExampleError(f"the episode has {len(frames)} frames, and {window}")
+            raise FaultyExampleError(_too_short(frames, needs.fewest_frames))
         if (camera := max(self.options.cameras, default=0)) >= frames.shape[1]:
             raise FaultyExampleError(f"it has no camera {camera}")
         for name in episode.keys() - {"frames"}:
@@ -123,6 +137,10 @@ def _episode(features: Features, shape: list[int]) -> Example:
             require_shape(name, (len(features[name]),), count * size)
             episode[name] = np.reshape(features[name], (count, size))
     return episode
+
+
+def _too_short(frames: np.ndarray, fewest: int) -> str:
+    return f"the episode has {len(frames)} frames, and task.context and task.horizon take {fewest}"
 
 
 def _fail(fault: FaultyExampleError) -> Example:

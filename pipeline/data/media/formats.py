@@ -12,6 +12,7 @@ from pipeline.data.media.labelled_images import AggregationRecords, ImageFolders
 from pipeline.data.media.masks import MaskFolders, VocMasks
 from pipeline.data.media.mtlcc import Mtlcc
 from pipeline.data.media.place import Place
+from pipeline.data.media.rlds import Rlds
 from pipeline.data.media.tiles import NpzTiles
 from pipeline.data.media.voc import Voc
 from pipeline.data.media.yolo import Yolo
@@ -23,6 +24,7 @@ _MOST_SPECIFIC_FIRST: tuple[type[Importer], ...] = (
     DrivingFolders,
     Mtlcc,
     RoboNet,
+    Rlds,
     AggregationRecords,
     DetectionRecords,
     Voc,

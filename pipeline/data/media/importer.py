@@ -30,6 +30,14 @@ class FaultyExampleError(Exception):
     """One example cannot be used, and counts as a bad row. The text completes "<file>: …"."""
 
 
+class UnsuitedExampleError(FaultyExampleError):
+    """One example is sound, but of no use to the task. It is left out and counted as `what`."""
+
+    def __init__(self, problem: str, what: str) -> None:
+        super().__init__(problem)
+        self.what = what
+
+
 @dataclass
 class Listing:
     """What an importer finds at one path."""
@@ -71,6 +79,8 @@ class Importer(ABC):
     """Whether examples keep their classes as ids, so that all class lists must agree."""
     free_axes: ClassVar[dict[str, int]] = {}
     """For each array, how many of its first axes may differ between examples."""
+    leaves_out_short_episodes: ClassVar[bool] = False
+    """Whether an episode that is too short for the task is usual in this format, and no fault."""
     group: ClassVar[str] = "content"
     """The column whose equal values share a split."""
     task: ClassVar[dict[str, Any]]

@@ -12,11 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from headrace_common.errors import DataError
-from pipeline.data.bad_rows import BadRow
+from headrace_common.progress import watcher
+from pipeline.data.bad_rows import BadRow, describe
 from pipeline.data.files import InputFile
 from pipeline.data.media.formats import importer_of
 from pipeline.data.media.images import CLIPPED
-from pipeline.data.media.importer import OMISSIONS, Example, FaultyExampleError, Importer
+from pipeline.data.media.importer import (
+    OMISSIONS,
+    Example,
+    FaultyExampleError,
+    Importer,
+    UnsuitedExampleError,
+)
 from pipeline.data.media.labels import label_cell
 from pipeline.data.media.npz import require_shape
 from pipeline.data.remarks import Remarks
@@ -30,6 +37,12 @@ CONTENT = "content"
 
 _CHUNK_ROWS = 64
 _CHUNK_BYTES = 16 * 2**20
+
+
+class _LeftOut(BadRow):
+    """An unsuited example. The survey names it if it finds no other, and a run only counts it."""
+
+    what: str
 
 
 def read_media(files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
@@ -52,6 +65,22 @@ def read_media(files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
                 rows, bad_rows, size = [], [], 0
     if rows or bad_rows:
         yield as_chunk(rows, bad_rows, layout)
+
+
+def sound_chunks(files: Sequence[InputFile], layout: Layout) -> Iterator[Chunk]:
+    """Yields the chunks to predict. It stops at a bad example, and says what it left out."""
+    remarks, count = Remarks(), 0
+    for chunk in read_media(files, layout):
+        if chunk.bad_rows:
+            raise DataError(describe(chunk.bad_rows, len(chunk.bad_rows)))
+        remarks.add(chunk.remarks)
+        count += len(chunk.rows)
+        if len(chunk.rows):
+            yield chunk
+    if remarks.lines() and not count:
+        raise DataError(" ".join(["No example is left to predict.", *remarks.lines()]))
+    for line in remarks.lines():
+        watcher().noted(line)
 
 
 def examples_in(file: InputFile, importer: Importer) -> Iterator[Example | BadRow]:
@@ -84,6 +113,8 @@ def as_chunk(rows: Sequence[Example], bad_rows: list[BadRow], layout: Layout) ->
     schema = pa.schema({column.name: ARROW_TYPES[column.type] for column in layout.columns})
     batch = pa.RecordBatch.from_pylist(rows, schema)
     omissions = Counter(what for row in rows for what in row[OMISSIONS])
+    omissions.update(row.what for row in bad_rows if isinstance(row, _LeftOut))
+    bad_rows = [row for row in bad_rows if not isinstance(row, _LeftOut)]
     return Chunk(batch, bad_rows, batch, Remarks(omissions))
 
 
@@ -139,4 +170,7 @@ def _bad_row(file: InputFile, place: str | None, fault: Exception) -> BadRow:
         is_absent = isinstance(fault, FileNotFoundError)
         reason = "it is listed, but absent" if is_absent else f"it cannot be read: {fault.strerror}"
     name = os.fsencode(file.path).decode(errors="replace")
-    return BadRow(file=name, place=place or "", column=None, reason=reason, row="")
+    row = BadRow(file=name, place=place or "", column=None, reason=reason, row="")
+    return (
+        _LeftOut(**dict(row), what=fault.what) if isinstance(fault, UnsuitedExampleError) else row
+    )

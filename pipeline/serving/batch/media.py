@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from headrace_common.errors import ConfigError, DataError
+from headrace_common.errors import ConfigError
 from headrace_common.locations import resolved
 from headrace_common.progress import watcher
-from pipeline.data import bad_rows
 from pipeline.data.media.formats import expectation, importer_of
 from pipeline.data.media.geotiffs import TIFF_SUFFIXES, GeoTiffs
 from pipeline.data.media.place import Place
-from pipeline.data.media.reader import read_media
+from pipeline.data.media.reader import sound_chunks
 from pipeline.data.media.source import MediaSource
 from pipeline.serving.batch.columns import with_version_of
 from pipeline.serving.batch.image_check import ImageCheck
@@ -65,6 +64,8 @@ def predict_media(
     if (name := model.source_type.format_to_predict(place, reading)) is None:
         raise ConfigError(f"INPUT: this model reads nothing at {source}. {expectation(kind)}")
     reading = reading.model_copy(update={"format": name})
+    if importer_of(reading).leaves_out_short_episodes:
+        reading = reading.model_copy(update={"needs": layout.needs})
     listing = importer_of(reading).listing(place)
     if on_predicted:  # A table of images may have the id, the time and the slices for the log.
         listed = {name for file in listing.files for name in file.facts or ()} - {*reading.by_name}
@@ -78,9 +79,7 @@ def predict_media(
         from trainer_module.export.served import ServedModel
 
         served = ServedModel.at(model.folder)
-        for chunk in read_media(listing.files, reading):
-            if chunk.bad_rows:
-                raise DataError(bad_rows.describe(chunk.bad_rows, len(chunk.bad_rows)))
+        for chunk in sound_chunks(listing.files, reading):
             outputs = served.predict(chunk.rows)
             write(chunk.rows, with_version_of(model, outputs) if with_version else outputs)
             check.add(chunk, outputs)

@@ -102,6 +102,7 @@ Format = Literal[
     "geotiff",
     "robonet",
     "npz_episodes",
+    "rlds",
 ]
 
 

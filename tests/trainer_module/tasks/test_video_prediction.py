@@ -67,6 +67,17 @@ def test_predict_writes_frames_and_an_animation(pushed):
     assert Image.open(folder / "a.gif").n_frames == 2
 
 
+def test_predict_reads_rlds_without_its_black_cameras_and_short_episodes(pushed):
+    episode = media.moving_square(np.random.default_rng(3))
+    frames = episode["frames"][:3, 0]
+    steps = {"observation/a": 0 * frames, "observation/b": frames, "action": episode["actions"][:3]}
+    steps["observation/state"] = episode["states"][:3]
+    short = {name: values[:2] for name, values in steps.items()}
+    media.write_rlds(pushed.folder / "rlds/arm-val.tfrecord-00000-of-00001", [short, steps])
+    (written,) = pushed.predict(pushed.folder / "rlds", "from_rlds").glob("*.npz")
+    assert written.name.endswith("record-2-camera-1.npz")
+
+
 def test_a_live_model_with_another_context_is_not_compared(pushed):
     settings, dataset = pushed.check().config.task, pushed.served().description.dataset
     outputs = pushed.served().predict(as_batch(pa.table(pushed.examples("test"))))
