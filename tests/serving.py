@@ -26,6 +26,12 @@ class Client:
             text, self.headers = response.read().decode(), response.headers
             return response.status, json.loads(text) if text.startswith("{") else text
 
+    def curl(self, *options):
+        url = f"{self.address}/v1/models/model:predict"
+        command = ["curl", "-q", "-sS", "--noproxy", "*", "-w", "\n%{http_code}", *options, url]
+        answer, _, status = subprocess.check_output(command, text=True).rpartition("\n")
+        return int(status), json.loads(answer)
+
     def predictions(self, rows, path="/v1/models/model:predict"):
         status, answer = self.ask(path, {"instances": rows})
         assert status == 200, answer

@@ -73,7 +73,7 @@ class MaskFolders(TileImporter, OneExampleAFile):
         return {"binary_masks": bool(is_binary) and len(colours) < 2 and not self.layout.codes}
 
     def load(self, file: InputFile) -> Example:
-        example = self._bands(content_of(file.path))
+        example = self.bands_in(content_of(file.path))
         if not file.beside:
             return example
         colours = (file.facts or {}).get("_colours")
@@ -89,7 +89,7 @@ class MaskFolders(TileImporter, OneExampleAFile):
             return example | self.mask(_WHITE * (ids > _WHITE / 2), size, file, known=[_WHITE])
         return example | self.mask(ids, size, file)
 
-    def _bands(self, encoded: bytes) -> Example:
+    def bands_in(self, encoded: bytes) -> Example:
         """Reads an ordinary picture as three 8-bit bands, and a raster as its own values."""
         column = self.layout.by_name.get("bands")
         if column is None:  # The survey has yet to decide.

@@ -22,6 +22,7 @@ from pipeline.serving.server.options import SMALL_BYTES, TRANSFER_SECONDS
 from pipeline.serving.server.protocol import parse_request
 from pipeline.serving.server.requests import BadRequestError
 from pipeline.serving.server.service import CLIENT_LEFT, Call, Service
+from pipeline.serving.server.uploads import is_upload, parse_upload
 
 _PREDICT = re.compile(r"/v1/models/([^/]+)(?:/versions/([0-9]{1,18}))?:predict")
 _IMPOSSIBLE_VERSION = re.compile(r"/v1/models/[^/]+/versions/[0-9]{19}")
@@ -95,6 +96,8 @@ class Api:
                 classes=servable.classes,
                 has_tags=servable.label.has_tags,
             )
+            if is_upload(body, kind := headers.get(b"content-type", b"").decode("latin-1")):
+                parse = partial(parse_upload, content_type=kind, servable=servable)
             if len(body) <= SMALL_BYTES:
                 request, answer = parse(body, query)
             else:

@@ -45,12 +45,14 @@ def openapi(name: str, servable: Servable, needs_token: bool) -> Schema:
         request["top_k"] = {"type": "integer", "description": "Gives only the likeliest classes."}
         answer["classes"] = _list({"type": "string"})
     refusal = _content(_object({"error": {"type": "string"}}))
+    body = _content(_object(request) | {"required": ["instances"]})
+    if servable.file_column:
+        file = {"type": "string", "format": "binary"}
+        form = _object({"image": _list(file) | {"minItems": 1}}) | {"required": ["image"]}
+        body["content"] |= {"image/*": {"schema": file}, "multipart/form-data": {"schema": form}}
     predict = {
         "operationId": "predict",
-        "requestBody": {
-            "required": True,
-            **_content(_object(request) | {"required": ["instances"]}),
-        },
+        "requestBody": {"required": True, **body},
         "responses": {
             "200": {"description": "A prediction for each row.", **_content(_object(answer))},
             **{code: {"description": text, **refusal} for code, text in _REFUSALS.items()},

@@ -10,6 +10,7 @@ MOST_PIXELS = 500_000_000
 """The limit for all images of a request together."""
 MOST_CONTAINERS = 3_000_000
 """The limit on objects and lists in a JSON body. Each takes far more memory once parsed."""
+MOST_FORM_PARTS = 10_000
 MOST_HEADER_BYTES = 2**16
 """The limit for a request's first line and its headers together."""
 SMALL_BYTES = 2**16

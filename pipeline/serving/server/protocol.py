@@ -96,7 +96,7 @@ def parse_request(
     if not isinstance(given, dict) or ("instances" in given) == ("inputs" in given):
         raise BadRequestError('Give exactly one of "instances" and "inputs".')
     signature, inputs = route(given.get("signature_name"), _first_row(given))
-    answer = _format({**query, **given}, () if signature == OWN else classes, has_tags)
+    answer = answer_format({**query, **given}, () if signature == OWN else classes, has_tags)
     if answer.is_columnar:
         columns = given["inputs"]
         columns = (
@@ -139,7 +139,7 @@ def as_bytes(value: Any, field: str) -> bytes:
         raise BadRequestError(f'"{field}" is not valid base64.') from None
 
 
-def _format(given: Mapping[str, Any], classes: Sequence[str], has_tags: bool) -> AnswerFormat:
+def answer_format(given: Mapping[str, Any], classes: Sequence[str], has_tags: bool) -> AnswerFormat:
     top_k, names_classes = str(given.get("top_k", 0)), given.get("classes") in (True, "true")
     if not (top_k.isascii() and top_k.isdigit() and len(top_k) < 10):
         raise BadRequestError('"top_k" must be a whole number.')

@@ -23,6 +23,13 @@ class BadRequestError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class ImageFile:
+    """An uploaded image, for a model that takes its pixels as an array."""
+
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """The values of one request, as rows or as columns, before any conversion."""
 
@@ -31,6 +38,8 @@ class Request:
     rows: list[Any] | None = None
     columns: dict[str, Sequence[Any]] | None = None
     """A request has either these or `rows`."""
+    mask_pixels: int = 0
+    """The pixels of its `ImageFile`s, for each of which the answer has values."""
 
     def piece(
         self, start: int, stop: int, inputs: Sequence[str], fields: Collection[str]

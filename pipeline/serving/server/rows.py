@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from pipeline.data.media.images import checked_image, opened, size_in_pixels
 from pipeline.data.media.importer import FaultyExampleError
+from pipeline.data.media.masks import MaskFolders
 from pipeline.data.media.npz import require_shape
 from pipeline.data.tables.reader import convert_column, reason_against
 from pipeline.data.tables.values.cells import Spelling
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.serving.server.protocol import as_bytes
-from pipeline.serving.server.requests import BadRequestError, Columns, is_base64
+from pipeline.serving.server.requests import BadRequestError, Columns, ImageFile, is_base64
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data import arrays
 from trainer_module.data.dataset import ARROW_TYPES, Column
@@ -150,8 +151,13 @@ def _column(
                 cells.append(None)
         return pa.array(cells, kind)
 
+    def array(value: Any, column: ColumnLayout) -> bytes:
+        if isinstance(value, ImageFile):
+            value = MaskFolders(layout).bands_in(value.content)["bands"]
+        return _array(value, column)
+
     if not column.is_plain:
-        encode = _image if column.type == "image" else _strings if column.holds_bytes else _array
+        encode = _image if column.type == "image" else _strings if column.holds_bytes else array
         return each(encode, pa.large_binary())
     # JSON's numbers are not read as text, in which a point may separate thousands.
     parts = [each(_number, pa.float64())] if column.type == "number" else []

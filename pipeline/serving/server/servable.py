@@ -43,7 +43,7 @@ from pipeline.serving.server.rows import (
     plain_values,
 )
 from pipeline.serving.server.screening import RequestScreen
-from pipeline.workspace.records.layout import Layout
+from pipeline.workspace.records.layout import ColumnLayout, Layout
 from pipeline.workspace.records.prediction_log import Logged
 from pipeline.workspace.storage.leases import in_use
 from trainer_module.export.runtime import OwnSignature, RefusedInputError
@@ -128,6 +128,13 @@ class Servable:
     @property
     def takes_images(self) -> bool:
         return any(column.type == "image" for column in self.columns)
+
+    @property
+    def file_column(self) -> ColumnLayout | None:
+        """The model's only input, if one image file can fill it."""
+        first, *others = self.columns
+        is_tile = first.type == "array" and first.name == "bands" and len(first.shape) == 4
+        return first if (first.type == "image" or is_tile) and not others else None
 
     def route(self, named: Any, first_row: Any) -> tuple[str, Sequence[str]]:
         """Returns the signature that a request is for, and that signature's inputs."""

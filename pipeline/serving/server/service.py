@@ -149,9 +149,11 @@ class Call:
         values, pixels = request.count * servable.values_a_row, []
         _require_at_most(request.count, MOST_ROWS, "rows")
         # The outputs for arrays are as large as the inputs, which the body's limit bounds.
-        if not any(column.type == "array" for column in servable.columns):
-            _require_at_most(values, MOST_OUTPUT_VALUES, "output values")
-            self.hold(_BYTES_AN_OUTPUT * values)
+        # It does not bound the pixels of a compressed file.
+        if any(column.type == "array" for column in servable.columns):
+            values = request.mask_pixels * len(servable.sample)
+        _require_at_most(values, MOST_OUTPUT_VALUES, "output values")
+        self.hold(_BYTES_AN_OUTPUT * values)
         if servable.takes_images:
             pixels = await asyncio.to_thread(servable.pixels, request)
             _require_at_most(sum(pixels), MOST_PIXELS, "pixels")

@@ -121,6 +121,11 @@ def test_the_server_takes_base64_images_and_the_report_shows_boxes(pushed):
         assert [row["prediction"][0] for row in client.predictions([image, {"image": image}])] == [
             name
         ] * 2
+        file, expected = f"@{pushed.folder / 'one.webp'}", client.ask(body=[image])
+        assert client.curl("--data-binary", file) == expected
+        assert client.curl("--data-binary", file, "-H", "Content-Type: image/webp") == expected
+        assert client.curl(*["-F", f"image={file}"] * 2) == client.ask(body=[image] * 2)
+        assert "multipart/form-data" in str(client.ask("/openapi.json")[1])
         status, answer = client.ask(body={"instances": [{"b64": "AAAA"}]})
     assert (status, answer) == (
         400,

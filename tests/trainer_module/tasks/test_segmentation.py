@@ -85,6 +85,12 @@ def test_an_lstm_learns_images_of_several_sizes_with_masks(tmp_path):
     task = {**TASK, "cell": "lstm", "crop": 24}
     project = Project(tmp_path, data={"path": "set"}, task=task, train=TRAIN)
     assert project.run().metrics["miou"] > 0.9
+    media.save(tmp_path / "large.png", np.zeros((2300, 2300, 3), np.uint8))
+    with serving(project) as client:
+        upload = client.curl("-F", f"image=@{tmp_path}/set/images/39.png")
+        assert upload == client.ask(body=[{"bands": pixels[None].tolist()}])
+        assert np.shape(upload[1]["predictions"][0]["prediction"]) == (40, 72)
+        assert client.curl("--data-binary", f"@{tmp_path}/large.png")[0] == 413
 
 
 def test_the_server_takes_tiles_of_two_sizes_in_one_request(pushed):
