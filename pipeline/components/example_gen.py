@@ -20,6 +20,7 @@ from pipeline.components.beam.pipelines import PIECES_A_THREAD, data_pipeline
 from pipeline.components.cached_stage import LIVE, CachedStage, StageOutput, prefixed
 from pipeline.components.stage import LIVE_MODEL, Outcome
 from pipeline.data.examples import parts, refusals
+from pipeline.data.examples.copy_groups import find_copies
 from pipeline.data.examples.labels import notes_on_unlabelled, summarise_label
 from pipeline.data.examples.overlap import without_overlap
 from pipeline.data.examples.part_writer import PartSpec, in_batches, require_unchanged, write_parts
@@ -122,11 +123,19 @@ class ExampleGen(CachedStage):
             specs = [self._split_by_time(*pair, borders) for pair in zip(specs, read, strict=True)]
             read, _ = self._parts(specs)
             notes.insert(0, described(periods_of(read), layout.by_name[time].type == "datetime"))
+        train_keys = self.live.folder / versions.TRAIN_KEYS_FILE if self.live else None
+        copies = find_copies(specs, self.live.layout if self.live else None, train_keys)
+        if copies.moved:
+            specs = [copies.applied_to(spec) for spec in specs]
+            read, _ = self._parts(specs)
+            layout = layout.model_copy(update={"moved": copies.moved})
         written, left_out = without_overlap(
-            list(zip(specs, read, strict=True)), self.source.identifying_columns(layout)
+            list(zip(specs, read, strict=True)),
+            self.source.identifying_columns(layout),
+            copies.in_test_files,
         )
         specs, read = [spec for spec, _ in written], [part for _, part in written]
-        notes += left_out
+        notes += copies.notes + left_out
         parts_used = list(dict.fromkeys([*parts_used, *(spec.folder.name for spec in specs)]))
         shards = self._link_shards(specs, read, folder)
         refusals.require_rows_in_every_split(shards, data, layout)

@@ -36,7 +36,10 @@ def by_hash(keys: np.ndarray, split: Split, given: Collection[str] = ()) -> np.n
 
 def by_key(keys: np.ndarray, layout: Layout, given: Collection[str]) -> np.ndarray:
     """Returns each key's split as `by_hash` does, except for keys that the layout has placed."""
-    chosen, placed = by_hash(keys, layout.split, given), (layout.placed or {}).items()
+    chosen, placed = (
+        by_hash(keys, layout.split, given),
+        ((layout.placed or {}) | layout.moved).items(),
+    )
     for index, split in enumerate(SPLITS):
         if split not in given and (own := [int(key) for key, place in placed if place == split]):
             chosen[np.isin(keys, np.array(own, np.uint64))] = index

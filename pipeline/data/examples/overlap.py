@@ -27,11 +27,12 @@ _RARE = 0.05
 
 
 def without_overlap(
-    written: Sequence[Written], columns: list[str] | None
+    written: Sequence[Written], columns: list[str] | None, near_copies: np.ndarray
 ) -> tuple[list[Written], list[str]]:
     """Returns the parts without the overlapping test rows, and a note if there were any.
 
-    Rows are compared on `columns`, or on their row keys if that is None.
+    Rows are compared on `columns`, or on their row keys if that is None. `near_copies` are the
+    row keys of further test images to leave out.
     """
     tests = [spec for spec, part in written if spec.file.split == "test" and part.rows]
     learned = [
@@ -44,6 +45,9 @@ def without_overlap(
         return list(written), []
     known, counts = np.unique(_keys(learned, columns), return_counts=True)
     are_known = {s.folder: np.isin(_keys([s.folder / _TEST], columns), known) for s in tests}
+    equal = sum(int(own.sum()) for own in are_known.values())
+    for folder in are_known if len(near_copies) else ():
+        are_known[folder] |= np.isin(_keys([folder / _TEST], None), near_copies)
     is_known, by = np.concatenate(list(are_known.values())), tests[0].layout.split.by
     if columns == tests[0].layout.key_columns and tests[0].layout.media.area_side:
         by = by or tuple(columns)
@@ -58,6 +62,8 @@ def without_overlap(
         if by
         else "that the training files have too"
     )
+    if near := int(is_known.sum()) - equal:
+        what += f", {near:,} of them as near copies: resized, recompressed, cropped or brightened"
     if is_known.all():
         advice = " If new rows will have the same ones, set data.split.by to []." * bool(by)
         raise DataError(

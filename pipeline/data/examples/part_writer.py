@@ -26,8 +26,10 @@ from pipeline.data.examples.parts import (
     batches_of,
     larger_shapes,
     merged_moments,
+    thumbnails_file,
 )
 from pipeline.data.files import InputFile
+from pipeline.data.media.thumbnails import thumbnails_of
 from pipeline.data.remarks import Remarks
 from pipeline.data.source import Chunk, FileGroup, Source
 from pipeline.data.tables.row_keys import numbered, row_keys
@@ -287,6 +289,9 @@ class _Writer:
             writer = pq.ParquetWriter(path, rows.schema, write_statistics=False)
             self._writers[split] = self._files.enter_context(writer)
         self._writers[split].write_batch(rows)
+        if not self._spec.layout.moved and (thumbnails := thumbnails_of(rows, self._spec.layout)):
+            with thumbnails_file(self._folder, split).open("ab") as file:
+                file.write(thumbnails)
         for column in self._spec.layout.columns:
             if column.type == "array":
                 shapes = [own.shape for own in arrays.of_column(rows[column.name].drop_null())]

@@ -54,6 +54,11 @@ def read_part(folder: Path) -> Part:
     return Part.read(folder / PART_FILE)
 
 
+def thumbnails_file(folder: Path, split: str) -> Path:
+    """Returns the file by which near copies are found among a part's images."""
+    return folder / f"{split}.thumbnails"
+
+
 def batches_of(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     if path.exists():
         with pq.ParquetFile(path) as file:

@@ -78,6 +78,8 @@ class Layout(Record):
     """The groups that are put in a split whatever their hash, so that it is not empty."""
     placed: dict[str, str] | None = {}
     """The rows of small classes that are put in a split, by key. None until a run decides."""
+    moved: dict[str, str] = {}
+    """The images that are put in the split of their near copies, by key. ExampleGen decides it."""
     numbers_copies: bool = False
     """Whether equal rows get different keys. With few columns, rows are equal by chance."""
     is_split_found: bool = False
@@ -104,7 +106,7 @@ class Layout(Record):
     def split_rule(self) -> object:
         """A value that is equal for layouts that split rows alike, unless they split by time."""
         keys = [self.by_name[name] for name in self.key_columns]
-        moved = self.pinned, self.placed or {}, self.numbers_copies
+        moved = self.pinned, (self.placed or {}) | self.moved, self.numbers_copies
         return self.split.test, self.split.time, self.options.missing, keys, moved
 
     def for_model(self, dataset: Dataset) -> "Layout":
