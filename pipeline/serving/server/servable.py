@@ -14,6 +14,7 @@ from tensorflow.core.example.example_pb2 import Example
 from tensorflow.core.example.feature_pb2 import Feature
 
 from pipeline.data.kinds import source_type
+from pipeline.data.media.geotiffs import GeoTiffs
 from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
@@ -88,6 +89,7 @@ class Servable:
         known, self._model = KnownCategories.of(version), ServedModel(version.folder)
         self._converter = Converter(version.layout, known, self._model.features)
         self.columns = self._converter.columns
+        self._reads_scenes = version.layout.format == GeoTiffs.name
         self.inputs = [column.name for column in self.columns]
         self.categories = {
             c.name: known.values.get(c.name, [])
@@ -133,7 +135,7 @@ class Servable:
     def file_column(self) -> ColumnLayout | None:
         """The model's only input, if one image file can fill it."""
         first, *others = self.columns
-        is_tile = first.type == "array" and first.name == "bands" and len(first.shape) == 4
+        is_tile = first.type == "array" and first.name == "bands" and not self._reads_scenes
         return first if (first.type == "image" or is_tile) and not others else None
 
     def route(self, named: Any, first_row: Any) -> tuple[str, Sequence[str]]:
