@@ -161,7 +161,8 @@ class GeoFile:
     def _aligned(self, grid: Grid, dtype: str) -> np.ndarray:
         values = np.full((self.bands, grid.height, grid.width), np.nan, dtype)
         own = self.grid
-        window = own.around(*own.pixels_at(grid.outline(own.crs), own.crs), margin=2)
+        columns, rows = own.pixels_at(grid.outline(own.crs), own.crs)
+        window = own.around(columns, rows, margin=2)
         if window is None:
             return values
         is_large = window.height * window.width * self.bands > _MOST_VALUES_A_READ
