@@ -25,7 +25,7 @@ _DECILES = np.linspace(0.1, 0.9, 9)
 _MEDIAN = 4
 _FEWEST_OF_A_GROUP, _MOST_GROUPS = 8, 100
 _DARKER, _LESS_SHARP, _OTHER_COLOUR = 0.7, 0.77, 0.15
-_LEAST_SWAP = 0.02
+_LEAST_SWAP, _BGR = 0.02, (2, 1, 0)
 
 
 class Fault(NamedTuple):
@@ -158,10 +158,12 @@ class CameraCheck:
         def misfit(order: tuple[int, ...]) -> float:
             return float(np.abs(then - now[list(order)]).mean(axis=2).max(axis=1).min())
 
-        order = min(itertools.permutations(range(3)), key=misfit)
+        order: tuple[int, ...] = min(itertools.permutations(range(3)), key=misfit)
         chance = np.ptp(then[0], axis=1).max() / math.sqrt(len(measures))
         if misfit((0, 1, 2)) <= max(2 * misfit(order), misfit(order) + chance, _LEAST_SWAP):
             return None
+        if misfit(_BGR) <= misfit(order) + chance:  # By far the likeliest, if it fits as well.
+            order = _BGR
         *others, last = (self._reference.names[COLOURS][n] for n in range(3) if order[n] != n)
         moves = now[:, _MEDIAN] - then[0, :, _MEDIAN]
         problem = (
