@@ -135,7 +135,7 @@ def _cameras(features: Sequence[Feature]) -> list[Feature]:
 def _first_named(features: Sequence[Feature], names: Sequence[str]) -> list[Feature]:
     """Returns the tensor, or all tensors of the dict, under the first of the names that exists."""
     under = (
-        [f for f in features if f"{f.key}/".startswith(f"steps/{name}/") and math.prod(f.shape)]
+        [f for f in features if f"{f.key}/".startswith(f"steps/{name}/") and all(f.shape)]
         for name in names
     )
     return next(filter(None, under), [])

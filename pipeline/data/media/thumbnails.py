@@ -78,7 +78,9 @@ def are_copies(parts: np.ndarray, wholes: np.ndarray, windows: np.ndarray) -> np
         down, across = np.gradient(seen, axis=(1, 2))
         moves = [down, across, down * _INNER[:, None], across * _INNER]
         sharpening = np.gradient(down, axis=1) + np.gradient(across, axis=2)
-        terms = np.stack([*moves, seen, seen**2, seen**3, np.ones_like(seen), sharpening], axis=1)
+        terms = np.stack(
+            [*moves, seen, seen**2, seen**2 * seen, np.ones_like(seen), sharpening], axis=1
+        )
         terms = terms.reshape(len(target), 9, -1)
         fit = np.linalg.solve(terms @ terms.mT + np.eye(9, dtype=np.float32) / 100, terms @ flat)
         steps = fit[:, :4, 0] / np.maximum(fit[:, 4], 1) / SIDE
