@@ -85,9 +85,17 @@ def _frames(cell: bytes, column: Column, side: int, upright: bool = False) -> li
     if not values.size:
         return [np.zeros((1, 1, values.shape[-1]), np.uint8)]
     frames = list(values.reshape(-1, *values.shape[-3:]))
-    frames = [frame for frame in frames if frame.any()] or frames[:1]
+    frames = [frame for frame in frames if (abs(frame) > 0).any()] or frames[:1]
     chosen = frames[:: -(-len(frames) // _MOST_FRAMES)]
-    return [np.nan_to_num(frame, posinf=0, neginf=0) for frame in chosen]
+    return list(map(_filled, chosen))
+
+
+def _filled(frame: np.ndarray) -> np.ndarray:
+    """Gives pixels without data their band's mean, so that they do not count as dark."""
+    if (is_known := np.isfinite(frame)).all():
+        return frame
+    means = np.where(is_known, frame, 0).sum(axis=(0, 1)) / is_known.sum(axis=(0, 1)).clip(1)
+    return np.where(is_known, frame, means).astype(frame.dtype)
 
 
 def _measures(frame: np.ndarray, side: int) -> list[float]:

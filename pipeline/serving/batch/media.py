@@ -5,7 +5,6 @@ from pathlib import Path
 
 from headrace_common.errors import ConfigError
 from headrace_common.locations import resolved
-from headrace_common.progress import watcher
 from pipeline.data.media.formats import expectation, importer_of
 from pipeline.data.media.geotiffs import TIFF_SUFFIXES, GeoTiffs
 from pipeline.data.media.place import Place
@@ -56,9 +55,7 @@ def predict_media(
 
         if extras.draw:
             raise ConfigError("--draw is for tiles. A scene's map has colours: open it in a GIS.")
-        if strict or on_predicted:
-            watcher().noted("Whole scenes are neither checked nor logged for the monitor.")
-        yield from predict_scenes(model, place, reading, output)
+        yield from predict_scenes(model, place, reading, output, strict, on_predicted, kept_images)
         return
     assert issubclass(model.source_type, MediaSource)
     if (name := model.source_type.format_to_predict(place, reading)) is None:

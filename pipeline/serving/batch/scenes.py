@@ -19,8 +19,12 @@ from pipeline.data.files import InputFile
 from pipeline.data.media.geo.files import gdal, open_geotiff
 from pipeline.data.media.geo.scenes import Scene
 from pipeline.data.media.geotiffs import GeoTiffs
+from pipeline.data.media.image_measures import SIDE
 from pipeline.data.media.importer import FaultyExampleError
 from pipeline.data.media.place import Place
+from pipeline.data.source import Chunk
+from pipeline.serving.batch.image_check import ImageCheck
+from pipeline.serving.batch.logs import OnPredicted
 from pipeline.serving.batch.media_writers import new_folder
 from pipeline.serving.batch.model import VERSION_COLUMN, Model
 from pipeline.workspace.records.layout import Layout
@@ -33,10 +37,19 @@ _WINDOW_BYTES = 768 * 2**20
 _WINDOW_SIDES = (512, 256, 128, 64, 32)
 _MOST_RECURRENT_REACH = 48
 _REACH_OF_OTHER_MODELS = 64
+_SAMPLE_TILES = 100
 _NOT_WRITTEN = "The map could not be written whole, perhaps because the disk is full"
 
 
-def predict_scenes(model: Model, place: Place, reading: Layout, output: Path) -> Iterator[int]:
+def predict_scenes(
+    model: Model,
+    place: Place,
+    reading: Layout,
+    output: Path,
+    strict: bool,
+    on_predicted: OnPredicted | None,
+    kept_images: float,
+) -> Iterator[int]:
     """Writes one scene's classes to a file, or each scene's classes and confidence to a folder."""
     importer = GeoTiffs(reading)
     files, is_folder = importer.listing(place).files, model.is_a_folder(output)
@@ -50,12 +63,18 @@ def predict_scenes(model: Model, place: Place, reading: Layout, output: Path) ->
         )
     from trainer_module.export.served import ServedModel
 
-    served = ServedModel.at(model.folder)
+    served, camera = ServedModel.at(model.folder), model.camera()
+    check = ImageCheck(model, files, strict, on_predicted, kept_images)
 
     def write(file: InputFile, paths: Mapping[str, Path]) -> None:
         try:
             with importer.opened(file) as scene:
-                _write_maps(scene, model, served.predict, paths)
+                days = {"doy": scene.days_of_year()} if "doy" in reading.by_name else {}
+                for place, values in _sample(scene, camera.side if camera else SIDE):
+                    named = {"file": [(file.facts or {})["file"]], "place": [place]}
+                    rows = pa.record_batch(_cells(values, days) | named)
+                    check.add(Chunk(rows, [], rows), served.predict(rows) if on_predicted else {})
+                _write_maps(scene, days, model, served.predict, paths)
         except FaultyExampleError as fault:
             raise DataError(f"{file.path}: {str(fault).rstrip('.')}.") from None
 
@@ -63,6 +82,22 @@ def predict_scenes(model: Model, place: Place, reading: Layout, output: Path) ->
         for file, name in zip(files, names, strict=True):
             write(file, _paths_in(draft, name) if is_folder else {"prediction": draft})
             yield 1
+        check.conclude()
+
+
+def _sample(scene: Scene, side: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields tiles from all over a scene, which stand for it in the input check and the log."""
+    down, across = (math.ceil(own / side) for own in (scene.grid.height, scene.grid.width))
+    count = min(down * across, _SAMPLE_TILES)
+    for number in np.random.default_rng(0).choice(down * across, count, replace=False).tolist():
+        top, left = (side * own for own in divmod(number, across))
+        window = Window(left, top, side, side).crop(scene.grid.height, scene.grid.width)
+        if not np.isnan(values := scene.values(window)).all():
+            yield f"row {top}, column {left}", values
+
+
+def _cells(values: np.ndarray, days: dict[str, np.ndarray]) -> dict[str, list[Any]]:
+    return {name: [arrays.encode(array)] for name, array in ({"bands": values} | days).items()}
 
 
 def _paths_in(folder: Path, name: str) -> dict[str, Path]:
@@ -73,13 +108,13 @@ def _paths_in(folder: Path, name: str) -> dict[str, Path]:
 
 def _write_maps(
     scene: Scene,
+    days: dict[str, np.ndarray],
     model: Model,
     predict: Callable[[pa.RecordBatch], Outputs],
     paths: Mapping[str, Path],
 ) -> None:
     """Predicts each window with all the surroundings that the model sees, so no seam shows."""
     codes = ModelDescription.read(model.folder / DESCRIPTION).dataset.label.codes
-    days = {"doy": scene.days_of_year()} if "doy" in model.layout.by_name else {}
     side, reach = _side_and_reach(scene, model.task_settings)
     windows = list(scene.grid.windows(side))
     tags = {VERSION_COLUMN: model.version}
@@ -99,11 +134,9 @@ def _write_maps(
             values, outputs = scene.values(wide), {}
             has_data = ~np.isnan(values[:, *inner]).all(axis=(0, 3))
             if has_data.any():
-                inputs = {"bands": values} | days
-                cells = {name: [arrays.encode(array)] for name, array in inputs.items()}
-                outputs = {n: o[0] for n, o in predict(pa.record_batch(cells)).items() if n in maps}
+                outputs = predict(pa.record_batch(_cells(values, days)))
             for name, own in maps.items():
-                own.write(window, outputs[name][inner] if name in outputs else None, has_data)
+                own.write(window, outputs[name][0][inner] if outputs else None, has_data)
             watcher().advanced(done, len(windows), scene.finest.path.name)
     for own in maps.values():
         own.require_whole(windows)

@@ -69,6 +69,20 @@ def test_one_map_is_a_file_that_is_whole_or_absent(pushed, tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
 
 
+def test_a_scene_of_another_scale_is_noticed_and_one_with_gaps_is_not(pushed, tmp_path):
+    values, logged = write_series(tmp_path / "a", fields()), []
+    values[..., ::2, :] = 0
+    for name, scale in (("gaps", 1), ("dark", 10)):
+        for date, own in zip(("2023-05-01", "2023-07-01"), values // scale, strict=True):
+            write(tmp_path / name / f"{date}.tif", own, nodata=0)
+    options = {"strict": True, "on_predicted": lambda chunk, outputs: logged.append(outputs)}
+    pushed.predict(tmp_path / "gaps", tmp_path / "gaps.tif", **options)
+    assert np.mean([own["class_shares"] for own in logged]) == pytest.approx(0.5)
+    with pytest.raises(DataError, match="are dark"):
+        pushed.predict(tmp_path / "dark", tmp_path / "dark.tif", strict=True)
+    assert not (tmp_path / "dark.tif").exists()
+
+
 def test_test_files_of_the_training_ground_are_refused_unless_that_is_meant(tmp_path):
     project = Project(tmp_path, data={"path": "farm"}, task=TASK, train=TRAIN)
     for split, ids in (("train", fields()), ("test", fields(seed=1))):
