@@ -45,30 +45,6 @@ def captioned(encoded: bytes, caption: str) -> np.ndarray:
     return np.asarray(image)
 
 
-def with_boxes(
-    encoded: bytes, boxes: np.ndarray, ids: np.ndarray, captions: Sequence[str]
-) -> np.ndarray:
-    """Draws labelled boxes on an image.
-
-    Args:
-        encoded: A cell of the image column.
-        boxes: Each box's left, top, right and bottom, in the upright image's pixels.
-        ids: Each box's class id, which picks its colour.
-        captions: Each box's text.
-
-    Returns:
-        A uint8 RGB picture whose longer side is 512 pixels.
-    """
-    original = opened(encoded)
-    image = ImageOps.contain(original, (2 * _SIDE, 2 * _SIDE))
-    draw = ImageDraw.Draw(image)
-    scaled = (boxes * image.width / original.width).tolist()
-    for box, colour, caption in zip(scaled, colours(ids).tolist(), captions, strict=True):
-        draw.rectangle(box, outline=tuple(colour), width=2)
-        draw.text((box[0] + 3, box[1] + 2), caption, "white", stroke_width=1, stroke_fill="black")
-    return np.asarray(image)
-
-
 def side_by_side(pictures: Sequence[np.ndarray], least_height: int = 0) -> np.ndarray:
     """Joins pictures from left to right, each in a thin black frame.
 
