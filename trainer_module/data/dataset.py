@@ -26,6 +26,8 @@ ROW_KEY = "__row_key__"
 """The column with each row's 64-bit hash. Duplicates, and rows of one group, share it."""
 SOURCE = "__source__"
 """The column with the name of each row's data source."""
+CONTENT = "content"
+"""The column with a digest of an image example's features, by which copies share a split."""
 
 _BUNDLE_ROWS, _BUNDLE_BYTES = 65_536, 8 * 2**20
 

@@ -17,8 +17,7 @@ from pipeline.data.media.image_measures import (
     picture_column,
     shorter_side,
 )
-from pipeline.data.media.reader import CONTENT
-from trainer_module.data.dataset import Column, Dataset, Shard, row_groups
+from trainer_module.data.dataset import CONTENT, Column, Dataset, Shard, row_groups
 
 _MOST_IMAGES, _FEWEST_OF_A_ROW_GROUP = 1500, 16
 _GROUPS, _NAMES = ("drive", "camera"), ("file", "place")

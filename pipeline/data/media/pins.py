@@ -14,12 +14,12 @@ from pipeline.data.media.drives import Drives
 from pipeline.data.media.formats import importer_of
 from pipeline.data.media.geotiffs import AREA, GeoTiffs
 from pipeline.data.media.labels import labels_of
-from pipeline.data.media.reader import CONTENT, label_value, read_media
+from pipeline.data.media.reader import label_value, read_media
 from pipeline.data.small_sets import SMALL, placements
 from pipeline.data.survey import Survey
 from pipeline.data.tables.row_keys import row_keys
 from pipeline.workspace.records.layout import Layout
-from trainer_module.data.dataset import joined
+from trainer_module.data.dataset import CONTENT, joined
 
 
 def with_placements(found: Survey) -> Survey:

@@ -30,10 +30,7 @@ from pipeline.data.remarks import Remarks
 from pipeline.data.source import Chunk
 from pipeline.workspace.records.layout import ColumnLayout, Layout
 from trainer_module.data import arrays
-from trainer_module.data.dataset import ARROW_TYPES
-
-CONTENT = "content"
-"""The column with a digest of an example's features, by which copies share a split."""
+from trainer_module.data.dataset import ARROW_TYPES, CONTENT
 
 _CHUNK_ROWS = 64
 _CHUNK_BYTES = 16 * 2**20

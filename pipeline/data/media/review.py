@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace_common.errors import DataError, counted, listing
-from pipeline.data.media.reader import CONTENT
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.root import LAYOUT_FILE
 from trainer_module.data import arrays
-from trainer_module.data.dataset import Dataset
+from trainer_module.data.dataset import CONTENT, Dataset
 
 _SHOWN = 3
 _FEW = 10  # Fewer crowds than this may outnumber the objects of a rare class by chance.

@@ -16,7 +16,7 @@ from pipeline.data.media.geotiffs import AREA, GeoTiffs
 from pipeline.data.media.labels import labels_of
 from pipeline.data.media.pins import with_pins, with_placements
 from pipeline.data.media.place import Place
-from pipeline.data.media.reader import CONTENT, read_media
+from pipeline.data.media.reader import read_media
 from pipeline.data.media.review import notes_on_copies, notes_on_crowds
 from pipeline.data.media.survey import survey_media
 from pipeline.data.source import Chunk, FileGroup, Precedent, Source
@@ -24,7 +24,7 @@ from pipeline.data.survey import Survey
 from pipeline.workspace.config.data import Format
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.storage.staging import stage_in
-from trainer_module.data.dataset import Dataset
+from trainer_module.data.dataset import CONTENT, Dataset
 
 _FILES_A_GROUP = 512
 _HEAVY_BYTES = 32 * 2**20

@@ -24,7 +24,7 @@ from pipeline.data.media.images import levels_for
 from pipeline.data.media.importer import Example, FaultyExampleError, Importer, Listing
 from pipeline.data.media.labels import compound_labels, labels_of, written
 from pipeline.data.media.place import Place
-from pipeline.data.media.reader import CONTENT, as_chunk, as_row, examples_in
+from pipeline.data.media.reader import as_chunk, as_row, examples_in
 from pipeline.data.media.tiles import joined_codes
 from pipeline.data.source import Precedent
 from pipeline.data.survey import Survey, UnknownColumnsError
@@ -33,7 +33,7 @@ from pipeline.data.tables.values import inference, numbers
 from pipeline.workspace.config.columns import unknown_column
 from pipeline.workspace.config.data import Data
 from pipeline.workspace.records.layout import ColumnLayout, Layout
-from trainer_module.data.dataset import ColumnType, Role
+from trainer_module.data.dataset import CONTENT, ColumnType, Role
 from trainer_module.task_settings import Needs
 
 _SAMPLE_FILES = 12

@@ -6,8 +6,8 @@ from PIL import ExifTags, Image
 
 from pipeline.data.media.images import Levels, opened, pixels_of
 from pipeline.data.media.rasters import upright
-from pipeline.data.media.reader import CONTENT
 from pipeline.workspace.records.layout import Layout
+from trainer_module.data.dataset import CONTENT
 
 SIDE = 32
 THUMBNAIL = np.dtype([("grey", np.uint8, (SIDE, SIDE)), ("colour", np.uint8, 3)])

@@ -323,7 +323,8 @@ def _unknown_columns(
         if name is None or name in names:
             continue
         if key == "data.label" and {part.strip() for part in name.split(",")} <= set(names):
-            yield SettingError(key, f"several labels are written in brackets, as [{name}].")
+            advice = f"Several labels are written in brackets, as [{name}]."
+            yield SettingError(key, f'there is no column "{name}". {advice}')
         else:
             yield unknown_column(key, name, names, where)
     for name in (name for name in data.labels if name in (*data.ignore, data.weight)):

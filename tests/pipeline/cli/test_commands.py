@@ -85,7 +85,7 @@ def test_init_and_check_work_without_the_frameworks_and_on_any_name(tmp_path):
         (["run", "model.yaml", "--set", "data.path=empty.csv"], 3, "only a header in empty.csv"),
         (["predict", "model.yaml", "data.csv", "-o", "o.csv"], 2, "There is no model in"),
         (["init", "data.csv", "-o", "model.yaml"], 2, "model.yaml exists already"),
-        (["init", "data.csv", "--label", "churn", "--label", "plan"], 2, "--ignore"),
+        (["init", "data.csv", "--label", "churn", "--label", "plan"], 3, "or a yes or no"),
         (["init", "data.csv", "--label", "chrun"], 2, 'Did you mean "churn"?'),
     ],
 )
