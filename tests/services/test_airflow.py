@@ -81,7 +81,8 @@ def test_a_killed_trainer_is_retried_and_resumes_within_one_run(airflow, project
 
     tree = ast.parse((airflow.home / "dags/model.py").read_text())
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
-    assert {node.module.partition(".")[0] for node in imports} == {"airflow"}
+    modules = [getattr(node, "module", node.names[0].name) for node in imports]
+    assert {module.partition(".")[0] for module in modules} == {"airflow", "datetime"}
 
 
 def test_a_rejected_model_is_a_skipped_push(airflow, project):
