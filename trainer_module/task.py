@@ -127,6 +127,15 @@ class Task(ABC):
         """
         return batch
 
+    def frozen_part(self, model: keras.Model) -> Callable[[Tensors], Tensors] | None:
+        """Returns the start of the model, if it gives an example the same features in each epoch.
+
+        That holds if its weights are frozen and nothing is augmented. Training then runs it once
+        for each example, on what `prepare` returns without seeds. The batch that it returns goes to
+        the model, `loss` and `outputs`. The served model still gets the batch of `prepare`.
+        """
+        return None
+
     @abstractmethod
     def loss(self, batch: Tensors, predictions: Any) -> tf.Tensor | Tensors:
         """Computes the loss that training minimises.

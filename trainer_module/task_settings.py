@@ -93,6 +93,10 @@ class TaskSettings(Settings):
         """Returns the files that the model is built from. A change in one trains it again."""
         return ()
 
+    def revisions(self) -> Mapping[str, str]:
+        """Returns the revision of each download, by name. Another one trains the model again."""
+        return {}
+
     def user_code(self) -> Sequence[str]:
         """Returns the task's type, and then the user's other code, each as `file.py:name`."""
         found = [self.type]

@@ -112,6 +112,8 @@ class TrainSettings(Settings):
     """The default is to train until the eval split stops improving."""
     epochs: PositiveFloat | None = None
     """The length in passes over the train split, instead of `steps`."""
+    least_steps: NonNegativeInt = 0
+    """With `epochs`, the fewest steps, so that a small data set is trained long enough."""
     batch_size: PositiveInt = 256
     """The examples in one step, over all replicas together."""
     learning_rate: PositiveFloat = 0.002
@@ -209,7 +211,8 @@ class TrainSettings(Settings):
         """Returns these settings with a task's defaults for those that the user did not set."""
         given = self.model_dump(exclude_unset=True)
         if self.steps or self.epochs:
-            defaults = {k: v for k, v in defaults.items() if k not in ("steps", "epochs")}
+            lengths = ("steps", "epochs", "least_steps")
+            defaults = {k: v for k, v in defaults.items() if k not in lengths}
         return self.model_validate({**defaults, **given})
 
     def shares(self, sources: Sequence[str]) -> dict[str, float]:

@@ -42,6 +42,7 @@ from trainer_module.tasks.tfx.eval_config import KEY as EVAL_CONFIG
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training import keras_names
 from trainer_module.training.plan import batch_shares
+from trainer_module.vision.settings import ImageSettings
 
 _FILES_TO_TRY = 3
 _BOUNDS = ("floors", "ceilings", "slice_floors", "slice_ceilings")
@@ -103,6 +104,7 @@ def check(loaded: LoadedConfig, accept_data: bool = False) -> Checked:
         ),
         lambda: _eval_config_problems(config, columns, found),
         lambda: unknown_validation_columns(config.validation, columns),
+        lambda: _freezing_problems(task, train),
         lambda: _training_problems(train, config.data.sources or (), found),
         lambda: _lifecycle_problems(config, found),
         lambda: baseline_problems(config.gate.baseline, found),
@@ -266,6 +268,15 @@ def _eval_config_problems(
         yield SettingError(EVAL_CONFIG, f"{weighs} Name that column in data.weight.")
     if found and found.is_representative:
         yield from thresholds.problems(found.classes)
+
+
+def _freezing_problems(task: TaskSettings, train: TrainSettings) -> Iterator[SettingError]:
+    if not (isinstance(task, ImageSettings) and task.freeze_backbone):
+        return
+    if not (task.pretrained or train.init_from):
+        problem = "the backbone would keep its random weights."
+        advice = "Remove this to train from scratch, or set task.pretrained or train.init_from."
+        yield SettingError("task.freeze_backbone", f"{problem} {advice}")
 
 
 def _training_problems(

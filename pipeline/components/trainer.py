@@ -53,6 +53,7 @@ class Trainer(TrainerStage):
             **prefixed("task", task),
             **task_code(*self.config.task.user_code()),
             **{str(path): self.memo.of(path) for path in settings.files()},
+            **settings.revisions(),
             "the examples": self.record_of("examples").fingerprint,
             "the preprocessing": self.record_of("transform_graph").fingerprint,
             **own_code(__file__),

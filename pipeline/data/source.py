@@ -265,6 +265,10 @@ class Source(ABC):
             A phrase such as `predicts "tip", a number, from 9 columns of trips.csv`.
         """
 
+    def suggested_settings(self, found: Survey, given: dict[str, Any]) -> dict[str, Any]:
+        """Returns the settings that `headrace init` adds to the `task` block `given`."""
+        return {}
+
     @abstractmethod
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         """Writes the comments of the config that `headrace init` creates.

@@ -39,6 +39,10 @@ _SPLITS = {
     "time": "the label follows this column, so the model is tested on the latest rows",
     "by": "rows that share this value are alike, so the model is tested on new values",
 }
+_PRETRAINED = (
+    "Chose the pretrained backbone {}, which the first run downloads. To train from scratch, "
+    "remove task.pretrained and task.freeze_backbone."
+)
 _TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
 
 
@@ -171,6 +175,11 @@ def _write_config(
         rule = {"time": layout.split.time} if layout.split.time else {"by": list(layout.split.by)}
         document.values["data"]["split"] = document.values["data"].get("split", {}) | rule
         remarks["split"] = _SPLITS[next(iter(rule))]
+    if (own := document.values.get("task", {})).get("type") in BUILT_IN:
+        suggested = checked.source.suggested_settings(checked.survey, own)
+        own |= {key: value for key, value in suggested.items() if key not in own}
+        if "pretrained" in suggested:
+            notes.append(_PRETRAINED.format(suggested["pretrained"]))
     comments, ending = checked.source.comments(checked.survey)
     atomic.write_text(output, _as_yaml(document.values, comments | remarks, ending))
     for note in (*notes, *checked.survey.notes, *checked.survey.doubts):

@@ -1,7 +1,7 @@
 """The examples of a run, read a row group at a time and put through the Transform graph."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,13 @@ _CACHE_BYTES = 256 * 2**20
 class Block:
     rows: pa.RecordBatch
     preprocessed: Arrays
+
+    def batches(self, count: int, size: int) -> Iterator[tuple[pa.RecordBatch, Arrays]]:
+        """Yields the first `count` rows. Shapes are static, so the last arrays repeat a row."""
+        for start in range(0, count, size):
+            real = min(size, count - start)
+            padded = start + np.minimum(np.arange(size), real - 1)
+            yield self.rows.slice(start, real), {n: a[padded] for n, a in self.preprocessed.items()}
 
 
 class Examples:

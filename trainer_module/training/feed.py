@@ -10,6 +10,7 @@ import tensorflow as tf
 from trainer_module.data.dataset import Bundle
 from trainer_module.data.tensors import Tensors
 from trainer_module.training.examples import Arrays, Examples, concatenated
+from trainer_module.training.frozen import FrozenExamples
 
 WINDOW_ROWS = 2**18
 _WINDOW_BYTES = 192 * 2**20
@@ -21,7 +22,7 @@ class RowStream:
     Each pass puts the row groups in a new order, then shuffles windows of them in memory.
     """
 
-    def __init__(self, examples: Examples, source: str | None, seed: int) -> None:
+    def __init__(self, examples: Examples | FrozenExamples, source: str | None, seed: int) -> None:
         self._examples = examples
         self._groups = examples.groups("train", source)
         self._rows = sum(group.rows for group in self._groups)
@@ -66,7 +67,11 @@ class Feed:
     """Makes this worker's part of each training batch, from the data sources in their shares."""
 
     def __init__(
-        self, examples: Examples, rows_a_batch: dict[str | None, int], seed: int, own_rows: slice
+        self,
+        examples: Examples | FrozenExamples,
+        rows_a_batch: dict[str | None, int],
+        seed: int,
+        own_rows: slice,
     ) -> None:
         self._examples = examples
         self._streams = [(RowStream(examples, name, seed), n) for name, n in rows_a_batch.items()]

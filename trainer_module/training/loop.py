@@ -45,6 +45,7 @@ class Loop:
 
     def run(self, is_resumed: bool) -> None:
         """Trains until the last step, until early stopping, or until a signal arrives."""
+        feed = self._setup.feed  # This may compute features for long, so signals still act at once.
         if self._setup.writes_checkpoints:
             self._checkpoints.discard_after(self.state.step if is_resumed else -1)
             self._log = Log(self._folder, self.state.step if is_resumed else None)
@@ -52,7 +53,7 @@ class Loop:
             if not is_resumed:
                 self._validate()
                 self._save()
-            for steps, batches in self._setup.feed.ahead(self._stretches()):
+            for steps, batches in feed.ahead(self._stretches()):
                 if self._is_out_of_patience():
                     break
                 self._switch_profiler(steps.start, profiler)

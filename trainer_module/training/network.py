@@ -1,6 +1,6 @@
 """The model and optimizer on their devices, and the TensorFlow functions that run them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,6 +40,7 @@ class Network:
         self._value_names: list[str] = []
         self._train_stretch: Any = None
         self.predict = tf.function(task.for_tracing(self._predict))
+        self.frozen_features = tf.function(task.for_tracing(self._frozen_features))
 
         self.sample = _without_source(examples.prepared(examples.first_row))
         self.learning_rate = optimizers.LearningRate(settings, total_steps)
@@ -156,12 +157,22 @@ class Network:
     def _predict(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         """Returns the losses and the served outputs of a global batch, in inference mode."""
         batch = _without_source(batch)
+        predictions = self._on_replicas(lambda rows: self.model(rows, training=False), batch)
+        return as_named(self._task.loss(batch, predictions)), self._task.outputs(batch, predictions)
+
+    def _frozen_features(self, batch: Tensors) -> Tensors:
+        """Returns a global batch as `Task.frozen_part` leaves it."""
+        frozen_part = self._task.frozen_part(self.model)
+        assert frozen_part
+        features = self._on_replicas(frozen_part, _without_source(batch))
+        return {**features, SOURCE_ID: batch[SOURCE_ID]}
+
+    def _on_replicas(self, function: Callable[[Tensors], Any], batch: Tensors) -> Any:
         own_rows = self._devices.own_rows(next(iter(batch.values())).shape[0])
         own = self._devices.distribute({name: t[own_rows] for name, t in batch.items()})
         strategy = self._devices.strategy
-        by_replica = strategy.run(lambda rows: self.model(rows, training=False), args=(own,))
-        predictions = tf.nest.map_structure(lambda part: strategy.gather(part, axis=0), by_replica)
-        return as_named(self._task.loss(batch, predictions)), self._task.outputs(batch, predictions)
+        by_replica = strategy.run(function, args=(own,))
+        return tf.nest.map_structure(lambda part: strategy.gather(part, axis=0), by_replica)
 
 
 def _without_source(batch: Tensors) -> Tensors:

@@ -29,7 +29,9 @@ class Plan:
                 raise SettingError("train.sources", problem)
         rows_a_batch = batch_shares(settings, known)
         epoch = sum(dataset.rows("train", name) for name in rows_a_batch) / settings.batch_size
-        steps = math.ceil(settings.epochs * epoch) if settings.epochs else settings.steps
+        steps = settings.steps
+        if settings.epochs:
+            steps = max(math.ceil(settings.epochs * epoch), settings.least_steps)
         # Validation should take a small share of the time, whatever the size of the eval split.
         longest_gap = max(200, 2 * dataset.rows("eval") / settings.batch_size)
         return cls(

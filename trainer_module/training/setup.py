@@ -10,12 +10,15 @@ from trainer_module.train_settings import TrainSettings
 from trainer_module.training.devices import connect
 from trainer_module.training.examples import Examples
 from trainer_module.training.feed import Feed
+from trainer_module.training.frozen import FrozenExamples
 from trainer_module.training.job import Job
 from trainer_module.training.network import Network
 from trainer_module.training.plan import Plan
 from trainer_module.training.preprocessing import Preprocessor
 from trainer_module.training.recency import Recency
 from trainer_module.training.validation import Validator
+
+_FEATURES_AT_ONCE = 8  # Larger batches are no faster on a CPU, and more of their rows are padding.
 
 
 class Setup:
@@ -44,7 +47,9 @@ class Setup:
     @cached_property
     def feed(self) -> Feed:
         own_rows = self.devices.own_rows(self.settings.batch_size)
-        return Feed(self.examples, self.plan.rows_a_batch, self.settings.seed, own_rows)
+        if isinstance(self._fed, FrozenExamples):
+            self._fed.compute_all("train")
+        return Feed(self._fed, self.plan.rows_a_batch, self.settings.seed, own_rows)
 
     @cached_property
     def network(self) -> Network:
@@ -54,7 +59,15 @@ class Setup:
     @cached_property
     def validator(self) -> Validator:
         replicas = self.devices.replicas
-        return Validator(self.task, self.settings, self.examples, self.network, replicas)
+        return Validator(self.task, self.settings, self._fed, self.network, replicas)
+
+    @cached_property
+    def _fed(self) -> Examples | FrozenExamples:
+        """The examples as the network gets them in training and validation."""
+        if not self.task.frozen_part(self.network.model):
+            return self.examples
+        size = _FEATURES_AT_ONCE * self.devices.replicas
+        return FrozenExamples(self.examples, self.network.frozen_features, size)
 
 
 def _dataset_of(job: Job) -> Dataset:

@@ -15,6 +15,7 @@ from trainer_module.metrics.sums import Sums
 from trainer_module.task import Task
 from trainer_module.train_settings import TrainSettings
 from trainer_module.training.examples import Examples
+from trainer_module.training.frozen import FrozenExamples
 from trainer_module.training.network import Network
 
 Scores = dict[str, float]
@@ -39,7 +40,7 @@ class Validator:
         self,
         task: Task,
         settings: TrainSettings,
-        examples: Examples,
+        examples: Examples | FrozenExamples,
         network: Network,
         replicas: int,
     ) -> None:
@@ -110,15 +111,11 @@ class Validator:
                 yield batch.rows, batch.outputs
 
     def _score_block(self, group: Bundle, count: int, size: int) -> Iterator[ScoredBatch]:
-        block = self._examples.load(group)
-        for start in range(0, count, size):
-            real = min(size, count - start)
-            # Shapes are static, so a short batch repeats its last row.
-            padded = start + np.minimum(np.arange(size), real - 1)
-            inputs = self._examples.prepared({n: a[padded] for n, a in block.preprocessed.items()})
-            losses, outputs = self._network.predict(inputs)
+        for rows, arrays in self._examples.load(group).batches(count, size):
+            losses, outputs = self._network.predict(self._examples.prepared(arrays))
+            real = len(rows)
             yield ScoredBatch(
-                block.rows.slice(start, real),
+                rows,
                 {name: np.broadcast_to(t.numpy(), size)[:real] for name, t in losses.items()},
                 {name: t.numpy()[:real] for name, t in outputs.items()},
             )

@@ -1,11 +1,16 @@
 """Backbones: networks from pixels to feature maps, built here or loaded from a model hub."""
 
+import contextlib
+import io
+from collections.abc import Callable
+
 import keras
 import tensorflow as tf
 from keras import layers
 
 from headrace_common.errors import SettingError
-from trainer_module.vision.hub import require_reachable_hub
+from trainer_module.data.tensors import Tensors
+from trainer_module.vision import hub
 from trainer_module.vision.settings import ImageSettings
 
 # The input scaling of a preset that states none. Most were trained with ImageNet's statistics.
@@ -52,6 +57,45 @@ class Backbone(keras.layers.Layer):
         return tf.nest.flatten(self.network(scaled, training=training))
 
 
+class PoolingModel(keras.Model):
+    """A model that describes each image with one vector of its backbone's features.
+
+    Args:
+        settings: The task's settings.
+        bands: The number of channels in an image.
+        name: The model's name, with which the names of its weights start.
+        pool: Maps the backbone's coarsest features to the vectors. The default is their mean.
+    """
+
+    def __init__(
+        self,
+        settings: ImageSettings,
+        bands: int,
+        name: str,
+        pool: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.backbone = Backbone(settings, bands)
+        has_tokens = len(self.backbone.shapes[-1]) == 2
+        self.pool = pool or (_summary if has_tokens and settings.has_fixed_features else pooled)
+
+    def features(self, batch: Tensors, training: bool = False) -> tf.Tensor:
+        """Returns the vectors of the batch's "image", or those that `with_features` left in it."""
+        if "features" in batch:
+            return batch["features"]
+        return self.pool(self.backbone(batch["image"], training=training)[-1])
+
+    def with_features(self, batch: Tensors) -> Tensors:
+        """Replaces the batch's images by their vectors, for `Task.frozen_part`."""
+        rest = {name: tensor for name, tensor in batch.items() if name != "image"}
+        return {**rest, "features": tf.cast(self.features(batch), tf.float32)}
+
+
+def _summary(tokens: tf.Tensor) -> tf.Tensor:
+    """Gives half the weight to the first token, in which most transformers sum an image up."""
+    return (tokens[:, 0] + pooled(tokens)) / 2
+
+
 def pooled(features: tf.Tensor) -> tf.Tensor:
     """Applies global average pooling.
 
@@ -80,7 +124,21 @@ def convolved(
         The normalised Keras tensor.
     """
     outputs = layers.Conv2D(width, size, stride, "same", use_bias=False, name=name)(inputs)
-    return layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(outputs)
+    return _FusedNormalization(momentum=0.9, name=f"{name}_norm")(outputs)
+
+
+class _FusedNormalization(layers.BatchNormalization):
+    """Trains with TensorFlow's one kernel, where Keras makes a dozen passes over the features."""
+
+    def call(self, inputs: tf.Tensor, training: bool = False, mask: None = None) -> tf.Tensor:
+        if not (training and self.trainable):
+            return super().call(inputs, training=training)
+        outputs, *statistics = tf.compat.v1.nn.fused_batch_norm(
+            inputs, self.gamma.value, self.beta.value, epsilon=self.epsilon
+        )
+        for moving, now in zip((self.moving_mean, self.moving_variance), statistics, strict=True):
+            moving.assign(self.momentum * moving.value + (1 - self.momentum) * now)
+        return outputs
 
 
 def _convnet(settings: ImageSettings, bands: int) -> keras.Model:
@@ -101,13 +159,12 @@ def _pretrained(
 ) -> tuple[keras.Model, list[float] | float, list[float] | float]:
     import keras_hub
 
+    source = hub.folder_of(preset) if preset.startswith(hub.SCHEME) else preset
     try:
-        network = keras_hub.models.Backbone.from_preset(preset, image_shape=(*size, 3))
-        converter = keras_hub.layers.ImageConverter.from_preset(preset)
-    except Exception as error:  # Each hub's HTTP client has errors of its own.
-        require_reachable_hub(preset, error)
-        if not isinstance(error, OSError | ValueError | TypeError | KeyError):
-            raise
+        with contextlib.redirect_stdout(io.StringIO()):  # Some converters print every weight.
+            network = keras_hub.models.Backbone.from_preset(source, image_shape=(*size, 3))
+        converter = keras_hub.layers.ImageConverter.from_preset(source)
+    except (OSError, ValueError, TypeError, KeyError) as error:
         cause = str(error).strip().splitlines()[0]
         raise SettingError("task.pretrained", f"cannot load {preset}: {cause}") from error
     has_maps = len(network.outputs[0].shape) == 4  # A transformer has tokens instead.

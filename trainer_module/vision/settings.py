@@ -1,6 +1,5 @@
 """The settings of a task that looks at single images. Nothing here imports TensorFlow."""
 
-import importlib.util
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, Valida
 from headrace_common.base_models import from_config_folder
 from headrace_common.errors import SettingError
 from trainer_module.task_settings import AFTER_TRANSFORM, TaskSettings
+from trainer_module.vision import hub
 
 MAX_PIXELS = 64_000_000
 """The most pixels that one image may have, in training and in serving."""
@@ -23,6 +23,20 @@ SHARED_TRAIN_DEFAULTS = {
 }
 """The defaults for `train` that every image task starts from."""
 
+_ON_FIXED_FEATURES = {
+    "epochs": 10,
+    "least_steps": 1000,
+    "batch_size": 128,
+    "learning_rate": 0.001,
+    "validate_every": 100,
+    "steps_per_loop": 50,
+}
+
+
+def unless_frozen(usual: Any, frozen: Any) -> Any:
+    """Declares a setting whose default is another one with `freeze_backbone`."""
+    return Field(default_factory=lambda given: frozen if given.get("freeze_backbone") else usual)
+
 
 def _square(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else (given, given)
@@ -33,7 +47,7 @@ def _hub_name_or_folder(given: str, info: ValidationInfo) -> str:
         return given
     folder = from_config_folder(given, info)
     is_folder = given.startswith((".", "/", "~")) or os.path.isdir(folder)
-    return folder if is_folder else f"hf://{given}"
+    return folder if is_folder else hub.SCHEME + given
 
 
 Side = Annotated[int, Field(ge=8, le=4096)]
@@ -51,7 +65,8 @@ class ImageSettings(TaskSettings):
     pretrained: Annotated[
         Annotated[str, AfterValidator(_hub_name_or_folder)] | None, AFTER_TRANSFORM
     ] = None
-    """A backbone that KerasHub loads: a name on huggingface.co, or a folder."""
+    """A backbone that KerasHub loads: a folder, or a name on huggingface.co, which may end in
+    `@revision`."""
     widths: Widths = (16, 32, 64, 128)
     """Without `pretrained`: the channels of the convnet's stages, each of which halves the size."""
     blocks: Annotated[int, Field(ge=0), AFTER_TRANSFORM] = 1
@@ -59,9 +74,26 @@ class ImageSettings(TaskSettings):
     freeze_backbone: Annotated[bool, AFTER_TRANSFORM] = False
     """Trains only what follows the backbone."""
 
+    @property
+    def is_augmented(self) -> bool:
+        """Whether training changes the images at random."""
+        return True
+
+    @property
+    def has_fixed_features(self) -> bool:
+        """Whether the backbone gives an image the same features in every epoch."""
+        return self.freeze_backbone and not self.is_augmented
+
     def defaults_for_training(self) -> dict[str, Any]:
+        if self.has_fixed_features:
+            return self.train_defaults | _ON_FIXED_FEATURES
         is_fine_tuned = self.pretrained and not self.freeze_backbone
         return self.train_defaults | ({"learning_rate": 3e-4} if is_fine_tuned else {})
+
+    def revisions(self) -> Mapping[str, str]:
+        if self.pretrained and self.pretrained.startswith(hub.SCHEME):
+            return {"the pretrained weights": hub.revision_of(self.pretrained)}
+        return {}
 
     def local_paths(self) -> Mapping[str, str]:
         given = self.pretrained
@@ -73,7 +105,5 @@ class ImageSettings(TaskSettings):
 
     def problems(self, classes: Sequence[str]) -> Iterator[SettingError]:
         yield from super().problems(classes)
-        if self.pretrained and not importlib.util.find_spec("keras_hub"):
-            yield SettingError("task.pretrained", 'needs: pip install "headrace[pretrained]".')
-        elif self.pretrained and "://" not in self.pretrained and not self.files():
+        if self.pretrained and "://" not in self.pretrained and not self.files():
             yield SettingError("task.pretrained", f"there is no model in {self.pretrained}.")

@@ -6,11 +6,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any
 
 from headrace_common.errors import listing
 from pipeline.data.files import InputFile, describe
 from pipeline.data.floors import floor_lines
+from pipeline.data.media import backbones
 from pipeline.data.media.formats import recognised
 from pipeline.data.media.geotiffs import AREA, GeoTiffs
 from pipeline.data.media.labels import labels_of
@@ -28,14 +29,11 @@ from trainer_module.data.dataset import CONTENT, Dataset
 
 _FILES_A_GROUP = 512
 _HEAVY_BYTES = 32 * 2**20
-_PRETRAINED = '  # pretrained: timm/resnet18.a1_in1k   # needs "headrace[pretrained]"'
 
 
 class MediaSource(Source):
     """The base of the sources that read their files with an `Importer`."""
 
-    task_advice: ClassVar[tuple[str, ...]] = ()
-    """Lines that `headrace init` adds to the `task` block."""
     row_group_size = 128
     # An importer goes by the whole folder, in which a table or a JSON file has a meaning.
     skipped_names = re.compile(r"\.|.*\.(html?|py|ya?ml|md)$", re.IGNORECASE)
@@ -89,7 +87,7 @@ class MediaSource(Source):
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         kind = "tags" if found.layout.label.tags else "classes"
         seen = f"; {kind}: {listing(found.classes)}" if found.classes else ""
-        ending = [*self.task_advice, "", "# train:", "#   steps: 2000"]
+        ending = ["", "# train:", "#   steps: 2000"]
         return {"path": f"read as {found.layout.format}{seen}"}, ending
 
 
@@ -97,7 +95,9 @@ class ImageSource(MediaSource):
     """Images with a class, a number, tags or several labels each, or with no label."""
 
     kind = "images"
-    task_advice = (_PRETRAINED,)
+
+    def suggested_settings(self, found: Survey, given: dict[str, Any]) -> dict[str, Any]:
+        return backbones.for_whole_images(found, given)
 
     def comments(self, found: Survey) -> tuple[dict[str, str], list[str]]:
         remarks, ending = super().comments(found)
@@ -116,7 +116,9 @@ class BoxSource(MediaSource):
 
     kind = "boxes"
     prediction_form = "boxes"
-    task_advice = (_PRETRAINED,)
+
+    def suggested_settings(self, found: Survey, given: dict[str, Any]) -> dict[str, Any]:
+        return backbones.for_boxes(found, given)
 
     def review(self, examples: Path, dataset: Dataset) -> list[str]:
         crowds = notes_on_crowds(examples, dataset) if dataset.label.name else ()

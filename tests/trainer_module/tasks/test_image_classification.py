@@ -87,7 +87,8 @@ def test_a_rerun_is_unchanged_and_an_edited_image_is_read_again(pushed):
 
 
 def test_a_pretrained_backbone_loads_from_a_folder_and_stays_frozen(pushed, tmp_path):
-    keras_hub = pytest.importorskip("keras_hub")
+    import keras_hub
+
     tiny = keras_hub.models.ResNetBackbone([64], [3], [64, 8], [1, 1], [1, 2], "basic_block")
     tiny.save_to_preset(str(tmp_path))
     keras_hub.layers.ResNetImageConverter(scale=1 / 99).save_to_preset(str(tmp_path))

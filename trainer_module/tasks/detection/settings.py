@@ -15,9 +15,10 @@ class DetectionSettings(ImageSettings):
     reads: ClassVar[str] = "boxes"
     train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
         "epochs": 40,
+        "least_steps": 600,
         "batch_size": 8,
         "learning_rate": 0.004,
-        "weight_decay": 0.05,
+        "weight_decay": 0.1,
         "warmup_steps": 50,
         "validate_every": 100,
     }
@@ -36,9 +37,9 @@ class DetectionSettings(ImageSettings):
     """The convolutions on each level of the pyramid."""
     flip: Annotated[Literal["horizontal", "both", "none"], AFTER_TRANSFORM] = "horizontal"
     """`both` suits pictures that have no top, such as those from a microscope or from above."""
-    zoom: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.4
+    zoom: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.25
     """A random window has between 1 - zoom and 1 + zoom times the image's area."""
-    jitter: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.1
+    jitter: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.25
     """The strength of random changes in brightness, contrast and colour."""
     least_score: Annotated[Share, AFTER_TRANSFORM] = 0.05
     """Boxes that score lower are not served."""

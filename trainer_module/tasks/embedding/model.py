@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
-from trainer_module.vision.backbones import Backbone, pooled
+from trainer_module.vision.backbones import PoolingModel
 
 _NEVER = -1e9
 
@@ -56,17 +56,16 @@ class Memory(keras.layers.Layer):
         self.bank.assign(tf.tensor_scatter_nd_update(self.bank.value, indices[:, None], rows))
 
 
-class Embedder(keras.Model):
+class Embedder(PoolingModel):
     def __init__(
         self, settings: EmbeddingSettings, rows: int, classes: int, bands: int = 3
     ) -> None:
-        super().__init__(name="embedder")
+        super().__init__(settings, bands, "embedder")
         self.settings, self.class_count = settings, classes
-        self.backbone = Backbone(settings, bands)
         self.projection = keras.layers.Dense(
             settings.dimensions, name="projection", dtype="float32"
         )
-        self.memory = Memory(settings, rows)
+        self.memory = None if settings.has_fixed_features else Memory(settings, rows)
         kept, fixed = min(rows, settings.gallery_size), {"trainable": False, "autocast": False}
         self.gallery = self.add_weight(
             (kept, settings.dimensions), "zeros", name="gallery", **fixed
@@ -75,8 +74,17 @@ class Embedder(keras.Model):
             (kept,), "zeros", "int64", name="gallery_classes", **fixed
         )
 
+    def loss_of_detail(self, features: tf.Tensor) -> tf.Tensor:
+        """Returns the share of each feature vector that the projection cannot give back.
+
+        At its minimum the projection spans the principal components, and keeps distances best.
+        """
+        features, kernel = tf.math.l2_normalize(features, axis=1), self.projection.kernel.value
+        restored = tf.matmul(features @ kernel, kernel, transpose_b=True)
+        return tf.reduce_sum((features - restored) ** 2, axis=1)
+
     def call(self, batch: Tensors, training: bool = False) -> Tensors:
-        features = pooled(self.backbone(batch["image"], training=training)[-1])
+        features = self.features(batch, training)
         embedding = tf.math.l2_normalize(self.projection(features), axis=1)
         if training:
             return {"embedding": embedding}

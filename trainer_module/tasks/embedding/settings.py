@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from trainer_module.metrics import names
 from trainer_module.task_settings import AFTER_TRANSFORM, Needs
-from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings, Size
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings, Size, unless_frozen
 
 
 class EmbeddingSettings(ImageSettings):
@@ -40,12 +40,16 @@ class EmbeddingSettings(ImageSettings):
     """How many training images the model keeps, to predict a class by their vote."""
     voters: Annotated[PositiveInt, AFTER_TRANSFORM] = 20
     """How many of the nearest of those images vote."""
-    least_area: Annotated[float, Field(gt=0, le=1), AFTER_TRANSFORM] = 0.2
+    least_area: Annotated[float, Field(gt=0, le=1), AFTER_TRANSFORM] = unless_frozen(0.2, 1.0)
     """The smallest share of an image that a random crop keeps."""
-    jitter: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.4
+    jitter: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = unless_frozen(0.4, 0.0)
     """The strength of random changes in brightness, contrast and colour."""
-    grey: Annotated[float, Field(ge=0, le=1), AFTER_TRANSFORM] = 0.2
+    grey: Annotated[float, Field(ge=0, le=1), AFTER_TRANSFORM] = unless_frozen(0.2, 0.0)
     """The share of images that lose their colour."""
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.least_area < 1 or self.jitter > 0 or self.grey > 0
 
     def needs(self) -> Needs:
         return Needs(kind=self.reads, label=False)

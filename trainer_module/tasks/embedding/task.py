@@ -1,4 +1,4 @@
-"""The `embedding` task: instance discrimination, then local aggregation."""
+"""The `embedding` task: local aggregation, or a projection of a frozen backbone's features."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,6 +20,7 @@ from trainer_module.task import Hook, Task
 from trainer_module.tasks.embedding.model import Embedder
 from trainer_module.tasks.embedding.settings import EmbeddingSettings
 from trainer_module.vision import augmentation, pictures
+from trainer_module.vision.backbones import PoolingModel
 from trainer_module.vision.decoding import decode_images, unpack
 
 _MOST_CLUSTERS = 30_000
@@ -52,11 +53,18 @@ class EmbeddingTask(Task):
         )
         return {"image": images, "row_index": batch["row_index"]}
 
+    def frozen_part(self, model: keras.Model) -> Callable[[Tensors], Tensors] | None:
+        is_fixed = self.settings.has_fixed_features and isinstance(model, PoolingModel)
+        return model.with_features if is_fixed else None
+
     def loss(self, batch: Tensors, predictions: Tensors) -> tf.Tensor:
         """Returns the validation loss, which needs no row in the bank. Training has its own."""
         return predictions["crowding"]
 
     def train_step(self, step: Step, batch: Tensors) -> Tensors:
+        if self.settings.has_fixed_features:
+            return step.minimize(lambda rows: step.model.loss_of_detail(rows["features"]), batch)
+
         def losses(rows: Tensors) -> Tensors:
             embeddings = step.model(rows, training=True)["embedding"]
             loss = step.model.memory.loss(embeddings, rows["row_index"])
@@ -67,6 +75,8 @@ class EmbeddingTask(Task):
         return values
 
     def hooks(self) -> Sequence[Hook]:
+        if self.settings.has_fixed_features:
+            return []
         epoch = max(round(self.dataset.rows("train") / self.batch_size), 1)
         return [Hook("clustering", epoch, self._cluster)]
 

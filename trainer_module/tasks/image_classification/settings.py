@@ -8,7 +8,7 @@ from pydantic import Field
 from headrace_common.errors import SettingError, suggestion
 from trainer_module.data.dataset import Label
 from trainer_module.task_settings import AFTER_TRANSFORM, SupervisedSettings
-from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings
+from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings, unless_frozen
 
 Flip = Literal["auto", "plain", "negate", "none"] | dict[str, str]
 
@@ -21,17 +21,21 @@ class ImageClassificationSettings(ImageSettings, SupervisedSettings):
         "weight_decay": 0.05,
     }
 
-    flip: Annotated[Flip, AFTER_TRANSFORM] = "auto"
+    flip: Annotated[Flip, AFTER_TRANSFORM] = unless_frozen("auto", "none")
     """What mirroring an image does to its label: nothing (`plain`), `negate`, or the swaps in
     `{left: right}`. `auto` swaps classes named left and right, and negates an angle."""
-    least_area: Annotated[float, Field(gt=0, le=1), AFTER_TRANSFORM] = 0.5
+    least_area: Annotated[float, Field(gt=0, le=1), AFTER_TRANSFORM] = unless_frozen(0.5, 1.0)
     """The smallest share of an image that a random crop keeps. 1 turns crops off."""
-    jitter: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.1
+    jitter: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = unless_frozen(0.1, 0.0)
     """The strength of random changes in brightness, contrast and colour."""
     pooling: Annotated[Literal["mean", "flatten"], AFTER_TRANSFORM] = "mean"
     """`flatten` keeps where in the image things are, which steering depends on."""
     dropout: Annotated[float, Field(ge=0, lt=1), AFTER_TRANSFORM] = 0.2
     """The share of the backbone's features dropped in training."""
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.flip != "none" or self.least_area < 1 or self.jitter > 0
 
     def label_problems(self, label: Label) -> Iterator[SettingError]:
         """With several labels, `flip` names labels in place of classes."""

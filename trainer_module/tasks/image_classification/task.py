@@ -1,6 +1,6 @@
 """The `image_classification` task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -17,17 +17,16 @@ from trainer_module.tasks.image_classification.mirroring import mirrored
 from trainer_module.tasks.image_classification.settings import ImageClassificationSettings
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.vision import augmentation, pictures
-from trainer_module.vision.backbones import Backbone, pooled
+from trainer_module.vision.backbones import PoolingModel
 from trainer_module.vision.decoding import decode_images, unpack
 
 
-class Classifier(keras.Model):
+class Classifier(PoolingModel):
     def __init__(
         self, settings: ImageClassificationSettings, constant_output: list[float], bands: int = 3
     ) -> None:
-        super().__init__(name="classifier")
-        self.backbone = Backbone(settings, bands)
-        self.pool = keras.layers.Flatten() if settings.pooling == "flatten" else pooled
+        pool = keras.layers.Flatten() if settings.pooling == "flatten" else None
+        super().__init__(settings, bands, "classifier", pool)
         self.dropout = keras.layers.Dropout(settings.dropout)
         # The untrained model is the constant predictor, and sends no noise into its backbone.
         self.head = keras.layers.Dense(
@@ -38,8 +37,7 @@ class Classifier(keras.Model):
         )
 
     def call(self, batch: Tensors, training: bool = False) -> tf.Tensor:
-        features = self.backbone(batch["image"], training=training)[-1]
-        return self.head(self.dropout(self.pool(features), training=training))
+        return self.head(self.dropout(self.features(batch, training), training=training))
 
 
 class ImageClassificationTask(SupervisedTask):
@@ -69,6 +67,10 @@ class ImageClassificationTask(SupervisedTask):
                 images, windows, settings.size, seeds, settings.jitter
             )
         return {"image": tf.cast(images, tf.float32), "label": label, "weight": batch["weight"]}
+
+    def frozen_part(self, model: keras.Model) -> Callable[[Tensors], Tensors] | None:
+        is_fixed = self.settings.has_fixed_features and isinstance(model, PoolingModel)
+        return model.with_features if is_fixed else None
 
     def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
         shown, each = rows[: pictures.SHOWN].to_pylist(), by_label(outputs, self.label)
