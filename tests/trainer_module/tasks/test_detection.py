@@ -13,6 +13,7 @@ from tests import media
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
 from tests.watching import Watched
+from trainer_module.tasks.detection.loss import class_weights
 from trainer_module.tasks.detection.task import boxes_in_windows
 from trainer_module.vision import augmentation
 
@@ -45,6 +46,13 @@ def test_it_learns_also_from_images_without_boxes(pushed):
     assert pushed.last.verdict == "pushed"
     assert pushed.last.metrics["map_50"] > 0.8
     assert min(pushed.last.metrics["ap_red"], pushed.last.metrics["ap_green"]) > 0.4
+
+
+def test_a_rare_class_weighs_more_within_a_limit():
+    assert class_weights([900, 100]) == pytest.approx([5 / 6, 2.5])
+    assert class_weights([7]) == pytest.approx([1])
+    common, rare, absent = class_weights([100_000, 1, 0])
+    assert rare == absent == pytest.approx(10 * common)
 
 
 def test_boxes_come_in_the_original_image_s_pixels(pushed):

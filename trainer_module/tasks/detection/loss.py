@@ -3,6 +3,9 @@
 A place is one location on the feature pyramid. Boxes are x0, y0, x1, y1.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
 
 from trainer_module.data.tensors import Tensors
@@ -10,10 +13,11 @@ from trainer_module.data.tensors import Tensors
 _RADIUS = 1.5  # In strides: how near a box's centre a place must be.
 _STRIDES_ACROSS = 5  # A box belongs to the level on which it is about this many strides across.
 _BOX_WEIGHT = 2.0
+_MOST_IMBALANCE = 100
 _FAR = 1e9
 
 
-def detection_loss(batch: Tensors, predictions: Tensors) -> Tensors:
+def detection_loss(batch: Tensors, predictions: Tensors, class_counts: Sequence[int]) -> Tensors:
     """Returns each image's focal loss plus GIoU loss.
 
     The target of the focal loss is the box's IoU, so that a better box gets a higher score.
@@ -30,6 +34,9 @@ def detection_loss(batch: Tensors, predictions: Tensors) -> Tensors:
     focal = (
         tf.nn.sigmoid_cross_entropy_with_logits(target, logits) * (target - tf.sigmoid(logits)) ** 2
     )
+    weights = class_weights(class_counts)
+    focal *= weights
+    positive *= tf.reduce_sum(own_class * weights, axis=2)
     in_crowd = tf.reduce_any(_are_inside(places, batch["boxes"]) & is_crowd[:, None], axis=2)
     focal = tf.reduce_sum(focal, axis=2) * tf.cast(is_positive | ~in_crowd, tf.float32)
 
@@ -39,6 +46,15 @@ def detection_loss(batch: Tensors, predictions: Tensors) -> Tensors:
     box_loss = tf.reduce_sum(positive * (1 - general), axis=1) / count
     total = class_loss + _BOX_WEIGHT * box_loss
     return {"loss": total, "class_loss": class_loss, "box_loss": box_loss}
+
+
+def class_weights(counts: Sequence[int]) -> np.ndarray:
+    """Weights each class by the inverse root of its number of boxes, with a mean of 1 a box.
+
+    mAP counts all classes alike, and without this a rare one is learned last or not at all.
+    """
+    boxes = np.maximum(counts, max(*counts, 1) / _MOST_IMBALANCE)
+    return (boxes.sum() / np.sqrt(boxes).sum() / np.sqrt(boxes)).astype(np.float32)
 
 
 def _assign(places: tf.Tensor, boxes: tf.Tensor, is_real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -77,7 +77,7 @@ class DetectionTask(Task):
         }
 
     def loss(self, batch: Tensors, predictions: Tensors) -> Tensors:
-        return detection_loss(batch, predictions)
+        return detection_loss(batch, predictions, list(self.dataset.label.class_counts.values()))
 
     def outputs(self, batch: Tensors, predictions: Tensors) -> Tensors:
         boxes, scores, classes, count = tf.image.combined_non_max_suppression(
