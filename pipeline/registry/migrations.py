@@ -12,6 +12,7 @@ new format version nor a migration. All releases so far write format 1.
 | 1      | 0.1.0            | Receipts                 | `receipt_from_metadata`                 |
 | 1      | 0.1.0            | `VersionRecord.recipes`  | `provenances`, `digest_with_full_paths` |
 | 1      | Up to c4767c6    | `Verdict.best_model`     | `best_model`                            |
+| 1      | Up to c4767c6    | `task.most_change`       | `task_as_trained`                       |
 
 tests/stored/test_migrations.py checks them against the roots that those releases stored.
 """
@@ -127,6 +128,11 @@ def best_model(verdict: Verdict, live: Version, versions: Sequence[Version]) -> 
 
     best = max(reversed(versions), key=merit, default=live)
     return "" if best.fingerprint == live.fingerprint else best.fingerprint
+
+
+def task_as_trained(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a training's task settings, with the value that a later setting was fixed at."""
+    return {"most_change": 0.05} | stored if stored.get("type") == "video_prediction" else stored
 
 
 class _Training(NamedTuple):

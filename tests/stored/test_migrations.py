@@ -81,3 +81,10 @@ def test_the_digest_with_full_paths_is_the_one_that_the_first_release_stored(tmp
     digest = migrations.digest_with_full_paths(live.folder / INPUTS_FILE, list)
     stored = live.record.stages["ExampleGen"].ingredients["the input files"]
     assert digest(str) == stored != digest(lambda path: f"/moved{path}")
+
+
+def test_a_stored_video_model_is_scored_with_the_limit_that_it_was_trained_with():
+    stored = {"type": "video_prediction", "context": 2}
+    assert migrations.task_as_trained(stored) == stored | {"most_change": 0.05}
+    for other in (stored | {"most_change": 0.3}, {"type": "detection"}):
+        assert migrations.task_as_trained(other) == other

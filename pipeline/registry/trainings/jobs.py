@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace_common.errors import ConfigError
+from pipeline.registry import migrations
 from pipeline.registry.trainings.origins import Origin
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.root import LAYOUT_FILE, Root
@@ -60,7 +61,8 @@ def job_of(training: Path, task: TaskSettings) -> Job:
     moved = {name: path for name, path in here.items() if path.exists()}
     # A model is trained without its threshold and costs, so they come from the config.
     decision = task.model_dump(mode="json", include=NO_DECISION.keys() & job.task.keys())
-    return job.model_copy(update={**moved, "task": with_code_of(task, job.task) | decision})
+    stored = with_code_of(task, migrations.task_as_trained(job.task))
+    return job.model_copy(update={**moved, "task": stored | decision})
 
 
 def fetch_inputs(job: Job) -> None:

@@ -15,6 +15,7 @@ from trainer_module.training.job import read_log
 pytestmark = pytest.mark.slow
 
 TASK = {"type": "video_prediction", "context": 1, "horizon": 2, "widths": [4, 8], "kernels": 2}
+TASK |= {"sampling_k": 30}
 TRAIN = {"steps": 200, "batch_size": 16, "learning_rate": 0.02, "validate_every": 100}
 
 

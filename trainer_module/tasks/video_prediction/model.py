@@ -8,8 +8,6 @@ from trainer_module.data.tensors import Tensors
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
 from trainer_module.vision.recurrent import Cell
 
-_MOST_CHANGE = 0.05
-
 
 class Predictor(keras.Model):
     """Predicts frames, from 0 to 1, each from the one before.
@@ -88,8 +86,7 @@ class Predictor(keras.Model):
         masks = tf.split(tf.nn.softmax(masks), count + 2, axis=-1)
         sources = [*tf.unstack(moved), frame, last_shown]
         blended = tf.add_n([mask * layer for mask, layer in zip(masks, sources, strict=True)])
-        # Only a small change: a model that can paint learns to erase whatever moves.
-        return blended + _MOST_CHANGE * tf.tanh(new)
+        return blended + self.settings.most_change * tf.tanh(new)
 
 
 def _resized_like(features: tf.Tensor, like: tf.Tensor) -> tf.Tensor:

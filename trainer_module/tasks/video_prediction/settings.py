@@ -13,10 +13,11 @@ from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS
 class VideoPredictionSettings(TaskSettings):
     reads: ClassVar[str] = "episodes"
     train_defaults: ClassVar[dict[str, Any]] = SHARED_TRAIN_DEFAULTS | {
-        "steps": 600,
+        "epochs": 10,
+        "least_steps": 250,
         "batch_size": 8,
         "learning_rate": 0.003,
-        "validate_every": 50,
+        "validate_every": 25,
         "sources": "equal",
     }
 
@@ -30,7 +31,9 @@ class VideoPredictionSettings(TaskSettings):
     """How many motions are predicted for each frame."""
     reach: Annotated[PositiveInt, AFTER_TRANSFORM] = 2
     """How many pixels a motion can span in one step."""
-    sampling_k: Annotated[PositiveFloat, AFTER_TRANSFORM] = 30
+    most_change: Annotated[float, Field(ge=0, le=1), AFTER_TRANSFORM] = 0.3
+    """How much a pixel's colour can change in one step besides by motion, from 0 to 1."""
+    sampling_k: Annotated[PositiveFloat, AFTER_TRANSFORM] = 2
     """In training, the true frame replaces a predicted one with chance k / (k + exp(step / k))."""
     states: Annotated[bool, AFTER_TRANSFORM] = True
     """Takes the robot's states as an input too, and predicts them, if the data has them."""

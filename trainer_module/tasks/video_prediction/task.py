@@ -19,6 +19,8 @@ from trainer_module.tasks.video_prediction.model import Predictor
 from trainer_module.tasks.video_prediction.settings import VideoPredictionSettings
 from trainer_module.vision import pictures
 
+_SLIGHT_ERROR = 1e-4  # The squared error of a frame at 40 dB, below which little is gained.
+
 
 class VideoPredictionTask(Task):
     settings_type = VideoPredictionSettings
@@ -60,9 +62,9 @@ class VideoPredictionTask(Task):
 
     def loss(self, batch: Tensors, predictions: Tensors) -> Tensors:
         later = slice(self.settings.context, None)
-        pixels = tf.reduce_mean(
-            abs(predictions["frames"] - batch["frames"][:, later]), [1, 2, 3, 4]
-        )
+        errors = tf.reduce_mean((predictions["frames"] - batch["frames"][:, later]) ** 2, [2, 3, 4])
+        # The logarithm makes this PSNR, in which calm and busy frames count alike.
+        pixels = tf.reduce_mean(tf.math.log1p(errors / _SLIGHT_ERROR), axis=1)
         if not self.has_states:
             return {"loss": pixels}
         states = tf.reduce_mean((predictions["states"] - batch["states"][:, later]) ** 2, [1, 2])
