@@ -7,20 +7,23 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from benchmarks.layouts import write_mtlcc, write_mtlcc_tile, write_robonet
 
 _TILE, _TILES_ACROSS = 12, 8
 
 
-def flowers(data: Path, work: Path, first: int = 0) -> dict[str, Any]:
-    """Every fifth file is held out, from the one with the index `first`."""
+def flowers(data: Path, work: Path, side: int | None = None) -> dict[str, Any]:
+    """Every fifth file is held out. With `side`, the photos are shrunk to that many pixels."""
     for index, image in enumerate(sorted((data / "flowers" / "images").glob("*/*"))):
-        split = "test" if index % 5 == first else "train"
+        split = "train" if index % 5 else "test"
         link = work / "photos" / split / image.parent.name / image.name
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(image)
+        if side:
+            Image.open(image).resize((side, side)).save(link.with_suffix(".png"))
+        else:
+            link.symlink_to(image)
     return {"path": "photos"}
 
 
@@ -37,6 +40,21 @@ def donkey_tub(data: Path, _work: Path) -> dict[str, Any]:
 def bccd(data: Path, _work: Path) -> dict[str, Any]:
     """The data's official splits are kept."""
     return {"path": str(data / "bccd")}
+
+
+def bccd_40(data: Path, work: Path) -> dict[str, Any]:
+    """Keeps 40 images of the official train list, 10 of the val list, and the whole test list."""
+    (lists := work / "cells" / "ImageSets" / "Main").mkdir(parents=True)
+    for name in ("Annotations", "JPEGImages"):
+        (work / "cells" / name).symlink_to(data / "bccd" / name)
+    for split, kept in (
+        ("train", slice(0, 200, 5)),
+        ("val", slice(0, 80, 8)),
+        ("test", slice(None)),
+    ):
+        names = (data / "bccd" / "ImageSets" / "Main" / f"{split}.txt").read_text().split()
+        (lists / f"{split}.txt").write_text("\n".join(names[kept]))
+    return {"path": "cells"}
 
 
 def eolearn_slovenia(data: Path, work: Path) -> dict[str, Any]:
@@ -60,7 +78,7 @@ def eolearn_slovenia(data: Path, work: Path) -> dict[str, Any]:
     return {"path": "tiles"}
 
 
-def bridge_robot(data: Path, work: Path, first: int = 0) -> dict[str, Any]:
+def bridge_robot(data: Path, work: Path) -> dict[str, Any]:
     """Camera 0 of every fifth episode is held out. Of the others, every tenth is watched."""
     episodes = []
     for record in tf.data.TFRecordDataset(
@@ -74,8 +92,8 @@ def bridge_robot(data: Path, work: Path, first: int = 0) -> dict[str, Any]:
         )
         frames = np.stack([tf.io.decode_image(image).numpy() for image in images])
         episodes.append({"frames": frames[:, None], "actions": actions[:-1], "states": states})
-    rest = [episode for index, episode in enumerate(episodes) if index % 5 != first]
+    rest = [episode for index, episode in enumerate(episodes) if index % 5]
     train = [episode for index, episode in enumerate(rest) if index % 10]
-    for split, own in (("train", train), ("val", rest[::10]), ("test", episodes[first::5])):
+    for split, own in (("train", train), ("val", rest[::10]), ("test", episodes[::5])):
         write_robonet(work / "robots" / "widowx" / f"{split}.tfrecord", own)
     return {"path": "robots"}

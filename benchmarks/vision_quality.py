@@ -1,86 +1,96 @@
-"""Scores each image and sequence task on the held-out rows of a small public set."""
+"""Scores `headrace init` and `headrace run` on the held-out rows of small public image sets."""
 
 import json
 import tempfile
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import click
-from ruamel.yaml import YAML
+import numpy as np
+from sklearn.linear_model import LogisticRegressionCV
 
 from benchmarks import vision_data
-from benchmarks.running import run, stage_folder
+from benchmarks.processes import measure
+from benchmarks.running import stage_folder
 from pipeline.cli.command import with_terminal
 from pipeline.cli.terminal import Terminal
-from pipeline.project.starter import bundled
-from pipeline.workspace.config.document import Document
+from pipeline.components.runners.results import RunResult
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
-from trainer_module.train_settings import TrainSettings
-from trainer_module.training.checkpoints import Checkpoint, Checkpoints
+from trainer_module.training.examples import concatenated
+from trainer_module.training.frozen import FrozenExamples
 from trainer_module.training.job import JOB_FILE, Job
-from trainer_module.training.scoring import CheckpointScorer
+from trainer_module.training.setup import Setup
+
+_HEADRACE, _NAME = "pipeline.cli.main", "model"
 
 
 @dataclass(frozen=True)
 class Case:
-    example: str
-    arrange: Callable[..., dict[str, Any]]
+    arrange: Callable[[Path, Path], dict[str, Any]]
     """From the data and a scratch folder to the `data` settings."""
     metric: str
-    target: str
+    options: tuple[str, ...] = ()
+    """Further options of `headrace init`."""
 
 
 CASES = {
-    "flowers": Case("image_classification", vision_data.flowers, "accuracy", "0.88"),
-    "donkey_tub": Case("driving", vision_data.donkey_tub, "accuracy", "0.75"),
-    "bccd": Case("detection", vision_data.bccd, "map_50", "0.75"),
-    "flowers_embedding": Case("embedding", vision_data.flowers, "accuracy", "untrained + 0.08"),
-    "eolearn_slovenia": Case("segmentation", vision_data.eolearn_slovenia, "accuracy", "0.93"),
-    "bridge_robot": Case("video_prediction", vision_data.bridge_robot, "psnr", "above constant"),
-}
-# "Every fifth" may start at the first or at the fifth, and on sets this small that matters.
-CASES |= {
-    f"{name}_b": replace(CASES[name], arrange=partial(CASES[name].arrange, first=4))
-    for name in ("flowers", "flowers_embedding", "bridge_robot")
+    "flowers": Case(vision_data.flowers, "accuracy"),
+    "flowers_32": Case(partial(vision_data.flowers, side=32), "accuracy"),
+    "flowers_embedding": Case(vision_data.flowers, "accuracy", ("--task=embedding",)),
+    "donkey_tub": Case(vision_data.donkey_tub, "accuracy"),
+    "bccd": Case(vision_data.bccd, "map_50"),
+    "bccd_40": Case(vision_data.bccd_40, "map_50"),
+    "eolearn_slovenia": Case(vision_data.eolearn_slovenia, "accuracy"),
+    "bridge_robot": Case(vision_data.bridge_robot, "psnr"),
 }
 
 
-def measure(name: str, data: Path, work: Path, overrides: tuple[str, ...], split: str) -> str:
-    case = CASES[name]
-    document = Document("", YAML(typ="safe").load(bundled(f"examples/{case.example}.yaml")))
-    document.values |= {"name": name, "data": case.arrange(data, work), "gate": {}}
-    document.override(["train.keep_every_hours=24", *overrides])  # That keeps step 0.
-    settings, started = document.values, time.perf_counter()
-    result = run(settings, work, "Evaluator" if split == "test" else "Trainer")
-    minutes = (time.perf_counter() - started) / 60
-    record = json.loads(
-        (stage_folder(settings, work, result, "Trainer") / "stage.json").read_text()
+def row_of(name: str, data: Path, work: Path, overrides: tuple[str, ...], seeds: int) -> str:
+    """Runs a case once for each seed, each time in a new root and a new process."""
+    case, scores, minutes = CASES[name], [], []
+    for seed in range(seeds):
+        (folder := work / str(seed)).mkdir(parents=True)
+        path = (given := case.arrange(data, folder)).pop("path")
+        settings = [f"data.{key}={json.dumps(value)}" for key, value in given.items()]
+        options = [f"--set={own}" for own in (*settings, f"train.seed={seed}", *overrides)]
+        config = f"{_NAME}.yaml"
+        first = measure(_HEADRACE, "init", path, "-o", config, *case.options, *options, cwd=folder)
+        second = measure(_HEADRACE, "run", config, "--json", cwd=folder)
+        result = RunResult.model_validate_json(second.printed)
+        scores.append(result.metrics[case.metric] or 0)
+        minutes.append((first.seconds + second.seconds) / 60)
+    output = partial(stage_folder, {"name": _NAME}, folder, result)
+    constant = Verdict.read(output("Evaluator") / "blessing" / VERDICT_FILE).constant[case.metric]
+    probe = linear_probe(Job.read(output("Trainer") / "model_run" / JOB_FILE))
+    cells = [name, case.metric, f"{mean(scores):.3f}", ", ".join(f"{s:.3f}" for s in scores)]
+    cells += [f"{constant:.3f}", f"{probe:.3f}" if probe else "", f"{mean(minutes):.1f}"]
+    return f"| {' | '.join(cells)} |"
+
+
+def linear_probe(job: Job) -> float | None:
+    """Returns the accuracy of logistic regression on a classifier's frozen features, if any."""
+    if job.task["type"] != "image_classification" or not job.task["freeze_backbone"]:
+        return None
+    setup = Setup(job)
+    frozen = FrozenExamples(setup.examples, setup.network.frozen_features, 8)
+    train, test = (
+        concatenated([frozen.load(group).preprocessed for group in frozen.groups(split)])
+        for split in ("train", "test")
     )
-    training = Path(record["details"]["training"])
-    scorer = CheckpointScorer(Job.read(training / JOB_FILE), TrainSettings(), [split])
-    untrained, score = (
-        scorer.score(Checkpoint.load(Checkpoints(training).path(step)))[split][case.metric]
-        for step in (0, record["details"]["exported_step"])
-    )
-    constant = ""
-    if split == "test":
-        verdict = Verdict.read(
-            stage_folder(settings, work, result, "Evaluator") / "blessing" / VERDICT_FILE
-        )
-        score, constant = verdict.metrics[case.metric] or 0, f"{verdict.constant[case.metric]:.3f}"
-    cells = [name, case.metric, f"{score:.3f}", case.target, constant, f"{untrained:.3f}"]
-    return f"| {' | '.join(cells)} | {minutes:.1f} |"
+    probe = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
+    probe.fit(train["features"], train["label"])
+    return float(np.mean(probe.predict(test["features"]) == test["label"]))
 
 
 @click.command()
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
-@click.option("--set", "overrides", multiple=True, help="Override a setting of the examples.")
-@click.option("--split", default="test", help="Use eval while tuning.")
+@click.option("--set", "overrides", multiple=True, help="A setting to give to init.")
+@click.option("--seeds", default=3, help="How many times to run each case.")
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder to keep the runs in.")
 @with_terminal
 def main(
@@ -88,15 +98,16 @@ def main(
     data: Path,
     names: tuple[str, ...],
     overrides: tuple[str, ...],
-    split: str,
+    seeds: int,
     keep: Path | None,
 ) -> None:
     """DATA has a folder for each set, as docs/scores.md describes."""
-    terminal.result("| Data | Metric | Score | Target | Constant | Untrained | Minutes |")
+    terminal.result("| Data | Metric | Mean | Seeds | Constant | Logistic regression | Minutes |")
     terminal.result("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in names or CASES:
-            terminal.result(measure(name, data, (keep or Path(scratch)) / name, overrides, split))
+            work = (keep or Path(scratch)).resolve() / name
+            terminal.result(row_of(name, data, work, overrides, seeds))
 
 
 if __name__ == "__main__":
