@@ -5,9 +5,9 @@ data:
   path: cells
 task:
   type: detection
+  pretrained: timm/resnet18.a1_in1k
+  freeze_backbone: true
   size: [240, 320]
   flip: both                 # a slide looks as real upside down
-train:
-  epochs: 30
 gate:
   floors: {map_50: 0.7}

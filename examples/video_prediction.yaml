@@ -4,5 +4,3 @@ data:
   path: robots
 task:
   type: video_prediction
-train:
-  steps: 400
