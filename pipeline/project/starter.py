@@ -41,7 +41,7 @@ _SPLITS = {
 }
 _PRETRAINED = (
     "Chose the pretrained backbone {}, which the first run downloads. To train from scratch, "
-    "remove task.pretrained and task.freeze_backbone."
+    "remove task.pretrained, task.freeze_backbone and task.size."
 )
 _TAXI_DATA = "examples/chicago_taxi_pipeline/data/big_tipper_label/data.csv"
 

@@ -18,8 +18,9 @@ _PINNED = {
 _FILES = ["*.json", "*.safetensors", "*.weights.h5"]  # None of these can hold code.
 _TRY_AGAIN = (408, 429)
 _WITHOUT_THE_HUB = (
-    "To do without the hub, set task.pretrained to a folder with a copy of the model, or "
-    "train from scratch by removing task.pretrained and task.freeze_backbone."
+    "To do without the hub, set task.pretrained to a folder with the model's config.json and "
+    "model.safetensors, or train from scratch by removing task.pretrained, task.freeze_backbone "
+    "and task.size."
 )
 
 
@@ -67,7 +68,7 @@ def _explained(name: str) -> Iterator[None]:
         answers = (getattr(cause, "response", None) for cause in causes)
         status = next((answer.status_code for answer in answers if answer is not None), None)
         if any(isinstance(cause, errors.OfflineModeIsEnabled) for cause in causes):
-            problem = f"{name} is not fully cached, and HF_HUB_OFFLINE forbids its download."
+            problem = f"{name} is not in the cache, and HF_HUB_OFFLINE forbids its download."
         elif isinstance(error, errors.HFValidationError):
             problem = f'"{name}" is neither a folder nor a name such as {FOR_FEATURES}.'
         elif status and status < 500 and status not in _TRY_AGAIN:

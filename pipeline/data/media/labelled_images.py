@@ -44,7 +44,7 @@ class ImageFiles(OneExampleAFile):
 
 class ImageFolders(ImageFiles):
     name = "image_folders"
-    expects = "images in a folder for each class"
+    expects = "images in a folder for each class, or without classes"
     has_numbered_classes = True
 
     def recognises(self, place: Place) -> bool:

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from headrace_common.errors import ConfigError
 from pipeline.project import starter
@@ -32,6 +33,13 @@ def test_init_freezes_a_transformer_for_photos_however_small(tmp_path, task):
     _, found = initialised(media.write_class_folders(tmp_path / "photos", 10), task)
     assert (found.pretrained, found.size) == (f"hf://{hub.FOR_FEATURES}", (224, 224))
     assert found.has_fixed_features
+
+
+def test_init_trains_from_scratch_on_tiny_grey_images(tmp_path):
+    for path in media.write_class_folders(tmp_path / "digits", 10).glob("*/*"):
+        Image.open(path).convert("L").save(path)
+    _, found = initialised(tmp_path / "digits")
+    assert (found.pretrained, found.freeze_backbone, found.size) == (None, False, (32, 32))
 
 
 def test_init_keeps_what_the_user_says_of_the_network(tmp_path):

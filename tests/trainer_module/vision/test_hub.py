@@ -52,7 +52,7 @@ def answering(status):
 def failure(name):
     with pytest.raises(HeadraceError) as raised:
         hub.folder_of(f"hf://{name}")
-    assert "to a folder with a copy of the model, or train from scratch" in str(raised.value)
+    assert "model.safetensors, or train from scratch" in str(raised.value)
     return raised.value.exit_code, str(raised.value)
 
 
