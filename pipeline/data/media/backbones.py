@@ -47,7 +47,7 @@ def _are_tiny_and_grey(found: Survey) -> bool:
     if found.dataset().column("image").bands != 3 or _sides(found).max(initial=0) >= _TINY_SIDE:
         return False
     images = (Image.open(io.BytesIO(own)) for own in found.sample["image"].to_pylist())
-    return not any(np.ptp(image.convert("RGB"), axis=2).any() for image in images)
+    return not any(np.ptp(np.asarray(image.convert("RGB")), axis=2).any() for image in images)
 
 
 def _sides(found: Survey) -> np.ndarray:
