@@ -13,6 +13,7 @@ from trainer_module.data.tensors import Tensors
 _RADIUS = 1.5  # In strides: how near a box's centre a place must be.
 _STRIDES_ACROSS = 5  # A box belongs to the level on which it is about this many strides across.
 _BOX_WEIGHT = 2.0
+_CHOICE_WEIGHT = 0.2
 _MOST_IMBALANCE = 100
 _FAR = 1e9
 
@@ -20,7 +21,9 @@ _FAR = 1e9
 def detection_loss(batch: Tensors, predictions: Tensors, class_counts: Sequence[int]) -> Tensors:
     """Returns each image's focal loss plus GIoU loss.
 
-    The target of the focal loss is the box's IoU, so that a better box gets a higher score.
+    The target of the focal loss is the box's IoU, so that a better box gets a higher score. With
+    that loss alone, a model may settle on giving every class the same score at an object. A
+    cross-entropy among the classes prevents that.
     """
     logits, places = predictions["logits"], predictions["places"][0]
     is_crowd = batch["crowds"] > 0
@@ -42,7 +45,8 @@ def detection_loss(batch: Tensors, predictions: Tensors, class_counts: Sequence[
 
     # Each image is normalised alone, so that the loss does not depend on the number of replicas.
     count = tf.maximum(tf.reduce_sum(positive, axis=1), 4.0)
-    class_loss = tf.reduce_sum(focal, axis=1) / count
+    choice = positive * tf.nn.softmax_cross_entropy_with_logits(own_class, logits)
+    class_loss = tf.reduce_sum(focal + _CHOICE_WEIGHT * choice, axis=1) / count
     box_loss = tf.reduce_sum(positive * (1 - general), axis=1) / count
     total = class_loss + _BOX_WEIGHT * box_loss
     return {"loss": total, "class_loss": class_loss, "box_loss": box_loss}
