@@ -62,7 +62,8 @@ lint: setup
 	$(BIN)/lint-imports
 
 lock: | $(UV)
-	$(UV) pip compile --quiet pyproject.toml --extra dask --extra dev --extra geo --extra vertex --universal --python-version 3.11 \
+	$(UV) pip compile --quiet pyproject.toml --extra dask --extra dev --extra geo --extra vertex \
+		--extra tflite --extra onnx --extra mlflow --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file requirements.lock
 
 schema: setup

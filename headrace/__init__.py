@@ -21,7 +21,14 @@ from headrace_common.errors import (
 if TYPE_CHECKING:
     from pipeline.components.runners.results import RunResult
     from pipeline.project.api.project import Project, init, inspect, load
-    from pipeline.project.results import Collected, Predictions, RunSummary, Scores, VersionSummary
+    from pipeline.project.results import (
+        Collected,
+        Export,
+        Predictions,
+        RunSummary,
+        Scores,
+        VersionSummary,
+    )
     from pipeline.registry.lineage.differences import Change
     from trainer_module.training.job import Overfit
 
@@ -31,6 +38,7 @@ __all__ = [
     "ConfigError",
     "DataError",
     "DivergedError",
+    "Export",
     "HeadraceError",
     "Overfit",
     "Predictions",
@@ -49,6 +57,7 @@ _MODULES = {
     "pipeline.project.api.project": ["Project", "init", "inspect", "load"],
     "pipeline.project.results": [
         "Collected",
+        "Export",
         "Predictions",
         "RunSummary",
         "Scores",

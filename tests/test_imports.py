@@ -15,6 +15,7 @@ LIBRARIES = {"boto3", "botocore", "google", "pandas", "matplotlib", "sklearn", "
 LIBRARIES |= {"chardet", "deltalake", "duckdb", "IPython", "keras_hub", "huggingface_hub", "kfp"}
 LIBRARIES |= {"adbc_driver_postgresql", "catboost", "distributed", "lightgbm", "optuna", "grpc"}
 LIBRARIES |= {"onnx", "onnxruntime", "rasterio", "requests", "sqlglot", "urllib3"}
+LIBRARIES |= {"ai_edge_litert", "tf2onnx", "mlflow"}
 LIBRARIES |= {"prometheus_client"}  # It reads the environment when it is imported.
 
 

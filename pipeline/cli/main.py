@@ -19,6 +19,7 @@ _COMMANDS = {
     "explain": "predict:explain",
     "backtest": "monitor:backtest",
     "serve": "serve:serve",
+    "export": "export:export",
     "monitor": "monitor:monitor",
     "runs": "history:runs",
     "versions": "history:versions",

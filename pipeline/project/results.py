@@ -67,6 +67,30 @@ class Predictions(Record):
     """The version, or the run's candidate, that made the predictions."""
 
 
+class Export(Record):
+    """What `export` made of a version, and how that scored."""
+
+    written: bool
+    """False if the export was worse than the version, and was therefore discarded."""
+    format: str
+    output: str
+    version: int
+    bytes: int
+    milliseconds: float
+    """The median time for one row."""
+    metric: str
+    score: float | None
+    """The export's score on the test rows."""
+    version_score: float | None
+    rows: int
+    """The number of test rows."""
+    same_rows: int
+    """For how many of them every output is the version's, up to rounding."""
+    reasons: list[str]
+    """The checks that failed or, if none did, those that passed. Equal outputs need none."""
+    notes: list[str]
+
+
 class Collected(Record):
     """What `gc` removed, or would remove."""
 

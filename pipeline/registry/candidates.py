@@ -89,18 +89,19 @@ def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
         raise ConfigError(f"The run {run.id} did not reach a verdict, so it has no candidate.")
     names = [name for name in folders if name in (*STAGES_ON_RECORD, "Transform")]
     for name in names:
-        if not _is_whole(folders[name], memo):
+        if not is_whole(folders[name], memo):
             raise ConfigError(
                 f"The outputs of {name} in the run {run.id} are gone or damaged. Run again."
             )
     judged = Candidate(run.id, {name: folders[name] for name in names})
-    if "Refitter" not in folders or not _is_whole(folders["Refitter"], memo):
+    if "Refitter" not in folders or not is_whole(folders["Refitter"], memo):
         return judged
     refitted = Candidate(run.id, {**judged.folders, "Refitter": folders["Refitter"]})
     return judged if refitted.refit_objection else refitted
 
 
-def _is_whole(folder: Path, memo: DigestMemo) -> bool:
+def is_whole(folder: Path, memo: DigestMemo) -> bool:
+    """Returns whether a stage's outputs are all there and undamaged."""
     fetch(folder)
     try:
         digests = StageRecord.read(folder / STAGE_FILE).digests

@@ -47,6 +47,18 @@ def writing_output(output: Path, copy_of: Sequence[Path] = ()) -> Iterator[Path]
     mirror.store(output)
 
 
+@contextmanager
+def writing_output_folder(output: Path, copy_of: Sequence[Path] = ()) -> Iterator[Path]:
+    """Does for a new folder what `writing_output` does for a file."""
+    try:
+        with atomic.writing_folder(output) as draft:
+            yield draft
+            take_away(shut_out_of(copy_of, draft), draft)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}.") from None
+    mirror.store(output)
+
+
 def require_safe(
     output: Path, config: Config, config_file: Path | None, is_folder: bool = False
 ) -> None:

@@ -1,10 +1,9 @@
 """Compiles the pipeline for Vertex AI, with TFX's Kubeflow v2 runner."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
-from headrace_common.errors import ConfigError
+from headrace_common.extras import require_extra
 from headrace_common.locations import portable
 from pipeline.vertex.secret_variables import with_secrets
 from pipeline.workspace.config.config import Config
@@ -16,8 +15,7 @@ _IMAGE_WITHOUT_A_REGISTRY = "headrace:latest"
 
 def pipeline_job(config: Config, **options: Any) -> dict[str, Any]:
     """Returns a Vertex `PipelineJob` as JSON values. `options` are the fields of `RunOptions`."""
-    if not importlib.util.find_spec("kfp"):
-        raise ConfigError('Vertex needs an extra. Run: pip install "headrace[vertex]"')
+    require_extra("vertex", "Vertex", "kfp")
     from kfp.pipeline_spec.pipeline_spec_pb2 import PipelineDeploymentConfig
     from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner as kubeflow
 

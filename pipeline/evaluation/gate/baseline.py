@@ -1,6 +1,6 @@
 """Scores a pushed version on today's rows, so that a candidate can be compared with it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -51,9 +51,15 @@ class Baseline:
     def label(self) -> Label:
         return self._model.description.dataset.label
 
-    def score(self, rows: pa.RecordBatch, task: Task) -> tuple[np.ndarray, Outputs]:
+    def score(
+        self,
+        rows: pa.RecordBatch,
+        task: Task,
+        predict: Callable[[pa.RecordBatch], Outputs] | None = None,
+    ) -> tuple[np.ndarray, Outputs]:
         """Returns a mask of the rows that it was not trained on, and its outputs for those.
 
+        `predict` stands in for the stored model, as an export of it does.
         Raises `ValueError`, with a cause that users can read, if it cannot score these rows.
         """
         layout = self._version.layout
@@ -71,13 +77,17 @@ class Baseline:
             raise ValueError(change)
         if not (is_unseen := self.are_unseen(rows)).any():
             return is_unseen, {}
-        names = [column.name for column in self._model.features]
-        features = as_read_by(layout, names, rows.filter(is_unseen))
-        outputs = self._model.predict(self._categories.respelled(features))
+        outputs = (predict or self._model.predict)(self.features_of(rows.filter(is_unseen)))
         outputs = task.comparable(outputs, self._model.description.dataset)
         if rescale := self._label_change.rescale:
             outputs = {**outputs, "prediction": rescale(outputs["prediction"])}
         return is_unseen, outputs
+
+    def features_of(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the model's columns, typed and spelled as they were in its training."""
+        assert self._version.layout
+        names = [column.name for column in self._model.features]
+        return self._categories.respelled(as_read_by(self._version.layout, names, rows))
 
     def are_unseen(self, rows: pa.RecordBatch) -> np.ndarray:
         """Returns a mask of the rows that it was not trained on."""

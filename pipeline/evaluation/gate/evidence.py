@@ -45,6 +45,8 @@ class Rival(Enum):
     """The best earlier version."""
     SERVED = auto()
     """The refitted live version, as it is served."""
+    ORIGINAL = auto()
+    """The version that the candidate is an export of."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from trainer_module.metrics.base import Scorecard
 # A rival is a model that the candidate is compared with. The main comparison is with the live
 # model or, on a first run, with none, so a rule that has both of these runs exactly once.
 _ONCE = {Rival.NONE, Rival.LIVE}
+_IN_DETAIL = {Rival.LIVE, Rival.ORIGINAL}
 
 RULES: dict[Rule, set[Rival]] = {
     candidate_rules.meets_bounds: _ONCE,
@@ -31,17 +32,17 @@ RULES: dict[Rule, set[Rival]] = {
     candidate_rules.beats_constant: _ONCE,
     label_rules.no_label_loses_to_a_constant: _ONCE,
     candidate_rules.varies_its_answer: _ONCE,
-    candidate_rules.returns_finite_numbers: _ONCE,
+    candidate_rules.returns_finite_numbers: {*_ONCE, Rival.ORIGINAL},
     covers_what_it_promises: _ONCE,
     rival_rules.keeps_label_meaning: {Rival.LIVE},
-    rival_rules.holds_up_overall: {Rival.LIVE, Rival.OUTSIDE, Rival.BEST, Rival.SERVED},
-    rival_rules.holds_up_in_predicted_classes: {Rival.LIVE},
-    rival_rules.holds_up_in_ranking: {Rival.LIVE, Rival.OUTSIDE},
-    rival_rules.holds_up_in_each_class: {Rival.LIVE},
-    label_rules.holds_up_in_each_label: {Rival.LIVE, Rival.BEST},
+    rival_rules.holds_up_overall: {*_IN_DETAIL, Rival.OUTSIDE, Rival.BEST, Rival.SERVED},
+    rival_rules.holds_up_in_predicted_classes: _IN_DETAIL,
+    rival_rules.holds_up_in_ranking: {*_IN_DETAIL, Rival.OUTSIDE},
+    rival_rules.holds_up_in_each_class: _IN_DETAIL,
+    label_rules.holds_up_in_each_label: {*_IN_DETAIL, Rival.BEST},
     rival_rules.learns_new_classes: {Rival.LIVE},
     candidate_rules.meets_slice_bounds: _ONCE,
-    rival_rules.holds_up_in_each_slice: {Rival.LIVE, Rival.OUTSIDE, Rival.BEST},
+    rival_rules.holds_up_in_each_slice: {*_IN_DETAIL, Rival.OUTSIDE, Rival.BEST},
 }
 """Each rule, with the rivals that it is applied to. The order is only that of the reasons."""
 
@@ -73,9 +74,9 @@ def judge(
     main, *others = rivals.evidence(tally, gate, scorecard, live_version is not None)
     main = replace(main, thresholds=thresholds, threshold_scorecard=threshold_scorecard)
     main = replace(main, will_refit=rivals.will_refit)
-    checks = _checks(main) or [Check(passed=False, reason=reasons.NOTHING_TO_BEAT)]
+    checks = checks_of(main) or [Check(passed=False, reason=reasons.NOTHING_TO_BEAT)]
     for other in others:
-        checks += rivals.counted(_checks(other), other)
+        checks += rivals.counted(checks_of(other), other)
     if rivals.live_advantage and main.gain < 0 and not all(check.passed for check in checks):
         # This explains a rejection, and never causes one.
         checks.append(Check(passed=False, reason=rivals.live_advantage, is_conclusive=False))
@@ -111,6 +112,7 @@ def judge(
     )
 
 
-def _checks(evidence: Evidence) -> list[Check]:
+def checks_of(evidence: Evidence) -> list[Check]:
+    """Applies the rules that hold against the evidence's rival."""
     rules = [rule for rule, rivals in RULES.items() if evidence.rival in rivals]
     return [check for rule in rules for check in rule(evidence)]

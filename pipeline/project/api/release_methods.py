@@ -1,4 +1,4 @@
-"""The methods of `Project` that show past runs and versions, and change which one is live."""
+"""The methods of `Project` that list runs and versions, export one, and change which is live."""
 
 import os
 from pathlib import Path
@@ -7,12 +7,12 @@ from typing import Any, Literal
 from headrace_common.durations import is_age
 from headrace_common.errors import ConfigError
 from headrace_common.locations import resolved
-from pipeline.project import history, releasing, reporting
+from pipeline.project import exporting, history, releasing, reporting
 from pipeline.project.api.arguments import optional_text, require_at_least
 from pipeline.project.api.base import ProjectBase
 from pipeline.project.api.calls import call
 from pipeline.project.api.loading import PathLike
-from pipeline.project.results import Collected, RunSummary, VersionSummary
+from pipeline.project.results import Collected, Export, RunSummary, VersionSummary
 from pipeline.registry.lineage.differences import Change
 from pipeline.registry.retention import Rule
 
@@ -95,6 +95,35 @@ class ReleaseMethods(ProjectBase):
         """
         chosen = (run, optional_text(version), rebuild, optional_text(output))
         return call(self._display(), reporting.report, self._loaded, *chosen)
+
+    def export(
+        self,
+        to: Literal["tflite", "onnx", "mlflow", "container"],
+        output: PathLike,
+        *,
+        version: int | None = None,
+        quantize: bool = False,
+        size: tuple[int, int] | None = None,
+    ) -> Export:
+        """Writes a version in another format, unless it then scores worse on the test rows.
+
+        Args:
+            to: The format.
+            output: The file to write, or for mlflow and container a new folder.
+            version: The version to export. The default is the live one.
+            quantize: For tflite, whether the network computes with 8-bit integers.
+            size: For tflite and onnx, the height and width of the images that the file takes.
+
+        Returns:
+            An `Export`. Its `written` is false if the export was worse than the version.
+
+        Raises:
+            ConfigError: If the version cannot be exported to this format, or its extra is missing.
+        """
+        if size:
+            require_at_least(8, size=min(size))
+        chosen = (to, os.fspath(output), optional_text(version), quantize, size)
+        return call(self._display(), exporting.export, self._loaded, *chosen)
 
     def promote(self, reason: str, *, run: str | None = None) -> VersionSummary:
         """Makes a run's model live, even if the gate rejected it.

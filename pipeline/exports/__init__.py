@@ -1,0 +1,1 @@
+"""Writes a version in another format, and judges what was written against the version."""
