@@ -20,6 +20,7 @@ from headrace_common.errors import (
 
 if TYPE_CHECKING:
     from pipeline.components.runners.results import RunResult
+    from pipeline.project.api.model_version import ModelVersion, load_version
     from pipeline.project.api.project import Project, init, inspect, load
     from pipeline.project.results import (
         Collected,
@@ -40,6 +41,7 @@ __all__ = [
     "DivergedError",
     "Export",
     "HeadraceError",
+    "ModelVersion",
     "Overfit",
     "Predictions",
     "Project",
@@ -51,9 +53,11 @@ __all__ = [
     "init",
     "inspect",
     "load",
+    "load_version",
 ]
 _MODULES = {
     "pipeline.components.runners.results": ["RunResult"],
+    "pipeline.project.api.model_version": ["ModelVersion", "load_version"],
     "pipeline.project.api.project": ["Project", "init", "inspect", "load"],
     "pipeline.project.results": [
         "Collected",

@@ -1,6 +1,7 @@
 """What every command shares: its terminal, its config and how it ends."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from headrace_common.progress import watched_by
 from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.terminal import Terminal
 from pipeline.project import process
+from pipeline.workspace.config.document import Document
 from pipeline.workspace.config.loader import load
 
 REJECTED = 4
@@ -55,7 +57,9 @@ def with_terminal(command: Callable[..., int | None]) -> Callable[..., None]:
     return wrapped
 
 
-def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
+def with_config(
+    command: Callable[..., int | None], takes_folder: bool = False
+) -> Callable[..., None]:
     """Adds CONFIG and --set, and passes the `Terminal` and the `LoadedConfig` first."""
 
     @click.argument("config", type=CheckedPath(path_type=Path))
@@ -65,11 +69,21 @@ def with_config(command: Callable[..., int | None]) -> Callable[..., None]:
     def wrapped(
         terminal: Terminal, config: Path, overrides: Sequence[str], **rest: Any
     ) -> int | None:
+        if takes_folder and os.path.isdir(config):
+            from pipeline.project.standalone import open_version
+
+            (given := Document("")).override(overrides)
+            return command(terminal, open_version(config, given), **rest)
         loaded = load(config, overrides)
         with loaded.locating_problems():
             return command(terminal, loaded, **rest)
 
     return wrapped
+
+
+def with_config_or_version(command: Callable[..., int | None]) -> Callable[..., None]:
+    """Does what `with_config` does, but passes a `StandaloneVersion` if CONFIG is a folder."""
+    return with_config(command, takes_folder=True)
 
 
 class _NoPandas:

@@ -6,15 +6,16 @@ import click
 
 from headrace_common.errors import counted
 from pipeline.cli.arguments import CheckedPath, FiniteRange, PathOrQuery
-from pipeline.cli.command import json_option, with_config
+from pipeline.cli.command import json_option, with_config, with_config_or_version
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
 from pipeline.project import explaining, mistakes, predicting, searching
+from pipeline.registry.standalone import StandaloneVersion
 from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()
-@with_config
+@with_config_or_version
 @click.argument("source", type=PathOrQuery(), metavar="INPUT")
 @click.option(
     "-o",
@@ -43,11 +44,13 @@ from pipeline.workspace.config.loader import LoadedConfig
     type=FiniteRange(0, 1),
     help="The least score of a box. The default is the detector's threshold, and 0 keeps all.",
 )
-def predict(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
+def predict(terminal: Terminal, loaded: LoadedConfig | StandaloneVersion, **options: Any) -> None:
     """Write the live model's predictions for new data.
 
     INPUT is a file, a folder, a glob, a SQL query or a .sql file. For a table, OUTPUT gets the
     input's columns and the predictions. The exit code is 3 if the input looks broken.
+
+    CONFIG may also be the folder of a version, which then needs no config or root.
     """
     made = predicting.predict(loaded, **options)
     terminal.result(f"Wrote {counted(made.rows, 'prediction')} of {made.model} to {made.output}.")

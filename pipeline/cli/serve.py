@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from pipeline.cli.arguments import CheckedPath, FiniteRange
-from pipeline.cli.command import with_config
+from pipeline.cli.command import with_config_or_version
 from pipeline.cli.terminal import Terminal
 from pipeline.project import serving
+from pipeline.registry.standalone import StandaloneVersion
 from pipeline.serving.server.options import ServerOptions
 from pipeline.workspace.config.loader import LoadedConfig
 
@@ -69,12 +70,16 @@ from pipeline.workspace.config.loader import LoadedConfig
 )
 @click.option("--open", is_flag=True, help="Serve beyond loopback without $HEADRACE_TOKEN.")
 @click.option("--accept-data", is_flag=True, help="Answer even requests that look broken.")
-@with_config
-def serve(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
+@with_config_or_version
+def serve(terminal: Terminal, loaded: LoadedConfig | StandaloneVersion, **options: Any) -> None:
     """Serve the live model over TF Serving's REST and gRPC APIs.
 
     The server runs until it is stopped, and switches to each new version by itself. If
     $HEADRACE_TOKEN is set, callers must send it as a bearer token.
+
+    CONFIG may also be the folder of a version, which is then served without a config or root.
     """
     for _url in serving.serve(loaded, ServerOptions(**options)):
         terminal.clear()
+        if isinstance(loaded, StandaloneVersion):  # It has no root to keep a log in.
+            terminal.show_log()

@@ -15,13 +15,20 @@ class Terminal(Display):
     def __init__(self) -> None:
         self._out = _duplicate(1)
         super().__init__(_duplicate(2))
-        self.log = Log()
+        self.log, self._shows_log = Log(), False
 
     def log_to(self, path: Path) -> None:
         self.log.move_to(path)
 
+    def show_log(self) -> None:
+        """Sends what is logged from now on to standard error, where a supervisor collects it."""
+        self._shows_log = True
+        for descriptor in (1, 2):
+            os.dup2(self._stream.fileno(), descriptor)
+
     def say(self, text: str) -> None:
-        self.log.write(with_urls(text))
+        if not self._shows_log:
+            self.log.write(with_urls(text))
         super().say(text)
 
     def result(self, text: str) -> None:

@@ -13,12 +13,14 @@ from pipeline.data.sql.connection import QueryError
 from pipeline.data.sql.snapshots import rows_of
 from pipeline.project.results import Predictions
 from pipeline.registry.candidates import Candidate, candidate_of
+from pipeline.registry.standalone import StandaloneVersion
 from pipeline.registry.versions import Registry, Version
 from pipeline.serving.batch.files import predict_files
 from pipeline.serving.batch.logs import logging_predictions
 from pipeline.serving.batch.media_extras import default_pictures
 from pipeline.serving.batch.model import Model
 from pipeline.serving.output_paths import safe_output
+from pipeline.workspace.config.data import Data
 from pipeline.workspace.config.document import is_query, query_text
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.metadata.runs import all_runs, run_named
@@ -29,7 +31,7 @@ from pipeline.workspace.storage.mirror import store
 
 
 def predict(
-    loaded: LoadedConfig,
+    loaded: LoadedConfig | StandaloneVersion,
     source: str,
     output: str,
     version: str | None = None,
@@ -38,10 +40,17 @@ def predict(
     **options: Any,
 ) -> Predictions:
     """Predicts for `source`, which is files or a query. `options` go to `predict_files`."""
-    config = loaded.require_valid()
-    chosen = chosen_model(loaded, version, run)
+    chosen: Version | Candidate
+    if isinstance(loaded, StandaloneVersion):
+        if version or run:
+            raise ConfigError("--version and --run need a config. This folder is one version.")
+        config, chosen = None, loaded
+        data = Data(path=os.curdir, **loaded.read_options.model_dump())  # It has no database.
+    else:
+        config = loaded.require_valid()
+        chosen, data = chosen_model(loaded, version, run), config.data
+        require_settings_of(chosen, loaded)
     model = Model.of(chosen)
-    require_settings_of(chosen, loaded)
     path = safe_output(loaded, resolved(output), model.is_a_folder(Path(output)))
     pictures = (
         resolved(draw) if draw else default_pictures(model, path, options.get("explain", False))
@@ -52,20 +61,12 @@ def predict(
         for folder in model.sources:
             leases.enter_context(in_use(folder))
         if is_query(source):
-            source = str(leases.enter_context(_rows_for(source, loaded)))
-        log = leases.enter_context(logging_predictions(config, model.number, model.layout))
-        reading = config.data.read_options
-        kept = float(config.monitor.keep_images) if config.monitor else 0
-        rows = predict_files(
-            chosen,
-            source,
-            path,
-            reading,
-            on_predicted=log,
-            kept_images=kept,
-            beam=config.beam,
-            **options,
-        )
+            source = str(leases.enter_context(_rows_for(source, data)))
+        if config:
+            log = leases.enter_context(logging_predictions(config, model.number, model.layout))
+            kept = float(config.monitor.keep_images) if config.monitor else 0
+            options |= {"on_predicted": log, "kept_images": kept, "beam": config.beam}
+        rows = predict_files(chosen, source, path, data.read_options, **options)
         store(path)
         if pictures:
             store(pictures)
@@ -74,9 +75,9 @@ def predict(
 
 
 @contextmanager
-def _rows_for(query: str, loaded: LoadedConfig) -> Iterator[Path]:
+def _rows_for(query: str, data: Data) -> Iterator[Path]:
     try:
-        with rows_of(query_text(query, Path()), loaded.config.data, os.getcwd()) as file:
+        with rows_of(query_text(query, Path()), data, os.getcwd()) as file:
             yield file
     except QueryError as error:
         raise ConfigError(f"INPUT: {error.problem}") from None

@@ -23,14 +23,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ml_metadata.proto.metadata_store_pb2 import Event
-
 from headrace_common.errors import ConfigError, HeadraceError
 from headrace_common.locations import portable, resolved
 from pipeline.registry.provenance import ModelProvenance, Move, inputs_in
 from pipeline.registry.receipts import Receipt
 from pipeline.registry.version_folder import INPUTS_FILE, Version
-from pipeline.workspace.metadata.opening import open_store
 from pipeline.workspace.metadata.runs import Run, all_runs
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.stages import StageRecord
@@ -167,6 +164,10 @@ def _pushes(runs: dict[str, Run]) -> Iterator[_Release]:
 def _releases_by_hand(root: Root) -> Iterator[_Release]:
     if not root.has_metadata:
         return
+    from ml_metadata.proto.metadata_store_pb2 import Event
+
+    from pipeline.workspace.metadata.opening import open_store
+
     store = open_store(root)
     for action in ("promoted", "rollback"):
         for execution in store.get_executions_by_type(f"headrace.{action}"):

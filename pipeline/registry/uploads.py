@@ -19,6 +19,7 @@ from headrace_common import atomic
 from headrace_common.errors import HeadraceError
 from headrace_common.locations import portable
 from headrace_common.progress import watcher
+from pipeline.registry.version_folder import record_number
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.conditional import write_once
 from trainer_module.export.model_files import EXTRAS
@@ -69,6 +70,7 @@ def upload(ready: Path, first_number: int, require_unchanged: Callable[[], None]
         require_unchanged()
     try:
         require_unchanged()
+        record_number(ready, int(claim.folder.name))
         claim.fill(ready)
         require_unchanged()
     except Exception:

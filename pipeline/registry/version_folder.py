@@ -67,6 +67,8 @@ class VersionRecord(Record):
     """The provenance of this model and of the withdrawn ones, by fingerprint."""
     digests: dict[str, str] = {}
     """The digest of each other file of the version."""
+    number: int | None = None
+    """The number that it was pushed as, which a renamed copy of its folder no longer shows."""
 
     @property
     def model_fingerprint(self) -> str:
@@ -159,3 +161,9 @@ class Version:
     def identity(self) -> str:
         """A name that tells two models apart, even if a deleted version's number was reused."""
         return f"{self.number}:{self.fingerprint}"
+
+
+def record_number(draft: Path, number: int) -> None:
+    """Notes in a finished draft which version it is about to become."""
+    if record := Version(draft).record:
+        record.model_copy(update={"number": number}).write(draft / VERSION_FILE)

@@ -25,6 +25,7 @@ from pipeline.registry.version_folder import (
     VERDICT_FILE,
     VERSION_FILE,
     Version,
+    record_number,
 )
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.records.root import Root
@@ -212,6 +213,7 @@ class Registry:
                 shutil.copytree(model, draft, dirs_exist_ok=True)
                 uploads.add_last_file(draft)
                 complete(draft)
+                record_number(draft, number)
                 require_as_known()  # No lock reaches other machines.
             if url_of(self.folder):
                 folder = uploads.upload(folder, number, require_as_known)

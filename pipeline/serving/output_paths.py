@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from headrace_common import atomic
 from headrace_common.base_models import require_possible_path
 from headrace_common.errors import ConfigError
@@ -13,8 +15,11 @@ from headrace_common.locations import url_of
 from pipeline.data.file_patterns import would_read
 from pipeline.data.kinds import source_for
 from pipeline.data.media.place import IMAGE_SUFFIXES
+from pipeline.registry.receipts import in_serving_folder
+from pipeline.registry.standalone import StandaloneVersion
 from pipeline.workspace.code_digests import user_files, user_modules
 from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.data import Data
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.storage import mirror
@@ -25,10 +30,15 @@ from trainer_module.task_settings import Needs
 _ADVICE = "Choose another output."
 
 
-def safe_output(loaded: LoadedConfig, output: Path, is_folder: bool = False) -> Path:
-    """Returns the output, if writing it harms nothing that the config reads or keeps."""
+def safe_output(
+    loaded: LoadedConfig | StandaloneVersion, output: Path, is_folder: bool = False
+) -> Path:
+    """Returns the output, if writing it harms nothing that the config or version reads or keeps."""
     require_possible_path(output, "--output")
-    require_safe(output, loaded.config, loaded.file, is_folder)
+    if isinstance(loaded, StandaloneVersion):
+        _require_safe_beside(output, loaded, is_folder)
+    else:
+        require_safe(output, loaded.config, loaded.file, is_folder)
     return output
 
 
@@ -74,10 +84,32 @@ def require_safe(
         raise ConfigError(f"{output} belongs to the root {config.root}. {_ADVICE}")
 
     # A user's task is not imported just to ask it, so its data counts as tables.
-    source = source_for(config.data, Needs(kind=config.task.reads))
+    _require_no_data(output, config.data, Needs(kind=config.task.reads), is_folder)
+    _require_no_query_or_image(output)
+
+
+def _require_safe_beside(output: Path, version: StandaloneVersion, is_folder: bool) -> None:
+    require_writable(output, is_folder)
+    above = version.folder.parent
+    is_served = os.path.exists(in_serving_folder(above))
+    if _is_in_a_version(output, above if is_served else version.folder):
+        raise ConfigError(f"{output} belongs to a version. {_ADVICE}")
+    if output.is_file():  # The training data may still be where the version's config had it.
+        with suppress(ValidationError):
+            data = Data.model_validate(version.facts.config.get("data"))
+            if not data.query:
+                _require_no_data(output, data, version.facts.layout.needs, is_folder)
+    _require_no_query_or_image(output)
+
+
+def _require_no_data(output: Path, data: Data, needs: Needs, is_folder: bool) -> None:
+    source = source_for(data, needs)
     for key, pattern in source.patterns():
         what = f"training data, by {key}"
         require_unread(output, pattern, what, source.skipped_names, is_folder)
+
+
+def _require_no_query_or_image(output: Path) -> None:
     if output.suffix == ".sql":
         raise ConfigError(f"{output} is named like a query. {_ADVICE}")
     # A table or a COCO file may name images anywhere, and no output is itself an image.

@@ -52,6 +52,13 @@ def require_harmless(folder: Path) -> None:
                 raise ConfigError(f"{folder} is not loaded: its operation {node.op} writes files.")
 
 
+def needs_text_operations(folder: Path) -> bool:
+    """Returns whether the SavedModel has an operation that TensorFlow by itself lacks."""
+    saved = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    used = {op.name for meta in saved.meta_graphs for op in meta.meta_info_def.stripped_op_list.op}
+    return not used <= vars(tf.raw_ops).keys()
+
+
 def _nodes(graph: tf.compat.v1.GraphDef, skipped: list[str]) -> Iterator[tf.compat.v1.NodeDef]:
     yield from graph.node
     for function in graph.library.function:

@@ -12,10 +12,26 @@ _MOST_LOADED = 3
 _SECONDS_BEFORE_RETRY = 10
 
 
+class OneVersion:
+    """Stands in for the registry when the server is given a version's folder."""
+
+    def __init__(self, version: Version) -> None:
+        self._version, self.folder = version, version.folder
+
+    def versions(self) -> list[Version]:
+        return [self._version]
+
+    def latest(self) -> None:
+        return None
+
+    def highest_number(self) -> int:
+        return self._version.number
+
+
 class LoadedVersions:
     def __init__(
         self,
-        registry: Registry,
+        registry: Registry | OneVersion,
         announce: Callable[[str], None],
         observers: Observers,
         accept_data: bool = False,

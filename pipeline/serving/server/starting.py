@@ -17,6 +17,7 @@ from multiprocessing.process import BaseProcess
 
 from headrace_common.errors import ConfigError, HeadraceError
 from headrace_common.progress import watcher
+from pipeline.registry.standalone import StandaloneVersion
 from pipeline.serving.server.options import TOKEN_VARIABLE, ServerOptions
 from pipeline.workspace.config.config import Config
 
@@ -51,15 +52,17 @@ class Sockets:
         return self.grpc.getsockname()[1] if self.grpc else None
 
 
-def run_server(config: Config, options: ServerOptions, sockets: Sockets) -> Iterator[str]:
+def run_server(
+    served: Config | StandaloneVersion, options: ServerOptions, sockets: Sockets
+) -> Iterator[str]:
     """Serves until a signal stops it. Yields the model's URL once, when the model is loaded."""
     if options.workers > 1:
-        yield from _supervise(config, options, sockets)
+        yield from _supervise(served, options, sockets)
         return
     from pipeline.serving.server.worker import Worker
 
-    worker = Worker(config, options, watcher().told)
-    yield _announce(config.name, worker.version, options, sockets)
+    worker = Worker(served, options, watcher().told)
+    yield _announce(served.name, worker.version, options, sockets)
     worker.run(sockets.rest, sockets.grpc_port)
 
 
@@ -73,7 +76,9 @@ def _announce(name: str, version: int, options: ServerOptions, sockets: Sockets)
     return url
 
 
-def _supervise(config: Config, options: ServerOptions, sockets: Sockets) -> Iterator[str]:
+def _supervise(
+    served: Config | StandaloneVersion, options: ServerOptions, sockets: Sockets
+) -> Iterator[str]:
     """Runs several workers, and replaces one that dies. The others take its connections."""
     # uvicorn's supervisor always runs the stock `uvicorn.Server`, which cannot drain before it
     # stops listening. It also cannot pass a worker's error or news to the parent, and leaves its
@@ -84,7 +89,8 @@ def _supervise(config: Config, options: ServerOptions, sockets: Sockets) -> Iter
     def start() -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        arguments = (config.to_json(), options, sockets.rest, sockets.grpc_port, theirs)
+        sent = served.to_json() if isinstance(served, Config) else served
+        arguments = (sent, options, sockets.rest, sockets.grpc_port, theirs)
         workers[ours] = context.Process(target=_work, args=arguments)
         workers[ours].start()
         theirs.close()
@@ -100,7 +106,7 @@ def _supervise(config: Config, options: ServerOptions, sockets: Sockets) -> Iter
         try:
             for _ in range(options.workers):
                 start()
-            yield _announce(config.name, min(map(_loaded_version, workers)), options, sockets)
+            yield _announce(served.name, min(map(_loaded_version, workers)), options, sockets)
             said = ""
             while not stops:
                 for pipe in workers.keys() & wait(list(workers), 0.2):
@@ -133,7 +139,7 @@ def _loaded_version(pipe: Connection) -> int:
 
 
 def _work(
-    config: str,
+    sent: str | StandaloneVersion,
     options: ServerOptions,
     listener: socket.socket,
     grpc_port: int | None,
@@ -148,7 +154,8 @@ def _work(
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        worker = Worker(Config.from_json(config), options, parent.send)
+        served = Config.from_json(sent) if isinstance(sent, str) else sent
+        worker = Worker(served, options, parent.send)
     except HeadraceError as error:
         parent.send(error)
         return

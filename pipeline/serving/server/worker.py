@@ -16,11 +16,12 @@ import uvloop
 
 from headrace_common.errors import ConfigError
 from headrace_common.locations import url_of
+from pipeline.registry.standalone import StandaloneVersion
 from pipeline.registry.versions import Registry
 from pipeline.serving.log_files import fields_to_log
 from pipeline.serving.server.app import Api
 from pipeline.serving.server.connections import Connections
-from pipeline.serving.server.loaded_versions import LoadedVersions
+from pipeline.serving.server.loaded_versions import LoadedVersions, OneVersion
 from pipeline.serving.server.log import PredictionLog
 from pipeline.serving.server.metrics import Metrics
 from pipeline.serving.server.options import SILENT_SECONDS, ServerOptions
@@ -39,28 +40,23 @@ class Worker:
     """Loads the live version when it is created, and serves it in `run`."""
 
     def __init__(
-        self, config: Config, options: ServerOptions, announce: Callable[[str], None]
+        self,
+        served: Config | StandaloneVersion,
+        options: ServerOptions,
+        announce: Callable[[str], None],
     ) -> None:
-        self._config, self._options, self._metrics = config, options, Metrics()
-        monitor, self._log = config.monitor, None
-        if monitor:
-            folder = Root.of(config).predictions
-            self._log = PredictionLog(folder, monitor.exclude, self._metrics.unlogged.inc)
-        observers = Observers(
-            self._metrics,
-            self._log,
-            (monitor and monitor.id) or (),
-            partial(fields_to_log, config),
-            float(monitor.keep_images) if monitor else 0,
-            announce,
-        )
+        self._name, self._options, self._metrics = served.name, options, Metrics()
+        registry: Registry | OneVersion
+        if isinstance(served, Config):
+            registry, observers = Registry.of(served), _observers(served, self._metrics, announce)
+        else:
+            registry, observers = OneVersion(served), Observers(self._metrics, announce=announce)
+        self._folder, self._log = registry.folder, observers.log
         gc.freeze()  # Collections then pass over the imported modules, and stay short.
-        self._versions = LoadedVersions(
-            Registry.of(config), announce, observers, options.accept_data
-        )
+        self._versions = LoadedVersions(registry, announce, observers, options.accept_data)
         self._versions.refresh()
         if self._versions.current is None:
-            raise ConfigError(f"No version in {config.serving_folder} loads.")
+            raise ConfigError(f"No version in {self._folder} loads.")
         self.version = self._versions.current.number
 
     def run(self, listener: socket.socket, grpc_port: int | None) -> None:
@@ -73,7 +69,7 @@ class Worker:
 
     async def _serve(self, listener: socket.socket, grpc_port: int | None) -> None:
         options, connections = self._options, Connections()
-        service = Service(self._config.name, self._versions, self._metrics, options)
+        service = Service(self._name, self._versions, self._metrics, options)
         rpc = await start_grpc(service, grpc_port) if grpc_port else None
         watchdog = asyncio.create_task(connections.close_silent_ones())
 
@@ -103,13 +99,25 @@ class Worker:
 
     def _follow(self) -> None:
         while True:
-            time.sleep(
-                _REMOTE_POLL_SECONDS if url_of(self._config.serving_folder) else _POLL_SECONDS
-            )
+            time.sleep(_REMOTE_POLL_SECONDS if url_of(self._folder) else _POLL_SECONDS)
             try:
                 self._versions.refresh()
             except Exception:
                 logging.exception("Cannot look for a new version")
+
+
+def _observers(config: Config, metrics: Metrics, announce: Callable[[str], None]) -> Observers:
+    monitor, log = config.monitor, None
+    if monitor:
+        log = PredictionLog(Root.of(config).predictions, monitor.exclude, metrics.unlogged.inc)
+    return Observers(
+        metrics,
+        log,
+        (monitor and monitor.id) or (),
+        partial(fields_to_log, config),
+        float(monitor.keep_images) if monitor else 0,
+        announce,
+    )
 
 
 def _give_memory_back() -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from headrace_common.base_models import Record
 from headrace_common.errors import ConfigError, suggestion
-from pipeline.workspace.metadata.store import Store
 from pipeline.workspace.records.input_files import INPUTS_FILE
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.stages import StageRecord, StageRun
@@ -100,6 +99,8 @@ def runs_of_all_pipelines(root: Root) -> list[Run]:
     root.require_known_format()
     runs = list(journalled_runs(root))
     if root.has_metadata:
+        from pipeline.workspace.metadata.store import Store
+
         store, running = Store(root), root.run_in_progress()
         runs += [Run(name, store.stages(name), name == running) for name in store.run_ids()]
     return sorted((run for run in runs if run.stages), key=lambda run: run.started)
