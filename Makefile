@@ -3,16 +3,22 @@ BIN := .venv/bin
 # The installer has its own environment, so that .venv holds just what the lock file lists.
 TOOLS := .venv/tools/bin
 SERVICES := .venv/services
+SERVING ?= .venv-serving
 UV := $(TOOLS)/uv
 # Left to itself, xdist would start the files with few tests last, and those take longest.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup setup-gpu demo test services test-slow lint lock schema
+.PHONY: setup setup-gpu setup-serving demo test services test-slow lint lock schema
 
 setup: .venv/installed
 
 setup-gpu: setup
 	$(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock "tensorflow[and-cuda]"
+
+setup-serving: | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVING)
+	$(UV) pip sync --quiet --python $(SERVING) --compile-bytecode requirements-serving.lock
+	HEADRACE_PORTABLE_WHEEL=1 $(UV) pip install --quiet --python $(SERVING) --compile-bytecode --no-deps .
 
 $(UV):
 	$(PYTHON) tools/bootstrap.py .venv
@@ -65,6 +71,7 @@ lock: | $(UV)
 	$(UV) pip compile --quiet pyproject.toml --extra dask --extra dev --extra geo --extra vertex \
 		--extra tflite --extra onnx --extra mlflow --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file requirements.lock
+	$(BIN)/python -m pipeline.exports.requirements requirements.lock > requirements-serving.lock
 
 schema: setup
 	$(BIN)/python -m pipeline.workspace.config.json_schema > schema/config.schema.json

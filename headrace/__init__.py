@@ -17,6 +17,7 @@ from headrace_common.errors import (
     HeadraceError,
     UserCodeError,
 )
+from headrace_common.extras import left_out_of_small_install
 
 if TYPE_CHECKING:
     from pipeline.components.runners.results import RunResult
@@ -76,7 +77,10 @@ def __getattr__(name: str) -> Any:
     """Imports the API when it is first used, so that `import headrace` is quick."""
     for module, names in _MODULES.items():
         if name in names:
-            return getattr(importlib.import_module(module), name)
+            try:
+                return getattr(importlib.import_module(module), name)
+            except ModuleNotFoundError as error:
+                raise left_out_of_small_install(error) or error from None
     raise AttributeError(f"module 'headrace' has no attribute '{name}'")
 
 

@@ -1,8 +1,12 @@
 """The entry point of the `headrace` command."""
 
 import importlib
+import sys
 
 import click
+
+from headrace_common.errors import HeadraceError
+from headrace_common.extras import left_out_of_small_install
 
 _COMMANDS = {
     "init": "init:init",
@@ -43,7 +47,24 @@ class _Commands(click.Group):
         if name not in _COMMANDS:
             return None
         module, _, function = _COMMANDS[name].partition(":")
-        return getattr(importlib.import_module(f"pipeline.cli.{module}"), function)
+        try:
+            return getattr(importlib.import_module(f"pipeline.cli.{module}"), function)
+        except ModuleNotFoundError as error:
+            if lacking := left_out_of_small_install(error):
+                return _unavailable(name, lacking)
+            raise
+
+
+def _unavailable(name: str, error: HeadraceError) -> click.Command:
+    """Returns a command that takes any arguments, and fails with the error."""
+
+    def fail() -> None:
+        click.echo(error, err=True)
+        sys.exit(error.exit_code)
+
+    takes_anything = {"ignore_unknown_options": True, "allow_extra_args": True}
+    summary = "Needs the full install."
+    return click.Command(name, takes_anything, fail, help=summary, add_help_option=False)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

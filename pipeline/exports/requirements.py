@@ -1,10 +1,11 @@
 """What another machine needs to run a version: pinned libraries, Headrace's code, and the folder.
 
-Run as a program, it prints the libraries from which `make lock` makes requirements-serving.lock.
+Run as a program, it prints requirements-serving.lock, as `make lock` has it do.
 """
 
 import json
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
@@ -53,11 +54,16 @@ def pinned_requirements(version: Version, server: bool = True, cpu_only: bool = 
         ConfigError: A library that the version needs is not installed here.
     """
     wanted = [*FOR_PREDICTING, *(FOR_THE_SERVER if server else ()), *_libraries_of(version)]
-    pins = {name: _pin(name, own) for name, own in _with_dependencies(wanted).items()}
-    pins["pyfarmhash"] = _FARMHASH
-    if cpu_only:
-        pins["tensorflow"] = pins["tensorflow"].replace("tensorflow==", "tensorflow-cpu==")
-    return sorted(pins.values())
+    pins = (_pin(name, own) for name, own in _with_dependencies(wanted).items())
+    return sorted(_substituted(pin, cpu_only) for pin in pins)
+
+
+def serving_lock(full_lock: str) -> str:
+    """Returns the lines of the lock file that serve any version, but for an estimator's own."""
+    for_runtimes = (name for names in FOR_RUNTIMES.values() for name in names)
+    names = _with_dependencies([*FOR_PREDICTING, *FOR_THE_SERVER, *for_runtimes, *FOR_IMAGES])
+    lines = (line for line in full_lock.splitlines() if line.partition("==")[0] in names)
+    return "".join(f"{_substituted(line, cpu_only=True)}\n" for line in lines)
 
 
 def copy_code(folder: Path) -> list[Path]:
@@ -142,11 +148,16 @@ def _pin(name: str, installed: metadata.Distribution) -> str:
     return f"{name} @ {url}#subdirectory={part}" if part else f"{name} @ {url}"
 
 
+def _substituted(pin: str, cpu_only: bool) -> str:
+    if pin.startswith("pyfarmhash=="):
+        return _FARMHASH
+    return pin.replace("==", "-cpu==", 1) if cpu_only and pin.startswith("tensorflow==") else pin
+
+
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, target)
 
 
 if __name__ == "__main__":
-    for_runtimes = (name for names in FOR_RUNTIMES.values() for name in names)
-    print(*FOR_PREDICTING, *FOR_THE_SERVER, *for_runtimes, *FOR_IMAGES, sep="\n")
+    print(serving_lock(Path(sys.argv[1]).read_text()), end="")

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from headrace_common.errors import DataError, HeadraceError, UserCodeError
+from headrace_common.extras import left_out_of_small_install
 from headrace_common.user_code import last_line, user_traceback
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -119,6 +120,8 @@ def explained(error: BaseException, log: Log) -> HeadraceError:
         return HeadraceError(f"There is no room to write: {cause}. {advice}")
     if isinstance(error, HeadraceError) and not isinstance(error, UserCodeError):
         return error
+    if lacking := left_out_of_small_install(error):
+        return lacking
     if log.path is None:
         log.move_to(Path(tempfile.mkdtemp(prefix="headrace-"), "error.log"))
     log.write("".join(traceback.format_exception(error)))

@@ -76,3 +76,10 @@ def stacked(rows: list[np.ndarray]) -> np.ndarray:
     for index, row in enumerate(rows):
         ragged[index] = row
     return ragged
+
+
+def joined(pieces: list[np.ndarray]) -> np.ndarray:
+    """Puts batches of rows end to end. Rows of several shapes become an array of arrays."""
+    if len({piece.shape[1:] for piece in pieces}) == 1:
+        return np.concatenate(pieces)
+    return stacked([row for piece in pieces for row in piece])

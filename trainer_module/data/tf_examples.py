@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from tfx_bsl.coders.example_coder import RecordBatchToExamples
 
 from trainer_module.data.dataset import Column, Label
+from trainer_module.data.example_coding import examples_of
 from trainer_module.data.tensors import canonical, dtype_of
 
 _TERMS = 3  # Three float32 values add up to any float64.
@@ -24,7 +24,7 @@ def to_tf_examples(
         features[own.name] = _lists(positions.fill_null(-1), 1, rows[own.name].is_null())
     if label and label.has_tags and label.name in features:
         features[label.name] = rows[label.name].cast(pa.large_list(pa.large_binary()))
-    return RecordBatchToExamples(pa.RecordBatch.from_pydict(features))
+    return examples_of(pa.RecordBatch.from_pydict(features))
 
 
 def _feature(values: pa.Array, column: Column) -> pa.Array:

@@ -124,9 +124,5 @@ def _cached(folder: Path, *_identity: int) -> ServedModel:
 
 
 def _joined(parts: list[Outputs]) -> Outputs:
-    def joined(pieces: list[np.ndarray]) -> np.ndarray:
-        if len({piece.shape[1:] for piece in pieces}) == 1:
-            return np.concatenate(pieces)
-        return arrays.stacked([row for piece in pieces for row in piece])
-
-    return {name: joined([part[name] for part in parts]) for name in parts[0]} if parts else {}
+    names = parts[0] if parts else ()
+    return {name: arrays.joined([part[name] for part in parts]) for name in names}

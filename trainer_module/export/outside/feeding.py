@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from tfx_bsl.coders.example_coder import RecordBatchToExamples
 
 from headrace_common.base_models import Record
 from trainer_module.data import arrays
 from trainer_module.data.dataset import Column
+from trainer_module.data.example_coding import examples_of
 from trainer_module.data.tensors import canonical_cells
 from trainer_module.data.written_values import as_lists
 from trainer_module.export.outside.graphs import Arrays
@@ -76,7 +76,7 @@ class Input(Record):
             column = described[own.column] if own.column else Column(name=name, type="category")
             values = cells[own.column] if own.column else np.full(count, own.placeholder, object)
             lists[name] = _as_lists(values, own.dtype, column)
-        return np.array(RecordBatchToExamples(pa.record_batch(lists)), object)
+        return np.array(examples_of(pa.record_batch(lists)), object)
 
 
 def inputs_for(inputs: Sequence[Input], cells: Cells, columns: Sequence[Column]) -> Arrays:
