@@ -9,7 +9,7 @@ from pipeline.cli.arguments import CheckedPath, FiniteRange, PathOrQuery
 from pipeline.cli.command import json_option, with_config, with_config_or_version
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
-from pipeline.project import explaining, mistakes, predicting, searching
+from pipeline.project import mistakes, predicting, searching
 from pipeline.registry.standalone import StandaloneVersion
 from pipeline.workspace.config.loader import LoadedConfig
 
@@ -125,6 +125,8 @@ def errors(terminal: Terminal, loaded: LoadedConfig, **options: Any) -> None:
 @with_config
 def explain(terminal: Terminal, loaded: LoadedConfig, as_json: bool, version: str | None) -> None:
     """Rank the columns by how much the model depends on them."""
+    from pipeline.project import explaining  # It needs TFX, which `predict` does without.
+
     found = explaining.explain(loaded, version)
     heading = f"What version {found.version} loses in {found.metric}, on {found.rows:,} test rows:"
     lines = as_table(["", own.column, f"{own.importance:.4f}"] for own in found.columns)

@@ -1,5 +1,6 @@
 """`--to container`: a folder from which `docker build` makes an image that serves one version."""
 
+import io
 import os
 import re
 import secrets
@@ -16,6 +17,7 @@ import grpc
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+import tifffile
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from headrace_common.errors import ConfigError
@@ -125,6 +127,8 @@ class _Client(Exported):
             values = cells[column.name]
             if column.type == "array":
                 values = arrays.decode(values[0])[None]
+            elif column.type == "image" and (column.bands or 0) > 3:
+                values = np.array([_as_tiff(arrays.decode(values[0]))], object)
             elif column.type == "datetime":  # They are in UTC.
                 values = np.array([text and f"{text}Z" for text in values], object)
             elif column.type == "boolean":
@@ -136,6 +140,12 @@ class _Client(Exported):
             problem = f"The container's server does not answer the test rows: {error.details()}"
             raise ConfigError(problem) from None
         return {name: tf.make_ndarray(tensor) for name, tensor in answer.outputs.items()}
+
+
+def _as_tiff(pixels: np.ndarray) -> bytes:
+    """Examples hold an image of many bands as an array, and the server takes it as a file."""
+    tifffile.imwrite(file := io.BytesIO(), pixels, photometric="minisblack", planarconfig="contig")
+    return file.getvalue()
 
 
 @contextmanager
