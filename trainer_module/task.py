@@ -1,7 +1,7 @@
 """The task interface. A task says what to learn, and a learner says how."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, final
@@ -195,6 +195,10 @@ class Task(ABC):
     def monitored_metric(self) -> str:
         """Returns the default of `train.monitor`, which picks the best weights and stops early."""
         return self.metrics()[0].names[0]
+
+    def watched_loss(self, losses: Mapping[str, float]) -> float:
+        """Returns what `train.monitor: loss` watches, from the means of what `loss` returned."""
+        return losses["loss"]
 
     def images(self, rows: pa.RecordBatch, outputs: Outputs) -> dict[str, Sequence[np.ndarray]]:
         """Draws some raw rows and their outputs, for TensorBoard and the report.

@@ -14,6 +14,7 @@ from trainer_module.data.graph_ops import require_no_python
 from trainer_module.data.tensors import Tensors
 from trainer_module.learners.base import Member, Predictor
 from trainer_module.metrics.base import Outputs
+from trainer_module.step import as_named
 from trainer_module.tasks.heads.base import Block
 from trainer_module.tasks.supervised import SupervisedTask
 from trainer_module.training.examples import Arrays
@@ -149,7 +150,7 @@ class LabelBlend:
 
     def _loss(self, scores: tf.Tensor) -> tf.Tensor:
         if self._block.column is None:  # A user's task may have a loss of its own.
-            return tf.reduce_mean(self._task.loss(self._targets, scores))
+            return tf.reduce_mean(as_named(self._task.loss(self._targets, scores))["loss"])
         losses = self._block.head.loss(self._targets, scores[:, None], self._task.loss_function)
         return tf.reduce_mean(self._targets["weight"] * losses)
 

@@ -1,6 +1,7 @@
 """The base class of classification and regression: the label, loss, outputs and metrics."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.costs import CostMatrix
 from trainer_module.metrics.labels import own_outputs
+from trainer_module.metrics.names import output_name
 from trainer_module.task import Task
 from trainer_module.task_settings import SupervisedSettings
 from trainer_module.tasks.heads.base import Head
@@ -19,6 +21,10 @@ from trainer_module.tasks.heads.classes import ClassHead
 from trainer_module.tasks.heads.number import NumberHead
 from trainer_module.tasks.heads.several import SeveralHeads
 from trainer_module.tasks.heads.tags import TagHead
+
+_GAIN = "gain"
+"""With several labels, by how much each one's loss is below that of its constant."""
+_WEIGHT_OF_A_LOST_LABEL = 0.05
 
 
 class SupervisedTask(Task):
@@ -63,7 +69,21 @@ class SupervisedTask(Task):
         return self.head.constant_scores()
 
     def loss(self, batch: Tensors, predictions: tf.Tensor) -> tf.Tensor | Tensors:
-        return batch["weight"] * self.head.loss(batch, as_members(predictions), self.loss_function)
+        members, weight = as_members(predictions), batch["weight"]
+        if not isinstance(self.head, SeveralHeads):
+            return weight * self.head.loss(batch, members, self.loss_function)
+        constant = tf.zeros_like(members[:, :1]) + self.constant_logits()
+        own, plain = (self.head.losses(batch, s, self.loss_function) for s in (members, constant))
+        gains = {output_name(_GAIN, name): weight * (plain[name] - own[name]) for name in own}
+        return {"loss": weight * tf.add_n(list(own.values())), **gains}
+
+    def watched_loss(self, losses: Mapping[str, float]) -> float:
+        """Hardly counts by how much one of several labels is worse than its constant.
+
+        A label that the data cannot predict would else stop the others from being learned.
+        """
+        gains = [losses.get(output_name(_GAIN, own.name), 0) for own in self.label.several]
+        return losses["loss"] + (1 - _WEIGHT_OF_A_LOST_LABEL) * sum(min(own, 0) for own in gains)
 
     def outputs(self, batch: Tensors, predictions: tf.Tensor) -> Tensors:
         return self.head.outputs(as_members(predictions), self.calibration)
@@ -101,7 +121,11 @@ class SupervisedTask(Task):
             return SeveralHeads(label, list(map(self._head_for, label.several)), weight)
         if label.has_tags:
             return TagHead(label, self.settings, weight)
-        return ClassHead(label, self.settings, weight) if label.classes else self.number_head(label)
+        if label.classes:
+            return ClassHead(label, self.settings, weight)
+        head = self.number_head(label)
+        is_shared = isinstance(head, NumberHead) and self.label.several
+        return replace(head, is_one_of_several=True, weight=weight) if is_shared else head
 
 
 def as_members(predictions: tf.Tensor) -> tf.Tensor:

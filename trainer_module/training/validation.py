@@ -78,7 +78,8 @@ class Validator:
 
     def watched_score(self, validation: Validation) -> float:
         """Returns the monitored metric, signed so that higher is better."""
-        value = validation.scores[self._watched][self._metric]
+        scores = validation.scores[self._watched]
+        value = self._task.watched_loss(scores) if self._metric == "loss" else scores[self._metric]
         return -value if self._metric in ("loss", *self.scorecard.lower_is_better) else value
 
     def describe(self, validation: Validation) -> str:

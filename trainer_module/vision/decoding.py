@@ -47,7 +47,10 @@ def decode_images(
 
     def decode(one: tf.Tensor) -> Tensors:
         if column.band_levels:
-            image, original = _scaled_bands(one, column.band_levels)
+            values = tf.io.parse_tensor(one, tf.float32)
+            values = tf.ensure_shape(values, [None, None, column.bands])
+            image = scaled_bands(values, column.band_levels)
+            original = tf.cast(tf.shape(values)[:2], tf.float32)
         else:
             image, original = upright(one, max(size), column.levels)
         target = tf.constant(size)
@@ -100,14 +103,11 @@ def _words(size: tuple[int, int], bands: int) -> int:
     return -(-size[0] * size[1] * bands // 8)
 
 
-def _scaled_bands(
-    encoded: tf.Tensor, levels: list[tuple[float, float]]
-) -> tuple[tf.Tensor, tf.Tensor]:
+def scaled_bands(values: tf.Tensor, levels: list[tuple[float, float]]) -> tf.Tensor:
     """Scales each band to 0 to 255 between its own levels. NaN becomes black."""
-    values = tf.ensure_shape(tf.io.parse_tensor(encoded, tf.float32), [None, None, len(levels)])
     black, white = tf.unstack(tf.constant(levels, tf.float32), axis=1)
     shares = (tf.where(tf.math.is_nan(values), black, values) - black) / (white - black)
-    return 255 * tf.clip_by_value(shares, 0, 1), tf.cast(tf.shape(values)[:2], tf.float32)
+    return 255 * tf.clip_by_value(shares, 0, 1)
 
 
 def upright(
@@ -205,10 +205,15 @@ def _numbers(block: tf.Tensor, at: tf.Tensor, width: int, is_big_endian: tf.Tens
     return tf.reduce_sum(found * 256 ** tf.where(is_big_endian, places[::-1], places), axis=-1)
 
 
+def luma_of(image: tf.Tensor) -> tf.Tensor:
+    """Returns each pixel's brightness. More than three bands weigh the same."""
+    bands = image.shape[-1]
+    return tf.tensordot(image, [0.299, 0.587, 0.114] if bands == 3 else [1 / bands] * bands, 1)
+
+
 def _equalized(image: tf.Tensor) -> tf.Tensor:
     """Equalises the luma. All channels move by the same amount, which keeps the chroma."""
-    bands = image.shape[-1]
-    luma = tf.tensordot(image, [0.299, 0.587, 0.114] if bands == 3 else [1 / bands] * bands, 1)
+    luma = luma_of(image)
     levels = tf.clip_by_value(tf.cast(tf.round(luma), tf.int32), 0, 255)
     counts = tf.math.bincount(tf.reshape(levels, [-1]), minlength=256, dtype=tf.float32)
     below = tf.cumsum(counts) - counts / 2

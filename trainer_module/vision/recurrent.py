@@ -69,11 +69,10 @@ def last_output(cell: Cell, series: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
     """
     series, is_real = tf.transpose(series, [1, 0, 2, 3, 4]), tf.transpose(is_real)
     steps = series.shape[0] or tf.shape(series)[0]
-    inputs = tf.TensorArray(series.dtype, steps, element_shape=series.shape[1:]).unstack(series)
 
     def advance(step: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         counts = tf.cast(is_real[step], cell.compute_dtype)[:, None, None, None]
-        pairs = zip(cell(inputs.read(step), state), state, strict=True)
+        pairs = zip(cell(tf.gather(series, step), state), state, strict=True)
         return step + 1, tuple(old + counts * (new - old) for new, old in pairs)
 
     start = (0, cell.initial_state(series[0]))

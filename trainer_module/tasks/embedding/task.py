@@ -23,6 +23,8 @@ from trainer_module.vision import augmentation, pictures
 from trainer_module.vision.backbones import PoolingModel
 from trainer_module.vision.decoding import decode_images, unpack
 
+SERVED_MARGIN = 0.1
+"""The share of an image that is cut off each side outside training."""
 _MOST_CLUSTERS = 30_000
 
 
@@ -32,7 +34,7 @@ class EmbeddingTask(Task):
     needs_row_index = True
 
     def preprocess(self, columns: Tensors) -> Tensors:
-        size, column = self._stored_size, self.dataset.column("image")
+        size, column = self.stored_size, self.dataset.column("image")
         decoded = decode_images(columns["image"], size, False, self.settings.equalize, column)
         return {"pixels": decoded["pixels"]}
 
@@ -42,9 +44,10 @@ class EmbeddingTask(Task):
 
     def prepare(self, batch: Tensors, seeds: tf.Tensor | None) -> Tensors:
         settings = self.settings
-        images = unpack(batch["pixels"], self._stored_size, self.dataset.column("image").bands)
+        images = unpack(batch["pixels"], self.stored_size, self.dataset.column("image").bands)
         if seeds is None:
-            centre = tf.tile([[0.1, 0.1, 0.9, 0.9]], [tf.shape(images)[0], 1])
+            window = [SERVED_MARGIN] * 2 + [1 - SERVED_MARGIN] * 2
+            centre = tf.tile([window], [tf.shape(images)[0], 1])
             return {"image": augmentation.cut_out(images, centre, settings.size)}
         windows = augmentation.random_windows(seeds, (settings.least_area, 1))
         windows = augmentation.flipped(windows, augmentation.random_flips(seeds)[1])
@@ -137,7 +140,7 @@ class EmbeddingTask(Task):
         return outputs
 
     @property
-    def _stored_size(self) -> tuple[int, int]:
+    def stored_size(self) -> tuple[int, int]:
         """Returns a size larger than the model's, so that a small crop is not blurred."""
         return self.settings.size[0] * 3 // 2, self.settings.size[1] * 3 // 2
 

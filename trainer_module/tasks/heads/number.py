@@ -20,6 +20,9 @@ from trainer_module.metrics.objectives import quantile_name
 from trainer_module.tasks.heads import conformal
 from trainer_module.tasks.heads.base import DRIFT_SHARE, PERIOD, Calibration, Goal, Head, Scored
 
+TRUST = "trust"
+"""The constant by which a prediction's distance from the label's mean is multiplied."""
+_MOSTLY_SIGNAL = 0.8
 _LIGHTGBM_NAMES = {"squared": "l2", "absolute": "l1", "log": "l2"}
 
 
@@ -32,6 +35,8 @@ class NumberHead(Head):
     quantiles: Sequence[float] = ()
     weight: str | None = None
     """The column with the rows' weights."""
+    is_one_of_several: bool = False
+    """Whether it shares its network with other labels, which decide how long that is trained."""
 
     def score_names(self) -> list[str]:
         return [self.label.name, *map(quantile_name, self.quantiles)]
@@ -78,6 +83,8 @@ class NumberHead(Head):
             prediction = tf.math.expm1(bounded + self._typical_log)
         elif self._is_exponential:
             prediction = self.label.mean * tf.exp(bounded)
+        if (trust := calibration.get(TRUST)) is not None:
+            prediction = self.label.mean + trust * (prediction - self.label.mean)
         outputs = {"prediction": (prediction := self._bounded(prediction))}
         if self.quantiles:  # Sorting keeps them from crossing, and never adds to their loss.
             bands = self._bounded(tf.sort(plain[:, 1:], axis=1))
@@ -87,7 +94,8 @@ class NumberHead(Head):
         return outputs
 
     def calibrate(self, scored: Scored) -> dict[str, float]:
-        if not (self.quantiles and (batches := list(scored))):
+        may_shrink = self.is_one_of_several and self.objective in (None, "squared")
+        if not ((self.quantiles or may_shrink) and (batches := list(scored))):
             return {}
 
         def column(name: str) -> np.ndarray:
@@ -97,11 +105,14 @@ class NumberHead(Head):
             return np.concatenate([outputs[name] for _, outputs in batches], dtype=np.float64)
 
         truth, given = column(self.label.name), batches[0][0].schema.names
+        weights = column(self.weight) if self.weight else np.ones(len(truth))
+        if not self.quantiles:
+            return _trust(truth - self.label.mean, output("prediction") - self.label.mean, weights)
         rows = conformal.Rows(
             truth,
             output("prediction"),
             np.column_stack([output(quantile_name(level)) for level in self.quantiles]),
-            column(self.weight) if self.weight else np.ones(len(truth)),
+            weights,
             column(ROW_KEY) if ROW_KEY in given else np.arange(len(truth)),
             *(column(name) if name in given else None for name in (PERIOD, DRIFT_SHARE)),
         )
@@ -131,3 +142,13 @@ class NumberHead(Head):
         """The mean that `log1p(label)` would have if it were normally distributed."""
         spread = self.label.deviation / (1 + self.label.mean)
         return math.log1p(self.label.mean) - math.log1p(spread**2) / 2
+
+
+def _trust(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """Returns the factor that gives centred predictions the least error, if it is well below 1.
+
+    While a network learns one label, it memorises another that the data cannot predict.
+    """
+    spread = weights @ predicted**2
+    slope = weights @ (truth * predicted) / spread if spread > 0 else 1
+    return {TRUST: max(float(slope), 0)} if slope < _MOSTLY_SIGNAL else {}

@@ -59,12 +59,16 @@ class SeveralHeads(Head):
     def loss(
         self, targets: Tensors, members: tf.Tensor, function: keras.losses.Loss | None
     ) -> tf.Tensor:
-        return tf.add_n(
-            [
-                block.head.loss(block.targets(targets), members[..., block.scores], function)
-                for block in self._blocks
-            ]
-        )
+        return tf.add_n(list(self.losses(targets, members, function).values()))
+
+    def losses(
+        self, targets: Tensors, members: tf.Tensor, function: keras.losses.Loss | None
+    ) -> Tensors:
+        """Returns each label's part of `loss`, by the label's name."""
+        return {
+            b.head.label.name: b.head.loss(b.targets(targets), members[..., b.scores], function)
+            for b in self._blocks
+        }
 
     def pooled(self, members: tf.Tensor) -> tf.Tensor:
         return tf.concat([b.head.pooled(members[..., b.scores]) for b in self._blocks], axis=1)

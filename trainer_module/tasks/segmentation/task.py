@@ -145,7 +145,8 @@ class SegmentationTask(Task):
         return tf.where(tf.size(self._mask(row)) > 0, self.series.largest, own)
 
     def _tile(self, row: Tensors, lengths: Sequence[tf.Tensor | int]) -> Tensors:
-        (series, is_real), mask = self.series.standardised(row), self._mask(row)
+        series, is_real = self.series.standardised(self.series.parsed(row), row["moments"])
+        mask = self._mask(row)
         if "seed" in row:
             draws = tf.random.stateless_uniform([4 + tf.shape(is_real)[0]], row["seed"])
             real_first = tf.argsort(draws[4:] - tf.cast(is_real, tf.float32))

@@ -1,0 +1,49 @@
+"""`--to onnx`: an image model in ONNX's standard operators. Tables have a module of their own."""
+
+import json
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import tensorflow as tf
+import tf2onnx
+
+from pipeline.exports.array_files import ArrayFile, ArrayFormat, Runner
+from pipeline.exports.base import Exported, Format, Subject
+
+_OPSET = 18
+
+
+def onnx_format(subject: Subject) -> Format:
+    return ImageOnnxFormat(subject)
+
+
+class ImageOnnxFormat(ArrayFormat):
+    name = "onnx"
+
+    def write(self, draft: Path) -> None:
+        specs = self.model.specs(None if self.model.takes_batches else 1)
+
+        @tf.function(autograph=False)
+        def function(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            return self.model(dict(zip(specs, inputs, strict=True)))
+
+        converted, _ = tf2onnx.convert.from_function(function, list(specs.values()), _OPSET)
+        used = {node.op_type for node in converted.graph.node}
+        if lacking := sorted(name for name in used if not onnx.defs.has(name)):
+            raise self.refusal(f"ONNX has no operator for {', '.join(lacking)}")
+        onnx.helper.set_model_props(converted, {"headrace": json.dumps(self.interface())})
+        draft.write_bytes(converted.SerializeToString())
+
+    def opened(self, draft: Path) -> AbstractContextManager[Exported]:
+        return nullcontext(ArrayFile(self.model, partial(_runner, draft)))
+
+
+def _runner(file: Path, threads: int) -> Runner:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
