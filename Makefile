@@ -41,7 +41,8 @@ test: setup
 	$(PYTEST) -m "not slow"
 
 # Real programs on loopback. Each Python one has its own environment, as it would in use.
-services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/seaweedfs/bin/weed
+services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/mlflow/bin/mlflow \
+		$(SERVICES)/seaweedfs/bin/weed
 	ls /usr/lib/postgresql/*/bin/initdb >/dev/null || tools/apt-install postgresql
 	command -v mariadb-install-db >/dev/null || tools/apt-install mariadb-server
 
@@ -53,6 +54,12 @@ $(SERVICES)/gcs/installed: | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/gcs
 	$(UV) pip install --quiet --python $(SERVICES)/gcs gcp-storage-emulator "setuptools<80"
 	touch $@
+
+# The server without its web pages, which are most of the package `mlflow`.
+$(SERVICES)/mlflow/bin/mlflow: | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/mlflow
+	$(UV) pip install --quiet --python $(SERVICES)/mlflow "mlflow-skinny~=3.19.0" \
+		aiohttp alembic cryptography flask flask-cors pandas sqlalchemy
 
 $(SERVICES)/seaweedfs/bin/weed: | $(UV)
 	if command -v micromamba; then micromamba create -q -y -p $(CURDIR)/$(SERVICES)/seaweedfs -c conda-forge seaweedfs; \

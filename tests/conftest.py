@@ -1,8 +1,11 @@
 import gc
+import os
 
 import pytest
 
 from tests.support import Project, customers
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads it as it is imported.
 
 
 def pytest_collection_finish():

@@ -31,7 +31,7 @@ def verify_export(folder: Path, rows: pa.RecordBatch, expected: Sequence[Outputs
     """Checks that the model gives the `expected` outputs for `rows`, and stores a warm-up row."""
     description, runtime = read_description(folder)
     features, expected = description.dataset.features(), expected[:_MOST_ROWS]
-    made_up = _made_up(rows, features)
+    made_up = made_up_row(rows, features)
     tried = [*(rows[index : index + 1] for index in range(len(expected))), made_up]
     try:
         found = runtime.run_in_isolation(folder, features, tried, run_elsewhere)
@@ -43,7 +43,7 @@ def verify_export(folder: Path, rows: pa.RecordBatch, expected: Sequence[Outputs
     runtime.store_warm_up(folder, features, made_up)
 
 
-def _made_up(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch:
+def made_up_row(rows: pa.RecordBatch, features: Sequence[Column]) -> pa.RecordBatch:
     """Returns a row with the shapes of the real ones, but none of their values."""
     cells = {}
     for column in features:
