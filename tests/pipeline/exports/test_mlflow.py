@@ -204,7 +204,7 @@ def test_an_estimator_loads_only_where_its_key_is_trusted(tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_a_submitted_model_needs_only_the_columns_that_it_takes(tmp_path):
-    project = Project(tmp_path, table := customers())
+    project = Project(tmp_path, table := customers(), signature={"columns": ["spend", "visits"]})
     command(project, "submit", str(onnx_churn(tmp_path)), "--test-rows", "unseen")
     answers = exported(project).predict(table[["visits", "spend"]])
     assert_frame_equal(answers, added_by_predict(project))
