@@ -57,6 +57,8 @@ class Format(ABC):
 
     Attributes:
         notes: What the user should know about the export, in whole sentences.
+        also_made_from: Private files whose values the export holds, as the constructor has found.
+            Only those who can read them can read the export.
 
     Raises:
         ConfigError: The version cannot be exported to this format. The message says why. The
@@ -66,6 +68,7 @@ class Format(ABC):
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.notes: list[str] = []
+        self.also_made_from: list[Path] = []
 
     @abstractmethod
     def write(self, draft: Path) -> None:

@@ -12,11 +12,15 @@ import tf2onnx
 
 from pipeline.exports.array_files import ArrayFile, ArrayFormat, Runner
 from pipeline.exports.base import Exported, Format, Subject
+from pipeline.exports.onnx_tables import table_format
 
 _OPSET = 18
 
 
 def onnx_format(subject: Subject) -> Format:
+    description = subject.description
+    if description.dataset.is_table or description.runtime == "onnx":
+        return table_format(subject)
     return ImageOnnxFormat(subject)
 
 

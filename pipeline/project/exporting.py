@@ -64,7 +64,7 @@ def export(
         from pipeline.exports.judging import judge
 
         writing = writing_output_folder if entry.is_folder else writing_output
-        with writing(path, [chosen.folder]) as draft:
+        with writing(path, [chosen.folder, *writer.also_made_from]) as draft:
             writer.write(draft)
             watcher().stage_started("Judging")
             task = create_task(their_task, Dataset.of_examples(examples))

@@ -1,0 +1,1 @@
+"""Converts the served TensorFlow graph of a table's model to standard ONNX operators."""
