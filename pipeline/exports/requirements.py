@@ -28,7 +28,7 @@ FOR_THE_SERVER = (
     *("grpcio", "httptools", "prometheus-client", "starlette", "uvicorn", "uvloop", "werkzeug"),
 )
 FOR_RUNTIMES = {"onnx": ("onnxruntime",), "estimator": ("scikit-learn",)}
-FOR_IMAGES = ("imagecodecs",)
+FOR_IMAGES = ("imagecodecs", "matplotlib")  # `--draw` takes its font from the latter.
 FOR_SCENES = ("affine", "rasterio")
 
 _PACKAGES = ("headrace", "headrace_common", "pipeline", "trainer_module")

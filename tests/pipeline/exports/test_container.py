@@ -15,7 +15,12 @@ from tests.estimators import LINEAR, write_code
 from tests.serving import Client
 from tests.small_install import small_python
 from tests.support import Project, customers
-from trainer_module.data.example_coding import examples_by_protobuf, examples_of
+from trainer_module.data.example_coding import (
+    examples_by_protobuf,
+    examples_of,
+    lists_by_protobuf,
+    lists_in,
+)
 from trainer_module.estimators.signing import public_key
 
 SECRET = "T0P-SECRET"
@@ -31,6 +36,12 @@ def test_records_are_the_same_without_the_coder_of_tfx():
     )
     ours, theirs = examples_by_protobuf(lists), examples_of(lists)
     assert list(map(Example.FromString, ours)) == list(map(Example.FromString, theirs))
+    for records in ([*ours, b""], ours[:1]):
+        assert lists_by_protobuf(records).equals(lists_in(records))
+    mixed = Example(features={"feature": {"whole": {"float_list": {"value": [1]}}}})
+    for record in (b"\xff", mixed.SerializeToString()):
+        with pytest.raises(ValueError):
+            lists_by_protobuf([*ours, record])
 
 
 @pytest.mark.slow
@@ -71,7 +82,8 @@ def test_the_folder_serves_an_estimator_with_its_own_pins_and_holds_no_secret(
     command += ["--host=127.0.0.1", "--port=0"]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         try:
-            assert "Serving version 1" in (line := server.stderr.readline()), line
+            line = server.stderr.readline()
+            assert "Serving version 1" in line, line
             client = Client(line, server)
             rows = [{"spend": spend, "plan": "pro", "visits": 3} for spend in (-2, 2)]
             assert [row["prediction"] for row in client.predictions(rows)] == ["no", "yes"]

@@ -13,6 +13,7 @@ from headrace_common.errors import DataError
 from pipeline.data.tables.formats.raw import RawBatch, TableFile
 from pipeline.data.tables.formats.streams import blocks
 from pipeline.workspace.config.data import ReadOptions
+from trainer_module.data.example_coding import lists_in
 
 MAX_RECORD_BYTES = 2**30
 _BATCH_ROWS = 20_000
@@ -68,11 +69,9 @@ def records(path: Path) -> Iterator[bytes]:
 
 def decode_examples(path: Path, serialized: list[bytes]) -> pa.RecordBatch:
     """Decodes `tf.Example` records into a list column for each feature."""
-    from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
-
     try:
-        return ExamplesToRecordBatchDecoder().DecodeBatch(serialized)
-    except RuntimeError as error:
+        return lists_in(serialized)
+    except ValueError as error:
         raise DataError(f"{path} does not hold tf.Example records of one kind: {error}") from None
 
 
