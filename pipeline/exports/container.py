@@ -151,7 +151,7 @@ def _as_tiff(pixels: np.ndarray) -> bytes:
 @contextmanager
 def _server(model: Path, environment: dict[str, str], log: Path) -> Iterator[str]:
     """Runs `headrace serve` on loopback, and yields the address of its gRPC API."""
-    command = [sys.executable, "-B", "-P", "-c", _SERVE_UNTIL_INPUT_ENDS, "serve", model.absolute()]
+    command = [sys.executable, "-B", "-P", "-c", _SERVE_UNTIL_INPUT_ENDS, "serve", str(model)]
     command += ["--port=0", "--grpc-port=0", "--accept-data", "--max-body-mb=1024"]
     with (
         log.open("wb") as output,
