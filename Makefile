@@ -41,7 +41,7 @@ test: setup
 	$(PYTEST) -m "not slow"
 
 # Real programs on loopback. Each Python one has its own environment, as it would in use.
-services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/mlflow/bin/mlflow \
+services: setup $(SERVICES)/car/installed $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERVICES)/mlflow/bin/mlflow \
 		$(SERVICES)/seaweedfs/bin/weed
 	ls /usr/lib/postgresql/*/bin/initdb >/dev/null || tools/apt-install postgresql
 	command -v mariadb-install-db >/dev/null || tools/apt-install mariadb-server
@@ -49,6 +49,12 @@ services: setup $(SERVICES)/airflow/bin/airflow $(SERVICES)/gcs/installed $(SERV
 $(SERVICES)/airflow/bin/airflow: | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/airflow
 	$(UV) pip install --quiet --python $(SERVICES)/airflow --compile-bytecode "apache-airflow[postgres]~=3.3.2"
+
+# The TFLite runtime that Donkey Cars have. Its last wheel is for Python 3.11.
+$(SERVICES)/car/installed: | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/car
+	$(UV) pip install --quiet --python $(SERVICES)/car "tflite-runtime==2.14.0; python_version < '3.12'" "numpy<2; python_version < '3.12'"
+	touch $@
 
 $(SERVICES)/gcs/installed: | $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python $(SERVICES)/gcs

@@ -12,7 +12,7 @@ from pipeline.data.media.images import pixels_of
 from pipeline.exports.base import Exported, Format, Subject
 from trainer_module.data import arrays
 from trainer_module.data.dataset import Dataset, row_groups
-from trainer_module.export.portable.base import ArrayModel, Arrays
+from trainer_module.export.portable.base import Arrays
 from trainer_module.export.portable.building import NotPortableError, array_model
 from trainer_module.export.portable.images import DonkeyPilot
 from trainer_module.metrics.base import Outputs
@@ -61,8 +61,10 @@ class ArrayFormat(Format):
 class ArrayFile(Exported):
     """Calls a file for one row at a time. `runner(threads)` loads it, with 0 for all cores."""
 
-    def __init__(self, model: ArrayModel, runner: Callable[[int], Runner]) -> None:
-        self._model, self._runner = model, cache(runner)
+    def __init__(self, written: ArrayFormat, runner: Callable[[int], Runner]) -> None:
+        self._model, self._runner, subject = written.model, cache(runner), written.subject
+        has_images = bool(subject.description.dataset.features("image"))
+        self.differs_only_in_decoding = has_images and not (subject.quantize or subject.size)
 
     def predict(self, rows: pa.RecordBatch) -> Outputs:
         model, run = self._model, self._runner(0)

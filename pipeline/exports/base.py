@@ -41,7 +41,14 @@ class Subject:
 
 
 class Exported(ABC):
-    """An export, loaded as its users will load it."""
+    """An export, loaded as its users will load it.
+
+    Attributes:
+        differs_only_in_decoding: Whether it computes what the version does, on pixels that another
+            library has decoded and resized. That moves a few answers either way.
+    """
+
+    differs_only_in_decoding = False
 
     @abstractmethod
     def predict(self, rows: pa.RecordBatch) -> Outputs:

@@ -47,7 +47,7 @@ class ContainerFormat(Format):
     def write(self, draft: Path) -> None:
         version, self._trusted = self.subject.version, self._signing_key()
         requirements = pinned_requirements(version)
-        copy_version(version, draft / MODEL)
+        copy_version(self.subject, draft / MODEL)
         copy_code(draft / CODE)
         heading = "# The list is complete. Install it with: pip install --no-deps -r FILE"
         (draft / "requirements.txt").write_text("\n".join([heading, *requirements, ""]), "utf-8")

@@ -76,6 +76,9 @@ def judge(subject: Subject, exported: Exported, task: Task, gate: Gate) -> Judge
     evidence = Evidence(tally, no_worse, scorecard, Rival.ORIGINAL, name)
     is_same = agreement.same_rows == agreement.rows
     checks = [] if is_same else checks_of(evidence) + agreement.checks(name)
+    if exported.differs_only_in_decoding:  # Only a loss that chance does not explain counts.
+        excused = {"passed": True}
+        checks = [own if own.is_conclusive else own.model_copy(update=excused) for own in checks]
     return Judgement(
         metric=evidence.metric,
         score=evidence.overall.candidate[evidence.metric],

@@ -19,7 +19,6 @@ from ruamel.yaml import YAML
 from headrace_common.errors import ConfigError
 from pipeline.exports.base import Exported, Format, Subject
 from pipeline.exports.mlflow_metadata import metadata_of
-from pipeline.exports.old_versions import remove_rows
 from pipeline.exports.requirements import copy_code, copy_version, pinned_requirements
 from pipeline.serving.batch.data_frames import FramePredictor
 from pipeline.workspace.records.layout import ColumnLayout
@@ -58,8 +57,7 @@ class MlflowFormat(Format):
 
         version = self.subject.version
         data = f"data/{version.number}"
-        copy_version(version, draft / data)
-        remove_rows(draft / data, self.subject)
+        copy_version(self.subject, draft / data)
         copy_code(draft / _CODE)
         pins = pinned_requirements(version, server=False, cpu_only=False)
         _write_environments(draft, [f"mlflow-skinny=={VERSION}", *pins])

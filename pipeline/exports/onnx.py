@@ -35,6 +35,7 @@ class ImageOnnxFormat(ArrayFormat):
             return self.model(dict(zip(specs, inputs, strict=True)))
 
         converted, _ = tf2onnx.convert.from_function(function, list(specs.values()), _OPSET)
+        _replace_erfc(converted.graph)
         used = {node.op_type for node in converted.graph.node}
         if lacking := sorted(name for name in used if not onnx.defs.has(name)):
             raise self.refusal(f"ONNX has no operator for {', '.join(lacking)}")
@@ -42,7 +43,17 @@ class ImageOnnxFormat(ArrayFormat):
         draft.write_bytes(converted.SerializeToString())
 
     def opened(self, draft: Path) -> AbstractContextManager[Exported]:
-        return nullcontext(ArrayFile(self.model, partial(_runner, draft)))
+        return nullcontext(ArrayFile(self, partial(_runner, draft)))
+
+
+def _replace_erfc(graph: onnx.GraphProto) -> None:
+    """Writes Erfc, which ONNX lacks and a transformer's GELU uses, as 1 - Erf."""
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Erfc":
+            one, erf = f"{node.name}/one", f"{node.name}/erf"
+            graph.initializer.append(onnx.helper.make_tensor(one, onnx.TensorProto.FLOAT, [], [1]))
+            graph.node.insert(place + 1, onnx.helper.make_node("Sub", [one, erf], node.output))
+            node.op_type, node.output[0] = "Erf", erf
 
 
 def _runner(file: Path, threads: int) -> Runner:

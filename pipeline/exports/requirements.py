@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from headrace_common.errors import ConfigError
 from pipeline.data.media.geotiffs import GeoTiffs
+from pipeline.exports.base import Subject
 from pipeline.registry.version_folder import VERSION_FILE, Version
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 
@@ -79,23 +80,30 @@ def copy_code(folder: Path) -> list[Path]:
     return [folder / package for package in _PACKAGES]
 
 
-def copy_version(version: Version, folder: Path) -> None:
+def copy_version(subject: Subject, folder: Path) -> None:
     """Copies a version for `predict` and `serve`, without the config that it was trained with.
 
     A config may hold secrets, such as a webhook's URL, a query or a value from the environment.
-    Only the task's own settings stay, because they are part of the model.
+    Only the task's own settings stay, because they are part of the model. `task.custom_config` is
+    free-form, so it goes too.
     """
-    record = version.whole().record
-    assert record
+    from pipeline.exports.old_versions import remove_rows
+
+    version, record = subject.version, subject.record
     for file in filter(Path.is_file, version.folder.rglob("*")):
         if (name := file.relative_to(version.folder).as_posix()) in record.digests:
             _copy(file, folder / name)
     stages = {}
     for name, stage in record.stages.items():
-        kept = {key: value for key, value in stage.ingredients.items() if key.startswith("task.")}
+        kept = {
+            key: value
+            for key, value in stage.ingredients.items()
+            if key.startswith("task.") and not key.startswith("task.custom_config")
+        }
         stages[name] = stage.model_copy(update={"ingredients": kept, "summary": "", "notes": []})
     changes = {"config": {"name": record.name}, "recipes": {}, "stages": stages}
     record.model_copy(update=changes | {"number": version.number}).write(folder / VERSION_FILE)
+    remove_rows(folder, subject)
 
 
 def _libraries_of(version: Version) -> Iterator[str]:

@@ -40,7 +40,7 @@ class TfLiteFormat(ArrayFormat):
         draft.write_bytes(content)
 
     def opened(self, draft: Path) -> AbstractContextManager[Exported]:
-        return nullcontext(ArrayFile(self.model, partial(_runner, draft)))
+        return nullcontext(ArrayFile(self, partial(_runner, draft)))
 
     def _quantized(self, folder: str, as_floats: bytes) -> bytes:
         """Quantises the network. Counting pixels and choosing boxes stay exact, in floats."""
@@ -48,6 +48,10 @@ class TfLiteFormat(ArrayFormat):
         exact = [name for name in names if not re.search(f"(^|[/;]){NETWORK}/", name)]
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if any("attention" in name for name in names):
+            # A few of a transformer's activations are so large that a fixed range loses the rest.
+            self.notes.append("The weights have 8 bits, and activations are scaled in each call.")
+            return converter.convert()
         converter.representative_dataset = self._training_inputs
         options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=exact)
         return tf.lite.experimental.QuantizationDebugger(

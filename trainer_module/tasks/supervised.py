@@ -124,8 +124,9 @@ class SupervisedTask(Task):
         if label.classes:
             return ClassHead(label, self.settings, weight)
         head = self.number_head(label)
-        is_shared = isinstance(head, NumberHead) and self.label.several
-        return replace(head, is_one_of_several=True, weight=weight) if is_shared else head
+        if isinstance(head, NumberHead) and self.label.several:
+            return replace(head, is_one_of_several=True, weight=weight)
+        return head
 
 
 def as_members(predictions: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from headrace_common.errors import ConfigError
 from tests import media
+from tests.exports import exported
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
 from tests.watching import Watched
@@ -160,3 +161,13 @@ def test_late_boxes_are_scored_from_annotations_or_a_table(pushed, tmp_path):
     table.to_csv(tmp_path / "boxes.csv", index=False)
     found = watched.monitor(tmp_path / "boxes.csv")
     assert (found.labelled, [alert.kind for alert in found.alerts]) == (120, ["metric"])
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_an_export_finds_the_same_boxes_in_the_cameras_pixels(pushed, to):
+    made, interface = exported(pushed, to)
+    assert made.written
+    assert made.score == pytest.approx(pushed.last.metrics["map"], abs=0.002)
+    assert made.same_rows > 0.7 * made.rows
+    assert interface["inputs"]["image"]["shape"] == [64, 96, 3]
+    assert 0 < interface["score_threshold"] < 1

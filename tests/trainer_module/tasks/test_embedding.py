@@ -8,6 +8,7 @@ from headrace_common.errors import ConfigError
 from pipeline.project.searching import neighbours
 from pipeline.workspace.config.loader import load
 from tests import media
+from tests.exports import exported
 from tests.support import Project, first_loss, in_a_session
 from tests.watching import Watched
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints
@@ -130,3 +131,13 @@ def test_the_monitor_notes_that_the_embeddings_have_drifted(pushed, tmp_path):
         media.save(tmp_path / f"new/{index}.png", media.stripes(random, "flat"))
     watched.predict(tmp_path / "new", tmp_path / "out.npz")
     assert "The embeddings show drift" in str(watched.monitor().notes)
+
+
+@pytest.mark.slow
+def test_an_export_gives_the_same_vectors_and_votes(pushed):
+    made, _ = exported(pushed, "onnx")
+    assert made.same_rows == made.rows > 10
+    resized, interface = exported(pushed, "tflite", size=(40, 32))
+    assert interface["inputs"]["image"]["shape"] == [40, 32, 3]
+    assert resized.same_rows == 0
+    assert "mean cosine" in resized.reasons[-1]

@@ -10,6 +10,7 @@ from sklearn import metrics
 from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.data.tensors import to_tensors
 from trainer_module.metrics.tags import tag_lists
+from trainer_module.step import as_named
 from trainer_module.tasks.image_classification.mirroring import mirrored
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tasks.tabular.task import TabularTask
@@ -56,7 +57,7 @@ def test_minimising_the_loss_serves_the_labels(labels):
     scores = tf.Variable(np.tile(np.float32(task.constant_logits()), (3, 2, 1)))
     for _ in range(40):
         with tf.GradientTape() as tape:
-            loss = task.loss(batch, scores)
+            loss = as_named(task.loss(batch, scores))["loss"]
         scores.assign_sub(0.7 * tape.gradient(loss, scores))
     outputs = outputs_of(task, task.pooled(scores).numpy())
     for label in labels:
@@ -155,3 +156,24 @@ def test_mirroring_negates_the_angle_and_swaps_sides():
     assert image_of([1, 0], *sides) == [0, 1]
     assert image_of([1, 1, 0], tags) == [1, 0, 1]
     assert image_of([1, 2], ANGLE, Label(name="offset")) is None
+
+
+def test_a_label_that_cannot_be_predicted_falls_back_to_its_mean_and_leaves_the_other_alone():
+    task, random = task_for(ANGLE, THROTTLE), np.random.default_rng(0)
+    truth = random.normal(size=(2000, 2))
+    rows = pa.record_batch({"angle": 0.1 + 0.5 * truth[:, 0], "throttle": 30 + 10 * truth[:, 1]})
+    memorised = np.column_stack([truth[:, 0], 0.8 * random.normal(size=2000)])
+    batch = task.preprocess_label(to_tensors(rows, task.dataset.columns))
+
+    def losses(scores):
+        found = task.loss(batch, tf.constant(scores, tf.float32))
+        return {name: float(tf.reduce_mean(values)) for name, values in found.items()}
+
+    trained, untrained = losses(memorised * [0.2, 1]), losses(0 * truth)
+    assert trained["loss"] > untrained["loss"]
+    assert task.watched_loss(trained) < task.watched_loss(untrained) - 0.2
+
+    task.calibration = task.calibrate([(rows, outputs_of(task, memorised))])
+    served = outputs_of(task, memorised)
+    assert served["prediction_angle"] == pytest.approx(rows["angle"].to_numpy(), abs=1e-5)
+    assert served["prediction_throttle"] == pytest.approx(30, abs=2)

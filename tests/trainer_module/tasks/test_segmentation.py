@@ -8,6 +8,7 @@ from PIL import Image
 from benchmarks.layouts import write_mtlcc, write_mtlcc_tile
 from headrace_common.errors import SettingError
 from tests import media
+from tests.exports import exported
 from tests.serving import serving
 from tests.support import Project, first_loss, in_a_session
 from tests.watching import Watched
@@ -118,3 +119,10 @@ def test_the_log_keeps_the_shares_of_a_mask_and_no_pixels(pushed, tmp_path):
     assert (found.predictions, found.alerts) == (len(logged), [])
     with pytest.raises(SettingError, match="late labels"):
         watched.monitor(tmp_path)
+
+
+@pytest.mark.parametrize("to", ["tflite", "onnx"])
+def test_an_export_maps_series_of_any_length_as_the_version_does(pushed, to):
+    made, interface = exported(pushed, to)
+    assert made.same_rows == made.rows == 14
+    assert interface["classes"] == {"wheat": 3, "maize": 7}

@@ -1,6 +1,7 @@
 """Builds the array model of a version, from its task's settings and its network's checkpoint."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -73,7 +74,8 @@ def array_model(
 
 def _built_in_base(task: Task) -> type[Task]:
     """Returns the built-in task whose preprocessing this one has. Its network may be its own."""
-    base = next((own for own in (*_IMAGE_MODELS, SegmentationTask) if isinstance(task, own)), None)
+    bases: list[type[Task]] = [*_IMAGE_MODELS, SegmentationTask]
+    base = next((own for own in bases if isinstance(task, own)), None)
     if base is None:
         raise NotPortableError(
             "that is possible only for image classification, detection, embedding and segmentation"
@@ -86,7 +88,8 @@ def _built_in_base(task: Task) -> type[Task]:
 
 
 def _network(task: Task, sample: Tensors, weights: Arrays) -> keras.Model:
-    network = build_model(task, None, sample, 0, "float32")  # An image task analyses nothing.
+    no_analysis: Any = None  # The built-in `preprocess` has none that a network needs.
+    network = build_model(task, no_analysis, sample, 0, "float32")
     variables = by_name(network.weights)
     for name, variable in variables.items():
         if name not in weights or weights[name].shape != variable.shape:

@@ -203,7 +203,7 @@ class Detection(ImageModel):
         places, kept = chosen // classes, tf.cast(is_real, tf.float32)
         boxes = tf.gather(boxes, places) * kept[:, None] / scale_of(size, settings.size)
         return {
-            "boxes": tf.minimum(tf.maximum(boxes, 0), np.float32(size[::-1] * 2))[None],
+            "boxes": tf.minimum(tf.maximum(boxes, 0), np.array(size[::-1] * 2, np.float32))[None],
             "scores": (tf.gather(scores, chosen) * kept)[None],
             "prediction": tf.where(is_real, chosen - places * classes, -1)[None],
             "count": tf.reshape(count, [1]),
@@ -214,6 +214,6 @@ class Detection(ImageModel):
         boxes = outputs["boxes"] / scale_of((height, width), self.frames.size)
         return {
             **outputs,
-            "boxes": np.minimum(boxes, np.float32([width, height] * 2)),
+            "boxes": np.minimum(boxes, np.array([width, height] * 2, np.float32)),
             "prediction": names_at(outputs["prediction"], self.task.dataset.label.classes),
         }

@@ -70,7 +70,7 @@ class Frames:
     def _target(self, given: Size, room: Size) -> Size:
         if not self.keeps_proportions:
             return room
-        height, width = np.maximum(np.round(np.float32(given) * scale_of(given, room)), 1)
+        height, width = np.maximum(np.round(np.array(given, np.float32) * scale_of(given, room)), 1)
         return int(height), int(width)
 
 
@@ -100,8 +100,14 @@ def _resizing(length: int, wanted: int) -> np.ndarray:
 
 def _mapped(images: tf.Tensor, down: np.ndarray, across: np.ndarray) -> tf.Tensor:
     """Multiplies each column of the images with `down`, and each row with `across`."""
-    planes = tf.transpose(images, [0, 3, 2, 1]) @ down
-    return tf.transpose(tf.transpose(planes, [0, 1, 3, 2]) @ across, [0, 2, 3, 1])
+    planes = _times(tf.transpose(images, [0, 3, 2, 1]), down)
+    return tf.transpose(_times(tf.transpose(planes, [0, 1, 3, 2]), across), [0, 2, 3, 1])
+
+
+def _times(planes: tf.Tensor, matrix: np.ndarray) -> tf.Tensor:
+    """Multiplies as one matrix, which older runtimes do much faster than a batch of them."""
+    product = tf.reshape(planes, [-1, len(matrix)]) @ matrix
+    return tf.reshape(product, [-1, *planes.shape[1:3], matrix.shape[1]])
 
 
 def _equalized(images: tf.Tensor) -> tf.Tensor:
@@ -110,12 +116,9 @@ def _equalized(images: tf.Tensor) -> tf.Tensor:
     The product of those digits counts the levels, and their product with a table looks it up.
     """
     luma, pixels = luma_of(images), images.shape[1] * images.shape[2]
-    levels = tf.reshape(tf.clip_by_value(tf.round(luma), 0, 255), [-1, pixels, 1])
+    levels = tf.reshape(tf.clip_by_value(tf.round(luma), 0, 255), [-1, pixels])
     upper = tf.floor(levels / 16)
-    high, low = (
-        tf.cast(tf.equal(digit, np.arange(16, dtype=np.float32)), tf.float32)
-        for digit in (upper, levels - 16 * upper)
-    )
+    high, low = (tf.one_hot(tf.cast(own, tf.int32), 16) for own in (upper, levels - 16 * upper))
     counts = tf.reshape(tf.matmul(high, low, transpose_a=True), [-1, 256])
     below = tf.reshape(tf.cumsum(counts, axis=1) - counts / 2, [-1, 16, 16])
     found = tf.reshape(tf.reduce_sum((high @ below) * low, axis=2), [-1, *images.shape[1:3]])
