@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace_common.errors import ConfigError
+from headrace_common.errors import ConfigError, HeadraceError
+from pipeline.data.kinds import source_for
+from pipeline.data.media.drives import DonkeyTubs
 from pipeline.data.media.images import pixels_of
+from pipeline.data.source import Precedent
 from pipeline.exports.base import Exported, Format, Subject
+from pipeline.workspace.config.data import Data
 from trainer_module.data import arrays
-from trainer_module.data.dataset import Dataset, row_groups
+from trainer_module.data.dataset import Dataset, Label, row_groups
 from trainer_module.export.portable.base import Arrays
 from trainer_module.export.portable.building import NotPortableError, array_model
-from trainer_module.export.portable.images import DonkeyPilot
+from trainer_module.export.portable.donkey_car import ANGLE, THROTTLE, DonkeyPilot, steers
 from trainer_module.metrics.base import Outputs
 
 Runner = Callable[[Arrays], Arrays]
@@ -41,16 +45,27 @@ class ArrayFormat(Format):
             self.model = array_model(subject.version.folder, subject.settings, size, decode)
         except NotPortableError as error:
             raise self.refusal(str(error)) from None
-        if isinstance(self.model, DonkeyPilot):
-            self.notes.append("It has the signature of a Donkey Car's linear pilot.")
-        elif subject.record.layout.format == "donkey_tub":
-            labels = ", ".join(DonkeyPilot.LABELS)
-            self.notes.append(f"A Donkey Car cannot load it. That needs data.label: [{labels}].")
+        if steers(dataset.label):
+            self._make_a_pilot(dataset.label)
+        elif subject.record.layout.format == DonkeyTubs.name:
+            self.notes.append(f'A Donkey Car cannot load it: it must predict the number "{ANGLE}".')
+
+    def _make_a_pilot(self, label: Label) -> None:
+        throttle = None if label.several else _usual_throttle(self.subject)
+        if not label.several and throttle is None:
+            self.notes.append(f'A Donkey Car cannot load it: no frame has a "{THROTTLE}" above 0.')
+            return
+        self.model = DonkeyPilot(self.model, label, throttle)
+        self.notes.append("It has the signature of a Donkey Car's linear pilot.")
+        if throttle is not None:
+            self.notes.append(f"Its throttle is always {throttle:.3g}, the median in your drives.")
 
     def refusal(self, cause: str) -> ConfigError:
+        is_table = self.subject.description.dataset.is_table
         return ConfigError(
             f"Version {self.subject.version.number} cannot be exported to {self.name}: {cause}. "
-            "Every version can be exported with --to mlflow or --to container."
+            "Every version can be exported with --to mlflow or --to container"
+            f"{', and most tables with --to onnx' * is_table}."
         )
 
     def interface(self) -> dict[str, Any]:
@@ -94,5 +109,18 @@ def _camera_size(subject: Subject) -> tuple[int, int] | None:
         if len(sizes) > 1:
             return None
     (size,) = sizes
-    is_for_a_car = DonkeyPilot.fits(subject.description.dataset.label)
+    is_for_a_car = steers(subject.description.dataset.label)
     return size if is_for_a_car or size[0] * size[1] <= _MOST_CAMERA_PIXELS else None
+
+
+def _usual_throttle(subject: Subject) -> float | None:
+    """Returns the median throttle of the frames in which the car moved, from the tubs' catalogs."""
+    layout = subject.record.layout
+    source = source_for(Data.model_validate(subject.record.config["data"]), layout.needs)
+    try:
+        files = source.survey(Precedent(layout, layout)).files
+    except HeadraceError:
+        return None
+    given = ((file.facts or {}).get(THROTTLE) for file in files)
+    moving = [own for own in given if isinstance(own, int | float) and own > 0]
+    return float(np.median(moving)) if moving else None

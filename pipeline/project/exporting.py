@@ -9,7 +9,7 @@ from headrace_common.errors import ConfigError
 from headrace_common.locations import resolved
 from headrace_common.progress import watcher
 from pipeline.exports.base import Subject
-from pipeline.exports.formats import format_for, usable_entry
+from pipeline.exports.formats import FORMATS, format_for, usable_entry
 from pipeline.project.predicting import chosen_model, require_settings_of
 from pipeline.project.results import Export
 from pipeline.project.running import outputs_through
@@ -45,6 +45,8 @@ def export(
         raise ConfigError("--quantize is for --to tflite.")
     if size and entry.is_folder:
         raise ConfigError("--size is for --to tflite and --to onnx.")
+    if (named := Path(output).suffix.lower().removeprefix(".")) in FORMATS.keys() - {to}:
+        raise ConfigError(f"{output} is named like an export to {named}, but --to is {to}.")
     chosen = chosen_model(loaded, version, None)
     assert isinstance(chosen, Version)
     if not (record := chosen.whole().record):

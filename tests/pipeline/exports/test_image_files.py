@@ -16,6 +16,8 @@ from headrace_common import extras
 from headrace_common.errors import ConfigError
 from pipeline.data.media.images import as_png
 from pipeline.exports import onnx, tflite
+from pipeline.project.exporting import export
+from pipeline.workspace.config.loader import load
 from tests import media
 from tests.exports import exported
 from tests.support import Project
@@ -29,6 +31,10 @@ from trainer_module.vision.decoding import decode_images, unpack
 
 IMAGE = Column(name="image", type="image")
 BANDS = Column(name="image", type="image", band_levels=[(20, 200)] * 5)
+DATA = {"path": "tub", "block_frames": 10}
+TASK = {"type": "image_classification", "size": [15, 20], "equalize": True, "least_area": 1}
+TASK |= {"pooling": "flatten", **media.TINY_BACKBONE}
+TRAIN = {"steps": 100, "batch_size": 16, "validate_every": 50}
 ON_THE_CAR = """
 import json, sys, numpy as np
 from tflite_runtime.interpreter import Interpreter
@@ -110,13 +116,8 @@ def frame(random, angle):
 @pytest.fixture(scope="module")
 def car(tmp_path_factory):
     """The angle follows a line on the road, and the throttle is the driver's whim."""
-    task = {"type": "image_classification", "size": [15, 20], "equalize": True, "least_area": 1}
-    project = Project(
-        tmp_path_factory.mktemp("car"),
-        data={"path": "tub", "label": ["user/throttle", "user/angle"], "block_frames": 10},
-        task=task | {"pooling": "flatten", **media.TINY_BACKBONE},
-        train={"steps": 100, "batch_size": 16, "validate_every": 50},
-    )
+    data = DATA | {"label": ["user/throttle", "user/angle"]}
+    project = Project(tmp_path_factory.mktemp("car"), data=data, task=TASK, train=TRAIN)
     random, tub, lines = np.random.default_rng(0), project.folder / "tub", []
     for index, (angle, throttle) in enumerate(random.uniform(-1, 1, (200, 2))):
         media.save(tub / "images" / f"{index}.jpg", frame(random, angle))
@@ -130,6 +131,10 @@ def car(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("quantize", [False, True])
 def test_a_cars_old_runtime_steers_with_the_file(car, quantize):
+    if quantize:  # This pilot also has no throttle of its own.
+        (folder := car.folder / "angle").mkdir()
+        car = Project(folder, data=DATA | {"path": "../tub"}, task=TASK, train=TRAIN)
+        car.run()
     made, _ = exported(car, "tflite", *["gate.tolerance=0.3"] * quantize, quantize=quantize)
     assert made.written
     assert made.score == pytest.approx(made.version_score, rel=0.1)
@@ -162,6 +167,8 @@ def test_an_export_that_is_worse_replaces_nothing(car):
 def test_what_cannot_be_exported_is_refused_with_its_cause(car, monkeypatch):
     with pytest.raises(ConfigError, match="--quantize is for --to tflite"):
         exported(car, "onnx", quantize=True)
+    with pytest.raises(ConfigError, match="named like an export to tflite"):
+        export(load(car.path), "onnx", "pilot.tflite")
     monkeypatch.setattr(Frames, "decoded", lambda _, x: tf.math.bessel_i0e(x[:, :15, :20]))
     with pytest.raises(ConfigError, match="TFLite has no operation for BesselI0e"):
         exported(car, tflite.TfLiteFormat.name, name="lacking")

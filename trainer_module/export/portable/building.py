@@ -66,10 +66,7 @@ def array_model(
         }
         return Segmentation(task, _network(task, sample, weights), folder)
     sample = {"image": tf.zeros([1, *task.settings.size, task.dataset.column("image").bands])}
-    model = _IMAGE_MODELS[base](task, _network(task, sample, weights), size, decode)
-    if isinstance(model, images.Classification) and images.DonkeyPilot.fits(task.dataset.label):
-        return images.DonkeyPilot(model)
-    return model
+    return _IMAGE_MODELS[base](task, _network(task, sample, weights), size, decode)
 
 
 def _built_in_base(task: Task) -> type[Task]:
@@ -78,7 +75,8 @@ def _built_in_base(task: Task) -> type[Task]:
     base = next((own for own in bases if isinstance(task, own)), None)
     if base is None:
         raise NotPortableError(
-            "that is possible only for image classification, detection, embedding and segmentation"
+            "that is possible only for image classification and regression, detection, "
+            "embedding and segmentation"
         )
     own_code = ["preprocess", "prepare", *["outputs"] * (base in (DetectionTask, EmbeddingTask))]
     for method in own_code:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from trainer_module.data.dataset import Label
 from trainer_module.data.tensors import Tensors
-from trainer_module.export.portable.base import ArrayModel, Arrays, Port, names_at
+from trainer_module.export.portable.base import ArrayModel, Arrays, names_at
 from trainer_module.export.portable.pixels import Frames, Size, centre_of, scale_of
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.labels import own_values
@@ -109,36 +109,6 @@ class Classification(ImageModel):
             extras[true.astype(int), said.astype(int)] = extra
             probabilities -= probabilities @ extras
         return tf.argmax(probabilities, axis=1, output_type=tf.int32)
-
-
-class DonkeyPilot(ArrayModel):
-    """A classifier of the angle and the throttle, with the signature that a Donkey Car loads."""
-
-    LABELS = ("user/angle", "user/throttle")
-
-    def __init__(self, inner: Classification) -> None:
-        super().__init__(inner.network)
-        self._inner, self.facts = inner, {}
-        shape = inner.inputs["image"].shape
-        self.inputs = {"img_in": Port(dtype="float32", shape=shape, meaning="RGB from 0 to 1.")}
-        self.outputs = {"n_outputs0": "The angle.", "n_outputs1": "The throttle."}
-        served = (output_name("prediction", label) for label in self.LABELS)
-        self._served = dict(zip(self.outputs, served, strict=True))
-
-    @classmethod
-    def fits(cls, label: Label) -> bool:
-        names = sorted(own.name for own in label.several)
-        return names == sorted(cls.LABELS) and not any(own.classes for own in label.several)
-
-    def __call__(self, inputs: Tensors) -> Tensors:
-        outputs = self._inner({"image": tf.round(255 * inputs["img_in"])})
-        return {name: outputs[served][:, None] for name, served in self._served.items()}
-
-    def feed(self, row: Mapping[str, Any]) -> Arrays:
-        return {"img_in": (self._inner.feed(row)["image"] / 255).astype(np.float32)}
-
-    def read(self, outputs: Arrays, row: Mapping[str, Any]) -> Outputs:
-        return {served: outputs[name][:, 0] for name, served in self._served.items()}
 
 
 class Embedding(ImageModel):
