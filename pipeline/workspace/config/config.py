@@ -1,10 +1,11 @@
 """The model of the whole config. `loader` reads it, and `checks` compares it with the data."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    Field,
     SerializeAsAny,
     ValidationInfo,
     model_validator,
@@ -20,8 +21,9 @@ from headrace_common.base_models import (
 from headrace_common.errors import SettingError, suggestion
 from pipeline.workspace.config.data import Data
 from pipeline.workspace.config.deployment import Airflow, Beam, DatabaseUrl, Vertex
+from pipeline.workspace.config.expectations import expecting
 from pipeline.workspace.config.gate import Gate
-from pipeline.workspace.config.monitor import Monitor
+from pipeline.workspace.config.monitor import KeptFor, Monitor
 from pipeline.workspace.config.submission import Submission
 from pipeline.workspace.config.tune import Tune
 from pipeline.workspace.config.validation import Validation
@@ -36,6 +38,19 @@ class Push(Settings):
     path: ConfigPath | None = None
     """The serving folder, which gets a numbered folder for each pushed model. The default is
     `serving` under the root."""
+    trial: (
+        Annotated[
+            Literal["shadow"] | Annotated[float, Field(gt=0, lt=1)],
+            expecting("shadow, or a share of the traffic such as 0.1"),
+        ]
+        | None
+    ) = None
+    """Stages a model that passes the gate, for a trial on live traffic. In the `shadow` it only
+    scores the rows. With a share, it also answers that share of them."""
+    trial_days: KeptFor = 30.0
+    """The days after which a trial that is still undecided ends, or a duration such as `3mo`."""
+    approve: bool = False
+    """Stages a model that passes the gate until `headrace promote` makes it live."""
 
 
 def _task_settings(given: Any, info: ValidationInfo) -> Any:
