@@ -18,6 +18,8 @@ from trainer_module.data.dataset import Dataset, row_groups
 from trainer_module.export.portable.base import NETWORK, Arrays
 
 _CALIBRATION_ROWS = 100
+_INNER_LAYER = re.compile(rf"(^|[/;]){NETWORK}/[^/;]+/(?!(head|classes|sides)(_\d+)?/)[^/;]+/")
+"""Matches the operations of all layers but the last, as 256 steps are too few for a box."""
 _LACKING_OP = re.compile(r"'tf\.(\w+)' op is neither a custom op nor a flex op")
 
 
@@ -43,9 +45,9 @@ class TfLiteFormat(ArrayFormat):
         return nullcontext(ArrayFile(self, partial(_runner, draft)))
 
     def _quantized(self, folder: str, as_floats: bytes) -> bytes:
-        """Quantises the network. Counting pixels and choosing boxes stay exact, in floats."""
+        """Quantises the network's inner layers. What comes before and after them stays exact."""
         names = [own["name"] for own in Interpreter(model_content=as_floats).get_tensor_details()]
-        exact = [name for name in names if not re.search(f"(^|[/;]){NETWORK}/", name)]
+        exact = [name for name in names if not _INNER_LAYER.search(name)]
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         if any("attention" in name for name in names):

@@ -120,9 +120,9 @@ def car(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("car"), data=data, task=TASK, train=TRAIN)
     random, tub, lines = np.random.default_rng(0), project.folder / "tub", []
     for index, (angle, throttle) in enumerate(random.uniform(-1, 1, (200, 2))):
-        media.save(tub / "images" / f"{index}.jpg", frame(random, angle))
+        media.save(tub / "images" / f"{index}.png", frame(random, angle))
         controls = {"user/angle": angle, "user/throttle": 0.6 + throttle / 10}
-        lines.append(json.dumps({"_index": index, "cam/image_array": f"{index}.jpg", **controls}))
+        lines.append(json.dumps({"_index": index, "cam/image_array": f"{index}.png", **controls}))
     (tub / "catalog_0.catalog").write_text("\n".join(lines))
     assert project.run().verdict == "pushed"
     return project
