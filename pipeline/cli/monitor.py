@@ -11,6 +11,7 @@ from pipeline.cli.terminal import Terminal
 from pipeline.project import backtesting, monitoring
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.records.monitoring import LabelMeasured, Measured, Monitoring
+from pipeline.workspace.records.trial import Trial, TrialSlice
 from trainer_module.metrics.names import coverages
 
 ALERTED = 5
@@ -27,7 +28,8 @@ _PERIODS_SHOWN, _LABELS_SHOWN = 14, 30
 @click.option(
     "--act",
     is_flag=True,
-    help="After an alert, roll back if the labels show that the earlier version is better.",
+    help="Promote or withdraw a candidate whose trial is decided. After an alert, roll back if the "
+    "labels show that the earlier version is better.",
 )
 @with_config
 def monitor(
@@ -36,8 +38,8 @@ def monitor(
     """Check the live model on the predictions that it has made.
 
     This joins the logged predictions with their true labels, and raises an alert if the model does
-    worse than on its test split or if its inputs look broken. CONFIG needs a `monitor` block. The
-    exit code is 5 if there is an alert.
+    worse than on its test split or if its inputs look broken. It also judges a candidate that is
+    on trial. CONFIG needs a `monitor` block. The exit code is 5 if there is an alert.
     """
     found = monitoring.monitor(loaded, labels, act)
     terminal.result(found.model_dump_json(exclude={"pictures"}) if as_json else as_text(found))
@@ -115,6 +117,7 @@ def as_text(found: Monitoring) -> str:
                     )
                 ),
                 as_table(map(_label_line, found.by_label[:_LABELS_SHOWN])),
+                *(_trial_lines(found.trial, found.action) if found.trial else ()),
                 *(f"Note: {note}" for note in found.notes),
                 f"Report: {found.report}",
                 *(f"Alert, since {found.onset(a)}: {a.message}" for a in found.alerts),
@@ -122,6 +125,21 @@ def as_text(found: Monitoring) -> str:
             ],
         )
     )
+
+
+def _trial_lines(trial: Trial, done: str | None) -> list[str]:
+    def line(own: TrialSlice) -> list[str]:
+        difference = "" if own.difference is None else f"{own.metric} {own.difference:+.3g}"
+        interval = "({:+.3g} to {:+.3g})".format(*own.interval) if own.interval else ""
+        return ["", own.name, f"{own.rows:,} rows", difference, interval, own.verdict]
+
+    worst_first = sorted(trial.slices, key=lambda own: own.verdict != "worse")
+    return [
+        f"{trial.title}: {trial.verdict}.",
+        f"  {trial.reason}",
+        as_table(map(line, worst_first[:_LABELS_SHOWN])),
+        "" if trial.action in (done or "") else f"  {trial.action}",
+    ]
 
 
 def _label_line(own: LabelMeasured) -> list[str]:

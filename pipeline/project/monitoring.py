@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from headrace_common.errors import ConfigError, SettingError
@@ -31,6 +32,7 @@ from pipeline.evaluation.report.page import write_monitoring_page
 from pipeline.project import releasing
 from pipeline.project.made_labels import label_maker, outcomes_in
 from pipeline.project.predicting import require_live
+from pipeline.project.trials import Trials
 from pipeline.registry.rollback import rollback_target
 from pipeline.registry.version_folder import VersionRecord
 from pipeline.registry.versions import VERDICT_FILE, Registry, Version
@@ -40,6 +42,7 @@ from pipeline.workspace.config.loader import LoadedConfig, load_json
 from pipeline.workspace.config.monitor import NO_LATE_LABELS, Monitor
 from pipeline.workspace.records.monitoring import CHECK_FILE, Monitoring
 from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.trial import Trial
 from pipeline.workspace.records.verdict import Verdict
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.access import make_private
@@ -63,6 +66,9 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
     make_labels = label_maker(root, live.record) if outcomes else None
     logs = read_logs(config, live, given, earlier.checked if earlier else None, time, make_labels)
     everything, served = logs.by_version, logs.by_version[live.number]
+    trials = Trials(loaded, live, earlier)
+    logs.join.count_as_matched(trials.answered_by_canaries())
+    trial = trials.judged(given, time, make_labels, served.metric)
 
     verdict, expected = Verdict.read(live.folder / VERDICT_FILE), logs.expected
     test_rows = verdict.slices[0].rows
@@ -97,7 +103,13 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         labels=logs.join.counts(late=max(seen_before - earlier.labelled, 0) if earlier else 0),
         metrics=next((own.metrics for own in overall if own.version == live.number), {}),
         alerts=alerts + inputs.alerts,
-        notes=[*logs.notes, *_notes_on_amounts(served, label), *notes, *inputs.notes],
+        notes=[
+            *logs.notes,
+            *_notes_on_amounts(served, label),
+            *notes,
+            *inputs.notes,
+            *trials.notes,
+        ],
         by_version=overall,
         by_period=[own for own in measured if own.period],
         by_slice=[own for own in measured if own.slice and own.version == live.number],
@@ -107,8 +119,9 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         pictures=inputs.pictures,
         report=str(root.monitoring / "report.html"),
     )
-    if act and found.alerts:
-        found = found.model_copy(update={"action": _act(loaded, live, served, watch, bool(alerts))})
+    roll_back = partial(_act, loaded, live, served, watch, bool(alerts))
+    trial, action = _acted(trials, trial, act, roll_back if act and found.alerts else None)
+    found = found.model_copy(update={"trial": trial, "action": action})
     found.write(record)
     mirror.store(record)
     write_monitoring_page(root.monitoring / "report.html", config.name, found, photos)
@@ -201,6 +214,24 @@ def _notes_on_amounts(served: Served, label: Label) -> list[str]:
         for which, count in counts.items()
         if count < FEWEST_LABELS
     ]
+
+
+def _acted(
+    trials: Trials, trial: Trial | None, act: bool, roll_back: Callable[[], str] | None
+) -> tuple[Trial | None, str | None]:
+    """Settles the trial and tries the rollback, and returns the trial and what was done.
+
+    At most one of them changes the live model. A better candidate comes before a rollback. One that
+    is only as good as a model which has fallen comes after it.
+    """
+    if trial and trial.verdict == "better":
+        trial = trials.settled(trial, act)
+    done = [roll_back()] if roll_back and not (trial and trial.outcome == "promoted") else []
+    if trial and trial.verdict != "better":
+        trial = trials.settled(trial, act)
+    if act and trial and trial.outcome:
+        done.append(trial.action)
+    return trial, " ".join(done) or None
 
 
 def _act(

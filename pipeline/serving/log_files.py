@@ -18,9 +18,13 @@ from trainer_module.metrics.base import Outputs
 
 
 def fields_to_log(config: Config, layout: Layout) -> list[str]:
-    """Returns the columns that the log keeps even if the model ignores them: slices and time."""
+    """Returns the columns that the log keeps even if the model ignores them.
+
+    These are the slices and the time, and with trials the groups of rows that depend on each other.
+    """
     time = config.monitor and config.monitor.time_column(layout.split.time)
-    return list(dict.fromkeys([*config.logged_fields, *([time] if time else [])]))
+    groups = (config.gate.groups or layout.split.by) if config.push.trial else ()
+    return list(dict.fromkeys([*config.logged_fields, *([time] if time else []), *groups]))
 
 
 def rows_to_log(

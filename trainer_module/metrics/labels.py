@@ -14,7 +14,7 @@ from scipy import sparse
 
 from trainer_module.data.dataset import Label
 from trainer_module.metrics import names
-from trainer_module.metrics.base import Metric, Outputs, RootMean, SparseMetric
+from trainer_module.metrics.base import Metric, Outputs, RootMean, SparseMetric, count_rows
 from trainer_module.metrics.charts import Chart
 from trainer_module.metrics.classification import class_ids
 from trainer_module.metrics.names import output_name
@@ -63,6 +63,39 @@ def unanswered(label: Label, count: int) -> Outputs:
     if not label.classes:
         return {"prediction": np.full(count, np.nan)}
     return {"prediction": np.full(count, b"", object), "probabilities": np.full((count, 2), np.nan)}
+
+
+def comparable(outputs: Outputs, theirs: Label, ours: Label) -> Outputs:
+    """Rewrites the outputs of a model that learned `theirs`, as a model of `ours` would give them.
+
+    Raises:
+        ValueError: If the models cannot be compared.
+    """
+    by_name = {learned.name: (own, learned) for learned, own in by_label(outputs, theirs)}
+    if not ours.several:
+        return _in_order_of(*by_name.get(ours.name, (outputs, theirs)), ours)
+    if not any(label.name in by_name for label in ours.several):
+        raise ValueError(f'it predicts "{theirs.name}", and none of these labels')
+    rewritten: Outputs = {}
+    for label in ours.several:
+        found = by_name.get(label.name)
+        own = _in_order_of(*found, label) if found else unanswered(label, count_rows(outputs))
+        rewritten |= named_for(own, label)
+    return rewritten
+
+
+def _in_order_of(outputs: Outputs, theirs: Label, ours: Label) -> Outputs:
+    if theirs.name != ours.name:
+        raise ValueError(f'it predicts "{theirs.name}", not "{ours.name}"')
+    if theirs.kind != ours.kind:
+        raise ValueError(f"it predicts {theirs.kind}")
+    if not theirs.classes:
+        return outputs
+    if not set(theirs.classes) & set(ours.classes):
+        raise ValueError(f"it knows none of the label's {theirs.kind}")
+    places = {name: place for place, name in enumerate(theirs.classes)}
+    padded = np.pad(outputs["probabilities"], [(0, 0), (0, 1)])
+    return {**outputs, "probabilities": padded[:, [places.get(name, -1) for name in ours.classes]]}
 
 
 def metrics_of_several(

@@ -12,7 +12,7 @@ from trainer_module.data.dataset import Dataset, Label
 from trainer_module.data.tensors import Tensors
 from trainer_module.metrics.base import Metric, Outputs
 from trainer_module.metrics.costs import CostMatrix
-from trainer_module.metrics.labels import own_outputs
+from trainer_module.metrics.labels import comparable
 from trainer_module.metrics.names import output_name
 from trainer_module.task import Task
 from trainer_module.task_settings import SupervisedSettings
@@ -110,10 +110,7 @@ class SupervisedTask(Task):
         return self.head.constant_outputs(len(rows))
 
     def comparable(self, outputs: Outputs, trained_on: Dataset) -> Outputs:
-        for theirs in trained_on.label.several:
-            if theirs.name == self.label.name:
-                return self.head.comparable(own_outputs(outputs, theirs), theirs)
-        return self.head.comparable(outputs, trained_on.label)
+        return comparable(outputs, trained_on.label, self.label)
 
     def _head_for(self, label: Label) -> Head:
         weight = self.dataset.weight

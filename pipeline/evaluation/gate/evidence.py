@@ -194,7 +194,7 @@ class Evidence:
         finding: Finding = "undefined" if candidate[self.metric] is None else ""
         if compared:
             found = compare(tally, PAIRED, LIVE, key, scorecard, self.metric)
-            difference = found.as_difference(risk, self._tolerance_in(key, found.other))
+            difference = found.as_difference(risk, self.tolerance_in(key, found.other))
             finding = finding_of(found.gain, difference)
         is_small = (compared if tally.is_compared else rows) < self.gate.min_slice_rows
         lacks_interval = finding == "inconclusive" and difference and math.isinf(difference.margin)
@@ -208,7 +208,7 @@ class Evidence:
             finding="too small" if key and (is_small or lacks_interval) else finding,
         )
 
-    def _tolerance_in(self, key: SliceKey, rival_score: float) -> float:
+    def tolerance_in(self, key: SliceKey, rival_score: float) -> float:
         """Returns the allowed loss. It is wider in a slice that adds little to an overall error."""
         tally = self.tally
         if self.metric not in self.scorecard.relative:

@@ -34,6 +34,7 @@ class Join:
         self._labels, self._features, self._settings = labels, features, settings
         count = len(labels.values)
         self._is_matched, self._is_ambiguous = np.zeros(count, bool), np.zeros(count, bool)
+        self._is_elsewhere = np.zeros(count, bool)
         self._traits, self._example = np.zeros(count, TRAITS), ""
         self._times = np.full(count, np.iinfo(np.int64).max)
         for rows in log if count else ():
@@ -54,11 +55,16 @@ class Join:
         taken[positions[first]] = places
         return self._labels.values.take(pa.array(taken, mask=taken < 0))
 
+    def count_as_matched(self, log: Iterable[pa.RecordBatch]) -> None:
+        """Notes the labels of rows that a canary answered. They belong to no version."""
+        for rows in log if len(self._labels.values) else ():
+            self._is_elsewhere[self._labels.find(rows[ID])[1]] = True
+
     def counts(self, late: int) -> LabelCounts:
         return LabelCounts(
             given=self._labels.given,
             repeated=self._labels.repeated,
-            unmatched=int((~self._is_matched).sum()),
+            unmatched=int((~self._is_matched & ~self._is_elsewhere).sum()),
             unreadable=self._labels.unreadable,
             late=late,
         )

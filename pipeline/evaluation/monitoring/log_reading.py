@@ -91,7 +91,7 @@ def read_logs(
                     "outputs do not have the form of the live version's."
                 )
         if own and _label_types(own) == _label_types(ours):
-            scorecard = _scorecard(own, config)
+            scorecard = scorecard_of(own, config)
             metric = config.gate.metric if config.gate.metric in scorecard.names else None
             window = config.monitor.window if number == live.number else 0
             found[number] = Served(
@@ -112,7 +112,7 @@ def read_logs(
             served.add(rows, make_labels(rows, given) if make_labels else given, slices, checked)
     notes += _notes_on_time(time, found[live.number])
     return LogReading(
-        found, expected, join, [*_notes_on(damaged), *notes, *labels.notes, *join.notes()]
+        found, expected, join, [*notes_on_damage(damaged), *notes, *labels.notes, *join.notes()]
     )
 
 
@@ -132,7 +132,7 @@ def _notes_on_time(time: TimeColumn | None, served: Served) -> list[str]:
     return [f"{undated} Such rows are checked, but are in no period."] if served.undated else []
 
 
-def _scorecard(version: LoggedVersion, config: Config) -> Scorecard:
+def scorecard_of(version: LoggedVersion, config: Config) -> Scorecard:
     """Returns the version's metrics, unweighted because a served row has no weight."""
     settings = Config.model_validate(version.config).task
     if isinstance(settings, SupervisedSettings):
@@ -167,14 +167,14 @@ def _described_as(
             ):
                 return None
             inputs[learned.name] = predicted
-        _scorecard(live, config).terms(pa.record_batch(inputs), outputs)
+        scorecard_of(live, config).terms(pa.record_batch(inputs), outputs)
     except (KeyError, IndexError, ValueError):
         return None
     columns = [c for c in live.layout.columns if c.role != "feature" or c.name in inputs]
     return live.model_copy(update={"layout": live.layout.model_copy(update={"columns": columns})})
 
 
-def _notes_on(damaged: dict[Path, str]) -> list[str]:
+def notes_on_damage(damaged: dict[Path, str]) -> list[str]:
     notes = [
         f"Skipped the log file {path}, which cannot be read: {cause}. Restore it or delete it."
         for path, cause in damaged.items()

@@ -62,11 +62,12 @@ class PredictionMethods(ProjectBase, ServingMethods):
         Args:
             labels: Files, a query or a table in memory, with the columns of `monitor.id` and the
                 label. The default is `monitor.labels` or `monitor.labels_query`.
-            act: Whether to roll back after an alert, if the labels show that the earlier version
-                is better.
+            act: Whether to promote or withdraw a candidate whose trial is decided, and to roll back
+                after an alert if the labels show that the earlier version is better.
 
         Returns:
-            A `Monitoring`, with the real `metrics`, any `alerts`, and the `action` that was taken.
+            A `Monitoring`, with the real `metrics`, any `alerts` and `trial`, and the `action` that
+            was taken.
 
         Raises:
             ConfigError: If the config has no `monitor` block, or no model of a table is live.

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from headrace_common import damage
 from headrace_common.base_models import Record
 from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.trial import Trial
 from pipeline.workspace.storage import mirror
 from trainer_module.metrics.charts import Chart
 
@@ -83,6 +84,8 @@ class Monitoring(Record):
     period: str | float = "day"
     """The periods of `by_period`. For a number, it is their width, or 0 for each value."""
     pictures: list[Chart] = []
+    trial: Trial | None = None
+    """The staged candidate's trial, while one goes on or when one has just ended."""
     action: str | None = None
     report: str = ""
 

@@ -118,25 +118,6 @@ class Head(ABC):
     def constant_outputs(self, count: int) -> Outputs:
         """Returns the outputs of a predictor that has learned nothing, for `count` rows."""
 
-    def comparable(self, outputs: Outputs, theirs: Label) -> Outputs:
-        """Rewrites the outputs of a model that learned this label as `theirs`, in our terms.
-
-        Raises:
-            ValueError: If the models cannot be compared.
-        """
-        if theirs.name != self.label.name:
-            raise ValueError(f'it predicts "{theirs.name}", not "{self.label.name}"')
-        if theirs.kind != self.label.kind:
-            raise ValueError(f"it predicts {theirs.kind}")
-        if not theirs.classes:
-            return outputs
-        if not set(theirs.classes) & set(self.label.classes):
-            raise ValueError(f"it knows none of the label's {theirs.kind}")
-        places = {name: place for place, name in enumerate(theirs.classes)}
-        padded = np.pad(outputs["probabilities"], [(0, 0), (0, 1)])
-        order = [places.get(name, -1) for name in self.label.classes]
-        return {**outputs, "probabilities": padded[:, order]}
-
     @abstractmethod
     def goals(self) -> list[Goal]:
         """Returns what trees are fitted for."""

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from trainer_module.data.dataset import ROW_KEY, Label
 from trainer_module.data.tensors import Tensors
-from trainer_module.metrics.base import Outputs, count_rows
-from trainer_module.metrics.labels import by_label, named_for, own_outputs, own_values, unanswered
+from trainer_module.metrics.base import Outputs
+from trainer_module.metrics.labels import named_for, own_outputs, own_values
 from trainer_module.metrics.names import output_name
 from trainer_module.tasks.heads.base import (
     DRIFT_SHARE,
@@ -109,19 +109,6 @@ class SeveralHeads(Head):
     def constant_outputs(self, count: int) -> Outputs:
         each = (named_for(b.head.constant_outputs(count), b.head.label) for b in self._blocks)
         return {name: values for own in each for name, values in own.items()}
-
-    def comparable(self, outputs: Outputs, theirs: Label) -> Outputs:
-        by_name = {learned.name: (learned, own) for learned, own in by_label(outputs, theirs)}
-        if not any(label.name in by_name for label in self.label.several):
-            raise ValueError(f'it predicts "{theirs.name}", and none of these labels')
-        rewritten: Outputs = {}
-        for head, _, _ in self._blocks:
-            if found := by_name.get(head.label.name):
-                own = head.comparable(found[1], found[0])
-            else:
-                own = unanswered(head.label, count_rows(outputs))
-            rewritten |= named_for(own, head.label)
-        return rewritten
 
     def goals(self) -> list[Goal]:
         return [
