@@ -118,6 +118,7 @@ def as_text(found: Monitoring) -> str:
                 ),
                 as_table(map(_label_line, found.by_label[:_LABELS_SHOWN])),
                 *(_trial_lines(found.trial, found.action) if found.trial else ()),
+                str(found.estimate or ""),
                 *(f"Note: {note}" for note in found.notes),
                 f"Report: {found.report}",
                 *(f"Alert, since {found.onset(a)}: {a.message}" for a in found.alerts),

@@ -33,7 +33,7 @@ from pipeline.evaluation.gate.relabelling import LabelChange
 from pipeline.evaluation.gate.resampling import Resampling
 from pipeline.evaluation.gate.rivals import BEST, SERVED_LIVE, Rivals
 from pipeline.evaluation.gate.rules import judge
-from pipeline.evaluation.gate.scorer import Scorer, Scoring
+from pipeline.evaluation.gate.scorer import Scorer, Scoring, reference_of
 from pipeline.evaluation.gate.tally import CANDIDATE, Tally
 from pipeline.evaluation.gate.tally import LIVE as LIVE_SCORES
 from pipeline.evaluation.gate.tfma_scores import scorecard_for
@@ -45,7 +45,7 @@ from pipeline.workspace.code_digests import own_code, task_code
 from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER
 from pipeline.workspace.records.layout import Layout
 from pipeline.workspace.records.monitoring import Monitoring
-from pipeline.workspace.records.reference import REFERENCE_FILE, Reference
+from pipeline.workspace.records.reference import REFERENCE_FILE
 from pipeline.workspace.records.root import LAYOUT_FILE
 from pipeline.workspace.records.stages import SEEN_SPLITS
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
@@ -280,7 +280,7 @@ def _decide(
         verdict = with_costs(verdict, tally, task)
         verdict.write(folder / VERDICT_FILE)
         write_exhibits(folder, tally, task, plan.time, calibration)
-        (tally.reference or Reference()).write(folder / REFERENCE_FILE)
+        reference_of(tally, task).write(folder / REFERENCE_FILE)
         for name in (VERDICT_FILE, REFERENCE_FILE, EXHIBITS_FILE, SAMPLE_FOLDER):
             mirror.store(folder / name)
         return verdict

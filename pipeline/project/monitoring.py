@@ -19,6 +19,7 @@ from pipeline.data.tables.formats.partitions import tables_at_argument
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.evaluation.monitoring.alerts import FEWEST_LABELS, MetricWatch
 from pipeline.evaluation.monitoring.box_labels import BoxLabels, annotations_at, annotations_in
+from pipeline.evaluation.monitoring.estimates import estimate_of
 from pipeline.evaluation.monitoring.falls import later_than, metric_alerts
 from pipeline.evaluation.monitoring.inputs import InputFindings, check_inputs
 from pipeline.evaluation.monitoring.intervals import coverage_alerts
@@ -114,6 +115,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         by_period=[own for own in measured if own.period],
         by_slice=[own for own in measured if own.slice and own.version == live.number],
         by_label=served.by_label(expected, by_tag),
+        estimate=estimate_of(live, served, label),
         time=served.clock.column.name if served.clock.column else None,
         period=served.clock.period,
         pictures=inputs.pictures,

@@ -10,6 +10,7 @@ import pyarrow as pa
 from headrace_common.errors import ConfigError
 from pipeline.data.media.image_measures import picture_column
 from pipeline.evaluation.gate.baseline import Baseline
+from pipeline.evaluation.gate.calibration import LabelledAnswers, calibrate
 from pipeline.evaluation.gate.constants import Answer, constants_of_labels
 from pipeline.evaluation.gate.importance import importances, summary_of
 from pipeline.evaluation.gate.mistakes import POSITION, SHARD, Mistakes
@@ -51,6 +52,18 @@ class Scoring:
     thresholds: Thresholds = NO_THRESHOLDS
 
 
+def reference_of(tally: Tally, task: Task) -> Reference:
+    """Returns the reference of the whole test split's tally, with a classifier's calibration."""
+    reference, label = tally.reference or Reference(), task.dataset.label
+    if not (sample := tally.answers):
+        return reference
+    name = task.settings.positive_class(label)
+    fit = calibrate(
+        sample.labels, sample.answers, None if name is None else label.classes.index(name)
+    )
+    return reference.model_copy(update={"calibration": fit})
+
+
 class Scorer:
     def __init__(
         self,
@@ -90,6 +103,8 @@ class Scorer:
         tally.sample, tally.live_failure = EvaluatedRows.first_of(rows, outputs), failure
         losses = self._scorecard.row_losses(rows, outputs)
         tally.mistakes = Mistakes.of(located, outputs, losses, self._task.dataset, self._plan.time)
+        if self._task.settings.takes_late_labels and "f1" in self._scorecard.names:
+            tally.answers = LabelledAnswers.of(rows, outputs, label)
         if self._plan.gate.baseline:
             tally.outside = self._against_outside(sliced, outputs, self._plan.gate.baseline)
         if (located[SHARD][0].as_py(), located[POSITION][0].as_py()) == (self._plan.first_shard, 0):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from pipeline.evaluation.gate.calibration import LabelledAnswers
 from pipeline.evaluation.gate.mistakes import Mistakes
 from pipeline.evaluation.gate.slices import OVERALL, SliceKey, slicings
 from pipeline.workspace.config.gate import Slicing
@@ -54,6 +55,8 @@ class Tally:
     sample: EvaluatedRows | None = None
     mistakes: Mistakes = field(default_factory=Mistakes)
     reference: Reference | None = None
+    answers: LabelledAnswers | None = None
+    """A sample of a classifier's answers, on which it is calibrated for the monitor."""
     outside: "Tally | None" = None
     """A tally of the same rows, with `gate.baseline` in the live model's place."""
     has_scores: bool = False
@@ -124,6 +127,8 @@ class Tally:
             samples = filter(None, [total.sample, tally.sample])
             total.sample = min(samples, key=lambda sample: sample.rank, default=None)
             total.reference = total.reference or tally.reference
+            if tally.answers:
+                total.answers = LabelledAnswers.merged([total.answers, tally.answers])
             total.has_scores |= tally.has_scores
             if tally.outside:
                 total.outside = cls.merged(filter(None, [total.outside, tally.outside]))

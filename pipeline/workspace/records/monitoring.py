@@ -52,6 +52,32 @@ class LabelMeasured(Record):
     """The score on the test split."""
 
 
+class EstimatedScore(Record):
+    score: float
+    interval: tuple[float, float]
+    """The 95% interval, if the labels depend on the inputs as they did on the test split."""
+    expected: float | None
+    """The score on the test split."""
+
+
+class Estimate(Record):
+    """The live classifier's likely scores on its latest predictions that have no label yet."""
+
+    rows: int
+    metrics: dict[str, EstimatedScore]
+
+    def __str__(self) -> str:
+        scores = ", ".join(
+            "{} {:.3f} ({:.3f} to {:.3f}".format(name, own.score, *own.interval)
+            + (")" if own.expected is None else f"; {own.expected:.3f} at the gate)")
+            for name, own in self.metrics.items()
+        )
+        return (
+            f"Estimate for the latest {self.rows:,} rows without a label: {scores}. Neither the "
+            "estimate nor its interval can see a change in how the labels depend on the inputs."
+        )
+
+
 class LabelCounts(Record):
     given: int = 0
     repeated: int = 0
@@ -79,6 +105,7 @@ class Monitoring(Record):
     by_period: list[Measured]
     by_slice: list[Measured]
     by_label: list[LabelMeasured] = []
+    estimate: Estimate | None = None
     time: str | None = None
     """The column that orders the rows, or None if the time of each prediction does."""
     period: str | float = "day"

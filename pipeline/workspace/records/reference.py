@@ -25,6 +25,27 @@ class PredictionMix(Record):
     """The embeddings' mean squared distance from their centre."""
 
 
+class Correction(Record):
+    """How far off a metric's estimate is on the test split."""
+
+    shift: float
+    """The true score minus the estimate."""
+    variance: float
+    """The variance that chance in the test split's labels gives the shift."""
+
+
+class Calibration(Record):
+    """What the monitor needs to estimate a classifier's scores. It changes no served output."""
+
+    slope: float
+    """The factor for the logarithms of the probabilities, which is 1 over a temperature."""
+    offsets: list[float]
+    """What is then added for each class. It undoes class weights that the model has left in."""
+    positive: int | None
+    """The position of the positive class, if there are two."""
+    corrections: dict[str, Correction] = {}
+
+
 class Reference(Record):
     metric: str = ""
     score: float | None = None
@@ -38,6 +59,8 @@ class Reference(Record):
     """The same for each label, if there are several."""
     mix: PredictionMix | None = None
     """Set for a model of images."""
+    calibration: Calibration | None = None
+    """Set for a classifier of one label, if its test split is large enough."""
 
     def percentiles_of(self, label: str) -> list[float]:
         """Returns the percentiles of one label's predictions, whether or not there are several."""

@@ -14,6 +14,7 @@ import pytest
 
 from headrace_common.errors import DataError
 from headrace_common.progress import watched_by
+from pipeline.cli.monitor import as_text
 from pipeline.evaluation.monitoring.webhook import as_chat_text
 from pipeline.project.monitoring import monitor
 from pipeline.project.predicting import predict
@@ -104,6 +105,21 @@ def test_labels_are_joined_and_counted(pushed, served):
     assert found.metrics["accuracy"] == pytest.approx((predicted == labels["churn"]).mean())
     assert [own.slice for own in found.by_slice] == ["plan=basic", "plan=plus", "plan=pro"]
     assert found.by_version[0].interval[0] < found.metrics["auc"] < found.by_version[0].interval[1]
+
+
+def test_rows_without_labels_get_an_estimate(pushed, served, monkeypatch):
+    labels = served(1)
+    before, after = checked(pushed), checked(pushed, labels)
+    assert (before.estimate.rows, before.alerts, after.estimate) == (1000, [], None)
+    for name in ("auc", "f1"):
+        low, high = before.estimate.metrics[name].interval
+        assert low < after.metrics[name] < high < low + 0.2
+    found = checked(pushed, labels[:600])
+    for shown in (as_text(found), (pushed.root.monitoring / "report.html").read_text()):
+        assert "Estimate for the latest 400 rows without a label: auc 0." in shown
+    # An earlier release stored no calibration.
+    monkeypatch.setattr("pipeline.registry.version_folder.REFERENCE_FILE", "absent.json")
+    assert checked(pushed).estimate is None
 
 
 def test_the_log_keeps_no_field_for_a_slice_that_is_derived(pushed):
