@@ -9,7 +9,7 @@ from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import REJECTED, json_option, with_config
 from pipeline.cli.terminal import Terminal
 from pipeline.components.runners.results import RunResult
-from pipeline.project import running
+from pipeline.project import releasing, running
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.config.submission import SeenOrNot
 from trainer_module.training.job import Overfit
@@ -43,7 +43,7 @@ def run(terminal: Terminal, loaded: LoadedConfig, as_json: bool, on: str, **opti
 
     The gate compares the new model with your thresholds and with the live model. A pushed model
     becomes the live one. Stages whose inputs have not changed are reused, and an interrupted
-    training resumes.
+    training resumes. With push.trial or push.approve, the model is staged instead.
 
     The exit code is 2 for a bad config, 3 if the data is refused, and 4 if the model is rejected.
     """
@@ -86,6 +86,8 @@ def _announce(result: RunResult, terminal: Terminal, loaded: LoadedConfig, as_js
     """Prints the verdict, and returns the exit code."""
     if result.verdict == "pushed":
         text = f"Pushed version {result.version}. Next: {loaded.command('serve')}"
+    elif result.verdict == "staged":
+        text = f"Staged: {result.reasons[0]}.\nNext: {releasing.after_staging(loaded, result.run)}"
     elif result.verdict == "unchanged":
         text = f"Unchanged: {result.reasons[0]}."
     else:

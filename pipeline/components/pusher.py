@@ -1,16 +1,23 @@
-"""The Pusher stage, which publishes a model that passed the gate as the next version."""
+"""The Pusher stage, which publishes a model that passed the gate as the next version.
+
+With `push.trial` or `push.approve`, it stages the model instead.
+"""
 
 from pathlib import Path
 from typing import ClassVar
 
 from tfx.types import standard_artifacts as artifacts
 
+from headrace_common.locations import portable
 from pipeline.components.stage import LIVE_MODEL, Outcome, Stage
 from pipeline.registry.candidates import Candidate
-from pipeline.registry.publishing import release
+from pipeline.registry.publishing import release, stage
+from pipeline.registry.staging import Staged, Staging
+from pipeline.registry.turns import lost_trial, share_for, why_undecidable
 from pipeline.registry.uploads import OvertakenError
 from pipeline.registry.versions import LiveVersionChangedError, OnHoldError, Registry, Version
 from pipeline.registry.withdrawals import is_withdrawn
+from pipeline.workspace.records.stages import Status
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 
 _MADE_BY = {
@@ -41,10 +48,11 @@ class Pusher(Stage):
     def execute(self) -> Outcome:
         outcome, vertex = self._push(), self.config.vertex
         # An unchanged version is registered too, in case an earlier upload failed.
-        if outcome.folder and vertex and vertex.registry and self.options.orchestrator == "vertex":
+        live = None if outcome.verdict == "staged" else outcome.folder
+        if live and vertex and vertex.registry and self.options.orchestrator == "vertex":
             from pipeline.vertex.models import register
 
-            register(vertex, self.config.name, Version(outcome.folder))
+            register(vertex, self.config.name, Version(live))
         return outcome
 
     def _push(self) -> Outcome:
@@ -70,9 +78,19 @@ class Pusher(Stage):
                 return _not_pushed("rejected", why)
             why = f"this model was rolled back, so version {live.number} stays live"
             return _not_pushed("unchanged", why, live.folder)
+        push, staging = self.config.push, Staging(registry)
+        if live and (lost := lost_trial(staging, candidate, config, push)) and lost.ending:
+            why = f"this model did not win its trial ({lost.ending.reason})"
+            return _not_pushed(
+                "unchanged", f"{why}, so version {live.number} stays live", live.folder
+            )
+        replaces, reason = live.number if live else 0, "; ".join(verdict.reasons)
         try:
-            replaces = live.number if live else 0
-            version = release(registry, candidate, replaces, config, "; ".join(verdict.reasons))
+            if push.approve or share_for(push, bool(live)) is not None:
+                earlier = {own.terms.run for own in staging.open()}
+                staged = stage(registry, candidate, replaces, config, reason, push)
+                return self._staged(staged, staging.current(), staged.terms.run in earlier)
+            version = release(registry, candidate, replaces, config, reason)
         except OvertakenError as error:
             return _not_pushed("rejected", f"{error}; run again to compare with its model")
         except LiveVersionChangedError as error:
@@ -96,6 +114,23 @@ class Pusher(Stage):
             {"pushed_model": properties},
             "pushed",
         )
+
+    def _staged(self, staged: Staged, current: Staged | None, is_old: bool) -> Outcome:
+        """Says what the candidate is staged for, and what can make it live."""
+        terms = staged.terms
+        parts = [f"this model is staged{' already' * is_old} for {terms.purpose}"]
+        if current and current.terms.run != terms.run:
+            parts.append(f"it waits until the trial of the run {current.terms.run} has ended")
+        if staged.is_on_trial and (lack := why_undecidable(self.config)):
+            parts.append(f"only `headrace promote` can end the trial, because {lack}")
+        elif terms.needs_approval:
+            parts.append("`headrace promote` makes it live")
+        else:
+            parts.append("`headrace monitor --act` promotes or withdraws it")
+        folder = staged.model.folder
+        properties = {"pushed_model": {"pushed": 0, "staged_destination": portable(folder)}}
+        status: Status = "skipped" if is_old else "ran"
+        return Outcome(status, "; ".join(parts), folder, properties=properties, verdict="staged")
 
 
 def _not_pushed(verdict: str, why: str, folder: Path | None = None) -> Outcome:

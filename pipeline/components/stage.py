@@ -34,7 +34,7 @@ class Outcome:
         folder: The folder that holds the outputs, if there are any.
         paths: The folder of each output, by the output's name.
         properties: The properties to set on each output's artifact, by the output's name.
-        verdict: "pushed", "rejected" or "unchanged". Only the Pusher gives one.
+        verdict: "pushed", "staged", "rejected" or "unchanged". Only the Pusher gives one.
         record: The stage's record. ML Metadata keeps a copy, which outlives the folder.
     """
 

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -13,7 +14,11 @@ from pipeline.project.history import summary_of
 from pipeline.project.results import Collected, VersionSummary
 from pipeline.registry import retention
 from pipeline.registry.logged_version import records_without_log
+from pipeline.registry.own_folders import stage_folder
 from pipeline.registry.rollback import abandon_live, choose_target, roll_back
+from pipeline.registry.staged_promotion import publish_staged
+from pipeline.registry.staging import Staged, Staging
+from pipeline.registry.turns import why_undecidable
 from pipeline.registry.uploads import OvertakenError
 from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldError, Registry, Version
 from pipeline.workspace.config.loader import LoadedConfig
@@ -44,6 +49,29 @@ def promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSummar
     return summary_of(version)
 
 
+def promote_staged(loaded: LoadedConfig, staged: Staged, reason: str) -> VersionSummary:
+    """Makes a staged candidate live. Like a rollback, this works while a run is in progress.
+
+    Raises `ConfigError` during a hold, and if the candidate has ended or is out of date.
+    """
+    staging = Staging(_registry(loaded))
+    with _explaining_refusals(loaded), staging.registry.locked():
+        version = publish_staged(staging, staged, reason, _user())
+        assert version.record
+        trained = stage_folder(Root.of(loaded.config), "Trainer", version.record.stages["Trainer"])
+        _record_if_possible(loaded, "promotion", version, trained / "model")
+        staging.end(staged.terms.run, "promoted", reason)
+    return summary_of(version)
+
+
+def after_staging(loaded: LoadedConfig, run: str) -> str:
+    """Returns the command that moves on the candidate that this run has staged."""
+    config = loaded.config
+    if not (config.push.approve or why_undecidable(config)):
+        return f"{loaded.command('serve')}, and as labels arrive: {loaded.command('monitor')} --act"
+    return f"{loaded.command('promote')} --run {shlex.quote(run)}"
+
+
 def rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> VersionSummary:
     registry = _registry(loaded)
     target = choose_target(registry, to)
@@ -52,12 +80,7 @@ def rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> V
         if hold:
             registry.set_hold(Hold(since=datetime.now(UTC), reason=reason))
             watcher().told(f"Pushes are on hold until: {loaded.command('rollback')} --lift")
-    root = Root.of(loaded.config)
-    try:
-        if root.has_metadata:
-            _record(root, version, target.folder)
-    except ConfigError as error:  # Its exit code would say that nothing has changed.
-        watcher().told(f"The rollback stands, but only its version records it. {error}")
+    _record_if_possible(loaded, "rollback", version, target.folder)
     return summary_of(version)
 
 
@@ -95,6 +118,15 @@ def gc(loaded: LoadedConfig, rule: retention.Rule, dry_run: bool) -> Collected:
 def _registry(loaded: LoadedConfig) -> Registry:
     Root.of(loaded.require_valid()).require_known_format()
     return Registry.of(loaded.config)
+
+
+def _record_if_possible(loaded: LoadedConfig, change: str, version: Version, model: Path) -> None:
+    root = Root.of(loaded.config)
+    try:
+        if root.has_metadata:
+            _record(root, version, model)
+    except ConfigError as error:  # Its exit code would say that nothing has changed.
+        watcher().told(f"The {change} stands, but only its version records it. {error}")
 
 
 def _record(root: Root, version: Version, model: Path) -> None:

@@ -11,14 +11,14 @@ def best_before(versions: Sequence[Version]) -> Version | None:
     """Returns the earlier version that scored better than the last of `versions`, if any.
 
     Withdrawn models do not count. Nor does anything before a promotion, because whoever promotes a
-    model has accepted its loss.
+    model has accepted its loss. A staged model has passed the gate, so its promotion accepts none.
     """
     live = versions[-1] if versions else None
     if not (live and live.record and (verdict := _verdict_of(live))):
         return None
     standing: list[Version] = []
     for version in versions:
-        if version.record and version.record.action == "promoted":
+        if version.record and version.record.action == "promoted" and not version.record.staging:
             standing = []
         if version.record and version.fingerprint not in live.record.withdrawn:
             standing.append(version)

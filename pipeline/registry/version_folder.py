@@ -44,6 +44,16 @@ def _with_every_stage(stages: dict[str, StageRecord]) -> dict[str, StageRecord]:
     return stages
 
 
+class TimeStaged(Record):
+    """How a version's model was staged before it went live."""
+
+    candidate: str
+    """The name that it was staged under."""
+    since: datetime
+    trial: Literal["shadow"] | float | None
+    """The `push.trial` that it was staged for, or None if it only waited for approval."""
+
+
 class VersionRecord(Record):
     """The content of `version.json`."""
 
@@ -61,6 +71,7 @@ class VersionRecord(Record):
     user: str = ""
     """Who promoted it, or rolled back to it."""
     copy_of: int | None = None
+    staging: TimeStaged | None = None
     withdrawn: list[str] = []
     """The fingerprints of the models that were rolled back, which no run pushes again."""
     recipes: dict[str, ModelProvenance] = {}

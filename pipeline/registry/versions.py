@@ -201,7 +201,7 @@ class Registry:
         `replaces` is the number of the version that the caller takes for live, or 0. Raises
         `LiveVersionChangedError` if another is live by now, and `OnHoldError` during a hold.
         """
-        require_as_known = partial(self._require_as_known, replaces, despite_hold)
+        require_as_known = partial(self.require_as_known, replaces, despite_hold)
         with self.locked():
             require_as_known()
             number = self.highest_number() + 1
@@ -218,12 +218,17 @@ class Registry:
             if url_of(self.folder):
                 folder = uploads.upload(folder, number, require_as_known)
             version = Version(folder)
-            self.store_receipt(version.receipt or Receipt(number=version.number))
-            if url_of(self.folder) and self._name:
-                uploads.announce(folder, self._name)
+            self.announce(version)
         return version
 
-    def _require_as_known(self, live: int, despite_hold: bool) -> None:
+    def announce(self, version: Version) -> None:
+        """Writes the files that name the live version, which is the last step of publishing."""
+        self.store_receipt(version.receipt or Receipt(number=version.number))
+        if url_of(self.folder) and self._name:
+            uploads.announce(version.folder, self._name)
+
+    def require_as_known(self, live: int, despite_hold: bool = False) -> None:
+        """Raises the errors that `publish` describes."""
         if not despite_hold and (hold := self.hold):
             raise OnHoldError(hold)
         latest, versions = self._look()

@@ -16,10 +16,12 @@ class RunResult(Record):
 
     Attributes:
         run: The run's id.
-        verdict: "pushed", "rejected" or "unchanged". None if the run stops before the Pusher.
-        version: The number of the version that was pushed or stays live. None after a rejection.
-        model_dir: That version's folder. For a run that stops before the Pusher, the folder of the
-            trained model, if there is one.
+        verdict: "pushed", "staged", "rejected" or "unchanged". None if the run stops before the
+            Pusher.
+        version: The number of the version that was pushed or stays live. None if the model was
+            staged or rejected.
+        model_dir: That version's folder, or the staged model's. For a run that stops before the
+            Pusher, the folder of the trained model, if there is one.
         metrics: The candidate's metrics, as the gate measured them.
         reasons: Why the model was pushed or was not.
         stages: The name, status and duration of each stage.
@@ -46,7 +48,9 @@ class RunResult(Record):
             gate = Verdict.read(evaluator.folder / "blessing" / VERDICT_FILE)
         trained = trainer.folder / "model" / SERVING_FORMAT if trainer and trainer.folder else None
         reasons = gate.reasons if gate else []
-        if pusher and pusher.verdict != "pushed" and gate:
+        if pusher and pusher.verdict == "staged":
+            reasons = [pusher.summary, *reasons]
+        elif pusher and pusher.verdict != "pushed" and gate:
             # The Pusher repeats the gate's objections, and adds its own.
             objections = [] if gate.passed else gate.reasons
             own = pusher.summary.removeprefix("; ".join(objections)).removeprefix("; ")
@@ -55,7 +59,7 @@ class RunResult(Record):
             run=run.id,
             report=report,
             verdict=pusher and pusher.verdict,
-            version=int(pusher.folder.name) if pusher and pusher.folder else None,
+            version=run.version,
             model_dir=pusher.folder if pusher else trained,
             metrics=gate.metrics if gate else {},
             reasons=reasons,

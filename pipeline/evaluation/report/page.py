@@ -36,6 +36,7 @@ _earlier_charts: dict[str, Markup] = {}
 
 _HEADLINES = {
     "pushed": "Pushed as version {run.version}",
+    "staged": "Staged: it passed the gate, and this run did not make it live",
     "unchanged": "Unchanged: version {run.version} stays live",
     "rejected": "Rejected: nothing was pushed",
     "refused": "The data was refused",

@@ -46,8 +46,8 @@ class TrainingMethods(ProjectBase):
             on: Where the pipeline runs.
 
         Returns:
-            A `RunResult`. Its `verdict` is "pushed", "rejected" or "unchanged", and its `reasons`
-            say why.
+            A `RunResult`. Its `verdict` is "pushed", "staged", "rejected" or "unchanged", and its
+            `reasons` say why.
 
         Raises:
             DataError: If the data is refused.

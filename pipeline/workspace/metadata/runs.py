@@ -49,7 +49,7 @@ class Run:
 
     @property
     def status(self) -> str:
-        """One of pushed, rejected, unchanged, done, running, refused, failed and interrupted."""
+        """The Pusher's verdict, or one of done, running, refused, failed and interrupted."""
         last = self.last
         if last.status in _BAD_ENDS:
             return last.status
@@ -60,7 +60,9 @@ class Run:
     @property
     def version(self) -> int | None:
         pusher = self.stages.get("Pusher")
-        return int(pusher.folder.name) if pusher and pusher.folder else None
+        if pusher and pusher.folder and pusher.verdict != "staged":
+            return int(pusher.folder.name)
+        return None
 
     @property
     def metrics(self) -> dict[str, float | None]:
