@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
@@ -43,7 +43,6 @@ from pipeline.workspace.config.loader import LoadedConfig, load_json
 from pipeline.workspace.config.monitor import NO_LATE_LABELS, Monitor
 from pipeline.workspace.records.monitoring import CHECK_FILE, Monitoring
 from pipeline.workspace.records.root import Root
-from pipeline.workspace.records.trial import Trial
 from pipeline.workspace.records.verdict import Verdict
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.access import make_private
@@ -122,7 +121,7 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         report=str(root.monitoring / "report.html"),
     )
     roll_back = partial(_act, loaded, live, served, watch, bool(alerts))
-    trial, action = _acted(trials, trial, act, roll_back if act and found.alerts else None)
+    trial, action = trials.acted(trial, act, roll_back if act and found.alerts else None)
     found = found.model_copy(update={"trial": trial, "action": action})
     found.write(record)
     mirror.store(record)
@@ -216,24 +215,6 @@ def _notes_on_amounts(served: Served, label: Label) -> list[str]:
         for which, count in counts.items()
         if count < FEWEST_LABELS
     ]
-
-
-def _acted(
-    trials: Trials, trial: Trial | None, act: bool, roll_back: Callable[[], str] | None
-) -> tuple[Trial | None, str | None]:
-    """Settles the trial and tries the rollback, and returns the trial and what was done.
-
-    At most one of them changes the live model. A better candidate comes before a rollback. One that
-    is only as good as a model which has fallen comes after it.
-    """
-    if trial and trial.verdict == "better":
-        trial = trials.settled(trial, act)
-    done = [roll_back()] if roll_back and not (trial and trial.outcome == "promoted") else []
-    if trial and trial.verdict != "better":
-        trial = trials.settled(trial, act)
-    if act and trial and trial.outcome:
-        done.append(trial.action)
-    return trial, " ".join(done) or None
 
 
 def _act(

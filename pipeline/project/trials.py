@@ -1,6 +1,6 @@
 """The trial's part of `monitor`: finds the trial, judges it, and with `--act` ends it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -64,7 +64,24 @@ class Trials:
         self.notes += reading.notes
         return trial
 
-    def settled(self, trial: Trial, act: bool) -> Trial:
+    def acted(
+        self, trial: Trial | None, act: bool, roll_back: Callable[[], str] | None
+    ) -> tuple[Trial | None, str | None]:
+        """Settles the trial and tries the rollback, and returns the trial and what was done.
+
+        At most one of them changes the live model. A better candidate comes before a rollback. One
+        that is only as good as a model which has fallen comes after it.
+        """
+        if trial and trial.verdict == "better":
+            trial = self._settled(trial, act)
+        done = [roll_back()] if roll_back and not (trial and trial.outcome == "promoted") else []
+        if trial and trial.verdict != "better":
+            trial = self._settled(trial, act)
+        if act and trial and trial.outcome:
+            done.append(trial.action)
+        return trial, " ".join(done) or None
+
+    def _settled(self, trial: Trial, act: bool) -> Trial:
         """Does what the verdict calls for if `act`, and says what was done or what comes next."""
         staged, command = self._staged, self._loaded.command
         assert staged
