@@ -19,6 +19,7 @@ from pipeline.serving.batch.files import predict_files
 from pipeline.serving.batch.logs import logging_predictions
 from pipeline.serving.batch.media_extras import default_pictures
 from pipeline.serving.batch.model import Model
+from pipeline.serving.batch.scoring import scoring_live
 from pipeline.serving.output_paths import safe_output
 from pipeline.workspace.config.data import Data
 from pipeline.workspace.config.document import is_query, query_text
@@ -63,7 +64,13 @@ def predict(
         if is_query(source):
             source = str(leases.enter_context(_rows_for(source, data)))
         if config:
-            log = leases.enter_context(logging_predictions(config, model.number, model.layout))
+            trial = None
+            if version is None and run is None:
+                scoring = scoring_live(config, model, options.get("explain", False))
+                options["scorer"] = scorer = leases.enter_context(scoring)
+                trial = scorer.trial
+            logging = logging_predictions(config, model.number, model.layout, trial)
+            log = leases.enter_context(logging)
             kept = float(config.monitor.keep_images) if config.monitor else 0
             options |= {"on_predicted": log, "kept_images": kept, "beam": config.beam}
         rows = predict_files(chosen, source, path, data.read_options, **options)

@@ -5,10 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.tables.values import cells
-from pipeline.serving.batch.model import VERSION_COLUMN, Model
 from pipeline.workspace.records.layout import ColumnLayout, Layout, TagSpelling
 from trainer_module.data.dataset import Label
-from trainer_module.metrics.base import Outputs, count_rows
+from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.labels import by_label
 from trainer_module.metrics.names import output_name
 from trainer_module.metrics.tags import tag_lists
@@ -39,10 +38,6 @@ def with_predictions(
     added |= {name: _as_column(outputs[name]) for name in others}
     kept = {f"{name}_input" if name in added else name: column for name, column in rows.items()}
     return pa.RecordBatch.from_pydict(kept | added)
-
-
-def with_version_of(model: Model, outputs: Outputs) -> Outputs:
-    return outputs | {VERSION_COLUMN: np.full(count_rows(outputs), model.version)}
 
 
 def _as_column(values: np.ndarray) -> pa.Array:

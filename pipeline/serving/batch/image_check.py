@@ -44,7 +44,7 @@ class ImageCheck:
         self._count, self._findings = 0, dict[str, str]()
         self._last_name = ""
 
-    def add(self, chunk: Chunk, outputs: Outputs) -> None:
+    def add(self, chunk: Chunk, outputs: Outputs, for_trial_log: Outputs | None = None) -> None:
         if not (len(chunk.rows) and (self._check or self._on_predicted)):
             return
         features, names = self._dataset.features(), chunk.rows["file"].to_pylist()
@@ -58,7 +58,7 @@ class ImageCheck:
             paths = (self._paths.get(name) for name in names)
             texts = [path and bytes(path.absolute()).decode(errors="replace") for path in paths]
             rows = pa.record_batch(logged | {PATH: pa.array(texts, pa.string())})
-            outputs = outputs_to_log(outputs, self._dataset.label)
+            outputs = outputs_to_log(outputs, self._dataset.label) | (for_trial_log or {})
             self._on_predicted(replace(chunk, rows=rows), outputs)
 
     def conclude(self) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,9 @@ from headrace_common.progress import watcher
 from pipeline.data.media.source import MediaSource
 from pipeline.serving.batch.media_writers import Write, new_folder, stem_of, writer_of_kind
 from pipeline.serving.batch.model import Model
+from pipeline.serving.batch.scoring import Scorer, Scores
 from pipeline.serving.output_paths import require_empty, require_unread, require_writable
+from pipeline.serving.trial import mixed
 from trainer_module.data.dataset import Label
 from trainer_module.export.model_files import DESCRIPTION, ModelDescription
 from trainer_module.metrics.base import Outputs
@@ -76,8 +78,8 @@ def default_pictures(model: Model, output: Path, explain: bool) -> Path | None:
 
 @contextmanager
 def writer_with(extras: MediaExtras, output: Path, model: Model, label: Label) -> Iterator[Write]:
-    """Yields the model's writer, which first drops the boxes that score too low, and draws."""
-    least, gallery = _least_score(model, extras.min_score), None
+    """Yields the model's writer, which also draws."""
+    gallery = None
     with ExitStack() as stack:
         if extras.draw:
             draft = stack.enter_context(new_folder(extras.draw))
@@ -86,19 +88,41 @@ def writer_with(extras: MediaExtras, output: Path, model: Model, label: Label) -
                 output = draft / _real(output).relative_to(_real(extras.draw))
         write = stack.enter_context(writer_of_kind(output, model, label))
 
-        def write_kept(rows: pa.RecordBatch, outputs: Outputs) -> None:
-            kept = outputs if least is None else from_score(outputs, least)
-            write(rows, kept | gallery.add(rows, kept) if gallery else kept)
+        def write_and_draw(rows: pa.RecordBatch, outputs: Outputs) -> None:
+            write(rows, outputs | gallery.add(rows, outputs) if gallery else outputs)
 
-        yield write_kept
+        yield write_and_draw
+
+
+def box_filter(scorer: Scorer, given: float | None) -> Callable[[Scores], Outputs]:
+    """Returns a function that gives the answers without the boxes that score too low.
+
+    Each image is held to the threshold of the model that answered it.
+    """
+    ours = _least_score(scorer.model, given)
+    theirs = _threshold_of(scorer.canary) if scorer.canary and given is None else given
+
+    def kept(scores: Scores) -> Outputs:
+        live = scores.own if ours is None else from_score(scores.own, ours)
+        if not scores.by_candidate.any():
+            return live
+        answers = scores.answers if theirs is None else from_score(scores.answers, theirs)
+        return mixed(live, answers, scores.by_candidate)
+
+    return kept
+
+
+def _threshold_of(model: Model) -> float | None:
+    if model.source_type.prediction_form != "boxes":
+        return None
+    return ModelDescription.read(model.folder / DESCRIPTION).calibration.get(SCORE_THRESHOLD)
 
 
 def _least_score(model: Model, given: float | None) -> float | None:
     """A version of an earlier release has no threshold, and all its boxes are written."""
     if given is not None or model.source_type.prediction_form != "boxes":
         return given
-    least = ModelDescription.read(model.folder / DESCRIPTION).calibration.get(SCORE_THRESHOLD)
-    if least is None:
+    if (least := _threshold_of(model)) is None:
         watcher().noted("This model has no threshold, so all boxes are kept. --min-score sets one.")
     else:
         watcher().noted(

@@ -1,7 +1,7 @@
 """Reads the input to `predict`, restores its categories, and refuses it if it is broken."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -27,6 +27,8 @@ class ScreenedRows:
     known: KnownCategories
     screen: Screen | None
     """None with `--accept-data`, when nothing is refused."""
+    other_fields: Collection[str] = ()
+    """The columns of the other model in a trial, which are no misspellings."""
 
     def of(self, file: TableFile) -> Iterator[Chunk]:
         """Yields the file's chunks. Raises `DataError` at the first one that is broken."""
@@ -65,7 +67,7 @@ class ScreenedRows:
 
     def _require_right_names(self, file: TableFile, chunk: Chunk) -> None:
         """Refuses a misspelled field. In JSON, only some of the rows may have it."""
-        unknown = set(chunk.raw.schema.names) - set(self.layout.by_name)
+        unknown = set(chunk.raw.schema.names) - {*self.layout.by_name, *self.other_fields}
         for wrong, name in misspellings(unknown, chunk.rows.schema.names).items():
             is_given = ~are_empty(chunk.raw.select([wrong]))
             if (

@@ -24,11 +24,12 @@ from pipeline.data.validation.schemas import read_schema
 from pipeline.data.validation.statistics import Statistics
 from pipeline.registry.known_categories import KnownCategories
 from pipeline.serving.batch.column_types import TypedColumns, output_schema
-from pipeline.serving.batch.columns import with_predictions, with_version_of
+from pipeline.serving.batch.columns import with_predictions
 from pipeline.serving.batch.logs import OnPredicted
 from pipeline.serving.batch.model import Model
 from pipeline.serving.batch.predictors import predictor
 from pipeline.serving.batch.reasons import Explainer
+from pipeline.serving.batch.scoring import Scorer
 from pipeline.serving.batch.screening import ScreenedRows
 from pipeline.serving.batch.writers import holds_lists, keeps_types, writer_for
 from pipeline.serving.input_check import InputCheck
@@ -55,9 +56,10 @@ class Extras:
 
 
 def predict_tables(
-    model: Model, source: str, output: Path, options: ReadOptions, strict: bool, extras: Extras
+    scorer: Scorer, source: str, output: Path, options: ReadOptions, strict: bool, extras: Extras
 ) -> Iterator[int]:
     """Writes the predictions, and yields the number of rows in each chunk as it goes."""
+    model = scorer.model
     require_writable(output)
     require_unread(output, str(resolved(source)), "INPUT", NOT_DATA)
     writer = writer_for(output, model.metadata)
@@ -66,13 +68,22 @@ def predict_tables(
     train, schema = Statistics.read(model.statistics), read_schema(model.schema)
     check = InputCheck(model.layout, train, schema, known)
     screen = None if extras.accept_data else Screen(model.layout, train, schema)
-    screened = ScreenedRows(model.layout, known, screen)
+    screened = ScreenedRows(model.layout, known, screen, scorer.fields)
     if strict:  # Read the input once first, so that a refusal needs no model and writes nothing.
         for _, chunk in _chunks(files, screened):
             check.add(chunk.rows)
         if lines := _report(check, model):
             raise DataError("\n".join([*lines, "Nothing was written, because of --strict."]))
 
+    def read_as(other: Model) -> Iterator[pa.RecordBatch]:
+        layout, screen = other.layout, None
+        if not extras.accept_data:
+            screen = Screen(layout, Statistics.read(other.statistics), read_schema(other.schema))
+        known = KnownCategories.read(other.folder, other.statistics, layout)
+        rows = ScreenedRows(layout, known, screen, scorer.fields)
+        yield from (chunk.rows for _, chunk in _chunks(_input_files(source, layout, options), rows))
+
+    scorer.start(read_as)
     remarks = Remarks()
 
     def checked() -> Iterator[tuple[TableFile, Chunk]]:
@@ -85,7 +96,7 @@ def predict_tables(
     with atomic.writing_file(output) as draft, writer(draft) as write:
         # The output repeats the input's rows, so it must be as private as they are.
         take_away(shut_out_of([file.path for file in files], draft), draft)
-        for rows in _predicted(model, files, checked(), output, extras):
+        for rows in _predicted(scorer, files, checked(), output, extras):
             write(rows)
             yield len(rows)
     for line in remarks.lines():
@@ -135,30 +146,31 @@ def _report(check: InputCheck, model: Model) -> list[str]:
 
 
 def _predicted(
-    model: Model,
+    scorer: Scorer,
     files: Sequence[TableFile],
     chunks: Iterator[tuple[TableFile, Chunk]],
     output: Path,
     extras: Extras,
 ) -> Iterator[pa.RecordBatch]:
-    layout, is_typed = model.layout, keeps_types(output)
+    model, layout, is_typed = scorer.model, scorer.model.layout, keeps_types(output)
     label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
     names = list(dict.fromkeys(name for file in files for name in file.names))
     typed = {file: TypedColumns(file, layout) for file in files if is_typed}
 
-    def predicted(file: TableFile, chunk: Chunk) -> pa.RecordBatch:
+    def predicted(file: TableFile, chunk: Chunk, theirs: pa.RecordBatch | None) -> pa.RecordBatch:
         if is_typed:
             batch = RawBatch(chunk.raw, list, kinds=chunk.kinds)
             kept = typed[file].cast(batch, schema.result())
         else:
             kept = {name: _column(chunk.raw, name) for name in names}
-        outputs = served.predict(chunk.rows)
+        scores = scorer.score(served.predict, chunk, theirs)
+        outputs = scores.answers
         if extras.on_predicted:
-            extras.on_predicted(chunk, outputs)
+            extras.on_predicted(chunk, scores.own | scores.for_trial_log)
         if extras.explain:
             explainer = Explainer(served.predict, layout, Statistics.read(model.statistics))
             outputs = outputs | explainer.reasons(chunk.rows, outputs, label)
-        outputs = with_version_of(model, outputs) if extras.with_version else outputs
+        outputs = outputs | scorer.versions(scores) if extras.with_version else outputs
         return with_predictions(kept, outputs, layout, label, holds_lists(output))
 
     with ExitStack() as stack:
@@ -171,7 +183,7 @@ def _predicted(
         # Reading, writing and the model's calls overlap. Only a few chunks are ever in memory.
         waiting: deque[Future[pa.RecordBatch]] = deque()
         for file, chunk in chunks:
-            waiting.append(pool.submit(predicted, file, chunk))
+            waiting.append(pool.submit(predicted, file, chunk, scorer.rows_for_candidate(chunk)))
             if len(waiting) > served.threads:
                 yield waiting.popleft().result()
         yield from (future.result() for future in waiting)

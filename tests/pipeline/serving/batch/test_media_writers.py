@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 from headrace_common.errors import ConfigError
-from pipeline.serving.batch.columns import with_version_of
 from pipeline.serving.batch.media_writers import writer_of_kind
 from pipeline.serving.batch.model import Model
 from pipeline.workspace.records.layout import Layout
@@ -34,7 +33,7 @@ OUTPUTS = {
 def write(output, kind):
     model = Model(output, Layout(needs=Needs(kind=kind)), output, output, "a-run", [], 7)
     with writer_of_kind(output, model, Label(class_counts={"nut": 1})) as write:
-        write(ROWS, with_version_of(model, OUTPUTS[kind]))
+        write(ROWS, OUTPUTS[kind] | {"model_version": np.full(len(ROWS), model.version)})
 
 
 @pytest.mark.parametrize(
