@@ -157,7 +157,9 @@ class Case:
         labels = (random.random(count) < self.share_of_yes).astype(int)
         shared, *own = random.standard_normal((3, count), np.float32)
         pairs = zip(
-            (skill + 0.1 * luck, 0), (0.95 * shared + 0.31 * each for each in own), strict=True
+            (skill + 0.1 * luck, np.zeros(1)),
+            (0.95 * shared + 0.31 * each for each in own),
+            strict=True,
         )
         candidate, live = (
             noise * np.exp(-gain / 5)
@@ -233,7 +235,7 @@ def electricity_pairs(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray, np.n
     """
     table = pd.read_csv(path)
     labels, features = table.pop("class").to_numpy(), table.to_numpy()
-    window, ahead, models = 56 * HALF_HOURS, 2 * DAYS * HALF_HOURS, []
+    window, ahead, models = 56 * HALF_HOURS, 2 * DAYS * HALF_HOURS, list[lightgbm.Booster]()
     for start in range(window, len(table) - ahead, 10 * HALF_HOURS):
         known = lightgbm.Dataset(features[start - window : start], labels[start - window : start])
         settings = {"objective": "binary", "verbosity": -1, "num_threads": 1, "num_leaves": 15}

@@ -114,7 +114,8 @@ class Trials:
         if hold := self._registry.hold:
             return f"Not promoted, because {hold}. Next: {command('rollback')} --lift", None
         if staged.terms.needs_approval:
-            return f"The candidate waits for approval. Next: {command('promote')}", None
+            promote = f"{command('promote')} --run {staged.terms.run}"
+            return f"The candidate waits for approval. Next: {promote}", None
         if not act:
             return f"To promote the candidate: {command('monitor')} --act", None
         try:

@@ -19,7 +19,8 @@ BINARY = Label(name="y", class_counts={"no": 1, "yes": 1})
 
 
 def tallied(rows, candidate, live, label=BINARY, live_label=None, groups=None, days=None, **gate):
-    kind, gate, count = "category" if label.classes else "number", Gate(**gate), len(rows["y"])
+    kind = "categories" if label.has_tags else "category" if label.classes else "number"
+    gate, count = Gate(**gate), len(rows["y"])
     dataset = Dataset(columns=[Column(name="y", type=kind, role="label")], label=label)
     scorecard, live_label = Scorecard(TabularSettings().metrics(label)), live_label or label
     tallies = TrialTallies(dataset, scorecard, live_label, gate)
@@ -143,3 +144,39 @@ def test_the_benchmarks_sums_are_the_monitors(metric):
     for ours, theirs in zip([overall, *slices], last, strict=True):
         numbers = [(p.rows, p.gain, p.tolerance, p.margin(0.02, True)) for p in (ours, theirs)]
         assert numbers[0] == pytest.approx(numbers[1], rel=1e-4)
+
+
+def test_a_label_that_only_the_candidate_has_is_left_out():
+    a, b, c = (Label(name=name) for name in "abc")
+    ours, theirs = Label.of_several([a, b, c]), Label.of_several([a, b])
+    truth, noise = np.random.default_rng(0).normal(size=(2, 1000))
+    rows = pa.record_batch({"a": truth, "b": truth, "c": pa.nulls(1000, pa.float64())})
+    candidate = {f"prediction_{name}": truth + noise for name in "abc"}
+    live = comparable({f"prediction_{name}": truth + 2 * noise for name in "ab"}, theirs, ours)
+    dataset = Dataset(
+        columns=[Column(name=n, type="number", role="label") for n in "abc"], label=ours
+    )
+    tallies = TrialTallies(dataset, Scorecard(TabularSettings().metrics(ours)), theirs, Gate())
+    tallies.add(rows, candidate, live, np.arange(1000), np.zeros(1000, int), ())
+    found = decide(tallies.overall(), [], Gate(), False)
+    assert (found.verdict, found.overall.scores.gain) == (
+        "better",
+        pytest.approx(noise.std(), 0.01),
+    )
+
+
+def test_tags_are_compared_by_name():
+    ours, theirs = (
+        Label(name="y", class_counts=dict.fromkeys(tags, 1), has_tags=True, rows=2)
+        for tags in ("abc", "ba")
+    )
+    tags = np.array(["a", "b"], object)[np.arange(1000) % 2]
+    rows = {"y": pa.array([[tag] for tag in tags])}
+    live = {"prediction": tags, "probabilities": np.c_[tags == "b", tags == "a"] * 1.0}
+    candidate = {
+        "prediction": tags,
+        "probabilities": np.c_[tags == "a", tags == "b", tags == "c"] * 1.0,
+    }
+    assert decide(*tallied(rows, candidate, live, ours, theirs), False).verdict == "not_worse"
+    candidate["prediction"] = np.where(chances(1000) < 0.2, "a", tags)
+    assert decide(*tallied(rows, candidate, live, ours, theirs), False).verdict == "worse"
