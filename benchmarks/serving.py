@@ -1,9 +1,10 @@
-"""Measures `headrace serve` on single rows, beside a large request, and in a soak test."""
+"""Measures `headrace serve` on single rows, with a shadow, beside a large request, and in a soak."""
 
 import asyncio
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,14 +28,14 @@ LARGE = json.dumps({"inputs": {"fare": [12.5] * 900_000}}).encode()
 
 
 class Bench:
-    def __init__(self, work: Path, trainer: Path) -> None:
+    def __init__(self, work: Path, trainer: Path, versions: int = 2) -> None:
         self.work = work
         trips = write_taxi_example(work / "example" / "taxi.yaml").with_name("trips.csv")
         data = {"path": str(trips), "label": "big_tipper", "ignore": ["tips"]}
         config = {"name": "taxi", "data": data, "train": {"steps": 200}, "gate": {"tolerance": 0.2}}
         (work / "taxi.yaml").write_text(json.dumps(config))
         network = ["--set=task.learners=network"] if trainer == CHECKOUT else []
-        for seed in (0, 1):
+        for seed in range(versions):
             self.start(trainer, "run", f"--set=train.seed={seed}", *network).communicate()
         rows = pd.read_csv(trips, nrows=1000).drop(columns=["tips", "big_tipper"])
         self.bodies = [
@@ -120,6 +121,38 @@ async def beside_a_large_request(bench: Bench, url: str) -> float:
     return max(waits)
 
 
+async def metric(url: str, name: str) -> float:
+    address = f"http://{urlsplit(url).netloc}/metrics"
+    async with aiohttp.ClientSession() as session, session.get(address) as response:
+        found = re.search(rf"^headrace_{re.escape(name)} (\S+)", await response.text(), re.M)
+    return float(found[1]) if found else 0
+
+
+def shadow(bench: Bench) -> str:
+    """Two servers take turns, so that a busy machine slows both. Only one has a candidate."""
+    shutil.copytree(bench.work / "runs/taxi/serving", bench.work / "without")
+    logged, network = "--set=monitor.id=key", "--set=task.learners=network"
+    staging = "--set=train.seed=2", "--set=push.trial=shadow", logged, network
+    _, said = bench.start(CHECKOUT, "run", *staging).communicate()
+    assert any((bench.work / "runs/taxi/serving/staged").glob("*.json")), said
+    with (
+        bench.serving(CHECKOUT, logged) as (tried, _),
+        bench.serving(CHECKOUT, logged, "--set=push.path=without") as (plain, _),
+    ):
+        while not asyncio.run(metric(tried, "candidate_loaded")):
+            time.sleep(0.2)
+        seconds: dict[str, list[float]] = {tried: [], plain: []}
+        for url in [plain, tried, tried, plain] * 3:
+            seconds[url] += asyncio.run(bench.single_rows(url, 1, 2, pause=0.005))
+            time.sleep(1 if url == tried else 0)  # The candidate's last batch falls in no turn.
+        scored = asyncio.run(metric(tried, 'trial_rows_total{outcome="scored"}'))
+    lines = [f"The shadow scored {scored:,.0f} of {len(seconds[tried]):,} rows."]
+    for percent in (50, 99):
+        ours, usual = (1000 * np.percentile(own, percent) for own in seconds.values())
+        lines += [f"p{percent}: {ours:.2f} ms against {usual:.2f}, a ratio of {ours / usual:.2f}."]
+    return " ".join(lines)
+
+
 async def soak(bench: Bench, url: str, pid: int, seconds: float) -> str:
     place, events, memory = urlsplit(url), Counter[object](), list[float]()
 
@@ -179,7 +212,12 @@ async def soak(bench: Bench, url: str, pid: int, seconds: float) -> str:
     help="An earlier checkout to compare with. It trains the network.",
 )
 @click.option("--soak-minutes", default=10.0, show_default=True)
-def main(release: Path | None, soak_minutes: float) -> None:
+@click.option("--only-shadow", is_flag=True, help="Measure only the latency that a shadow adds.")
+def main(release: Path | None, soak_minutes: float, only_shadow: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        print(shadow(Bench(Path(scratch), CHECKOUT, versions=1)), flush=True)
+    if only_shadow:
+        return
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), release or CHECKOUT)
         with bench.serving(CHECKOUT) as (url, _):

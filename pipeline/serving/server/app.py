@@ -111,12 +111,15 @@ class Api:
                         time.monotonic() - started, self._parsing.release
                     )
             del body
-            pieces = await call.predict(servable, request, answer.encoded)
+            pieces = await call.predict(
+                servable, request, answer.encoded, bool(path[2]), answer.with_version
+            )
         except Exception as error:
             if (refusal := call.refusal(error)).status != CLIENT_LEFT:
                 await (await _error(None, refusal))(scope, receive, send)
             return
-        await self._send(list(answer.body(pieces)), servable.number, peer, send)
+        about = [("x-model-version", str(servable.number)), *call.headers]
+        await self._send(list(answer.body(pieces)), about, peer, send)
 
     async def _body(self, call: Call, announced: int, peer: Peer, receive: Receive) -> bytes:
         parts, size, most = [], 0, self._service.options.max_body_bytes
@@ -134,10 +137,12 @@ class Api:
             if not message["more_body"]:
                 return b"".join(parts)
 
-    async def _send(self, texts: list[str], version: int, peer: Peer, send: Send) -> None:
+    async def _send(
+        self, texts: list[str], about: list[tuple[str, str]], peer: Peer, send: Send
+    ) -> None:
         size = sum(map(len, texts))  # JSON is written in ASCII.
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % size)]
-        headers.append((b"x-model-version", b"%d" % version))
+        headers += [(name.encode(), value.encode()) for name, value in about]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         many: Iterable[str] = texts[:-1] if size > _SENT_AT_ONCE else ()
         for text in many:

@@ -63,7 +63,8 @@ class PredictionLog:
     ) -> None:
         self._folder, self._exclude, self._on_loss = folder, exclude, on_loss
         self._waiting: deque[tuple[int, Convert, _Entry]] = deque()
-        self._added_bytes = self._taken_bytes = 0  # Each is changed by only one thread.
+        self._added_bytes = self._taken_bytes = 0
+        self._adding = threading.Lock()
         self._unmerged: dict[int, _Unmerged] = {}
         self._has_ended, self._is_due, self._flushing = False, threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._work, daemon=True)
@@ -74,7 +75,8 @@ class PredictionLog:
         if (waiting := self._added_bytes - self._taken_bytes) > _MOST_WAITING_BYTES:
             self._on_loss(rows)
             return
-        self._added_bytes += size
+        with self._adding:
+            self._added_bytes += size
         self._waiting.append((version, convert, _Entry(time.time(), rows, size, call)))
         if waiting + size > _FILE_BYTES:
             self._is_due.set()

@@ -40,6 +40,15 @@ class Metrics:
             **own,
         )
         self.unlogged = prometheus.Counter("unlogged_rows", "Rows that the log has lost.", **own)
+        self.trial_rows = prometheus.Counter(
+            "trial_rows", "Rows that were meant for the candidate on trial.", ["outcome"], **own
+        )
+        self.candidate_loaded = prometheus.Gauge(
+            "candidate_loaded",
+            "1 while a candidate on trial is loaded.",
+            multiprocess_mode="livemin",
+            **own,
+        )
         self._unknown = prometheus.Counter(
             "unknown_fields", "Requests with a field that is not taken.", ["field"], **own
         )

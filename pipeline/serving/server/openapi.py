@@ -30,6 +30,7 @@ def openapi(name: str, servable: Servable, needs_token: bool) -> Schema:
     answer: Schema = {
         "predictions": _list(_object(outputs) if len(outputs) > 1 else outputs["prediction"])
     }
+    request["with_version"] = {"type": "boolean", "description": "Adds each row's model_version."}
     for label in servable.label.several:
         if label.classes:
             outputs[output_name("prediction", label.name)]["enum"] = label.classes

@@ -39,6 +39,7 @@ class AnswerFormat:
     top_k: int = 0
     has_tags: bool = False
     """Whether `prediction` has a line for each tag, which JSON gets as a list."""
+    with_version: bool = False
 
     def encoded(self, outputs: Outputs) -> dict[str, str]:
         """Returns some rows' outputs as JSON lists without brackets, for `body` to join."""
@@ -145,7 +146,11 @@ def answer_format(given: Mapping[str, Any], classes: Sequence[str], has_tags: bo
         raise BadRequestError('"top_k" must be a whole number.')
     if (int(top_k) or names_classes) and not classes:
         raise BadRequestError("This model gives no probabilities of classes.")
-    return AnswerFormat("instances" not in given, classes, names_classes, int(top_k), has_tags)
+    is_columnar, with_version = (
+        "instances" not in given,
+        given.get("with_version") in (True, "true"),
+    )
+    return AnswerFormat(is_columnar, classes, names_classes, int(top_k), has_tags, with_version)
 
 
 def _plain(values: Any, is_binary: bool) -> Any:

@@ -40,6 +40,15 @@ class Request:
     """A request has either these or `rows`."""
     mask_pixels: int = 0
     """The pixels of its `ImageFile`s, for each of which the answer has values."""
+    on_scored: Callable[..., None] | None = None
+    """During a trial, this gets each scored piece in place of the log. See `TrialCall.add`."""
+
+    def part(self, start: int, stop: int) -> "Request":
+        """Returns a request for some of the rows, with all their fields."""
+        if self.columns is None:
+            return Request(self.signature, stop - start, (self.rows or [])[start:stop])
+        columns = {name: values[start:stop] for name, values in self.columns.items()}
+        return Request(self.signature, stop - start, columns=columns)
 
     def piece(
         self, start: int, stop: int, inputs: Sequence[str], fields: Collection[str]

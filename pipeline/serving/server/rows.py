@@ -28,7 +28,7 @@ _NUMBERS = {int, float, type(None)}
 _ANY_TEXT = ColumnLayout(name="", type="category")
 _SCALARS = {str, bool, *_NUMBERS}
 _LOGGED = {bytes, *_SCALARS}
-_ARRAY_BYTES = 200
+ARRAY_BYTES = 200
 
 
 class Converter:
@@ -123,7 +123,7 @@ def bytes_in(values: np.ndarray | list[Any]) -> int:
     """Estimates the memory that a column holds."""
     if not isinstance(values, np.ndarray):
         return sys.getsizeof(values) + sum(map(sys.getsizeof, values))
-    return _ARRAY_BYTES + (bytes_in([*values.flat]) if values.dtype == object else values.nbytes)
+    return ARRAY_BYTES + (bytes_in([*values.flat]) if values.dtype == object else values.nbytes)
 
 
 def pixels_in(encoded: bytes) -> int:

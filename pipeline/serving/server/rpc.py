@@ -22,6 +22,7 @@ from tensorflow_serving.apis import (
 from pipeline.serving.server.options import MOST_ROWS, SILENT_SECONDS
 from pipeline.serving.server.requests import BadRequestError, checked_signature, columnar, first_of
 from pipeline.serving.server.service import CLIENT_LEFT, Call, Service
+from pipeline.workspace.records.prediction_log import VERSION
 from trainer_module.metrics.base import Outputs
 
 _CODES = {
@@ -54,9 +55,13 @@ class _Servicer(
                 columns = {name: _values(name, tensor) for name, tensor in given.inputs.items()}
                 first = {name: first_of(values) for name, values in columns.items()}
                 signature, inputs = servable.route(named, first)
-                if unknown := set(given.output_filter) - set(servable.outputs_of(signature)):
+                if unknown := set(given.output_filter) - {*servable.outputs_of(signature), VERSION}:
                     raise BadRequestError(f'The model has no output "{unknown.pop()}".')
-                pieces = await call.predict(servable, columnar(signature, columns, inputs), dict)
+                request, is_pinned = columnar(signature, columns, inputs), wanted[1] is not None
+                with_version = VERSION in given.output_filter
+                pieces = await call.predict(servable, request, dict, is_pinned, with_version)
+                if call.headers:
+                    context.set_trailing_metadata(call.headers)
                 answer = (
                     await asyncio.to_thread(_response, pieces, given.output_filter)
                     if pieces[1:]

@@ -1,7 +1,8 @@
 """One loaded version, which answers pieces of many requests with one call of its model."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -36,6 +37,7 @@ from pipeline.serving.server.requests import (
     checked_signature,
 )
 from pipeline.serving.server.rows import (
+    ARRAY_BYTES,
     Converter,
     as_texts,
     bytes_in,
@@ -62,6 +64,37 @@ class Piece(NamedTuple):
     request: Request
     start: int
     stop: int
+
+
+class Scored(NamedTuple):
+    """Some scored rows, as they wait for the log."""
+
+    inputs: Mapping[str, Any]
+    given: Columns
+    """The fields that are logged as they were given."""
+    outputs: Outputs
+    rows: int
+    size: int
+    """The memory that they hold."""
+
+    def between(self, start: int, stop: int) -> "Scored":
+        if stop - start == self.rows:
+            return self
+        return self._with(lambda values: values[start:stop], stop - start)
+
+    def at(self, places: np.ndarray) -> "Scored":
+        def taken(values: Any) -> Any:
+            if isinstance(values, list):
+                return [values[place] for place in places]
+            return values.take(places) if isinstance(values, pa.Array) else values[places]
+
+        return self._with(taken, len(places))
+
+    def _with(self, take: Callable[[Any], Any], rows: int) -> "Scored":
+        parts = self.inputs, self.given, self.outputs
+        inputs, given, outputs = ({n: take(own) for n, own in part.items()} for part in parts)
+        overhead = ARRAY_BYTES * sum(map(len, parts))
+        return Scored(inputs, given, outputs, rows, overhead + self.size * rows // self.rows)
 
 
 @dataclass(frozen=True)
@@ -98,13 +131,14 @@ class Servable:
         }
         self._known, self._screen = known, None
         self._seen = {name: {"", *values} for name, values in self.categories.items()}
-        if source_type(version.layout.needs.kind).has_plain_columns and not accept_data:
+        self.takes_tables = source_type(version.layout.needs.kind).has_plain_columns
+        if self.takes_tables and not accept_data:
             train = Statistics.read(version.folder / STATISTICS_FILE)
             layout = version.layout.for_model(self._model.description.dataset)
             screen = Screen(layout, train, read_schema(version.folder / SCHEMA_FILE))
             self._screen = RequestScreen(screen, self.inputs)
         self._camera = None
-        if not source_type(version.layout.needs.kind).has_plain_columns:
+        if not self.takes_tables:
             self._camera = CameraWatch(version, self.columns, observers.metrics, observers.announce)
             self._lease.callback(self._camera.close)
         self._logged_fields = observers.logged_fields(version.layout)
@@ -112,7 +146,7 @@ class Servable:
         self._extra = [*observers.id_fields, *sliced] if observers.log else []
         """The fields that are logged as they were given."""
         self._fields = list(dict.fromkeys([*self.inputs, *self._extra]))
-        self._expected = {*version.layout.by_name, *self._fields, "examples"}
+        self._expected = self.known_fields = {*version.layout.by_name, *self._fields, "examples"}
         self.signatures = self._model.runtime.signatures()
         self._own = self._model.runtime.own_signature()
         self.sample = self._model.runtime.warm_up()
@@ -126,6 +160,15 @@ class Servable:
 
     def close(self) -> None:
         self._lease.close()
+
+    def expect(self, fields: Collection[str]) -> None:
+        """Sets the fields of the other model in a trial, which are no misspellings."""
+        self._expected = {*self.known_fields, *fields}
+
+    def log(self, scored: Scored, log: PredictionLog | None = None) -> None:
+        """Queues rows for the given log, or else for the ordinary one."""
+        if log := log or self._observers.log:
+            log.add(self.number, scored.rows, self._for_the_log, scored, scored.size)
 
     @property
     def takes_images(self) -> bool:
@@ -172,7 +215,11 @@ class Servable:
         except (BadRequestError, RefusedInputError) as error:
             if half := len(pieces) // 2:
                 return self.answer(pieces[:half]) + self.answer(pieces[half:])
-            return [error if isinstance(error, BadRequestError) else BadRequestError(str(error))]
+            if isinstance(error, BadRequestError):
+                return [error]
+            refusal = BadRequestError(str(error))
+            refusal.__cause__ = error
+            return [refusal]
         ends = itertools.accumulate((piece.stop - piece.start for piece in pieces), initial=0)
         return [
             {n: values[a:b] for n, values in outputs.items()} for a, b in itertools.pairwise(ends)
@@ -189,7 +236,7 @@ class Servable:
                 self._screen_examples(self._screen, parsed, pieces[0].start)
             return self._model.runtime.run_examples(examples)
         given: Columns = {name: [] for name in self._fields}
-        unknown = []
+        unknown, started = [], time.perf_counter()
         for request, start, stop in pieces:
             own, names = request.piece(start, stop, self.inputs, self._fields)
             unknown += [] if start else [names - self._expected]
@@ -201,19 +248,41 @@ class Servable:
         if self._screen:
             self._screen_values(self._screen, pieces, cells)
         outputs = self._model.predict_canonical(cells)
-        self._observe(given, cells, outputs, unknown)
+        seconds = time.perf_counter() - started
+        if scored := self._observe(given, cells, outputs, unknown):
+            self._pass_on(pieces, outputs, scored, seconds)
         return outputs
 
     def _as_it_came(self, own: OwnSignature, piece: Piece) -> Outputs:
         """Answers an existing client as TF Serving would, so no screen refuses what worked."""
-        tensors = tensors_of(own, *piece)
+        tensors, started = tensors_of(own, *piece), time.perf_counter()
         answer, outputs = own.call(tensors)
+        seconds = time.perf_counter() - started
         if outputs and self._observers.log:
             found, absent = own.columns_in(tensors), [None] * (piece.stop - piece.start)
             given = {name: found.get(name, absent) for name in self._fields}
             with suppress(BadRequestError):  # What is no plain row is answered, but not logged.
-                self._observe(given, self._converter.converted(given, 0), outputs, [])
+                if scored := self._observe(given, self._converter.converted(given, 0), outputs, []):
+                    on_scored, rows = piece.request.on_scored, scored.rows
+                    plain = Request(SIGNATURES[0], rows, columns={**found}, on_scored=on_scored)
+                    self._pass_on([Piece(plain, 0, rows)], outputs, scored, seconds)
         return answer
+
+    def _pass_on(
+        self, pieces: Sequence[Piece], outputs: Outputs, scored: Scored, seconds: float
+    ) -> None:
+        """Logs the rows, except those of a trial, which the candidate may yet answer."""
+        if not any(piece.request.on_scored for piece in pieces):
+            self.log(scored)
+            return
+        stop = 0
+        for piece in pieces:
+            start, stop = stop, stop + piece.stop - piece.start
+            if on_scored := piece.request.on_scored:
+                own = {name: values[start:stop] for name, values in outputs.items()}
+                on_scored(piece, own, scored.between(start, stop), seconds)
+            else:
+                self.log(scored.between(start, stop))
 
     def _screen_values(
         self, screen: RequestScreen, pieces: Sequence[Piece], cells: Outputs
@@ -243,7 +312,8 @@ class Servable:
 
     def _observe(
         self, given: Columns, cells: Outputs, outputs: Outputs, unknown: list[set[str]]
-    ) -> None:
+    ) -> Scored | None:
+        """Updates the metrics, and returns the rows for the log if there is one."""
         metrics, log = self._observers.metrics, self._observers.log
         metrics.batch_rows.observe(count := count_rows(outputs))
         for names in filter(None, unknown):
@@ -256,7 +326,7 @@ class Servable:
                 metrics.unseen.labels(name).inc(len(unseen))
         measures = self._camera.add(cells, bool(log)) if self._camera else None
         if not log:
-            return
+            return None
         logged: Mapping[str, Any] = cells
         if self._camera:
             media = {name: list(own) for name, own in cells.items()}
@@ -264,10 +334,10 @@ class Servable:
             outputs = outputs_to_log(outputs, self.label)
         extra = {name: plain_values(given[name]) for name in self._extra}
         size = sum(bytes_in(own) for part in (logged, extra, outputs) for own in part.values())
-        log.add(self.number, count, self._for_the_log, (logged, extra, outputs), size)
+        return Scored(logged, extra, outputs, count, size)
 
-    def _for_the_log(self, calls: Sequence[tuple[Outputs, Columns, Outputs]]) -> Logged:
-        all_cells, extras, all_outputs = zip(*calls, strict=True)
+    def _for_the_log(self, calls: Sequence[Scored]) -> Logged:
+        all_cells, extras, all_outputs, _, _ = zip(*calls, strict=True)
         join = pa.concat_arrays if self._camera else np.concatenate
         cells = {name: join([own[name] for own in all_cells]) for name in all_cells[0]}
         outputs = {n: np.concatenate([own[n] for own in all_outputs]) for n in all_outputs[0]}

@@ -6,7 +6,10 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
+
+import numpy as np
 
 from pipeline.serving.server.batcher import Batcher, Job
 from pipeline.serving.server.loaded_versions import LoadedVersions
@@ -22,7 +25,9 @@ from pipeline.serving.server.options import (
 )
 from pipeline.serving.server.requests import BadRequestError, Request
 from pipeline.serving.server.servable import Servable
-from trainer_module.metrics.base import Outputs
+from pipeline.serving.server.trials.following import Trials
+from pipeline.workspace.records.prediction_log import VERSION
+from trainer_module.metrics.base import Outputs, count_rows
 
 CLIENT_LEFT = 499
 _MOST_REQUESTS = 4096
@@ -35,8 +40,14 @@ class Service:
     """The state of one worker that both protocols use."""
 
     def __init__(
-        self, name: str, versions: LoadedVersions, metrics: Metrics, options: ServerOptions
+        self,
+        name: str,
+        versions: LoadedVersions,
+        metrics: Metrics,
+        options: ServerOptions,
+        trials: Trials | None,
     ) -> None:
+        self.trials = trials
         self.name, self.versions, self.metrics, self.options = name, versions, metrics, options
         self.token = os.environ.get(TOKEN_VARIABLE, "").strip()
         self.is_ready = True
@@ -95,6 +106,8 @@ class Call:
     def __init__(self, service: Service) -> None:
         self._service, self._started = service, time.perf_counter()
         self._bytes, self._is_large, self.status = 0, False, 200
+        self.headers: list[tuple[str, str]] = []
+        """What the response says about a candidate that has answered some of the rows."""
         self._answer: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
 
     def __enter__(self) -> Self:
@@ -143,9 +156,18 @@ class Call:
         return error
 
     async def predict(
-        self, servable: Servable, request: Request, encode: Callable[[Outputs], Any]
+        self,
+        servable: Servable,
+        request: Request,
+        encode: Callable[[Outputs], Any],
+        is_pinned: bool,
+        with_version: bool,
     ) -> list[Any]:
-        """Checks the limits, queues the request, and returns the encoded outputs of its pieces."""
+        """Checks the limits, queues the request, and returns the encoded outputs of its pieces.
+
+        A request that pins a version takes no part in a trial. `with_version` adds an output that
+        says which model answered each row.
+        """
         values, pixels = request.count * servable.values_a_row, []
         _require_at_most(request.count, MOST_ROWS, "rows")
         # The outputs for arrays are as large as the inputs, which the body's limit bounds.
@@ -157,8 +179,27 @@ class Call:
         if servable.takes_images:
             pixels = await asyncio.to_thread(servable.pixels, request)
             _require_at_most(sum(pixels), MOST_PIXELS, "pixels")
-        self._service.batcher.submit(Job(servable, request, encode, self._answer, pixels))
-        return await self._answer
+        trials = None if is_pinned else self._service.trials
+        trial = trials.call_for(servable, request) if trials else None
+
+        def encoded(outputs: Outputs, by_candidate: np.ndarray | None = None) -> Any:
+            if not with_version:
+                return encode(outputs)
+            versions = np.full(count_rows(outputs), b"%d" % servable.number, object)
+            if trial and by_candidate is not None:
+                versions[by_candidate] = trial.run.encode()
+            return encode(outputs | {VERSION: versions})
+
+        request = replace(request, on_scored=trial.add) if trial else request
+        self._service.batcher.submit(Job(servable, request, encoded, self._answer, pixels))
+        pieces = await self._answer
+        if trial and (answers := await trial.answers()):
+            for number, answer in answers.items():
+                pieces[number] = encoded(*answer)
+                await asyncio.sleep(0)  # Other requests take their turn between the pieces.
+            rows = sum(int(answer.by_candidate.sum()) for answer in answers.values())
+            self.headers = [("x-candidate-run", trial.run), ("x-candidate-rows", str(rows))]
+        return pieces
 
 
 def _require_at_most(count: int, most: int, what: str) -> None:

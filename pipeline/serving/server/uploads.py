@@ -18,7 +18,7 @@ from pipeline.serving.server.servable import Servable
 _IMAGE_START = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|GIF8|BM|RIFF....WEBP|II[*+]\0|MM\0[*+]")
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _FORM = "multipart/form-data"
-_OPTIONS = ("top_k", "classes")
+_OPTIONS = ("top_k", "classes", "with_version")
 _MOST_FIELDS = 100
 
 

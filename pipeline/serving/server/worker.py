@@ -28,6 +28,7 @@ from pipeline.serving.server.options import SILENT_SECONDS, ServerOptions
 from pipeline.serving.server.rpc import start_grpc
 from pipeline.serving.server.servable import Observers
 from pipeline.serving.server.service import Service
+from pipeline.serving.server.trials.following import Trials
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.records.root import Root
 
@@ -58,10 +59,16 @@ class Worker:
         if self._versions.current is None:
             raise ConfigError(f"No version in {self._folder} loads.")
         self.version = self._versions.current.number
+        self._trials = None
+        if isinstance(served, Config):
+            self._trials = Trials(served, self._versions, observers, options.accept_data)
 
     def run(self, listener: socket.socket, grpc_port: int | None) -> None:
         """Serves until a signal comes. It then drains, flushes the log and re-raises the signal."""
-        threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=self._follow, args=(self._versions.refresh,), daemon=True).start()
+        if self._trials:
+            _look(self._trials.refresh)  # So that the very first request takes part.
+            threading.Thread(target=self._follow, args=(self._trials.refresh,), daemon=True).start()
         threading.Thread(target=_give_memory_back, daemon=True).start()
         # The model's thread and the event loop hand the GIL over many times in each request.
         sys.setswitchinterval(0.001)
@@ -69,7 +76,7 @@ class Worker:
 
     async def _serve(self, listener: socket.socket, grpc_port: int | None) -> None:
         options, connections = self._options, Connections()
-        service = Service(self._name, self._versions, self._metrics, options)
+        service = Service(self._name, self._versions, self._metrics, options, self._trials)
         rpc = await start_grpc(service, grpc_port) if grpc_port else None
         watchdog = asyncio.create_task(connections.close_silent_ones())
 
@@ -78,6 +85,8 @@ class Worker:
             watchdog.cancel()
             if rpc:
                 await rpc.stop(1)
+            if self._trials:
+                await asyncio.to_thread(self._trials.close)
             if self._log:
                 await asyncio.to_thread(self._log.close)
 
@@ -97,13 +106,17 @@ class Worker:
         )
         await _Draining(settings, finish).serve([listener])
 
-    def _follow(self) -> None:
+    def _follow(self, refresh: Callable[[], None]) -> None:
         while True:
             time.sleep(_REMOTE_POLL_SECONDS if url_of(self._folder) else _POLL_SECONDS)
-            try:
-                self._versions.refresh()
-            except Exception:
-                logging.exception("Cannot look for a new version")
+            _look(refresh)
+
+
+def _look(refresh: Callable[[], None]) -> None:
+    try:
+        refresh()
+    except Exception:
+        logging.exception("Cannot look for a new version or candidate")
 
 
 def _observers(config: Config, metrics: Metrics, announce: Callable[[str], None]) -> Observers:

@@ -1,12 +1,16 @@
 """A candidate on trial, in `predict` and in the server."""
 
+import re
 import shutil
 from datetime import UTC, datetime
 
+import grpc
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from headrace_common.progress import watched_by
 from pipeline.project.predicting import predict
@@ -17,6 +21,7 @@ from pipeline.workspace.config.loader import load
 from pipeline.workspace.records.prediction_log import ID, logged_files, logged_rows
 from pipeline.workspace.records.trial_log import trial_folder
 from tests.estimators import LINEAR, write_code
+from tests.serving import serving, wait_until
 from tests.support import Notes, Project, customers
 
 pytestmark = pytest.mark.slow
@@ -27,7 +32,7 @@ import time
 class Moody(LogisticRegression):
     def predict_proba(self, X):
         visits = set(np.asarray(X)[:, -2])
-        time.sleep(0.4 * ({IS_SLOW} in visits) + 1000 * ({HANGS} in visits))
+        time.sleep(0.3 * ({IS_SLOW} in visits) + 1000 * ({HANGS} in visits))
         assert {FAILS} not in visits, "a secret"
         return super().predict_proba(X)
 def make(): return make_pipeline(encoded(), Moody(C=0.1))
@@ -160,3 +165,76 @@ def test_a_broken_candidate_fails_no_predict(tried, share, visits, monkeypatch):
     assert ("is withdrawn" if share else "was left out") in str(tried.notes)
     assert bool(tried.ending) == bool(share)
     assert "secret" not in str(tried.ending)
+
+
+def metric(client, name):
+    found = re.search(rf"^headrace_{re.escape(name)} (\S+)", client.ask("/metrics")[1], re.M)
+    return float(found[1]) if found else 0
+
+
+def records(table):
+    return table.drop(columns="churn").to_dict("records")
+
+
+def by_grpc(client, table):
+    request = predict_pb2.PredictRequest(model_spec={"name": "model"})
+    request.output_filter.extend(["probabilities", "model_version"])
+    for name in table:
+        request.inputs[name].CopyFrom(tf.make_tensor_proto(table[name].tolist()))
+    with grpc.insecure_channel(client.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+        stub = prediction_service_pb2_grpc.PredictionServiceStub(channel)
+        answer, call = stub.Predict.with_call(request, timeout=60)
+    return {n: tf.make_ndarray(t) for n, t in answer.outputs.items()}, dict(
+        call.trailing_metadata()
+    )
+
+
+def test_the_server_runs_a_shadow_and_then_a_canary_until_it_is_slow(tried):
+    path = "/v1/models/model:predict?with_version=true"
+    table = rows_of(60)
+    ours, theirs = alone(tried, table), alone(tried.other, table)
+    tried.stage(0)
+    with serving(tried, "--grpc-port", 0) as client:
+        # These come while the candidate loads. It fails on one of them alone.
+        found = [client.predictions([row], path)[0] for row in records(table)]
+        client.predictions(records(rows_of(1, 2).assign(visits=FAILS)))
+        client.predictions(records(rows_of(5, 3)), "/v1/models/model/versions/1:predict")
+        client.predictions(records(rows_of(1, 4)))
+        assert yes([row["probabilities"] for row in found]) == pytest.approx(ours)
+        assert {row["model_version"] for row in found} == {"1"}
+        wait_until(lambda: len(tried.logged(True)) == 61 and len(tried.logged(False)) == 67)
+        log = tried.logged(True).loc[table["key"]]
+        assert yes(log["probabilities"]) == pytest.approx(ours)
+        assert yes(log["candidate.probabilities"]) == pytest.approx(theirs)
+        assert "input.plan" not in log
+        assert metric(client, 'trial_rows_total{outcome="failed"}') == 1
+        # The live model has its own quarrel with this row, but "spends" is no misspelling.
+        odd = {"instances": [{"spends": 1, "plan": "pro", "visits": 2}]}
+        assert "Did you mean" not in str(client.ask(body=odd))
+
+        tried.staging.end(tried.run_id, "replaced", "a test")
+        wait_until(lambda: "Did you mean" in str(client.ask(body=odd)))
+        trial = tried.stage(0.5)
+        wait_until(lambda: metric(client, "candidate_loaded"))
+        chosen = trial.chooses(table["key"])
+        expected, versions = np.where(chosen, theirs, ours), np.where(chosen, trial.run, "1")
+        found = client.predictions(records(table), path)
+        assert yes([row["probabilities"] for row in found]) == pytest.approx(expected)
+        assert [row["model_version"] for row in found] == list(versions)
+        assert client.headers["x-candidate-rows"] == str(chosen.sum())
+        wait_until(lambda: len(tried.logged(True)) and len(tried.logged(False)))
+        assert list(tried.logged(True).loc[table["key"], "answered_by_candidate"]) == list(chosen)
+        assert set(tried.logged(False).index) == set(table["key"][~chosen])
+        outputs, trailing = by_grpc(client, table)
+        assert outputs["probabilities"][:, 1] == pytest.approx(expected, abs=1e-5)
+        assert list(outputs["model_version"].astype(str)) == list(versions)
+        assert trailing["x-candidate-run"] == trial.run
+
+        row = records(table[chosen])[0]
+        assert client.ask(body={"instances": [row | {"spend": "much"}]})[0] == 400
+        assert client.predictions([row | {"spends": "much"}], path)[0]["model_version"] == "1"
+        assert client.predictions([row], path)[0]["model_version"] == trial.run
+        slow = [client.predictions([row | {"visits": IS_SLOW}], path)[0] for _ in range(10)]
+        assert slow[-1]["model_version"] == "1"
+        wait_until(lambda: tried.ending)
+        assert (tried.ending.outcome, "latency" in tried.ending.reason) == ("withdrawn", True)
