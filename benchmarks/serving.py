@@ -1,4 +1,4 @@
-"""Measures `headrace serve` on single rows, with a shadow, beside a large request, and in a soak."""
+"""Measures `headrace serve` on single rows, in a trial, beside a large request and in a soak."""
 
 import asyncio
 import json

@@ -38,8 +38,8 @@ def test_only_outputs_of_one_form_share_a_response():
     assert not label_difference(two, Label(name="y", class_counts={"a": 5, "b": 9}))
     assert "other classes" in label_difference(two, three)
     assert "another label" in label_difference(two, Label(name="y"))
-    live = {"prediction": np.zeros(2, np.float32)}
-    assert not output_difference(live, theirs := {"prediction": np.ones(2)})
+    live, theirs = {"prediction": np.zeros(2, np.float32)}, {"prediction": np.ones(2)}
+    assert not output_difference(live, theirs)
     assert output_difference(live, theirs | {"prediction_low": np.ones(2)})
     assert output_difference(*[{"embedding": np.ones((2, 4))}] * 2)
     both = mixed(live, theirs, np.array([False, True]))["prediction"]
