@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         Predictions,
         RunSummary,
         Scores,
+        StagedSummary,
         VersionSummary,
     )
     from pipeline.registry.lineage.differences import Change
@@ -49,6 +50,7 @@ __all__ = [
     "RunResult",
     "RunSummary",
     "Scores",
+    "StagedSummary",
     "UserCodeError",
     "VersionSummary",
     "init",
@@ -66,6 +68,7 @@ _MODULES = {
         "Predictions",
         "RunSummary",
         "Scores",
+        "StagedSummary",
         "VersionSummary",
     ],
     "pipeline.registry.lineage.differences": ["Change"],

@@ -46,15 +46,26 @@ def runs(
 
 @click.command()
 @json_option
+@click.option(
+    "--staged", is_flag=True, help="List every candidate that was staged, and how that ended."
+)
 @with_config
-def versions(terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> None:
-    """List the pushed models, and show which one is live."""
+def versions(terminal: Terminal, loaded: LoadedConfig, as_json: bool, staged: bool) -> None:
+    """List the pushed models, and show which one is live and what is staged."""
+    candidates = [own for own in history.staged(loaded) if staged or own.status in history.OPEN]
+    above = [["-", c.status, c.run, first_metric(c.metrics or {}), c.reason] for c in candidates]
+    if staged:
+        listed = [candidate.model_dump(mode="json") for candidate in candidates]
+        text = as_table([row[1:] for row in above]) or "No candidate has been staged."
+        _show(terminal, as_json, listed, text)
+        return
     found = [version.model_dump(mode="json") for version in history.versions(loaded)]
     rows = [
         [v["version"], "live" * v["live"], v["run"], first_metric(v["metrics"]), _why(v)]
         for v in found
     ]
-    _show(terminal, as_json, found, as_table(rows) or "There is no version yet.")
+    # The live version stays on the last line, where scripts look for it.
+    _show(terminal, as_json, found, as_table([*above, *rows]) or "There is no version yet.")
 
 
 @click.command()
@@ -74,9 +85,10 @@ def lineage(
     """Show what a version was made from, or a file was used for.
 
     For a VERSION, by default the live one, this shows its input files, config, code and verdict.
+    The word `staged` names the staged candidate.
     For an input FILE, it lists the versions and runs that were made from it.
     """
-    if subject and not (subject.isdigit() or subject == "live"):
+    if subject and not (subject.isdigit() or subject in ("live", "staged")):
         file = resolved(subject)
     if file is None:
         found = history.lineage_of_version(loaded, version or subject or "live")
@@ -103,9 +115,11 @@ def _last_word(run: RunSummary) -> str:
 
 
 def _why(version: dict[str, Any]) -> str:
+    trial = (version["staging"] or {}).get("trial")
     how = {
         "pushed": "",
-        "promoted": f"promoted by {version['user']}: ",
+        "staged": "staged ",
+        "promoted": f"promoted by {version['user']}{' from a trial' * bool(trial)}: ",
         "rollback": f"rollback to {version['copy_of']} by {version['user']}: ",
     }
     return how[version["action"]] + version["reason"] if version["action"] else "not Headrace's"
@@ -114,7 +128,10 @@ def _why(version: dict[str, Any]) -> str:
 def _history(found: dict[str, Any]) -> str:
     verdict, training, inputs = found["verdict"], found["training"], found["inputs"]
     sections = {
-        f"version {found['version']}": [_why(found), f"from the run {found['run']}"],
+        f"version {found['version']}" if found["version"] else "candidate": [
+            _why(found),
+            f"from the run {found['run']}",
+        ],
         "passed" if verdict["passed"] else "rejected": verdict["reasons"],
         "training": [
             training["summary"],

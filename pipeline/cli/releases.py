@@ -12,17 +12,23 @@ from pipeline.workspace.config.loader import LoadedConfig
 
 
 @click.command()
-@click.option("--reason", required=True, help="Why you override the gate. The version records it.")
+@click.option(
+    "--reason",
+    default="",
+    help="Why you override the gate. The version records it. A staged candidate needs none.",
+)
 @click.option(
     "--run",
     "run_id",
     metavar="ID",
-    help="The run whose model goes live. The default is the latest that the gate judged.",
+    help="The run whose model goes live. The default is the staged candidate, or else the latest "
+    "run that the gate judged.",
 )
 @with_config
 def promote(terminal: Terminal, loaded: LoadedConfig, reason: str, run_id: str | None) -> None:
-    """Make a run's model live, even if the gate rejected it.
+    """Make the staged candidate live, or the model of any run.
 
+    With a reason, the model may be one that the gate rejected, or that `headrace train` made.
     This also restores a lost version from the run that made it.
     """
     made = releasing.promote(loaded, reason, run_id)

@@ -115,7 +115,7 @@ def train(
 ) -> None:
     """Train a model without judging or pushing it.
 
-    A later `headrace run` reuses the model.
+    A later `headrace run` reuses the model. `predict --run` and `promote` take it as it is.
     """
     if overfit:
         found = running.overfit(loaded, overfit, options["accept_data"])

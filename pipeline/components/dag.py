@@ -63,7 +63,7 @@ _FOR_A_SUBMISSION: dict[type[Stage], type[Stage] | None] = {
 }
 
 
-def _stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]]:
+def stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]]:
     refits = config.refits if options.refit is None else options.refit
     is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: refits}
     stages = STAGES[: [stage.__name__ for stage in STAGES].index(options.last_stage) + 1]
@@ -84,7 +84,7 @@ def build_pipeline(
     """
     channels: dict[str, Channel] = {}
     stages, executor_config = {}, executor_config or config
-    for stage in _stages_through(config, options):
+    for stage in stages_through(config, options):
         made = component(
             stage, executor_config, options, **{name: channels[name] for name in stage.inputs}
         )

@@ -46,6 +46,7 @@ class Pusher(Stage):
     outputs: ClassVar = {"pushed_model": artifacts.PushedModel}
 
     def execute(self) -> Outcome:
+        Staging(Registry.of(self.config)).end_out_of_date()
         outcome, vertex = self._push(), self.config.vertex
         # An unchanged version is registered too, in case an earlier upload failed.
         live = None if outcome.verdict == "staged" else outcome.folder

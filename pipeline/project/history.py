@@ -3,14 +3,19 @@
 from pathlib import Path
 from typing import Any
 
+from headrace_common.errors import ConfigError
 from headrace_common.progress import watcher
-from pipeline.project.results import RunSummary, VersionSummary
+from pipeline.project.results import RunSummary, StagedSummary, VersionSummary
 from pipeline.registry.lineage import trace
 from pipeline.registry.lineage.differences import Change, RunFacts, differences
+from pipeline.registry.staging import OUT_OF_DATE, Staging
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.metadata.runs import all_runs, run_named
 from pipeline.workspace.records.root import Root
+
+OPEN = ("staged", "waiting")
+"""The statuses of the staged candidates that may still go live."""
 
 
 def runs(loaded: LoadedConfig) -> list[RunSummary]:
@@ -39,7 +44,43 @@ def versions(loaded: LoadedConfig) -> list[VersionSummary]:
     found = registry.versions()
     if hold := registry.hold:
         watcher().told(f"The {hold}.")
-    return [summary_of(version, is_live=version is found[-1]) for version in found]
+    listed = [summary_of(version, is_live=version is found[-1]) for version in found]
+    waiting = [own for own in staged(loaded) if own.status in OPEN]
+    return [*listed[:-1], *(live.model_copy(update={"staged": waiting}) for live in listed[-1:])]
+
+
+def staged(loaded: LoadedConfig) -> list[StagedSummary]:
+    Root.of(loaded.require_valid()).require_known_format()
+    return staged_summaries(Staging(Registry.of(loaded.config)))
+
+
+def staged_summaries(staging: Staging) -> list[StagedSummary]:
+    """Describes every candidate that was ever staged, oldest first."""
+    if not (candidates := staging.all()):
+        return []
+    staging.registry.versions()  # This fetches the staged models' records too.
+    turns, found = [own.terms.run for own in staging.open()], []
+    for own in candidates:
+        terms, record = own.terms, own.model.record
+        status, reason = "replaced", OUT_OF_DATE
+        if own.ending:
+            status, reason = own.ending.outcome, own.ending.reason
+        elif terms.run in turns:
+            status, reason = OPEN[terms.run != turns[0]], f"for {terms.purpose}"
+        found.append(
+            StagedSummary(
+                run=terms.run,
+                status=status,
+                reason=reason,
+                trial=terms.trial,
+                needs_approval=terms.needs_approval,
+                against=terms.against,
+                created=terms.staged.isoformat(),
+                model_dir=own.model.folder if record else None,
+                metrics=record.metrics if record else None,
+            )
+        )
+    return found
 
 
 def summary_of(version: Version, is_live: bool = True) -> VersionSummary:
@@ -48,8 +89,13 @@ def summary_of(version: Version, is_live: bool = True) -> VersionSummary:
 
 def lineage_of_version(loaded: LoadedConfig, version: str) -> dict[str, Any]:
     config = loaded.require_valid()
-    root = Root.of(config)
-    return trace.backward(Registry.of(config).named(version), root, all_runs(root))
+    root, registry = Root.of(config), Registry.of(config)
+    if version != "staged":
+        return trace.backward(registry.named(version), root, all_runs(root))
+    if not (current := Staging(registry).current()):
+        raise ConfigError("No candidate is staged.")
+    found = trace.backward(current.model, root, all_runs(root))
+    return found | {"action": "staged", "reason": f"for {current.terms.purpose}"}
 
 
 def lineage_of_file(loaded: LoadedConfig, file: Path) -> dict[str, Any]:

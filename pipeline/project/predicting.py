@@ -116,4 +116,6 @@ def chosen_model(loaded: LoadedConfig, version: str | None, run: str | None) -> 
     if version:
         raise ConfigError("Give only one of --version and --run.")
     root = Root.of(loaded.config)
-    return candidate_of(run_named(all_runs(root), run), DigestMemo(root.digest_memo))
+    return candidate_of(
+        run_named(all_runs(root), run), DigestMemo(root.digest_memo), needs_verdict=False
+    )

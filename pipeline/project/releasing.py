@@ -10,39 +10,51 @@ from pathlib import Path
 
 from headrace_common.errors import ConfigError
 from headrace_common.progress import watcher
-from pipeline.project.history import summary_of
+from pipeline.project.history import staged_summaries, summary_of
 from pipeline.project.results import Collected, VersionSummary
 from pipeline.registry import retention
 from pipeline.registry.logged_version import records_without_log
 from pipeline.registry.own_folders import stage_folder
 from pipeline.registry.rollback import abandon_live, choose_target, roll_back
-from pipeline.registry.staged_promotion import publish_staged
+from pipeline.registry.staged_promotion import cut_off_promotion, publish_staged
 from pipeline.registry.staging import Staged, Staging
 from pipeline.registry.turns import why_undecidable
 from pipeline.registry.uploads import OvertakenError
 from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldError, Registry, Version
 from pipeline.workspace.config.loader import LoadedConfig
-from pipeline.workspace.metadata.runs import all_runs, run_named
+from pipeline.workspace.metadata.runs import Run, all_runs, run_named
 from pipeline.workspace.metadata.store import Store
 from pipeline.workspace.records.prediction_log import expired_files
 from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.trial_log import trial_folder
 from pipeline.workspace.storage import mirror
 
 NO_REASON = "no reason given"
+APPROVED = "approved"
 
 
 def promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSummary:
-    config = loaded.require_valid()
+    """Makes a staged candidate live or, given a reason, the model of any run."""
+    config, registry = loaded.require_valid(), _registry(loaded)
+    root, staging = Root.of(config), Staging(registry)
+    if staged := _staged_by(run, staging, root):
+        return promote_staged(loaded, staged, reason.strip() or APPROVED)
     if not reason.strip():
-        raise ConfigError("--reason: say why the verdict is overridden.")
-    root = Root.of(config)
+        raise ConfigError(
+            f"--reason: say why the verdict is overridden. {_why_not_staged(run, staging)}".strip()
+        )
     runs = all_runs(root)
-    chosen = run_named(runs if run else [each for each in runs if each.metrics] or runs, run)
+    chosen = run_named(runs, run) if run else _default_run(runs, registry)
     with root.locked(), _explaining_refusals(loaded):
+        if "Trainer" in chosen.records and "Evaluator" not in chosen.records:
+            watcher().stage_started("Loading TFX")
+            from pipeline.components.runners.judging import judged
+
+            chosen = judged(chosen, config)
         watcher().stage_started("Promoting")
         from pipeline.registry import promotion
 
-        version = promotion.promote(root, Registry.of(config), chosen, reason, _user())
+        version = promotion.promote(root, registry, chosen, reason, _user())
         trained = chosen.stages["Trainer"].folder
         assert trained, "A run without a model has been refused by now."
         _record(root, version, trained / "model")
@@ -103,9 +115,15 @@ def abandon(loaded: LoadedConfig, reason: str) -> int:
 def gc(loaded: LoadedConfig, rule: retention.Rule, dry_run: bool) -> Collected:
     config = loaded.require_valid()
     root, settings = Root.of(config), config.model_dump(mode="json")
+    registry = Registry.of(config)
     with root.locked():
-        removed, freed = retention.collect(root, Registry.of(config), settings, rule, dry_run)
-        logs = expired_files(root.predictions, config.monitor.keep_days) if config.monitor else []
+        removed, freed = retention.collect(root, registry, settings, rule, dry_run)
+        trials = [trial_folder(root, own.terms.run) for own in Staging(registry).as_recorded()]
+        logs = [
+            file
+            for folder in (root.predictions, *trials)
+            for file in (expired_files(folder, config.monitor.keep_days) if config.monitor else ())
+        ]
         for file in [*logs, *records_without_log(root.predictions, logs)]:
             removed.append(str(file))
             freed += file.stat().st_size
@@ -113,6 +131,43 @@ def gc(loaded: LoadedConfig, rule: retention.Rule, dry_run: bool) -> Collected:
                 mirror.remove(file)
                 file.unlink()
     return Collected(dry_run=dry_run, removed=removed, bytes=freed)
+
+
+def _staged_by(run: str | None, staging: Staging, root: Root) -> Staged | None:
+    """Returns the staged candidate with this run's model or, without a run, the current one."""
+    candidates = [*staging.open(), *filter(None, [cut_off_promotion(staging)])]
+    # Another root may have staged it, so an exact name needs no ML Metadata.
+    named = [own for own in candidates if run in (None, own.terms.run)]
+    if candidates and not named:
+        model = _model_of(run_named(all_runs(root), run))
+        named = [own for own in candidates if own.terms.fingerprint == model]
+    return next(iter(named), None)
+
+
+def _why_not_staged(run: str | None, staging: Staging) -> str:
+    if not (found := staged_summaries(staging)):
+        return ""
+    if run:
+        return "Only a staged candidate needs none, and that run's model is not staged now."
+    return f"No candidate is staged. The last one was {found[-1].status}: {found[-1].reason}."
+
+
+def _default_run(runs: list[Run], registry: Registry) -> Run:
+    """Returns the last run that the gate judged, unless that leaves nothing to override.
+
+    In that case it is the last run that trained a model, as `headrace train` does.
+    """
+    judged, latest = [run for run in runs if run.metrics], registry.latest()
+    if judged:
+        is_live = latest and not registry.fault() and latest.fingerprint == _model_of(judged[-1])
+        if not (is_live and judged[-1].version):
+            return judged[-1]
+    return run_named([run for run in runs if "Trainer" in run.records] or runs, None)
+
+
+def _model_of(run: Run) -> str | None:
+    record = run.records.get("Refitter", run.records.get("Trainer"))
+    return record.fingerprint if record else None
 
 
 def _registry(loaded: LoadedConfig) -> Registry:

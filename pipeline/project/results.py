@@ -1,8 +1,10 @@
 """The results of the commands. The Python API returns them, and `--json` prints them."""
 
 from pathlib import Path
+from typing import Literal
 
 from headrace_common.base_models import Record
+from pipeline.registry.version_folder import TimeStaged
 from pipeline.workspace.metadata.runs import StageResult
 from pipeline.workspace.records.reference import Importance
 
@@ -15,13 +17,35 @@ class RunSummary(Record):
     started: str
     """When the run started, in ISO 8601."""
     status: str
-    """One of pushed, rejected, unchanged, done, running, refused, failed and interrupted."""
+    """One of pushed, staged, rejected, unchanged, done, running, refused, failed and
+    interrupted."""
     version: int | None
     metrics: dict[str, float | None]
     """The candidate's scores on the test split."""
     summary: str
     """What the last stage reported."""
     stages: list[StageResult]
+
+
+class StagedSummary(Record):
+    """A candidate that is staged, or once was."""
+
+    run: str
+    """The id of the run that staged it."""
+    status: str
+    """`staged` if it has its turn, and `waiting` behind another's trial. Afterwards it is promoted,
+    withdrawn, expired or replaced."""
+    reason: str
+    """What it is staged for, or why that ended."""
+    trial: Literal["shadow"] | float | None
+    needs_approval: bool
+    against: int
+    """The live version that the gate compared it with, or 0."""
+    created: str
+    """When it was staged, in ISO 8601."""
+    model_dir: Path | None
+    """None, like `metrics`, once `gc` has removed the model."""
+    metrics: dict[str, float | None] | None
 
 
 class VersionSummary(Record):
@@ -42,6 +66,10 @@ class VersionSummary(Record):
     user: str | None
     """Who promoted it or rolled back."""
     live: bool
+    staging: TimeStaged | None = None
+    """How its model was staged before it went live, if it was."""
+    staged: list[StagedSummary] = []
+    """For the live version, the staged candidates that may replace it."""
 
 
 class Scores(Record):

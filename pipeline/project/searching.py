@@ -83,7 +83,9 @@ def neighbours(
 def _training_of(model: Model, loaded: LoadedConfig) -> Candidate:
     root = Root.of(loaded.config)
     try:
-        return candidate_of(run_named(all_runs(root), model.run), DigestMemo(root.digest_memo))
+        return candidate_of(
+            run_named(all_runs(root), model.run), DigestMemo(root.digest_memo), needs_verdict=False
+        )
     except ConfigError:
         raise ConfigError(
             f"The root no longer has the training images of {model}. Name the images to search "

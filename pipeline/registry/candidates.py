@@ -1,4 +1,4 @@
-"""The candidate: the model that a run's gate judged, whatever the verdict, with its outputs."""
+"""The candidate: the model that a run made, whatever the gate said of it, with its outputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -79,13 +79,16 @@ class Candidate:
         return self.folders["SchemaGen"] / "schema" / SCHEMA_FILE
 
 
-def candidate_of(run: Run, memo: DigestMemo) -> Candidate:
+def candidate_of(run: Run, memo: DigestMemo, needs_verdict: bool = True) -> Candidate:
     """Returns the run's candidate, with its refit if that is undamaged and passed its check.
 
-    Raises `ConfigError` unless every stage up to the gate has left undamaged outputs.
+    Raises `ConfigError` unless every stage up to the gate has left undamaged outputs. Without
+    `needs_verdict`, a run that stopped after the Trainer will do.
     """
     folders = {name: stage.folder for name, stage in run.stages.items() if stage.folder}
-    if not folders.keys() >= set(STAGES_ON_RECORD):
+    if not folders.keys() >= set(STAGES_ON_RECORD) - {"Evaluator"}:
+        raise ConfigError(f"The run {run.id} did not train a model, so it has no candidate.")
+    if needs_verdict and "Evaluator" not in folders:
         raise ConfigError(f"The run {run.id} did not reach a verdict, so it has no candidate.")
     names = [name for name in folders if name in (*STAGES_ON_RECORD, "Transform")]
     for name in names:

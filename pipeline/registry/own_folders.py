@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace_common import atomic, damage
+from headrace_common.calendar_time import seconds_ago
+from headrace_common.locations import url_of
+from pipeline.registry.staging import Staging
 from pipeline.registry.trainings.folders import TRAINING_FILE, TRAINING_FILES, Training
 from pipeline.registry.versions import VERSION_FILE, Version
 from pipeline.workspace.records.part_folders import PART_FILE, Sealed
@@ -15,6 +18,7 @@ from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import value_digest
 
 _DIGEST = re.compile("[0-9a-f]{24}")
+_DAYS_FOR_AN_UPLOAD = 1
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,22 @@ def of_training(training: Training) -> OwnFolder:
 def of_version(version: Version) -> OwnFolder:
     assert version.record
     return _with_files(version.folder, VERSION_FILE.as_posix(), version.record.digests)
+
+
+def ended_candidates(staging: Staging) -> Iterator[OwnFolder]:
+    """Yields the staged models that cannot go live any more, and those whose staging was cut off.
+
+    The caller holds the registry's lock, and has fetched the versions' records.
+    """
+    known = {own.terms.run for own in staging.as_recorded()}
+    for name in sorted({*damage.names_in(staging.folder)} - {o.terms.run for o in staging.open()}):
+        model = Version(staging.folder / name)
+        if not (record := model.record) or record.run not in (name, name.rpartition(".")[0]):
+            continue
+        # No lock reaches another machine, which may still be uploading it.
+        is_new = record.created.timestamp() > seconds_ago(_DAYS_FOR_AN_UPLOAD)
+        if name in known or not (url_of(model.folder) and is_new):
+            yield of_version(model)
 
 
 def _stages_in(artifacts: Path) -> list[str]:

@@ -17,6 +17,7 @@ from pipeline.registry.best_version import best_before
 from pipeline.registry.logged_version import as_logged
 from pipeline.registry.own_folders import OwnFolder, stage_folder
 from pipeline.registry.rollback import rollback_target
+from pipeline.registry.staging import Staging
 from pipeline.registry.trainings.folders import Training, Trainings
 from pipeline.registry.uploads import last_file_among
 from pipeline.registry.versions import VERSION_FILE, Registry, Version
@@ -62,6 +63,8 @@ def collect(
     """
     removed, statuses, stored_bytes = [], [], 0
     with registry.locked():  # No rollback changes what is needed meanwhile.
+        if not dry_run:
+            Staging(registry).end_out_of_date()
         versions = {version.folder: version for version in registry.versions()}
         for folder in _dispensable(root, registry, settings, rule):
             with unless_in_use(folder.path) as is_free:
@@ -119,6 +122,8 @@ def _dispensable(
         goes(own_folders.of_training(training), accounts.know_any(training.record.runs))
     for version in _old_versions(registry.versions(), rule):
         goes(own_folders.of_version(version))
+    for model in own_folders.ended_candidates(Staging(registry)):
+        goes(model)
     if unaccounted:
         watcher().noted(
             "Some runs are missing from ML Metadata, so gc kept what they may need: "
@@ -158,7 +163,7 @@ def _needs(
     needs = _Needs()
     for pipeline in [ours, *pipelines]:
         needs.runs |= {run.id for run in pipeline.runs[-rule.runs :]}
-        _add_live_model(needs, root, pipeline)
+        _add_served_models(needs, root, pipeline)
         is_ours = (pipeline.name, pipeline.serving_folder) == (ours.name, ours.serving_folder)
         latest = settings if is_ours else pipeline.runs[-1].config
         _add_what_is_named(needs, latest, pipeline.serving_folder)
@@ -169,18 +174,20 @@ def _needs(
     return needs
 
 
-def _add_live_model(needs: _Needs, root: Root, pipeline: Pipeline) -> None:
-    """Keeps the outputs behind the live model, so that a rerun finds them in the cache."""
+def _add_served_models(needs: _Needs, root: Root, pipeline: Pipeline) -> None:
+    """Keeps the outputs behind the live and staged models, so that a rerun finds them cached."""
     try:
-        versions = Registry(pipeline.serving_folder).versions()
+        versions = (registry := Registry(pipeline.serving_folder)).versions()
+        staged = [own.model.record for own in Staging(registry).open()]
     except (mirror.StorageError, OSError) as error:
         watcher().noted(f"Kept all runs that push to {pipeline.serving_folder}. {error}")
         needs.runs |= {run.id for run in pipeline.runs}
         return
     live = next((version for version in reversed(versions) if version.record), None)
-    for stage, record in live.record.stages.items() if live and live.record else ():
-        needs.folders.add(stage_folder(root, stage, record))
-        needs.add_stage(root, record)
+    for model in filter(None, [live.record if live else None, *staged]):
+        for stage, record in model.stages.items():
+            needs.folders.add(stage_folder(root, stage, record))
+            needs.add_stage(root, record)
     # A run may have pushed a higher number than the live one, if that version is lost, damaged
     # or on a disk that this machine does not see. Such a run is kept, since it can restore it.
     pushes = (run.recorded for run in pipeline.runs if run.recorded)

@@ -16,9 +16,7 @@ def publish_staged(staging: Staging, staged: Staged, reason: str, user: str) -> 
     The caller holds the registry's lock, and writes the ending afterwards.
     """
     registry, terms = staging.registry, staged.terms
-    if version := staging.version_of(terms.run):
-        if version.number == registry.highest_number():
-            registry.announce(version)
+    if version := staging.resume_promotion(terms.run):
         return version
     _require_open(staging, staged)
     damaged = ConfigError(
@@ -35,7 +33,7 @@ def publish_staged(staging: Staging, staged: Staged, reason: str, user: str) -> 
         changes = {
             "action": "promoted",
             "created": datetime.now(UTC),
-            "reason": "; ".join(filter(None, [reason, latest and latest.abandoned])),
+            "reason": "; ".join(filter(None, [reason, latest.abandoned if latest else ""])),
             "user": user,
             "staging": TimeStaged(candidate=terms.run, since=terms.staged, trial=terms.trial),
         }

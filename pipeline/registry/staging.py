@@ -24,6 +24,7 @@ from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.conditional import write_once
 
 STAGED_FOLDER = "staged"
+OUT_OF_DATE = "another model went live after it was judged"
 _ENDED = ".ended.json"
 
 Outcome = Literal["promoted", "withdrawn", "expired", "replaced"]
@@ -161,12 +162,21 @@ class Staging:
         return Ending.read(path)
 
     def end_out_of_date(self) -> None:
-        """Writes the endings of those that another live version has left out of date."""
+        """Ends those that a later version has left out of date, or has been made from."""
         pending = [own.terms for own in self.as_recorded() if not own.ending]
         live = self.registry.highest_number() if pending else 0
         for terms in pending:
             if terms.against < live:
-                self.end(terms.run, "replaced", "another model went live after it was judged")
+                self.resume_promotion(terms.run)
+                self.end(terms.run, "replaced", OUT_OF_DATE)
+
+    def resume_promotion(self, run: str) -> Version | None:
+        """Returns the version that a candidate has become, and finishes publishing it."""
+        with self.registry.locked():
+            version = self.version_of(run)
+            if version and version.number == self.registry.highest_number():
+                self.registry.announce(version)
+        return version
 
     def version_of(self, run: str) -> Version | None:
         """Returns the version that a staged candidate has become, if any."""

@@ -23,6 +23,8 @@ def share_for(push: Push, has_live_model: bool) -> float | None:
 
 def why_undecidable(config: Config) -> str | None:
     """Returns why the monitor cannot decide a trial under this config, if it cannot."""
+    if not config.task.takes_late_labels:
+        return "the monitor scores no late labels for this task"
     if config.monitor and config.monitor.id:
         return None
     return "the monitor needs monitor.id to join the predictions with their labels"

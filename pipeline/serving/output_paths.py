@@ -16,6 +16,7 @@ from pipeline.data.file_patterns import would_read
 from pipeline.data.kinds import source_for
 from pipeline.data.media.place import IMAGE_SUFFIXES
 from pipeline.registry.receipts import in_serving_folder
+from pipeline.registry.staging import STAGED_FOLDER
 from pipeline.registry.standalone import StandaloneVersion
 from pipeline.workspace.code_digests import user_files, user_modules
 from pipeline.workspace.config.config import Config
@@ -173,6 +174,8 @@ def _is_in_a_version(output: Path, serving_folder: Path) -> bool:
         first = next(iter(real.relative_to(serving).parts), "")
         # Beside its versions, the folder keeps its records, such as the hold.
         if first.isdigit() or first.endswith(".json") or first[:1] in ("", "."):
+            return True
+        if first == STAGED_FOLDER:
             return True
     return any(os.path.exists(folder / DESCRIPTION) for folder in real.parents)
 

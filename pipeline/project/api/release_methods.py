@@ -12,7 +12,7 @@ from pipeline.project.api.arguments import optional_text, require_at_least
 from pipeline.project.api.base import ProjectBase
 from pipeline.project.api.calls import call
 from pipeline.project.api.loading import PathLike
-from pipeline.project.results import Collected, Export, RunSummary, VersionSummary
+from pipeline.project.results import Collected, Export, RunSummary, StagedSummary, VersionSummary
 from pipeline.registry.lineage.differences import Change
 from pipeline.registry.retention import Rule
 
@@ -49,13 +49,21 @@ class ReleaseMethods(ProjectBase):
         """
         return call(self._display(), history.versions, self._loaded)
 
+    def staged(self) -> list[StagedSummary]:
+        """Lists the candidates that were staged for a trial or for approval.
+
+        Returns:
+            A `StagedSummary` for each, oldest first. Its `status` says whether it is still staged.
+        """
+        return call(self._display(), history.staged, self._loaded)
+
     def lineage(
-        self, version: int | Literal["live"] = "live", *, file: PathLike | None = None
+        self, version: int | Literal["live", "staged"] = "live", *, file: PathLike | None = None
     ) -> dict[str, Any]:
         """Traces a version back to its data, or an input file forward to its versions.
 
         Args:
-            version: The version to trace back.
+            version: The version to trace back, or "staged" for the staged candidate.
             file: An input file to trace forward instead.
 
         Returns:
@@ -125,18 +133,20 @@ class ReleaseMethods(ProjectBase):
         chosen = (to, os.fspath(output), optional_text(version), quantize, size)
         return call(self._display(), exporting.export, self._loaded, *chosen)
 
-    def promote(self, reason: str, *, run: str | None = None) -> VersionSummary:
-        """Makes a run's model live, even if the gate rejected it.
+    def promote(self, reason: str = "", *, run: str | None = None) -> VersionSummary:
+        """Makes the staged candidate live, or the model of any run, whatever the gate said.
 
         Args:
-            reason: Why you override the gate. The version records it, with your user name.
-            run: The run's id. The default is the latest run that the gate judged.
+            reason: Why you override the gate. The version records it, with your user name. A staged
+                candidate needs none.
+            run: The run's id. The default is the staged candidate, or else the latest run that the
+                gate judged.
 
         Returns:
             The new version.
 
         Raises:
-            ConfigError: If the reason is empty, the run has no model, or pushes are on hold.
+            ConfigError: If a reason is missing, the run has no model, or pushes are on hold.
         """
         return call(self._display(), releasing.promote, self._loaded, reason, run)
 

@@ -16,14 +16,14 @@ from pipeline.workspace.records.verdict import Verdict
 from pipeline.workspace.storage.digests import input_digest
 from pipeline.workspace.storage.mirror import fetch
 
-_FACTS = {"run", "created", "action", "user", "copy_of", "reason", "metrics"}
+_FACTS = {"run", "created", "action", "user", "copy_of", "reason", "metrics", "staging"}
 
 
 def listed(version: Version) -> dict[str, Any]:
     """Returns a version's entry in the output of `headrace versions --json`."""
     facts = version.record.model_dump(mode="json", include=_FACTS) if version.record else {}
     return {
-        "version": version.number,
+        "version": version.number or None,  # A staged model has no number.
         "model_dir": str(version.folder),
         **dict.fromkeys(sorted(_FACTS)),
         **facts,
