@@ -7,6 +7,8 @@ data:
   window: 7d
 task:
   learners: [trees]
+push:
+  trial: shadow
 monitor:
   id: order_id
   labels: orders

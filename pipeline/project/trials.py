@@ -1,11 +1,11 @@
 """The trial's part of `monitor`: finds the trial, judges it, and with `--act` ends it."""
 
+import shlex
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from headrace_common.calendar_time import seconds_ago
 from headrace_common.errors import ConfigError
 from pipeline.evaluation.monitoring.labels import Labels
 from pipeline.evaluation.monitoring.log_reading import MakeLabels
@@ -106,15 +106,18 @@ class Trials:
         overdue = f"The trial is undecided after {self._length}. " if outcome == "expired" else ""
         if not act:
             return saying(f"{overdue}To withdraw the candidate: {command('monitor')} --act")
-        ending = self._staging.end(staged.terms.run, outcome, overdue + trial.reason + lacks)
-        return saying(self._account_of(ending), ending.outcome)
+        reason = overdue + trial.reason + lacks
+        if (ending := self._staging.end(staged.terms.run, outcome, reason)).reason != reason:
+            return saying(self._account_of(ending), ending.outcome)
+        return saying(f"{overdue}Withdrew the candidate. Version {live} stays live.", outcome)
 
     def _promotion(self, staged: Staged, trial: Trial, act: bool) -> tuple[str, Outcome | None]:
         command = self._loaded.command
         if hold := self._registry.hold:
             return f"Not promoted, because {hold}. Next: {command('rollback')} --lift", None
         if staged.terms.needs_approval:
-            promote = f"{command('promote')} --run {staged.terms.run}"
+            run = (staged.model.record or staged.terms).run
+            promote = f"{command('promote')} --run {shlex.quote(run)}"
             return f"The candidate waits for approval. Next: {promote}", None
         if not act:
             return f"To promote the candidate: {command('monitor')} --act", None
@@ -145,7 +148,7 @@ class Trials:
         return last if is_overtaken and last.terms.fingerprint != live.fingerprint else None
 
     def _is_overdue(self, staged: Staged) -> bool:
-        return staged.started.timestamp() < seconds_ago(self._config.push.trial_days)
+        return staged.is_overdue(self._config.push.trial_days)
 
     @property
     def _length(self) -> str:

@@ -26,7 +26,7 @@ from tests.support import REPOSITORY, TINY_TREES, Notes, Project, customers
 pytestmark = pytest.mark.slow
 
 
-def test_the_example_lives_through_drift_an_alert_and_a_retrain(tmp_path):
+def test_the_example_lives_through_two_alerts_and_their_trials(tmp_path):
     shutil.copy(REPOSITORY / "examples/production/orders.yaml", tmp_path)
     script, env = (
         REPOSITORY / "examples/production/weeks.py",
@@ -39,8 +39,11 @@ def test_the_example_lives_through_drift_an_alert_and_a_retrain(tmp_path):
         "pushed",
         "fine",
         "alert",
-        "pushed",
-        "fine",
+        "staged",
+        "promoted",
+        "alert",
+        "staged",
+        "withdrawn",
     ], done.stderr
     assert "in production, by day" in (tmp_path / "runs/orders/monitoring/report.html").read_text()
     assert (
