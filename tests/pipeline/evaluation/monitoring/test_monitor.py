@@ -46,10 +46,8 @@ def test_the_example_lives_through_two_alerts_and_their_trials(tmp_path):
         "withdrawn",
     ], done.stderr
     assert "in production, by day" in (tmp_path / "runs/orders/monitoring/report.html").read_text()
-    assert (
-        "Distributions that have drifted"
-        in max((tmp_path / "runs/orders/runs").glob("*/report.html")).read_text()
-    )
+    _, after_drift, _ = sorted((tmp_path / "runs/orders/runs").glob("*/report.html"))
+    assert "Distributions that have drifted" in after_drift.read_text()
 
 
 @pytest.fixture(scope="module")
