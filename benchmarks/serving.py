@@ -142,9 +142,9 @@ def shadow(bench: Bench) -> str:
         while not asyncio.run(metric(tried, "candidate_loaded")):
             time.sleep(0.2)
         seconds: dict[str, list[float]] = {tried: [], plain: []}
-        for url in [plain, tried, tried, plain] * 3:
-            seconds[url] += asyncio.run(bench.single_rows(url, 1, 2, pause=0.005))
-            time.sleep(1 if url == tried else 0)  # The candidate's last batch falls in no turn.
+        for url in [plain, tried, tried, plain] * 50:
+            seconds[url] += asyncio.run(bench.single_rows(url, 1, 0.1, pause=0.005))
+        time.sleep(2)  # The candidate scores its last batch.
         scored = asyncio.run(metric(tried, 'trial_rows_total{outcome="scored"}'))
     lines = [f"The shadow scored {scored:,.0f} of {len(seconds[tried]):,} rows."]
     for percent in (50, 99):
