@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -26,7 +27,9 @@ def main(count: int, seed: int, only: tuple[str, ...], small_disk: Path | None) 
         harness = Harness(Path(scratch), seed, small_disk)
         for fault in itertools.islice(itertools.cycle(only or harness.faults), count):
             try:
-                print(f"survived: {fault}, {harness.inject(fault)}", flush=True)
+                started, happened = time.monotonic(), harness.inject(fault)
+                seconds = time.monotonic() - started
+                print(f"survived: {fault}, {happened} ({seconds:.1f} s)", flush=True)
             except AssertionError as error:
                 failures += 1
                 print(f"FAILED: {fault}: {error}", flush=True)

@@ -10,20 +10,15 @@ import re
 import resource
 import signal
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-Action = Literal["count", "kill", "pause", "fill the disk"]
+Action = Literal["count", "kill", "kill the parent", "pause", "fill the disk"]
 
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(
-    [
-        "pipeline.components.dag",
-        "pipeline.components.runners.local",
-        "pipeline.evaluation.report.page",
-    ]
-)
+_PROCESSES.set_forkserver_preload(["benchmarks.faults.preloaded"])
 _OPERATIONS = ("open", "os.rename", "os.mkdir", "os.remove", "os.link")
 
 
@@ -60,7 +55,9 @@ class Command:
 
 def _child(folder: Path, words: list[str], trigger: Trigger | None, output: Any) -> None:
     from pipeline.cli.main import main
+    from pipeline.project.api import calls
 
+    calls.start_worker = ForkedWorker  # type: ignore[assignment]
     os.chdir(folder)
     for descriptor in (1, 2):
         os.dup2(output.fileno(), descriptor)
@@ -71,10 +68,37 @@ def _child(folder: Path, words: list[str], trigger: Trigger | None, output: Any)
     main(words)
 
 
+class ForkedWorker:
+    """Starts a step of `watch` by a fork, so that it has the imports and the tripwire."""
+
+    def __init__(self, connection: Any) -> None:
+        from pipeline.project.api import worker
+        from pipeline.project.watching.loop import LOCK_FILE
+
+        self.pid, self._code = os.fork(), None
+        if self.pid:
+            return
+        os.setsid()
+        # A new interpreter would have neither the watcher's end of the pipe nor its lock.
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        for link in list(Path("/proc/self/fd").iterdir()):
+            with suppress(FileNotFoundError):
+                target, descriptor = os.readlink(link), int(link.name)
+                is_watchers = target.startswith("socket:") or target.endswith(LOCK_FILE)
+                if is_watchers and descriptor != connection.fileno():
+                    os.dup2(nothing, descriptor)
+        worker.main(connection)
+
+    def wait(self) -> int | None:
+        if self._code is None:
+            self._code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])  # type: ignore[assignment]
+        return self._code
+
+
 class _Tripwire:
     def __init__(self, trigger: Trigger, output: int) -> None:
         self._trigger, self._output, self._seen = trigger, output, 0
-        self._paths = re.compile(trigger.paths)
+        self._paths, self._command = re.compile(trigger.paths), os.getpid()
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _OPERATIONS or not self._paths.search(path := str(arguments[0])):
@@ -84,6 +108,8 @@ class _Tripwire:
             os.write(self._output, f"operation {path}\n".encode())
         elif self._seen == self._trigger.at and action == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
+        elif self._seen == self._trigger.at and action == "kill the parent":
+            os.kill(self._command, signal.SIGKILL)
         elif self._seen == self._trigger.at and action == "pause":
             os.write(self._output, b"paused\n")
             signal.sigwait([signal.SIGUSR1])

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.faults.commands import Action, Command, Trigger
+from pipeline.registry.staging import Staging
 from pipeline.registry.versions import STAGES_ON_RECORD, VERDICT_FILE, Registry
 from pipeline.workspace.records.verdict import Verdict
 
@@ -30,6 +31,10 @@ CONFIG = {
 RUN, ROLLBACK = ["run", "small.yaml"], ["rollback", "small.yaml"]
 TUNE, REFIT = [*RUN, "--set=tune.trials=3"], [*RUN, "--set=train.refit=true"]
 PREDICT = ["predict", "small.yaml", "data.csv", "-o", "out.csv"]
+TRIAL = ["--set=push.trial=shadow", "--set=monitor.labels=traffic.csv"]
+STAGE, PROMOTE = [*RUN, *TRIAL], ["promote", "small.yaml"]
+ACT = ["monitor", "small.yaml", "--act", *TRIAL]
+WATCH = ["watch", "small.yaml", "--once", "--settle=0"]
 FAILING_COMPONENT = """
 from tfx.dsl.component.experimental.annotations import InputArtifact
 from tfx.dsl.component.experimental.decorators import component
@@ -56,6 +61,7 @@ PLANTED = [
     )
 ]
 ANYWHERE = "/root/(parts|artifacts|training|serving)/"
+RELEASE_DRAFTS = r"/root/(serving|pushed)/(.*/)?\.partial"
 
 
 class Harness:
@@ -78,6 +84,16 @@ class Harness:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(name)
         shutil.copytree(self.folder, self._start)
+        self._on_trial, self._origin = work / "on trial", self._start
+        self._have_predicted: set[str] = set()
+        self._releases: dict[str, Callable[[], str]] = {
+            "kill in a staging": self._kill_in_staging,
+            "kill in a promotion": partial(self._kill_in_promotion, PROMOTE),
+            "kill in a trial's promotion": partial(self._kill_in_promotion, ACT),
+            "kill watch": partial(self._kill_in_watch, "kill the parent", -signal.SIGKILL),
+            "kill a step of watch": partial(self._kill_in_watch, "kill", 1),
+        }
+        """The faults that must end with exactly one new version, and check that themselves."""
         self.faults: dict[str, Callable[[], str]] = {
             **{
                 f"kill in {s}": partial(self._kill, RUN, rf"/{s}/\.partial")
@@ -97,13 +113,27 @@ class Harness:
             "damaged artifact": self._damage,
             "two runs": partial(self._meanwhile, RUN),
             "a run and gc": partial(self._meanwhile, ["gc", "small.yaml", "--keep-runs=1"]),
+            **self._releases,
         }
 
     def inject(self, fault: str) -> str:
         """Returns what happened, or raises AssertionError."""
+        self._origin = self._start
         self._reset()
         happened = self.faults[fault]()
         self._require_good_live_model()
+        if fault in self._releases:
+            numbers = [version.number for version in self._registry.versions()]
+            assert numbers == [1, 2, 3], f"The versions are {numbers}."
+            assert not Staging(self._registry).open(), "A candidate is still staged."
+        else:
+            self._finish(fault)
+        for name in (*PLANTED, "small.yaml", "audit.py"):
+            path = self.folder / name
+            assert path.exists() and path.read_bytes() == (self._start / name).read_bytes(), name
+        return happened
+
+    def _finish(self, fault: str) -> None:
         words = {"kill in a search": TUNE, "kill in a refit": REFIT}
         # A rollback that is killed after its version has appeared is done, and is not repeated.
         if fault == "kill in a rollback" and len(self._registry.versions()) == 2:
@@ -112,10 +142,39 @@ class Harness:
         self._require_good_live_model()
         assert len(self._registry.versions()) >= 3, "The command did not finish its work."
         self._require(Command(self.folder, ["runs", "small.yaml"]), 0, "pushed")
-        for name in (*PLANTED, "small.yaml", "audit.py"):
-            path = self.folder / name
-            assert path.exists() and path.read_bytes() == (self._start / name).read_bytes(), name
+
+    def _kill_in_staging(self) -> str:
+        happened = self._kill(STAGE, RELEASE_DRAFTS)
+        self._require_good_live_model()
+        self._require(Command(self.folder, STAGE), 0, "Staged")
+        assert self._registry.highest_number() == 2, "The candidate went live by itself."
+        assert len(Staging(self._registry).open()) == 1, "There is not exactly one candidate."
+        self._require(Command(self.folder, PROMOTE), 0, "version 3")
         return happened
+
+    def _kill_in_promotion(self, words: list[str]) -> str:
+        if not self._on_trial.exists():
+            self._require(Command(self.folder, STAGE), 0, "Staged")
+            self._write_data(5, "traffic.csv", digits=9)
+            traffic = ["predict", "small.yaml", "traffic.csv", "-o", "out.csv", *TRIAL]
+            self._require(Command(self.folder, traffic), 0, "")
+            shutil.copytree(self.folder, self._on_trial)
+        self._origin = self._on_trial
+        self._reset()
+        happened = self._kill(words, RELEASE_DRAFTS)
+        self._require_good_live_model()
+        # As with a rollback, a promotion by hand is done once its version has appeared.
+        if words == ACT or self._registry.highest_number() == 2:
+            self._require(Command(self.folder, words), 0, "")
+        return happened
+
+    def _kill_in_watch(self, action: Action, code: int) -> str:
+        trigger = self._trigger(action, WATCH, ANYWHERE + r"(.*/)?\.partial")
+        # A step holds the command's output open, so this also waits until no orphan is left.
+        self._require(Command(self.folder, WATCH, trigger), code, "")
+        self._require_good_live_model()
+        self._require(Command(self.folder, WATCH), 0, "")
+        return f"at operation {trigger.at}"
 
     def _kill(self, words: list[str], paths: str) -> str:
         trigger = self._trigger("kill", words, paths)
@@ -206,7 +265,10 @@ class Harness:
         live = self._registry.live()
         assert live and live.record and live.is_intact, "The live version is damaged."
         assert live.record.action == "promoted" or Verdict.read(live.folder / VERDICT_FILE).passed
-        self._require(Command(self.folder, PREDICT), 0, "")
+        # An intact version with the same digests has the very bytes that have predicted before.
+        if (content := json.dumps([live.number, live.record.digests])) not in self._have_predicted:
+            self._require(Command(self.folder, PREDICT), 0, "")
+            self._have_predicted.add(content)
 
     def _require(self, command: Command, code: int, message: str) -> None:
         ended = command.wait()
@@ -217,9 +279,9 @@ class Harness:
 
     def _reset(self) -> None:
         shutil.rmtree(self.folder)
-        shutil.copytree(self._start, self.folder)
+        shutil.copytree(self._origin, self.folder)
 
-    def _write_data(self, seed: int) -> None:
-        x, y, noise = np.random.default_rng(seed).normal(size=(3, 800)).round(3)
+    def _write_data(self, seed: int, name: str = "data.csv", digits: int = 3) -> None:
+        x, y, noise = np.random.default_rng(seed).normal(size=(3, 800)).round(digits)
         label = np.where(3 * x + y + noise > 0, "yes", "no")
-        pd.DataFrame({"x": x, "y": y, "label": label}).to_csv(self.folder / "data.csv", index=False)
+        pd.DataFrame({"x": x, "y": y, "label": label}).to_csv(self.folder / name, index=False)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from headrace_common.base_models import argument_problem
-from headrace_common.durations import is_age
+from headrace_common.durations import is_age, is_duration, length_of
 from pipeline.workspace.config.document import is_query
 
 
@@ -46,6 +46,20 @@ class DaysOrDuration(click.ParamType):
                 return float(value)
         problem = f'expected a number of days or a duration such as 3mo, got "{value}".'
         raise click.BadParameter(problem, ctx, param)
+
+
+class DurationInSeconds(click.ParamType):
+    name = "duration"
+
+    def __init__(self, allows_zero: bool = False) -> None:
+        self._allows_zero = allows_zero
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if self._allows_zero and value in ("0", "0s"):
+            return 0.0
+        if not is_duration(str(value)) or length_of(value) > 1e12:
+            self.fail(f'expected a duration such as 30s, 15min or 1h, got "{value}".', param, ctx)
+        return length_of(value) / 1000
 
 
 SECONDS = FiniteRange(0, 1e9)

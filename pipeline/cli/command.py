@@ -19,6 +19,7 @@ from pipeline.workspace.config.loader import load
 
 REJECTED = 4
 _RESUMABLE_COMMANDS = ("run", "train")
+_UNATTENDED_COMMANDS = ("run", "submit", "monitor")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 set_option = click.option(
@@ -74,7 +75,12 @@ def with_config(
 
             (given := Document("")).override(overrides)
             return command(terminal, open_version(config, given), **rest)
-        loaded = load(config, overrides)
+        if click.get_current_context().info_name in _UNATTENDED_COMMANDS:
+            from pipeline.project.notifications.notifier import load_announcing
+
+            loaded = load_announcing(config, overrides)
+        else:
+            loaded = load(config, overrides)
         with loaded.locating_problems():
             return command(terminal, loaded, **rest)
 

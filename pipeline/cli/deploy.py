@@ -6,7 +6,7 @@ from pipeline.cli.arguments import CheckedPath
 from pipeline.cli.command import REJECTED, with_config, with_terminal
 from pipeline.cli.terminal import Terminal
 from pipeline.project import compiling
-from pipeline.workspace.config.loader import LoadedConfig
+from pipeline.workspace.config.loader import LoadedConfig, load_json
 from pipeline.workspace.config.monitor import MONITOR_TASK
 
 
@@ -39,9 +39,9 @@ def stage(terminal: Terminal, name: str, given_id: str, config_json: str) -> int
     """Run one stage of the pipeline. A compiled DAG calls this."""
     if name == MONITOR_TASK:
         from pipeline.cli.monitor import ALERTED, as_text
-        from pipeline.project.monitoring import monitor_for_dag
+        from pipeline.project.monitoring import monitor_on_schedule
 
-        found = monitor_for_dag(config_json)
+        found = monitor_on_schedule(load_json(config_json))
         terminal.result(as_text(found) if found else "There is no model to monitor yet.")
         return ALERTED if found and found.alerts else 0
     return REJECTED if compiling.run_stage(config_json, given_id, name) == "rejected" else 0

@@ -25,6 +25,7 @@ _COMMANDS = {
     "serve": "serve:serve",
     "export": "export:export",
     "monitor": "monitor:monitor",
+    "watch": "watch:watch",
     "runs": "history:runs",
     "versions": "history:versions",
     "lineage": "history:lineage",

@@ -48,7 +48,7 @@ def run(terminal: Terminal, loaded: LoadedConfig, as_json: bool, on: str, **opti
     The exit code is 2 for a bad config, 3 if the data is refused, and 4 if the model is rejected.
     """
     result = running.run(loaded, on, **options)
-    return _announce(result, terminal, loaded, as_json) if result else 0
+    return announce(result, terminal, loaded, as_json) if result else 0
 
 
 @click.command()
@@ -79,10 +79,10 @@ def submit(
     refused, and 4 if the model is rejected.
     """
     result = running.submit(loaded, model, test_rows, accept_data)
-    return _announce(result, terminal, loaded, as_json)
+    return announce(result, terminal, loaded, as_json)
 
 
-def _announce(result: RunResult, terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> int:
+def announce(result: RunResult, terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> int:
     """Prints the verdict, and returns the exit code."""
     if result.verdict == "pushed":
         text = f"Pushed version {result.version}. Next: {loaded.command('serve')}"

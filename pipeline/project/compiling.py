@@ -9,12 +9,16 @@ from headrace_common.errors import SettingError
 from headrace_common.locations import resolved, url_of
 from headrace_common.progress import watcher
 from pipeline.components import checks
+from pipeline.components.runners.results import RunResult
 from pipeline.components.runners.session import run_one_stage
 from pipeline.components.runners.vertex_spec import pipeline_job
+from pipeline.project.notifications.notifier import announcing
 from pipeline.serving.output_paths import safe_output, writing_output
 from pipeline.workspace.config.loader import LoadedConfig, load_json
 from pipeline.workspace.config.placement import cluster_problems, vertex_problems
 from pipeline.workspace.metadata.opening import open_store
+from pipeline.workspace.metadata.runs import Run
+from pipeline.workspace.metadata.store import Store
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.stages import RunOptions
 
@@ -46,12 +50,16 @@ def compile_config(loaded: LoadedConfig, target: str, destination: str) -> Path:
 def run_stage(config_json: str, orchestrator_run: str, name: str) -> str:
     """Runs one stage for an orchestrator, and returns its verdict."""
     loaded = load_json(config_json)
-    config = checks.check(loaded).config if name == "LiveModel" else loaded.require_valid()
-    # Two DAGs on one schedule have the same run ids, and may share a database.
-    root, run = Root.of(config), re.sub(r"[^\w.-]", "-", f"{config.name}-{orchestrator_run}")
-    with root.locked(wait_seconds=3600), loaded.locating_problems():
-        watcher().log_to(root.logs / f"{run}.log")
-        return run_one_stage(config, run, name)
+    with announcing(loaded, "run") as notifier:
+        config = checks.check(loaded).config if name == "LiveModel" else loaded.require_valid()
+        # Two DAGs on one schedule have the same run ids, and may share a database.
+        root, run = Root.of(config), re.sub(r"[^\w.-]", "-", f"{config.name}-{orchestrator_run}")
+        with root.locked(wait_seconds=3600), loaded.locating_problems():
+            watcher().log_to(root.logs / f"{run}.log")
+            verdict = run_one_stage(config, run, name)
+            if name == "Pusher":
+                notifier.ran(RunResult.of(Run(run, Store(root).stages(run)), root.report(run)))
+    return verdict
 
 
 def tfx_pipeline(loaded: LoadedConfig, resume: bool, accept_data: bool) -> "Pipeline":

@@ -28,10 +28,10 @@ from pipeline.evaluation.monitoring.log_reading import read_logs
 from pipeline.evaluation.monitoring.served import Served
 from pipeline.evaluation.monitoring.then_and_now import logged_pictures, training_pictures
 from pipeline.evaluation.monitoring.time_column import TimeColumn
-from pipeline.evaluation.monitoring.webhook import post_alerts
 from pipeline.evaluation.report.page import write_monitoring_page
 from pipeline.project import releasing
 from pipeline.project.made_labels import label_maker, outcomes_in
+from pipeline.project.notifications.notifier import announcing
 from pipeline.project.predicting import require_live
 from pipeline.project.trials import Trials
 from pipeline.registry.rollback import rollback_target
@@ -39,7 +39,7 @@ from pipeline.registry.version_folder import VersionRecord
 from pipeline.registry.versions import VERDICT_FILE, Registry, Version
 from pipeline.workspace.config.config import Config
 from pipeline.workspace.config.document import is_query, query_text
-from pipeline.workspace.config.loader import LoadedConfig, load_json
+from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.config.monitor import NO_LATE_LABELS, Monitor
 from pipeline.workspace.records.monitoring import CHECK_FILE, Monitoring
 from pipeline.workspace.records.root import Root
@@ -52,6 +52,25 @@ from trainer_module.tasks.registry import create_task
 
 
 def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
+    with announcing(loaded, "monitor") as notifier:
+        notifier.monitored(found := _monitor(loaded, labels, act, ends_trial=act))
+    return found
+
+
+def monitor_on_schedule(loaded: LoadedConfig) -> Monitoring | None:
+    """Monitors for `watch` and for a DAG, if there is a live model.
+
+    Whoever sets `push.trial` wants the trial to be decided, so only a rollback needs `monitor.act`.
+    """
+    with announcing(loaded, "monitor") as notifier:
+        config = loaded.require_valid()
+        if not (config.monitor and Registry.of(config).live()):
+            return None
+        notifier.monitored(found := _monitor(loaded, None, config.monitor.act, ends_trial=True))
+    return found
+
+
+def _monitor(loaded: LoadedConfig, labels: str | None, act: bool, ends_trial: bool) -> Monitoring:
     config = loaded.require_valid()
     if not (settings := config.monitor):
         raise SettingError("monitor", "is required, so that `serve` and `predict` keep a log.")
@@ -121,20 +140,12 @@ def monitor(loaded: LoadedConfig, labels: str | None, act: bool) -> Monitoring:
         report=str(root.monitoring / "report.html"),
     )
     roll_back = partial(_act, loaded, live, served, watch, bool(alerts))
-    trial, action = trials.acted(trial, act, roll_back if act and found.alerts else None)
+    trial, action = trials.acted(trial, ends_trial, roll_back if act and found.alerts else None)
     found = found.model_copy(update={"trial": trial, "action": action})
     found.write(record)
     mirror.store(record)
     write_monitoring_page(root.monitoring / "report.html", config.name, found, photos)
-    if found.alerts and (url := settings.webhook or os.environ.get(settings.webhook_variable)):
-        post_alerts(url, config.name, found)
     return found
-
-
-def monitor_for_dag(config_json: str) -> Monitoring | None:
-    config = (loaded := load_json(config_json)).require_valid()
-    has_model = Registry.of(config).live() is not None
-    return monitor(loaded, None, bool(config.monitor and config.monitor.act)) if has_model else None
 
 
 def _labels(

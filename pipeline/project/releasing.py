@@ -11,6 +11,7 @@ from pathlib import Path
 from headrace_common.errors import ConfigError
 from headrace_common.progress import watcher
 from pipeline.project.history import staged_summaries, summary_of
+from pipeline.project.notifications.notifier import announcing
 from pipeline.project.results import Collected, VersionSummary
 from pipeline.registry import retention
 from pipeline.registry.logged_version import records_without_log
@@ -34,6 +35,11 @@ APPROVED = "approved"
 
 
 def promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSummary:
+    with announcing(loaded, "promote"):
+        return _promote(loaded, reason, run)
+
+
+def _promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSummary:
     """Makes a staged candidate live or, given a reason, the model of any run."""
     config, registry = loaded.require_valid(), _registry(loaded)
     root, staging = Root.of(config), Staging(registry)
@@ -85,6 +91,11 @@ def after_staging(loaded: LoadedConfig, run: str) -> str:
 
 
 def rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> VersionSummary:
+    with announcing(loaded, "rollback"):
+        return _rollback(loaded, to, reason, hold)
+
+
+def _rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> VersionSummary:
     registry = _registry(loaded)
     target = choose_target(registry, to)
     with _explaining_refusals(loaded), registry.locked():  # No push slips in before the hold.

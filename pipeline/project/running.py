@@ -13,6 +13,7 @@ from pipeline.components.runners.session import run_pipeline
 from pipeline.components.runners.unchanged import Shortcut
 from pipeline.data.validation.schemas import SCHEMA_FILE
 from pipeline.project.checking import require_fit_for_vertex
+from pipeline.project.notifications.notifier import announcing
 from pipeline.registry import versions
 from pipeline.registry.own_folders import stage_folder
 from pipeline.registry.trainings.cluster import is_follower, work_for_chief
@@ -32,12 +33,16 @@ from trainer_module.training.job import Overfit
 
 def run(loaded: LoadedConfig, on: str, resume: bool, accept_data: bool) -> RunResult | None:
     """Runs the whole pipeline. In a training cluster, all workers but the chief return None."""
-    if on == "local":
-        return _run_stages(loaded, RunOptions(resume=resume, accept_data=accept_data))
-    require_fit_for_vertex(loaded)
-    from pipeline.components.runners.vertex_job import run_on_vertex
+    with announcing(loaded, "run") as notifier:
+        if on == "local":
+            result = _run_stages(loaded, RunOptions(resume=resume, accept_data=accept_data))
+        else:
+            require_fit_for_vertex(loaded)
+            from pipeline.components.runners.vertex_job import run_on_vertex
 
-    return run_on_vertex(loaded.require_valid(), resume=resume, accept_data=accept_data)
+            result = run_on_vertex(loaded.require_valid(), resume=resume, accept_data=accept_data)
+        notifier.ran(result)
+    return result
 
 
 def submit(
@@ -47,7 +52,9 @@ def submit(
     settings = loaded.config.model_dump(mode="json", exclude_unset=True)
     settings["submitted"] = {"model": model, "test_rows": test_rows}
     config = Config.model_validate(settings, context={"folder": os.getcwd()})
-    result = _run_stages(replace(loaded, config=config), RunOptions(accept_data=accept_data))
+    with announcing(loaded, "submit") as notifier:
+        result = _run_stages(replace(loaded, config=config), RunOptions(accept_data=accept_data))
+        notifier.ran(result)
     assert result, "Only a worker of a cluster has no result."
     return result
 

@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 from typing import Any, ParamSpec, TypeVar
 
 from headrace_common.errors import HeadraceError
@@ -58,18 +59,22 @@ def in_this_process(display: Display) -> Iterator[None]:
         root.setLevel(level)
 
 
+def start_worker(connection: Connection) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "pipeline.project.api.worker", str(connection.fileno())],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        pass_fds=[connection.fileno()],
+        start_new_session=True,  # Only we signal it, so that one Ctrl-C arrives once.
+    )
+
+
 def _values(display: Display, request: object) -> Generator[Any, None, None]:
     ours, theirs = multiprocessing.Pipe()
     with ours:
         with theirs:
-            worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", "pipeline.project.api.worker", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Only we signal it, so that one Ctrl-C arrives once.
-            )
+            worker = start_worker(theirs)
         try:
             ours.send(request)
             while (message := ours.recv())[0] != "end":

@@ -24,6 +24,7 @@ from pipeline.workspace.config.deployment import Airflow, Beam, DatabaseUrl, Ver
 from pipeline.workspace.config.expectations import expecting
 from pipeline.workspace.config.gate import Gate
 from pipeline.workspace.config.monitor import KeptFor, Monitor
+from pipeline.workspace.config.notify import Notify
 from pipeline.workspace.config.submission import Submission
 from pipeline.workspace.config.tune import Tune
 from pipeline.workspace.config.validation import Validation
@@ -97,6 +98,8 @@ class Config(Settings):
     """Turns on the log of predictions, and says how `headrace monitor` checks it."""
     push: Push = Push()
     """Where models that pass the gate are put for serving."""
+    notify: Notify = Notify()
+    """Which outcomes are posted to the webhook, if there is one."""
     components: FunctionInFile | None = None
     """A function that adds your own TFX components, written as `extra.py:components`."""
     metadata: DatabaseUrl | None = None

@@ -56,12 +56,12 @@ class Monitor(Settings):
     """How far the metric may fall below its score at the gate without an alert. An error metric may
     rise by ten times this share, so 0.02 allows 20%."""
     webhook_variable: str = "HEADRACE_WEBHOOK"
-    """The environment variable that holds the URL to which alerts are posted as JSON."""
+    """The environment variable that holds the URL to which alerts and outcomes are posted."""
     webhook: Annotated[str, Field(pattern=r"^https?://"), expecting("an HTTP URL")] | None = None
     """The URL to which alerts are posted. The config is stored with every run, so use
     `webhook_variable` if the URL is a secret."""
     act: bool = False
-    """Whether the monitoring task of an Airflow DAG may roll back, as `monitor --act` does."""
+    """Whether `headrace watch` and an Airflow DAG may roll back, as `monitor --act` does."""
 
     def time_column(self, split_time: str | None) -> str | None:
         """Returns the column that dates a row, given the one that the version was split by."""

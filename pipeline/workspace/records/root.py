@@ -24,6 +24,10 @@ from pipeline.workspace.storage.digests import is_memo
 LAYOUT_FILE = "layout.json"
 
 
+class RootBusyError(ConfigError):
+    """Another command holds the root's lock."""
+
+
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
@@ -113,7 +117,7 @@ class Root:
             root_format.mark(self._format)
         except filelock.Timeout:
             problem = f"Another Headrace command is working in {self.path}."
-            raise ConfigError(f"{problem} Wait for it to end, or choose another root.") from None
+            raise RootBusyError(f"{problem} Wait for it to end, or choose another root.") from None
         except OSError as error:
             problem = f"Cannot write to the root {self.path}: {error.strerror}."
             raise ConfigError(f"{problem} Fix that, or choose another root.") from None

@@ -15,8 +15,8 @@ import pytest
 from headrace_common.errors import DataError
 from headrace_common.progress import watched_by
 from pipeline.cli.monitor import as_text
-from pipeline.evaluation.monitoring.webhook import as_chat_text
 from pipeline.project.monitoring import monitor
+from pipeline.project.notifications.webhook import as_chat_text
 from pipeline.project.predicting import predict
 from pipeline.project.releasing import gc
 from pipeline.registry.retention import Rule

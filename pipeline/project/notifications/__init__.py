@@ -1,0 +1,1 @@
+"""Tells each outcome once, through the webhook."""

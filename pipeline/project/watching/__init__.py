@@ -1,0 +1,1 @@
+"""`watch`: monitors and retrains in rounds, until it is stopped."""
