@@ -53,6 +53,9 @@ def test_only_a_change_of_content_makes_a_run_due(project):
     project.write(customers())
     assert why("notify.stale_days=3") is None
     assert why("train.seed=2") == "the config changed"
+    held = latest.attempt.model_copy(update={"is_on_hold": True})
+    config, during_hold = load(project.path).config, LatestRun(attempt=held, verdict="rejected")
+    assert why_due(latest.attempt, during_hold, config) == "the hold was lifted"
     project.write(customers(seed=1))
     assert why() == "the data changed"
 
@@ -76,15 +79,12 @@ def test_a_run_is_repeated_only_if_its_outcome_could_differ(tmp_path):
         found = [*step(project, *overrides), *step(project, *overrides)]
         return [own.verdict for own in found if isinstance(own, RunResult)]
 
-    assert verdicts() == ["pushed"]
-    project.write(customers(seed=1))
-    assert verdicts() == ["pushed"]
-    project.write(customers(seed=2))
     assert verdicts("push.approve=true") == ["staged"]
-    releasing.rollback(load(project.path), None, "test", hold=True)
-    assert verdicts("push.approve=true") == ["rejected"]
-    releasing.lift_hold(load(project.path))
-    assert verdicts("push.approve=true") == ["staged"]
+    latest, config = LatestRun.of(project.root), load(project.path).config
+    overtaken = latest.attempt.model_copy(update={"live": 1})
+    assert why_due(overtaken, latest, config) == "the staged candidate is out of date"
+    releasing.promote(load(project.path), "ready", latest.candidate)
+    assert verdicts("push.approve=true") == []
     project.write(customers().assign(spend=lambda t: ["Ada", *t["spend"][1:]]))
     with pytest.raises(DataError):
         step(project)
