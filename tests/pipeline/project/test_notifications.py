@@ -111,12 +111,10 @@ def test_each_outcome_of_a_pipeline_is_told_once(tmp_path, hook):
 
     run(), run()
     project.write(customers(seed=1))
-    staged = run("push.approve=true")
-    releasing.promote(load(project.path), "ready", staged.run)
-    releasing.rollback(load(project.path), None, "<!channel> undo", hold=False)
-    project.write(customers(seed=2))
     on_trial = run("push.trial=0.1")
     Staging(project.registry).end(on_trial.run, "withdrawn", "it gave NaN")  # As a server does.
+    releasing.promote(load(project.path), "all the same", on_trial.run)
+    releasing.rollback(load(project.path), None, "<!channel> undo", hold=False)
     run("gate.floors.accuracy=1", "notify.stale_days=0.000001")
     project.write(customers().assign(spend=lambda t: ["Ada", *t["spend"][1:]]))
     with pytest.raises(DataError):
@@ -125,9 +123,9 @@ def test_each_outcome_of_a_pipeline_is_told_once(tmp_path, hook):
         for stage in ("LiveModel", "ExampleGen"):  # As a DAG does.
             compiling.run_stage(load(project.path).config.to_json(), "daily", stage)
     assert hook.events == [
-        *("pushed", "staged", "promoted", "rolled_back", "staged"),
-        *("rejected", "withdrawn", "stale", "refused"),
+        *("pushed", "staged", "withdrawn", "promoted", "rolled_back"),
+        *("rejected", "stale", "refused"),
     ]
     assert all(post["reason"] and post["next"].startswith("headrace ") for post in hook.posts)
-    assert "&lt;!channel&gt; undo" in hook.posts[3]["text"]
+    assert "&lt;!channel&gt; undo" in hook.posts[4]["text"]
     assert "Ada" not in str(hook.posts)
