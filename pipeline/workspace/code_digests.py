@@ -30,6 +30,7 @@ _DISTRIBUTIONS = {
     "dateutil": "python-dateutil",
     "farmhash": "pyfarmhash",
     "google": "protobuf",
+    "mlflow": "mlflow-skinny",
     "grpc": "grpcio",
     "ruamel": "ruamel.yaml",
     "sklearn": "scikit-learn",
