@@ -31,6 +31,7 @@ _COMMANDS = {
     "lineage": "history:lineage",
     "report": "report:report",
     "promote": "releases:promote",
+    "withdraw": "releases:withdraw",
     "rollback": "releases:rollback",
     "gc": "releases:gc",
     "compile": "deploy:compile_config",

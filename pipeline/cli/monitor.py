@@ -39,7 +39,8 @@ def monitor(
 
     This joins the logged predictions with their true labels, and raises an alert if the model does
     worse than on its test split or if its inputs look broken. It also judges a candidate that is
-    on trial. CONFIG needs a `monitor` block. The exit code is 5 if there is an alert.
+    on trial. CONFIG needs a `monitor` block. The exit code is 5 if there is an alert, even if
+    --act has then replaced the model.
     """
     found = monitoring.monitor(loaded, labels, act)
     terminal.result(found.model_dump_json(exclude={"pictures"}) if as_json else as_text(found))
@@ -123,6 +124,9 @@ def as_text(found: Monitoring) -> str:
                 f"Report: {found.report}",
                 *(f"Alert, since {found.onset(a)}: {a.message}" for a in found.alerts),
                 found.action or ("" if found.alerts else "No alert."),
+                f"Any alert above is about version {found.version}, which is no longer live."
+                if found.alerts and found.replaced_by
+                else "",
             ],
         )
     )

@@ -10,6 +10,7 @@ from pipeline.cli.command import json_option, with_config, with_config_or_versio
 from pipeline.cli.tables import as_table
 from pipeline.cli.terminal import Terminal
 from pipeline.project import mistakes, predicting, searching
+from pipeline.project.results import Predictions
 from pipeline.registry.standalone import StandaloneVersion
 from pipeline.workspace.config.loader import LoadedConfig
 
@@ -52,8 +53,17 @@ def predict(terminal: Terminal, loaded: LoadedConfig | StandaloneVersion, **opti
 
     CONFIG may also be the folder of a version, which then needs no config or root.
     """
-    made = predicting.predict(loaded, **options)
-    terminal.result(f"Wrote {counted(made.rows, 'prediction')} of {made.model} to {made.output}.")
+    terminal.result(as_text(predicting.predict(loaded, **options)))
+
+
+def as_text(made: Predictions) -> str:
+    wrote = f"Wrote {counted(made.rows, 'prediction')}"
+    if not made.canary:
+        return f"{wrote} of {made.model} to {made.output}."
+    return (
+        f"{wrote} to {made.output}. The candidate of the run {made.canary} answered "
+        f"{counted(made.canary_rows, 'row')}, and {made.model} answered the others."
+    )
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`headrace promote`, `rollback` and `gc`."""
+"""`headrace promote`, `withdraw`, `rollback` and `gc`."""
 
 import click
 
@@ -33,6 +33,25 @@ def promote(terminal: Terminal, loaded: LoadedConfig, reason: str, run_id: str |
     """
     made = releasing.promote(loaded, reason, run_id)
     terminal.result(f"Promoted the model of the run {made.run} as version {made.version}.")
+
+
+@click.command()
+@click.option("--reason", default="", help="Why you withdraw it. This is recorded.")
+@click.option(
+    "--run",
+    "run_id",
+    metavar="ID",
+    help="The run whose candidate is withdrawn. The default is the one that has its turn.",
+)
+@with_config
+def withdraw(terminal: Terminal, loaded: LoadedConfig, reason: str, run_id: str | None) -> None:
+    """Throw the staged candidate away, and end its trial.
+
+    The live model stays. A running server stops using the candidate by itself, and no later run
+    stages or pushes the same model.
+    """
+    ended = releasing.withdraw(loaded, reason, run_id)
+    terminal.result(f"Withdrew the candidate of the run {ended.run}.")
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """`headrace run`, `submit`, `train` and `schema`."""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -82,16 +83,24 @@ def submit(
     return announce(result, terminal, loaded, as_json)
 
 
-def announce(result: RunResult, terminal: Terminal, loaded: LoadedConfig, as_json: bool) -> int:
+def announce(
+    result: RunResult,
+    terminal: Terminal,
+    loaded: LoadedConfig,
+    as_json: bool,
+    is_watched: bool = False,
+) -> int:
     """Prints the verdict, and returns the exit code."""
     if result.verdict == "pushed":
         text = f"Pushed version {result.version}. Next: {loaded.command('serve')}"
     elif result.verdict == "staged":
-        text = f"Staged: {result.reasons[0]}.\nNext: {releasing.after_staging(loaded, result.run)}"
+        then = releasing.after_staging(loaded, result.run, is_watched)
+        text = f"Staged: {result.reasons[0]}.\nNext: {then}"
     elif result.verdict == "unchanged":
         text = f"Unchanged: {result.reasons[0]}."
     else:
         text = "\n".join(["Rejected, so nothing was pushed:", *(f"  {r}" for r in result.reasons)])
+        text += f"\nNext: {loaded.command('report')} --run {shlex.quote(result.run)}"
     terminal.say(f"  Report: {result.report}")
     if as_json:
         terminal.say(text)

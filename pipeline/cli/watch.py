@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from headrace_common.errors import Interrupted
+from headrace_common.errors import Interrupted, counted
 from pipeline.cli.arguments import CheckedPath, DurationInSeconds
 from pipeline.cli.command import set_option, with_terminal
 from pipeline.cli.monitor import as_text
@@ -20,6 +20,28 @@ from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.records.monitoring import Monitoring
 
 _SHORTEST_SETTLING, _USUAL_SETTLING = 2, 30
+
+
+class Printer:
+    """Prints each result, but the monitor's report only when it has changed."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal, self._findings = terminal, ""
+
+    def show(self, loaded: LoadedConfig, found: Monitoring | RunResult) -> None:
+        with suppress(OSError):
+            if isinstance(found, RunResult):
+                announce(found, self._terminal, loaded, as_json=False, is_watched=True)
+                return
+            # The count of late labels falls back to 0 in the next round, which is no news.
+            labels = found.labels.model_copy(update={"late": 0})
+            findings = as_text(found.model_copy(update={"labels": labels}))
+            if findings == self._findings:
+                alerts = counted(len(found.alerts), "alert") if found.alerts else "no alert"
+                self._terminal.result(f"The monitor's findings are unchanged, with {alerts}.")
+            else:
+                self._terminal.result(as_text(found))
+            self._findings = findings
 
 
 @click.command()
@@ -53,18 +75,10 @@ def watch(
     Each round monitors the live model and ends a trial that is decided. It then runs the pipeline
     if the data, the config or the code has changed. No failure ends the loop.
     """
-
-    def show(loaded: LoadedConfig, found: Monitoring | RunResult) -> None:
-        with suppress(OSError):
-            if isinstance(found, Monitoring):
-                terminal.result(as_text(found))
-            else:
-                announce(found, terminal, loaded, as_json=False)
-
     terminal.show_log()
     if settle is None:
         settle = max(min(every, _USUAL_SETTLING), _SHORTEST_SETTLING)
-    loop = Loop(config, overrides, every, settle, terminal, show)
+    loop = Loop(config, overrides, every, settle, terminal, Printer(terminal).show)
     try:
         # The exception lets a step that is under way save its training before this process ends.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -80,8 +80,11 @@ class Pusher(Stage):
             why = f"this model was rolled back, so version {live.number} stays live"
             return _not_pushed("unchanged", why, live.folder)
         push, staging = self.config.push, Staging(registry)
-        if live and (lost := lost_trial(staging, candidate, config, push)) and lost.ending:
-            why = f"this model did not win its trial ({lost.ending.reason})"
+        if (lost := lost_trial(staging, candidate, config, push)) and lost.ending:
+            how = "was withdrawn" if lost.ending.outcome == "withdrawn" else "did not win its trial"
+            why = f"this model {how} ({lost.ending.reason})"
+            if not live:
+                return _not_pushed("rejected", f"{why}; `headrace promote` pushes it all the same")
             return _not_pushed(
                 "unchanged", f"{why}, so version {live.number} stays live", live.folder
             )
@@ -126,8 +129,9 @@ class Pusher(Stage):
             parts.append(f"only `headrace promote` can end the trial, because {lack}")
         elif terms.needs_approval:
             parts.append("`headrace promote` makes it live")
-        else:
-            parts.append("`headrace monitor --act` promotes or withdraws it")
+        elif current and current.terms.run == terms.run:
+            deadline = staged.deadline(self.config.push.trial_days)
+            parts.append(f"the monitor decides the trial, which ends by {deadline:%Y-%m-%d}")
         folder = staged.model.folder
         properties = {"pushed_model": {"pushed": 0, "staged_destination": portable(folder)}}
         status: Status = "skipped" if is_old else "ran"

@@ -12,6 +12,7 @@ from pipeline.components import checks
 from pipeline.components.runners.results import RunResult
 from pipeline.components.runners.session import run_one_stage
 from pipeline.components.runners.vertex_spec import pipeline_job
+from pipeline.project.notifications.failures import failing_in
 from pipeline.project.notifications.notifier import announcing
 from pipeline.serving.output_paths import safe_output, writing_output
 from pipeline.workspace.config.loader import LoadedConfig, load_json
@@ -54,7 +55,7 @@ def run_stage(config_json: str, orchestrator_run: str, name: str) -> str:
         config = checks.check(loaded).config if name == "LiveModel" else loaded.require_valid()
         # Two DAGs on one schedule have the same run ids, and may share a database.
         root, run = Root.of(config), re.sub(r"[^\w.-]", "-", f"{config.name}-{orchestrator_run}")
-        with root.locked(wait_seconds=3600), loaded.locating_problems():
+        with root.locked(wait_seconds=3600), failing_in(run), loaded.locating_problems():
             watcher().log_to(root.logs / f"{run}.log")
             verdict = run_one_stage(config, run, name)
             if name == "Pusher":

@@ -11,7 +11,7 @@ from pipeline.registry.lineage.differences import Change, RunFacts, differences
 from pipeline.registry.staging import OUT_OF_DATE, Staging
 from pipeline.registry.versions import Registry, Version
 from pipeline.workspace.config.loader import LoadedConfig
-from pipeline.workspace.metadata.runs import all_runs, run_named
+from pipeline.workspace.metadata.runs import Run, all_runs, run_named
 from pipeline.workspace.records.root import Root
 
 OPEN = ("staged", "waiting")
@@ -19,18 +19,28 @@ OPEN = ("staged", "waiting")
 
 
 def runs(loaded: LoadedConfig) -> list[RunSummary]:
-    return [
-        RunSummary(
+    found = all_runs(Root.of(loaded.require_valid()))
+    staging, ended = Staging(Registry.of(loaded.config)), {}
+    if any(run.status == "staged" for run in found):
+        ended = {own.run: own for own in staged_summaries(staging) if own.status not in OPEN}
+
+    def summarised(run: Run) -> RunSummary:
+        status, number, summary, folder = run.status, run.version, run.last.summary, run.last.folder
+        if status == "staged" and folder and (candidate := ended.get(folder.name)):
+            status, summary = candidate.status, candidate.reason
+            if status == "promoted" and (version := staging.version_of(candidate.run)):
+                number, summary = version.number, f"version {version.number}"
+        return RunSummary(
             run=run.id,
             started=run.started.isoformat(),
-            status=run.status,
-            version=run.version,
+            status=status,
+            version=number,
             metrics=run.metrics,
-            summary=run.last.summary,
+            summary=summary,
             stages=run.stage_results,
         )
-        for run in all_runs(Root.of(loaded.require_valid()))
-    ]
+
+    return list(map(summarised, found))
 
 
 def diff(loaded: LoadedConfig, before: str, after: str) -> list[Change]:
@@ -51,10 +61,12 @@ def versions(loaded: LoadedConfig) -> list[VersionSummary]:
 
 def staged(loaded: LoadedConfig) -> list[StagedSummary]:
     Root.of(loaded.require_valid()).require_known_format()
-    return staged_summaries(Staging(Registry.of(loaded.config)))
+    return staged_summaries(Staging(Registry.of(loaded.config)), loaded.config.push.trial_days)
 
 
-def staged_summaries(staging: Staging) -> list[StagedSummary]:
+def staged_summaries(
+    staging: Staging, trial_days: float | str | None = None
+) -> list[StagedSummary]:
     """Describes every candidate that was ever staged, oldest first."""
     if not (candidates := staging.all()):
         return []
@@ -67,6 +79,8 @@ def staged_summaries(staging: Staging) -> list[StagedSummary]:
             status, reason = own.ending.outcome, own.ending.reason
         elif terms.run in turns:
             status, reason = OPEN[terms.run != turns[0]], f"for {terms.purpose}"
+            if status == "staged" and own.is_on_trial:
+                reason += f", until {own.deadline(trial_days):%Y-%m-%d} at the latest"
         found.append(
             StagedSummary(
                 run=terms.run,

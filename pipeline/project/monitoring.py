@@ -133,7 +133,7 @@ def _monitor(loaded: LoadedConfig, labels: str | None, act: bool, ends_trial: bo
         by_period=[own for own in measured if own.period],
         by_slice=[own for own in measured if own.slice and own.version == live.number],
         by_label=served.by_label(expected, by_tag),
-        estimate=estimate_of(live, served, label),
+        estimate=estimate_of(live, served, label, given),
         time=served.clock.column.name if served.clock.column else None,
         period=served.clock.period,
         pictures=inputs.pictures,
@@ -141,7 +141,9 @@ def _monitor(loaded: LoadedConfig, labels: str | None, act: bool, ends_trial: bo
     )
     roll_back = partial(_act, loaded, live, served, watch, bool(alerts))
     trial, action = trials.acted(trial, ends_trial, roll_back if act and found.alerts else None)
-    found = found.model_copy(update={"trial": trial, "action": action})
+    newest = Registry.of(config).highest_number() if action else live.number
+    replaced_by = newest if newest != live.number else None
+    found = found.model_copy(update={"trial": trial, "action": action, "replaced_by": replaced_by})
     found.write(record)
     mirror.store(record)
     write_monitoring_page(root.monitoring / "report.html", config.name, found, photos)

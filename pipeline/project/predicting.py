@@ -58,13 +58,13 @@ def predict(
     )
     options["draw"] = pictures and safe_output(loaded, pictures, True)
     watcher().stage_started("Predicting")
+    scorer = trial = None
     with ExitStack() as leases:
         for folder in model.sources:
             leases.enter_context(in_use(folder))
         if is_query(source):
             source = str(leases.enter_context(_rows_for(source, data)))
         if config:
-            trial = None
             if version is None and run is None:
                 scoring = scoring_live(config, model, options.get("explain", False))
                 options["scorer"] = scorer = leases.enter_context(scoring)
@@ -78,7 +78,11 @@ def predict(
         if pictures:
             store(pictures)
             watcher().noted(f"The pictures are in {draw or url_of(pictures) or pictures}.")
-    return Predictions(rows=rows, output=output, model=str(model))
+    answered = scorer.answered if scorer else 0
+    canary = trial.run if trial and answered else None
+    return Predictions(
+        rows=rows, output=output, model=str(model), canary=canary, canary_rows=answered
+    )
 
 
 @contextmanager

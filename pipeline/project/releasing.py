@@ -1,4 +1,4 @@
-"""`promote`, `rollback` and `gc`: change which model is live, and what is kept."""
+"""`promote`, `withdraw`, `rollback` and `gc`: change which model is live, and what is kept."""
 
 import getpass
 import os
@@ -12,7 +12,7 @@ from headrace_common.errors import ConfigError
 from headrace_common.progress import watcher
 from pipeline.project.history import staged_summaries, summary_of
 from pipeline.project.notifications.notifier import announcing
-from pipeline.project.results import Collected, VersionSummary
+from pipeline.project.results import Collected, StagedSummary, VersionSummary
 from pipeline.registry import retention
 from pipeline.registry.logged_version import records_without_log
 from pipeline.registry.own_folders import stage_folder
@@ -25,6 +25,7 @@ from pipeline.registry.versions import Hold, LiveVersionChangedError, OnHoldErro
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.metadata.runs import Run, all_runs, run_named
 from pipeline.workspace.metadata.store import Store
+from pipeline.workspace.records.monitoring import Monitoring
 from pipeline.workspace.records.prediction_log import expired_files
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.trial_log import trial_folder
@@ -44,7 +45,8 @@ def _promote(loaded: LoadedConfig, reason: str, run: str | None) -> VersionSumma
     config, registry = loaded.require_valid(), _registry(loaded)
     root, staging = Root.of(config), Staging(registry)
     if staged := _staged_by(run, staging, root):
-        return promote_staged(loaded, staged, reason.strip() or APPROVED)
+        reasons = filter(None, [reason.strip() or APPROVED, _state_of_trial(staged, root)])
+        return promote_staged(loaded, staged, "; ".join(reasons))
     if not reason.strip():
         raise ConfigError(
             f"--reason: say why the verdict is overridden. {_why_not_staged(run, staging)}".strip()
@@ -82,16 +84,35 @@ def promote_staged(loaded: LoadedConfig, staged: Staged, reason: str) -> Version
     return summary_of(version)
 
 
-def after_staging(loaded: LoadedConfig, run: str) -> str:
-    """Returns the command that moves on the candidate that this run has staged."""
+def withdraw(loaded: LoadedConfig, reason: str, run: str | None) -> StagedSummary:
+    """Throws a staged candidate away. This works during a hold, and while a run is in progress."""
+    with announcing(loaded, "withdraw"):
+        staging = Staging(_registry(loaded))
+        if not (staged := _staged_by(run, staging, Root.of(loaded.config))):
+            problem = "That run's model is not staged." if run else "No candidate is staged."
+            raise ConfigError(f"{problem} See: {loaded.command('versions')} --staged")
+        name, why = staged.terms.run, f"by {_user()}: {reason.strip() or NO_REASON}"
+        if staging.end(name, "withdrawn", why).outcome == "promoted":
+            raise ConfigError(f"The candidate is live already. Use: {loaded.command('rollback')}")
+        if following := staging.current():
+            terms = following.terms
+            watcher().told(f"The candidate of the run {terms.run} is staged for {terms.purpose}.")
+        return next(own for own in staged_summaries(staging) if own.run == name)
+
+
+def after_staging(loaded: LoadedConfig, run: str, is_watched: bool = False) -> str:
+    """Returns what moves on the candidate that this run has staged."""
     config = loaded.config
     if not (config.push.approve or why_undecidable(config)):
-        return f"{loaded.command('serve')}, and as labels arrive: {loaded.command('monitor')} --act"
+        traffic = f"{loaded.command('serve')} (or predict)"
+        if is_watched:
+            return f"{traffic}. As labels arrive, watch decides the trial."
+        return f"{traffic}, and as labels arrive: {loaded.command('monitor')} --act"
     return f"{loaded.command('promote')} --run {shlex.quote(run)}"
 
 
 def rollback(loaded: LoadedConfig, to: str | None, reason: str, hold: bool) -> VersionSummary:
-    with announcing(loaded, "rollback"):
+    with announcing(loaded, "rollback"), _pointing_to_withdraw(loaded):
         return _rollback(loaded, to, reason, hold)
 
 
@@ -155,6 +176,16 @@ def _staged_by(run: str | None, staging: Staging, root: Root) -> Staged | None:
     return next(iter(named), None)
 
 
+def _state_of_trial(staged: Staged, root: Root) -> str:
+    """Says what was known of the candidate's trial, for the record of a promotion by hand."""
+    if not staged.is_on_trial:
+        return ""
+    trial = found.trial if (found := Monitoring.latest(root)) else None
+    if not (trial and trial.run == staged.terms.run):
+        return "the monitor had not judged the trial"
+    return f"the trial's last verdict was {trial.verdict.replace('_', ' ')}. {trial.reason}"
+
+
 def _why_not_staged(run: str | None, staging: Staging) -> str:
     if not (found := staged_summaries(staging)):
         return ""
@@ -208,6 +239,21 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
         return f"user {os.getuid()}"
+
+
+@contextmanager
+def _pointing_to_withdraw(loaded: LoadedConfig) -> Iterator[None]:
+    """Whoever tries a rollback while a candidate is staged may want to be rid of that."""
+    staging = Staging(_registry(loaded))
+    try:
+        yield
+    except ConfigError as refusal:
+        if not (staged := staging.current()):
+            raise
+        raise ConfigError(
+            f"{refusal}\nThe candidate of the run {staged.terms.run} is staged for "
+            f"{staged.terms.purpose}. To throw it away: {loaded.command('withdraw')}"
+        ) from None
 
 
 @contextmanager

@@ -17,8 +17,8 @@ class RunSummary(Record):
     started: str
     """When the run started, in ISO 8601."""
     status: str
-    """One of pushed, staged, rejected, unchanged, done, running, refused, failed and
-    interrupted."""
+    """One of pushed, staged, rejected, unchanged, done, running, refused, failed and interrupted.
+    A staged run later becomes promoted, withdrawn, expired or replaced."""
     version: int | None
     metrics: dict[str, float | None]
     """The candidate's scores on the test split."""
@@ -93,6 +93,9 @@ class Predictions(Record):
     output: str
     model: str
     """The version, or the run's candidate, that made the predictions."""
+    canary: str | None = None
+    """The run whose candidate answered some of the rows instead, in a trial."""
+    canary_rows: int = 0
 
 
 class Export(Record):

@@ -13,6 +13,7 @@ from pipeline.components.runners.session import run_pipeline
 from pipeline.components.runners.unchanged import Shortcut
 from pipeline.data.validation.schemas import SCHEMA_FILE
 from pipeline.project.checking import require_fit_for_vertex
+from pipeline.project.notifications.failures import failing_in
 from pipeline.project.notifications.notifier import announcing
 from pipeline.registry import versions
 from pipeline.registry.own_folders import stage_folder
@@ -125,6 +126,7 @@ def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
         if result := shortcut.take(run_id):
             return result
         watcher().stage_started("Loading TFX")
-        result = run_pipeline(config, run_id, checked.planned(options))
+        with failing_in(run_id):
+            result = run_pipeline(config, run_id, checked.planned(options))
         shortcut.leave_mark(result)
         return result

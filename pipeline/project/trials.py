@@ -86,46 +86,58 @@ class Trials:
         staged, command = self._staged, self._loaded.command
         assert staged
 
-        def saying(action: str, outcome: Outcome | None = None) -> Trial:
-            return trial.model_copy(update={"action": action, "outcome": outcome})
+        days = self._config.push.trial_days
+        deadline = staged.deadline(days)
+
+        def saying(action: str, outcome: Outcome | None = None, then: str | None = None) -> Trial:
+            said = {"action": f"{action} Next: {then}" if then else action, "next": then}
+            state = {"outcome": outcome, "ends": None if outcome else deadline}
+            return trial.model_copy(update=said | state)
 
         if staged.ending:
             return saying(self._account_of(staged.ending), staged.ending.outcome)
         if (live := self._registry.highest_number()) != staged.terms.against:
             return saying(
                 f"The candidate is out of date, because version {live} has gone live since it was "
-                f"judged. Next: {command('run')}"
+                "judged.",
+                then=command("run"),
             )
         needs_gain = trial.verdict == "not_worse" and self._config.gate.require == "better"
         if trial.verdict in ("better", "not_worse") and not needs_gain:
             return saying(*self._promotion(staged, trial, act))
         outcome: Outcome = "withdrawn" if trial.verdict == "worse" else "expired"
         lacks = " gate.require asks for a better model." if needs_gain else ""
-        if outcome == "expired" and not self._is_overdue(staged):
-            return saying(f"The trial goes on, for up to {self._length} in all.{lacks}")
-        overdue = f"The trial is undecided after {self._length}. " if outcome == "expired" else ""
+        if outcome == "expired" and not staged.is_overdue(days):
+            return saying(f"The trial goes on, until {deadline:%Y-%m-%d} at the latest.{lacks}")
+        length = days or staged.terms.default_days
+        length = length if isinstance(length, str) else f"{length:g} day{'s' * (length != 1)}"
+        overdue = f"The trial is undecided after {length}. " if outcome == "expired" else ""
         if not act:
-            return saying(f"{overdue}To withdraw the candidate: {command('monitor')} --act")
+            then = f"{command('monitor')} --act"
+            return saying(f"{overdue}The candidate should be withdrawn.", then=then)
         reason = overdue + trial.reason + lacks
         if (ending := self._staging.end(staged.terms.run, outcome, reason)).reason != reason:
             return saying(self._account_of(ending), ending.outcome)
         return saying(f"{overdue}Withdrew the candidate. Version {live} stays live.", outcome)
 
-    def _promotion(self, staged: Staged, trial: Trial, act: bool) -> tuple[str, Outcome | None]:
+    def _promotion(
+        self, staged: Staged, trial: Trial, act: bool
+    ) -> tuple[str, Outcome | None, str | None]:
+        """Returns what to say, how the trial has ended, and the next command."""
         command = self._loaded.command
         if hold := self._registry.hold:
-            return f"Not promoted, because {hold}. Next: {command('rollback')} --lift", None
+            return f"Not promoted, because {hold}.", None, f"{command('rollback')} --lift"
         if staged.terms.needs_approval:
             run = (staged.model.record or staged.terms).run
             promote = f"{command('promote')} --run {shlex.quote(run)}"
-            return f"The candidate waits for approval. Next: {promote}", None
+            return "The candidate waits for approval.", None, promote
         if not act:
-            return f"To promote the candidate: {command('monitor')} --act", None
+            return "The candidate can be promoted.", None, f"{command('monitor')} --act"
         try:
-            made = releasing.promote_staged(self._loaded, staged, f"trial: {trial.reason}")
+            made = releasing.promote_staged(self._loaded, staged, trial.reason)
         except ConfigError as refusal:  # A run, a hold or the server has come in between.
-            return f"Not promoted. {refusal}", None
-        return f"Promoted the candidate, as version {made.version}.", "promoted"
+            return f"Not promoted. {refusal}", None, None
+        return f"Promoted the candidate, as version {made.version}.", "promoted", None
 
     def _account_of(self, ending: Ending) -> str:
         if ending.outcome in ("promoted", "replaced"):
@@ -142,18 +154,11 @@ class Trials:
     def _out_of_date(self) -> Staged | None:
         """Returns the newest candidate if another version overtook it, until its time is up."""
         last, live = next(reversed(self._all), None), self._live
-        if not (last and last.is_on_trial) or last.ending or self._is_overdue(last):
+        days = self._config.push.trial_days
+        if not (last and last.is_on_trial) or last.ending or last.is_overdue(days):
             return None
         is_overtaken = last.terms.against != live.number
         return last if is_overtaken and last.terms.fingerprint != live.fingerprint else None
-
-    def _is_overdue(self, staged: Staged) -> bool:
-        return staged.is_overdue(self._config.push.trial_days)
-
-    @property
-    def _length(self) -> str:
-        days = self._config.push.trial_days
-        return days if isinstance(days, str) else f"{days:g} day{'s' * (days != 1)}"
 
     def _rescale(self, staged: Staged, make_labels: MakeLabels | None) -> Rescale | None:
         """A number that Transform makes, such as a z-score, has another scale in each model."""

@@ -26,6 +26,7 @@ from pipeline.workspace.records.evaluated_rows import SAMPLE_FOLDER, read_sample
 from pipeline.workspace.records.input_files import INPUTS_FILE
 from pipeline.workspace.records.reference import REFERENCE_FILE
 from pipeline.workspace.records.stages import SEEN_SPLITS
+from pipeline.workspace.records.time_step import step_in_days
 from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from pipeline.workspace.storage import mirror
 from pipeline.workspace.storage.digests import folder_digests
@@ -63,6 +64,7 @@ def stage(
     It is checked as a version is, and is refused for the same reasons as by `Registry.publish`.
     """
     staging = Staging(registry)
+    step = step_in_days(candidate.layout, candidate.records["ExampleGen"])
     with registry.locked():
         against = registry.highest_number()
         registry.require_as_known(replaces)
@@ -74,6 +76,7 @@ def stage(
             share=turns.share_for(push, has_live_model=bool(replaces)),
             needs_approval=push.approve,
             days=push.trial_days,
+            default_days=turns.default_length(step),
             provenance=provenance_of(candidate, config),
         )
         if same := turns.staged_already(staging, terms):

@@ -9,13 +9,14 @@ They are kept in `<serving folder>/staged/`, which TF Serving ignores because it
 
 import itertools
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 from headrace_common import atomic, damage
 from headrace_common.base_models import Record
-from headrace_common.calendar_time import seconds_ago
+from headrace_common.calendar_time import months_before
+from headrace_common.durations import DAY, length_of, months_in
 from headrace_common.locations import url_of
 from pipeline.registry.provenance import ModelProvenance
 from pipeline.registry.version_folder import Version
@@ -25,7 +26,9 @@ from pipeline.workspace.storage.conditional import write_once
 
 STAGED_FOLDER = "staged"
 OUT_OF_DATE = "another model went live after it was judged"
+LEAST_DEFAULT_DAYS = 30.0
 _ENDED = ".ended.json"
+_MOST_YEARS = 1_000
 
 Outcome = Literal["promoted", "withdrawn", "expired", "replaced"]
 
@@ -45,6 +48,8 @@ class Terms(Record):
     """Whether only `headrace promote` may make it live."""
     days: float | str | None = None
     """The `push.trial_days` at the time."""
+    default_days: float | str = LEAST_DEFAULT_DAYS
+    """How long its trial may take without that setting."""
     provenance: ModelProvenance | None = None
     """What identifies the model if it is trained again after it has lost its trial."""
 
@@ -89,9 +94,17 @@ class Staged:
     def is_on_trial(self) -> bool:
         return self.terms.share is not None
 
-    def is_overdue(self, days: float | str) -> bool:
-        """Returns whether its turn came longer ago than these days, or this duration."""
-        return self.started.timestamp() < seconds_ago(days)
+    def deadline(self, trial_days: float | str | None) -> datetime:
+        """Returns when its trial runs out of time, given today's `push.trial_days`."""
+        length = trial_days or self.terms.default_days
+        if months := min(months_in(length), 12 * _MOST_YEARS):
+            moment = months_before(1000 * self.started.timestamp(), -months)
+            return datetime.fromtimestamp(moment / 1000, UTC)
+        days = length_of(length) / DAY if isinstance(length, str) else length
+        return self.started + timedelta(days=min(days, 365 * _MOST_YEARS))
+
+    def is_overdue(self, trial_days: float | str | None) -> bool:
+        return self.deadline(trial_days) < datetime.now(UTC)
 
 
 class Staging:

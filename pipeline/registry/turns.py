@@ -6,12 +6,16 @@ If every run replaced the candidate on trial, a daily run would leave no trial t
 from collections.abc import Mapping
 from typing import Any
 
+from headrace_common.durations import DAY, MEAN_MONTH
 from pipeline.registry.candidates import Candidate
-from pipeline.registry.staging import Staged, Staging, Terms
+from pipeline.registry.staging import LEAST_DEFAULT_DAYS, Staged, Staging, Terms
 from pipeline.registry.withdrawals import repeated_by
 from pipeline.workspace.config.config import Config, Push
 from pipeline.workspace.records.trial_log import trial_folder
 from pipeline.workspace.storage import mirror
+
+_STEPS_OF_A_TRIAL = 3
+_SHORTEST_MONTH_DAYS = 27  # A change of the clocks takes an hour off a month.
 
 
 def share_for(push: Push, has_live_model: bool) -> float | None:
@@ -19,6 +23,16 @@ def share_for(push: Push, has_live_model: bool) -> float | None:
     if push.trial is None or not has_live_model:
         return None
     return 0.0 if push.trial == "shadow" else push.trial
+
+
+def default_length(step_days: float) -> float | str:
+    """Returns the default of `push.trial_days` for data with this step of time.
+
+    The first rows may come a step after the staging, and their labels a step after that.
+    """
+    if step_days >= _SHORTEST_MONTH_DAYS:
+        return f"{_STEPS_OF_A_TRIAL * round(step_days * DAY / MEAN_MONTH)}mo"
+    return max(float(round(_STEPS_OF_A_TRIAL * step_days)), LEAST_DEFAULT_DAYS)
 
 
 def why_undecidable(config: Config) -> str | None:
@@ -40,7 +54,7 @@ def staged_already(staging: Staging, terms: Terms) -> Staged | None:
     return None
 
 
-def make_way(staging: Staging, newest: Terms, days: float | str) -> None:
+def make_way(staging: Staging, newest: Terms, days: float | str | None) -> None:
     """Ends the other open candidates, apart from one whose trial has traffic and time left."""
     candidates = staging.open()
     others = [own for own in candidates if own.terms.run != newest.run]

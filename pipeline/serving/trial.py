@@ -1,22 +1,25 @@
 """The rules of a trial that `predict` and the server share: who answers a row, and how."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from pipeline.registry.staging import StagedModel, Staging
 from pipeline.registry.versions import Registry
 from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.data import Split
 from pipeline.workspace.records.root import Root
 from pipeline.workspace.records.trial_log import trial_folder
 from trainer_module.data.dataset import Label
 from trainer_module.metrics.base import Outputs
 
 GAVE_NAN = "it gave NaN or infinity where the live model gave a number"
+_NO_SHARE = "push.trial gave no share when the config was read. `headrace withdraw` ends the trial"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Trial:
     model: StagedModel
     log_folder: Path
     staging: Staging
+    obstacle: str = ""
+    """Why a canary may not answer in this process, if it may not."""
+    time: str | None = None
+    """The column in `monitor.time`."""
 
     @classmethod
     def current(cls, config: Config, registry: Registry) -> Self | None:
@@ -40,13 +47,30 @@ class Trial:
             return None
         terms = staged.terms
         folder = trial_folder(Root.of(config), terms.run)
-        return cls(terms.run, terms.share or 0, terms.against, staged.model, folder, staging)
+        # Whoever takes the share out of the config expects the canary to stop answering.
+        obstacle = _NO_SHARE if config.push.trial in (None, "shadow") else ""
+        share, time = terms.share or 0, config.monitor.time or None
+        return cls(terms.run, share, terms.against, staged.model, folder, staging, obstacle, time)
 
     def __str__(self) -> str:
         return f"The candidate of the run {self.run}"
 
+    def chooses_rows(
+        self, columns: Mapping[str, Any], ids_of: Callable[[Mapping[str, Any]], list[str | None]]
+    ) -> np.ndarray:
+        """Marks the rows that the candidate is to answer, given the columns of `monitor.id`."""
+        ids, entity = ids_of(columns), entity_of(columns, self._split, self.time)
+        if len(entity) < len(columns):
+            entities = ids_of({name: columns[name] for name in entity})
+            ids = [whole and own for whole, own in zip(ids, entities, strict=True)]
+        return self.chooses(ids)
+
+    @cached_property
+    def _split(self) -> Split:
+        return layout.split if (layout := self.model.layout) else Split()
+
     def chooses(self, ids: Sequence[str | None]) -> np.ndarray:
-        """Marks the rows that the candidate is to answer. `ids` are as `row_ids` gives them.
+        """Marks the ids that the candidate is to answer. `ids` are as `row_ids` gives them.
 
         The run is hashed too, so that the same customers do not bear the risk of every trial.
         A row without an id stays with the live model, because no label could ever be joined to it.
@@ -60,6 +84,17 @@ class Trial:
 
     def _hash(self, row_id: str) -> int:
         return int.from_bytes(hashlib.sha256(f"{self.run}|{row_id}".encode()).digest()[:8])
+
+
+def entity_of(id_columns: Collection[str], split: Split, time: str | None) -> list[str]:
+    """Returns the id's columns that say whom a row is about, such as the customer.
+
+    A canary is assigned by these, so that one customer meets one model throughout a trial.
+    """
+    timeless = [name for name in id_columns if name not in (split.time, time)]
+    if split.by and set(split.by) <= set(timeless):
+        return list(split.by)
+    return timeless or list(id_columns)
 
 
 def label_difference(live: Label, candidate: Label) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -36,11 +37,12 @@ class Clock:
         period: str | float | None,
         labels: Labels,
         log: Iterable[pa.RecordBatch],
+        step_days: float = 0,
     ) -> Self:
-        """Returns the clock for the live version's log, with periods that suit its times.
+        """Returns the clock for a log, with periods that suit its times.
 
         The column is used only if it dates at least half of the labelled rows, or of all rows
-        while none has a label.
+        while none has a label. `step_days` is the data's step, for a log that has only one date.
         """
         samples, count, dated = [], 0, 0
         is_matched = np.zeros(len(labels.times), bool)
@@ -61,7 +63,7 @@ class Clock:
             kind = "a datetime, so give day, week or month"
             kind = kind if column.is_datetime else "a number, so give a plain number in its unit"
             raise SettingError("monitor.period", f'"{column.name}" is {kind}.')
-        suited = _calendar_period if column.is_datetime else _width
+        suited = partial(_calendar_period, step_days) if column.is_datetime else _width
         return cls(column, period or suited(np.concatenate(samples)), labels)
 
     def times(self, rows: pa.RecordBatch) -> np.ndarray:
@@ -113,10 +115,10 @@ def placed(times: np.ndarray, calls: np.ndarray, newest: float) -> np.ndarray:
     return np.where((last >= 0) & (calls[last] == calls), times[last], so_far)
 
 
-def _calendar_period(times: np.ndarray) -> str:
+def _calendar_period(step_days: float, times: np.ndarray) -> str:
     days = np.floor(times / DAY)
     gaps = np.diff(np.unique(days))
-    covered, gap = _extent(days), np.median(gaps) if len(gaps) else 0
+    covered, gap = _extent(days), np.median(gaps) if len(gaps) else round(step_days)
     if covered > 7 * _MOST_WEEKS or gap >= 28:
         return "month"
     return "week" if covered > _MOST_DAYS or gap >= 7 else "day"

@@ -26,6 +26,7 @@ from pipeline.workspace.records.prediction_log import (
     outputs_in,
 )
 from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.time_step import step_in_days
 from trainer_module.metrics.base import Scorecard
 from trainer_module.metrics.detection import AveragePrecision
 from trainer_module.metrics.labels import by_label
@@ -78,7 +79,12 @@ def read_logs(
         expected, task = live.record.metrics, Config.model_validate(ours.config).task
         config = config.model_copy(update={"task": _with_costs_of(task, config.task)})
     assert config.monitor
-    clock = Clock.fitted(time, config.monitor.period, labels, rows_of(live.number))
+    # A version that has only just gone live has no log, and the earlier ones keep their periods.
+    dating = live.number if files.get(live.number) else max(files, default=live.number)
+    layout = live.record.layout
+    is_split_time = time and time.name == layout.split.time
+    step = step_in_days(layout, live.record.stages["ExampleGen"]) if is_split_time else 0
+    clock = Clock.fitted(time, config.monitor.period, labels, rows_of(dating), step)
     for number in sorted({*files, live.number}):
         own = as_logged(versions[number]) if number in versions else None
         own = own or LoggedVersion.beside_log(folder, number)

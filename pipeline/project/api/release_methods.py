@@ -150,6 +150,21 @@ class ReleaseMethods(ProjectBase):
         """
         return call(self._display(), releasing.promote, self._loaded, reason, run)
 
+    def withdraw(self, reason: str = "", *, run: str | None = None) -> StagedSummary:
+        """Throws a staged candidate away, and ends its trial. The live model stays.
+
+        Args:
+            reason: Why you withdraw it. This is recorded, with your user name.
+            run: The id of the run that staged it. The default is the candidate that has its turn.
+
+        Returns:
+            The candidate's `StagedSummary`.
+
+        Raises:
+            ConfigError: If no such candidate is staged.
+        """
+        return call(self._display(), releasing.withdraw, self._loaded, reason, run)
+
     def rollback(
         self, to: int | None = None, *, reason: str = releasing.NO_REASON, hold: bool = False
     ) -> VersionSummary:

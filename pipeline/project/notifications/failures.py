@@ -6,6 +6,8 @@ and the log.
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, Self
 
 from headrace_common.base_models import Record
@@ -16,6 +18,7 @@ from pipeline.workspace.storage.digests import value_digest
 _LONGEST_REASON = 400
 _SECRET_VARIABLE = re.compile("PASSW|SECRET|TOKEN|WEBHOOK|CREDENTIAL|_KEY$", re.IGNORECASE)
 _SHORTEST_SECRET = 4
+_RUN = "headrace_run"
 _CREDENTIALS = re.compile(
     r"(?<=://)\S*(?=@)|(?<=\?)\w+=\S+|(?:(?<=password=)|(?<=token=)|(?<=secret=))\S+", re.IGNORECASE
 )
@@ -33,15 +36,26 @@ class Failure(Record):
     reason: str
     cause: str
     """A digest that is the same whenever the same thing goes wrong."""
+    run: str | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
-        reason = _public_reason(error)
+        reason, run = _public_reason(error), getattr(error, _RUN, None)
         if isinstance(error, DataError):
-            return cls(event="refused", reason=reason, cause=value_digest(str(error)))
+            return cls(event="refused", reason=reason, cause=value_digest(str(error)), run=run)
         # Times, ports and the names of temporary files differ from one try to the next.
         cause = value_digest(re.sub(r"\w*\d\w*", "", reason))
-        return cls(event="failed", reason=reason, cause=cause)
+        return cls(event="failed", reason=reason, cause=cause, run=run)
+
+
+@contextmanager
+def failing_in(run: str) -> Iterator[None]:
+    """Marks an error with the run that it ends, so that its `Failure` can name that."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)[_RUN] = run
+        raise
 
 
 def without_secrets(text: str) -> str:

@@ -65,6 +65,7 @@ def of_failure(failure: Failure, step: str, next_command: str) -> Message:
         headline="The data was refused." if is_refusal else f"The {step} failed.",
         reason=failure.reason,
         next=next_command,
+        facts={"run": failure.run},
     )
 
 
@@ -88,9 +89,20 @@ def of_alerts(found: Monitoring, command: Command) -> Message:
         causes=[f"alert/{value_digest(subject)}" for subject in subjects],
         headline=f"Version {found.version} has {counted(len(lines), 'alert')}.",
         reason="\n".join(filter(None, [*lines, found.action])),
-        next=command("monitor"),
+        next=_after_alerts(found, command),
         facts=found.model_dump(mode="json", include={"version", "alerts", "metrics", "action"}),
     )
+
+
+def _after_alerts(found: Monitoring, command: Command) -> str:
+    if found.replaced_by:
+        return command("versions")
+    if (trial := found.trial) and trial.verdict == "better" and trial.next:
+        return trial.next
+    if not found.has_seen_a_fall(found.version):
+        return command("schema")  # It shows what the broken input should look like.
+    may_roll_back = found.version > 1 and not found.action
+    return f"{command('monitor')} --act" if may_roll_back else command("run")
 
 
 def of_decision(found: Monitoring, command: Command) -> Iterator[Message]:
@@ -102,8 +114,8 @@ def of_decision(found: Monitoring, command: Command) -> Iterator[Message]:
             event="decided",
             causes=[f"decided/{trial.run}/{is_lost}"],
             headline=f"{trial.title}: {trial.verdict.replace('_', ' ')}.",
-            reason=f"{trial.reason} {trial.action.partition(' Next: ')[0]}",
-            next=f"{command('monitor')} --act" if is_lost else promote,
+            reason=f"{trial.reason} {trial.action.removesuffix(f' Next: {trial.next}')}",
+            next=trial.next or promote,
             facts={"run": trial.run, "version": found.version},
         )
 
@@ -163,12 +175,17 @@ def _of_candidate(staged: Staged, config: Config, command: Command) -> Iterator[
     terms, ending, record = staged.terms, staged.ending, staged.model.record
     is_by_hand = terms.needs_approval or why_undecidable(config)
     promote = f"{command('promote')} --run {shlex.quote(terms.run)}"
+    headline = f"The model of the run {terms.run} is staged for {terms.purpose}."
+    if staged.is_on_trial:
+        headline += " The trial needs traffic from `serve` or `predict`."
+    if not is_by_hand:
+        headline += " As labels arrive, `monitor --act`, `watch` or the DAG decides it."
     yield Message(
         event="staged",
         causes=[f"staged/{terms.run}"],
-        headline=f"The model of the run {terms.run} is staged for {terms.purpose}.",
+        headline=headline,
         reason=record.reason if record else "It has passed the gate.",
-        next=promote if is_by_hand else f"{command('monitor')} --act",
+        next=promote if is_by_hand else command("serve"),
         time=terms.staged,
         facts={"run": terms.run, "metrics": record.metrics if record else {}},
     )

@@ -135,7 +135,7 @@ def announcing(loaded: LoadedConfig, command: str) -> Iterator[Notifier]:
     """Tells the outcome of the block, even if it raises. Commands inside it leave that to it."""
     notifier = Notifier(loaded)
     notifier.begin()
-    step = {"submit": "run", "promote": "promotion"}.get(command, command)
+    step = {"submit": "run", "promote": "promotion", "withdraw": "withdrawal"}.get(command, command)
     try:
         with silenced():
             yield notifier

@@ -66,6 +66,8 @@ class Scorer:
         """The candidate, if it may answer rows."""
         self.fields: Collection[str] = ()
         """The columns that either model of a trial knows, which are no misspellings."""
+        self.answered = 0
+        """How many rows the candidate has answered."""
 
     def start(self, read: Read) -> None:
         """`read` yields the whole input as a model takes it."""
@@ -98,7 +100,11 @@ class ScorerOnTrial(Scorer):
         self._answers = False
         if trial.share:
             obstacle = "--explain gives the live model's reasons" if explains else ""
-            if obstacle := label_difference(_label_of(model), self._label) or obstacle:
+            if (
+                obstacle := trial.obstacle
+                or label_difference(_label_of(model), self._label)
+                or obstacle
+            ):
                 self._keep_in_shadow(obstacle)
             else:
                 self._answers, self.canary = True, self._candidate
@@ -107,7 +113,7 @@ class ScorerOnTrial(Scorer):
         self._is_reading = self._is_scoring = True
         self._seconds_left, self._scoring = float(SPARE_SECONDS), threading.Lock()
         self._process: SideProcess | None = None
-        self.scored = self.answered = 0
+        self.scored = 0
 
     def start(self, read: Read) -> None:
         self._batches = read(self._candidate)
@@ -158,8 +164,8 @@ class ScorerOnTrial(Scorer):
     def _chosen(self, chunk: Chunk) -> np.ndarray:
         if self._id_fields and set(self._id_fields) <= set(chunk.raw.schema.names):
             try:
-                ids = row_ids({name: chunk.raw[name] for name in self._id_fields})
-                return self._trial.chooses(ids.to_pylist())
+                columns = {name: chunk.raw[name] for name in self._id_fields}
+                return self._trial.chooses_rows(columns, lambda own: row_ids(own).to_pylist())
             except (pa.ArrowException, DataError):
                 logging.exception("The ids cannot be read")
         self.notes[f"{self._trial} answers only rows that have a monitor.id."] = None

@@ -48,8 +48,9 @@ class Push(Settings):
     ) = None
     """Stages a model that passes the gate, for a trial on live traffic. In the `shadow` it only
     scores the rows. With a share, it also answers that share of them."""
-    trial_days: KeptFor = 30.0
-    """The days after which a trial that is still undecided ends, or a duration such as `3mo`."""
+    trial_days: KeptFor | None = None
+    """The days after which a trial that is still undecided ends, or a duration such as `3mo`. The
+    default is three steps of the time that the data is split by, and at least 30 days."""
     approve: bool = False
     """Stages a model that passes the gate until `headrace promote` makes it live."""
 

@@ -114,6 +114,8 @@ class Monitoring(Record):
     trial: Trial | None = None
     """The staged candidate's trial, while one goes on or when one has just ended."""
     action: str | None = None
+    replaced_by: int | None = None
+    """The version that went live during this check, by a promotion or a rollback."""
     report: str = ""
 
     @classmethod
@@ -123,10 +125,10 @@ class Monitoring(Record):
 
     @property
     def grouping(self) -> str:
-        """Describes the periods, as in "by month of placed"."""
+        """Describes the periods, as in `by month of "placed"`."""
         if isinstance(self.period, str):
             is_plain = self.time in (None, self.period)
-            return f"by {self.period}" if is_plain else f"by {self.period} of {self.time}"
+            return f"by {self.period}" if is_plain else f'by {self.period} of "{self.time}"'
         return f"by {self.time}{f', in steps of {self.period:g}' if self.period else ''}"
 
     def onset(self, alert: Alert) -> str:

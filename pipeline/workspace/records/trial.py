@@ -36,6 +36,8 @@ class Trial(Compared):
     share: float
     """The share of the traffic that the candidate answers. It is 0 in the shadow."""
     started: datetime
+    ends: datetime | None = None
+    """When it expires if it is still undecided. None once it has ended."""
     predictions: int
     """How many rows both models have scored, with or without a label."""
     slices: list[TrialSlice] = []
@@ -44,6 +46,8 @@ class Trial(Compared):
     """How the trial has ended, or None while it goes on."""
     action: str = ""
     """What was done about the verdict, or else what to do next."""
+    next: str | None = None
+    """The command that `action` names, if a person has to act."""
 
     @property
     def title(self) -> str:

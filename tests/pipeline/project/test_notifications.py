@@ -6,12 +6,12 @@ import pytest
 from headrace_common.errors import ConfigError, DataError, HeadraceError, UserCodeError
 from headrace_common.progress import watched_by
 from pipeline.project import compiling, releasing, running
-from pipeline.project.notifications import webhook
+from pipeline.project.notifications import messages, webhook
 from pipeline.project.notifications.failures import Failure
 from pipeline.project.notifications.notifier import announcing, load_announcing
-from pipeline.registry.staging import Staging
 from pipeline.workspace.config.loader import load
 from pipeline.workspace.records.monitoring import Alert, Monitoring
+from pipeline.workspace.records.trial import Trial
 from tests.support import TINY_TREES, Notes, Project, customers
 from tests.webhooks import SECRET_PATH, webhook_in_the_environment
 
@@ -82,6 +82,23 @@ def test_an_alert_keeps_its_fields_and_is_told_once_while_it_lasts(project, hook
 
 
 @pytest.mark.parametrize(
+    ("kind", "facts", "then"),
+    [
+        ("metric", {"version": 1}, "run"),
+        ("metric", {}, "monitor --act"),
+        ("metric", {"action": "No rollback."}, "run"),
+        ("metric", {"action": "Promoted.", "replaced_by": 3}, "versions"),
+        ("metric", {"trial": Trial.model_construct(verdict="better", next="promote")}, "promote"),
+        ("input", {}, "schema"),
+    ],
+)
+def test_an_alert_names_the_command_that_helps(kind, facts, then):
+    alerts = [Alert(kind=kind, message="It fell.", since=datetime.now(UTC))]
+    found = Monitoring.model_construct(**{"version": 2, "alerts": alerts, "metrics": {}} | facts)
+    assert messages.of_alerts(found, str).next == then
+
+
+@pytest.mark.parametrize(
     ("error", "kept"),
     [
         (DataError('a.csv, line 3, column "x": "a "Ada" b" is not a number.'), '"x": … is not a'),
@@ -112,7 +129,7 @@ def test_each_outcome_of_a_pipeline_is_told_once(tmp_path, hook):
     run(), run()
     project.write(customers(seed=1))
     on_trial = run("push.trial=0.1")
-    Staging(project.registry).end(on_trial.run, "withdrawn", "it gave NaN")  # As a server does.
+    releasing.withdraw(load(project.path), "complaints", None)
     releasing.promote(load(project.path), "all the same", on_trial.run)
     releasing.rollback(load(project.path), None, "<!channel> undo", hold=False)
     run("gate.floors.accuracy=1", "notify.stale_days=0.000001")
@@ -129,3 +146,8 @@ def test_each_outcome_of_a_pipeline_is_told_once(tmp_path, hook):
     assert all(post["reason"] and post["next"].startswith("headrace ") for post in hook.posts)
     assert "&lt;!channel&gt; undo" in hook.posts[4]["text"]
     assert "Ada" not in str(hook.posts)
+    assert (hook.posts[1]["next"].split()[1], "complaints" in hook.posts[2]["text"]) == (
+        "serve",
+        True,
+    )
+    assert (project.root.logs / f"{hook.posts[-1]['run']}.log").exists()

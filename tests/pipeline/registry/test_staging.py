@@ -79,7 +79,8 @@ def statuses(project, *overrides):
 def test_a_staged_model_is_not_live_and_shows_everywhere(original, project):
     result, loaded = original.staged, load(project.path)
     assert (result.version, result.model_dir.parent.name) == (None, "staged")
-    assert "for a shadow trial; `headrace monitor --act`" in result.reasons[0]
+    assert "for a shadow trial; the monitor decides the trial, which ends by 2" in result.reasons[0]
+    assert "--act" not in releasing.after_staging(loaded, result.run, is_watched=True)
     assert "<h1>Staged" in result.report.read_text()
     assert [path.name for path in project.registry.folder.glob("[0-9]*")] == ["1"]
     assert [run.status for run in history.runs(loaded)] == ["pushed", "staged", "done"]
@@ -104,10 +105,31 @@ def test_promote_needs_no_reason_and_records_the_trial(original, project):
     assert done.returncode == 0, done.stderr
     live = project.registry.live()
     assert (live.number, live.record.run, live.is_intact) == (2, original.staged.run, True)
-    assert (live.record.staging.trial, live.record.reason) == ("shadow", "approved")
+    assert live.record.staging.trial == "shadow"
+    assert live.record.reason == "approved; the monitor had not judged the trial"
+    listed = history.runs(load(project.path))[1]
+    assert (listed.status, listed.version) == ("promoted", 2)
     assert push_again(project, "again").verdict == "unchanged"
     with pytest.raises(ConfigError, match="The last one was promoted"):
         releasing.promote(load(project.path), "", None)
+
+
+def test_a_candidate_is_withdrawn_by_hand_and_stays_withdrawn(project):
+    loaded, staging = load(project.path), staging_of(project)
+    first = staging.current()
+    as_another_model(staging, first, run="waiter", staged=datetime.now(UTC))
+    with pytest.raises(ConfigError, match=r"(?s)no earlier model.*headrace withdraw"):
+        releasing.rollback(loaded, None, "the canary is bad", hold=False)
+    with pytest.raises(ConfigError, match="not staged"):
+        releasing.withdraw(loaded, "", project.registry.live().record.run)
+    assert releasing.withdraw(loaded, "", "waiter").status == "withdrawn"
+    assert statuses(project) == ["staged", "withdrawn"]
+    ended = releasing.withdraw(loaded, "complaints", None)
+    assert (ended.run, ended.reason.endswith(": complaints")) == (first.terms.run, True)
+    assert [run.status for run in history.runs(loaded)] == ["pushed", "withdrawn", "done"]
+    assert push_again(project, "again", "push.trial=null").verdict == "unchanged"
+    with pytest.raises(ConfigError, match="No candidate is staged"):
+        releasing.withdraw(loaded, "", None)
 
 
 def test_promoting_a_staged_model_accepts_no_loss_against_the_best_version(project):

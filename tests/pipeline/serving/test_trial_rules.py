@@ -2,20 +2,33 @@
 
 import os
 import threading
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from headrace_common.durations import moment_of
 from pipeline.data.row_ids import row_ids
+from pipeline.registry.staging import Staged
+from pipeline.registry.turns import default_length
 from pipeline.serving.batch.media_extras import box_filter
 from pipeline.serving.batch.scoring import Scores
 from pipeline.serving.server.trials.calls import ids_in
 from pipeline.serving.server.trials.lanes import MOST_WAITING_BYTES, Lane, Task
 from pipeline.serving.server.trials.limits import CanaryLimits
 from pipeline.serving.side_process import CallError, ProcessLostError, SideProcess
-from pipeline.serving.trial import Trial, has_new_nan, label_difference, mixed, output_difference
+from pipeline.serving.trial import (
+    Trial,
+    entity_of,
+    has_new_nan,
+    label_difference,
+    mixed,
+    output_difference,
+)
+from pipeline.workspace.config.data import Split
+from pipeline.workspace.records.time_step import step_in_days
 from trainer_module.data.dataset import Label
 
 
@@ -31,6 +44,42 @@ def test_each_trial_takes_its_own_share_of_the_ids():
 def test_a_request_and_a_file_give_a_row_the_same_id(value):
     for given in ({"id": [value]}, {"z": [value], "a": [5]}):
         assert ids_in(given) == row_ids({n: pa.array(v) for n, v in given.items()}).to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("columns", "split", "entity"),
+    [
+        (["customer", "month"], {"time": "month"}, ["customer"]),
+        (["shop", "item", "month"], {"time": "month"}, ["shop", "item"]),
+        (["customer", "order"], {"by": ["customer"]}, ["customer"]),
+        (["customer", "order"], {"by": ["customer", "shop"]}, ["customer", "order"]),
+        (["month"], {"time": "month"}, ["month"]),
+    ],
+)
+def test_a_canary_is_assigned_by_the_entity(columns, split, entity):
+    assert entity_of(columns, Split(**split), None) == entity
+
+
+@pytest.mark.parametrize(
+    ("dates", "kind", "setting", "end"),
+    [
+        ("01-01 01-02 01-03", "datetime", None, "03-02"),
+        ("01-01 01-08 03-01", "datetime", None, "03-02"),
+        ("01-01 01-15 01-29", "datetime", None, "03-14"),
+        ("01-01 02-01 03-01", "datetime", None, "04-30"),
+        ("01-01 04-01 07-01", "datetime", None, "10-31"),
+        ("01-01 02-01 03-01", "number", None, "03-02"),
+        ("01-01 02-01 03-01", "datetime", "1w", "02-07"),
+    ],
+)
+def test_a_trial_lasts_three_of_the_datas_steps_and_at_least_30_days(dates, kind, setting, end):
+    times = ([moment_of(f"2026-{date}")] * 2 for date in dates.split())
+    periods = dict(zip(("train", "eval", "test"), times, strict=True))
+    layout = SimpleNamespace(split=Split(time="t"), by_name={"t": SimpleNamespace(type=kind)})
+    step = step_in_days(layout, SimpleNamespace(details={"periods": periods}))
+    terms = SimpleNamespace(default_days=default_length(step))
+    staged = Staged(terms, None, None, datetime(2027, 1, 31, tzinfo=UTC))
+    assert f"{staged.deadline(setting):%Y-%m-%d}" == f"2027-{end}"
 
 
 def test_only_outputs_of_one_form_share_a_response():

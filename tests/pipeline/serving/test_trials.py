@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from headrace_common.progress import watched_by
+from pipeline.cli.predict import as_text
 from pipeline.project.predicting import predict
 from pipeline.registry.staging import Staging, Terms
 from pipeline.serving.batch import scoring
@@ -59,12 +60,13 @@ class Tried(Project):
         terms.write(self.staging.folder / f"{self.run_id}.json")
         return Trial.current(load(self.path).config, self.registry)
 
-    def predicted(self, table, **options):
+    def predicted(self, table, *overrides, **options):
         self.write(table, "new.csv")
         self.notes, output = Notes(), self.folder / "out.parquet"
         with watched_by(self.notes):
             source = str(self.folder / "new.csv")
-            predict(load(self.path), source, str(output), with_version=True, **options)
+            loaded = load(self.path, overrides)
+            self.made = predict(loaded, source, str(output), with_version=True, **options)
         return pd.read_parquet(output)
 
     def logged(self, of_trial):
@@ -91,7 +93,9 @@ def trained(kind, folder, code, table, **settings):
 def tried(tmp_path_factory):
     table, monitor = rows_of(600, 0).drop(columns="key"), {"id": "key", "exclude": ["plan"]}
     folder = tmp_path_factory.mktemp("live")
-    project = trained(Tried, folder, LINEAR, table.drop(columns="spends"), monitor=monitor)
+    project = trained(
+        Tried, folder, LINEAR, table.drop(columns="spends"), monitor=monitor, push={"trial": 0.5}
+    )
     project.other = trained(Project, tmp_path_factory.mktemp("candidate"), MOODY, table)
     return project
 
@@ -135,6 +139,15 @@ def test_predict_gives_a_share_of_the_ids_to_a_canary(tried):
     assert found["probability_yes"].to_numpy() == pytest.approx(expected)
     assert list(tried.logged(True).loc[table["key"], "answered_by_candidate"]) == list(chosen)
     assert set(tried.logged(False).index) == set(table["key"][~chosen])
+    assert f"{trial.run} answered {chosen.sum()} rows, and version 1" in as_text(tried.made)
+
+    months = pd.concat([table.assign(month=month) for month in ("2026-01-01", "2026-02-01", "")])
+    found = tried.predicted(months, "monitor.id=[key, month]", "monitor.time=month")
+    assert list(found["model_version"] == trial.run) == [*chosen, *chosen, *[False] * 400]
+
+    assert set(tried.predicted(table, "push.trial=null")["model_version"]) == {1}
+    assert "stays in the shadow, because push.trial" in str(tried.notes)
+    assert "400 predictions of version 1" in as_text(tried.made)
 
 
 @pytest.mark.parametrize(

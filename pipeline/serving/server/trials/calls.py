@@ -51,8 +51,8 @@ class TrialCall:
             size, log = len(rows) + scored.size + _BYTES_A_TASK, partial(running.log, scored)
             task = Task(rows, scored.rows, size, scored.outputs, seconds, log)
             if self._may_answer and running.id_fields:
-                ids = ids_in({name: scored.given[name] for name in running.id_fields})
-                if (chosen := running.trial.chooses(ids)).any():
+                columns = {name: scored.given[name] for name in running.id_fields}
+                if (chosen := running.trial.chooses_rows(columns, ids_in)).any():
                     self._held[self._pieces - 1] = _Held(
                         task._replace(live=outputs), scored, chosen
                     )

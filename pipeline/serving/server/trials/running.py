@@ -140,7 +140,7 @@ class RunningTrial:
     def _load(self) -> None:
         model = self.trial.model
         label = ModelDescription.read(model.folder / DESCRIPTION).dataset.label
-        self._keep_in_shadow(label_difference(self.live.label, label))
+        self._keep_in_shadow(self.trial.obstacle or label_difference(self.live.label, label))
         with self._changing:
             if self._has_ended.is_set():
                 return

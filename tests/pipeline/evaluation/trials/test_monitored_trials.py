@@ -3,6 +3,8 @@
 import json
 import shutil
 import time
+from datetime import timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.cli.monitor import as_text
-from pipeline.project import monitoring
+from pipeline.cli.watch import Printer
+from pipeline.project import monitoring, releasing
+from pipeline.project.notifications.messages import of_decision
 from pipeline.project.predicting import predict
 from pipeline.project.trials import Trials
 from pipeline.registry.staging import Staging
@@ -85,10 +89,36 @@ def test_a_better_canary_is_promoted_only_with_act_and_its_labels_stay_matched(p
         assert all(part in shown for part in ("25% of the traffic: better", "plan=pro", "--act"))
     assert project.registry.highest_number() == 1
 
-    assert checked(project).action == "Promoted the candidate, as version 2."
+    (decided,) = of_decision(found, load(project.path).command)
+    assert (decided.next[-5:], decided.body("model")["text"].count("headrace ")) == ("--act", 1)
+
+    acted = checked(project)
+    assert (acted.action, acted.replaced_by) == ("Promoted the candidate, as version 2.", 2)
     assert project.registry.live().fingerprint == staged_in(project).terms.fingerprint
     after = checked(project)
     assert (after.version, after.trial, after.labels.unmatched) == (2, None, 0)
+    printed = []
+    printer = Printer(SimpleNamespace(result=printed.append))
+    for own in (acted, after, checked(project)):
+        printer.show(None, own)
+    assert ["unchanged" in text for text in printed] == [False, False, True]
+
+
+def test_a_promotion_by_hand_records_the_verdict_and_keeps_the_periods(project):
+    def predict_and_check():
+        files = (str(project.folder / name) for name in ("new.csv", "out.csv"))
+        predict(load(project.path, settings), *files, version="live")
+        return checked(project, *settings)
+
+    settings = ("monitor.time=billed",)
+    project.write(TRAFFIC[:300].drop(columns="churn").assign(billed="2025-07-01"), "new.csv")
+    before = predict_and_check()
+    assert "verdict was undecided" in releasing.promote(load(project.path), "", None).reason
+    after = checked(project, *settings)
+    assert [own.period for own in (*before.by_period, *after.by_period)] == ["2025-07-01"] * 2
+    assert after.grouping == 'by day of "billed"'
+    again = predict_and_check()  # These rows' labels belong to version 1.
+    assert (again.predictions, again.estimate) == (300, None)
 
 
 def test_a_candidate_that_is_worse_in_a_slice_is_withdrawn_without_tensorflow(project):
@@ -111,7 +141,9 @@ def test_an_equal_candidate_is_promoted_unless_a_gain_is_required(project):
 
 def test_an_undecided_trial_expires(project):
     late = "push.trial_days=0.0000001"
-    assert "goes on" in checked(project).trial.action
+    trial = checked(project).trial
+    assert trial.ends - trial.started == timedelta(days=30)
+    assert f"goes on, until {trial.ends:%Y-%m-%d}" in trial.action
     assert "--act" in checked(project, late, act=False).trial.action
     assert checked(project, late).trial.outcome == "expired"
     assert "undecided after" in staged_in(project).ending.reason
