@@ -5,7 +5,7 @@ import pytest
 
 from headrace_common.errors import ConfigError, DataError, HeadraceError, UserCodeError
 from headrace_common.progress import watched_by
-from pipeline.project import compiling, releasing, running
+from pipeline.project import compiling, history, releasing, running
 from pipeline.project.notifications import messages, webhook
 from pipeline.project.notifications.failures import Failure
 from pipeline.project.notifications.notifier import announcing, load_announcing
@@ -146,8 +146,7 @@ def test_each_outcome_of_a_pipeline_is_told_once(tmp_path, hook):
     assert all(post["reason"] and post["next"].startswith("headrace ") for post in hook.posts)
     assert "&lt;!channel&gt; undo" in hook.posts[4]["text"]
     assert "Ada" not in str(hook.posts)
-    assert (hook.posts[1]["next"].split()[1], "complaints" in hook.posts[2]["text"]) == (
-        "serve",
-        True,
-    )
-    assert (project.root.logs / f"{hook.posts[-1]['run']}.log").exists()
+    assert "needs traffic from `serve` or `predict`" in hook.posts[1]["text"]
+    assert "complaints" in hook.posts[2]["text"]
+    statuses = {own.run: own.status for own in history.runs(load(project.path))}
+    assert statuses[hook.posts[-1]["run"]] == "refused"

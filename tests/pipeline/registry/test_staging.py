@@ -59,7 +59,7 @@ def push_again(project, run, *overrides):
     return Pusher(config, RunOptions(), run, paths, Registry.of(config).live()).execute()
 
 
-def as_another_model(staging, staged, **terms):
+def as_another_model(staging, staged, /, **terms):
     changes = {"fingerprint": f"before {staged.terms.run}", "provenance": None, **terms}
     return staging.begin(staged.terms.model_copy(update=changes))
 

@@ -34,7 +34,7 @@ MONTHS = pd.date_range("2024-01-01", periods=12, freq="MS")
 def served(tmp_path):
     """Logs rows in one call, with a prediction of 0, and reads them back with their labels."""
 
-    def served(times, errors=1.0, place="log", period=None, window=2000, layout=LAYOUT):
+    def served(times, errors=1.0, place="log", period=None, window=2000, layout=LAYOUT, step=0):
         count = len(times)
         table = pd.DataFrame({"id": range(count), "at": times})
         table["y"] = errors * np.random.default_rng(0).normal(size=count)
@@ -47,7 +47,8 @@ def served(tmp_path):
         files = [open_table(tmp_path / "labels.parquet", ReadOptions())]
         labels = Labels(files, ["id"], layout, LABEL, time=(time := TimeColumn("at", layout)))
         card = Scorecard(TabularSettings().metrics(LABEL))
-        found = Served(1, layout, card, "rmse", window, Clock.fitted(time, period, labels, [log]))
+        clock = Clock.fitted(time, period, labels, [log], step)
+        found = Served(1, layout, card, "rmse", window, clock)
         join = Join(labels, [log], [], Monitor(id="id"))
         for rows in (log[: count // 2], log[count // 2 :]):
             found.add(rows, join.labels_for(rows), [], None)
@@ -126,3 +127,11 @@ def test_a_log_without_the_column_goes_by_the_time_of_prediction(served):
     found = served(MONTHS, place="nowhere")
     assert periods(found) == {"2033-05-18": 12}
     assert replace(found.clock, period="month").periods(np.array([2e12]))[0].as_py() == "2033-05"
+
+
+def test_a_single_date_gets_the_period_of_the_datas_step(served):
+    assert periods(served(["2026-08-01"] * 5, step=31)) == {"2026-08": 5}
+    assert periods(served(["2026-08-01", "2026-08-02"], step=31)) == {
+        "2026-08-01": 1,
+        "2026-08-02": 1,
+    }
