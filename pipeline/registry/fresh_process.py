@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+_KERAS_OPTIMIZERS = "keras.src.optimizers"
+
 _loaders: dict[int, subprocess.Popen[bytes]] = {}
 """Keyed by the id of the parent, so that a forked parent starts its own."""
 
@@ -62,7 +64,11 @@ def _answer_until_the_end() -> None:
     os.dup2(2, 1)  # What libraries print must not mix with the answers.
     if (checkout := str(Path(__file__).parents[2])) not in sys.path:  # It may not be installed.
         sys.path.insert(0, checkout)
-    for name in ("tensorflow", *sys.argv[1:]):  # This overlaps with the parent's training.
+    # TensorFlow imports all of Keras for this module if it can. A SavedModel needs none of it.
+    sys.modules[_KERAS_OPTIMIZERS] = None  # type: ignore[assignment]
+    importlib.import_module("tensorflow")  # This overlaps with the parent's training.
+    del sys.modules[_KERAS_OPTIMIZERS]
+    for name in sys.argv[1:]:
         importlib.import_module(name)
 
     calls = os.fdopen(0, "rb")
