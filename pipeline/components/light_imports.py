@@ -1,7 +1,7 @@
 """Shortens a run's start, by skipping libraries that Keras, Beam and TFMA import needlessly.
 
-They offer no option for this, so it is done through `sys.modules`. It saves about a sixth of the
-imports' CPU time; "Start-up" in `docs/performance.md` has the measurement.
+They offer no option for this, so it is done through `sys.modules`. "Start-up" in
+`docs/performance.md` says what it saves.
 """
 
 import importlib
@@ -11,8 +11,23 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-_OPTIONAL = ("google.cloud.bigquery", "google.cloud.pubsub", "pymongo", "sklearn")
-_RARELY_CALLED = ("matplotlib.pyplot", "nltk", "nltk.stem", "nltk.stem.porter", "scipy.stats")
+_OPTIONAL = ("IPython", "google.cloud.bigquery", "google.cloud.pubsub", "pymongo", "sklearn")
+_RARELY_CALLED = (
+    *("IPython.display", "matplotlib.pyplot", "nltk", "nltk.stem", "nltk.stem.porter"),
+    *("sacrebleu", "sacrebleu.metrics", "scipy.ndimage", "scipy.stats"),
+    *("tensorflow_model_analysis.notebook", "tensorflow_model_analysis.notebook.visualization"),
+    "tfx.components.infra_validator.model_server_runners.kubernetes_runner",
+)
+_NAMED_EARLY = {
+    "IPython.display": ("HTML", "display"),
+    "sacrebleu.metrics": ("BLEUScore",),
+    "tensorflow_model_analysis.notebook.visualization": (
+        "PlotViewer",
+        "SlicingMetricsViewer",
+        "TimeSeriesViewer",
+    ),
+}
+"""What the libraries name in an import or a type annotation, and otherwise at most call."""
 
 
 @contextmanager
@@ -40,6 +55,11 @@ class _Deferred(ModuleType):
             raise AttributeError(attribute)
         if submodule := sys.modules.get(f"{self.__name__}.{attribute}"):
             return submodule
+        if attribute in _NAMED_EARLY.get(self.__name__, ()):
+            return lambda *given, **named: self._loaded(attribute)(*given, **named)
+        return self._loaded(attribute)
+
+    def _loaded(self, attribute: str) -> Any:
         for name in _RARELY_CALLED:
             if isinstance(sys.modules.get(name), _Deferred):
                 del sys.modules[name]

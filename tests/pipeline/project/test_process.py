@@ -75,10 +75,12 @@ from pipeline.components.light_imports import light_imports
 with light_imports():
     from scipy import stats
     from nltk.stem import porter
-print([name for name in sys.modules if name.startswith(("scipy.stats", "nltk", "sklearn"))])
-print(stats.norm.cdf(0), porter.PorterStemmer().stem("running"))
+    from IPython.display import HTML
+spared = "scipy.stats", "nltk", "sklearn", "IPython"
+print([name for name in sys.modules if name.startswith(spared)])
+print(stats.norm.cdf(0), porter.PorterStemmer().stem("running"), HTML("<hr>").data)
 import scipy.stats, sklearn
 print(scipy.stats.norm is stats.norm)
 """
     done = python(code)
-    assert done.stdout.splitlines() == ["[]", "0.5 run", "True"], done.stderr
+    assert done.stdout.splitlines() == ["[]", "0.5 run <hr>", "True"], done.stderr

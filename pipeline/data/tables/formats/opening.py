@@ -14,7 +14,6 @@ from pipeline.data.tables.formats.partitions import Partition
 from pipeline.data.tables.formats.raw import TableFile
 from pipeline.data.tables.formats.streams import COMPRESSED_SUFFIXES, blocks, text_blocks
 from pipeline.data.tables.formats.tfrecords import ExampleFile, starts_a_record
-from pipeline.data.tables.formats.workbook import WorkbookFile
 from pipeline.workspace.config.data import ReadOptions
 from pipeline.workspace.storage.digests import settled_stamp
 
@@ -41,6 +40,8 @@ def _open_cached(path: Path, options: str, _stamp: tuple[int, ...]) -> TableFile
 def open_table(path: Path, options: ReadOptions) -> TableFile:
     suffix = Path(path.stem if path.suffix in COMPRESSED_SUFFIXES else path).suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
+        from pipeline.data.tables.formats.workbook import WorkbookFile
+
         return WorkbookFile(path, options)
     start = next(blocks(path), b"")
     if start.startswith(_OLD_EXCEL):
