@@ -11,6 +11,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_ha
 
 from headrace_common.literal_paths import literal_path
 from headrace_common.locations import portable
+from pipeline.components.beam.fixed_costs import ParsedOnce, reduce_fixed_costs
 from pipeline.components.beam.translation import DaskRunner, InlineRunner
 from pipeline.workspace.config.deployment import Beam
 from pipeline.workspace.storage.mirror import fetch
@@ -22,11 +23,12 @@ PIECES_A_THREAD = 8  # With fewer, a thread's own set-up costs more than it save
 # Beam's local workers flush their output from a timer, even in the middle of an element. The runner
 # then decodes the halves as garbage, and can fill all memory. No option turns every such timer off.
 worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+reduce_fixed_costs()
 
 
 def local_pipeline(workers: int = 1, mode: str = "multi_processing") -> beam.Pipeline:
     """Returns a pipeline that runs on this machine, in `workers` processes or threads."""
-    options = PipelineOptions(
+    options = ParsedOnce(
         flags=[],
         direct_num_workers=max(workers, 1),
         direct_running_mode=mode if workers > 1 else "in_memory",
@@ -69,7 +71,7 @@ def user_pipeline(settings: Beam) -> beam.Pipeline:
 
 
 def _plain_options() -> PipelineOptions:
-    return PipelineOptions([], pipeline_type_check=False)
+    return ParsedOnce([], pipeline_type_check=False)
 
 
 def pipeline_options(settings: Beam, checks_types: bool = False) -> PipelineOptions:
