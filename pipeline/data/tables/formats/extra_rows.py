@@ -93,11 +93,15 @@ def _below_the_table(file: TableFile, batch: RawBatch) -> list[int]:
         return int(places[index] - places[index - 1]) - len(re.findall(r"\r\n?|\n", above))
 
     most_cells = max(2, rows.num_columns // 3) if numeric else 1
+    usual_gap = gap_above(1) if tail else 0
     for size in range(len(tail), 0, -1):
-        start, block = end - size, [row for row in tail[:size] if any(row)]
+        start = end - size
         follows_empty_cells = size < len(tail) and is_empty[size]
-        if is_empty[size - 1] or not (follows_empty_cells or gap_above(start) > gap_above(1)):
+        # The line numbers rule out most rows, and are far quicker to read than the cells.
+        follows_gap = places[start] - places[start - 1] > usual_gap and gap_above(start) > usual_gap
+        if is_empty[size - 1] or not (follows_empty_cells or follows_gap):
             continue
+        block = [row for row in tail[:size] if any(row)]
         have_numbers = [any(is_number(row[column]) for column in numeric) for row in block]
         if not any(have_numbers) and all(sum(map(bool, row)) <= most_cells for row in block):
             return [start + n for n, row in enumerate(tail[:size][::-1]) if any(row)]
