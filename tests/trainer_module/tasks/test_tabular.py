@@ -7,6 +7,7 @@ from tests.support import TINY_TASK, Project, batch, customers
 from trainer_module.data.dataset import Column, Dataset, Label
 from trainer_module.export.served import ServedModel
 from trainer_module.tasks.tabular.datetimes import datetime_parts
+from trainer_module.tasks.tabular.model import NumberEmbedding
 from trainer_module.tasks.tabular.settings import TabularSettings
 from trainer_module.tasks.tabular.task import TabularTask
 
@@ -94,6 +95,19 @@ def test_another_model_s_probabilities_are_put_in_our_order():
         {"probabilities": np.array([[0.2, 0.8]])}, theirs
     )
     assert outputs["probabilities"].tolist() == [[0.8, 0, 0.2]]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_a_number_is_embedded_as_its_lines_plus_the_pieces_that_it_fills(rows):
+    random, layer = np.random.default_rng(0), NumberEmbedding(count=2, bins=5, size=4)
+    layer.pieces.assign(random.normal(size=(2, 5, 4)))
+    rank, scaled, missing = random.random((3, rows, 2), np.float32)
+    pieces = np.tile(np.float32([3, 9]), (rows, 1))
+    filled = np.clip((rank * [3, 5])[..., None] - np.arange(5), 0, 1) - 0.5
+    plain = np.stack([3 * (rank - 0.5), scaled, missing], axis=-1)
+    expected = np.einsum("rnb,nbs->rns", plain, layer.lines.numpy())
+    expected += np.einsum("rnb,nbs->rns", filled, layer.pieces.numpy())
+    assert layer(rank, pieces, scaled, missing).numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_calendar_parts_equal_pandas():

@@ -20,11 +20,17 @@ class NumberEmbedding(keras.layers.Layer):
         self.pieces = self.add_weight((count, bins, size), "zeros", name="pieces")
 
     def call(self, rank: Tensor, pieces: Tensor, scaled: Tensor, missing: Tensor) -> Tensor:
+        # The rows come last, because a processor is far quicker along a long last axis.
+        rank, pieces, scaled, missing = map(ops.transpose, (rank, pieces, scaled, missing))
         position = rank * ops.minimum(pieces, self.bins)
-        filled = ops.clip(position[..., None] - ops.cast(ops.arange(self.bins), rank.dtype), 0, 1)
-        plain = ops.stack([3 * (rank - 0.5), scaled, missing], axis=-1)
-        basis = ops.concatenate([plain, filled - 0.5], axis=-1)
-        return ops.einsum("rnb,nbs->rns", basis, ops.concatenate([self.lines, self.pieces], axis=1))
+        middles = ops.cast(ops.arange(self.bins), rank.dtype) + 0.5
+        filled = ops.clip(position[:, None] - middles[:, None], -0.5, 0.5)
+        plain = ops.stack([3 * (rank - 0.5), scaled, missing], axis=1)
+        embedded = ops.matmul(ops.transpose(self.lines, (0, 2, 1)), plain)
+        embedded += ops.matmul(ops.transpose(self.pieces, (0, 2, 1)), filled)
+        count, _, size = self.lines.shape
+        by_row = ops.transpose(ops.reshape(embedded, (count * size, -1)))
+        return ops.reshape(by_row, (-1, count, size))
 
 
 class TokenEmbedding(keras.layers.Layer):
