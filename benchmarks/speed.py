@@ -1,5 +1,6 @@
 """Times Headrace, stock TFX and a bare script on the same rows, and Headrace's other commands."""
 
+import itertools
 import json
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from PIL import Image
 from pyarrow import csv
 
 from benchmarks.processes import Measured, dask_workers, measure, peak_gigabytes
+from benchmarks.taxi_labels import with_new_labels
 from pipeline.project.starter import write_taxi_example
 
 STEPS, BATCH_SIZE = 1_000, 40  # As the stock example has them. It gates on a third of the rows.
@@ -43,9 +45,9 @@ class Bench:
         self._headrace: dict[int, Measured] = {}
         self._stock: dict[tuple[int, int], Measured] = {}
 
-    def rows(self, count: int, name: str = "", seed: int = 0) -> Path:
-        """The taxi trips, and beyond their number copies with other times and distances."""
-        path = self.work / (name or f"rows-{count}") / "data.csv"
+    def rows(self, count: int, name: str = "", seed: int = 0, is_rich: bool = False) -> Path:
+        """The taxi trips, and beyond their number copies with other times, distances and labels."""
+        path = self.work / (name or f"{'rich' if is_rich else 'rows'}-{count}") / "data.csv"
         if not path.exists():
             path.parent.mkdir(parents=True)
             random = np.random.default_rng(seed)
@@ -59,6 +61,7 @@ class Bench:
                         table["trip_miles"] = (
                             table["trip_miles"] + random.random(len(table))
                         ).round(2)
+                        table = with_new_labels(table, self._trips, random, is_rich)
                     if not start:
                         file.write((",".join(table.columns) + "\n").encode())
                     rows = pa.Table.from_pandas(table, preserve_index=False)
@@ -113,11 +116,15 @@ def end_to_end(bench: Bench, count: int) -> Iterator[str]:
     yield table_row("Headrace", ours)
     data = {"path": str(path)}
     yield table_row("Again, unchanged", bench.run(f"taxi-{count}", data, cold=False))
-    yield table_row("Default learners", bench.run(f"default-{count}", data, task={}))
+    by_default = {"Default learners": bench.run(f"default-{count}", data, task={})}
+    if count >= MILLION:
+        data = {"path": str(bench.rows(count, is_rich=True))}
+        by_default["The same, with a rich signal"] = bench.run(f"rich-{count}", data, task={})
+    yield from itertools.starmap(table_row, by_default.items())
     yield table_row(
         "Bare script", measure("benchmarks.bare_taxi", path, STEPS, BATCH_SIZE, cwd=bench.work)
     )
-    yield from beside_stock(bench, count, ours)
+    yield from beside_stock(bench, count, ours, *by_default.values())
 
 
 def same_module(bench: Bench, count: int) -> Iterator[str]:
@@ -138,14 +145,14 @@ def same_module(bench: Bench, count: int) -> Iterator[str]:
     yield from beside_stock(bench, count, ours)
 
 
-def beside_stock(bench: Bench, count: int, ours: Measured) -> Iterator[str]:
+def beside_stock(bench: Bench, count: int, *ours: Measured) -> Iterator[str]:
     stock = []
     for workers in filter(None, bench.stock_workers):
         stock.append(bench.stock(count, workers))
         yield table_row(f"Stock TFX, workers: {workers}", stock[-1])
     if stock:
-        ratio = min(run.seconds for run in stock) / ours.seconds
-        yield f"Headrace is {ratio:.1f} times faster than stock."
+        ratios = (f"{min(run.seconds for run in stock) / own.seconds:.1f}" for own in ours)
+        yield f"Headrace is {', '.join(ratios)} times as fast as stock."
 
 
 def ten_million(bench: Bench) -> Iterator[str]:

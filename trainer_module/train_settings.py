@@ -112,6 +112,8 @@ class TrainSettings(Settings):
     """The default is to train until the eval split stops improving."""
     epochs: PositiveFloat | None = None
     """The length in passes over the train split, instead of `steps`."""
+    minutes: PositiveFloat | None = None
+    """A time limit for the whole run. The learners make the best model that fits in it."""
     least_steps: NonNegativeInt = 0
     """With `epochs`, the fewest steps, so that a small data set is trained long enough."""
     batch_size: PositiveInt = 256
@@ -232,4 +234,5 @@ class TrainSettings(Settings):
             "gpus",
             "refit",
         }
+        incidental |= set() if self.minutes else {"minutes"}
         return self.model_dump(mode="json", exclude=incidental)

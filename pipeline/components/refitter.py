@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace_common.locations import portable
+from pipeline.components import time_limit
 from pipeline.components.refitting import RefitStage
 from pipeline.components.stage import Outcome
 from pipeline.components.training import carry_out
@@ -38,7 +39,7 @@ class Refitter(RefitStage):
         assert analysis.record
         training = Trainings(self.root).choose(ingredients, self.run, False)
         job = self._job(examples, analysis.paths["transform_graph"])
-        carry_out(self, job, training.folder, export)
+        carry_out(self, job, training.folder, export, time_limit.for_refit(self))
         return {"training": portable(training.folder), "parts": analysis.record.details["parts"]}
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from tfx.types.standard_artifacts import Examples, Model, TransformGraph
 
 from headrace_common.locations import portable
+from pipeline.components import time_limit
 from pipeline.components.cached_stage import LIVE, StageOutput, prefixed
 from pipeline.components.deciding import TrainerStage, for_training
 from pipeline.components.stage import LIVE_MODEL
@@ -74,7 +75,8 @@ class Trainer(TrainerStage):
             self.origin,
         )
         job = job.model_copy(update={"carry_on_from": training.carried_on_from})
-        result = carry_out(self, job, training.folder, outputs["model"] / SERVING_FORMAT)
+        export = outputs["model"] / SERVING_FORMAT
+        result = carry_out(self, job, training.folder, export, time_limit.for_training(self))
         skipped = shutil.ignore_patterns("checkpoints", LEARNERS_FOLDER, ".*")
         shutil.copytree(training.folder, outputs["model_run"], ignore=skipped, dirs_exist_ok=True)
         summary = summary_of(result, self.settings.export == "best")

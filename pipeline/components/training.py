@@ -7,13 +7,15 @@ from pipeline.registry.trainings import cluster
 from pipeline.workspace.storage import mirror
 from trainer_module.run_fn import fn_args_for, run_fn
 from trainer_module.training.checkpoints import STATE_FILE
+from trainer_module.training.deadline import Deadline
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
 
 
-def carry_out(stage: Stage, job: Job, folder: Path, export: Path) -> Result:
+def carry_out(stage: Stage, job: Job, folder: Path, export: Path, deadline: Deadline) -> Result:
     """Trains in the working folder `folder`, and writes the SavedModel to `export`."""
     mirror.remove(folder / RESULT_FILE)
     (folder / RESULT_FILE).unlink(missing_ok=True)
+    job = job.until(deadline)
     job.write(folder / JOB_FILE)
     vertex = stage.config.vertex
     if stage.options.orchestrator == "vertex" and vertex and vertex.trainer:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,6 +12,7 @@ from tfx.types.standard_artifacts import Examples, HyperParameters, Model, Trans
 from headrace_common.errors import counted
 from headrace_common.locations import portable
 from headrace_common.progress import watcher
+from pipeline.components import time_limit
 from pipeline.components.beam.pipelines import data_pipeline
 from pipeline.components.beam.shipping import ShippedTask
 from pipeline.components.cached_stage import CachedStage, StageOutput, prefixed
@@ -28,6 +30,7 @@ from pipeline.workspace.storage.digests import value_digest
 from trainer_module.data.dataset import Dataset
 from trainer_module.metrics.names import is_cost
 from trainer_module.tasks.registry import create_task
+from trainer_module.training.deadline import Deadline
 from trainer_module.training.job import Job
 
 if TYPE_CHECKING:
@@ -80,6 +83,10 @@ class Tuner(CachedStage):
         }
         return StageOutput(summary, details=details)
 
+    @cached_property
+    def _deadline(self) -> Deadline:
+        return time_limit.for_search(self)
+
     def search(self, folders: list[Path], only_read: bool = False) -> "Search":
         """Runs a trial for each folder that has none yet, until the time is spent."""
         # Only a search pays for importing Optuna.
@@ -94,7 +101,7 @@ class Tuner(CachedStage):
         train = train_settings(config.task, config.train)
         space = tune.space or default_space(task, train, self.paths["transform_graph"])
         search = Search(space, metric, sign, config.train.seed, [])
-        left = 60 * (tune.minutes or math.inf)
+        left = min(60 * (tune.minutes or math.inf), max(self._deadline.left(), 1))
         while left > 0 and (first := len(search.trials)) < tune.trials:
             size = _TRIALS_AT_ONCE_ON_A_CLUSTER if self._uses_beam and first else 1
             batch = dict(list(enumerate(folders))[first : first + size])
@@ -157,7 +164,7 @@ class Tuner(CachedStage):
                     self.paths["examples"],
                     self.paths["transform_graph"],
                     self._trainer().origin,
-                )
+                ).until(self._deadline)
                 work.append((search, trial, job, ShippedTask.of(tuned.task), left, folder))
         if work and self._uses_beam:
             with data_pipeline(self.config.beam, len(work)) as pipeline:

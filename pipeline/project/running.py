@@ -1,6 +1,7 @@
 """The commands that run stages: `run`, `submit`, `train` and `schema`."""
 
 import os
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,7 +113,7 @@ def outputs_through(loaded: LoadedConfig, stage: str, accept_data: bool = False)
 
 
 def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
-    checked = checks.check(loaded, options.accept_data)
+    started, checked = time.time(), checks.check(loaded, options.accept_data)
     config, root, run_id = checked.config, Root.of(checked.config), new_run_id()
     if is_follower(config.train):
         watcher().log_to(root.logs / f"{run_id}-worker.log")
@@ -126,6 +127,7 @@ def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
         if result := shortcut.take(run_id):
             return result
         watcher().stage_started("Loading TFX")
+        options = options.model_copy(update={"started": started} if config.train.minutes else {})
         with failing_in(run_id):
             result = run_pipeline(config, run_id, checked.planned(options))
         shortcut.leave_mark(result)

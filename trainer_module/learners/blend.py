@@ -111,8 +111,9 @@ class LabelBlend:
         given = {**block.targets(rows), "weight": rows["weight"]}
         self._targets = {name: tf.constant(values) for name, values in given.items()}
 
-    def loss_of(self, scores: tf.Tensor) -> float:
-        return float(self._loss(scores[:, self._block.scores]))
+    def loss_of(self, all_scores: Mapping[str, tf.Tensor], weights: Mapping[str, float]) -> float:
+        blended = _blended(self._task.constant_logits(), all_scores, weights)
+        return float(self._loss(blended[:, self._block.scores]))
 
     def choose_weights(
         self,

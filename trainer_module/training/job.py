@@ -3,11 +3,12 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ConfigDict
 
 from headrace_common.base_models import Record, StoredPath
+from trainer_module.training.deadline import Deadline
 
 JOB_FILE = "job.json"
 LOG_FILE = "log.jsonl"
@@ -55,8 +56,14 @@ class Job(Record):
     """Another training, whose last checkpoint this one continues although something changed."""
     shares_folder: bool = True
     """False for a worker that cannot see the chief's checkpoints, and so keeps its own."""
+    deadline: float | None = None
+    """The Unix time by which the learners should have ended, and have left time to score the test
+    split."""
     refit_of: Result | None = None
     """For a refit, the judged model's result. A refit learns from all rows, with its choices."""
+
+    def until(self, deadline: Deadline) -> Self:
+        return self.model_copy(update={"deadline": deadline.at if deadline.is_set else None})
 
 
 def read_log(folder: Path) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ import tensorflow as tf
 from headrace_common.errors import DivergedError, Interrupted
 from headrace_common.progress import watcher
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State
+from trainer_module.training.deadline import Deadline
 from trainer_module.training.examples import Arrays
 from trainer_module.training.logs import Log, SilentLog
 from trainer_module.training.network import ROWS
@@ -22,6 +23,7 @@ from trainer_module.training.setup import Setup
 
 # Smaller gains still make a new best checkpoint, but do not keep the training going.
 _GAIN_THAT_COUNTS = 1e-3
+_ALL_THE_TIME = 10_000
 
 
 class Loop:
@@ -34,6 +36,7 @@ class Loop:
         self._hooks = setup.task.hooks()
         self._log = SilentLog()
         self._latest_score = ""
+        self._started, self._deadline = math.inf, setup.deadline
         self.state = State()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -45,7 +48,9 @@ class Loop:
 
     def run(self, is_resumed: bool) -> None:
         """Trains until the last step, until early stopping, or until a signal arrives."""
+        before = time.time()
         feed = self._setup.feed  # This may compute features for long, so signals still act at once.
+        self._leave_time_to_score(time.time() - before, "train")
         if self._setup.writes_checkpoints:
             self._checkpoints.discard_after(self.state.step if is_resumed else -1)
             self._log = Log(self._folder, self.state.step if is_resumed else None)
@@ -53,6 +58,7 @@ class Loop:
             if not is_resumed:
                 self._validate()
                 self._save()
+            self._started = time.time()
             for steps, batches in feed.ahead(self._stretches()):
                 if self._is_out_of_patience():
                     break
@@ -63,15 +69,38 @@ class Loop:
                 self._record(steps, sums, time.perf_counter() - started)
                 self._run_periodic_work()
                 minutes = (self._clock() - self.state.saved_at) / 60
-                signal_number, is_overdue = self._setup.devices.largest_anywhere(
-                    [max(signals, default=0), int(minutes >= self._settings.checkpoint_minutes)]
+                is_overdue = int(minutes >= self._settings.checkpoint_minutes)
+                signal_number, is_overdue, used = self._setup.devices.largest_anywhere(
+                    [max(signals, default=0), is_overdue, self._time_used()]
                 )
+                if used >= _ALL_THE_TIME and not signal_number:
+                    self._validate_last_step()
+                    self._save()
+                    return
+                self._keep_pace(used / _ALL_THE_TIME)
                 if signal_number or is_overdue or self._is_checkpoint_step():
                     self._save()
                 if signal_number:
                     watcher().noted(f"Saved a checkpoint at step {self.state.step:,}.")
                     raise Interrupted(signal_number)
             self._validate_last_step()
+
+    def _leave_time_to_score(self, seconds: float, split: str) -> None:
+        """Ends earlier by what the test split will take, given the time of a pass over `split`."""
+        rows = self._setup.task.dataset.rows
+        needed = self._setup.deadline.earlier_by(seconds * (rows("test") / rows(split) + 0.1))
+        self._deadline = Deadline(min(self._deadline.at, needed.at))
+
+    def _time_used(self) -> int:
+        """Returns how much of the time limit has passed, as an integer that workers can compare."""
+        used, left = time.time() - self._started, max(self._deadline.left(), 0)
+        return int(_ALL_THE_TIME * used / (used + left))
+
+    def _keep_pace(self, time_used: float) -> None:
+        """Moves the learning rate's schedule ahead if the steps lag, so that it ends in time."""
+        steps, done = self._setup.plan.steps, self._setup.network.optimizer.iterations
+        if time_used and steps and self._settings.schedule and time_used * steps > int(done):
+            done.assign(int(time_used * steps))
 
     def _stretches(self) -> Iterator[range]:
         """Yields the ranges of steps that run in one call to TensorFlow."""
@@ -92,10 +121,10 @@ class Loop:
         if (bad := np.flatnonzero(~np.isfinite(sums["loss"].sum(axis=1)))).size:
             raise self._diverged(f"The loss is NaN or infinite at step {steps[bad[0]] + 1:,}.")
         self._update(step=steps.stop)
-        rows = sums.pop(ROWS).sum(axis=0)
+        rows, network = sums.pop(ROWS).sum(axis=0), self._setup.network
         overall = {name: float(values.sum() / rows.sum()) for name, values in sums.items()}
         overall |= {
-            "learning_rate": float(self._setup.network.learning_rate(steps.stop - 1)),
+            "learning_rate": float(network.learning_rate(int(network.optimizer.iterations) - 1)),
             "examples_seen": steps.stop * self._settings.batch_size,
             "examples_per_second": float(rows.sum() / seconds),
         }
@@ -121,7 +150,9 @@ class Loop:
             self._validate()
 
     def _validate(self) -> None:
-        validation = self._setup.validator.run()
+        started, validation = time.time(), self._setup.validator.run()
+        if self.state.step:  # The first one also traces.
+            self._leave_time_to_score(time.time() - started, "eval")
         for name, scores in validation.scores.items():
             self._log.scalars(self.state.step, name, scores)
         for name, pictures in validation.images.items():

@@ -1,5 +1,6 @@
 """Builds what the learners work with from a job: the task, the devices and the examples."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -7,6 +8,7 @@ from headrace_common.errors import ConfigError
 from trainer_module.data.dataset import Dataset
 from trainer_module.tasks.registry import create_task, parse_settings
 from trainer_module.train_settings import TrainSettings
+from trainer_module.training.deadline import Deadline
 from trainer_module.training.devices import connect
 from trainer_module.training.examples import Examples
 from trainer_module.training.feed import Feed
@@ -35,6 +37,8 @@ class Setup:
         self.settings = settings = TrainSettings.model_validate(job.train)
         self.devices = devices = connect(settings)
         self.writes_checkpoints = devices.is_chief or not job.shares_folder
+        self.deadline = Deadline(job.deadline or math.inf)
+        """When the learner that is being fitted should have ended."""
         self.plan = Plan.of(settings, dataset)
         self.task = task = create_task(parse_settings(job.task), dataset)
         task.batch_size = settings.batch_size

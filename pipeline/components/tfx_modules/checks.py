@@ -18,6 +18,7 @@ def module_problems(config: Config) -> Iterator[SettingError]:
         "tune": tune and not task.module_of("tuner") and "needs a tuner_fn. Set task.tuner.",
         "tune.space": tune and tune.space and searched,
         "tune.minutes": tune and tune.minutes and searched,
+        "train.minutes": train.minutes and "cannot stop your run_fn. Set train.steps.",
         "train.init_from": start and not start.version and "must be a version, the base_model.",
         "train.device": train.device in ("tpu", "multi_worker") and in_one_process,
         "vertex.trainer": vertex and vertex.trainer and in_one_process,

@@ -16,6 +16,7 @@ def estimator_problems(config: Config) -> Iterator[SettingError]:
     refused = {
         "tune": config.tune and "is not searched by Headrace. Return a GridSearchCV instead",
         "train.init_from": train.init_from and "is fitted afresh on each run",
+        "train.minutes": train.minutes and "cannot be stopped at a time limit",
         "train.loss": train.loss and "has its own loss",
         "train.sources": train.sources != "pooled" and "learns from all rows. Use data.weight",
         "train.device": train.device in ("tpu", "multi_worker") and "is fitted in one process",

@@ -34,6 +34,8 @@ class RunOptions(Record):
     """What runs the stages. "tfx" means a TFX runner that the user started."""
     run: str | None = None
     """The run's id, for an orchestrator that does not pass one to its executors."""
+    started: float | None = None
+    """The Unix time from which `train.minutes` counts."""
 
 
 class StageRecord(Record):

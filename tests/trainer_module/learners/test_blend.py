@@ -1,17 +1,23 @@
 """Trees beside the network, with objectives, refits, tuning and explanations."""
 
 import json
+import math
+import time
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from headrace_common.errors import ConfigError, DataError
+from headrace_common.progress import watched_by
 from pipeline.project.explaining import explain
 from pipeline.serving.batch.files import predict_files
 from pipeline.workspace.config.data import ReadOptions
 from pipeline.workspace.config.loader import load
-from tests.support import TINY_TASK, TINY_TRAIN, Project, customers, ran, summary
+from tests.support import TINY_TASK, TINY_TRAIN, Notes, Project, customers, ran, summary
+from trainer_module.learners.trees import cross_fitting
+from trainer_module.learners.trees.learner import TreeLearner
+from trainer_module.training.deadline import Deadline
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +58,43 @@ def test_both_learners_are_served_and_explained(blended):
     )
     found = pd.read_csv(output)[["prediction", "reason_1", "reason_1_value"]]
     assert found.values.tolist() == [["no", "spend", "-2"], ["yes", "plan", "pro"]]
+
+
+def fitted_trees(project, folder, deadline=math.inf, **settings):
+    setup, notes = project.training(), Notes()
+    setup.deadline, learner = Deadline(deadline), TreeLearner(setup, folder)
+    learner.settings = learner.settings.model_copy(update=settings)
+    with watched_by(notes):
+        return learner.fit().choices, str(notes)
+
+
+def test_the_trees_fit_what_the_time_limit_allows(blended, tmp_path):
+    usual, hurried, leisurely = (
+        fitted_trees(blended, tmp_path / name, end, boosters=["lightgbm"], learning_rate=0.02)[0]
+        for name, end in (("usual", math.inf), ("hurried", 1), ("leisurely", time.time() + 10**6))
+    )
+    # Two folds of 60 rounds; one fold of the fewest rounds; and four passes over both folds.
+    assert (usual["count"], hurried["count"], leisurely["count"]) == (120, 20, 480)
+
+
+def test_on_a_large_table_idle_boosters_drop_out_and_a_flat_curve_ends_the_race(
+    blended, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cross_fitting, "_LEAST_SAMPLE", 50)
+    rising, _ = fitted_trees(blended, tmp_path / "rising", folds=1)
+    assert rising["share"] == 1
+    assert len(list(tmp_path.glob(f"rising/learners/trees/*-{rising['table_rows']}.npz"))) < 3
+    monkeypatch.setattr(cross_fitting, "_FLAT", 10)
+    flat, notes = fitted_trees(blended, tmp_path / "flat", folds=1)
+    assert flat["share"] == pytest.approx(0.25, abs=0.01)
+    assert "rows, as more add little" in notes
+
+
+def test_a_time_limit_that_has_passed_still_gives_a_model(blended):
+    result = blended.run("train.minutes=0.001", "root=hurried", through="Evaluator")
+    assert result.metrics["auc"] > 0.9
+    assert 'no time for the learner "network"' in str(blended.notes)
+    blended.run()
 
 
 def test_a_longer_training_keeps_its_trees(blended):

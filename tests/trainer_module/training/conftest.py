@@ -49,8 +49,11 @@ class Bench:
             update={"task": {**job.task, **(task or {})}, "train": {**job.train, **train}}
         )
 
-    def train(self, task=None, folder=None, initial_weights=None, loop_options=None, **train):
-        job = self.job(task, **train).model_copy(update={"initial_weights": initial_weights})
+    def train(
+        self, task=None, folder=None, initial_weights=None, loop_options=None, until=None, **train
+    ):
+        given = {"initial_weights": initial_weights, "deadline": until}
+        job = self.job(task, **train).model_copy(update=given)
         folder = folder or self.project.folder / f"training-{next(self._numbers)}"
         setup, notes = Setup(job), Notes()
         loop = Loop(setup, folder, **(loop_options or {}))

@@ -1,4 +1,6 @@
 import itertools
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,9 +8,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from headrace_common.errors import DivergedError, SettingError
 from trainer_module.data.dataset import RowGroup
-from trainer_module.training import feed
+from trainer_module.training import deadline, feed, loop
 from trainer_module.training.checkpoints import Checkpoint, Checkpoints, State, steps_to_keep
 from trainer_module.training.examples import Block
+from trainer_module.training.network import Network
 from trainer_module.training.overfit import overfit
 from trainer_module.training.scoring import follow
 from trainer_module.training.setup import Setup
@@ -227,3 +230,22 @@ def test_following_skips_a_pruned_checkpoint_keeps_its_interval_and_times_out(pl
         seen.append(now[0])
     assert seen == [0.5, 30.5]
     assert now[0] == 160.5
+
+
+def test_a_time_limit_hurries_the_schedule_to_its_end(probe, monkeypatch):
+    now, train = SimpleNamespace(seconds=1000.0), Network.train
+
+    def one_second_a_step(self, steps, batches):
+        now.seconds += len(steps)
+        return train(self, steps, batches)
+
+    monkeypatch.setattr(Network, "train", one_second_a_step)
+    for module in (deadline, loop):
+        clock = SimpleNamespace(time=lambda: now.seconds, perf_counter=time.perf_counter)
+        monkeypatch.setattr(module, "time", clock)
+    trained = probe.train(until=1030, steps=600, schedule="cosine_decay", steps_per_loop=1)
+    rates = [entry["learning_rate"] for entry in trained.log("train")]
+    assert len(rates) == trained.log("eval")[-1]["step"] == 30
+    assert rates[15] == pytest.approx(rates[0] / 2, rel=0.05)
+    assert rates[-1] < rates[0] / 100
+    assert Checkpoints(trained.folder).steps()[-1] == 30

@@ -2,15 +2,18 @@
 
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace_common.errors import HeadraceError
 from trainer_module.learners.trees.forests import BranchingTrees, Forest, ObliviousTrees
+from trainer_module.learners.trees.stopping import Stopping
 from trainer_module.tasks.heads.base import Goal
 from trainer_module.tasks.tabular.settings import MOST_LEAVES, Booster, TreeSettings
+from trainer_module.training.deadline import Deadline
 
 TWEEDIE_POWER = 1.5
 _MOST_TREES = 6_000  # For one label, which gets a tree for each class or tag in every round.
@@ -57,6 +60,8 @@ class Boosting:
     """The size from which the defaults follow. It is the same for each fold and for a refit."""
     seed: int
     threads: int
+    deadline: Deadline = field(default_factory=Deadline)
+    is_thorough: bool = False
 
     def fit(self, train: Rows, held_out: Rows | None, rounds: int | None = None) -> Boosted:
         """Fits to `train`, and stops early on `held_out`. Without those rows, give `rounds`."""
@@ -130,13 +135,19 @@ class Boosting:
             "num_threads": self.threads,
             "deterministic": True,
             "force_col_wise": True,
-            "early_stopping_round": 40 if _stops_on(held_out) else 0,
             "verbosity": -1,
         }
         sets = [
             lightgbm.Dataset(r.features, r.target, weight=r.weights) for r in _used(train, held_out)
         ]
-        model = lightgbm.train(parameters, sets[0], rounds, valid_sets=sets[1:])
+        stopping = self._stopping(held_out)
+
+        def after_round(state: Any) -> None:
+            losses = state.evaluation_result_list
+            if not stopping.goes_on(losses[0][2] if losses else None) or stopping.rounds == rounds:
+                raise lightgbm.EarlyStopException(stopping.best_rounds - 1, losses or [])
+
+        model = lightgbm.train(parameters, sets[0], rounds, sets[1:], callbacks=[after_round])
         scores = held_out and model.predict(
             held_out.features, raw_score=True, num_threads=self.threads
         )
@@ -164,14 +175,24 @@ class Boosting:
         sets = [
             catboost.Pool(r.features, r.target, weight=r.weights) for r in _used(train, held_out)
         ]
-        model.fit(
-            sets[0], eval_set=sets[1:] or None, early_stopping_rounds=50 if sets[1:] else None
-        )
+        stopping = self._stopping(held_out)
+
+        def after_round(state: Any) -> bool:
+            losses = next(iter(state.metrics["validation"].values())) if sets[1:] else None
+            # Its RMSE is squared, so that a gain is the same share as in LightGBM's loss.
+            return stopping.goes_on(losses and losses[-1] ** (1 if self.goal.has_classes else 2))
+
+        callback = SimpleNamespace(after_iteration=after_round)
+        model.fit(sets[0], eval_set=sets[1:] or None, callbacks=[callback])
         scores = held_out and model.predict(
             held_out.features, "RawFormulaVal", thread_count=self.threads
         )
         forest = ObliviousTrees.of_catboost(model, self.goal.output)
         return Boosted(forest, model.tree_count_, self._shaped(scores))
+
+    def _stopping(self, held_out: Rows | None) -> Stopping:
+        rows = len(held_out.target) if held_out else 0
+        return Stopping(rows, self.goal.has_classes, self.deadline, self.is_thorough)
 
     def _shaped(self, scores: Any) -> np.ndarray:
         return np.reshape([] if scores is None else scores, (-1, self.goal.width)).astype(

@@ -34,3 +34,12 @@ def test_held_out_rows_without_weight_are_scored_but_stop_nothing(booster):
 def test_rows_without_weight_teach_nothing(booster, weights, mean):
     found = scores(booster, "l2", (POSITIVE * 1.0, weights), (POSITIVE * 1.0, ONES))
     assert found == pytest.approx(mean, abs=1e-4)
+
+
+@pytest.mark.parametrize("booster", ["lightgbm", "catboost"])
+def test_a_few_rows_that_are_told_apart_perfectly_are_not_boosted_for_ever(booster):
+    rows = Rows(FEATURES, POSITIVE, ONES)
+    boosting = Boosting(booster, Goal("binary"), TreeSettings(), 200, 0, 1)
+    found = boosting.fit(rows, rows.taken(np.r_[:20, 180:200]))
+    assert found.rounds == len(found.forest.leaf_counts) < 250
+    assert abs(found.held_out).min() > 4

@@ -1,0 +1,27 @@
+"""The moment by which some work should end, so that a run keeps to `train.minutes`."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float = math.inf
+    """In Unix seconds. By default there is no limit."""
+
+    @property
+    def is_set(self) -> bool:
+        return self.at < math.inf
+
+    def left(self) -> float:
+        """Returns the seconds that remain, which are negative once it has passed."""
+        return self.at - time.time()
+
+    def part(self, share: float) -> Self:
+        """Returns the deadline of work that may take this share of the remaining time."""
+        return type(self)(self.at - (1 - share) * max(self.left(), 0)) if self.is_set else self
+
+    def earlier_by(self, seconds: float) -> Self:
+        return type(self)(self.at - seconds)
