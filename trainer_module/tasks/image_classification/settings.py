@@ -37,6 +37,11 @@ class ImageClassificationSettings(ImageSettings, SupervisedSettings):
     def is_augmented(self) -> bool:
         return self.flip != "none" or self.least_area < 1 or self.jitter > 0
 
+    def defaults_for_training(self) -> dict[str, Any]:
+        """A head on flattened features swings from step to step, so its weights are averaged."""
+        is_large = self.pooling == "flatten" and not self.has_fixed_features
+        return super().defaults_for_training() | ({"average_decay": 0.98} if is_large else {})
+
     def label_problems(self, label: Label) -> Iterator[SettingError]:
         """With several labels, `flip` names labels in place of classes."""
         if not label.several:
