@@ -98,9 +98,9 @@ class Loop:
 
     def _keep_pace(self, time_used: float) -> None:
         """Moves the learning rate's schedule ahead if the steps lag, so that it ends in time."""
-        steps, done = self._setup.plan.steps, self._setup.network.optimizer.iterations
-        if time_used and steps and self._settings.schedule and time_used * steps > int(done):
-            done.assign(int(time_used * steps))
+        steps, network = self._setup.plan.steps, self._setup.network
+        if steps and self._settings.schedule and time_used * steps > network.schedule_step:
+            network.optimizer.iterations.assign(int(time_used * steps))
 
     def _stretches(self) -> Iterator[range]:
         """Yields the ranges of steps that run in one call to TensorFlow."""
@@ -124,7 +124,7 @@ class Loop:
         rows, network = sums.pop(ROWS).sum(axis=0), self._setup.network
         overall = {name: float(values.sum() / rows.sum()) for name, values in sums.items()}
         overall |= {
-            "learning_rate": float(network.learning_rate(int(network.optimizer.iterations) - 1)),
+            "learning_rate": float(network.learning_rate(network.schedule_step - 1)),
             "examples_seen": steps.stop * self._settings.batch_size,
             "examples_per_second": float(rows.sum() / seconds),
         }

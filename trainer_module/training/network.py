@@ -70,6 +70,11 @@ class Network:
         sums = self._train_stretch(steps.start, batches).numpy()
         return {name: sums[:, index] for index, name in enumerate(self._value_names)}
 
+    @property
+    def schedule_step(self) -> int:
+        """Where the learning rate's schedule stands. A time limit may have moved it ahead."""
+        return int(self.optimizer.iterations.numpy())
+
     def arrays(self) -> Arrays:
         return {name: np.array(variable.numpy()) for name, variable in self._variables().items()}
 
