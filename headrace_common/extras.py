@@ -8,7 +8,12 @@ from headrace_common.errors import ConfigError
 def require_extra(extra: str, what: str, *modules: str) -> None:
     """Raises `ConfigError` unless the top-level `modules`, which `what` needs, are installed."""
     if not all(map(find_spec, modules)):
-        raise ConfigError(f'{what} needs an extra. Run: pip install "headrace[{extra}]"')
+        raise missing_extra(extra, what)
+
+
+def missing_extra(extra: str, what: str) -> ConfigError:
+    """Headrace is on no package index, so the command that it names installs from the source."""
+    return ConfigError(f'{what} needs an extra. In Headrace\'s source, run: pip install ".[{extra}]"')
 
 
 def left_out_of_small_install(error: BaseException) -> ConfigError | None:

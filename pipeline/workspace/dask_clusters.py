@@ -10,13 +10,14 @@ from typing import Any
 import tenacity
 
 from headrace_common.errors import ConfigError, HeadraceError
+from headrace_common.extras import missing_extra
 from pipeline.workspace.config.deployment import Beam
 
 try:
     import distributed
     from dask.utils import parse_timedelta
 except ImportError:
-    raise ConfigError('DaskRunner needs an extra. Run: pip install "headrace[dask]"') from None
+    raise missing_extra("dask", "DaskRunner") from None
 
 _SECONDS_TO_CONNECT = "10"
 _SECONDS_WITHOUT_WORKERS = 300

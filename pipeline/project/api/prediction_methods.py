@@ -70,7 +70,7 @@ class PredictionMethods(ProjectBase, ServingMethods):
             was taken.
 
         Raises:
-            ConfigError: If the config has no `monitor` block, or no model of a table is live.
+            ConfigError: If the config has no `monitor` block, or no model is live.
             DataError: If the labels cannot be joined with the predictions.
         """
         with tempfile.TemporaryDirectory() as scratch:

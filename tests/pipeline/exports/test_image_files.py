@@ -173,5 +173,5 @@ def test_what_cannot_be_exported_is_refused_with_its_cause(car, monkeypatch):
     with pytest.raises(ConfigError, match="TFLite has no operation for BesselI0e"):
         exported(car, tflite.TfLiteFormat.name, name="lacking")
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
-    with pytest.raises(ConfigError, match=r'pip install "headrace\[tflite\]"'):
+    with pytest.raises(ConfigError, match=r'pip install ".\[tflite\]"'):
         exported(car, "tflite")

@@ -227,5 +227,5 @@ def test_without_rasterio_the_extra_is_named(tmp_path, monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.delitem(sys.modules, "pipeline.data.media.geo", raising=False)
     monkeypatch.setitem(sys.modules, "rasterio", None)
-    with pytest.raises(ConfigError, match=r'pip install "headrace\[geo\]"'):
+    with pytest.raises(ConfigError, match=r'pip install ".\[geo\]"'):
         surveyed(tmp_path)
