@@ -1,17 +1,16 @@
 """Chooses the backbone that `headrace init` writes for a set of images."""
 
 import io
-import re
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from pipeline.data.survey import Survey
+from trainer_module.tasks.image_classification.settings import STEERING
 from trainer_module.vision import hub
 
 _CHOOSES_A_NETWORK = {"pretrained", "freeze_backbone", "widths", "blocks", "pooling"}
-_STEERING = re.compile("angle|steer", re.IGNORECASE)
 _SIDES = {"left", "right"}
 _LONG_SIDE, _STEP = 320, 16
 _TINY_SIDE = 32
@@ -24,7 +23,7 @@ def for_whole_images(found: Survey, given: dict[str, Any]) -> dict[str, Any]:
     pictures, such as digits, are nothing like its photos, and a small convnet learns them better.
     """
     labels = found.dataset().label.each
-    is_steering = any(_STEERING.search(own.name) and not own.classes for own in labels)
+    is_steering = any(STEERING.search(own.name) and not own.classes for own in labels)
     is_steering |= {name.lower() for name in found.classes} >= _SIDES
     if given["type"] != "embedding":
         if is_steering:

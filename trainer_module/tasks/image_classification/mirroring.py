@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from trainer_module.data.dataset import Label
-from trainer_module.tasks.image_classification.settings import Flip
+from trainer_module.tasks.image_classification.settings import STEERING, Flip
 
-_ANGLE = re.compile("angle|steer", re.IGNORECASE)
 _SPEED = re.compile("throttle|speed|brake", re.IGNORECASE)
 
 
@@ -29,7 +28,7 @@ def mirrored(encoded: tf.Tensor, label: Label, flip: Flip) -> tf.Tensor | None:
 def _mirrored_values(encoded: tf.Tensor, labels: Sequence[Label], flip: Flip) -> tf.Tensor | None:
     """Negates the angles among one or several labels, and swaps labels named left and right."""
     numbers = {own.name for own in labels if not own.classes}
-    negated = set(filter(_ANGLE.search, numbers))
+    negated = set(filter(STEERING.search, numbers))
     if flip == "negate" and not negated:
         negated = numbers
     # Any other number might be a position, which mirroring would change in an unknown way.

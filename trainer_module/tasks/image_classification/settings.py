@@ -1,5 +1,6 @@
 """The settings of the image_classification task."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,6 +12,8 @@ from trainer_module.task_settings import AFTER_TRANSFORM, SupervisedSettings
 from trainer_module.vision.settings import SHARED_TRAIN_DEFAULTS, ImageSettings, unless_frozen
 
 Flip = Literal["auto", "plain", "negate", "none"] | dict[str, str]
+STEERING = re.compile("angle|steer", re.IGNORECASE)
+"""Matches the name of a label that is a steering angle."""
 
 
 class ImageClassificationSettings(ImageSettings, SupervisedSettings):
