@@ -13,7 +13,9 @@ def require_extra(extra: str, what: str, *modules: str) -> None:
 
 def missing_extra(extra: str, what: str) -> ConfigError:
     """Headrace is on no package index, so the command that it names installs from the source."""
-    return ConfigError(f'{what} needs an extra. In Headrace\'s source, run: pip install ".[{extra}]"')
+    return ConfigError(
+        f'{what} needs an extra. In Headrace\'s source, run: pip install ".[{extra}]"'
+    )
 
 
 def left_out_of_small_install(error: BaseException) -> ConfigError | None:

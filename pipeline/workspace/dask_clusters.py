@@ -9,7 +9,7 @@ from typing import Any
 
 import tenacity
 
-from headrace_common.errors import ConfigError, HeadraceError
+from headrace_common.errors import HeadraceError
 from headrace_common.extras import missing_extra
 from pipeline.workspace.config.deployment import Beam
 
