@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -87,20 +88,21 @@ class Bench:
         asyncio.run(self.single_rows(url, 32, 2))
         return len(asyncio.run(self.single_rows(url, 32, 8))) / 8
 
-    def bare_call(self) -> float:
+    def one_row(self, url: str) -> str:
+        """The server and the bare call of its model take turns, so that both meet the same load."""
         import tensorflow as tf
 
         model = tf.saved_model.load(str(self.work / "runs/taxi/serving/2"))
-        call, seconds = model.signatures["serving_default"], []
+        call, bare, served = model.signatures["serving_default"], list[float](), list[float]()
         row = {
             name: tf.zeros([1], spec.dtype)
             for name, spec in call.structured_input_signature[1].items()
         }
-        for _ in range(1000):
-            started = time.perf_counter()
-            call(**row)
-            seconds.append(time.perf_counter() - started)
-        return float(np.median(seconds))
+        for _ in range(20):
+            bare += timeit.repeat(lambda: call(**row), number=1, repeat=100)
+            served += asyncio.run(self.single_rows(url, 1, 0.2))
+        ours, least = (1000 * np.median(own) for own in (served, bare))
+        return f"{ours:.2f} ms, which is {ours / least:.2f} times the bare call's {least:.2f} ms"
 
 
 def head(url: str, size: int) -> bytes:
@@ -222,10 +224,9 @@ def main(release: Path | None, soak_minutes: float, only_shadow: bool) -> None:
         bench = Bench(Path(scratch), release or CHECKOUT)
         with bench.serving(CHECKOUT) as (url, _):
             print(f"32 connections: {bench.rate(url):,.0f} a second")
-            alone = np.median(asyncio.run(bench.single_rows(url, 1, 4)))
+            print(f"One row: {bench.one_row(url)}")
             wait = asyncio.run(beside_a_large_request(bench, url))
             print(f"Beside 900,000 rows, the longest wait: {wait:.2f} s")
-        print(f"One row: {1000 * alone:.2f} ms; the bare call: {1000 * bench.bare_call():.2f} ms")
         with bench.serving(CHECKOUT, "--set=monitor.id=key") as (url, _):
             print(f"With the prediction log: {bench.rate(url):,.0f} a second", flush=True)
         if release:

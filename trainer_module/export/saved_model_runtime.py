@@ -1,6 +1,9 @@
 """The runtime for Headrace's own SavedModel, which `saved_model.export` writes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +36,12 @@ class SavedModelRuntime(Runtime):
 
     def __init__(self, folder: Path, features: Sequence[Column]) -> None:
         self._folder, self._keywords = folder, signature_names(features)
-        self._dtypes = {
-            c.name: tf.as_dtype(c.dtype) if c.type == "array" else dtype_of(c) for c in features
-        }
+        alike: dict[object, list[Column]] = defaultdict(list)
+        for column in features:
+            kind = (column.name,) if column.type == "array" else dtype_of(column).name
+            alike[kind].append(column)
+        self._stacks = [(_stack_of(own), [c.name for c in own]) for own in alike.values()]
+        """The columns of one type are passed in one tensor. Each array has a tensor to itself."""
         require_harmless(folder)
         try:
             self._loaded = tf.saved_model.load(literal_path(folder))
@@ -43,15 +49,28 @@ class SavedModelRuntime(Runtime):
             raise ModelError(cause_of(error.message)) from error
 
     def run(self, columns: Mapping[str, np.ndarray]) -> Outputs:
-        tensors = {
-            self._keywords[name]: tf.constant(values, self._dtypes[name])
-            for name, values in columns.items()
-        }
-        return self._call(_COLUMNS, tensors)
+        stacks = [
+            tf.constant(np.array([columns[name] for name in names]), spec.dtype)
+            for spec, names in self._stacks
+        ]
+        return _outputs_of(self._on_stacks, *stacks)
+
+    @cached_property
+    def _on_stacks(self) -> Callable[..., Any]:
+        """Python spends more on passing a tensor for each column than the model does on one row."""
+        signature, keywords = self._loaded.signatures[_COLUMNS], self._keywords
+        specs, names = zip(*self._stacks, strict=True)
+
+        def call(*stacks: tf.Tensor) -> Any:
+            pairs = zip(chain(*names), chain(*map(tf.unstack, stacks)), strict=True)
+            return signature(**{keywords[name]: values for name, values in pairs})
+
+        return tf.function(call, autograph=False).get_concrete_function(*specs)
 
     def run_examples(self, examples: Sequence[bytes]) -> Outputs:
+        given = tf.constant(list(examples), tf.string)
         try:
-            return self._call(_EXAMPLES, {"examples": tf.constant(list(examples), tf.string)})
+            return _outputs_of(partial(self._loaded.signatures[_EXAMPLES], examples=given))
         except UnicodeDecodeError:  # TensorFlow's own error quotes the bytes, which are not UTF-8.
             raise RefusedInputError("Could not parse a tf.Example.") from None
 
@@ -112,14 +131,22 @@ class SavedModelRuntime(Runtime):
             raise ModelError(cause_of(str(error))) from error
         return [{f"signature {name}": next(found) for name in request} for request in requests]
 
-    def _call(self, signature: str, tensors: Mapping[str, tf.Tensor]) -> Outputs:
-        try:
-            outputs = self._loaded.signatures[signature](**tensors)
-        except tf.errors.InvalidArgumentError as error:
-            raise RefusedInputError(cause_of(error.message)) from error
-        except tf.errors.OpError as error:
-            raise ModelError(cause_of(error.message)) from error
-        return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+def _stack_of(columns: Sequence[Column]) -> tf.TensorSpec:
+    first = columns[0]
+    if first.type == "array":
+        return tf.TensorSpec([1, None, *first.shape], first.dtype)
+    return tf.TensorSpec([len(columns), None], dtype_of(first))
+
+
+def _outputs_of(function: Callable[..., Any], *tensors: tf.Tensor) -> Outputs:
+    try:
+        outputs = function(*tensors)
+    except tf.errors.InvalidArgumentError as error:
+        raise RefusedInputError(cause_of(error.message)) from error
+    except tf.errors.OpError as error:
+        raise ModelError(cause_of(error.message)) from error
+    return {name: tensor.numpy() for name, tensor in outputs.items()}
 
 
 def cause_of(message: str) -> str:

@@ -40,6 +40,7 @@ class BrokenInput:
         self._missing = [train.missing_share(name) for name in self.names]
         self._optional = {f.name for f in schema.feature if not f.presence.min_fraction}
         self._bounds = np.array([_bounds(c, layout, train) for c in columns]).reshape(-1, 4, 2).T
+        self._usual = self._bounds[0].max(axis=0), self._bounds[1].min(axis=0)
         self.allows_empty_rows = not columns or math.prod(self._missing) * train.rows >= 0.5
 
     def matrix(self, rows: pa.RecordBatch) -> np.ndarray:
@@ -51,6 +52,11 @@ class BrokenInput:
             for values in (rows[name] for name in self.names)
         ]
         return np.reshape(columns, (len(columns), len(rows))).T
+
+    def is_ordinary(self, matrix: np.ndarray) -> bool:
+        """A quick test for one or two rows, which shows that `faults` would find nothing."""
+        lows, highs = self._usual
+        return len(matrix) <= 2 and not ((matrix < lows) | (matrix > highs)).any()
 
     def counts(self, matrix: np.ndarray) -> np.ndarray:
         """Counts missing and outlying values by column. The counts of batches can be added."""

@@ -1,5 +1,6 @@
 """Converts a request's values to a model's columns, by the rules that apply to files."""
 
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -44,6 +45,11 @@ class Converter:
         self._layout, self._known = layout, known
         self.columns = [column for column in layout.columns if column.role == "feature"]
         self._as_taken: dict[str, Column] = {c.name: c for c in (*self.columns, *features)}
+        self._dtypes = {
+            c.name: dtype_of(self._as_taken[c.name]).as_numpy_dtype for c in self.columns
+        }
+        are_plain = not layout.options.missing
+        self._numbers = [c.name for c in self.columns if c.type == "number" and are_plain]
         self._remembered: dict[str, dict[tuple[type, Any], Any]] = {
             c.name: {} for c in self.columns
         }
@@ -51,21 +57,33 @@ class Converter:
     def converted(self, given: Columns, first_row: int) -> dict[str, np.ndarray]:
         """Returns the columns in canonical form, or raises for the first bad row."""
         problems: dict[int, str] = {}
-        found = {c.name: self._cells(given[c.name], c, problems) for c in self.columns}
+        numbers = self._as_numbers({name: given[name] for name in self._numbers})
+        found = {
+            c.name: numbers[c.name]
+            if c.name in numbers
+            else self._cells(given[c.name], c, problems)
+            for c in self.columns
+        }
         if problems:
             raise BadRequestError(
                 f"Row {first_row + min(problems)}: {problems[min(problems)].rstrip('.')}."
             )
         return found
 
+    def _as_numbers(self, given: Columns) -> dict[str, np.ndarray]:
+        """Converts the columns that hold only JSON's numbers, at once if all of them do."""
+        if set(map(type, itertools.chain(*given.values()))) <= _NUMBERS:
+            with suppress(OverflowError):
+                if not (abs(numbers := np.array([*given.values()], np.float64)) >= 1e38).any():
+                    pairs = zip(given, numbers, strict=True)
+                    return {name: own.astype(self._dtypes[name]) for name, own in pairs}
+        each = (self._as_numbers({name: given[name]}) for name in given if len(given) > 1)
+        return {name: own for found in each for name, own in found.items()}
+
     def _cells(
         self, given: list[Any], column: ColumnLayout, problems: dict[int, str]
     ) -> np.ndarray:
-        kinds, kind = set(map(type, given)), dtype_of(self._as_taken[column.name]).as_numpy_dtype
-        if column.type == "number" and kinds <= _NUMBERS and not self._layout.options.missing:
-            with suppress(OverflowError):
-                if not (abs(numbers := np.array(given, np.float64)) >= 1e38).any():
-                    return numbers.astype(kind)
+        kinds, kind = set(map(type, given)), self._dtypes[column.name]
         if not (column.is_plain and kinds <= _SCALARS):
             return self._by_arrow(given, column, problems)
         known, keys = self._remembered[column.name], list(zip(map(type, given), given, strict=True))

@@ -55,6 +55,8 @@ class RequestScreen:
         """
         if (empty := self._screen.first_empty_row(matrix)) is not None:
             raise BadRequestError(f"Row {start + empty}: {EMPTY_ROW}.")
+        if self._screen.is_ordinary(matrix):
+            return
         fault = next(self._screen.column_faults([matrix]), None)
         if fault and whole:
             fault = None if start else next(self._screen.column_faults([whole()]), None)

@@ -44,7 +44,7 @@ class TrialCall:
         self._held: dict[int, _Held] = {}
 
     def add(self, piece: Piece, outputs: Outputs, scored: Scored, seconds: float) -> None:
-        """Takes each piece that the live model has scored, in order, in the model's thread."""
+        """Takes each piece that the live model has scored, in order, from any thread."""
         running, self._pieces = self._running, self._pieces + 1
         try:
             rows = pickle.dumps(piece.request.part(piece.start, piece.stop))
