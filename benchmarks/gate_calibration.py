@@ -99,7 +99,7 @@ def table_row(case: str, verdicts: Iterable[Verdict]) -> str:
 )
 @with_terminal
 def main(terminal: Terminal, trials: int, seeds: int, bikes: Path | None) -> None:
-    lines = ["| The candidate | Trials | The gate | Points, anywhere | Points, overall |"]
+    lines = ["| The candidate | Repeats | The gate | Points, anywhere | Points, overall |"]
     lines.append("|---" * 5 + "|")
     for case, (simulate, loss) in SIMULATIONS.items() if trials else ():
         lines.append(table_row(case, (simulate(seed, loss) for seed in range(trials))))

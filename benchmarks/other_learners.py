@@ -12,14 +12,18 @@ from typing import Any
 import pandas as pd
 
 
-def autogluon(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str) -> object:
+def autogluon(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str, **how: Any) -> object:
     from autogluon.tabular import TabularPredictor
 
     metric = {"binary": "roc_auc", "multiclass": "accuracy", "regression": "rmse"}[kind]
     with tempfile.TemporaryDirectory() as scratch:
         model = TabularPredictor(label, kind, metric, f"{scratch}/model", verbosity=0)
-        model.fit(train, excluded_model_types=["NN_TORCH", "FASTAI"])
+        model.fit(train, excluded_model_types=["NN_TORCH", "FASTAI"], **how)
         return model.predict_proba(new).iloc[:, 1] if kind == "binary" else model.predict(new)
+
+
+def autogluon_best(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str) -> object:
+    return autogluon(train, new, label, kind, presets="best_quality", time_limit=120)
 
 
 def lightgbm(train: pd.DataFrame, new: pd.DataFrame, label: str, kind: str) -> object:

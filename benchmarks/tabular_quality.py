@@ -1,4 +1,4 @@
-"""Scores Headrace, with its defaults and `refit`, beside AutoGluon and LightGBM."""
+"""Scores Headrace beside AutoGluon and LightGBM, with their defaults and with two minutes each."""
 
 import csv
 import json
@@ -20,6 +20,13 @@ from pipeline.project.starter import write_taxi_example
 ADULT_COLUMNS = (
     "age workclass fnlwgt education education_num marital_status occupation relationship race sex "
     "capital_gain capital_loss hours_per_week native_country income"
+)
+TRAIN = {"headrace": {}, "headrace_timed": {"minutes": 2}}
+"""The `train` block of each of Headrace's runs."""
+PAIRS = (
+    ("headrace", "autogluon"),
+    ("headrace", "autogluon_best"),
+    ("headrace_timed", "autogluon_best"),
 )
 
 
@@ -81,19 +88,12 @@ def seconds_of(learner: str, python: str, table: Table, folder: Path) -> float:
     """Returns the whole process's time. A result that is already in the folder is reused."""
     if (record := folder / f"{learner}.seconds").exists():
         return float(record.read_text())
-    if learner == "headrace":
-        settings = {"data": {"path": "train.csv", "label": table.label}, "train": {"refit": True}}
-        (folder / "model.yaml").write_text(json.dumps({"name": "model", **settings}))
+    if learner in TRAIN:
+        settings = {"data": {"path": "train.csv", "label": table.label}, "train": TRAIN[learner]}
+        (folder / "model.yaml").write_text(json.dumps({"name": learner, **settings}))
         seconds = measure("pipeline.cli.main", "run", "model.yaml", cwd=folder).seconds
-        measure(
-            "pipeline.cli.main",
-            "predict",
-            "model.yaml",
-            "new.csv",
-            "-o",
-            "headrace.csv",
-            cwd=folder,
-        )
+        words = "predict", "model.yaml", "new.csv", "-o", f"{learner}.csv"
+        measure("pipeline.cli.main", *words, cwd=folder)
     else:
         started, script = time.perf_counter(), Path(__file__).with_name("other_learners.py")
         subprocess.run([python, "-I", script, learner, folder, table.label, table.kind], check=True)
@@ -106,29 +106,34 @@ def seconds_of(learner: str, python: str, table: Table, folder: Path) -> float:
 @click.argument("data", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.argument("work", type=click.Path(resolve_path=True, path_type=Path))
 @click.option(
-    "--autogluon", required=True, help="A Python with autogluon.tabular[lightgbm,catboost]."
+    "--autogluon", required=True, help="A Python with autogluon.tabular[lightgbm,catboost,xgboost]."
 )
 def main(data: Path, work: Path, autogluon: str) -> None:
     """DATA has a folder for each public table. In WORK, an interrupted benchmark goes on."""
-    print(
-        "| Table | Rows | Headrace | AutoGluon | LightGBM | Ratio | Seconds |\n" + "|---" * 7 + "|"
-    )
-    ratios = []
+    errors, seconds = list[dict[str, float]](), list[dict[str, float]]()
     for table in tables(data, work):
         truth, is_text = written(table, folder := work / table.name), "text" in table.rows
-        others = (
-            {"tfidf": sys.executable}
+        names = (
+            ["headrace", "tfidf"]
             if is_text
-            else {"autogluon": autogluon, "lightgbm": sys.executable}
+            else [*TRAIN, "autogluon", "autogluon_best", "lightgbm"]
         )
-        learners = {"headrace": sys.executable, **others}
-        seconds = [seconds_of(name, python, table, folder) for name, python in learners.items()]
-        errors = [error_of(truth, folder / f"{name}.csv", table.kind) for name in learners]
-        ratios += [] if is_text else [errors[0] / errors[1]]
-        shown = [f"{error:.4g}" for error in errors] + [""] * is_text
-        cells = [table.name, f"{len(table.rows):,}", *shown, f"{errors[0] / errors[1]:.3f}"]
-        print(f"| {' | '.join(cells)} | {seconds[0]:.0f} against {seconds[1]:.0f} |", flush=True)
-    print(f"Geometric mean, without the texts: {statistics.geometric_mean(ratios):.3f}")
+        times = {
+            name: seconds_of(name, autogluon if "gluon" in name else sys.executable, table, folder)
+            for name in names
+        }
+        found = {name: error_of(truth, folder / f"{name}.csv", table.kind) for name in names}
+        cells = (f"{name} {found[name]:.4g} in {times[name]:.0f} s" for name in names)
+        print(f"{table.name}, {len(table.rows):,} rows: {'; '.join(cells)}", flush=True)
+        if not is_text:
+            errors.append(found)
+            seconds.append(times)
+    for ours, theirs in PAIRS:
+        error, time_taken = (
+            statistics.geometric_mean(own[ours] / own[theirs] for own in each)
+            for each in (errors, seconds)
+        )
+        print(f"{ours} over {theirs}: {error:.3f} of the error, {time_taken:.2f} of the time")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def by_headrace(train: pd.DataFrame, new: pd.DataFrame, refit: bool) -> pd.Serie
         train.to_parquet(folder / "train.parquet", index=False)
         new[["text"]].to_parquet(folder / "new.parquet", index=False)
         config = {"name": "tickets", "data": {"path": "train.parquet", "label": "tags"}}
-        config |= {"train": {"refit": True}} if refit else {}
+        config |= {} if refit else {"train": {"refit": False}}
         (folder / "tickets.yaml").write_text(json.dumps(config))
         measure("pipeline.cli.main", "run", "tickets.yaml", cwd=folder)
         arguments = ["tickets.yaml", "new.parquet", "-o", "out.parquet"]
@@ -52,7 +52,7 @@ def main(banking77: Path, seed: int) -> None:
         return f1_score(encoder.transform(new["tags"]), predicted, average="micro")
 
     print(f"{len(train):,} tickets to learn from, and {len(new):,} new ones.")
-    for name, refit in (("Headrace", False), ("Headrace, with train.refit", True)):
+    for name, refit in (("Headrace", True), ("Headrace, with train.refit: false", False)):
         print(
             f"{name}: {micro_f1(encoder.transform(by_headrace(train, new, refit))):.3f}", flush=True
         )

@@ -55,6 +55,7 @@ class Task(ABC):
             position in the train split.
         loss_function: The Keras loss that `train.loss` names, or None. It returns one value a row.
         batch_size: The value of `train.batch_size`. It is set before the model is built.
+        is_split_by_time: Whether the test rows are later than the train rows. It is set then too.
         calibration: What `calibrate` returned. It is set when training has ended.
     """
 
@@ -66,7 +67,7 @@ class Task(ABC):
         self.settings = settings
         self.dataset = dataset
         self.loss_function: keras.losses.Loss | None = None
-        self.batch_size = 1
+        self.batch_size, self.is_split_by_time = 1, False
         self.calibration: dict[str, float] = {}
 
     @abstractmethod

@@ -150,8 +150,8 @@ class TrainSettings(Settings):
     """With a split by time, the age at which a row counts half as much, such as `30d`. A month
     is the mean month of 30.44 days."""
     refit: bool | None = None
-    """Fits a model that passed the gate again on all rows, and serves that one. It is on by default
-    under a split by time.
+    """Fits a model that passed the gate again on all rows, and serves that one. By default it
+    does so under a split by time, and where a table's default learners would gain from more rows.
     """
 
     validate_every: PositiveInt | None = None

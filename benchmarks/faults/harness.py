@@ -19,12 +19,13 @@ from pipeline.registry.versions import STAGES_ON_RECORD, VERDICT_FILE, Registry
 from pipeline.workspace.records.verdict import Verdict
 
 TREES = {"boosters": ["lightgbm"], "rounds": 20, "learning_rate": 0.3, "folds": 3}
+TRAIN = {"steps": 60, "learning_rate": 0.03, "validate_every": 20, "checkpoint_every": 20}
 CONFIG = {
     "name": "small",
     "root": "root",
     "data": {"path": "data.csv", "label": "label"},
     "task": {"layers": [8], "members": 1, "embedding_size": 2, "bins": 2, "trees": TREES},
-    "train": {"steps": 60, "learning_rate": 0.03, "validate_every": 20, "checkpoint_every": 20},
+    "train": {**TRAIN, "refit": False},  # A refit has a kind of fault to itself.
     "gate": {"tolerance": 0.2},
     "monitor": {"id": "x"},
 }

@@ -64,7 +64,7 @@ _FOR_A_SUBMISSION: dict[type[Stage], type[Stage] | None] = {
 
 
 def stages_through(config: Config, options: RunOptions) -> Sequence[type[Stage]]:
-    refits = config.refits if options.refit is None else options.refit
+    refits = (config.refits or config.may_refit) if options.refit is None else options.refit
     is_wanted: dict[type, bool] = {Tuner: bool(config.tune), Refitter: refits}
     stages = STAGES[: [stage.__name__ for stage in STAGES].index(options.last_stage) + 1]
     replacements = _REPLACEMENTS.get(config.task.type, {}) | (

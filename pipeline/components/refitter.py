@@ -15,6 +15,7 @@ from pipeline.registry.trainings.folders import Trainings
 from pipeline.registry.trainings.jobs import with_code_of
 from pipeline.workspace.code_digests import own_code
 from trainer_module.data.dataset import Dataset
+from trainer_module.learners.trees.learner import TreeChoices, TreeLearner
 from trainer_module.training.job import JOB_FILE, RESULT_FILE, Job, Result
 
 
@@ -29,7 +30,25 @@ class RefitTransform(Transform):
 
 
 class Refitter(RefitStage):
-    """Repeats Transform's analysis and the training, with the judged model's choices."""
+    """Repeats Transform's analysis and the training, with the judged model's choices.
+
+    Where the run is not bound to refit, it does so only if that promises a better model, and a
+    refit that fails its check leaves the judged model to be served.
+    """
+
+    def execute(self) -> Outcome:
+        if self.refits or not self.verdict.passed:
+            return super().execute()
+        if not time_limit.allows_a_refit(self):
+            return Outcome("skipped", "train.minutes leaves no time for it", None)
+        choices = Result.read(self.paths["model_run"] / RESULT_FILE).choices_of(TreeLearner.name)
+        if not TreeChoices.model_validate(choices).is_worth_a_refit:
+            return Outcome("skipped", "more rows would add too little for their time", None)
+        outcome = super().execute()
+        assert outcome.record
+        if (check := outcome.record.details["check"])["passed"]:
+            return outcome
+        return Outcome("skipped", f"the judged model is kept, because {check['reason']}", None)
 
     def ingredients(self) -> dict[str, Any]:
         return {**super().ingredients(), **own_code(__file__)}

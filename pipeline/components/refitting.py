@@ -69,7 +69,7 @@ class RefitStage(CachedStage):
         """
 
     def execute(self) -> Outcome:
-        if not self._verdict.passed:
+        if not self.verdict.passed:
             return Outcome("skipped", "the gate rejected the model", None)
         return super().execute()
 
@@ -130,14 +130,14 @@ class RefitStage(CachedStage):
             store_decision(export, settings, thresholds_of(self.paths["model"] / SERVING_FORMAT))
 
     @cached_property
-    def _verdict(self) -> Verdict:
+    def verdict(self) -> Verdict:
         return Verdict.read(self.paths["model_blessing"] / VERDICT_FILE)
 
     @property
     def _rival(self) -> Version | None:
         """The live version, if its served model beat the judged model. `_trial` then decides."""
-        is_due = self.live and self.live.number == self._verdict.live_version
-        return self.live if is_due and is_trial_due(self._verdict, self.config.gate) else None
+        is_due = self.live and self.live.number == self.verdict.live_version
+        return self.live if is_due and is_trial_due(self.verdict, self.config.gate) else None
 
     def _trial(self, live: Version, task: Task, export: Path, parts: list[str]) -> Check:
         """Refits on the rows that the live model learned from, and compares the two models."""

@@ -125,8 +125,14 @@ class Stage(ABC):
 
     @property
     def refits(self) -> bool:
-        """Whether this run trains a model that passes the gate again, on all rows."""
-        return self.config.refits if self.options.refit is None else self.options.refit
+        """Whether this run is bound to train a model that passes the gate again, on all rows.
+
+        The successor of a refitted version is, because it is compared with that version as served.
+        """
+        if self.options.refit is not None:
+            return self.options.refit
+        follows_a_refit = bool(self.live and self.live.is_refitted)
+        return self.config.refits or (self.config.may_refit and follows_a_refit)
 
     @cached_property
     def live_examples(self) -> Path | None:

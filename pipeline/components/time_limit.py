@@ -29,6 +29,15 @@ def for_refit(stage: Stage) -> Deadline:
     return _end_of(stage).earlier_by(_LEAST_SECONDS_TO_FINISH)
 
 
+def allows_a_refit(stage: Stage) -> bool:
+    """Returns whether the time that is left will do for a refit for which none was kept."""
+    return for_refit(stage).left() > _SHARE_OF_THE_START * _spent(stage)
+
+
+def _spent(stage: Stage) -> float:
+    return time.time() - (stage.options.started or time.time())
+
+
 def _end_of(stage: Stage) -> Deadline:
     """Under an orchestrator, the run's start is unknown, and each stage has the whole time."""
     minutes, started = stage.config.train.minutes, stage.options.started or time.time()
@@ -36,12 +45,10 @@ def _end_of(stage: Stage) -> Deadline:
 
 
 def _before_finishing(stage: Stage, times: int) -> Deadline:
-    spent = time.time() - (stage.options.started or time.time())
-    seconds = max(_SHARE_OF_THE_START * spent, _LEAST_SECONDS_TO_FINISH)
+    seconds = max(_SHARE_OF_THE_START * _spent(stage), _LEAST_SECONDS_TO_FINISH)
     return _end_of(stage).earlier_by(times * min(seconds, _MOST_SECONDS_TO_FINISH))
 
 
 def _times_to_finish(stage: Stage) -> int:
     """Returns how many models the run exports."""
-    refits = stage.config.refits if stage.options.refit is None else stage.options.refit
-    return 2 if refits and stage.options.last_stage == "Pusher" else 1
+    return 2 if stage.refits and stage.options.last_stage == "Pusher" else 1

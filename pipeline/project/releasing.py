@@ -171,7 +171,7 @@ def _staged_by(run: str | None, staging: Staging, root: Root) -> Staged | None:
     # Another root may have staged it, so an exact name needs no ML Metadata.
     named = [own for own in candidates if run in (None, own.terms.run)]
     if candidates and not named:
-        model = _model_of(run_named(all_runs(root), run))
+        model = run_named(all_runs(root), run).model_fingerprint
         named = [own for own in candidates if own.terms.fingerprint == model]
     return next(iter(named), None)
 
@@ -201,15 +201,11 @@ def _default_run(runs: list[Run], registry: Registry) -> Run:
     """
     judged, latest = [run for run in runs if run.metrics], registry.latest()
     if judged:
-        is_live = latest and not registry.fault() and latest.fingerprint == _model_of(judged[-1])
+        model = judged[-1].model_fingerprint
+        is_live = latest and not registry.fault() and latest.fingerprint == model
         if not (is_live and judged[-1].version):
             return judged[-1]
     return run_named([run for run in runs if "Trainer" in run.records] or runs, None)
-
-
-def _model_of(run: Run) -> str | None:
-    record = run.records.get("Refitter", run.records.get("Trainer"))
-    return record.fingerprint if record else None
 
 
 def _registry(loaded: LoadedConfig) -> Registry:

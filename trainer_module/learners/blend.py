@@ -25,6 +25,7 @@ _BATCH_ROWS = 4096
 _LEAST_SHARE = 0.05
 _LEAST_SCALE = 1e-3  # The margins of a text that says nothing would otherwise get a scale of 0.
 _PRIOR_DEVIATION = 0.3  # How far a weight is expected to lie from its prior.
+_LUCK_OF_A_PERIOD = 0.06  # As a share of the loss.
 
 
 class Weights(NamedTuple):
@@ -50,7 +51,10 @@ def blend(setup: Setup, members: Sequence[Member]) -> tuple[Predictor, Weights]:
         priors = {member.name: member.prior for member in members}
         margins = [member.name for member in members if member.has_own_scale]
         blends = (LabelBlend(task, block, arrays) for block in task.head.blocks)
-        chosen = _joined([own.choose_weights(scores, priors, margins) for own in blends])
+        if setup.job.time and not margins:
+            chosen = _joined([own.choose_steady_weights(scores, priors) for own in blends])
+        else:
+            chosen = _joined([own.choose_weights(scores, priors, margins) for own in blends])
     factors = _factors(task, chosen)
 
     def blended(own: Mapping[str, tf.Tensor]) -> tf.Tensor:
@@ -148,6 +152,21 @@ class LabelBlend:
                     dict.fromkeys(scores, 0.0) | dict(zip(names, shares.tolist(), strict=True)),
                 )
             del names[int(shares.argmin())]
+
+    def choose_steady_weights(
+        self, all_scores: Mapping[str, tf.Tensor], priors: Mapping[str, float]
+    ) -> Weights:
+        """Keeps the priors' shares and fits only their sum, unless other shares are much better.
+
+        Under a split by time the eval rows are one period, which favours a member by luck.
+        """
+        free = self.choose_weights(all_scores, priors)
+        shares = {name: prior / sum(priors.values()) for name, prior in priors.items()}
+        mixed = _blended(self._task.constant_logits(), all_scores, shares)
+        (total,) = self.choose_weights({"": mixed}, {"": 1}).weights.values()
+        steady = Weights({name: total * share for name, share in shares.items()}, shares)
+        least, loss = (self.loss_of(all_scores, own.weights) for own in (free, steady))
+        return steady if loss - least < _LUCK_OF_A_PERIOD * abs(least) else free
 
     def _loss(self, scores: tf.Tensor) -> tf.Tensor:
         if self._block.column is None:  # A user's task may have a loss of its own.

@@ -1,5 +1,6 @@
 """Fits a training's learners, and joins them into the one model that is served."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +12,13 @@ from headrace_common.progress import watcher
 from trainer_module.learners.base import Fit, Learner, Predictor
 from trainer_module.learners.blend import Weights, blend
 from trainer_module.learners.calibration import calibrations
+from trainer_module.learners.network import NetworkLearner
 from trainer_module.learners.registry import learner_classes
+from trainer_module.learners.trees.cross_fitting import is_large
+from trainer_module.learners.trees.learner import TreeLearner
+from trainer_module.training.background import in_background
 from trainer_module.training.checkpoints import Checkpoint
+from trainer_module.training.deadline import Deadline
 from trainer_module.training.job import Result
 from trainer_module.training.setup import Setup
 
@@ -60,6 +66,10 @@ def fit(setup: Setup, folder: Path) -> Fitted:
 def _fit_each(setup: Setup, folder: Path, learners: Sequence[type[Learner]]) -> dict[str, Fit]:
     """Fits the learners in turn. Under a time limit, each leaves the later ones their share."""
     fits, whole, is_refit = dict[str, Fit](), setup.deadline, bool(setup.job.refit_of)
+    is_small = not is_large(setup.task.dataset.rows("train"))
+    is_default = list(learners) == [TreeLearner, NetworkLearner]
+    if is_default and is_small and not (whole.is_set or setup.on_score):
+        return _fit_side_by_side(setup, folder)
     for done, learner in enumerate(learners):
         if fits and not is_refit and whole.left() < _LEAST_SECONDS:
             watcher().noted(f'train.minutes leaves no time for the learner "{learner.name}".')
@@ -72,6 +82,19 @@ def _fit_each(setup: Setup, folder: Path, learners: Sequence[type[Learner]]) -> 
         if waiting and whole.is_set:
             whole = whole.earlier_by(_seconds_to_score(setup, own))
     return fits
+
+
+def _fit_side_by_side(setup: Setup, folder: Path) -> dict[str, Fit]:
+    """On a small table neither the trees nor the network keeps two cores busy by itself."""
+
+    def fit_trees(deadline: Deadline) -> Fit:
+        own = copy.copy(setup)
+        own.deadline = deadline
+        return TreeLearner(own, folder).fit()
+
+    with in_background(fit_trees) as trees:
+        network = NetworkLearner(setup, folder).fit()
+    return {TreeLearner.name: trees.result(), NetworkLearner.name: network}
 
 
 def _seconds_to_score(setup: Setup, fit: Fit) -> float:

@@ -1,8 +1,9 @@
 """The moment by which some work should end, so that a run keeps to `train.minutes`."""
 
 import math
+import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 
@@ -10,6 +11,8 @@ from typing import Self
 class Deadline:
     at: float = math.inf
     """In Unix seconds. By default there is no limit."""
+    called_off: threading.Event = field(default_factory=threading.Event, compare=False)
+    """Once this is set, no time is left, and what the work has not finished is of no use."""
 
     @property
     def is_set(self) -> bool:
@@ -17,11 +20,11 @@ class Deadline:
 
     def left(self) -> float:
         """Returns the seconds that remain, which are negative once it has passed."""
-        return self.at - time.time()
+        return -math.inf if self.called_off.is_set() else self.at - time.time()
 
     def part(self, share: float) -> Self:
         """Returns the deadline of work that may take this share of the remaining time."""
-        return type(self)(self.at - (1 - share) * max(self.left(), 0)) if self.is_set else self
+        return self.earlier_by((1 - share) * max(self.left(), 0)) if self.is_set else self
 
     def earlier_by(self, seconds: float) -> Self:
-        return type(self)(self.at - seconds)
+        return replace(self, at=self.at - seconds)

@@ -163,7 +163,8 @@ class Loop:
         self._update(stale_validations=state.stale_validations + 1)
         if not math.isfinite(score):
             return
-        self._setup.on_score(1 + state.step // self._setup.plan.validate_every, score)
+        if self._setup.on_score:
+            self._setup.on_score(1 + state.step // self._setup.plan.validate_every, score)
         if state.best_score is None or score > state.best_score:
             self._update(best_score=score, best_step=state.step)
         if state.score_to_beat is None or score > state.score_to_beat:

@@ -31,7 +31,7 @@ class Setup:
         on_score: Gets the number and the score of each validation. It may raise to stop training.
     """
 
-    def __init__(self, job: Job, on_score: Callable[[int, float], None] = lambda *_: None) -> None:
+    def __init__(self, job: Job, on_score: Callable[[int, float], None] | None = None) -> None:
         dataset = _dataset_of(job)
         self.job, self.on_score = job, on_score
         self.settings = settings = TrainSettings.model_validate(job.train)
@@ -41,7 +41,7 @@ class Setup:
         """When the learner that is being fitted should have ended."""
         self.plan = Plan.of(settings, dataset)
         self.task = task = create_task(parse_settings(job.task), dataset)
-        task.batch_size = settings.batch_size
+        task.batch_size, task.is_split_by_time = settings.batch_size, bool(job.time)
         self.preprocessor = Preprocessor(job.transform_graph, dataset)
         recency = None
         if settings.half_life and job.time:

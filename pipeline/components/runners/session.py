@@ -72,6 +72,7 @@ def run_one_stage(config: Config, run: str, name: str) -> str:
 
     # The compiled DAG decides whether there is a refit.
     refit = "Refitter" in (name, *earlier) if name in ("Refitter", "Pusher") else None
+    refit = None if refit and config.may_refit else refit  # The stage then decides for itself.
     pipeline = build_pipeline(config, RunOptions(orchestrator="airflow", refit=refit))
     if not root.archive(run).exists() and name == "LiveModel":
         archive(config, run)

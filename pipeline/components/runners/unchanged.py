@@ -72,9 +72,7 @@ class Shortcut:
         """Marks a finished run in ML Metadata if its model is live, so that `take` can find it."""
         if self._cache_key and result.model_dir and result.verdict in ("pushed", "unchanged"):
             store, live = Store(self._root), Version(result.model_dir)
-            stages = store.stages(result.run)
-            record = stages.get("Refitter", stages["Trainer"]).record
-            if record and record.fingerprint == live.fingerprint:
+            if Run(result.run, store.stages(result.run)).model_fingerprint == live.fingerprint:
                 store.mark(result.run, self._mark(live))
 
     def _mark(self, live: Version) -> str:

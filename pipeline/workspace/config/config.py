@@ -140,11 +140,24 @@ class Config(Settings):
 
     @property
     def refits(self) -> bool:
-        """Whether the model is fitted again on all rows after the gate.
+        """Whether the model is always fitted again on all rows after the gate.
 
         That is the default under a split by time, where it would otherwise miss the newest rows.
         """
         return bool(self.data.split.time) if self.train.refit is None else self.train.refit
+
+    @property
+    def may_refit(self) -> bool:
+        """Whether the model is fitted again on all rows if its learning curve is still steep.
+
+        Files that the user has set aside are never learned from unasked. Nor is the split on which
+        quantiles are calibrated.
+        """
+        task, split, files = self.task, self.data.split, self.data.files
+        is_set_aside = split.folds or (files and (files.eval or files.test))
+        is_default = task.type == "tabular" and not getattr(task, "learners", None)
+        is_open = self.train.refit is None and not (is_set_aside or task.quantile_levels())
+        return is_default and is_open
 
     @property
     def logged_fields(self) -> list[str]:

@@ -74,6 +74,12 @@ class Run:
         return {name: stage.record for name, stage in self.stages.items() if stage.record}
 
     @property
+    def model_fingerprint(self) -> str | None:
+        """The fingerprint of the model that the run would serve, if it has trained one."""
+        record = self.records.get("Refitter", self.records.get("Trainer"))
+        return record.fingerprint if record else None
+
+    @property
     def inputs_file(self) -> Path | None:
         """The list of the files that the run read. `gc` may have removed it."""
         examples = self.stages.get("ExampleGen")

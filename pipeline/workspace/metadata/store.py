@@ -138,10 +138,11 @@ def _repeated(execution: Execution, stage: StageRun, live: Path) -> Execution:
 
 
 def _anew(artifact: Artifact, stage: str, run: str, live: Path) -> Artifact:
-    """Returns a new output for LiveModel or the Pusher, which are never cached."""
-    facts = {"run": Value(string_value=run), "pushed": Value(int_value=0)}
-    if stage == "LiveModel":
-        del facts["pushed"]
+    """Returns a new output for a stage that is never cached, or that was skipped."""
+    facts = {"run": Value(string_value=run)}
+    if stage == "Pusher":
+        facts["pushed"] = Value(int_value=0)
+    elif stage == "LiveModel":
         facts |= {
             "live_version": Value(int_value=int(live.name)),
             "path": Value(string_value=portable(live)),

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from pipeline.serving.batch.files import predict_files
 from pipeline.workspace.config.data import ReadOptions
 from pipeline.workspace.config.loader import load
 from tests.support import TINY_TASK, TINY_TRAIN, Notes, Project, customers, ran, summary
+from trainer_module.learners.blend import LabelBlend
 from trainer_module.learners.trees import cross_fitting
 from trainer_module.learners.trees.learner import TreeLearner
 from trainer_module.training.deadline import Deadline
@@ -34,7 +36,8 @@ def blended(tmp_path_factory):
     table = customers(1500)
     table.loc[::7, "visits"] = None
     task = {**TINY_TASK, "learners": None, "trees": TREES["trees"]}
-    project = Project(tmp_path_factory.mktemp("blend"), table, task=task)
+    train = {**TINY_TRAIN, "refit": False}
+    project = Project(tmp_path_factory.mktemp("blend"), table, task=task, train=train)
     project.run()
     return project
 
@@ -75,6 +78,44 @@ def test_the_trees_fit_what_the_time_limit_allows(blended, tmp_path):
     )
     # Two folds of 60 rounds; one fold of the fewest rounds; and four passes over both folds.
     assert (usual["count"], hurried["count"], leisurely["count"]) == (120, 20, 480)
+
+
+def test_trees_that_are_called_off_leave_no_unfinished_model(blended, tmp_path):
+    setup = blended.training()
+    setup.deadline.called_off.set()
+    with pytest.raises(CancelledError):
+        TreeLearner(setup, tmp_path).fit()
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_a_refit_spends_spare_time_on_more_seeds(blended, tmp_path):
+    def models(name, end):
+        setup = blended.training()
+        setup.deadline, learner = Deadline(end), TreeLearner(setup, tmp_path / name)
+        learner.earlier_choices = details(blended)["trees"]
+        learner.fit()
+        return len(list(learner.folder.iterdir())) / len(learner.earlier_choices["weights"])
+
+    assert (models("usual", math.inf), models("leisurely", time.time() + 10**6)) == (3, 8)
+
+
+@pytest.mark.parametrize(("noise", "share"), [(0.3, 0.65), (3, 0)])
+def test_in_time_the_shares_stay_at_their_priors_unless_others_are_much_better(
+    blended, noise, share
+):
+    random, task = np.random.default_rng(0), blended.training().task
+    odds = 2 * random.normal(size=5000)
+    rows = {"label": (odds + random.logistic(size=5000) > 0) * 1, "weight": np.ones(5000, "f4")}
+    scores = {
+        name: np.float32([0 * odds, odds + own * random.normal(size=5000)]).T
+        for name, own in (("trees", noise), ("network", 0))
+    }
+    (block,) = task.head.blocks
+    chosen = LabelBlend(task, block, rows).choose_steady_weights(
+        scores, {"trees": 0.65, "network": 0.35}
+    )
+    assert chosen.shares["trees"] == pytest.approx(share)
+    assert sum(chosen.weights.values()) == pytest.approx(1, abs=0.1)
 
 
 def test_on_a_large_table_idle_boosters_drop_out_and_a_flat_curve_ends_the_race(

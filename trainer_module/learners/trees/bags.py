@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 
@@ -20,6 +20,8 @@ Kind = tuple[Booster, int]
 """A booster, with the index of the goal that it is fitted for."""
 Fits = dict[Kind, list[Boosted]]
 """The models of each kind, whose scores are averaged."""
+Fitter = Callable[[Boosting, int], Boosted]
+"""Fits one model, given its member's number."""
 
 _ROWS_FOR_ALL_CORES = 200_000
 
@@ -34,7 +36,7 @@ class Bags:
         kinds: Iterable[Kind],
         members: Iterable[int],
         rows: int,
-        fit: Callable[[Boosting, int], Boosted],
+        fit: Fitter,
         deadline: Deadline,
         is_thorough: bool = False,
     ) -> Fits:
@@ -47,7 +49,7 @@ class Bags:
             kinds: The boosters and their goals.
             members: Numbers that tell the models' seeds and files apart.
             rows: The size of the table, from which the boosters' defaults follow.
-            fit: Fits one model, given its member's number.
+            fit: Fits one model.
             deadline: Each model gets an equal share of the time that is left until then.
             is_thorough: Whether boosting goes on even for tiny gains.
         """
@@ -75,6 +77,8 @@ class Bags:
                     is_thorough,
                 )
                 forest, rounds, held_out = fit(boosting, member)
+                if deadline.called_off.is_set():
+                    raise CancelledError  # A resumed training must not find this unfinished model.
                 return {**vars(forest), "rounds": np.array(rounds), "held_out": held_out}
 
             arrays = learner.saved(f"{booster}-{index}-{member}-{rows}", fitted)

@@ -5,17 +5,19 @@ adds nothing drops out, and the samples stop growing where the learning curve is
 """
 
 import time
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from headrace_common.progress import watcher
+from trainer_module.data.dataset import ROW_KEY
 from trainer_module.learners.base import Learner
 from trainer_module.learners.blend import LabelBlend
-from trainer_module.learners.trees.bags import Bags, Fits, Kind
+from trainer_module.learners.trees.bags import Bags, Fits, Fitter, Kind
 from trainer_module.learners.trees.boosting import Boosted, Boosting, Rows, suits
+from trainer_module.learners.trees.categories import folds_of
 from trainer_module.tasks.heads.base import Goal
 from trainer_module.tasks.tabular.task import TabularTask
 from trainer_module.training.deadline import Deadline
@@ -24,6 +26,10 @@ from trainer_module.training.examples import Arrays
 _LEAST_SAMPLE, _GROWTH = 30_000, 4
 _FLAT = 0.006
 """The curve is flat if the last step lowered the loss by less. The next would gain about half."""
+_STEEP = 0.025
+"""The curve is steep if half the rows raise the loss by more. A refit gains about half of that."""
+_FEW_ROWS = 4000
+"""On fewer, the slope is too noisy to measure, and is taken to be steep."""
 _NOTHING = 0.003
 """Boosters add nothing if the blend's loss is less than this share higher without them."""
 _DEAREST_FIRST = ("extra_trees", "catboost", "lightgbm")
@@ -51,6 +57,13 @@ class CrossFitted(NamedTuple):
     """How many of the table's rows were used."""
     rows_a_model: int
     passes: int = 1
+    is_steep: bool = False
+    """Whether the learning curve was measured, and is still steep."""
+
+
+def is_large(rows: int) -> bool:
+    """Returns whether a table has enough rows for a race."""
+    return rows >= _GROWTH * _LEAST_SAMPLE
 
 
 class CrossFitting:
@@ -70,9 +83,9 @@ class CrossFitting:
         """Fits a model for each fold, which stops early on the rows that it left out."""
         names, count, started = np.unique(folds), len(folds), time.time()
 
-        def fit(boosting: Boosting, member: int) -> Boosted:
+        def fit(boosting: Boosting, member: int, is_used: np.ndarray | bool = True) -> Boosted:
             own, is_held = table.for_goal(boosting.goal), folds == names[member % len(names)]
-            return boosting.fit(own.taken(~is_held), own.taken(is_held))
+            return boosting.fit(own.taken(~is_held & is_used), own.taken(is_held))
 
         # In a hurry, fewer whole models are better than many that are cut short.
         done = 1 if self._deadline.is_set else len(names)
@@ -83,14 +96,16 @@ class CrossFitting:
         held = np.concatenate([np.flatnonzero(folds == name) for name in names[:done]])
         weights, loss = self._weights_of(fits, table.taken(held).rows)
         found = CrossFitted(fits, weights, loss, count, int((folds != names[0]).sum()))
-        return self._with_spare_time(found, fit, time.time() - started)
+        seconds, on_half = time.time() - started, partial(fit, is_used=_half_of(table))
+        found = self._with_slope(found, on_half, table.taken(held).rows)
+        return self._with_more_seeds(found, fit, seconds)
 
-    def racing(self, table: Table, held: Table) -> CrossFitted:
-        """Fits one model of each kind, which stops early on the `held` rows."""
+    def racing(self, table: Table, held: Table, seeds: int) -> CrossFitted:
+        """Fits a model of each kind for each of the seeds, which stops early on the `held` rows."""
         count, kinds, earlier = len(table.features), self._kinds, None
         order = np.random.default_rng(0).permutation(count)
         sizes = [count]
-        while sizes[0] // _GROWTH >= _LEAST_SAMPLE:
+        while is_large(sizes[0]):
             sizes.insert(0, sizes[0] // _GROWTH)
         for size in sizes:
             sample, started = table.taken(np.sort(order[:size])), time.time()
@@ -116,18 +131,39 @@ class CrossFitting:
             why = "train.minutes allows no more" if self._deadline.is_set else "more add little"
             watcher().noted(f"The trees learn from {found.rows:,} of {count:,} rows, as {why}.")
             return found
-        return self._with_spare_time(found, fit, seconds)
+        if not is_large(self._task.dataset.rows("train")):
+            on_half = partial(fit, sample=table.taken(_half_of(table)))
+            found = self._with_slope(found, on_half, held.rows)
+        return self._with_more_seeds(found, fit, seconds, seeds)
 
-    def _with_spare_time(
-        self, found: CrossFitted, fit: Callable[[Boosting, int], Boosted], seconds: float
+    def _with_slope(self, found: CrossFitted, on_half: Fitter, held: Arrays) -> CrossFitted:
+        """Fits the first booster on half the rows too, where the result may decide on a refit."""
+        is_decided = self._task.settings.learners or self._learner.setup.job.time
+        if is_decided or self._task.settings.quantiles or self._deadline.left() < 0:
+            return found
+        if found.rows < _FEW_ROWS:
+            return found._replace(is_steep=True)
+        first = {index: (booster, index) for booster, index in reversed(found.fits)}
+        whole = {kind: found.fits[kind] for kind in first.values()}
+        members = range(len(next(iter(whole.values()))))
+        half = self._bags.fit(whole, members, found.rows // 2, on_half, self._deadline)
+        loss, higher = (self._weights_of(fits, held)[1] for fits in (whole, half))
+        return found._replace(is_steep=higher - loss > _STEEP * abs(loss))
+
+    def _with_more_seeds(
+        self, found: CrossFitted, fit: Fitter, seconds: float, wanted: int = 1
     ) -> CrossFitted:
-        """Fits the kept boosters again with other seeds, while a time limit leaves room for it."""
+        """Fits the kept boosters with more seeds: as many as are wanted, or as time allows.
+
+        On a steep learning curve, spare time is better left to a refit.
+        """
         fits = {(b, i): bag for (b, i), bag in found.fits.items() if f"{b}/{i}" in found.weights}
-        size, passes = len(next(iter(fits.values()))), 1
-        most = _MOST_PASSES if self._deadline.is_set else 1
+        size, passes, is_timed = len(next(iter(fits.values()))), 1, self._deadline.is_set
+        is_for_refit = found.is_steep and self._learner.setup.settings.refit is None
+        most = _MOST_PASSES if is_timed and not is_for_refit else wanted
         while passes < most and self._deadline.left() > 2 * seconds:
             members = range(passes * size, (passes + 1) * size)
-            more = self._bags.fit(fits, members, found.rows, fit, self._deadline, is_thorough=True)
+            more = self._bags.fit(fits, members, found.rows, fit, self._deadline, is_timed)
             fits, passes = {kind: fits[kind] + more[kind] for kind in fits}, passes + 1
         return found._replace(fits=fits, passes=passes)
 
@@ -161,10 +197,16 @@ class CrossFitting:
                 scores[booster][:, goal.output : goal.output + goal.width] += change
             label = LabelBlend(task, block, held)
             tensors: dict[str, tf.Tensor] = {b: tf.constant(values) for b, values in scores.items()}
-            chosen = label.choose_weights(tensors, dict.fromkeys(tensors, 1.0)).weights
+            is_by_time = self._task.is_split_by_time
+            choose = label.choose_steady_weights if is_by_time else label.choose_weights
+            chosen = choose(tensors, dict.fromkeys(tensors, 1.0)).weights
             loss += label.loss_of(tensors, chosen)
             weights |= {f"{b}/{index}": chosen[b] for b, index in own if b in chosen}
         return weights, loss
+
+
+def _half_of(table: Table) -> np.ndarray:
+    return folds_of(table.rows[ROW_KEY], 2, seed=2**31) == 0  # No seed of the folds is this high.
 
 
 def plain_scores(task: TabularTask, goal: Goal) -> np.ndarray:

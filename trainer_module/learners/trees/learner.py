@@ -1,6 +1,7 @@
 """The learner of boosted trees, with a linear model that turns texts into features for them."""
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -17,7 +18,7 @@ from trainer_module.learners.base import Fit, Learner, Member, Scores
 from trainer_module.learners.trees.bags import Bags, Fits
 from trainer_module.learners.trees.boosting import Boosted, Boosting
 from trainer_module.learners.trees.categories import folds_of
-from trainer_module.learners.trees.cross_fitting import CrossFitting, Table, plain_scores
+from trainer_module.learners.trees.cross_fitting import CrossFitting, Table, is_large, plain_scores
 from trainer_module.learners.trees.features import TreeFeatures
 from trainer_module.learners.trees.forests import Forest
 from trainer_module.learners.trees.graphs import ForestGraph
@@ -34,6 +35,9 @@ TEXT = "text"
 """The name of the linear model of text, as a member of the blend."""
 
 _MOST_BAGGED_CELLS = 150_000
+_MOST_STEADIED_CELLS, _SEEDS = 500_000, 3
+"""Trees extrapolate in time by luck, so up to this size a split by time averages several seeds."""
+_MOST_SEEDS = 8
 _INPUTS = ("values", "tokens", "texts", *TARGETS, "weight", ROW_KEY)
 
 
@@ -51,7 +55,9 @@ class TreeChoices(Record):
     share: float = 1
     """The share of the rows beyond which the learning curve was flat."""
     passes: int = 1
-    """How many times each model was fitted, with the time that `train.minutes` had to spare."""
+    """How many times each model was fitted, each time with another seed."""
+    is_worth_a_refit: bool = False
+    """Whether more rows would make a clearly better model, and the table is not large."""
     count: int = 0
     """How many trees are served."""
 
@@ -109,7 +115,13 @@ class TreeLearner(Learner):
         if columns:
             scores, choices = self._boost(rows, np.hstack(columns), choices)
             members.append(Member(self.name, scores, prior=0.65))
-        return Fit(members, choices.model_copy(update={"tag_scaling": scaling}).model_dump())
+        # A model of text never has enough rows, since each brings new words.
+        wants_words = "texts" in rows and not is_large(self.task.dataset.rows("train"))
+        update = {
+            "tag_scaling": scaling,
+            "is_worth_a_refit": choices.is_worth_a_refit or wants_words,
+        }
+        return Fit(members, choices.model_copy(update=update).model_dump())
 
     def _sample(self) -> Arrays:
         first, total = self.setup.examples.first_row, self.task.dataset.rows("train")
@@ -151,18 +163,21 @@ class TreeLearner(Learner):
 
     def _cross_fit(self, table: Table) -> tuple[Fits, TreeChoices]:
         """Bags a small table over folds. Other models stop early on the eval split."""
-        is_small = table.features.size * self._width <= _MOST_BAGGED_CELLS
-        count = self.settings.folds or (5 if is_small else 1)
+        cells = table.features.size * self._width
+        count = self.settings.folds or (5 if cells <= _MOST_BAGGED_CELLS else 1)
         folds = folds_of(table.rows[ROW_KEY], count, self.seed)
         fitting = CrossFitting(self, self._bags, self._time_to_fit(len(folds)))
         if self.setup.job.time or not folds.any():
             held = self.setup.examples.drawn("eval", 100_000, _INPUTS)
             held["tree_weight"] = held["weight"] * self.task.class_weights_of(held["label"])
             features = self._features({n: tf.constant(v) for n, v in held.items()}).numpy()
-            found = fitting.racing(table, Table(features, held))
+            is_steadied = self.setup.job.time and cells <= _MOST_STEADIED_CELLS
+            seeds = _SEEDS if is_steadied and not self.settings.folds else 1
+            found = fitting.racing(table, Table(features, held), seeds)
         else:
             found = fitting.over_folds(table, folds)
-        self.setup.on_score(0, -found.loss)
+        if self.setup.on_score:
+            self.setup.on_score(0, -found.loss)
         bags = found.fits.items()
         rounds = {f"{b}/{i}": float(np.mean([f.rounds for f in bag])) for (b, i), bag in bags}
         return found.fits, TreeChoices(
@@ -172,6 +187,7 @@ class TreeLearner(Learner):
             fold_rows=found.rows_a_model,
             share=found.rows / len(folds),
             passes=found.passes,
+            is_worth_a_refit=found.is_steep,
         )
 
     def _time_to_fit(self, rows: int) -> Deadline:
@@ -186,7 +202,8 @@ class TreeLearner(Learner):
     def _refit(self, table: Table, choices: TreeChoices) -> Fits:
         """Fits the kept boosters on all rows, with rounds that grow as the root of the rows.
 
-        A tiny table is bagged over three seeds, which costs little.
+        A tiny table is bagged over three seeds, which costs little. So is any table, over more
+        seeds, with half of the time that `train.minutes` has to spare.
         """
         if choices.share < 1:
             drawn = np.random.default_rng(0).random(len(table.features))
@@ -200,5 +217,12 @@ class TreeLearner(Learner):
             return boosting.fit(table.for_goal(boosting.goal), None, round(growth * rounds))
 
         is_tiny = table.features.size * self._width <= _MOST_BAGGED_CELLS / 2
-        seeds = range(max(3 if is_tiny else 1, choices.passes))
-        return self._bags.fit(kinds, seeds, choices.table_rows, fit, self.setup.deadline)
+        seeds, started = range(max(_SEEDS if is_tiny else 1, choices.passes)), time.time()
+        fits = self._bags.fit(kinds, seeds, choices.table_rows, fit, self.setup.deadline)
+        spare, seconds = self.setup.deadline.part(0.5), (time.time() - started) / len(seeds)
+        for seed in range(len(seeds), _MOST_SEEDS) if spare.is_set else ():
+            if spare.left() < seconds:
+                break
+            more = self._bags.fit(kinds, [seed], choices.table_rows, fit, self.setup.deadline)
+            fits = {kind: fits[kind] + more[kind] for kind in fits}
+        return fits

@@ -52,18 +52,23 @@ class TokenEmbedding(keras.layers.Layer):
 
 
 class ColumnGates(keras.layers.Layer):
-    """Scales each column's embedding. A penalty scales useless columns towards zero."""
+    """Scales each column's embedding. A penalty scales useless columns towards zero.
+
+    Fixed gates stay as they are. That suits a model which must extrapolate in time: among columns
+    that stand in for each other in the past, such as a date and a year, the penalty picks by luck.
+    """
 
     _SPEED = 10  # Gates learn this much faster than other weights, to close before overfitting.
     _PENALTY = 6.0
 
-    def __init__(self, columns: int, train_rows: int) -> None:
+    def __init__(self, columns: int, train_rows: int, is_fixed: bool) -> None:
         super().__init__(name="gates")
-        self.penalty = self._PENALTY / train_rows
+        self.penalty, self.is_fixed = 0 if is_fixed else self._PENALTY / train_rows, is_fixed
         self.logs = self.add_weight((columns,), "zeros", regularizer=self._cost, name="logs")
 
     def call(self, embedded: Tensor) -> Tensor:
-        return embedded * ops.exp(self._SPEED * self.logs)[:, None]
+        factors = ops.exp(self._SPEED * self.logs)[:, None]
+        return embedded * (ops.stop_gradient(factors) if self.is_fixed else factors)
 
     def _cost(self, logs: Tensor) -> Tensor:
         return self.penalty * ops.sum(ops.exp(self._SPEED * ops.cast(logs, "float32")))

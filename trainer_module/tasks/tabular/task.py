@@ -101,7 +101,9 @@ class TabularTask(SupervisedTask):
         if categories or texts:
             vocabulary = analysis.vocabulary_size_by_name(VOCABULARY)
             tokens = TokenEmbedding(vocabulary, categories, texts, settings.max_words, size)
-        gates = ColumnGates(count + categories + texts, self.dataset.rows("train"))
+        gates = ColumnGates(
+            count + categories + texts, self.dataset.rows("train"), self.is_split_by_time
+        )
         return TabularModel(settings, numbers, tokens, gates, self.constant_logits())
 
     def row_names(self, model: keras.Model, analysis: tft.TFTransformOutput) -> list[RowNames]:
