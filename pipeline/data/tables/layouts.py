@@ -84,7 +84,8 @@ def lay_out(
         elif column.role == "feature" and name not in data.types:
             # The test rows have only new ids, so no score could show what a model makes of them.
             is_group_id = data.split.by == (name,) and names_an_entity(name) and not earlier
-            if not earlier and _tells_a_lifetime(column, rows, layout, data.split.time):
+            is_open = not earlier or (earlier.role == "feature" and not earlier.is_hidden)
+            if is_open and _tells_a_lifetime(column, rows, layout, data.split.time):
                 is_group_id = True
                 notes.append(
                     f'The rows of each "{name}" end with the event that is predicted, so a model '

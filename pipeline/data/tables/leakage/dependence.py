@@ -21,6 +21,7 @@ from pipeline.data.tables.leakage.associations import (
     likeness,
     numbers_of,
 )
+from pipeline.data.tables.leakage.lifetimes import ends_with_an_event, happens_only_once
 
 _ID = r"(id|uuid|guid|key|ref|serial|no|nr|num|number|code|name|hash)"
 # Words for a person, or for what stands for one, such as an account or a device.
@@ -41,7 +42,7 @@ _NAMES_THE_EVENT = re.compile(
 _SOME, _MUCH, _ALL = 0.02, 0.25, 0.9
 _FEWEST_ROWS = 50
 _FEWEST_NAMED_GROUPS, _FEWEST_GROUPS, _MANY_GROUPS = 5, 20, 50
-_SMALL_GROUP = 15
+_SMALL_GROUP, _MOST_DISTINCT = 15, 0.9
 _FEWEST_MOMENTS, _LONGEST_CYCLE = 6, 60
 _NEIGHBOURS = (4, 32)
 _FOLDS = 5
@@ -97,6 +98,8 @@ def dependence_in(
         return entity.found
     times = list(_times(columns, found, entity)) if may_use_time else []
     if not times:
+        if not (entity or is_test_given) and (ended := _lifetimes(columns, found, may_use_time)):
+            return ended
         if entity or is_test_given or not _has_near_copies(found):
             return entity.found if entity else repeated
         return Dependence(
@@ -172,6 +175,36 @@ def _entity(name: str, values: pa.Array, found: Associations) -> _Entity | None:
     how = "have the same label" if has_one_label else "have labels that are alike"
     evidence = f'rows that share a value of "{name}" {how}'
     return _Entity(Dependence("by", name, evidence, doubt), groups, bool(person), has_one_label)
+
+
+def _lifetimes(
+    columns: Mapping[str, pa.Array], found: Associations, may_use_time: bool
+) -> Dependence | None:
+    """Finds an entity whose rows end with the predicted event, as a customer's do with churn.
+
+    Its labels are not alike, but a later row still gives away that the earlier ones had no event.
+    """
+    if found.classes is None:
+        return None
+    labels = [pa.array(found.classes)]
+    times = {
+        name: may_use_time and _may_be_time(name, values)
+        for name, values in sorted(columns.items())
+        if pa.types.is_timestamp(values.type) or _NAMES_A_TIME.fullmatch(_words(name))
+        if not values.null_count
+    }
+    for name, ids in sorted(columns.items()):
+        is_id = names_an_entity(name) or pa.types.is_string(ids.type)
+        if not is_id or ids.null_count or len(ids.unique()) > _MOST_DISTINCT * len(ids):
+            continue
+        evidence = f'the rows of each "{name}" end with the event that is predicted'
+        for time, can_split in times.items():
+            if ends_with_an_event(ids, columns[time], labels):
+                by_time = Dependence("time", time, evidence)
+                return by_time if can_split else Dependence("by", name, evidence)
+        if happens_only_once(ids, found.classes):
+            return Dependence("by", name, f'no value of "{name}" has the predicted event twice')
+    return None
 
 
 def _is_measured(values: pa.Array) -> bool:

@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from pipeline.data.tables.leakage.associations import codes_of, numbers_of
 
 _FEWEST_ENTITIES, _FEWEST_EVENTS, _MOST_CLASSES = 50, 20, 10
+_FEWEST_PAIRS = 15
+"""Chance must lead us to expect this many pairs of events, for their absence to mean anything."""
 _NEARLY_ALL, _MOST_OF_OTHER_ROWS = 0.9, 0.5
 
 
@@ -37,3 +39,17 @@ def ends_with_an_event(ids: pa.Array, times: pa.Array, labels: Sequence[pa.Array
             ):
                 return True
     return False
+
+
+def happens_only_once(ids: pa.Array, classes: np.ndarray) -> bool:
+    """Returns whether two rows of an id hardly ever share the rarer of two classes.
+
+    This needs no dates. It also holds where each id has one winner, as a race does.
+    """
+    sizes, counts = np.bincount(entities := codes_of(ids)), np.bincount(classes)
+    if len(sizes) < _FEWEST_ENTITIES or np.count_nonzero(counts) != 2:
+        return False
+    has_it = classes == np.where(counts, counts, len(classes)).argmin()
+    events = np.bincount(entities, has_it)
+    by_chance = (sizes * (sizes - 1.0)).sum() / 2 * has_it.mean() ** 2
+    return bool(by_chance >= _FEWEST_PAIRS and (events * (events - 1)).sum() / 2 < by_chance / 10)

@@ -9,7 +9,7 @@ from benchmarks.honest_scores import trial
 from headrace_common.errors import DataError
 from pipeline.project.starter import init
 from pipeline.workspace.config.loader import load
-from tests.support import Project, customers
+from tests.support import TINY_TREES, Project, customers
 
 
 def survey(folder, table, **data):
@@ -184,6 +184,37 @@ def test_the_id_of_a_customer_whose_rows_end_with_churn_is_no_feature(
 ):
     found = survey(tmp_path, months_of_customers(leaves), split={"time": "month"}, types=types)
     assert found.layout.by_name["customer"].role == role
+
+
+@pytest.mark.parametrize(
+    ("change", "by", "time"),
+    [
+        (lambda rows: rows, (), "month"),
+        (lambda rows: rows[rows["month"] < "2024-05"], ("customer",), None),
+        (
+            lambda rows: rows.drop(columns="month").sample(frac=1, random_state=0),
+            ("customer",),
+            None,
+        ),
+    ],
+    ids=["a year", "four months", "no dates"],
+)
+def test_a_customer_s_later_rows_do_not_tell_the_test_split_who_stayed(change, by, time, tmp_path):
+    layout = survey(tmp_path, change(months_of_customers(leaves=True))).layout
+    assert (layout.split.by, layout.split.time) == (by, time)
+    assert layout.by_name["customer"].role == "identifier"
+    layout = survey(tmp_path, change(months_of_customers(leaves=False))).layout
+    assert (layout.split.by, layout.split.time) == ((), None)
+
+
+def test_such_an_id_is_left_out_although_the_live_model_takes_it(tmp_path):
+    table = months_of_customers(leaves=True)
+    table["x"] += 2 * table["y"]
+    data = {"path": "data.csv", "label": "y", "split": {"by": []}}
+    project = Project(tmp_path, table, data=data, task=TINY_TREES)
+    assert project.run().verdict == "pushed"
+    layout = project.check("data.split={time: month}").survey.layout
+    assert layout.by_name["customer"].role == "identifier"
 
 
 def test_repeated_texts_stay_together_and_nothing_is_asked(tmp_path):
