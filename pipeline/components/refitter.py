@@ -32,23 +32,18 @@ class RefitTransform(Transform):
 class Refitter(RefitStage):
     """Repeats Transform's analysis and the training, with the judged model's choices.
 
-    Where the run is not bound to refit, it does so only if that promises a better model, and a
-    refit that fails its check leaves the judged model to be served.
+    Where the run is not bound to refit, it does so only if that promises a better model.
     """
 
     def execute(self) -> Outcome:
         if self.refits or not self.verdict.passed:
             return super().execute()
         if not time_limit.allows_a_refit(self):
-            return Outcome("skipped", "train.minutes leaves no time for it", None)
+            return Outcome("skipped", "train.minutes leaves no time to learn from all rows", None)
         choices = Result.read(self.paths["model_run"] / RESULT_FILE).choices_of(TreeLearner.name)
         if not TreeChoices.model_validate(choices).is_worth_a_refit:
             return Outcome("skipped", "more rows would add too little for their time", None)
-        outcome = super().execute()
-        assert outcome.record
-        if (check := outcome.record.details["check"])["passed"]:
-            return outcome
-        return Outcome("skipped", f"the judged model is kept, because {check['reason']}", None)
+        return super().execute()
 
     def ingredients(self) -> dict[str, Any]:
         return {**super().ingredients(), **own_code(__file__)}

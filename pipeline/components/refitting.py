@@ -71,7 +71,17 @@ class RefitStage(CachedStage):
     def execute(self) -> Outcome:
         if not self.verdict.passed:
             return Outcome("skipped", "the gate rejected the model", None)
-        return super().execute()
+        outcome = super().execute()
+        assert outcome.record
+        check = Check.model_validate(outcome.record.details["check"])
+        if check.passed or not self._may_serve_the_judged_model:
+            return outcome
+        return Outcome("skipped", f"the judged model is kept, because {check.reason}", None)
+
+    @property
+    def _may_serve_the_judged_model(self) -> bool:
+        """It may unless the user asked for a refit, or the gate has left a question to one."""
+        return not (self.config.train.refit or self._rival or self.config.task.quantile_levels())
 
     @property
     def adjustable(self) -> Collection[str]:

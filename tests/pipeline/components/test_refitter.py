@@ -68,7 +68,7 @@ def test_the_judged_model_goes_live_if_a_refit_has_no_time_or_fails_its_check(
 ):
     project = Project(tmp_path, customers(), task=TASK)
     hurried = project.run("train.minutes=0.001", "root=hurried")
-    assert summary(hurried, "Refitter") == "train.minutes leaves no time for it"
+    assert summary(hurried, "Refitter") == "train.minutes leaves no time to learn from all rows"
     assert hurried.verdict == "pushed"
 
     check_refit, broken = refitting.check_refit, Check(passed=False, reason="it is broken")
@@ -77,3 +77,8 @@ def test_the_judged_model_goes_live_if_a_refit_has_no_time_or_fails_its_check(
     assert summary(result, "Refitter") == "the judged model is kept, because it is broken"
     assert (result.verdict, project.registry.live().is_refitted) == ("pushed", False)
     assert project.run("train.refit=true").verdict == "rejected"
+    by_time = project.run("data.split.time=visits", "root=by_time")
+    assert (by_time.verdict, summary(by_time, "Refitter")[:24]) == (
+        "pushed",
+        "the judged model is kept",
+    )
