@@ -1,6 +1,6 @@
 """`errors`: writes the held-out rows of a run, highest loss first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 import pyarrow as pa
@@ -21,6 +21,7 @@ from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.metadata.runs import Run, all_runs, run_named
 from pipeline.workspace.records.origins import origins_of
 from pipeline.workspace.records.root import Root
+from pipeline.workspace.records.verdict import VERDICT_FILE, Verdict
 from pipeline.workspace.storage.digests import DigestMemo
 from pipeline.workspace.storage.leases import in_use
 from trainer_module.data.dataset import Dataset, row_groups
@@ -77,12 +78,13 @@ def _scored(
         ServedModel(candidate.judged_model),
         create_task(settings, dataset).scorecard(),
     )
-    is_table = dataset.is_table
+    is_table, unlearned = dataset.is_table, _unlearned_labels(candidate)
     others = [c.name for c in dataset.columns if is_table and c.role != "label"]
     for shard in (shard for shard in dataset.shards if shard.split in splits):
         for group in row_groups(candidate.examples, [shard]):
             rows = group.load()
             outputs = model.predict(rows)
+            losses = scorecard.row_losses(_without_values_in(rows, unlearned), outputs)
             names = [
                 name for name in ("file", "place") if name in rows.schema.names and not is_table
             ]
@@ -92,10 +94,24 @@ def _scored(
                 "split": pa.repeat(shard.split, len(rows)),
                 **_named("label", labels_of(rows, dataset)),
                 **_named("prediction", predictions_of(rows, outputs, dataset)),
-                "loss": pa.array(scorecard.row_losses(rows, outputs), from_pandas=True),
+                "loss": pa.array(losses, from_pandas=True),
             }
             kept = {f"{name}_input" if name in columns else name: rows[name] for name in others}
             yield pa.RecordBatch.from_pydict(columns | kept)
+
+
+def _unlearned_labels(candidate: Candidate) -> set[str]:
+    """Their errors are noise, and would hide the mistakes in the labels that the model learned."""
+    labels = Verdict.read(candidate.evaluation / VERDICT_FILE).labels
+    unlearned = {own.name for own in labels if own.is_unlearned}
+    return unlearned if unlearned < {own.name for own in labels} else set()
+
+
+def _without_values_in(rows: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
+    for name in names:
+        empty = pa.nulls(len(rows), rows[name].type)
+        rows = rows.set_column(rows.schema.get_field_index(name), name, empty)
+    return rows
 
 
 def _named(name: str, by_label: dict[str, pa.Array]) -> dict[str, pa.Array]:

@@ -1,5 +1,6 @@
 """The runtime for Headrace's own SavedModel, which `saved_model.export` writes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -157,7 +158,7 @@ def cause_of(message: str) -> str:
         for line in lines
         if not line.startswith(("[[", "Graph execution", "Detected at", "<stack"))
     ]
-    return " ".join(causes or lines).removeprefix("assertion failed: ").strip("[]")[:500]
+    return re.sub(r"^assertion failed: \[(.*)\]$", r"\1", " ".join(causes or lines))[:500]
 
 
 def _inputs_by_signature(

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from headrace_common.base_models import Record
-from headrace_common.errors import suggestion
+from headrace_common.errors import listing, suggestion
 from pipeline.components.cached_stage import CachedStage
 from pipeline.components.tfx_modules import labels, preprocessing, raw_examples, sources, training
 from pipeline.components.tfx_modules.failures import ModuleError
@@ -147,6 +147,13 @@ class ModuleStage(CachedStage):
         else:
             inputs = next(iter(schemas))
         schema = schemas[inputs]
+        sparse = [own.name for own in schema.feature if not own.presence.min_fraction]
+        if inputs == "dense" and sparse:
+            names = listing(f'"{name}"' for name in sparse)
+            self.notes.append(
+                f"The module gets {names} as sparse, unlike a full column, because some rows have "
+                "no value there. A module that was written for dense inputs fails on such a row."
+            )
         (records / SCHEMA_FILE).write_text(schema_text(schema), encoding="utf-8")
         applied = None if sources.takes_raw_examples(self.settings) else graph
         given = examples, dataset, schema, applied, records, self.config.train.seed

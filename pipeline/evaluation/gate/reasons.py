@@ -279,6 +279,9 @@ def notes(evidence: Evidence) -> Iterator[str]:
         f'"{own.name}"' for own in evidence.classes if own.candidate == 0 and own.metric != SAVINGS
     ]:
         yield f"The model never predicts {listing(missed)} correctly on the test rows."
+    for own in evidence.labels:
+        if own.is_unlearned:
+            yield f"T{label_against_constant(own)[1:]}."
 
 
 def _new_classes(evidence: Evidence) -> str:

@@ -69,6 +69,11 @@ class LabelScore(ClassScore):
     against_constant: Finding = ""
     """How the candidate compares with that constant. Only a label's first score has this."""
 
+    @property
+    def is_unlearned(self) -> bool:
+        """Whether the candidate predicts this label neither clearly better nor worse than that."""
+        return self.against_constant not in ("", "better", "worse")
+
 
 class Verdict(Record):
     metric: str

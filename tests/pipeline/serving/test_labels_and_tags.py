@@ -77,10 +77,14 @@ def test_each_label_is_predicted_in_its_own_type(table):
 
 
 def test_errors_and_evaluate_cover_each_label(table):
-    errors(load(table.path), str(table.folder / "_errors.csv"), None, ["test"])
+    run = table.registry.live().record.run
+    errors(load(table.path), str(table.folder / "_errors.csv"), run, ["test"])
     worst = pd.read_csv(table.folder / "_errors.csv")
     assert {f"label_{TIME}", f"prediction_{LATE}"} <= set(worst)
     assert worst["loss"].is_monotonic_decreasing
+    # Without "c", the second label is not learned, so only the first one ranks the rows.
+    missed = (worst[f"label_{TIME}"] - worst[f"prediction_{TIME}"]).abs()
+    assert missed.corr(worst["loss"], method="spearman") > 0.999
     (found,) = evaluate(load(table.path), version="1")
     pushed = table.registry.live().record.metrics
     assert found.scores["test"][f"rmse_{TIME}"] == pytest.approx(pushed[f"rmse_{TIME}"])

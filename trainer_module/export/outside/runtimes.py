@@ -10,17 +10,18 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from PIL import Image
 
+from headrace_common.errors import listing
 from trainer_module.data import arrays
 from trainer_module.data.dataset import Column
 from trainer_module.data.tensors import dtype_of
 from trainer_module.export.outside.adapter import ADAPTER, Adapter
-from trainer_module.export.outside.feeding import cells_of, inputs_for
+from trainer_module.export.outside.feeding import are_missing, cells_of, inputs_for
 from trainer_module.export.outside.graphs import Graph
 from trainer_module.export.outside.onnx_graph import OnnxGraph
 from trainer_module.export.outside.own_signature import ServingDefault
 from trainer_module.export.outside.reading import decided
 from trainer_module.export.outside.saved_model_graph import SIGNATURE, SavedModelGraph
-from trainer_module.export.runtime import ModelError, OwnSignature, Runtime
+from trainer_module.export.runtime import ModelError, OwnSignature, RefusedInputError, Runtime
 from trainer_module.metrics.base import Outputs
 from trainer_module.metrics.costs import CostMatrix
 from trainer_module.metrics.names import THRESHOLD
@@ -41,7 +42,15 @@ class OutsideRuntime(Runtime):
     def run(self, columns: Mapping[str, np.ndarray]) -> Outputs:
         if not len(next(iter(columns.values()))):
             return self._blank_outputs(0)
-        own = self._graph.call(inputs_for(self._adapter.inputs, columns, self._features))
+        inputs = inputs_for(self._adapter.inputs, columns, self._features)
+        try:
+            own = self._graph.call(inputs)
+        except RefusedInputError as error:
+            used = (name for name in self._adapter.columns if name in columns)
+            if gaps := [f'"{name}"' for name in used if are_missing(columns[name]).any()]:
+                cause = f"The model fails on these rows, some of which lack {listing(gaps)}"
+                raise RefusedInputError(f"{cause}: {error}") from error
+            raise
         return self._adapter.predictions(own, columns)
 
     def run_examples(self, examples: Sequence[bytes]) -> Outputs:

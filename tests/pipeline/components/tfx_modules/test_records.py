@@ -15,6 +15,7 @@ from pipeline.project.monitoring import monitor
 from pipeline.project.predicting import predict
 from pipeline.serving.server.rows import _column
 from pipeline.workspace.config.loader import load
+from pipeline.workspace.records.stages import StageRecord
 from tests.support import Project, ran
 
 # The model is a formula, so that the test spends no time on training.
@@ -142,3 +143,9 @@ def test_labels_that_no_scale_relates_are_not_converted():
     theirs, other = np.random.default_rng(0).normal(size=(2, 500))
     assert conversion(theirs, other) is None
     assert conversion(theirs, 2 * theirs + 1)(np.array([10.0])) == pytest.approx([21])
+
+
+@pytest.mark.slow
+def test_a_column_that_gaps_make_sparse_is_named(pushed):
+    notes = StageRecord.read(pushed.output("Transform", "stage.json")).notes
+    assert any(note.startswith('The module gets "tags" as sparse') for note in notes)

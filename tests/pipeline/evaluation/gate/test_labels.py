@@ -46,6 +46,7 @@ def test_a_label_is_also_held_to_the_best_earlier_version_and_after_a_refit():
 def test_a_label_that_cannot_be_learned_is_named_and_passes():
     verdict = verdict_of(answers(0, 0.1) | {"prediction_angle": CONSTANT["prediction_angle"]})
     assert verdict.passed and 'the label "angle" is not learned' in verdict.reasons[-1]
+    assert verdict.notes[-1].startswith('The label "angle" is not learned')
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -9,7 +10,7 @@ from headrace_common.errors import SettingError
 from pipeline.workspace.storage.digests import folder_digests
 from tests.outside_models import Trial, churn_chances, saved_churn, write_saved_model
 from tests.support import customers
-from trainer_module.export.runtime import UnfitModelError
+from trainer_module.export.runtime import RefusedInputError, UnfitModelError
 
 
 @pytest.fixture
@@ -34,6 +35,14 @@ def test_a_model_of_examples_takes_plain_rows_and_stays_as_it_was(tmp_path):
     )
     assert trial.adopted.notes == ["The model does not take visits."]
     assert folder_digests(trial.model).items() > before.items()
+
+
+def test_a_refusal_names_the_columns_in_which_a_row_has_no_value(trial):
+    saved_churn(trial.model, visits=tf.io.FixedLenFeature([1], tf.float32))
+    trial.adopt()
+    rows = pa.record_batch({"spend": [1.0, 2.0], "plan": ["pro", "pro"], "visits": [3.0, None]})
+    with pytest.raises(RefusedInputError, match='some of which lack "visits": .* is required'):
+        trial.served.predict(rows)
 
 
 def test_it_asks_which_of_two_different_scores_is_the_prediction(trial):
