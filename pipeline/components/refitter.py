@@ -36,13 +36,13 @@ class Refitter(RefitStage):
     """
 
     def execute(self) -> Outcome:
-        if self.refits or not self.verdict.passed:
+        if self.refits:
             return super().execute()
+        choices = Result.read(self.paths["model_run"] / RESULT_FILE).choices_of(TreeLearner.name)
+        if not (self.verdict.passed and TreeChoices.model_validate(choices).is_worth_a_refit):
+            return Outcome("skipped", "", None)
         if not time_limit.allows_a_refit(self):
             return Outcome("skipped", "train.minutes leaves no time to learn from all rows", None)
-        choices = Result.read(self.paths["model_run"] / RESULT_FILE).choices_of(TreeLearner.name)
-        if not TreeChoices.model_validate(choices).is_worth_a_refit:
-            return Outcome("skipped", "more rows would add too little for their time", None)
         return super().execute()
 
     def ingredients(self) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class Outcome:
 
     Attributes:
         status: Whether the stage ran, was cached or was skipped.
-        summary: The text of the stage's line in the run's output.
+        summary: The text of the stage's line in the run's output. A stage that is skipped
+            without one gets no line.
         folder: The folder that holds the outputs, if there are any.
         paths: The folder of each output, by the output's name.
         properties: The properties to set on each output's artifact, by the output's name.

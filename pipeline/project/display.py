@@ -60,7 +60,9 @@ class Display(Watcher):
 
     def stage_ended(self, name: str, status: str, seconds: float, summary: str) -> None:
         self._stop_bar()
-        self.say(f"  {name:<16}{f'{seconds:.1f} s' if status == 'ran' else status:>8}   {summary}")
+        if summary or status != "skipped":
+            how = f"{seconds:.1f} s" if status == "ran" else status
+            self.say(f"  {name:<16}{how:>8}   {summary}")
         self._say_notes()
 
     def clear(self) -> None:

@@ -92,7 +92,7 @@ class Run:
                 name=s.name, status=s.status, seconds=round(s.seconds, 2), summary=s.summary
             )
             for s in self.stages.values()
-            if s.name != "LiveModel"
+            if s.name != "LiveModel" and (s.summary or s.status != "skipped")
         ]
 
 

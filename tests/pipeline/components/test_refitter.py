@@ -45,11 +45,10 @@ def noisy_table(rows, signal):
 @pytest.mark.slow
 def test_a_flat_curve_is_not_refitted_and_the_run_can_be_repeated_at_once(tmp_path):
     project = Project(tmp_path, noisy_table(9000, lambda x, *_: 1.0 * np.sign(x)), task=TASK)
-    skipped = "more rows would add too little for their time"
-    assert summary(running.run(load(project.path), "local", False, False), "Refitter") == skipped
+    first = running.run(load(project.path), "local", False, False)
+    assert [stage.name for stage in first.stages[-2:]] == ["Evaluator", "Pusher"]
     assert not project.registry.live().is_refitted
-    again = Shortcut(project.check(), RunOptions()).take(new_run_id())
-    assert (again.verdict, summary(again, "Refitter")) == ("unchanged", skipped)
+    assert Shortcut(project.check(), RunOptions()).take(new_run_id()).verdict == "unchanged"
 
 
 @pytest.mark.slow

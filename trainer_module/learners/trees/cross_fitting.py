@@ -139,10 +139,10 @@ class CrossFitting:
     def _with_slope(self, found: CrossFitted, on_half: Fitter, held: Arrays) -> CrossFitted:
         """Fits the first booster on half the rows too, where the result may decide on a refit."""
         is_decided = self._task.settings.learners or self._learner.setup.job.time
-        if is_decided or self._task.settings.quantiles or self._deadline.left() < 0:
+        if is_decided or self._task.settings.quantiles:
             return found
-        if found.rows < _FEW_ROWS:
-            return found._replace(is_steep=True)
+        if found.rows < _FEW_ROWS or self._deadline.left() < 0:
+            return found._replace(is_steep=found.rows < _FEW_ROWS)
         first = {index: (booster, index) for booster, index in reversed(found.fits)}
         whole = {kind: found.fits[kind] for kind in first.values()}
         members = range(len(next(iter(whole.values()))))
