@@ -52,8 +52,7 @@ def receipt_from_metadata(root: Root, serving: Path) -> Receipt | None:
     for release in sorted([*_pushes(runs), *_releases_by_hand(root)]):
         if release.folder.parent not in places:
             continue
-        trainer = runs[release.run].stages.get("Trainer") if release.run in runs else None
-        model = trainer.record.fingerprint if trainer and trainer.record else ""
+        model = (runs[release.run].model_fingerprint if release.run in runs else None) or ""
         if release.action == "rollback" and model in models:
             withdrawn |= set(models[len(models) - models[::-1].index(model) :])
         withdrawn -= {model, ""}
@@ -75,7 +74,7 @@ def provenances(
     found: dict[str, ModelProvenance] = {}
     trainings = _trainings(versions, root)
     while len(found) < len(fingerprints) and (training := next(trainings, None)):
-        model = training.stages["Trainer"].fingerprint
+        model = training.stages.get("Refitter", training.stages["Trainer"]).fingerprint
         if model in fingerprints and model not in found:
             inputs = inputs_in(training.inputs) if training.inputs else None
             found[model] = ModelProvenance.of(training.config, training.stages, inputs)

@@ -36,11 +36,11 @@ def every_version_and_run_opens_with_all_its_keys(root, registry):
 def the_receipt_agrees_with_the_live_version(root, registry):
     receipt, live = migrations.receipt_from_metadata(root, registry.folder), registry.live()
     assert (receipt.number, receipt.run) == (live.number, live.record.run)
-    assert receipt.withdrawn == live.record.withdrawn
+    assert (receipt.fingerprint, receipt.withdrawn) == (live.fingerprint, live.record.withdrawn)
 
 
 def a_version_and_its_run_give_the_same_provenance(root, registry):
-    models = {version.record.stages["Trainer"].fingerprint for version in registry.versions()}
+    models = {version.fingerprint for version in registry.versions()}
     from_versions = migrations.provenances(models, registry.versions, None)
     from_runs = migrations.provenances(models, list, root)
     assert from_versions.keys() == from_runs.keys() == models

@@ -76,7 +76,9 @@ class Run:
     @property
     def model_fingerprint(self) -> str | None:
         """The fingerprint of the model that the run would serve, if it has trained one."""
-        record = self.records.get("Refitter", self.records.get("Trainer"))
+        refit = self.records.get("Refitter")
+        is_sound = refit and refit.details["check"]["passed"]
+        record = refit if is_sound else self.records.get("Trainer")
         return record.fingerprint if record else None
 
     @property
