@@ -26,6 +26,7 @@ from pipeline.project.starter import write_taxi_example
 
 CHECKOUT = Path(__file__).parents[1]
 LARGE = json.dumps({"inputs": {"fare": [12.5] * 900_000}}).encode()
+ANY_DATA = "--accept-data"  # The large request has only one column, and would else be refused.
 
 
 class Bench:
@@ -225,6 +226,7 @@ def main(release: Path | None, soak_minutes: float, only_shadow: bool) -> None:
         with bench.serving(CHECKOUT) as (url, _):
             print(f"32 connections: {bench.rate(url):,.0f} a second")
             print(f"One row: {bench.one_row(url)}")
+        with bench.serving(CHECKOUT, ANY_DATA) as (url, _):
             wait = asyncio.run(beside_a_large_request(bench, url))
             print(f"Beside 900,000 rows, the longest wait: {wait:.2f} s")
         with bench.serving(CHECKOUT, "--set=monitor.id=key") as (url, _):
@@ -233,7 +235,7 @@ def main(release: Path | None, soak_minutes: float, only_shadow: bool) -> None:
             with bench.serving(release) as (url, _):
                 print(f"The earlier checkout: {bench.rate(url):,.0f} a second", flush=True)
         if soak_minutes:
-            with bench.serving(CHECKOUT, "--set=monitor.id=key") as (url, pid):
+            with bench.serving(CHECKOUT, "--set=monitor.id=key", ANY_DATA) as (url, pid):
                 print(asyncio.run(soak(bench, url, pid, 60 * soak_minutes)))
 
 

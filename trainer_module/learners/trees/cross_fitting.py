@@ -57,8 +57,7 @@ class CrossFitted(NamedTuple):
     """How many of the table's rows were used."""
     rows_a_model: int
     passes: int = 1
-    is_steep: bool = False
-    """Whether the learning curve was measured, and is still steep."""
+    is_worth_a_refit: bool = False
 
 
 def is_large(rows: int) -> bool:
@@ -97,8 +96,8 @@ class CrossFitting:
         weights, loss = self._weights_of(fits, table.taken(held).rows)
         found = CrossFitted(fits, weights, loss, count, int((folds != names[0]).sum()))
         seconds, on_half = time.time() - started, partial(fit, is_used=_half_of(table))
-        found = self._with_slope(found, on_half, table.taken(held).rows)
-        return self._with_more_seeds(found, fit, seconds)
+        is_worth_it = self._is_worth_a_refit(found, on_half, table.taken(held).rows)
+        return self._with_more_seeds(found._replace(is_worth_a_refit=is_worth_it), fit, seconds)
 
     def racing(self, table: Table, held: Table, seeds: int) -> CrossFitted:
         """Fits a model of each kind for each of the seeds, which stops early on the `held` rows."""
@@ -131,35 +130,42 @@ class CrossFitting:
             why = "train.minutes allows no more" if self._deadline.is_set else "more add little"
             watcher().noted(f"The trees learn from {found.rows:,} of {count:,} rows, as {why}.")
             return found
-        if not is_large(self._task.dataset.rows("train")):
-            on_half = partial(fit, sample=table.taken(_half_of(table)))
-            found = self._with_slope(found, on_half, held.rows)
+
+        def on_half(boosting: Boosting, member: int) -> Boosted:
+            return fit(boosting, member, table.taken(_half_of(table)))
+
+        found = found._replace(is_worth_a_refit=self._is_worth_a_refit(found, on_half, held.rows))
         return self._with_more_seeds(found, fit, seconds, seeds)
 
-    def _with_slope(self, found: CrossFitted, on_half: Fitter, held: Arrays) -> CrossFitted:
-        """Fits the first booster on half the rows too, where the result may decide on a refit."""
-        is_decided = self._task.settings.learners or self._learner.setup.job.time
-        if is_decided or self._task.settings.quantiles:
-            return found
-        if found.rows < _FEW_ROWS or self._deadline.left() < 0:
-            return found._replace(is_steep=found.rows < _FEW_ROWS)
+    def _is_worth_a_refit(self, found: CrossFitted, on_half: Fitter, held: Arrays) -> bool:
+        """Measures the learning curve's slope, by fitting the first booster on half the rows too.
+
+        Time that `train.minutes` grants is worth spending on a refit, whatever the slope.
+        """
+        settings = self._task.settings
+        if settings.learners or settings.quantiles or self._task.is_split_by_time:
+            return False  # The config decides.
+        if found.rows < _FEW_ROWS or self._deadline.is_set:
+            return True
+        if is_large(self._task.dataset.rows("train")):
+            return False
         first = {index: (booster, index) for booster, index in reversed(found.fits)}
         whole = {kind: found.fits[kind] for kind in first.values()}
         members = range(len(next(iter(whole.values()))))
         half = self._bags.fit(whole, members, found.rows // 2, on_half, self._deadline)
         loss, higher = (self._weights_of(fits, held)[1] for fits in (whole, half))
-        return found._replace(is_steep=higher - loss > _STEEP * abs(loss))
+        return higher - loss > _STEEP * abs(loss)
 
     def _with_more_seeds(
         self, found: CrossFitted, fit: Fitter, seconds: float, wanted: int = 1
     ) -> CrossFitted:
         """Fits the kept boosters with more seeds: as many as are wanted, or as time allows.
 
-        On a steep learning curve, spare time is better left to a refit.
+        Spare time is better left to a refit, if one may follow.
         """
         fits = {(b, i): bag for (b, i), bag in found.fits.items() if f"{b}/{i}" in found.weights}
         size, passes, is_timed = len(next(iter(fits.values()))), 1, self._deadline.is_set
-        is_for_refit = found.is_steep and self._learner.setup.settings.refit is None
+        is_for_refit = found.is_worth_a_refit and self._learner.setup.settings.refit is None
         most = _MOST_PASSES if is_timed and not is_for_refit else wanted
         while passes < most and self._deadline.left() > 2 * seconds:
             members = range(passes * size, (passes + 1) * size)

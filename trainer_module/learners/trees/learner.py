@@ -57,7 +57,7 @@ class TreeChoices(Record):
     passes: int = 1
     """How many times each model was fitted, each time with another seed."""
     is_worth_a_refit: bool = False
-    """Whether more rows would make a clearly better model, and the table is not large."""
+    """Whether fitting again on all rows would gain enough for its time."""
     count: int = 0
     """How many trees are served."""
 
@@ -187,7 +187,7 @@ class TreeLearner(Learner):
             fold_rows=found.rows_a_model,
             share=found.rows / len(folds),
             passes=found.passes,
-            is_worth_a_refit=found.is_steep,
+            is_worth_a_refit=found.is_worth_a_refit,
         )
 
     def _time_to_fit(self, rows: int) -> Deadline:
