@@ -85,7 +85,7 @@ def export(
                 rows=found.rows,
                 same_rows=found.same_rows,
                 reasons=[check.reason for check in found.checks if check.passed == found.passed],
-                notes=writer.notes,
+                notes=[*writer.notes, *_on_a_refit(chosen, found.metric)],
             )
             if not found.passed:
                 raise _RejectedError
@@ -95,6 +95,15 @@ def export(
             with writing_output(beside, [chosen.folder]) as draft:
                 draft.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")
     return result
+
+
+def _on_a_refit(version: Version, metric: str) -> Iterator[str]:
+    """A refitted version has learned from the test rows, so its score on them is too good."""
+    if version.is_refitted and version.record and (score := version.record.metrics.get(metric)):
+        yield (
+            "The version was refitted, so it has learned from these test rows. On new rows, expect "
+            f"the {metric} that the gate measured: {score:.4g}."
+        )
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def test_a_steep_curve_is_refitted_and_so_is_the_next_model(tmp_path):
     project = Project(tmp_path, table, task={**TASK, "trees": {**TREES, "rounds": 200}})
     assert "learned from all 7,000 rows" in summary(project.run(), "Refitter")
     assert project.run().verdict == "unchanged"
+    exported = project.command("export", "--to=onnx", "-o", "model.onnx").stdout
+    assert f"the auc that the gate measured: {project.last.metrics['auc']:.4g}." in exported
     # The time has passed, but a refitted version's successor must learn from as many rows.
     assert "Refitter" in ran(project.run("train.minutes=0.001", "gate.tolerance=1"))
 
