@@ -82,6 +82,7 @@ def export(
                 metric=found.metric,
                 score=found.score,
                 version_score=found.version_score,
+                gate_score=record.metrics.get(found.metric),
                 rows=found.rows,
                 same_rows=found.same_rows,
                 reasons=[check.reason for check in found.checks if check.passed == found.passed],
@@ -90,7 +91,9 @@ def export(
             if not found.passed:
                 raise _RejectedError
         if beside:
-            facts = result.model_dump(include={"version", "metric", "score", "version_score"})
+            # The file travels without the notes, so it gets no score on rows that were learned.
+            scores = () if chosen.is_refitted else ("score", "version_score")
+            facts = result.model_dump(include={"version", "metric", "gate_score", *scores})
             content = {"name": record.name, "run": record.run, **facts, **writer.interface()}
             with writing_output(beside, [chosen.folder]) as draft:
                 draft.write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")

@@ -113,6 +113,9 @@ class Export(Record):
     score: float | None
     """The export's score on the test rows."""
     version_score: float | None
+    gate_score: float | None
+    """What the gate measured, which is the score to expect on new rows. The other two are too
+    good for a refitted version, because it has learned from the test rows."""
     rows: int
     """The number of test rows."""
     same_rows: int
