@@ -11,6 +11,7 @@ from pipeline.cli.command import REJECTED, json_option, with_config
 from pipeline.cli.terminal import Terminal
 from pipeline.components.runners.results import RunResult
 from pipeline.project import releasing, running
+from pipeline.registry.versions import Version
 from pipeline.workspace.config.loader import LoadedConfig
 from pipeline.workspace.config.submission import SeenOrNot
 from trainer_module.training.job import Overfit
@@ -92,7 +93,7 @@ def announce(
 ) -> int:
     """Prints the verdict, and returns the exit code."""
     if result.verdict == "pushed":
-        text = f"Pushed version {result.version}. Next: {loaded.command('serve')}"
+        text = f"Pushed version {result.version}. Next: {after_a_push(result, loaded)}"
     elif result.verdict == "staged":
         then = releasing.after_staging(loaded, result.run, is_watched)
         text = f"Staged: {result.reasons[0]}.\nNext: {then}"
@@ -106,6 +107,14 @@ def announce(
         terminal.say(text)
     terminal.result(result.model_dump_json() if as_json else text)
     return REJECTED if result.verdict == "rejected" else 0
+
+
+def after_a_push(result: RunResult, loaded: LoadedConfig) -> str:
+    """A model is served, unless it has learned from a Donkey Car and belongs on that."""
+    layout = Version(result.model_dir).layout if result.model_dir else None
+    if layout and layout.format == "donkey_tub":
+        return f"{loaded.command('export')} --to tflite -o pilot.tflite"
+    return loaded.command("serve")
 
 
 @click.command()

@@ -42,6 +42,8 @@ class Document:
     name: str
     values: dict[str, Any] = field(default_factory=dict)
     problems: list[SettingError] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    """The arguments of `--set`, as they were typed."""
     _places: dict[str, str] = field(default_factory=dict)
     _value_count: int = 0
     _character_count: int = 0
@@ -60,6 +62,7 @@ class Document:
     def override(self, overrides: Sequence[str]) -> None:
         for override in overrides:
             self._override(override)
+            self.overrides.append(override)
 
     @property
     def set_keys(self) -> list[str]:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import os
+import re
 import shlex
 import typing
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,12 +24,14 @@ from headrace_common.errors import (
     shortened,
 )
 from pipeline.workspace.config.config import Config
+from pipeline.workspace.config.database import has_password
 from pipeline.workspace.config.document import Document, Key, query_text
 from pipeline.workspace.config.expectations import problem_with
 from pipeline.workspace.config.placement import folder_problems
 from trainer_module.tasks.registry import BUILT_IN
 
 _LONGEST_MESSAGE = 2_000
+_NAMES_THE_PIPELINE = re.compile(r"(name|root|metadata|push)[.=]")
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,15 @@ class LoadedConfig:
             raise self.error(error.problems) from None
 
     def command(self, name: str) -> str:
-        """Returns a command line for this config that the user can copy."""
-        return f"headrace {name} {shlex.quote(self.document.name or 'CONFIG')}"
+        """Returns a command line for this config that the user can copy.
+
+        It repeats each `--set` without which it would act on another pipeline. The others may hold
+        secrets, and the line is also posted to the webhook.
+        """
+        words = ["headrace", name, self.document.name or "CONFIG"]
+        for override in filter(_NAMES_THE_PIPELINE.match, self.document.overrides):
+            words += [] if has_password(override) else ["--set", override]
+        return shlex.join(words)
 
     @property
     def file(self) -> Path | None:

@@ -14,6 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from headrace_common import extras
 from headrace_common.errors import ConfigError
+from pipeline.cli.run import after_a_push
 from pipeline.data.media.images import as_png
 from pipeline.exports import onnx, tflite
 from pipeline.project.exporting import export
@@ -149,6 +150,12 @@ def test_a_cars_old_runtime_steers_with_the_file(car, quantize):
     assert name == "serving_default_img_in:0"
     assert angle == pytest.approx(-0.7, abs=0.3)
     assert throttle == pytest.approx(0.6, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_pilot_is_to_be_exported_and_not_served(car):
+    hint = after_a_push(car.last, load(car.path))
+    assert hint == f"headrace export {car.path} --to tflite -o pilot.tflite"
 
 
 @pytest.mark.slow

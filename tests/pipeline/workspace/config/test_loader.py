@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -129,6 +130,16 @@ def test_variables_and_overrides(read, monkeypatch):
         ConfigError, match=r"^--set: train\.steps: expected a number greater than 0"
     ):
         read(text, "train.steps=0")
+
+
+def test_a_suggested_command_acts_on_the_same_pipeline_and_holds_no_secret(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.yaml").write_text(MINIMAL)
+    secrets = ["monitor.webhook=https://chat.example/key", "metadata=mysql://me:key@db/runs"]
+    overrides = ["root=my runs", "train.seed=2", "push.trial=shadow", *secrets]
+    assert load(Path("m.yaml"), overrides).command("serve") == (
+        "headrace serve m.yaml --set 'root=my runs' --set push.trial=shadow"
+    )
 
 
 def test_a_config_survives_the_trip_through_tfx(read):
