@@ -74,7 +74,9 @@ class Trainer(TrainerStage):
             self.paths["transform_graph"],
             self.origin,
         )
-        job = job.model_copy(update={"carry_on_from": training.carried_on_from})
+        is_last = not (self.refits or self.config.may_refit)
+        update = {"carry_on_from": training.carried_on_from, "uses_spare_time": is_last}
+        job = job.model_copy(update=update)
         export = outputs["model"] / SERVING_FORMAT
         result = carry_out(self, job, training.folder, export, time_limit.for_training(self))
         skipped = shutil.ignore_patterns("checkpoints", LEARNERS_FOLDER, ".*")

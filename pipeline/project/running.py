@@ -32,6 +32,8 @@ from pipeline.workspace.records.stages import RunOptions
 from pipeline.workspace.storage.mirror import fetch
 from trainer_module.training.job import Overfit
 
+_MOST_OVERRUN = 1.15
+
 
 def run(loaded: LoadedConfig, on: str, resume: bool, accept_data: bool) -> RunResult | None:
     """Runs the whole pipeline. In a training cluster, all workers but the chief return None."""
@@ -131,4 +133,13 @@ def _run_stages(loaded: LoadedConfig, options: RunOptions) -> RunResult | None:
         with failing_in(run_id):
             result = run_pipeline(config, run_id, checked.planned(options))
         shortcut.leave_mark(result)
+        _note_overrun(config.train.minutes, time.time() - started)
         return result
+
+
+def _note_overrun(minutes: float | None, seconds: float) -> None:
+    if minutes and seconds > _MOST_OVERRUN * 60 * minutes:
+        watcher().told(
+            f"The run took {seconds:,.0f} s, although train.minutes allows {60 * minutes:g} s. "
+            "Only the training can be cut short, and the other stages needed more time."
+        )

@@ -59,6 +59,8 @@ class Job(Record):
     deadline: float | None = None
     """The Unix time by which the learners should have ended, and have left time to score the test
     split."""
+    uses_spare_time: bool = False
+    """True if no refit or trial follows that could make better use of the time that is left."""
     refit_of: Result | None = None
     """For a refit, the judged model's result. A refit learns from all rows, with its choices."""
 

@@ -1,12 +1,17 @@
 """When a table's model learns from all rows without being asked to."""
 
+import io
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from headrace_common.progress import watched_by
 from pipeline.components import refitting
 from pipeline.components.runners.unchanged import Shortcut
 from pipeline.project import running
+from pipeline.project.display import Display
 from pipeline.workspace.config.loader import load
 from pipeline.workspace.records.root import new_run_id
 from pipeline.workspace.records.stages import RunOptions
@@ -59,6 +64,8 @@ def test_a_steep_curve_is_refitted_and_so_is_the_next_model(tmp_path):
     assert project.run().verdict == "unchanged"
     exported = project.command("export", "--to=onnx", "-o", "model.onnx").stdout
     assert f"the auc that the gate measured: {project.last.metrics['auc']:.4g}." in exported
+    beside = json.loads((tmp_path / "model.onnx.json").read_text())
+    assert (beside["gate_score"], "score" in beside) == (project.last.metrics["auc"], False)
     # The time has passed, but a refitted version's successor must learn from as many rows.
     assert "Refitter" in ran(project.run("train.minutes=0.001", "gate.tolerance=1"))
 
@@ -68,7 +75,10 @@ def test_the_judged_model_goes_live_if_a_refit_has_no_time_or_fails_its_check(
     tmp_path, monkeypatch
 ):
     project = Project(tmp_path, customers(), task=TASK)
-    hurried = project.run("train.minutes=0.001", "root=hurried")
+    with watched_by(Display(shown := io.StringIO())):
+        loaded = load(project.path, ["train.minutes=0.001", "root=hurried"])
+        hurried = running.run(loaded, "local", False, False)
+    assert "although train.minutes allows 0.06 s" in shown.getvalue()
     assert summary(hurried, "Refitter") == "train.minutes leaves no time to learn from all rows"
     assert hurried.verdict == "pushed"
 

@@ -65,6 +65,7 @@ def test_both_learners_are_served_and_explained(blended):
 
 def fitted_trees(project, folder, deadline=math.inf, **settings):
     setup, notes = project.training(), Notes()
+    setup.job = setup.job.model_copy(update={"uses_spare_time": True})
     setup.deadline, learner = Deadline(deadline), TreeLearner(setup, folder)
     learner.settings = learner.settings.model_copy(update=settings)
     with watched_by(notes):
@@ -78,6 +79,15 @@ def test_the_trees_fit_what_the_time_limit_allows(blended, tmp_path):
     )
     # Two folds of 60 rounds; one fold of the fewest rounds; and four passes over both folds.
     assert (usual["count"], hurried["count"], leisurely["count"]) == (120, 20, 480)
+
+
+def test_the_trees_leave_spare_time_to_a_refit_that_may_follow(blended):
+    timed = ("train.minutes=600", "root=timed")
+    blended.run(*timed, "train.refit=null", through="Trainer")
+    assert details(blended)["trees"]["passes"] == 1
+    blended.run(*timed, "train.refit=null", "data.split={folds: 3, fold: 1}", through="Trainer")
+    assert details(blended)["trees"]["passes"] == 4
+    blended.run()
 
 
 def test_trees_that_are_called_off_leave_no_unfinished_model(blended, tmp_path):

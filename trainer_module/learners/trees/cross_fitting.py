@@ -159,14 +159,10 @@ class CrossFitting:
     def _with_more_seeds(
         self, found: CrossFitted, fit: Fitter, seconds: float, wanted: int = 1
     ) -> CrossFitted:
-        """Fits the kept boosters with more seeds: as many as are wanted, or as time allows.
-
-        Spare time is better left to a refit, if one may follow.
-        """
+        """Fits the kept boosters with more seeds: as many as are wanted, or as time allows."""
         fits = {(b, i): bag for (b, i), bag in found.fits.items() if f"{b}/{i}" in found.weights}
         size, passes, is_timed = len(next(iter(fits.values()))), 1, self._deadline.is_set
-        is_for_refit = found.is_worth_a_refit and self._learner.setup.settings.refit is None
-        most = _MOST_PASSES if is_timed and not is_for_refit else wanted
+        most = _MOST_PASSES if is_timed and self._learner.setup.job.uses_spare_time else wanted
         while passes < most and self._deadline.left() > 2 * seconds:
             members = range(passes * size, (passes + 1) * size)
             more = self._bags.fit(fits, members, found.rows, fit, self._deadline, is_timed)
