@@ -273,6 +273,10 @@ class Harness:
 
     def _require(self, command: Command, code: int, message: str) -> None:
         ended = command.wait()
+        if ended in (-signal.SIGSEGV, -signal.SIGABRT):  # The next injection removes the log.
+            logs = (self.folder / "root" / "logs").glob("*.log")
+            log = max(logs, key=lambda path: path.stat().st_mtime_ns)
+            raise AssertionError(f"The command crashed:\n{log.read_text()[-20_000:]}")
         is_right = (
             ended == code and message in command.printed and "Traceback" not in command.printed
         )

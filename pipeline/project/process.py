@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import faulthandler
 import gc
 import logging
 import multiprocessing
@@ -30,13 +31,15 @@ _SECONDS_FOR_THE_MAIN_THREAD = 1
 class Log:
     """Takes over the process's standard output and error.
 
-    That catches what C++ libraries and child processes write too.
+    That catches what C++ libraries and child processes write too. If such a library crashes the
+    process, the log ends with the stack of each thread.
     """
 
     def __init__(self) -> None:
         self.path: Path | None = None
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._redirect()
+        faulthandler.enable(2)
         logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
 
     def move_to(self, path: Path) -> None:

@@ -22,6 +22,18 @@ leave(3)
     assert not list(tmp_path.iterdir())
 
 
+def test_a_crash_in_native_code_leaves_its_stack_in_the_log(tmp_path):
+    code = """
+import ctypes, pathlib, resource, sys
+from pipeline.project.process import Log
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+Log().move_to(pathlib.Path(sys.argv[1]))
+ctypes.string_at(0)
+"""
+    assert python(code, log := tmp_path / "run.log").returncode == -signal.SIGSEGV
+    assert "in string_at" in log.read_text()
+
+
 @pytest.mark.slow
 def test_leaving_does_not_wait_for_idle_workers():
     code = """
