@@ -98,7 +98,7 @@ class Harness:
         self.faults: dict[str, Callable[[], str]] = {
             **{
                 f"kill in {s}": partial(self._kill, RUN, rf"/{s}/\.partial")
-                for s in STAGES_ON_RECORD
+                for s in (*STAGES_ON_RECORD, "Transform")
             },
             "kill in a checkpoint": partial(self._kill, RUN, r"/checkpoints/\.partial"),
             "kill in a push": partial(self._kill, RUN, r"/serving/\.partial"),
