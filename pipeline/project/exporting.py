@@ -72,6 +72,7 @@ def export(
             task = create_task(their_task, Dataset.of_examples(examples))
             with writer.opened(draft) as exported:
                 found = judge(subject, exported, task, config.gate)
+            gate_score = record.metrics.get(found.metric)
             result = Export(
                 written=found.passed,
                 format=to,
@@ -82,11 +83,11 @@ def export(
                 metric=found.metric,
                 score=found.score,
                 version_score=found.version_score,
-                gate_score=record.metrics.get(found.metric),
+                gate_score=gate_score,
                 rows=found.rows,
                 same_rows=found.same_rows,
                 reasons=[check.reason for check in found.checks if check.passed == found.passed],
-                notes=[*writer.notes, *_on_a_refit(chosen, found.metric)],
+                notes=[*writer.notes, *_on_a_refit(chosen, found.metric, gate_score)],
             )
             if not found.passed:
                 raise _RejectedError
@@ -100,12 +101,12 @@ def export(
     return result
 
 
-def _on_a_refit(version: Version, metric: str) -> Iterator[str]:
+def _on_a_refit(version: Version, metric: str, gate_score: float | None) -> Iterator[str]:
     """A refitted version has learned from the test rows, so its score on them is too good."""
-    if version.is_refitted and version.record and (score := version.record.metrics.get(metric)):
+    if version.is_refitted and gate_score:
         yield (
             "The version was refitted, so it has learned from these test rows. On new rows, expect "
-            f"the {metric} that the gate measured: {score:.4g}."
+            f"the {metric} that the gate measured: {gate_score:.4g}."
         )
 
 
